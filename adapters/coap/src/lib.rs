@@ -1,0 +1,1 @@
+//! CoAP devices for Transom.

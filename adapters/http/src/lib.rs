@@ -1,0 +1,1 @@
+//! HTTP devices for Transom.

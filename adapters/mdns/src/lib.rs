@@ -1,0 +1,1 @@
+//! DNS-SD discovery for Transom.

@@ -1,0 +1,1 @@
+//! MMS senders for Transom.

@@ -1,0 +1,34 @@
+//! What the author of a Transom adapter needs.
+//!
+//! An [`Adapter`] is the `mqtt` in `USING mqtt`. It reads a statement's [`Options`] and answers
+//! with a [`Source`], a [`Sink`], a [`Service`] or a [`Discovery`], which the gateway then runs.
+//! Reading options does no I/O, so `transom check` can do it without touching a device.
+
+mod adapter;
+mod blob;
+mod discovery;
+mod host;
+mod json;
+mod options;
+mod schema;
+mod service;
+mod sink;
+mod source;
+mod text;
+mod time;
+mod value;
+
+pub use adapter::{Adapter, Error};
+pub use async_trait::async_trait;
+pub use blob::{Blob, Digest};
+pub use discovery::{Announcement, Discovery, Found, Registry, Sighting};
+pub use host::Host;
+pub use json::Json;
+pub use options::{OptionError, Options, Setting, nearest};
+pub use schema::{Column, Event, Field, Function, Interface, Schema};
+pub use service::{Call, CallError, Service, ServiceLink};
+pub use sink::{Change, Sink, SinkError};
+pub use source::{Inlet, Message, Reading, Source};
+pub use text::Text;
+pub use time::{Interval, Timestamp, Zone};
+pub use value::{Type, Value};

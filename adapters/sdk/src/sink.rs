@@ -1,0 +1,43 @@
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::{Error, Host, Timestamp, Value};
+
+/// Takes the changes of a table, stream or query out of the gateway.
+#[async_trait]
+pub trait Sink: Send {
+    /// Writes one change. The gateway holds later ones back, in order, until this returns.
+    async fn write(&mut self, host: &Arc<dyn Host>, change: &Change) -> Result<(), SinkError>;
+}
+
+/// A row that entered or left.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Change {
+    /// The instant that it belongs to.
+    pub at: Timestamp,
+    /// A value for each column of the schema.
+    pub row: Arc<[Value]>,
+    /// Whether the row left its table.
+    pub is_deletion: bool,
+}
+
+impl Change {
+    /// The arrival of `row`, or its leaving if `is_deletion`.
+    pub fn new(at: Timestamp, row: Arc<[Value]>, is_deletion: bool) -> Self {
+        Self { at, row, is_deletion }
+    }
+}
+
+/// Why a change was not written.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SinkError {
+    /// The target is away. The gateway offers the same change again later.
+    #[error(transparent)]
+    Away(Error),
+    /// This change can never be written. The gateway reports it and goes on with the next.
+    #[error(transparent)]
+    Refused(Error),
+}

@@ -1,0 +1,124 @@
+use std::cmp::Ordering;
+use std::hash::{Hash, Hasher};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// A time zone.
+pub type Zone = jiff::tz::TimeZone;
+
+/// Nanoseconds since 1970 in UTC, which covers the years 1678 to 2261.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct Timestamp(i64);
+
+impl Timestamp {
+    /// The timestamp that many nanoseconds after 1970 began.
+    pub const fn from_nanos(nanos: i64) -> Self {
+        Self(nanos)
+    }
+
+    /// Nanoseconds since 1970 began.
+    pub const fn nanos(self) -> i64 {
+        self.0
+    }
+
+    /// That much later, or the end of time.
+    pub fn saturating_add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add_unsigned(saturating_nanos(duration)))
+    }
+
+    /// That much earlier, or the beginning of time.
+    pub fn saturating_sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub_unsigned(saturating_nanos(duration)))
+    }
+
+    /// The time that has passed since `earlier`, or zero if it is later.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.abs_diff(earlier.0.min(self.0)))
+    }
+}
+
+fn saturating_nanos(duration: Duration) -> u64 {
+    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
+}
+
+impl From<Timestamp> for jiff::Timestamp {
+    fn from(timestamp: Timestamp) -> Self {
+        Self::UNIX_EPOCH + jiff::SignedDuration::from_nanos(timestamp.0)
+    }
+}
+
+impl TryFrom<jiff::Timestamp> for Timestamp {
+    type Error = std::num::TryFromIntError;
+
+    fn try_from(timestamp: jiff::Timestamp) -> Result<Self, Self::Error> {
+        timestamp.as_nanosecond().try_into().map(Self)
+    }
+}
+
+/// A length of time. Months and days are kept apart because the calendar decides how long they are.
+///
+/// Intervals compare as in PostgreSQL, with 30 days to a month and 24 hours to a day.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Interval {
+    /// Calendar months.
+    pub months: i32,
+    /// Calendar days.
+    pub days: i32,
+    /// Elapsed nanoseconds.
+    pub nanos: i64,
+}
+
+impl Interval {
+    const NANOS_A_DAY: i128 = 86_400_000_000_000;
+
+    /// That many elapsed nanoseconds.
+    pub const fn from_nanos(nanos: i64) -> Self {
+        Self { months: 0, days: 0, nanos }
+    }
+
+    /// The length in nanoseconds, with 30 days to a month and 24 hours to a day.
+    pub fn nominal_nanos(self) -> i128 {
+        let days = i128::from(self.months) * 30 + i128::from(self.days);
+        days * Self::NANOS_A_DAY + i128::from(self.nanos)
+    }
+
+    /// The nominal length as a duration, or zero if it is negative.
+    pub fn to_duration(self) -> Duration {
+        Duration::from_nanos(u64::try_from(self.nominal_nanos().max(0)).unwrap_or(u64::MAX))
+    }
+}
+
+impl From<Duration> for Interval {
+    fn from(duration: Duration) -> Self {
+        Self::from_nanos(i64::try_from(duration.as_nanos()).unwrap_or(i64::MAX))
+    }
+}
+
+impl PartialEq for Interval {
+    fn eq(&self, other: &Self) -> bool {
+        self.nominal_nanos() == other.nominal_nanos()
+    }
+}
+
+impl Eq for Interval {}
+
+impl PartialOrd for Interval {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Interval {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.nominal_nanos().cmp(&other.nominal_nanos())
+    }
+}
+
+impl Hash for Interval {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.nominal_nanos().hash(state);
+    }
+}

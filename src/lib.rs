@@ -1,0 +1,1 @@
+//! Transom runs continuous SQL over the sensors and devices of a building.
