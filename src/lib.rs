@@ -1,1 +1,3 @@
 //! Transom runs continuous SQL over the sensors and devices of a building.
+
+mod sql;

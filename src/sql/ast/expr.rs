@@ -1,0 +1,184 @@
+use transom_sdk::{Type, Value};
+
+use super::{Name, OrderKey, Query};
+use crate::sql::Span;
+
+/// An expression. Parentheses leave no trace.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Expr {
+    pub kind: ExprKind,
+    pub span: Span,
+}
+
+/// What an [`Expr`] is.
+///
+/// Every negated form (`IS NOT NULL`, `NOT IN`, `NOT LIKE`, `NOT BETWEEN`, `IS DISTINCT FROM`,
+/// `!~`) is [`Not`](Self::Not) around the plain one.
+#[derive(Debug, Clone, PartialEq)]
+pub enum ExprKind {
+    /// NULL, a boolean, a number with its sign, text, an interval or a blob.
+    Literal(Value),
+    /// `name` or `table.name`.
+    Column { table: Option<Name>, name: Name },
+    /// `-x`.
+    Negate(Box<Expr>),
+    /// `NOT x`.
+    Not(Box<Expr>),
+    /// Two or more operands.
+    And(Vec<Expr>),
+    /// Two or more operands.
+    Or(Vec<Expr>),
+    /// `left op right`.
+    Binary { op: BinaryOp, left: Box<Expr>, right: Box<Expr> },
+    /// `x IS NULL` and `x IS UNKNOWN`. `x IS TRUE` is [`BinaryOp::Same`] with a literal.
+    IsNull(Box<Expr>),
+    /// `operand BETWEEN low AND high`.
+    Between { operand: Box<Expr>, low: Box<Expr>, high: Box<Expr> },
+    /// `operand LIKE pattern [ESCAPE escape]`, or `ILIKE`.
+    Like { operand: Box<Expr>, pattern: Box<Expr>, escape: Option<Box<Expr>>, ignore_case: bool },
+    /// `operand IN (a, b)`. Row values are spelt out with `=`, `AND` and `OR` instead.
+    InList { operand: Box<Expr>, list: Vec<Expr> },
+    /// `operands op ANY (query)`, which `IN (query)` is with [`BinaryOp::Eq`].
+    ///
+    /// `op` is a comparison, and `Eq` if there are several operands. `x < ALL (query)` is
+    /// `NOT x >= ANY (query)`.
+    Any { operands: Vec<Expr>, op: BinaryOp, query: Box<Query> },
+    /// `EXISTS (query)`.
+    Exists(Box<Query>),
+    /// `(query)`, as a value.
+    Subquery(Box<Query>),
+    /// `CASE [operand] WHEN a THEN b … [ELSE otherwise] END`.
+    Case { operand: Option<Box<Expr>>, branches: Vec<(Expr, Expr)>, otherwise: Option<Box<Expr>> },
+    /// `CAST(x AS type)`, `x::type` and `TIMESTAMP '…'`.
+    ///
+    /// A cast to `DATE` is `date_trunc('day', CAST(x AS TIMESTAMP))`, and one to `NUMERIC(p, s)` is
+    /// `round(CAST(x AS FLOAT), s)`.
+    Cast(Box<Expr>, Type),
+    /// A function or an aggregate.
+    Call(Box<Call>),
+}
+
+/// `name([DISTINCT] args [ORDER BY …]) [FILTER (WHERE …)] [OVER (PARTITION BY …)]`.
+///
+/// Special syntax becomes ordinary calls:
+///
+/// | Written | Call |
+/// |---|---|
+/// | `EXTRACT(hour FROM x)` | `date_part('hour', x)` |
+/// | `SUBSTRING(x FROM a FOR b)` | `substring(x, a, b)` |
+/// | `POSITION(a IN b)` | `strpos(b, a)` |
+/// | `TRIM(BOTH c FROM x)`, `LEADING`, `TRAILING` | `trim(x, c)`, `ltrim`, `rtrim` |
+/// | `x AT TIME ZONE z` | `timezone(z, x)` |
+/// | `ARRAY[a, b]` | `json_build_array(a, b)` |
+/// | `x[i]` | `subscript(x, i)` |
+/// | `current_date`, `current_timestamp` | `current_date()`, `now()` |
+/// | `percentile_cont(p) WITHIN GROUP (ORDER BY x)` | `percentile_cont(x, p)` |
+#[derive(Debug, Clone, PartialEq)]
+pub struct Call {
+    pub name: Name,
+    pub args: Vec<Expr>,
+    /// `count(*)`, which has no `args`.
+    pub star: bool,
+    pub distinct: bool,
+    pub order_by: Vec<OrderKey>,
+    pub filter: Option<Expr>,
+    /// The keys of `OVER (PARTITION BY …)`; none for `OVER ()`.
+    pub over: Option<Vec<Expr>>,
+}
+
+/// An operator between two operands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum BinaryOp {
+    Eq,
+    NotEq,
+    Less,
+    LessOrEq,
+    Greater,
+    GreaterOrEq,
+    /// `IS NOT DISTINCT FROM`
+    Same,
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Remainder,
+    Power,
+    Concat,
+    JsonGet,
+    JsonGetText,
+    JsonPath,
+    JsonPathText,
+    Contains,
+    ContainedIn,
+    HasKey,
+    BitAnd,
+    BitOr,
+    BitXor,
+    ShiftLeft,
+    ShiftRight,
+    Matches,
+    MatchesIgnoringCase,
+}
+
+impl BinaryOp {
+    /// How it is written.
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Self::Eq => "=",
+            Self::NotEq => "<>",
+            Self::Less => "<",
+            Self::LessOrEq => "<=",
+            Self::Greater => ">",
+            Self::GreaterOrEq => ">=",
+            Self::Same => "IS NOT DISTINCT FROM",
+            Self::Add => "+",
+            Self::Subtract => "-",
+            Self::Multiply => "*",
+            Self::Divide => "/",
+            Self::Remainder => "%",
+            Self::Power => "^",
+            Self::Concat => "||",
+            Self::JsonGet => "->",
+            Self::JsonGetText => "->>",
+            Self::JsonPath => "#>",
+            Self::JsonPathText => "#>>",
+            Self::Contains => "@>",
+            Self::ContainedIn => "<@",
+            Self::HasKey => "?",
+            Self::BitAnd => "&",
+            Self::BitOr => "|",
+            Self::BitXor => "#",
+            Self::ShiftLeft => "<<",
+            Self::ShiftRight => ">>",
+            Self::Matches => "~",
+            Self::MatchesIgnoringCase => "~*",
+        }
+    }
+}
+
+impl Expr {
+    /// The expressions directly inside this one, in written order. Subqueries are not entered.
+    pub fn children(&self) -> Vec<&Self> {
+        use ExprKind::*;
+        match &self.kind {
+            Literal(_) | Column { .. } | Exists(_) | Subquery(_) => Vec::new(),
+            Negate(operand) | Not(operand) | IsNull(operand) | Cast(operand, _) => vec![operand],
+            And(operands) | Or(operands) | Any { operands, .. } => operands.iter().collect(),
+            Binary { left, right, .. } => vec![left, right],
+            Between { operand, low, high } => vec![operand, low, high],
+            Like { operand, pattern, escape, .. } => {
+                [&**operand, pattern].into_iter().chain(escape.as_deref()).collect()
+            }
+            InList { operand, list } => [&**operand].into_iter().chain(list).collect(),
+            Case { operand, branches, otherwise } => (operand.as_deref().into_iter())
+                .chain(branches.iter().flat_map(|(when, then)| [when, then]))
+                .chain(otherwise.as_deref())
+                .collect(),
+            Call(call) => (call.args.iter())
+                .chain(call.order_by.iter().map(|key| &key.expr))
+                .chain(&call.filter)
+                .chain(call.over.iter().flatten())
+                .collect(),
+        }
+    }
+}

@@ -1,0 +1,213 @@
+use transom_sdk::Interval;
+
+use super::{Expr, Name};
+use crate::sql::Span;
+
+/// A whole query. Its clauses apply in the order of these fields.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Query {
+    pub with: Vec<NamedQuery>,
+    pub body: QueryBody,
+    pub order_by: Vec<OrderKey>,
+    pub offset: Option<u64>,
+    pub limit: Option<u64>,
+    /// From `ISTREAM(query)`, or from `SELECT ISTREAM …` if that is the whole body.
+    pub stream: Option<(StreamKind, Span)>,
+    pub throttle: Option<Period>,
+    pub span: Span,
+}
+
+/// `name [(columns)] AS (query)` in a `WITH`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct NamedQuery {
+    pub name: Name,
+    pub columns: Vec<Name>,
+    pub query: Query,
+}
+
+/// Where a query's rows come from.
+#[derive(Debug, Clone, PartialEq)]
+pub enum QueryBody {
+    Select(Box<Select>),
+    /// Rows of equal length, at least one.
+    Values(Vec<Vec<Expr>>),
+    /// `left UNION [ALL] right` and the like. The span is the operator's.
+    SetOperation {
+        op: SetOp,
+        all: bool,
+        left: Box<Query>,
+        right: Box<Query>,
+        span: Span,
+    },
+    /// A query in parentheses whose clauses apply before those of the query around it.
+    Nested(Box<Query>),
+}
+
+/// How two queries' rows are combined.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SetOp {
+    Union,
+    Except,
+    Intersect,
+}
+
+/// How a table is made into a stream.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StreamKind {
+    Istream,
+    Dstream,
+    Rstream,
+}
+
+/// One `SELECT`, up to its `HELD FOR`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Select {
+    pub distinct: bool,
+    pub items: Vec<SelectItem>,
+    /// What the commas of `FROM` separate.
+    pub from: Vec<TableRef>,
+    /// `WHERE`.
+    pub filter: Option<Expr>,
+    pub group_by: Vec<Expr>,
+    pub collapse: Option<Collapse>,
+    pub having: Option<Expr>,
+    pub held_for: Option<Period>,
+    pub span: Span,
+}
+
+/// An entry of the `SELECT` list.
+#[derive(Debug, Clone, PartialEq)]
+pub enum SelectItem {
+    /// `*` or `table.*`.
+    Wildcard { table: Option<Name>, span: Span },
+    /// `expr [AS alias]`.
+    Expr { expr: Expr, alias: Option<Name> },
+}
+
+/// `expr [ASC | DESC] [NULLS FIRST | LAST]`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct OrderKey {
+    pub expr: Expr,
+    pub descending: bool,
+    /// `None` if it was not said: `ORDER BY` and `COLLAPSE` have different defaults.
+    pub nulls_first: Option<bool>,
+}
+
+/// The `length [BY keys]` of `HELD FOR` and `THROTTLE`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Period {
+    /// Positive.
+    pub length: Interval,
+    pub by: Vec<Expr>,
+    pub span: Span,
+}
+
+/// `COLLAPSE [TOP k] (columns) INTO name USING keys [BALANCED] [WITHIN d]`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Collapse {
+    /// At least 1, which is the default.
+    pub top: u64,
+    /// Each with its `AS` name, if it has one.
+    pub columns: Vec<(Expr, Option<Name>)>,
+    pub into: Name,
+    pub using: Vec<OrderKey>,
+    pub balanced: bool,
+    pub within: Option<Interval>,
+    pub span: Span,
+}
+
+/// An entry of `FROM`.
+#[derive(Debug, Clone, PartialEq)]
+pub enum TableRef {
+    Factor(Box<TableFactor>),
+    Join(Box<Join>),
+}
+
+impl TableRef {
+    /// Where it was written.
+    pub fn span(&self) -> Span {
+        match self {
+            Self::Factor(factor) => factor.span,
+            Self::Join(join) => join.span,
+        }
+    }
+}
+
+/// One input of a `SELECT`: `source [window] [AS alias [(columns)]]`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct TableFactor {
+    pub source: TableSource,
+    pub window: Option<Window>,
+    pub alias: Option<Name>,
+    /// New names for the first columns.
+    pub columns: Vec<Name>,
+    pub span: Span,
+}
+
+/// What a [`TableFactor`] reads.
+#[derive(Debug, Clone, PartialEq)]
+pub enum TableSource {
+    /// A table, a stream, a query or an entry of `WITH`.
+    Named(Name),
+    Subquery(Box<Query>),
+    /// `every(d)`, where `d` is positive.
+    Every(Interval),
+    /// `UNNEST(array) [WITH ORDINALITY]`, which may read the inputs before it.
+    Unnest {
+        array: Expr,
+        ordinality: bool,
+    },
+}
+
+/// `left JOIN right`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Join {
+    pub kind: JoinKind,
+    pub left: TableRef,
+    pub right: TableRef,
+    pub constraint: JoinConstraint,
+    pub span: Span,
+}
+
+/// Which side's rows are kept when they have no partner.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum JoinKind {
+    Inner,
+    Left,
+    Right,
+    Full,
+}
+
+/// Which rows of a [`Join`] are partners.
+#[derive(Debug, Clone, PartialEq)]
+pub enum JoinConstraint {
+    On(Expr),
+    Using(Vec<Name>),
+    Natural,
+    /// `CROSS JOIN`, whose kind is [`JoinKind::Inner`].
+    Cross,
+}
+
+/// What stands in square brackets after a stream.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Window {
+    pub kind: WindowKind,
+    pub span: Span,
+}
+
+/// The forms of [`Window`]. All lengths and counts are positive.
+#[derive(Debug, Clone, PartialEq)]
+pub enum WindowKind {
+    /// `[NOW]`
+    Now,
+    /// `[UNBOUNDED]`, `[RANGE UNBOUNDED]` and `[ROWS UNBOUNDED]`
+    Unbounded,
+    /// `[RANGE range [SLIDE slide]]`
+    Range { range: Interval, slide: Option<Interval> },
+    /// `[[PARTITION BY keys] ROWS rows [SLIDE slide] [RANGE range]]`
+    Rows { partition_by: Vec<Expr>, rows: u64, slide: Option<u64>, range: Option<Interval> },
+    /// `[RANGE width ON column]`, where `width` is a literal number or interval.
+    RangeOn { width: Expr, column: Expr },
+    /// `[SESSION gap [BY keys]]`
+    Session { gap: Interval, by: Vec<Expr> },
+}

@@ -1,0 +1,321 @@
+use jiff::civil::{Time, Weekday};
+use transom_sdk::{Interval, Text, Type, Value};
+
+use super::{Expr, Name, Query};
+use crate::sql::Span;
+
+/// One statement. The span leaves out its `;`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Statement {
+    pub kind: StatementKind,
+    pub span: Span,
+}
+
+/// What a [`Statement`] does.
+#[derive(Debug, Clone, PartialEq)]
+pub enum StatementKind {
+    Create(Box<Create>),
+    /// `DROP kind [IF EXISTS] name`
+    Drop {
+        kind: ObjectKind,
+        if_exists: bool,
+        name: Name,
+    },
+    Insert(Box<Insert>),
+    /// `UPDATE table SET column = value, … [WHERE filter]`
+    Update {
+        table: Name,
+        assignments: Vec<(Name, Expr)>,
+        filter: Option<Expr>,
+    },
+    /// `DELETE FROM table [WHERE filter]`
+    Delete {
+        table: Name,
+        filter: Option<Expr>,
+    },
+    /// `SHOW TABLES` and the like, but never of [`ObjectKind::VirtualTable`].
+    Show(ObjectKind),
+    Describe(Name),
+    Explain(Explain),
+    /// `CALL service.function(args)`
+    Call {
+        service: Name,
+        function: Name,
+        args: Vec<Expr>,
+    },
+    /// `ADMIT SERVICE service [ATTRIBUTES (…)]`
+    Admit {
+        service: Name,
+        attributes: Vec<Attribute>,
+    },
+    /// `REVOKE SERVICE service`
+    Revoke {
+        service: Name,
+    },
+    /// A query that is answered once.
+    Select(Box<Query>),
+}
+
+/// The kinds of thing that can be created.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ObjectKind {
+    Table,
+    Stream,
+    VirtualTable,
+    Interface,
+    Service,
+    Discovery,
+    Sink,
+    Query,
+    Function,
+}
+
+impl ObjectKind {
+    /// What follows `CREATE`.
+    pub fn keywords(self) -> &'static str {
+        match self {
+            Self::Table => "TABLE",
+            Self::Stream => "STREAM",
+            Self::VirtualTable => "VIRTUAL TABLE",
+            Self::Interface => "SERVICE INTERFACE",
+            Self::Service => "SERVICE",
+            Self::Discovery => "DISCOVERY",
+            Self::Sink => "SINK",
+            Self::Query => "QUERY",
+            Self::Function => "FUNCTION",
+        }
+    }
+}
+
+/// `CREATE [OR REPLACE] kind [IF NOT EXISTS] name …`
+#[derive(Debug, Clone, PartialEq)]
+pub struct Create {
+    pub if_exists: IfExists,
+    pub name: Name,
+    pub definition: Definition,
+}
+
+/// What `CREATE` does when the name is taken.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum IfExists {
+    Fail,
+    /// `OR REPLACE`
+    Replace,
+    /// `IF NOT EXISTS`
+    Skip,
+}
+
+/// What follows the name in a [`Create`].
+#[derive(Debug, Clone, PartialEq)]
+pub enum Definition {
+    /// A table or a stream.
+    Relation(RelationDef),
+    VirtualTable(VirtualTableDef),
+    Interface(InterfaceDef),
+    /// `IMPLEMENTS interface USING adapter [WITH (…)] [ATTRIBUTES (…)]`
+    Service {
+        interface: Name,
+        adapter: Name,
+        options: Vec<WithOption>,
+        attributes: Vec<Attribute>,
+    },
+    /// `IMPLEMENTS interface USING adapter [WITH (…)]`
+    Discovery {
+        interface: Name,
+        adapter: Name,
+        options: Vec<WithOption>,
+    },
+    /// `FROM from USING adapter [WITH (…)]`
+    Sink {
+        from: Name,
+        adapter: Name,
+        options: Vec<WithOption>,
+    },
+    Query(QueryDef),
+    /// `(parameters) [RETURNS type] AS body`
+    Function {
+        parameters: Vec<Field>,
+        returns: Option<Type>,
+        body: Expr,
+    },
+}
+
+impl Definition {
+    /// The kind of thing it defines.
+    pub fn kind(&self) -> ObjectKind {
+        match self {
+            Self::Relation(relation) if relation.is_stream => ObjectKind::Stream,
+            Self::Relation(_) => ObjectKind::Table,
+            Self::VirtualTable(_) => ObjectKind::VirtualTable,
+            Self::Interface(_) => ObjectKind::Interface,
+            Self::Service { .. } => ObjectKind::Service,
+            Self::Discovery { .. } => ObjectKind::Discovery,
+            Self::Sink { .. } => ObjectKind::Sink,
+            Self::Query(_) => ObjectKind::Query,
+            Self::Function { .. } => ObjectKind::Function,
+        }
+    }
+}
+
+/// A table or a stream. Only a stream has `time_by` or `from_event`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct RelationDef {
+    pub is_stream: bool,
+    pub columns: Vec<ColumnDef>,
+    /// Whether it was written on a column or as a constraint.
+    pub primary_key: Vec<Name>,
+    /// `TIME BY column [LATENESS d]`, where `d` is zero if left out.
+    pub time_by: Option<(Name, Interval)>,
+    /// `FROM EVENT interface.event`. Never together with `adapter`.
+    pub from_event: Option<(Name, Name)>,
+    pub adapter: Option<Name>,
+    pub options: Vec<WithOption>,
+}
+
+/// A column of a table or a stream.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ColumnDef {
+    pub name: Name,
+    pub ty: Type,
+    pub not_null: bool,
+    pub default: Option<Expr>,
+    pub path: Option<(Text, Span)>,
+}
+
+/// `name type`
+#[derive(Debug, Clone, PartialEq)]
+pub struct Field {
+    pub name: Name,
+    pub ty: Type,
+}
+
+/// `(columns) BINDING PATTERNS FOR name USING interface { bindings }`
+#[derive(Debug, Clone, PartialEq)]
+pub struct VirtualTableDef {
+    pub columns: Vec<VirtualColumn>,
+    pub interface: Name,
+    pub bindings: Vec<Binding>,
+}
+
+/// `name type [VIRTUAL]`
+#[derive(Debug, Clone, PartialEq)]
+pub struct VirtualColumn {
+    pub name: Name,
+    pub ty: Type,
+    pub is_virtual: bool,
+}
+
+/// `FUNCTION function(inputs) : (outputs)`, or `ACTION`: the interface says which it is.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Binding {
+    pub function: Name,
+    pub inputs: Vec<Name>,
+    pub outputs: Vec<Name>,
+    pub span: Span,
+}
+
+/// The members of a service interface.
+#[derive(Debug, Clone, PartialEq)]
+pub struct InterfaceDef {
+    pub functions: Vec<FunctionDef>,
+    pub events: Vec<EventDef>,
+}
+
+/// A `FUNCTION` or an `ACTION` of an interface.
+#[derive(Debug, Clone, PartialEq)]
+pub struct FunctionDef {
+    pub name: Name,
+    pub is_action: bool,
+    pub inputs: Vec<Field>,
+    pub outputs: Vec<Field>,
+    /// Never on an action.
+    pub cache: Option<Interval>,
+    pub timeout: Option<Interval>,
+    pub retry: Option<u32>,
+    pub expire: Option<Interval>,
+    pub at_least_once: bool,
+    pub span: Span,
+}
+
+/// `EVENT name : (fields)`
+#[derive(Debug, Clone, PartialEq)]
+pub struct EventDef {
+    pub name: Name,
+    pub fields: Vec<Field>,
+}
+
+/// `[schedule] [KEEP [EVERY d]] [WITH (…)] AS query`
+#[derive(Debug, Clone, PartialEq)]
+pub struct QueryDef {
+    pub schedule: Option<Schedule>,
+    pub keep: Option<Keep>,
+    pub options: Vec<WithOption>,
+    pub query: Query,
+}
+
+/// `START atTime(…) STOP atTime(…) [ON days]`. With `ON` alone, both times are midnight.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Schedule {
+    pub start: Time,
+    pub stop: Time,
+    /// Each once, from Monday on.
+    pub days: Option<Vec<Weekday>>,
+    pub span: Span,
+}
+
+/// `KEEP [EVERY d]`
+#[derive(Debug, Clone, PartialEq)]
+pub struct Keep {
+    pub every: Option<Interval>,
+    pub span: Span,
+}
+
+/// `name = value` in `WITH (…)`. No name comes twice.
+#[derive(Debug, Clone, PartialEq)]
+pub struct WithOption {
+    pub name: Name,
+    pub value: OptionValue,
+    /// Where the value is.
+    pub span: Span,
+}
+
+/// What an option is set to.
+#[derive(Debug, Clone, PartialEq)]
+pub enum OptionValue {
+    Literal(Value),
+    /// `env('NAME')`
+    Env(Text),
+    /// `file('path')`
+    File(Text),
+}
+
+/// `name = literal` in `ATTRIBUTES (…)`. No name comes twice.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Attribute {
+    pub name: Name,
+    pub value: Value,
+}
+
+/// `INSERT INTO table [(columns)] source [ON CONFLICT [(columns)] DO NOTHING]`
+#[derive(Debug, Clone, PartialEq)]
+pub struct Insert {
+    pub table: Name,
+    pub columns: Vec<Name>,
+    /// `VALUES` is a query too.
+    pub source: Query,
+    /// The columns of `ON CONFLICT`, which may be none.
+    pub skip_conflicts: Option<Vec<Name>>,
+}
+
+/// What `EXPLAIN` is asked about.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Explain {
+    Query(Box<Query>),
+    /// A `CREATE QUERY`, which is not carried out.
+    Create {
+        name: Name,
+        definition: Box<QueryDef>,
+    },
+    /// A query that exists.
+    Named(Name),
+}
