@@ -6,7 +6,9 @@
 
 mod adapter;
 mod blob;
+mod convert;
 mod discovery;
+mod excerpt;
 mod host;
 mod json;
 mod options;
@@ -16,12 +18,14 @@ mod sink;
 mod source;
 mod text;
 mod time;
+mod time_text;
 mod value;
 
 pub use adapter::{Adapter, Error};
 pub use async_trait::async_trait;
 pub use blob::{Blob, Digest};
 pub use discovery::{Announcement, Discovery, Found, Registry, Sighting};
+pub use excerpt::excerpt;
 pub use host::Host;
 pub use json::Json;
 pub use options::{OptionError, Options, Setting, nearest};
