@@ -1,0 +1,102 @@
+//! The [`Discovery`] that every adapter for DNS-SD devices shares.
+
+mod device;
+mod pulse;
+mod selector;
+#[cfg(test)]
+mod tests;
+mod tracker;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::{Discovery, Error, Found, Host, OptionError, Options, Registry, Service, Text};
+use selector::Selector;
+use tracker::{Connect, Output, Ping, Tracker};
+
+/// Pings overlap, so that a slow device's late answer still counts.
+const PING_TIMEOUT: Duration = Duration::from_secs(6);
+
+/// Finds devices by DNS-SD, and follows each through changes of address, name and health.
+///
+/// A device is found as soon as it is announced. It is lost when it says goodbye or leaves three
+/// of [`Service::ping`] in a row unanswered, and found again when it answers.
+pub struct DnsSd {
+    service_type: Text,
+    selector: Selector,
+    connect: Connect<Arc<dyn Service>>,
+}
+
+impl DnsSd {
+    /// Reads the options `browse`, which defaults to `service_type`, and `match`.
+    ///
+    /// `connect` makes the service for a device at an address, and does no I/O.
+    pub fn new(
+        options: &mut Options,
+        service_type: &str,
+        connect: impl Fn(SocketAddr) -> Arc<dyn Service> + Send + 'static,
+    ) -> Result<Self, OptionError> {
+        let browse = options.parsed_with("browse", selector::service_type)?;
+        Ok(Self {
+            service_type: browse.unwrap_or_else(|| service_type.into()),
+            selector: options.parsed("match")?.unwrap_or_default(),
+            connect: Box::new(connect),
+        })
+    }
+}
+
+#[async_trait]
+impl Discovery for DnsSd {
+    async fn run(
+        self: Box<Self>,
+        host: Arc<dyn Host>,
+        registry: Arc<dyn Registry>,
+    ) -> Result<(), Error> {
+        let mut sightings = host.browse(&self.service_type)?;
+        let mut tracker = Tracker::new(self.selector, self.connect, fastrand::Rng::new());
+        let mut pings = JoinSet::new();
+        loop {
+            let deadline = tracker.next_deadline();
+            tokio::select! {
+                // Answers first: after a stall they must be counted before their deadlines are.
+                biased;
+                Some(ended) = pings.join_next() => {
+                    if let Ok(Some((ping, is_answered))) = ended {
+                        tracker.handle_ping(&ping, is_answered, Instant::now());
+                    }
+                }
+                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
+                    tracker.handle_timeout(Instant::now());
+                }
+                sighting = sightings.next() => {
+                    let sighting = sighting.ok_or_else(|| Error::new("browsing has stopped"))?;
+                    tracker.handle_sighting(sighting, Instant::now());
+                }
+            }
+            while let Some(output) = tracker.poll() {
+                match output {
+                    Output::Found { name, attributes, service, rival } => {
+                        registry.found(Found { name, attributes, service, rival }).await;
+                    }
+                    Output::Lost(name) => registry.lost(&name).await,
+                    Output::Problem(problem) => registry.report(problem).await,
+                    Output::Ping(ping, service) => {
+                        pings.spawn(send(ping, service, host.clone()));
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Whether the ping was answered or refused; nothing if it met silence.
+async fn send(ping: Ping, service: Arc<dyn Service>, host: Arc<dyn Host>) -> Option<(Ping, bool)> {
+    let result = timeout(PING_TIMEOUT, service.ping(&host)).await.ok()?;
+    Some((ping, result.is_ok()))
+}
