@@ -5,6 +5,7 @@
 //! Reading options does no I/O, so `transom check` can do it without touching a device.
 
 mod adapter;
+mod backoff;
 mod blob;
 mod convert;
 mod discovery;
@@ -26,6 +27,7 @@ mod value;
 
 pub use adapter::{Adapter, Error};
 pub use async_trait::async_trait;
+pub use backoff::Backoff;
 pub use blob::{Blob, Digest};
 pub use discovery::{Announcement, Discovery, Found, Registry, Sighting};
 pub use dns_sd::DnsSd;
