@@ -1,1 +1,67 @@
-//! HTTP devices for Transom.
+//! Plain HTTP devices and webhooks for Transom.
+
+mod client;
+mod device;
+mod sse;
+mod webhook;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use transom_sdk::plain::Routes;
+use transom_sdk::{Adapter, Discovery, DnsSd, Interface, OptionError, Options, Schema};
+use transom_sdk::{Service, Sink};
+
+use client::Client;
+use device::Device;
+
+/// How often a declared device is asked for a sign of life.
+const HEARTBEAT: Duration = Duration::from_secs(10);
+
+/// `USING http`.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Http;
+
+impl Adapter for Http {
+    fn name(&self) -> &'static str {
+        "http"
+    }
+
+    fn sink(&self, schema: &Schema, options: &mut Options) -> Result<Box<dyn Sink>, OptionError> {
+        Ok(Box::new(webhook::Webhook::new(schema, options)?))
+    }
+
+    fn service(
+        &self,
+        interface: &Interface,
+        options: &mut Options,
+    ) -> Result<Arc<dyn Service>, OptionError> {
+        let url = options.required_with("url", "http://192.168.1.20", client::parse_url)?;
+        Ok(Arc::new(Device {
+            base: Ok(url),
+            heartbeat: Some(options.duration("heartbeat")?.unwrap_or(HEARTBEAT)),
+            client: Arc::new(Client::for_devices(options)?),
+            routes: Arc::new(Routes::new(interface, options)?),
+        }))
+    }
+
+    fn discovery(
+        &self,
+        interface: &Interface,
+        options: &mut Options,
+    ) -> Result<Box<dyn Discovery>, OptionError> {
+        let client = Arc::new(Client::for_devices(options)?);
+        let routes = Arc::new(Routes::new(interface, options)?);
+        let connect = move |address| -> Arc<dyn Service> {
+            let base = client::parse_url(&format!("http://{address}"));
+            Arc::new(Device {
+                base,
+                heartbeat: None,
+                client: client.clone(),
+                routes: routes.clone(),
+            })
+        };
+        Ok(Box::new(DnsSd::new(options, "_http._tcp", connect)?))
+    }
+}

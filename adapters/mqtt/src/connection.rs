@@ -152,13 +152,20 @@ impl Task {
     async fn read(&self, events: &mut EventLoop) -> Error {
         loop {
             match events.poll().await {
-                Ok(Event::Incoming(Packet::Publish(message))) => {
-                    self.inbox.accept(&message, &self.subscribers.borrow());
+                Ok(event) => self.handle(event),
+                Err(why) => {
+                    // What was read along with the error has not been handed out yet.
+                    events.state.events.drain(..).for_each(|event| self.handle(event));
+                    return explain(why);
                 }
-                Ok(_) => {}
-                Err(why) => return explain(why),
             }
             tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    fn handle(&self, event: Event) {
+        if let Event::Incoming(Packet::Publish(message)) = event {
+            self.inbox.accept(&message, &self.subscribers.borrow());
         }
     }
 }

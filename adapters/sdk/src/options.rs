@@ -70,6 +70,11 @@ impl Options {
         matches!(self.find(name), Some(Setting::Secret(_) | Setting::Unread))
     }
 
+    /// Whether any option came from `env()` or `file()`, which a peer's own words might quote.
+    pub fn has_secrets(&self) -> bool {
+        self.given.iter().any(|(name, _)| self.is_secret(name))
+    }
+
     /// A text option. One that is unread is empty.
     pub fn text(&mut self, name: &str) -> Result<Option<Text>, OptionError> {
         match self.take(name) {
