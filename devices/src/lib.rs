@@ -1,1 +1,34 @@
-//! Simulated devices that speak real protocols.
+//! Simulated devices that speak real protocols on real sockets.
+//!
+//! - A [`Camera`] pans and tilts over a floor of named places, and speaks CoAP or HTTP.
+//! - A [`Sensor`] publishes motion over MQTT.
+//! - A [`Carrier`] takes picture messages by Twilio's Messages API.
+//!
+//! They share no code with the gateway's adapters, so that a mistake on one side shows on the other.
+
+mod camera;
+mod carrier;
+mod scene;
+mod sensor;
+
+pub use camera::{Announce, Camera, CameraConfig, Protocol};
+pub use carrier::{Carrier, CarrierConfig, Media, Message};
+pub use scene::{PLACES, place_shown};
+pub use sensor::{Rhythm, Sensor};
+
+/// Why a simulated device could not do something.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+impl Error {
+    /// Makes "cannot `verb`: cause" of a cause.
+    fn cannot<E: std::fmt::Display>(verb: impl std::fmt::Display) -> impl FnOnce(E) -> Self {
+        move |cause| Self(format!("cannot {verb}: {cause}"))
+    }
+}
+
+/// Locks a mutex whose data stays sound even if a holder panicked.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

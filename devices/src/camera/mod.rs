@@ -1,0 +1,155 @@
+//! A pan/tilt camera that follows the plain-device convention.
+
+mod beacon;
+mod coap;
+mod firmware;
+mod head;
+mod http;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::Error;
+use crate::scene::MAX_NAME;
+pub use beacon::Announce;
+use beacon::Beacon;
+use firmware::{Condition, Firmware};
+
+/// What a camera is called by.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    /// CoAP, announced as `_coap._udp`.
+    Coap,
+    /// HTTP, announced as `_http._tcp`.
+    Http,
+}
+
+/// How to set up a [`Camera`].
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct CameraConfig {
+    /// TXT `id`. It also decides where on the floor the camera hangs.
+    pub id: u32,
+    /// The instance name and TXT `uid`: `camera-{id}` by default.
+    pub name: String,
+    /// The places that it covers. It starts out pointing at the first.
+    pub places: Vec<String>,
+    /// How fast the head turns, in degrees a second: 120 by default.
+    pub speed: f64,
+    /// CoAP by default.
+    pub protocol: Protocol,
+    /// Where it listens: a free port of 127.0.0.1 by default.
+    pub listen: SocketAddr,
+    /// Where it announces itself: nowhere by default.
+    pub announce: Announce,
+}
+
+impl CameraConfig {
+    /// A camera that covers these places.
+    pub fn new(id: u32, places: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            id,
+            name: format!("camera-{id}"),
+            places: places.into_iter().map(Into::into).collect(),
+            speed: 120.0,
+            protocol: Protocol::Coap,
+            listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            announce: Announce::Off,
+        }
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        if !(0.01..).contains(&self.speed) {
+            return Err(Error("a camera's speed must be at least 0.01 degrees a second".into()));
+        }
+        match self.places.iter().find(|place| !(1..=MAX_NAME).contains(&place.len())) {
+            Some(place) => Err(Error(format!("the place `{place}` must be 1 to {MAX_NAME} bytes"))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A running camera. Dropping it says goodbye, unless it is unplugged.
+///
+/// It answers `checkCoverage`, `checkCost` and `takePhoto`, and has the event `tampered`. Its one
+/// head obeys the latest order, so a photo that overlaps another shows the wrong place.
+pub struct Camera {
+    address: SocketAddr,
+    firmware: Arc<Firmware>,
+    beacon: Option<Beacon>,
+    _server: AbortOnDropHandle<()>,
+}
+
+impl Camera {
+    /// Starts to listen, and then announces itself.
+    pub async fn start(config: CameraConfig) -> Result<Self, Error> {
+        config.check()?;
+        let firmware = Arc::new(Firmware::new(&config));
+        let listening = match config.protocol {
+            Protocol::Coap => coap::listen(config.listen, firmware.clone()).await,
+            Protocol::Http => http::listen(config.listen, firmware.clone()).await,
+        };
+        let (address, server) =
+            listening.map_err(Error::cannot(format!("listen on {}", config.listen)))?;
+        let _server = AbortOnDropHandle::new(server);
+        let beacon = Beacon::start(&config, address).map_err(Error::cannot("announce by mDNS"))?;
+        Ok(Self { address, firmware, beacon, _server })
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        self.firmware.name()
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// How often its shutter has fired.
+    pub fn photos_taken(&self) -> u64 {
+        self.firmware.photos_taken()
+    }
+
+    /// Raises the event `tampered`.
+    pub fn tamper(&self, level: f64) {
+        self.firmware.tamper(level);
+    }
+
+    /// Goes on answering mDNS and pings, and accepting calls, but finishes none.
+    pub fn hang(&self) {
+        self.enter(Condition::Hung);
+    }
+
+    /// Falls silent with no goodbye, and forgets who observes it.
+    pub fn unplug(&self) {
+        self.enter(Condition::Unplugged);
+    }
+
+    /// Works again after [`hang`](Self::hang) or [`unplug`](Self::unplug).
+    pub fn resume(&self) {
+        self.enter(Condition::Working);
+    }
+
+    /// Withdraws its announcement and stops.
+    pub fn goodbye(self) {}
+
+    fn enter(&self, condition: Condition) {
+        let was_unplugged = self.firmware.enter(condition) == Condition::Unplugged;
+        if let Some(beacon) = &self.beacon
+            && was_unplugged != (condition == Condition::Unplugged)
+            && let Err(error) = if was_unplugged { beacon.connect() } else { beacon.disconnect() }
+        {
+            tracing::warn!(camera = self.name(), %error, "mDNS did not follow the plug");
+        }
+    }
+}
+
+impl Drop for Camera {
+    fn drop(&mut self) {
+        // HTTP connections outlive their listener, and must not go on answering.
+        self.firmware.enter(Condition::Unplugged);
+    }
+}
