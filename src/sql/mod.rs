@@ -2,7 +2,15 @@
 
 pub mod ast;
 mod diagnostic;
+mod keywords;
+mod lexer;
+mod limits;
+mod parser;
+mod print;
 mod span;
+#[cfg(test)]
+mod tests;
 
 pub use diagnostic::{Diagnostic, Severity};
+pub use parser::parse;
 pub use span::Span;

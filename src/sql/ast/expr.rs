@@ -120,7 +120,42 @@ pub enum BinaryOp {
     MatchesIgnoringCase,
 }
 
+/// How tightly an operator holds its operands, loosest first. The order is PostgreSQL's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Precedence {
+    Lowest,
+    Or,
+    And,
+    Not,
+    Is,
+    Comparison,
+    /// `BETWEEN`, `IN` and `LIKE`.
+    Membership,
+    /// Every operator that is not named here.
+    Other,
+    Sum,
+    Product,
+    Power,
+    TimeZone,
+    Sign,
+    /// `::`, subscripts and all that needs no parentheses.
+    Highest,
+}
+
 impl BinaryOp {
+    /// How tightly it holds its operands.
+    pub fn precedence(self) -> Precedence {
+        use BinaryOp::*;
+        match self {
+            Same => Precedence::Is,
+            Eq | NotEq | Less | LessOrEq | Greater | GreaterOrEq => Precedence::Comparison,
+            Add | Subtract => Precedence::Sum,
+            Multiply | Divide | Remainder => Precedence::Product,
+            Power => Precedence::Power,
+            _ => Precedence::Other,
+        }
+    }
+
     /// How it is written.
     pub fn symbol(self) -> &'static str {
         match self {

@@ -17,6 +17,28 @@ pub struct Query {
     pub span: Span,
 }
 
+impl Query {
+    /// A query that is only this body.
+    pub fn of(body: QueryBody, span: Span) -> Self {
+        let (with, order_by) = (Vec::new(), Vec::new());
+        Self { with, body, order_by, offset: None, limit: None, stream: None, throttle: None, span }
+    }
+
+    /// Whether it is only its body.
+    pub fn is_plain(&self) -> bool {
+        self.with.is_empty()
+            && self.order_by.is_empty()
+            && self.offset.or(self.limit).is_none()
+            && self.stream.is_none()
+            && self.throttle.is_none()
+    }
+
+    /// Whether it is only a set operation of this kind, which another can follow as it stands.
+    pub fn is_chain_of(&self, kind: SetOp) -> bool {
+        self.is_plain() && matches!(self.body, QueryBody::SetOperation { op, .. } if op == kind)
+    }
+}
+
 /// `name [(columns)] AS (query)` in a `WITH`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct NamedQuery {
@@ -51,12 +73,34 @@ pub enum SetOp {
     Intersect,
 }
 
+impl SetOp {
+    /// How it is written.
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::Union => "UNION",
+            Self::Except => "EXCEPT",
+            Self::Intersect => "INTERSECT",
+        }
+    }
+}
+
 /// How a table is made into a stream.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum StreamKind {
     Istream,
     Dstream,
     Rstream,
+}
+
+impl StreamKind {
+    /// How it is written.
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::Istream => "ISTREAM",
+            Self::Dstream => "DSTREAM",
+            Self::Rstream => "RSTREAM",
+        }
+    }
 }
 
 /// One `SELECT`, up to its `HELD FOR`.

@@ -1,0 +1,116 @@
+//! The entries of `FROM`.
+
+use super::{Parsed, Parser};
+use crate::sql::ast::{Join, JoinConstraint, JoinKind, TableFactor, TableRef, TableSource};
+use crate::sql::{Diagnostic, Span};
+
+impl Parser<'_> {
+    /// An input and all that is joined to it.
+    pub(super) fn table_ref(&mut self) -> Parsed<TableRef> {
+        self.nested(1, |parser| {
+            let mut left = parser.table_term()?;
+            while let Some((kind, implied)) = parser.join_keywords()? {
+                parser.deepen(1)?;
+                let right = parser.nested(1, Self::table_term)?;
+                left = parser.join(left, kind, right, implied)?;
+            }
+            Ok(left)
+        })
+    }
+
+    /// The words up to `JOIN`: the kind, and the constraint if they imply one.
+    fn join_keywords(&mut self) -> Parsed<Option<(JoinKind, Option<JoinConstraint>)>> {
+        if self.begins("CROSS JOIN")? {
+            return Ok(Some((JoinKind::Inner, Some(JoinConstraint::Cross))));
+        }
+        let implied = self.eat("NATURAL").then_some(JoinConstraint::Natural);
+        let sides =
+            [("LEFT", JoinKind::Left), ("RIGHT", JoinKind::Right), ("FULL", JoinKind::Full)];
+        let side = self.eat_one_of(&sides);
+        if side.is_some() {
+            self.eat("OUTER");
+        }
+        if side.is_some() || self.eat("INNER") || implied.is_some() {
+            self.expect("JOIN")?;
+        } else if !self.eat("JOIN") {
+            return Ok(None);
+        }
+        Ok(Some((side.unwrap_or(JoinKind::Inner), implied)))
+    }
+
+    fn join(
+        &mut self,
+        left: TableRef,
+        kind: JoinKind,
+        right: TableRef,
+        implied: Option<JoinConstraint>,
+    ) -> Parsed<TableRef> {
+        let constraint = match implied {
+            Some(constraint) => constraint,
+            None if self.eat("ON") => JoinConstraint::On(self.expr()?),
+            None if self.eat("USING") => JoinConstraint::Using(self.tuple(Self::name)?),
+            None => return Err(self.expected("`ON` or `USING`")),
+        };
+        let span = self.since(left.span());
+        Ok(TableRef::Join(Box::new(Join { kind, left, right, constraint, span })))
+    }
+
+    fn table_term(&mut self) -> Parsed<TableRef> {
+        if self.at("(") && !self.at_subquery() {
+            return self.parenthesized(Self::table_ref);
+        }
+        let start = self.here();
+        self.table_source().and_then(|source| self.table_factor(source, start))
+    }
+
+    fn table_source(&mut self) -> Parsed<TableSource> {
+        if self.at("(") {
+            self.subquery().map(TableSource::Subquery)
+        } else if let Some(stream) = self.stream_keyword() {
+            self.streamed(stream).map(TableSource::Subquery)
+        } else if self.eat_either("UNNEST (", "LATERAL UNNEST (") {
+            self.unnest()
+        } else if self.eat("EVERY (") {
+            let step = self.duration()?;
+            self.expect(")").map(|()| TableSource::Every(step))
+        } else if self.at("LATERAL (") {
+            Err(Diagnostic::error(self.here(), "LATERAL is supported only before UNNEST")
+                .with_help("use a join, or a subquery in the SELECT list"))
+        } else if self.at_name() {
+            self.named_source()
+        } else {
+            Err(self.expected("a table, a stream or a subquery"))
+        }
+    }
+
+    fn named_source(&mut self) -> Parsed<TableSource> {
+        let name = self.table_name()?;
+        if self.at("(") {
+            return Err(Diagnostic::error(name.span, format!("{name}() cannot stand in FROM"))
+                .with_help("only every() and UNNEST() can")
+                .suggesting(&name.text, ["every", "UNNEST"]));
+        }
+        Ok(TableSource::Named(name))
+    }
+
+    fn unnest(&mut self) -> Parsed<TableSource> {
+        let array = self.expr()?;
+        self.expect(")")?;
+        Ok(TableSource::Unnest { array, ordinality: self.begins("WITH ORDINALITY")? })
+    }
+
+    /// The window and the alias after `source`, in either order.
+    fn table_factor(&mut self, source: TableSource, start: Span) -> Parsed<TableRef> {
+        let mut window = self.clause("[", Self::window)?;
+        let alias = self.alias()?;
+        let columns = if alias.is_some() { self.optional_names()? } else { Vec::new() };
+        if window.is_none() {
+            window = self.clause("[", Self::window)?;
+        }
+        if self.at("[") {
+            return Err(Diagnostic::error(self.here(), "an input can have only one window"));
+        }
+        let span = self.since(start);
+        Ok(TableRef::Factor(Box::new(TableFactor { source, window, alias, columns, span })))
+    }
+}
