@@ -1,0 +1,203 @@
+use jiff::SignedDuration;
+use jiff::civil::{Date, DateTime};
+use serde::{Deserialize, Serialize};
+use transom_sdk::{Interval, Timestamp, Zone};
+
+use super::{EPOCH, add_dates, first_moment, local, midnight, saturate, steady_local};
+
+const SECOND: i128 = super::SECOND as i128;
+const HOUR: i128 = super::HOUR as i128;
+const DAY: i128 = super::DAY as i128;
+const WEEK: i128 = 7 * DAY;
+/// 1970 began on a Thursday.
+const FIRST_MONDAY: i128 = 4 * DAY;
+
+/// The boundaries of slides and ticks, aligned to local midnight.
+///
+/// Steps of up to an hour, and steps that do not divide a day, count elapsed time from each
+/// midnight. Longer steps that divide a day follow the wall clock. Days are calendar days, weeks
+/// start on Monday and months on the 1st.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grid(Step);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+enum Step {
+    /// Elapsed nanoseconds, counted afresh from each midnight.
+    Daily(i128),
+    /// Elapsed nanoseconds since 1970, for a step such as 36 hours.
+    Elapsed(i128),
+    Wall(WallStep),
+}
+
+/// A step on the wall clock. Its boundaries are numbered from 1970.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+enum WallStep {
+    Nanos(i128),
+    Months(i128),
+}
+
+impl Grid {
+    /// The grid with that step, if it is positive.
+    pub fn new(step: Interval) -> Option<Self> {
+        let nanos = step.nominal_nanos();
+        Some(Self(match step {
+            _ if nanos <= 0 => return None,
+            Interval { months, days: 0, nanos: 0 } => Step::Wall(WallStep::Months(months.into())),
+            _ if nanos % DAY == 0 || (nanos > HOUR && DAY % nanos == 0) => {
+                Step::Wall(WallStep::Nanos(nanos))
+            }
+            _ if nanos < DAY => Step::Daily(nanos),
+            _ => Step::Elapsed(nanos),
+        }))
+    }
+
+    /// The last boundary at or before `at`.
+    pub fn floor(&self, at: Timestamp, zone: &Zone) -> Timestamp {
+        self.around(at, zone).0
+    }
+
+    /// The first boundary after `at`, or the end of time.
+    pub fn next_after(&self, at: Timestamp, zone: &Zone) -> Timestamp {
+        self.around(at, zone).1
+    }
+
+    /// Where the window of length `range` that ends at `boundary` starts.
+    ///
+    /// A range of whole steps reaches back that many boundaries, so tumbling windows neither
+    /// overlap nor leave gaps when the clocks change. A later window never starts earlier.
+    pub fn window_start(&self, boundary: Timestamp, range: Interval, zone: &Zone) -> Timestamp {
+        let length = range.nominal_nanos();
+        match (self.0, range) {
+            (Step::Daily(step), Interval { months: 0, days: 0, .. })
+                if DAY % step == 0 && length % step == 0 =>
+            {
+                daily_steps_back(boundary, step, length / step, zone)
+            }
+            (Step::Wall(wall @ WallStep::Nanos(step)), Interval { months: 0, .. })
+                if length % step == 0 =>
+            {
+                wall.steps_back(boundary, length / step, zone)
+            }
+            (Step::Wall(wall @ WallStep::Months(step)), Interval { months, days: 0, nanos: 0 })
+                if i128::from(months) % step == 0 =>
+            {
+                wall.steps_back(boundary, i128::from(months) / step, zone)
+            }
+            _ => self.subtract(boundary, range, zone),
+        }
+    }
+
+    fn around(&self, at: Timestamp, zone: &Zone) -> (Timestamp, Timestamp) {
+        let count_from = |origin: Timestamp, step: i128| {
+            let floor = nanos(at) - (nanos(at) - nanos(origin)).rem_euclid(step);
+            (saturate(floor), saturate(floor + step))
+        };
+        match self.0 {
+            Step::Daily(step) => {
+                let (today, tomorrow) = WallStep::DAY.around(at, zone);
+                let (floor, next) = count_from(today, step);
+                (floor, next.min(tomorrow))
+            }
+            Step::Elapsed(step) => count_from(midnight(EPOCH.date(), zone), step),
+            Step::Wall(step) => step.around(at, zone),
+        }
+    }
+
+    fn subtract(&self, boundary: Timestamp, range: Interval, zone: &Zone) -> Timestamp {
+        let start = match range {
+            Interval { months: 0, days: 0, .. } => Some(boundary),
+            _ => self.subtract_dates(boundary, range, zone).map(|time| first_moment(time, zone)),
+        };
+        saturate(start.map_or(i128::MIN, |start| nanos(start) - i128::from(range.nanos)))
+    }
+
+    fn subtract_dates(&self, end: Timestamp, range: Interval, zone: &Zone) -> Option<DateTime> {
+        let falls_on_midnights = match self.0 {
+            Step::Wall(WallStep::Nanos(step)) => step >= DAY,
+            step => matches!(step, Step::Wall(_)),
+        };
+        let end = steady_local(end, zone);
+        let mut start = add_dates(end, -i64::from(range.months), 0)?;
+        if falls_on_midnights {
+            start = start.start_of_day();
+        } else if start.day() != end.day() {
+            // The 29th to the 31st of March would each run through the 28th of February again.
+            start = start.tomorrow().ok()?.start_of_day();
+        }
+        add_dates(start, 0, -i64::from(range.days))
+    }
+}
+
+impl WallStep {
+    const DAY: Self = Self::Nanos(DAY);
+
+    fn around(self, at: Timestamp, zone: &Zone) -> (Timestamp, Timestamp) {
+        let number = self.number_at(at, zone);
+        (self.boundary(number, zone), self.boundary(number + 1, zone))
+    }
+
+    /// The number of the last boundary at or before `at`.
+    fn number_at(self, at: Timestamp, zone: &Zone) -> i128 {
+        let time = local(at, zone);
+        let mut number = match self {
+            Self::Nanos(step) => {
+                (time.duration_since(EPOCH).as_nanos() - origin(step)).div_euclid(step)
+            }
+            Self::Months(step) => (i128::from(time.year() - 1970) * 12
+                + i128::from(time.month() - 1))
+            .div_euclid(step),
+        };
+        // A clock that was set back has already passed later boundaries.
+        while at.nanos() < i64::MAX && self.boundary(number + 1, zone) <= at {
+            number += 1;
+        }
+        number
+    }
+
+    fn boundary(self, number: i128, zone: &Zone) -> Timestamp {
+        let end_of_time = || saturate(if number < 0 { i128::MIN } else { i128::MAX });
+        self.wall_time(number).map_or_else(end_of_time, |time| first_moment(time, zone))
+    }
+
+    fn wall_time(self, number: i128) -> Option<DateTime> {
+        match self {
+            Self::Nanos(step) => {
+                let nanos = number * step + origin(step);
+                let seconds = (nanos / SECOND).try_into().ok()?;
+                EPOCH.checked_add(SignedDuration::new(seconds, (nanos % SECOND) as i32)).ok()
+            }
+            Self::Months(step) => {
+                let months = number * step;
+                let year = (1970 + months.div_euclid(12)).try_into().ok()?;
+                Date::new(year, months.rem_euclid(12) as i8 + 1, 1).ok().map(DateTime::from)
+            }
+        }
+    }
+
+    fn steps_back(self, boundary: Timestamp, steps: i128, zone: &Zone) -> Timestamp {
+        let previous = self.number_at(saturate(nanos(boundary) - 1), zone);
+        self.boundary(previous + 1 - steps, zone)
+    }
+}
+
+fn origin(step: i128) -> i128 {
+    if step % WEEK == 0 { FIRST_MONDAY } else { 0 }
+}
+
+/// Walks back a day at a time, since days differ in how many boundaries they have.
+fn daily_steps_back(mut end: Timestamp, step: i128, mut steps: i128, zone: &Zone) -> Timestamp {
+    while steps > 0 && end.nanos() > i64::MIN {
+        let (start, _) = WallStep::DAY.around(saturate(nanos(end) - 1), zone);
+        let boundaries = (nanos(end) - nanos(start) + step - 1) / step;
+        if steps <= boundaries {
+            return saturate(nanos(start) + (boundaries - steps) * step);
+        }
+        steps -= boundaries;
+        end = start;
+    }
+    end
+}
+
+fn nanos(at: Timestamp) -> i128 {
+    at.nanos().into()
+}

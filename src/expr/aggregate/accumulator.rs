@@ -1,0 +1,101 @@
+use serde::{Deserialize, Serialize};
+use transom_sdk::Value;
+
+use super::bag::Bag;
+use super::percentile::Percentile;
+use super::sequence::{self, Item};
+use super::sums::Sums;
+use super::time_weighted::TimeWeighted;
+use super::{Aggregate, Kind};
+use crate::expr::outcome::Outcome;
+use crate::expr::{Env, Expr};
+
+/// The state of one aggregate over one group's rows. A change costs O(log n) at most.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Accumulator(State);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+enum State {
+    Sums(Sums),
+    Extremes(Bag<Value>),
+    Sequence(Bag<Item>),
+    Percentile(Box<Percentile>),
+    TimeWeighted(Box<TimeWeighted>),
+    /// The values that are there, and a state that has one of each.
+    Distinct(Bag<Value>, Box<Self>),
+}
+
+impl Accumulator {
+    /// The state over no rows.
+    pub fn new(aggregate: &Aggregate<usize>) -> Self {
+        let state = match aggregate.kind {
+            Kind::First | Kind::Last | Kind::ArrayAgg | Kind::StringAgg => {
+                return Self(State::Sequence(Bag::default()));
+            }
+            Kind::Min | Kind::Max => State::Extremes(Bag::default()),
+            Kind::TimeWeightedAvg => State::TimeWeighted(Box::default()),
+            kind @ (Kind::Median | Kind::PercentileCont | Kind::PercentileDisc) => {
+                let fraction = aggregate.parameter.as_ref().and_then(Expr::as_literal);
+                let fraction = fraction.and_then(Value::as_f64).unwrap_or(0.5);
+                State::Percentile(Percentile::new(fraction, kind != Kind::PercentileDisc).into())
+            }
+            kind => State::Sums(Sums::new(kind, aggregate.input)),
+        };
+        Self(if aggregate.is_distinct {
+            State::Distinct(Bag::default(), state.into())
+        } else {
+            state
+        })
+    }
+
+    /// Takes in `weight` copies of a row. A negative weight gives back rows that it holds.
+    pub fn update(&mut self, of: &Aggregate<usize>, row: &[Value], weight: i64, env: &mut Env) {
+        if !of.filter.as_ref().is_none_or(|filter| filter.holds(row, env)) {
+            return;
+        }
+        let value = of.argument.eval_borrowed(row, env);
+        if !value.is_null() || of.kind == Kind::ArrayAgg {
+            self.0.add(&value, weight, || Item {
+                order: of.order.iter().map(|key| key.eval(row, env)).collect(),
+                value: Value::clone(&value),
+                separator: of.parameter.as_ref().map(|expr| expr.eval(row, env)).into(),
+            });
+        }
+    }
+
+    /// The aggregate of the rows that it holds.
+    pub fn value(&self, of: &Aggregate<usize>, env: &mut Env) -> Value {
+        env.settle(of.kind.name(), self.0.value(of))
+    }
+}
+
+impl State {
+    fn add(&mut self, value: &Value, weight: i64, item: impl FnOnce() -> Item) {
+        match self {
+            _ if weight == 0 => {}
+            Self::Sums(sums) => sums.add(value, weight),
+            Self::Extremes(values) => _ = values.add(value.clone(), weight),
+            Self::Sequence(items) => _ = items.add(item(), weight),
+            Self::Percentile(percentile) => percentile.add(value.clone(), weight),
+            Self::TimeWeighted(readings) => readings.add(item(), weight),
+            Self::Distinct(seen, inner) => inner.add(value, seen.add(value.clone(), weight), item),
+        }
+    }
+
+    fn value(&self, of: &Aggregate<usize>) -> Outcome<Value> {
+        let value_of = |item: Option<&Item>| Ok(item.map(|item| item.value.clone()).into());
+        match (self, of.kind) {
+            (Self::Sums(sums), kind) => sums.value(kind),
+            (Self::Extremes(values), Kind::Min) => Ok(values.first().cloned().into()),
+            (Self::Extremes(values), _) => Ok(values.last().cloned().into()),
+            (Self::Sequence(items), Kind::First) => value_of(items.first()),
+            (Self::Sequence(items), Kind::Last) => value_of(items.last()),
+            (Self::Sequence(items), _) if items.first().is_none() => Ok(Value::Null),
+            (Self::Sequence(items), Kind::ArrayAgg) => sequence::array(items, of.is_distinct),
+            (Self::Sequence(items), _) => sequence::text(items, of.is_distinct),
+            (Self::Percentile(percentile), _) => percentile.value(),
+            (Self::TimeWeighted(readings), _) => Ok(readings.value()),
+            (Self::Distinct(_, inner), _) => inner.value(of),
+        }
+    }
+}

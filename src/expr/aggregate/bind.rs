@@ -1,0 +1,168 @@
+//! From syntax to checked aggregates.
+
+use transom_sdk::{Type, Value};
+
+use super::table::{self, Definition, Takes};
+use super::{Aggregate, Kind};
+use crate::expr::bind::condition;
+use crate::expr::overload::misfit;
+use crate::expr::types::{advise_on_json_text, is_implicit};
+use crate::expr::{self, ColumnId, Expr, Scope, SortKey, Typed, coerce};
+use crate::sql::ast::{self, ExprKind};
+use crate::sql::{Diagnostic, Span};
+
+type Arrival = [Expr<ColumnId>; 2];
+
+/// Checks a call of an aggregate function, and gives the type of its result.
+///
+/// `arrival` is the rows' timestamp and tie-breaking number, if they come from a stream. It is the
+/// order of those aggregates that need one and do not say `ORDER BY`.
+pub fn bind(
+    call: &ast::Expr,
+    scope: &mut dyn Scope,
+    arrival: Option<&Arrival>,
+) -> Result<(Aggregate<ColumnId>, Option<Type>), Diagnostic> {
+    if let ExprKind::Call(written) = &call.kind
+        && let Some(definition) = table::find(&written.name.text)
+    {
+        return Binder { definition, call: written, span: call.span, scope }.aggregate(arrival);
+    }
+    Err(Diagnostic::error(call.span, "expected an aggregate"))
+}
+
+struct Binder<'a> {
+    definition: &'static Definition,
+    call: &'a ast::Call,
+    span: Span,
+    scope: &'a mut dyn Scope,
+}
+
+type Bound<T> = Result<T, Diagnostic>;
+
+impl Binder<'_> {
+    fn aggregate(
+        mut self,
+        arrival: Option<&Arrival>,
+    ) -> Bound<(Aggregate<ColumnId>, Option<Type>)> {
+        use Kind::*;
+        let kind = self.definition.kind;
+        let (argument, parameter) = self.arguments()?;
+        let (input, output) = self.types(&argument).ok_or_else(|| self.misfit(&[&argument]))?;
+        let argument = coerce(argument, input, self.span, self.scope.zone())?;
+        let parameter = parameter.map(|typed| self.parameter(typed)).transpose()?;
+        let order = self.order(&argument, arrival)?;
+        let filter = self.call.filter.as_ref().map(|e| condition(e, self.scope)).transpose()?;
+        let repeats_matter =
+            !matches!(kind, Min | Max | First | Last | BoolAnd | BoolOr | TimeWeightedAvg);
+        let is_distinct = self.call.distinct && repeats_matter;
+        Ok((Aggregate { kind, argument, input, parameter, is_distinct, order, filter }, output))
+    }
+
+    fn error(&self, complaint: &str) -> Diagnostic {
+        Diagnostic::error(self.span, format!("`{}` {complaint}", self.call.name.key()))
+    }
+
+    fn misfit(&self, operands: &[&Typed]) -> Diagnostic {
+        let name = self.call.name.key();
+        let known = self.definition.describe(&name).join("; ");
+        let error = misfit(&name, operands, self.span).with_help(format!("there is {known}"));
+        advise_on_json_text(error, operands)
+    }
+
+    fn arguments(&mut self) -> Bound<(Typed, Option<Typed>)> {
+        if self.call.over.is_some() {
+            return Err(self
+                .error("cannot be used with OVER")
+                .with_help("give the stream a window, such as `[ROWS 10]`, and use GROUP BY"));
+        }
+        if self.call.star {
+            if self.definition.kind != Kind::Count || self.call.distinct {
+                return Err(self.error("cannot take `*` here").with_help("name a column"));
+            }
+            return Ok((Typed::new(Expr::Literal(true.into()), Type::Boolean), None));
+        }
+        let all = self.call.args.iter().map(|e| expr::bind(e, self.scope));
+        match (&all.collect::<Bound<Vec<_>>>()?[..], self.definition.parameter()) {
+            ([argument], None) => Ok((argument.clone(), None)),
+            ([argument, parameter], Some(_)) => Ok((argument.clone(), Some(parameter.clone()))),
+            (all, _) => Err(self.misfit(&all.iter().collect::<Vec<_>>())),
+        }
+    }
+
+    /// The type that the argument is given, and that of the result.
+    fn types(&self, argument: &Typed) -> Option<(Type, Option<Type>)> {
+        let own = argument.ty.unwrap_or(Type::Text);
+        match self.definition.takes {
+            Takes::AnyGiving(output) => Some((own, Some(output))),
+            Takes::AnyGivingSame => Some((own, argument.ty)),
+            Takes::OneOf(types) => {
+                let fits = |input| match argument.ty {
+                    None => true,
+                    Some(Type::Json) => input != Type::Integer,
+                    Some(from) => is_implicit(from, input),
+                };
+                let &(input, output) = types.iter().find(|&&(input, _)| fits(input))?;
+                Some((input, Some(output)))
+            }
+        }
+    }
+
+    fn parameter(&self, typed: Typed) -> Bound<Expr<ColumnId>> {
+        let (span, zone) = (self.call.args.last().map_or(self.span, |e| e.span), self.scope.zone());
+        if self.definition.kind == Kind::StringAgg {
+            return coerce(typed, Type::Text, span, zone);
+        }
+        match coerce(typed, Type::Float, span, zone)?.fold(zone) {
+            fraction @ Expr::Literal(Value::Float(0.0..=1.0)) => Ok(fraction),
+            _ => Err(Diagnostic::error(span, "the fraction must be a constant from 0 to 1")
+                .with_help("the 95th percentile is `percentile(x, 0.95)`")),
+        }
+    }
+
+    fn order(
+        &mut self,
+        argument: &Expr<ColumnId>,
+        arrival: Option<&Arrival>,
+    ) -> Bound<Vec<SortKey<ColumnId>>> {
+        let (keys, types): (Vec<_>, Vec<_>) = self.written_order()?.into_iter().unzip();
+        let by_arrival = arrival.into_iter().flatten().cloned().map(SortKey::ascending);
+        match self.definition.kind {
+            Kind::ArrayAgg | Kind::StringAgg if self.call.distinct => {
+                if keys.iter().any(|key| key.expr != *argument) {
+                    return Err(self.error("with DISTINCT can be ordered only by its argument"));
+                }
+                Ok(keys)
+            }
+            Kind::First | Kind::Last | Kind::TimeWeightedAvg
+                if keys.is_empty() && arrival.is_none() =>
+            {
+                let name = self.call.name.key();
+                Err(self
+                    .error("needs an order, and these rows do not come from a stream")
+                    .with_help(format!(
+                        "name the column that has their time: `{name}(x ORDER BY t)`"
+                    )))
+            }
+            Kind::TimeWeightedAvg
+                if keys
+                    .first()
+                    .is_some_and(|k| k.descending || types[0] != Some(Type::Timestamp)) =>
+            {
+                Err(self.error("must be ordered by a TIMESTAMP, ascending"))
+            }
+            Kind::First | Kind::Last | Kind::TimeWeightedAvg | Kind::ArrayAgg | Kind::StringAgg => {
+                Ok(keys.into_iter().chain(by_arrival).collect())
+            }
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    fn written_order(&mut self) -> Bound<Vec<(SortKey<ColumnId>, Option<Type>)>> {
+        let key = |key: &ast::OrderKey| {
+            let Typed { expr, ty } = expr::bind(&key.expr, self.scope)?;
+            let nulls_first = key.nulls_first.unwrap_or(key.descending);
+            Ok((SortKey { expr, descending: key.descending, nulls_first }, ty))
+        };
+        self.call.order_by.iter().map(key).collect()
+    }
+}

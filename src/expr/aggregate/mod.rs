@@ -1,0 +1,122 @@
+//! Aggregates, whose accumulators take rows in and give them back.
+//!
+//! An accumulator's value depends only on the rows that it holds, never on those that came and went.
+
+mod accumulator;
+mod bag;
+mod bind;
+mod exact;
+mod percentile;
+mod sequence;
+mod sums;
+mod table;
+mod time_weighted;
+
+use std::fmt;
+
+pub use accumulator::Accumulator;
+pub use bind::bind;
+use serde::{Deserialize, Serialize};
+pub use table::{is_aggregate, names};
+use transom_sdk::{Type, Value};
+
+use super::display::write_list;
+use super::{Expr, SortKey};
+
+/// A checked call of an aggregate function. It ignores rows whose argument is NULL, except in
+/// `array_agg`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Aggregate<C> {
+    kind: Kind,
+    argument: Expr<C>,
+    /// The argument's type.
+    input: Type,
+    /// The fraction of a percentile, or the separator of `string_agg`.
+    parameter: Option<Expr<C>>,
+    is_distinct: bool,
+    order: Vec<SortKey<C>>,
+    filter: Option<Expr<C>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+enum Kind {
+    Count,
+    Sum,
+    Avg,
+    Min,
+    Max,
+    First,
+    Last,
+    StddevSamp,
+    StddevPop,
+    VarSamp,
+    VarPop,
+    Median,
+    PercentileCont,
+    PercentileDisc,
+    BoolAnd,
+    BoolOr,
+    ArrayAgg,
+    StringAgg,
+    TimeWeightedAvg,
+}
+
+impl<C> Aggregate<C> {
+    /// The expressions that it evaluates for each row.
+    pub fn exprs(&self) -> Vec<&Expr<C>> {
+        let order = self.order.iter().map(|key| &key.expr);
+        let arguments = [&self.argument].into_iter().chain(&self.parameter);
+        arguments.chain(order).chain(&self.filter).collect()
+    }
+
+    /// [`Self::exprs`], to be changed.
+    pub fn exprs_mut(&mut self) -> Vec<&mut Expr<C>> {
+        let order = self.order.iter_mut().map(|key| &mut key.expr);
+        let arguments = [&mut self.argument].into_iter().chain(&mut self.parameter);
+        arguments.chain(order).chain(&mut self.filter).collect()
+    }
+
+    /// The same aggregate over other columns.
+    pub fn map_columns<D>(&self, rename: &mut impl FnMut(&C) -> D) -> Aggregate<D> {
+        Aggregate {
+            kind: self.kind,
+            argument: self.argument.map_columns(rename),
+            input: self.input,
+            parameter: self.parameter.as_ref().map(|expr| expr.map_columns(rename)),
+            is_distinct: self.is_distinct,
+            order: self.order.iter().map(|key| key.map_columns(rename)).collect(),
+            filter: self.filter.as_ref().map(|expr| expr.map_columns(rename)),
+        }
+    }
+
+    /// Whether its state grows with the rows.
+    pub fn keeps_rows(&self) -> bool {
+        use Kind::*;
+        let is_summed = matches!(
+            self.kind,
+            Count | Sum | Avg | StddevSamp | StddevPop | VarSamp | VarPop | BoolAnd | BoolOr
+        );
+        self.is_distinct || !is_summed
+    }
+
+    /// Its value over no rows.
+    pub fn empty_value(&self) -> Value {
+        if self.kind == Kind::Count { Value::Integer(0) } else { Value::Null }
+    }
+}
+
+impl<C: fmt::Display> fmt::Display for Aggregate<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}({}", self.kind.name(), if self.is_distinct { "DISTINCT " } else { "" })?;
+        match (self.kind, self.is_distinct, &self.argument) {
+            (Kind::Count, false, Expr::Literal(value)) if !value.is_null() => f.write_str("*")?,
+            _ => write_list(f, [&self.argument].into_iter().chain(&self.parameter), ", ")?,
+        }
+        if !self.order.is_empty() {
+            f.write_str(" ORDER BY ")?;
+            write_list(f, &self.order, ", ")?;
+        }
+        f.write_str(")")?;
+        self.filter.iter().try_for_each(|filter| write!(f, " FILTER (WHERE {filter})"))
+    }
+}

@@ -1,0 +1,142 @@
+//! The table of aggregate functions.
+
+use transom_sdk::Type;
+
+use super::Kind;
+#[cfg(test)]
+use crate::expr::library::Entry;
+
+/// An aggregate function.
+pub struct Definition {
+    pub(super) kind: Kind,
+    /// Its name, then its aliases.
+    pub names: &'static [&'static str],
+    pub(super) takes: Takes,
+    #[cfg(test)]
+    pub entry: Entry,
+}
+
+/// The types of an aggregate's first argument, each with the type of its result.
+#[derive(Clone, Copy)]
+pub(super) enum Takes {
+    OneOf(&'static [(Type, Type)]),
+    AnyGiving(Type),
+    AnyGivingSame,
+}
+
+const FLOAT: (Type, Type) = (Type::Float, Type::Float);
+const INTEGER: (Type, Type) = (Type::Integer, Type::Integer);
+const INTERVAL: (Type, Type) = (Type::Interval, Type::Interval);
+const BOOLEAN: (Type, Type) = (Type::Boolean, Type::Boolean);
+
+macro_rules! aggregates {
+    ($(
+        $(#[doc = $summary:literal])+
+        $kind:ident: $($name:literal)|+, $takes:expr, $example:literal => $result:literal;
+    )+) => {
+        /// Every aggregate function.
+        pub static AGGREGATES: &[Definition] = {
+            use Takes::*;
+            &[$(Definition {
+                kind: Kind::$kind,
+                names: &[$($name),+],
+                takes: $takes,
+                #[cfg(test)]
+                entry: Entry { summary: concat!($($summary),+), example: $example, result: $result },
+            }),+]
+        };
+
+        impl Kind {
+            pub(super) fn name(self) -> &'static str {
+                match self {
+                    $(Self::$kind => [$($name),+][0],)+
+                }
+            }
+        }
+    };
+}
+
+aggregates! {
+    /// How many values are not NULL. `count(*)` counts rows.
+    Count: "count", AnyGiving(Type::Integer), "count(DISTINCT x)" => "3";
+    /// The sum, worked out exactly and rounded once.
+    Sum: "sum", OneOf(&[INTEGER, FLOAT, INTERVAL]), "sum(x) FILTER (WHERE x > 2)" => "14";
+    /// The mean.
+    Avg: "avg", OneOf(&[(Type::Integer, Type::Float), FLOAT, INTERVAL]), "avg(x)" => "4";
+    /// The smallest value.
+    Min: "min", AnyGivingSame, "min(x)" => "2";
+    /// The largest value.
+    Max: "max", AnyGivingSame, "max(x)" => "6";
+    /// The first value that is not NULL.
+    First: "first", AnyGivingSame, "first(x)" => "4";
+    /// The last value that is not NULL.
+    Last: "last", AnyGivingSame, "last(x ORDER BY x DESC)" => "2";
+    /// The standard deviation of a sample.
+    StddevSamp: "stddev" | "stddev_samp", OneOf(&[FLOAT]), "stddev(DISTINCT x)" => "2";
+    /// The standard deviation of a population.
+    StddevPop: "stddev_pop", OneOf(&[FLOAT]), "stddev_pop(x)" => "1.4142135623730951";
+    /// The variance of a sample.
+    VarSamp: "variance" | "var_samp", OneOf(&[FLOAT]), "variance(DISTINCT x)" => "4";
+    /// The variance of a population.
+    VarPop: "var_pop", OneOf(&[FLOAT]), "var_pop(x)" => "2";
+    /// The middle value, or the mean of the middle two.
+    Median: "median", OneOf(&[FLOAT, INTERVAL]), "median(x)" => "4";
+    /// The value at a constant fraction of the way from the smallest to the largest, interpolated.
+    PercentileCont: "percentile" | "percentile_cont", OneOf(&[FLOAT, INTERVAL]),
+        "percentile(x, 0.25)" => "3.5";
+    /// The first value that reaches that fraction of the rows.
+    PercentileDisc: "percentile_disc", AnyGivingSame,
+        "percentile_disc(0.25) WITHIN GROUP (ORDER BY x)" => "2";
+    /// Whether all are true.
+    BoolAnd: "bool_and" | "every", OneOf(&[BOOLEAN]), "bool_and(x > 2)" => "false";
+    /// Whether any is true.
+    BoolOr: "bool_or", OneOf(&[BOOLEAN]), "bool_or(x > 2)" => "true";
+    /// The values as an array, NULLs included.
+    ArrayAgg: "array_agg" | "json_agg" | "jsonb_agg", AnyGiving(Type::Json),
+        "array_agg(x)" => "[4,2,6,4]";
+    /// The values as text, with a separator between them.
+    StringAgg: "string_agg", AnyGiving(Type::Text), "string_agg(x, ', ' ORDER BY x)" => "2, 4, 4, 6";
+    /// The mean, each value weighted by the time until the next. Where no time passes between the
+    /// first and the last, it is the last value.
+    TimeWeightedAvg: "time_weighted_avg", OneOf(&[FLOAT]), "time_weighted_avg(x)" => "4.5";
+}
+
+impl Definition {
+    /// The second parameter's name and type, if there is one.
+    pub(super) fn parameter(&self) -> Option<(&'static str, Type)> {
+        match self.kind {
+            Kind::PercentileCont | Kind::PercentileDisc => Some(("fraction", Type::Float)),
+            Kind::StringAgg => Some(("separator", Type::Text)),
+            _ => None,
+        }
+    }
+
+    /// Its signatures as users read them, under one of its names.
+    pub fn describe(&self, name: &str) -> Vec<String> {
+        let second =
+            self.parameter().map(|(name, ty)| format!(", {name} {ty}")).unwrap_or_default();
+        let signature = |from: &str, to: &str| format!("{name}({from}{second}) → {to}");
+        match self.takes {
+            Takes::OneOf(types) => {
+                types.iter().map(|(a, b)| signature(&a.to_string(), &b.to_string())).collect()
+            }
+            Takes::AnyGiving(ty) => vec![signature("ANY", &ty.to_string())],
+            Takes::AnyGivingSame => vec![signature("T", "T")],
+        }
+    }
+}
+
+pub(super) fn find(name: &str) -> Option<&'static Definition> {
+    let is_named = |known: &&str| known.eq_ignore_ascii_case(name);
+    AGGREGATES.iter().find(|definition| definition.names.iter().any(is_named))
+}
+
+/// Whether there is an aggregate function of that name.
+pub fn is_aggregate(name: &str) -> bool {
+    find(name).is_some()
+}
+
+/// Every name of an aggregate function.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    AGGREGATES.iter().flat_map(|definition| definition.names).copied()
+}

@@ -1,0 +1,49 @@
+use serde::{Deserialize, Serialize};
+use transom_sdk::Value;
+
+use super::bag::Bag;
+use super::exact::Exact;
+use super::sequence::Item;
+use crate::expr::SortValue;
+
+/// Readings in order of time, and the area under the steps that they make.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct TimeWeighted {
+    readings: Bag<Item>,
+    area: Exact,
+}
+
+/// A reading's time in nanoseconds, and its value.
+fn point(item: &Item) -> Option<(i128, f64)> {
+    match (item.order.first().map(SortValue::value)?, &item.value) {
+        (Value::Timestamp(at), Value::Float(x)) => Some((at.nanos().into(), *x)),
+        _ => None,
+    }
+}
+
+impl TimeWeighted {
+    pub fn add(&mut self, item: Item, weight: i64) {
+        let Some(reading) = point(&item) else { return };
+        let (before, after) = self.readings.neighbours(&item);
+        let (before, after) = (before.and_then(point), after.and_then(point));
+        let sign = self.readings.add(item, weight);
+        self.add_step(before, Some(reading), sign);
+        self.add_step(Some(reading), after, sign);
+        self.add_step(before, after, -sign);
+    }
+
+    pub fn value(&self) -> Value {
+        match (self.readings.first().and_then(point), self.readings.last().and_then(point)) {
+            (Some((start, _)), Some((end, _))) if start < end => {
+                self.area.divided_by(end - start).into()
+            }
+            (_, last) => last.map(|(_, x)| x).into(),
+        }
+    }
+
+    fn add_step(&mut self, from: Option<(i128, f64)>, to: Option<(i128, f64)>, sign: i64) {
+        if let (Some((start, x)), Some((end, _))) = (from, to) {
+            self.area.add_product(&Exact::multiple(x, sign), &(end - start).into());
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! `CAST`.
+
+use serde_json::Value as Tree;
+use transom_sdk::{Type, Value, Zone};
+
+/// Whether `CAST` goes from one type to the other.
+pub fn can_cast(from: Type, to: Type) -> bool {
+    let is_number = |ty| matches!(ty, Type::Boolean | Type::Integer | Type::Float);
+    let holds_anything = |ty| matches!(ty, Type::Text | Type::Json);
+    from == to || holds_anything(from) || holds_anything(to) || (is_number(from) && is_number(to))
+}
+
+/// The value as that type, or why it is not one. A FLOAT is rounded to an INTEGER, halves away from
+/// zero, and a JSON string loses its quotes.
+pub fn cast(value: &Value, to: Type, zone: &Zone) -> Result<Value, String> {
+    let converted = match (value, to) {
+        (Value::Float(x), Type::Integer) => {
+            let rounded = round_to_integer(*x).map(Value::Integer);
+            return rounded.ok_or_else(|| format!("overflow in the cast of {value} to INTEGER"));
+        }
+        (Value::Json(json), Type::Integer) if json.is_f64() => {
+            return cast(&Value::untyped(json), to, zone);
+        }
+        (Value::Integer(_) | Value::Float(_), Type::Boolean) => {
+            Ok((value.as_f64() != Some(0.0)).into())
+        }
+        (Value::Blob(_), Type::Text) => Ok(value.to_string().into()),
+        (Value::Text(text), _) => Value::parse(text, to, zone),
+        _ => value.convert(to, zone),
+    };
+    converted.map_err(|error| error.to_string())
+}
+
+/// The nearest integer, halves away from zero, if it is in range.
+pub fn round_to_integer(x: f64) -> Option<i64> {
+    const LIMIT: f64 = -(i64::MIN as f64);
+    let rounded = x.round();
+    (-LIMIT..LIMIT).contains(&rounded).then_some(rounded as i64)
+}
+
+/// Whether a text is JSON that could not be taken for a plain word or number.
+pub fn is_json_document(text: &str) -> bool {
+    text.trim_start().starts_with(['{', '[', '"']) && text.parse::<Tree>().is_ok()
+}

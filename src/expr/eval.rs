@@ -1,0 +1,128 @@
+use std::borrow::Cow;
+
+use transom_sdk::{Timestamp, Value, Zone};
+
+use super::library::Function;
+use super::limits::Budget;
+use super::outcome::{NoValue, Outcome};
+use super::{Expr, cast};
+
+/// What an expression may know beyond its row, and where it reports faults.
+#[derive(Debug, Clone)]
+pub struct Env {
+    pub zone: Zone,
+    pub now: Timestamp,
+    /// The number that [`Expr::Arrival`] takes next.
+    pub arrivals: i64,
+    /// Why values became NULL: division by zero, overflow, a failed cast. The caller drains it.
+    pub faults: Vec<String>,
+}
+
+impl Env {
+    /// An environment at the start of 1970.
+    pub fn new(zone: Zone) -> Self {
+        Self { zone, now: Timestamp::default(), arrivals: 0, faults: Vec::new() }
+    }
+
+    /// The value that the function `name` gave, or NULL with any fault reported.
+    pub(super) fn settle(&mut self, name: &str, outcome: Outcome<Value>) -> Value {
+        outcome.unwrap_or_else(|reason| {
+            if let NoValue::Fault(message) = reason {
+                self.faults.push(format!("{message} in `{name}`"));
+            }
+            Value::Null
+        })
+    }
+}
+
+impl Expr<usize> {
+    /// The value for that row.
+    pub fn eval(&self, row: &[Value], env: &mut Env) -> Value {
+        match self {
+            Self::Column(_) | Self::Literal(_) => self.eval_borrowed(row, env).into_owned(),
+            Self::Now => env.now.into(),
+            Self::Arrival => {
+                env.arrivals += 1;
+                (env.arrivals - 1).into()
+            }
+            Self::And(_) | Self::Or(_) | Self::Not(_) | Self::IsNull(_) | Self::Compare(..) => {
+                self.truth(row, env).into()
+            }
+            Self::Cast(inner, ty) => cast(&inner.eval_borrowed(row, env), *ty, &env.zone)
+                .unwrap_or_else(|fault| {
+                    env.faults.push(fault);
+                    Value::Null
+                }),
+            Self::Coalesce(all) => {
+                let mut values = all.iter().map(|expr| expr.eval(row, env));
+                values.find(|value| !value.is_null()).unwrap_or_default()
+            }
+            Self::Case(arms, otherwise) => {
+                let arm = arms.iter().find(|(when, _)| when.holds(row, env));
+                arm.map_or(&**otherwise, |(_, then)| then).eval(row, env)
+            }
+            Self::Call(function, arguments) => {
+                let outcome = call(function, arguments, row, env);
+                env.settle(function.name(), outcome)
+            }
+        }
+    }
+
+    /// Whether it is TRUE for that row.
+    pub fn holds(&self, row: &[Value], env: &mut Env) -> bool {
+        self.truth(row, env) == Some(true)
+    }
+
+    /// [`Self::eval`], without copying a column or a literal.
+    #[inline]
+    pub fn eval_borrowed<'a>(&'a self, row: &'a [Value], env: &mut Env) -> Cow<'a, Value> {
+        match self {
+            Self::Column(position) => Cow::Borrowed(&row[*position]),
+            Self::Literal(value) => Cow::Borrowed(value),
+            _ => Cow::Owned(self.eval(row, env)),
+        }
+    }
+
+    fn truth(&self, row: &[Value], env: &mut Env) -> Option<bool> {
+        match self {
+            Self::And(all) => connect(all, false, row, env),
+            Self::Or(all) => connect(all, true, row, env),
+            Self::Not(inner) => inner.truth(row, env).map(|truth| !truth),
+            Self::IsNull(inner) => Some(inner.eval_borrowed(row, env).is_null()),
+            Self::Compare(how, left, right) => {
+                how.apply(&left.eval_borrowed(row, env), &right.eval_borrowed(row, env))
+            }
+            _ => match *self.eval_borrowed(row, env) {
+                Value::Boolean(truth) => Some(truth),
+                _ => None,
+            },
+        }
+    }
+}
+
+/// `AND` or `OR`, which stop at the first operand that is `decisive`.
+fn connect(all: &[Expr<usize>], decisive: bool, row: &[Value], env: &mut Env) -> Option<bool> {
+    let mut result = Some(!decisive);
+    for operand in all {
+        match operand.truth(row, env) {
+            Some(truth) if truth == decisive => return Some(decisive),
+            Some(_) => {}
+            None => result = None,
+        }
+    }
+    result
+}
+
+fn call(function: &Function, all: &[Expr<usize>], row: &[Value], env: &mut Env) -> Outcome<Value> {
+    let mut eval = |expr| Expr::eval_borrowed(expr, row, env);
+    match all {
+        [a] => function.call(&[eval(a)], &env.zone),
+        [a, b] => function.call(&[eval(a), eval(b)], &env.zone),
+        [a, b, c] => function.call(&[eval(a), eval(b), eval(c)], &env.zone),
+        _ => {
+            let mut budget = Budget::default();
+            let values = all.iter().map(eval).map(|value| budget.spend_on(&value).map(|()| value));
+            function.call(&values.collect::<Outcome<Vec<_>>>()?, &env.zone)
+        }
+    }
+}

@@ -1,0 +1,78 @@
+use transom_sdk::{Interval, Timestamp};
+
+use super::argument::InZone;
+use super::definition::functions;
+use crate::calendar::{self, DAY};
+use crate::expr::interval::{self, IntervalSum};
+use crate::expr::outcome::{Outcome, fault, overflow};
+
+functions! {
+    /// Adds. Days and months are added to a timestamp by the calendar, in the gateway's zone.
+    "+", "TIMESTAMP '2026-01-31 08:00Z' + INTERVAL '1 month'" => "2026-02-28T08:00:00Z" {
+        (a: i64, b: i64) -> i64 { a.checked_add(b).ok_or_else(overflow)? }
+        (a: f64, b: f64) -> f64 { a + b }
+        (at: Timestamp, more: Interval, zone: InZone) -> Timestamp { shift(at, more, &zone)? }
+        (more: Interval, at: Timestamp, zone: InZone) -> Timestamp { shift(at, more, &zone)? }
+        (a: Interval, b: Interval) -> Interval { IntervalSum::from(a).plus(b, 1).total()? }
+    }
+
+    /// Subtracts or negates. Between timestamps, a day is 24 hours.
+    "-", "TIMESTAMP '2026-03-02 09:30Z' - TIMESTAMP '2026-03-01 08:00Z'" => "1 day 01:30:00" {
+        (a: i64, b: i64) -> i64 { a.checked_sub(b).ok_or_else(overflow)? }
+        (a: f64, b: f64) -> f64 { a - b }
+        (a: Timestamp, b: Timestamp) -> Interval { between(a, b) }
+        (at: Timestamp, less: Interval, zone: InZone) -> Timestamp {
+            shift(at, interval::times(less, -1)?, &zone)?
+        }
+        (a: Interval, b: Interval) -> Interval { IntervalSum::from(a).plus(b, -1).total()? }
+        (a: i64) -> i64 { a.checked_neg().ok_or_else(overflow)? }
+        (a: f64) -> f64 { -a }
+        (a: Interval) -> Interval { interval::times(a, -1)? }
+    }
+
+    /// Multiplies.
+    "*", "1.5 * INTERVAL '1 hour'" => "01:30:00" {
+        (a: i64, b: i64) -> i64 { a.checked_mul(b).ok_or_else(overflow)? }
+        (a: f64, b: f64) -> f64 { a * b }
+        (a: Interval, b: i64) -> Interval { interval::times(a, b)? }
+        (a: i64, b: Interval) -> Interval { interval::times(b, a)? }
+        (a: Interval, b: f64) -> Interval { interval::scale(a, |part| part * b)? }
+        (a: f64, b: Interval) -> Interval { interval::scale(b, |part| part * a)? }
+    }
+
+    /// Divides. Between integers it truncates.
+    "/", "-7 / 2" => "-3" {
+        (a: i64, b: i64) -> i64 { a.checked_div(divisor(b)?).ok_or_else(overflow)? }
+        (a: f64, b: f64) -> f64 { a / divisor(b)? }
+        (a: Interval, b: i64) -> Interval { IntervalSum::from(a).divided_by(divisor(b)?)? }
+        (a: Interval, b: f64) -> Interval { divisor(b).and_then(|b| interval::scale(a, |x| x / b))? }
+        (a: Interval, b: Interval) -> f64 {
+            a.nominal_nanos() as f64 / divisor(b)?.nominal_nanos() as f64
+        }
+    }
+
+    /// The remainder, which has the sign of the dividend.
+    "%" | "mod", "-7 % 3" => "-1" {
+        (a: i64, b: i64) -> i64 { a.wrapping_rem(divisor(b)?) }
+        (a: f64, b: f64) -> f64 { a % divisor(b)? }
+    }
+
+    /// Raises to a power.
+    "^" | "power" | "pow", "2 ^ 10" => "1024" {
+        (base: f64, exponent: f64) -> f64 { base.powf(exponent) }
+    }
+}
+
+/// The number, unless it is zero.
+pub fn divisor<T: Default + PartialEq>(number: T) -> Outcome<T> {
+    if number == T::default() { Err(fault("division by zero")) } else { Ok(number) }
+}
+
+fn shift(at: Timestamp, by: Interval, zone: &InZone) -> Outcome<Timestamp> {
+    calendar::add(at, by, zone).ok_or_else(overflow)
+}
+
+fn between(end: Timestamp, start: Timestamp) -> Interval {
+    let (nanos, day) = (i128::from(end.nanos()) - i128::from(start.nanos()), i128::from(DAY));
+    Interval { months: 0, days: (nanos / day) as i32, nanos: (nanos % day) as i64 }
+}

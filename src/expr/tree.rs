@@ -1,0 +1,147 @@
+use std::cmp::Ordering;
+
+use serde::{Deserialize, Serialize};
+use transom_sdk::{Type, Value};
+
+use super::library::Function;
+
+/// A column of a plan, wherever it comes to stand in a row.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ColumnId(pub u32);
+
+/// A checked expression over columns of type `C`: a [`ColumnId`] in plans, a position in operators.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Expr<C> {
+    Column(C),
+    Literal(Value),
+    /// The instant at hand.
+    Now,
+    /// The next number of a sequence that tells apart the rows of one instant.
+    Arrival,
+    And(Vec<Self>),
+    Or(Vec<Self>),
+    Not(Box<Self>),
+    IsNull(Box<Self>),
+    /// Both sides have one type.
+    Compare(Comparison, Box<Self>, Box<Self>),
+    Cast(Box<Self>, Type),
+    Coalesce(Vec<Self>),
+    /// Conditions with their results, and the result when none holds.
+    Case(Vec<(Self, Self)>, Box<Self>),
+    /// A function or operator of the library.
+    Call(Function, Vec<Self>),
+}
+
+/// How two values are compared.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Comparison {
+    Eq,
+    NotEq,
+    Less,
+    LessOrEq,
+    Greater,
+    GreaterOrEq,
+    /// `IS NOT DISTINCT FROM`, which is never NULL.
+    Same,
+}
+
+impl Comparison {
+    /// The three-valued result.
+    pub fn apply(self, left: &Value, right: &Value) -> Option<bool> {
+        let accepts = match self {
+            Self::Same => return Some(left == right),
+            _ if left.is_null() || right.is_null() => return None,
+            Self::Eq => Ordering::is_eq,
+            Self::NotEq => Ordering::is_ne,
+            Self::Less => Ordering::is_lt,
+            Self::LessOrEq => Ordering::is_le,
+            Self::Greater => Ordering::is_gt,
+            Self::GreaterOrEq => Ordering::is_ge,
+        };
+        Some(accepts(left.cmp(right)))
+    }
+}
+
+impl<C> Expr<C> {
+    /// The expressions directly below this one, in written order.
+    pub fn children(&self) -> Vec<&Self> {
+        match self {
+            Self::Column(_) | Self::Literal(_) | Self::Now | Self::Arrival => Vec::new(),
+            Self::Not(inner) | Self::IsNull(inner) | Self::Cast(inner, _) => vec![inner],
+            Self::Compare(_, left, right) => vec![left, right],
+            Self::And(all) | Self::Or(all) | Self::Coalesce(all) | Self::Call(_, all) => {
+                all.iter().collect()
+            }
+            Self::Case(arms, otherwise) => {
+                arms.iter().flat_map(|(when, then)| [when, then]).chain([&**otherwise]).collect()
+            }
+        }
+    }
+
+    /// [`Self::children`], to be changed.
+    pub fn children_mut(&mut self) -> Vec<&mut Self> {
+        match self {
+            Self::Column(_) | Self::Literal(_) | Self::Now | Self::Arrival => Vec::new(),
+            Self::Not(inner) | Self::IsNull(inner) | Self::Cast(inner, _) => vec![inner],
+            Self::Compare(_, left, right) => vec![left, right],
+            Self::And(all) | Self::Or(all) | Self::Coalesce(all) | Self::Call(_, all) => {
+                all.iter_mut().collect()
+            }
+            Self::Case(arms, otherwise) => {
+                let arms = arms.iter_mut().flat_map(|(when, then)| [when, then]);
+                arms.chain([&mut **otherwise]).collect()
+            }
+        }
+    }
+
+    /// This expression and all below it, in written order.
+    pub fn nodes(&self) -> impl Iterator<Item = &Self> {
+        let mut pending = vec![self];
+        std::iter::from_fn(move || {
+            let node = pending.pop()?;
+            pending.extend(node.children().into_iter().rev());
+            Some(node)
+        })
+    }
+
+    /// Every mention of a column, in written order.
+    pub fn columns(&self) -> Vec<C>
+    where
+        C: Clone,
+    {
+        let column = |node: &Self| if let Self::Column(c) = node { Some(c.clone()) } else { None };
+        self.nodes().filter_map(column).collect()
+    }
+
+    /// The same expression over other columns.
+    pub fn map_columns<D>(&self, rename: &mut impl FnMut(&C) -> D) -> Expr<D> {
+        let mut map = |expr: &Self| expr.map_columns(rename);
+        match self {
+            Self::Column(column) => Expr::Column(rename(column)),
+            Self::Literal(value) => Expr::Literal(value.clone()),
+            Self::Now => Expr::Now,
+            Self::Arrival => Expr::Arrival,
+            Self::And(all) => Expr::And(all.iter().map(map).collect()),
+            Self::Or(all) => Expr::Or(all.iter().map(map).collect()),
+            Self::Not(inner) => Expr::Not(map(inner).into()),
+            Self::IsNull(inner) => Expr::IsNull(map(inner).into()),
+            Self::Compare(how, left, right) => {
+                Expr::Compare(*how, map(left).into(), map(right).into())
+            }
+            Self::Cast(inner, ty) => Expr::Cast(map(inner).into(), *ty),
+            Self::Coalesce(all) => Expr::Coalesce(all.iter().map(map).collect()),
+            Self::Case(arms, otherwise) => Expr::Case(
+                arms.iter().map(|(when, then)| (map(when), map(then))).collect(),
+                map(otherwise).into(),
+            ),
+            Self::Call(function, all) => {
+                Expr::Call(function.clone(), all.iter().map(map).collect())
+            }
+        }
+    }
+
+    /// The value, if this is a literal.
+    pub fn as_literal(&self) -> Option<&Value> {
+        if let Self::Literal(value) = self { Some(value) } else { None }
+    }
+}
