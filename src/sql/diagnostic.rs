@@ -62,8 +62,8 @@ impl Diagnostic {
             Severity::Error => (ReportKind::Error, Color::Red),
             Severity::Warning => (ReportKind::Warning, Color::Yellow),
         };
-        let range =
-            source.floor_char_boundary(self.span.start)..source.ceil_char_boundary(self.span.end);
+        let start = source.floor_char_boundary(self.span.start);
+        let range = start..source.ceil_char_boundary(self.span.end).max(start);
         let mut report = Report::build(kind, (file_name, range.clone()))
             .with_config(Config::new().with_color(colour).with_index_type(IndexType::Byte))
             .with_message(&self.message)

@@ -45,8 +45,3 @@ pub fn is_bare_alias(word: &str) -> bool {
 pub fn is_always_a_name(word: &str) -> bool {
     is_bare_alias(word) && !is_among(word, SPECIAL)
 }
-
-/// The words that are mistaken for an alias when they are misspelt.
-pub fn after_alias() -> impl Iterator<Item = &'static str> {
-    RESERVED.split(' ').chain(CLAUSES.split(' '))
-}

@@ -94,7 +94,9 @@ impl Room {
     }
 
     fn query(self, query: &Query) -> Checked {
-        let room = self.less(query.with.len(), query.span)?;
+        let is_wrapped = query.stream.is_some() && !matches!(query.body, QueryBody::Select(_));
+        let wrapping = if is_wrapped { QUERY_DEPTH } else { 0 };
+        let room = self.less(wrapping + query.with.len(), query.span)?;
         query.with.iter().try_for_each(|named| room.subquery(&named.query))?;
         room.exprs(query.order_by.iter().map(|key| &key.expr))?;
         room.exprs(query.throttle.iter().flat_map(|period| &period.by))?;

@@ -260,36 +260,39 @@ impl<'a> Parser<'a> {
             _ => format!("`{:.40}`", self.text(token)),
         };
         let error = Diagnostic::error(token.span, format!("expected {what}, found {found}"));
-        let first_words = self.tried.iter().filter_map(|phrase| phrase.split(' ').next());
-        if let Some(keyword) = self.misspelling(token, first_words) {
-            return error.with_help(format!("did you mean `{keyword}`?"));
-        }
-        let Some(position) = self.bare_alias.filter(|alias| alias + 1 == self.position) else {
-            return error;
-        };
-        let alias = self.token(position);
-        match self.misspelling(alias, keywords::after_alias()) {
-            Some(keyword) => error.with_help(format!(
-                "`{}` was read as an alias; did you mean `{keyword}`?",
-                self.text(alias)
-            )),
+        let alias = (self.bare_alias.filter(|alias| alias + 1 == self.position))
+            .and_then(|alias| self.misspelling(self.token(alias)));
+        match alias.into_iter().chain(self.misspelling(token)).min_by_key(Misspelling::distance) {
+            Some(Misspelling { word, keyword }) if word == self.text(token) => {
+                error.with_help(format!("did you mean `{keyword}`?"))
+            }
+            Some(Misspelling { word, keyword }) => {
+                error.with_help(format!("`{word}` was read as an alias; did you mean `{keyword}`?"))
+            }
             None => error,
         }
     }
 
-    /// The keyword that `token` was probably meant to be.
-    fn misspelling(
-        &self,
-        token: Token,
-        candidates: impl Iterator<Item = &'static str>,
-    ) -> Option<&'static str> {
+    /// Which of the keywords that were looked for `token` was probably meant to be.
+    fn misspelling(&self, token: Token) -> Option<Misspelling<'a>> {
         let word = self.text(token);
         // A very short word is near to too much, and a keyword is spelt right already.
         let is_suspect = token.kind == Kind::Word
             && (3..=40).contains(&word.len())
             && keywords::is_bare_alias(word);
-        is_suspect
-            .then(|| transom_sdk::nearest(word, candidates))?
-            .filter(|keyword| !keyword.eq_ignore_ascii_case(word))
+        let first_words = self.tried.iter().filter_map(|phrase| phrase.split(' ').next());
+        let keyword = is_suspect.then(|| transom_sdk::nearest(word, first_words))??;
+        Some(Misspelling { word, keyword }).filter(|it| it.distance() > 0)
+    }
+}
+
+struct Misspelling<'a> {
+    word: &'a str,
+    keyword: &'static str,
+}
+
+impl Misspelling<'_> {
+    fn distance(&self) -> usize {
+        strsim::osa_distance(&self.word.to_lowercase(), &self.keyword.to_lowercase())
     }
 }

@@ -102,7 +102,7 @@ fn duration(interval: Interval) -> impl Display {
         _ => None,
     };
     from_fn(move |f| match measured {
-        Some((count, unit)) => write!(f, "{count} {unit}{}", when(count != 1, "S")),
+        Some((count, unit)) => write!(f, "{count} {unit}{}", when(!matches!(count, 1 | -1), "S")),
         None => write!(f, "INTERVAL '{interval}'"),
     })
 }
