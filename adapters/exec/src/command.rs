@@ -74,9 +74,11 @@ impl CommandLine {
 /// Refuses an input in the word that follows the words `before`, if it cannot be data there.
 fn check_placement(input: &Field, before: &[String]) -> Result<(), Error> {
     let is_shell = |word: &String| SHELLS.iter().any(|shell| Path::new(word).ends_with(shell));
-    let is_flag = |word: &String| word.starts_with('-');
-    let is_script = before.iter().rfind(|word| !is_flag(word)).is_some_and(is_shell)
-        || (before.iter().any(is_shell) && before.last().is_some_and(|word| word == "-c"));
+    let is_dash_c =
+        |word: &String| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
+    // A shell's script is the first word after `-c` that is not another flag.
+    let mut flags = before.iter().rev().take_while(|word| word.starts_with('-'));
+    let is_script = before.iter().any(is_shell) && flags.any(is_dash_c);
     let why = match input.ty {
         _ if before.is_empty() => "cannot choose the program",
         _ if is_script => "would be run by the shell; put it after the script, and use \"$1\"",

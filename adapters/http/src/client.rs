@@ -63,6 +63,11 @@ impl Client {
         })
     }
 
+    /// Takes note of the URL that it will call, whose user and password are secrets too.
+    pub fn calling(self, url: &Url) -> Self {
+        Self { may_quote: self.may_quote && url.password().is_none(), ..self }
+    }
+
     /// What messages call the peer. A URL's user, path and query can hold secrets, and are left out.
     pub fn label(&self, url: &Url) -> String {
         if self.is_url_secret { "(secret URL)".into() } else { url.origin().ascii_serialization() }

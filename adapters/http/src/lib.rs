@@ -39,10 +39,10 @@ impl Adapter for Http {
     ) -> Result<Arc<dyn Service>, OptionError> {
         let url = options.required_with("url", "http://192.168.1.20", client::parse_url)?;
         Ok(Arc::new(Device {
-            base: Ok(url),
             heartbeat: Some(options.duration("heartbeat")?.unwrap_or(HEARTBEAT)),
-            client: Arc::new(Client::for_devices(options)?),
+            client: Arc::new(Client::for_devices(options)?.calling(&url)),
             routes: Arc::new(Routes::new(interface, options)?),
+            base: Ok(url),
         }))
     }
 

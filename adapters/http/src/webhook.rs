@@ -23,22 +23,24 @@ pub struct Webhook {
 impl Webhook {
     pub fn new(schema: &Schema, options: &mut Options) -> Result<Self, OptionError> {
         let encoder = Encoder::new(schema, options)?;
-        let url = options.required_with("url", "https://example.com/hook", |text| {
-            let authority = text.split(['/', '?']).filter(|part| !part.is_empty()).nth(1);
-            if authority.is_some_and(|authority| authority.contains('{')) {
+        let (url, sample) = options.required_with("url", "https://example.com/hook", |text| {
+            let template = encoder.template(text)?;
+            // Two different rows must lead to the same place.
+            let ones = vec![Value::Integer(1); schema.columns.len() + 1];
+            let sample = render(&template, &[])?;
+            if sample.authority() != render(&template, &ones)?.authority() {
                 return Err(Error::new(
                     "a column can go in the path or the query, not in the host",
                 ));
             }
-            let template = encoder.template(text)?;
-            render(&template, &[]).map(|_| template)
+            Ok((template, sample))
         })?;
         Ok(Self {
             url,
             method: options.choice("method", Method::CHOICES)?.unwrap_or(Method::Post),
             timeout: options.duration("timeout")?.unwrap_or(TIMEOUT),
             encoder,
-            client: Client::for_webhooks(options)?,
+            client: Client::for_webhooks(options)?.calling(&sample),
         })
     }
 

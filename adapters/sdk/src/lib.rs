@@ -20,6 +20,10 @@ mod schema;
 mod service;
 mod sink;
 mod source;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
+#[cfg(test)]
+mod tests;
 mod text;
 mod time;
 mod time_text;

@@ -1,0 +1,129 @@
+use std::sync::Arc;
+
+use tokio::net::TcpListener;
+use transom_http::Http;
+use transom_sdk::testing::{Recorder, TestHost, action, configure};
+use transom_sdk::{Adapter, Announcement, Call, CallError, Event, Field, Function, Interface};
+use transom_sdk::{Service, Sighting, Type, Value};
+
+use crate::{listen, mock};
+
+fn open() -> Function {
+    action("open", &[("door", Type::Text)], &[("done", Type::Boolean)])
+}
+
+fn service(events: Vec<Event>, given: &[(&str, &str)]) -> Arc<dyn Service> {
+    let interface = Interface::new("i", vec![open()], events);
+    configure(given, |options| Http::default().service(&interface, options)).unwrap()
+}
+
+async fn call(given: &[(&str, &str)]) -> Result<Vec<Vec<Value>>, CallError> {
+    let call = Call::new(open().into(), vec!["a b".into()], "key-1");
+    service(Vec::new(), given).call(&TestHost::default().shared(), &call).await
+}
+
+fn watch(service: Arc<dyn Service>) -> Arc<Recorder> {
+    let heard = Recorder::new();
+    let link = heard.clone();
+    tokio::spawn(async move { service.watch(&TestHost::default().shared(), link).await });
+    heard
+}
+
+#[tokio::test]
+async fn an_action_is_a_post_with_its_key_unless_remapped() {
+    let mut device = mock(200, r#"{"done":true}"#).await;
+    assert_eq!(call(&[("url", &device.url)]).await, Ok(vec![vec![true.into()]]));
+    assert_eq!(device.requests.recv().await.unwrap(), r#"POST /open key-1 {"door":"a b"}"#);
+    let url = format!("{}/api/?v=2", device.url);
+    let given = [("url", &*url), ("token", "t"), ("open.method", "GET"), ("open.path", "/relay")];
+    call(&given).await.unwrap();
+    assert_eq!(
+        device.requests.recv().await.unwrap(),
+        "GET /api/relay?v=2&door=a%20b Bearer t key-1"
+    );
+}
+
+#[tokio::test]
+async fn each_status_has_its_outcome_after_one_request() {
+    for (status, is_sure) in [(409, true), (503, true), (307, true), (303, false), (500, false)] {
+        let device = mock(status, "jammed").await;
+        let error = call(&[("url", &device.url)]).await.unwrap_err();
+        assert_eq!(matches!(error, CallError::Refused(_)), is_sure, "{error:?}");
+        assert_eq!(matches!(error, CallError::Unclear(_)), !is_sure, "{error:?}");
+        assert!(error.to_string().ends_with(": jammed"), "{error}");
+        assert_eq!(device.requests.len(), 1);
+    }
+}
+
+#[tokio::test]
+async fn garbage_and_an_oversized_answer_are_unclear() {
+    for (answer, why) in [("<html>".into(), "unreadable"), (vec![b' '; 17 << 20], "16 MiB")] {
+        let error = call(&[("url", &mock(200, answer).await.url)]).await.unwrap_err();
+        assert!(matches!(&error, CallError::Unclear(it) if it.to_string().contains(why)));
+    }
+}
+
+#[tokio::test]
+async fn a_link_that_is_lost_differs_from_one_never_made() {
+    let (listener, url) = listen().await;
+    let given = [("url", &*url)];
+    let (lost, ()) = tokio::join!(call(&given), async move {
+        let (socket, _) = listener.accept().await.unwrap();
+        socket.readable().await.unwrap();
+    });
+    let refused = call(&given).await;
+    assert!(matches!((lost, refused), (Err(CallError::Lost(_)), Err(CallError::Unreachable(_)))));
+}
+
+#[tokio::test]
+async fn errors_quote_no_secret() {
+    let device = mock(403, "hunter2 is wrong").await;
+    let secret = format!("secret:{}/hunter2", device.url);
+    let with_login = device.url.replace("//", "//me:hunter2@");
+    for url in [secret, with_login] {
+        let error = call(&[("url", &url)]).await.unwrap_err().to_string();
+        assert!(error.ends_with("answered 403 Forbidden") && !error.contains("hunter2"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn events_resume_after_their_stream_ends() {
+    let mut device = mock(200, "data: {\"n\":\"x\"}\n\nid: 7\ndata: {\"n\":1}\n\ndata: {").await;
+    let rang = Event::new("rang", vec![Field::new("n", Type::Integer)]);
+    let heard = watch(service(vec![rang], &[("url", &device.url)]));
+    let problem = "! event `rang`: `n`: `x` is not an INTEGER: expected a number";
+    for expected in ["rang(NULL)", problem, "rang(1)"].repeat(2) {
+        assert_eq!(heard.next().await, expected);
+    }
+    let requests: Vec<_> = std::iter::from_fn(|| device.requests.try_recv().ok()).collect();
+    assert!(requests.contains(&"GET /rang 7".into()), "{requests:?}");
+}
+
+#[tokio::test]
+async fn a_declared_device_is_absent_while_it_cannot_be_reached() {
+    let (listener, url) = listen().await;
+    let address = listener.local_addr().unwrap();
+    drop(listener);
+    let heard = watch(service(Vec::new(), &[("url", &url), ("heartbeat", "20 ms")]));
+    assert_eq!(heard.next().await, "absent");
+    let listener = TcpListener::bind(address).await.unwrap();
+    tokio::spawn(axum::serve(listener, axum::Router::new()).into_future());
+    assert_eq!(heard.next().await, "present");
+}
+
+#[tokio::test]
+async fn an_announced_device_is_found_and_pinged_without_the_login() {
+    let mut device = mock(404, "").await;
+    let mut host = TestHost::default();
+    for kind in ["lamp", "door"] {
+        let txt = vec![("kind".into(), Some(kind.into()))];
+        host.sightings.push(Sighting::Seen(Announcement::new(kind, vec![device.address], txt)));
+    }
+    let interface = Interface::new("i", vec![open()], Vec::new());
+    let given = [("match", "kind=door"), ("token", "hunter2")];
+    let discovery = configure(&given, |it| Http::default().discovery(&interface, it)).unwrap();
+    let heard = Recorder::new();
+    tokio::spawn(discovery.run(host.shared(), heard.clone()));
+    assert_eq!(heard.next().await, format!("found door at {}", device.url));
+    assert_eq!(device.requests.recv().await.unwrap(), "OPTIONS /");
+}

@@ -1,0 +1,141 @@
+use serde_json::Value as Tree;
+
+use crate::testing::{configure, describe, stream, table};
+use crate::{Blob, Decoder, Reading, Schema, Type, Value};
+
+fn decoder(schema: &Schema, addressed: &[usize]) -> Result<Decoder, String> {
+    configure(&[("zone", "America/Los_Angeles")], |it| Decoder::new(schema, addressed, it))
+}
+
+fn at(path: &str, ty: Type) -> Schema {
+    let mut schema = stream(&[("x", ty)]);
+    schema.columns[0].path = Some(path.into());
+    schema
+}
+
+fn decode(schema: &Schema, payload: &str) -> Vec<String> {
+    describe(&decoder(schema, &[]).unwrap().decode("a/b", &[], payload.as_bytes()))
+}
+
+/// Oddities that real devices send, each with its right result (model-labelled).
+#[test]
+fn every_odd_payload_gives_its_result() {
+    for line in include_str!("payloads.jsonl").lines() {
+        let case: Tree = line.parse().unwrap();
+        let text = |pointer| case.pointer(pointer).and_then(Tree::as_str).unwrap_or_default();
+        let types = [Type::Boolean, Type::Integer, Type::Float, Type::Text, Type::Timestamp];
+        let ty = types.into_iter().find(|ty| ty.to_string() == text("/column/type")).unwrap();
+        let payload =
+            [hex::decode(text("/payload_hex")).unwrap(), text("/payload").into()].concat();
+        let decoder = decoder(&at(text("/column/path"), ty), &[]).unwrap();
+        let message = decoder.decode(text("/topic"), &[], &payload);
+        let values = message.readings.iter().map(|reading| match reading {
+            Reading::Row(row) => row[0].clone().unwrap_or_default().to_json(),
+            Reading::Deletion(_) => panic!("{line}"),
+        });
+        let values: Vec<Tree> = values.collect();
+        let expected = match text("/expect/result") {
+            // It reads well. A stream that is TIME BY it is what refuses it, as late.
+            _ if text("/id") == "clock-1970" => vec!["1970-01-01T11:12:45Z".into()],
+            "value" => vec![case["expect"]["value"].clone()],
+            "rows" => case["expect"]["values"].as_array().unwrap().clone(),
+            "null" => vec![Tree::Null],
+            "no_row" => Vec::new(),
+            _ => {
+                let problem = message.problems[0].to_string();
+                let cause = text("/expect/cause").split([',']).next().unwrap();
+                let cause = cause.trim_end_matches(" on the column path");
+                assert!(
+                    problem.starts_with(text("/topic")) && problem.contains(cause),
+                    "{problem}"
+                );
+                assert!(values.iter().all(Tree::is_null), "{line}");
+                continue;
+            }
+        };
+        assert_eq!((values, message.problems), (expected, Vec::new()), "{}", text("/id"));
+    }
+}
+
+#[test]
+fn a_bad_value_is_null_and_the_rest_of_its_row_arrives() {
+    let schema = stream(&[("smoke", Type::Boolean), ("battery", Type::Float)]);
+    let problem = "! a/b: column `battery`: `low` is not a FLOAT: expected a number";
+    assert_eq!(decode(&schema, r#"{"smoke":"ON","battery":"low"}"#), ["+ true, NULL", problem]);
+    let many = decode(&schema, &format!("[{}]", [r#"{"battery":[]}"#; 100].join(",")));
+    assert_eq!((many.len(), &*many[108]), (109, "! a/b: 92 more problems in the same message"));
+}
+
+#[test]
+fn keys_match_in_exact_case_first() {
+    let schema = stream(&[("t", Type::Integer), ("É", Type::Integer)]);
+    assert_eq!(decode(&schema, r#"{"T":1,"t":2,"\u00e9":3}"#), ["+ 2, 3"]);
+}
+
+#[test]
+fn paths_reach_into_any_payload() {
+    for (path, ty, payload, expected) in [
+        (r#"$.a["b\"c"]['d e'][1]"#, Type::Integer, r#"{"a":{"b\"c":{"d e":[1,2]}}}"#, "+ 2"),
+        ("$.a.b", Type::Integer, r#"{"a":5}"#, "+ _"),
+        ("$[1]", Type::Integer, "[21,40]", "+ 40"),
+        ("$", Type::Text, "nan", "+ nan"),
+        ("$", Type::Text, "[INFO] up", "+ [INFO] up"),
+        ("$", Type::Text, "1.10", "+ 1.10"),
+        (
+            "$",
+            Type::Json,
+            r#"{"b":"x,nan,","a":[NaN,-inf]}"#,
+            r#"+ {"a":[null,null],"b":"x,nan,"}"#,
+        ),
+        ("$.t", Type::Timestamp, r#"{"t":1.7e9}"#, "+ 2023-11-14T22:13:20Z"),
+    ] {
+        assert_eq!(decode(&at(path, ty), payload), [expected]);
+    }
+    let jpeg: &[u8] = &[0xFF, 0xD8, 0xFF, 0];
+    let message = decoder(&at("$", Type::Blob), &[]).unwrap().decode("a", &[], jpeg);
+    assert_eq!(message.readings, [Reading::Row(vec![Some(Value::Blob(Blob::new(jpeg)))])]);
+}
+
+#[test]
+fn a_bad_path_is_refused_before_any_message() {
+    for path in ["a", "$.", "$..a", "$.a b", "$[", "$[-1]", "$.*", "$[\"a]"] {
+        let error = decoder(&at(path, Type::Text), &[]).unwrap_err();
+        assert!(error.starts_with("column `x`: "), "{error}");
+    }
+}
+
+#[test]
+fn a_bad_key_or_not_null_column_refuses_the_whole_message() {
+    let mut schema = table(&[("id", Type::Integer), ("v", Type::Integer)]);
+    schema.columns[1].not_null = true;
+    assert_eq!(decode(&schema, r#"{"id":1}"#), ["+ 1, _"]);
+    for payload in [r#"[{"id":1},{"v":2}]"#, r#"{"id":"x"}"#, r#"{"id":1,"v":null}"#, ""] {
+        let lines = decode(&schema, payload);
+        assert!(matches!(&lines[..], [one] if one.starts_with("! a/b: message refused: column")));
+    }
+}
+
+#[test]
+fn an_empty_message_deletes_the_row_that_its_address_names() {
+    let decoder = decoder(&table(&[("id", Type::Integer), ("v", Type::Text)]), &[0]).unwrap();
+    assert_eq!(describe(&decoder.decode("a/7", &["7"], b"")), ["- 7, _"]);
+}
+
+#[test]
+fn a_mangled_payload_gives_one_row_or_a_problem() {
+    let mut schema = stream(&[("a", Type::Timestamp), ("b", Type::Interval), ("c", Type::Json)]);
+    schema.columns[1].path = Some("$.b[0]".into());
+    let decoder = decoder(&schema, &[]).unwrap();
+    let good = r#"{"a":"2025-01-01T00:00:00","b":["1 day é",nan],"c":{"d":"\u00e9"}}"#.as_bytes();
+    let mut rng = fastrand::Rng::with_seed(2);
+    for _ in 0..5000 {
+        let mut payload = good.to_vec();
+        for _ in 0..rng.usize(1..4) {
+            payload[rng.usize(..good.len())] = good[rng.usize(..good.len())];
+        }
+        let message = decoder.decode("a", &[], &payload);
+        assert!(message.readings.len() == 1 || !message.problems.is_empty());
+    }
+    let deep = format!(r#"{{"c":{}{}}}"#, "[".repeat(100_000), "]".repeat(100_000));
+    assert_eq!(decoder.decode("a", &[], deep.as_bytes()).problems.len(), 1);
+}

@@ -1,0 +1,5 @@
+mod convert;
+mod decode;
+mod encode;
+mod options;
+mod plain;
