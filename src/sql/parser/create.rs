@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use jiff::civil::{Time, Weekday};
 use transom_sdk::Value;
 
+use super::name::qualified;
 use super::{Parsed, Parser};
 use crate::sql::ast::*;
 use crate::sql::keywords::DAYS;
@@ -93,7 +94,10 @@ impl Parser<'_> {
     fn settings(&mut self) -> Parsed<Vec<(Name, Expr)>> {
         let mut seen = HashSet::new();
         self.tuple_or_unit(|parser| {
-            let name = parser.foreign_name()?;
+            let mut name = parser.foreign_name()?;
+            while parser.eat(".") {
+                name = qualified(&name, &parser.any_name()?);
+            }
             if !seen.insert(name.key()) {
                 return Err(Diagnostic::error(
                     name.span,

@@ -32,7 +32,7 @@ fn check(source: &str) -> bool {
 fn spliced_statements_round_trip_or_are_refused() {
     let mut rng = Rng::with_seed(1);
     let all = words(STATEMENTS);
-    let statements: Vec<_> = all.split(|word| *word == ";").collect();
+    let statements: Vec<_> = all.split(|word| *word == ";").filter(|it| !it.is_empty()).collect();
     let mut accepted = 0;
     for _ in 0..8000 {
         let mut mutant = statements[rng.usize(..statements.len())].to_vec();

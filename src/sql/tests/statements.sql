@@ -66,3 +66,4 @@ SELECT EXTRACT(HOUR FROM at AT TIME ZONE 'UTC'), SUBSTRING(s FROM 2 FOR 3), SUBS
 SELECT TRIM(BOTH 'x' FROM s), TRIM(LEADING FROM s), TRIM(TRAILING 'x' FROM s), trim(s), ARRAY[1, 2], ARRAY[], current_date, current_timestamp;
 SELECT count(*) FILTER (WHERE a), string_agg(DISTINCT a, ',' ORDER BY b DESC), percentile_cont(0.9) WITHIN GROUP (ORDER BY x), lag(x) OVER (), latch(a, b) OVER (PARTITION BY k, j);
 SELECT /* a /* nested */ comment */ 1 -- and another
+CREATE SERVICE porch IMPLEMENTS relay USING http WITH (heat.path = '/status', heat.celsius.path = '$.tC');
