@@ -1,5 +1,7 @@
 //! Browsing and announcing over real multicast.
 
+#![cfg(test)]
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -7,7 +9,6 @@ use futures_util::{Stream, StreamExt};
 use transom_mdns::{Interfaces, Mdns};
 use transom_sdk::Sighting;
 
-#[cfg(test)]
 async fn next<T>(stream: &mut (impl Stream<Item = T> + Unpin)) -> T {
     tokio::time::timeout(Duration::from_secs(60), stream.next()).await.unwrap().unwrap()
 }

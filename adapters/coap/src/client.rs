@@ -1,0 +1,120 @@
+//! The way to one device.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use coap_lite::Packet;
+use tokio::sync::{Mutex, Semaphore};
+use transom_sdk::{OptionError, Options};
+
+use crate::exchange::Exchange;
+use crate::failure::Failure;
+use crate::peer::Peer;
+use crate::sockets::Sockets;
+use crate::target::Target;
+use crate::turns::Turns;
+
+/// The standard's, for the message that sets off an action: not every device tells a duplicate.
+const ACK_TIMEOUT: Duration = Duration::from_secs(2);
+/// For messages that are safe to repeat, so that one lost packet does not time a function out.
+const SHORT_ACK_TIMEOUT: Duration = Duration::from_millis(500);
+const LONGEST_ACK_TIMEOUT: Duration = Duration::from_secs(30);
+/// With the standard's 1, a lost packet would hold up every other call to the device.
+const NSTART: usize = 8;
+
+/// The options that shape the traffic.
+#[derive(Clone, Copy)]
+pub struct Tuning {
+    ack_timeout: Option<Duration>,
+    nstart: usize,
+    /// Whether errors may hold a device's own words, which could repeat a secret.
+    pub may_quote: bool,
+}
+
+impl Tuning {
+    pub fn new(options: &mut Options) -> Result<Self, OptionError> {
+        let ack_timeout = options.duration("ack_timeout")?;
+        if ack_timeout > Some(LONGEST_ACK_TIMEOUT) {
+            return Err(OptionError::invalid("ack_timeout", "expected at most 30 seconds"));
+        }
+        let nstart = options.integer("nstart", 1..=64)?.unwrap_or(NSTART);
+        Ok(Self { ack_timeout, nstart, may_quote: !options.has_secrets() })
+    }
+}
+
+/// It opens no socket until it is used, and a new one whenever the last has failed.
+pub struct Client {
+    pub target: Target,
+    pub tuning: Tuning,
+    pub turns: Turns,
+    sockets: Arc<Sockets>,
+    current: Mutex<Current>,
+    /// Requests that may await their ACK at once. It is fair, so no call starves.
+    window: Semaphore,
+}
+
+#[derive(Default)]
+struct Current {
+    peer: Option<Arc<Peer>>,
+    /// Which of a name's addresses to try.
+    failures: usize,
+}
+
+impl Client {
+    pub fn new(target: Target, tuning: Tuning, sockets: Arc<Sockets>) -> Self {
+        let window = Semaphore::new(tuning.nstart);
+        Self { target, tuning, turns: Turns::default(), sockets, current: Mutex::default(), window }
+    }
+
+    pub async fn peer(&self) -> Result<Arc<Peer>, Failure> {
+        let mut current = self.current.lock().await;
+        match current.peer.clone() {
+            Some(peer) if !peer.is_spent() => return Ok(peer),
+            Some(peer) if peer.has_failed() => *current = current.after_failure(),
+            _ => {}
+        }
+        let addresses = self.target.resolve().await.map_err(Failure::unreachable)?;
+        let position = current.failures.checked_rem(addresses.len());
+        let address = position.map(|position| addresses[position]);
+        match self.sockets.open(address.ok_or_else(|| Failure::unreachable("it has no address"))?) {
+            Ok(peer) => Ok(current.peer.insert(peer).clone()),
+            Err(error) => {
+                *current = current.after_failure();
+                Err(Failure::unreachable(error))
+            }
+        }
+    }
+
+    /// Ends what is under way with a silent device, whose name may by now mean another address.
+    pub async fn look_up_again(&self) {
+        if self.target.name().is_some()
+            && let Some(peer) = &self.current.lock().await.peer
+        {
+            peer.fail(io::Error::new(io::ErrorKind::TimedOut, "it stopped answering"));
+        }
+    }
+
+    /// Sends one message, and waits for its response, whatever that says.
+    pub async fn exchange(
+        &self,
+        exchange: &mut Exchange,
+        request: Packet,
+        sets_off_action: bool,
+    ) -> Result<Packet, Failure> {
+        let default = if sets_off_action { ACK_TIMEOUT } else { SHORT_ACK_TIMEOUT };
+        let room = self.window.acquire().await.map_err(Failure::unreachable)?;
+        let response = exchange.send(request, self.tuning.ack_timeout.unwrap_or(default)).await?;
+        drop(room);
+        match response {
+            Some(response) => Ok(response),
+            None => exchange.response().await,
+        }
+    }
+}
+
+impl Current {
+    fn after_failure(&self) -> Self {
+        Self { peer: None, failures: self.failures.wrapping_add(1) }
+    }
+}
