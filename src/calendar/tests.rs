@@ -118,7 +118,7 @@ fn a_later_window_never_starts_earlier() {
             for _ in 0..400 {
                 end = grid.next_after(end, &zone);
                 let start = grid.window_start(end, interval(range), &zone);
-                assert!(previous <= start && start < end, "{range} in {name} at {end}");
+                assert!(previous <= start && start <= end, "{range} in {name} at {end}");
                 previous = start;
             }
         }

@@ -3,15 +3,12 @@
 use transom_sdk::{Text, Type, Value, Zone};
 
 use super::cast::can_cast;
+use super::limits::MAX_TERMS;
 use super::overload::{self, Operand};
 use super::types::advise_cast;
 use super::{ColumnId, Comparison, Expr, Typed, aggregate, coerce, compare, library};
 use crate::sql::ast::{self, BinaryOp, ExprKind};
 use crate::sql::{Diagnostic, Span};
-
-/// The most terms in an expression. `IN`, `BETWEEN`, `CASE` and users' functions repeat their
-/// operands, so a short text could otherwise stand for a vast one.
-const MAX_TERMS: usize = 100_000;
 
 const NON_DETERMINISTIC: &[&str] = &[
     "array_sample",

@@ -52,6 +52,12 @@ impl From<Interval> for IntervalSum {
     }
 }
 
+/// That many nanoseconds, as days of 24 hours and the rest.
+pub fn in_days(nanos: i128) -> Outcome<Interval> {
+    let day = i128::from(DAY);
+    IntervalSum { months: 0, days: nanos / day, nanos: nanos % day }.total()
+}
+
 /// An interval that many times over.
 pub fn times(interval: Interval, factor: i64) -> Outcome<Interval> {
     IntervalSum::default().plus(interval, factor).total()

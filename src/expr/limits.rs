@@ -1,16 +1,23 @@
-//! Bounds on the values that functions build.
+//! Bounds on expressions and on the values that functions build.
 
 use serde_json::Value as Tree;
 use transom_sdk::Value;
 
 use super::outcome::{Outcome, fault};
 
+/// The most terms in an expression. `IN`, `BETWEEN`, `CASE` and users' functions repeat their
+/// operands, so a short text could otherwise stand for a vast one.
+pub const MAX_TERMS: usize = 100_000;
 /// The most bytes in a value that a function builds.
 pub const MAX_BYTES: usize = 4 << 20;
 /// What each element of a JSON document counts for, beside its text.
 pub const BYTES_PER_ELEMENT: usize = 16;
 /// How deep built JSON may nest. It must stay readable by a parser that stops at 128.
 pub const MAX_DEPTH: usize = 100;
+/// The longest regular expression, `LIKE` pattern, JSON path or number template.
+pub const MAX_PATTERN_BYTES: usize = 4096;
+/// The most memory that a compiled pattern may take.
+pub const MAX_COMPILED_BYTES: usize = 4 << 20;
 
 /// Counts the bytes of a value as it is built, so that it fails before it grows too large.
 #[derive(Debug, Default)]

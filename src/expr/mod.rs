@@ -12,6 +12,8 @@ mod limits;
 mod outcome;
 mod overload;
 mod sort;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod types;
 

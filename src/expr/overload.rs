@@ -22,6 +22,8 @@ enum Fit {
     /// JSON is read as a FLOAT rather than anything else, which could round it or refuse it.
     JsonAsFloat = 4,
     Converted = 6,
+    /// A constant with a mistake, which is reported unless another signature can read it.
+    Misspelt = 100,
 }
 
 /// Calls the signature of `definition` that fits best. `name` is how it was written.
@@ -32,10 +34,15 @@ pub fn call(
     span: Span,
     zone: &Zone,
 ) -> Result<Typed, Diagnostic> {
-    let candidates = definition.signatures.iter().filter_map(|signature| {
+    // `(a ->> 'x') - (b ->> 'x')` is a mistake, not the difference of two timestamps.
+    let is_text_arithmetic = matches!(name, "+" | "-")
+        && operands.iter().all(|(typed, _)| typed.ty == Some(Type::Text))
+        && operands.iter().any(|(typed, _)| typed.text_literal().is_none());
+    let signatures = if is_text_arithmetic { &[] } else { definition.signatures };
+    let candidates = signatures.iter().filter_map(|signature| {
         let parameters = signature.parameters_for(operands.len())?;
         let fits = parameters.iter().zip(&operands);
-        let cost = fits.map(|(to, (from, _))| fit(from, to.accepts, zone).map(|fit| fit as usize));
+        let cost = fits.map(|(to, (from, _))| fit(from, to, zone).map(|fit| fit as usize));
         Some((cost.sum::<Option<usize>>()?, signature, parameters))
     });
     let Some((_, signature, parameters)) = candidates.min_by_key(|&(cost, ..)| cost) else {
@@ -76,9 +83,17 @@ fn node(
     }
 }
 
-fn fit(argument: &Typed, accepts: Accepts, zone: &Zone) -> Option<Fit> {
+fn mistake(argument: &Typed, parameter: &Parameter) -> Option<String> {
+    match (parameter.check)(argument.text_literal()?) {
+        Err(NoValue::Fault(mistake)) => Some(mistake),
+        _ => None,
+    }
+}
+
+fn fit(argument: &Typed, parameter: &Parameter, zone: &Zone) -> Option<Fit> {
     let Some(from) = argument.ty else { return Some(Fit::Exact) };
-    let to = match accepts {
+    let to = match parameter.accepts {
+        _ if mistake(argument, parameter).is_some() => return Some(Fit::Misspelt),
         Accepts::Only(to) => to,
         Accepts::Bytes if from == Type::Blob => return Some(Fit::Natural),
         Accepts::Bytes => Type::Text,
@@ -100,7 +115,7 @@ fn pass(
     alike: Option<Type>,
     zone: &Zone,
 ) -> Result<Expr<ColumnId>, Diagnostic> {
-    if let Some(Err(NoValue::Fault(mistake))) = typed.text_literal().map(parameter.check) {
+    if let Some(mistake) = mistake(&typed, parameter) {
         return Err(Diagnostic::error(span, mistake));
     }
     let ty = match parameter.accepts {

@@ -109,7 +109,9 @@ pub fn compare(
 ) -> Result<Expr<ColumnId>, Diagnostic> {
     let ty = unify([&left, &right].into_iter(), zone).map_err(|Mismatch(a, b)| {
         let error = Diagnostic::error(span, format!("cannot compare {a} with {b}"));
-        if b == Type::Text { advise_cast(error, &right, a) } else { advise_cast(error, &left, b) }
+        // It is text, or else a bare number, that needs to change.
+        let is_right_at_fault = b == Type::Text || matches!(a, Type::Timestamp | Type::Interval);
+        if is_right_at_fault { advise_cast(error, &right, a) } else { advise_cast(error, &left, b) }
     })?;
     let side = |typed| coerce(typed, ty.unwrap_or(Type::Text), span, zone).map(Box::new);
     Ok(Expr::Compare(how, side(left)?, side(right)?))

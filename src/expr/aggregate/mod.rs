@@ -1,6 +1,6 @@
 //! Aggregates, whose accumulators take rows in and give them back.
 //!
-//! An accumulator's value depends only on the rows that it holds, never on those that came and went.
+//! An accumulator's value depends only on the rows that it holds, not on any that came and went.
 
 mod accumulator;
 mod bag;
@@ -17,6 +17,8 @@ use std::fmt;
 pub use accumulator::Accumulator;
 pub use bind::bind;
 use serde::{Deserialize, Serialize};
+#[cfg(test)]
+pub use table::AGGREGATES;
 pub use table::{is_aggregate, names};
 use transom_sdk::{Type, Value};
 

@@ -83,7 +83,7 @@ impl Sums {
 }
 
 impl Moments {
-    /// The variance, (n Σx² − (Σx)²) / n², or its like. Nothing cancels, since nothing is rounded.
+    /// The variance, (n Σx² − (Σx)²) / n², or its like. It is exact up to the division.
     fn spread(&self, kind: Kind, count: i64) -> Outcome<f64> {
         let count = i128::from(count);
         let is_sample = matches!(kind, Kind::VarSamp | Kind::StddevSamp);

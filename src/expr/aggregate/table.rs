@@ -42,7 +42,11 @@ macro_rules! aggregates {
                 names: &[$($name),+],
                 takes: $takes,
                 #[cfg(test)]
-                entry: Entry { summary: concat!($($summary),+), example: $example, result: $result },
+                entry: Entry {
+                    summary: concat!($($summary),+),
+                    example: $example,
+                    result: $result,
+                },
             }),+]
         };
 
@@ -95,7 +99,8 @@ aggregates! {
     ArrayAgg: "array_agg" | "json_agg" | "jsonb_agg", AnyGiving(Type::Json),
         "array_agg(x)" => "[4,2,6,4]";
     /// The values as text, with a separator between them.
-    StringAgg: "string_agg", AnyGiving(Type::Text), "string_agg(x, ', ' ORDER BY x)" => "2, 4, 4, 6";
+    StringAgg: "string_agg", AnyGiving(Type::Text),
+        "string_agg(x, ', ' ORDER BY x)" => "2, 4, 4, 6";
     /// The mean, each value weighted by the time until the next. Where no time passes between the
     /// first and the last, it is the last value.
     TimeWeightedAvg: "time_weighted_avg", OneOf(&[FLOAT]), "time_weighted_avg(x)" => "4.5";

@@ -8,7 +8,7 @@ use transom_sdk::{Blob, Interval, Json, Timestamp, Type, Value, Zone};
 
 use super::definition::{Accepts, Arity};
 use super::memo::Memo;
-use crate::expr::outcome::{NoValue, Outcome, fault};
+use crate::expr::outcome::{NoValue, Outcome, fault, quoted};
 
 /// The arguments of a call that are yet to be read.
 pub struct Arguments<'a> {
@@ -260,6 +260,15 @@ impl<'a> Argument<'a> for NamedZone<'a> {
 pub trait Spelled<'a>: Sized {
     /// Reads the text.
     fn parse(text: &'a str) -> Outcome<Self>;
+}
+
+/// The meaning of a word, in any case. `what` names such words in the fault.
+pub fn keyword<T: Copy>(word: &str, what: &str, known: &[(&str, T)]) -> Outcome<T> {
+    let found = known.iter().find(|(name, _)| name.eq_ignore_ascii_case(word));
+    found.map(|&(_, meaning)| meaning).ok_or_else(|| {
+        let names: Vec<_> = known.iter().map(|&(name, _)| name).collect();
+        fault(format!("the {what} {} is not one of {}", quoted(word), names.join(", ")))
+    })
 }
 
 /// Makes a [`Spelled`] type an [`Argument`] whose constants are checked.

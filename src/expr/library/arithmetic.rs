@@ -2,7 +2,7 @@ use transom_sdk::{Interval, Timestamp};
 
 use super::argument::InZone;
 use super::definition::functions;
-use crate::calendar::{self, DAY};
+use crate::calendar;
 use crate::expr::interval::{self, IntervalSum};
 use crate::expr::outcome::{Outcome, fault, overflow};
 
@@ -20,7 +20,9 @@ functions! {
     "-", "TIMESTAMP '2026-03-02 09:30Z' - TIMESTAMP '2026-03-01 08:00Z'" => "1 day 01:30:00" {
         (a: i64, b: i64) -> i64 { a.checked_sub(b).ok_or_else(overflow)? }
         (a: f64, b: f64) -> f64 { a - b }
-        (a: Timestamp, b: Timestamp) -> Interval { between(a, b) }
+        (a: Timestamp, b: Timestamp) -> Interval {
+            interval::in_days(i128::from(a.nanos()) - i128::from(b.nanos()))?
+        }
         (at: Timestamp, less: Interval, zone: InZone) -> Timestamp {
             shift(at, interval::times(less, -1)?, &zone)?
         }
@@ -45,7 +47,9 @@ functions! {
         (a: i64, b: i64) -> i64 { a.checked_div(divisor(b)?).ok_or_else(overflow)? }
         (a: f64, b: f64) -> f64 { a / divisor(b)? }
         (a: Interval, b: i64) -> Interval { IntervalSum::from(a).divided_by(divisor(b)?)? }
-        (a: Interval, b: f64) -> Interval { divisor(b).and_then(|b| interval::scale(a, |x| x / b))? }
+        (a: Interval, b: f64) -> Interval {
+            divisor(b).and_then(|b| interval::scale(a, |x| x / b))?
+        }
         (a: Interval, b: Interval) -> f64 {
             a.nominal_nanos() as f64 / divisor(b)?.nominal_nanos() as f64
         }
@@ -70,9 +74,4 @@ pub fn divisor<T: Default + PartialEq>(number: T) -> Outcome<T> {
 
 fn shift(at: Timestamp, by: Interval, zone: &InZone) -> Outcome<Timestamp> {
     calendar::add(at, by, zone).ok_or_else(overflow)
-}
-
-fn between(end: Timestamp, start: Timestamp) -> Interval {
-    let (nanos, day) = (i128::from(end.nanos()) - i128::from(start.nanos()), i128::from(DAY));
-    Interval { months: 0, days: (nanos / day) as i32, nanos: (nanos % day) as i64 }
 }

@@ -126,7 +126,7 @@ impl fmt::Display for Accepts {
 ///
 /// Each has a summary, its names, an example with its result, and signatures written as Rust. The
 /// SQL types follow from the Rust ones, by [`Argument`](super::argument::Argument) and
-/// [`Returned`](super::returned::Returned). Of signatures that fit equally well, the first is taken.
+/// [`Returned`](super::returned::Returned). Of signatures that fit alike, the first is taken.
 macro_rules! functions {
     ($(
         $(#[doc = $summary:literal])+

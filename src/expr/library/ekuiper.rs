@@ -2,6 +2,10 @@
 
 /// Their names, and what to write instead.
 pub const EQUIVALENTS: &[(&[&str], &str)] = &[
+    (
+        &["acc_avg", "acc_count", "acc_max", "acc_min", "acc_sum"],
+        "SELECT sum(x) FROM s [UNBOUNDED]",
+    ),
     (&["array_cardinality"], "cardinality(array_remove(a, NULL))"),
     (&["array_contains_any"], "array_overlap(a, b)"),
     (&["array_create"], "ARRAY[a, b]"),

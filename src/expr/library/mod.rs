@@ -2,12 +2,24 @@
 
 mod argument;
 mod arithmetic;
+mod array;
+mod bits;
 mod conditional;
 mod definition;
 pub mod ekuiper;
+mod encoding;
 mod function;
+mod json;
+mod json_path;
+mod maths;
 mod memo;
+mod number_template;
+mod pattern;
 mod returned;
+mod text;
+mod time;
+mod time_field;
+mod time_template;
 
 pub use argument::Printed;
 #[cfg(test)]
@@ -16,8 +28,18 @@ pub use definition::{Accepts, Definition, Parameter, Signature};
 pub use function::Function;
 
 /// The families, under their headings on the reference page.
-pub static FAMILIES: &[(&str, &[Definition])] =
-    &[("Arithmetic", arithmetic::FUNCTIONS), ("Choosing a value", conditional::FUNCTIONS)];
+pub static FAMILIES: &[(&str, &[Definition])] = &[
+    ("Arithmetic", arithmetic::FUNCTIONS),
+    ("Choosing a value", conditional::FUNCTIONS),
+    ("Maths", maths::FUNCTIONS),
+    ("Text", text::FUNCTIONS),
+    ("Patterns", pattern::FUNCTIONS),
+    ("Dates and times", time::FUNCTIONS),
+    ("JSON", json::FUNCTIONS),
+    ("Arrays", array::FUNCTIONS),
+    ("Bits", bits::FUNCTIONS),
+    ("Encodings and hashes", encoding::FUNCTIONS),
+];
 
 /// Every function and operator.
 pub fn definitions() -> impl Iterator<Item = &'static Definition> {

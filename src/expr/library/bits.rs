@@ -1,0 +1,64 @@
+use super::definition::functions;
+use crate::expr::outcome::{Outcome, fault, quoted};
+
+functions! {
+    /// The bits set in both.
+    "&" | "bitand", "12 & 10" => "8" { (a: i64, b: i64) -> i64 { a & b } }
+
+    /// The bits set in either.
+    "|" | "bitor", "12 | 10" => "14" { (a: i64, b: i64) -> i64 { a | b } }
+
+    /// The bits set in only one.
+    "#" | "bitxor", "12 # 10" => "6" { (a: i64, b: i64) -> i64 { a ^ b } }
+
+    /// Shifts left by 0 to 63 bits.
+    "<<", "1 << 4" => "16" { (n: i64, bits: i64) -> i64 { n << bit_number(bits)? } }
+
+    /// Shifts right by 0 to 63 bits, keeping the sign.
+    ">>", "-16 >> 2" => "-4" { (n: i64, bits: i64) -> i64 { n >> bit_number(bits)? } }
+
+    /// Flips every bit.
+    "bitnot", "bitnot(5)" => "-6" { (n: i64) -> i64 { !n } }
+
+    /// How many bits are set.
+    "bit_count", "bit_count(11)" => "3" {
+        (n: i64) -> i64 { n.count_ones().into() }
+        (bytes: &[u8]) -> usize { bytes.iter().map(|byte| byte.count_ones() as usize).sum() }
+    }
+
+    /// A bit, counted from 0 at the least significant one of the number or of the first byte.
+    "get_bit", "get_bit(4, 2)" => "1" {
+        (n: i64, index: i64) -> i64 { (n >> bit_number(index)?) & 1 }
+        (bytes: &[u8], index: i64) -> i64 { (byte(bytes, index >> 3)? >> (index & 7)) & 1 }
+    }
+
+    /// A byte, counted from 0.
+    "get_byte", "get_byte(decode('01ff', 'hex'), 1)" => "255" {
+        (bytes: &[u8], index: i64) -> i64 { byte(bytes, index)? }
+    }
+
+    /// A number in hexadecimal. A negative one is in two's complement.
+    "to_hex", "to_hex(255)" => "ff" { (n: i64) -> String { format!("{n:x}") } }
+
+    /// A number in binary.
+    "to_bin", "to_bin(10)" => "1010" { (n: i64) -> String { format!("{n:b}") } }
+
+    /// Reads up to 16 hexadecimal digits, with or without `0x`.
+    "from_hex", "from_hex('0x1F')" => "31" {
+        (text: &str) -> i64 {
+            let digits = ["0x", "0X"].into_iter().find_map(|prefix| text.strip_prefix(prefix));
+            u64::from_str_radix(digits.unwrap_or(text), 16)
+                .map_err(|_| fault(format!("{} is not a hexadecimal number", quoted(text))))?
+                .cast_signed()
+        }
+    }
+}
+
+fn bit_number(n: i64) -> Outcome<i64> {
+    if (0..64).contains(&n) { Ok(n) } else { Err(fault(format!("bit {n} is not from 0 to 63"))) }
+}
+
+fn byte(bytes: &[u8], index: i64) -> Outcome<i64> {
+    let found = usize::try_from(index).ok().and_then(|index| bytes.get(index));
+    found.map(|&byte| byte.into()).ok_or_else(|| fault(format!("there is no byte {index}")))
+}

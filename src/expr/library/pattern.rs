@@ -1,0 +1,255 @@
+//! `LIKE` and regular expressions, which both match in time linear in the text.
+
+use std::borrow::Cow;
+
+use regex::{Captures, Regex, RegexBuilder};
+use serde_json::Value as Tree;
+use transom_sdk::Type;
+
+use super::argument::{Argument, Arguments, Spelled, spelled_argument};
+use super::definition::{Accepts, functions};
+use super::memo::Memo;
+use super::text::{at_least_0, split_at};
+use crate::expr::limits::{self, Budget, MAX_COMPILED_BYTES, MAX_PATTERN_BYTES, append};
+use crate::expr::outcome::{Outcome, fault, quoted};
+
+functions! {
+    /// Whether the whole text fits a pattern, in which `%` is any text and `_` any character.
+    /// A backslash, or the character after `ESCAPE`, makes them plain.
+    "LIKE", "'door_3' LIKE 'door%'" => "true" {
+        (text: &str, pattern: Like, escape: &str = "\\") -> bool {
+            pattern.compile(escape, "s")?.is_match(text)
+        }
+    }
+
+    /// `LIKE`, ignoring case.
+    "ILIKE", "'Door_3' ILIKE 'DOOR__'" => "true" {
+        (text: &str, pattern: Like, escape: &str = "\\") -> bool {
+            pattern.compile(escape, "si")?.is_match(text)
+        }
+    }
+
+    /// Whether a regular expression matches somewhere in the text. `!~` is its opposite.
+    "~", "'door_3' ~ '_[0-9]+$'" => "true" {
+        (text: &str, pattern: Pattern) -> bool { pattern.compile("")?.is_match(text) }
+    }
+
+    /// `~`, ignoring case.
+    "~*", "'Door' ~* '^d'" => "true" {
+        (text: &str, pattern: Pattern) -> bool { pattern.compile("i")?.is_match(text) }
+    }
+
+    /// `~` with flags: `i` ignores case, `n` or `m` matches line by line, `x` ignores spaces in
+    /// the pattern.
+    "regexp_like", "regexp_like('ERROR 5', '^error', 'i')" => "true" {
+        (text: &str, pattern: Pattern, flags: Flags = Flags("")) -> bool {
+            pattern.compile(flags.0)?.is_match(text)
+        }
+    }
+
+    /// The groups of the first match as an array, or the match itself if there are no groups.
+    "regexp_match", "regexp_match('t=21', '(\\w+)=(\\d+)')" => "[\"t\",\"21\"]" {
+        (text: &str, pattern: Pattern, flags: Flags = Flags("")) -> Option<Tree> {
+            pattern.compile(flags.0)?.captures(text).map(|found| groups(&found)).transpose()?
+        }
+    }
+
+    /// The nth match from the character `start`, or one of its groups.
+    "regexp_substr" | "regexp_substring", "regexp_substr('t=21 h=40', '\\d+', 1, 2)" => "40" {
+        (
+            text: &str, pattern: Pattern, start: i64 = 1, n: i64 = 1, flags: Flags = Flags(""),
+            group: i64 = 0
+        ) -> Option<&str> {
+            let (regex, text) = (pattern.compile(flags.0)?, split_at(text, from_1(start)?).1);
+            let found = regex.captures_iter(text).nth(at_least_0(from_1(n)?));
+            found.and_then(|all| all.get(group.try_into().ok()?)).map(|part| part.as_str())
+        }
+    }
+
+    /// The number of matches from the character `start`.
+    "regexp_count", "regexp_count('a1b22', '\\d+')" => "2" {
+        (text: &str, pattern: Pattern, start: i64 = 1, flags: Flags = Flags("")) -> usize {
+            pattern.compile(flags.0)?.find_iter(split_at(text, from_1(start)?).1).count()
+        }
+    }
+
+    /// Where the first match starts, counting from 1, or 0.
+    "regexp_instr", "regexp_instr('room 12', '\\d')" => "6" {
+        (text: &str, pattern: Pattern) -> usize {
+            let found = pattern.compile("")?.find(text);
+            found.map_or(0, |found| text[..found.start()].chars().count() + 1)
+        }
+    }
+
+    /// Replaces the first match, or every match with the flag `g`. In the replacement, `\1` is the
+    /// first group and `\&` the match.
+    "regexp_replace", "regexp_replace('a1b2', '(\\d)', '(\\1)', 'g')" => "a(1)b(2)" {
+        (text: &str, pattern: Pattern, replacement: &str, flags: Flags = Flags("")) -> String {
+            let times = if flags.0.contains('g') { usize::MAX } else { 1 };
+            replace(text, &*pattern.compile(flags.0)?, replacement, times)?
+        }
+    }
+
+    /// The parts between matches.
+    "regexp_split_to_array", "regexp_split_to_array('a, b;c', '[,;] *')" => "[\"a\",\"b\",\"c\"]" {
+        (text: &str, pattern: Pattern, flags: Flags = Flags("")) -> Tree {
+            split(text, &*pattern.compile(flags.0)?)?
+        }
+    }
+}
+
+/// A regular expression, compiled once its flags are known.
+pub struct Pattern<'a> {
+    source: &'a str,
+    memo: &'a Memo,
+}
+
+impl<'a> Pattern<'a> {
+    pub fn compile(&self, flags: &str) -> Outcome<Cow<'a, Regex>> {
+        self.memo.regex(self.source, flags, || compile(within_limit(self.source)?, flags))
+    }
+}
+
+impl<'a> Argument<'a> for Pattern<'a> {
+    const ACCEPTS: Accepts = Accepts::Only(Type::Text);
+
+    fn read(arguments: &mut Arguments<'a>) -> Outcome<Self> {
+        Ok(Self { source: Argument::read(arguments)?, memo: arguments.memo })
+    }
+
+    fn check(source: &str) -> Outcome<()> {
+        compile(within_limit(source)?, "").map(drop)
+    }
+}
+
+/// A `LIKE` pattern.
+struct Like<'a>(Pattern<'a>);
+
+impl<'a> Like<'a> {
+    fn compile(&self, escape: &str, flags: &str) -> Outcome<Cow<'a, Regex>> {
+        let Pattern { source, memo } = self.0;
+        memo.regex(source, escape, || compile(&translate(within_limit(source)?, escape)?, flags))
+    }
+}
+
+impl<'a> Argument<'a> for Like<'a> {
+    const ACCEPTS: Accepts = Pattern::ACCEPTS;
+
+    fn read(arguments: &mut Arguments<'a>) -> Outcome<Self> {
+        Pattern::read(arguments).map(Self)
+    }
+
+    fn check(source: &str) -> Outcome<()> {
+        within_limit(source).map(drop)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Flags<'a>(&'a str);
+
+spelled_argument!(Flags<'a>);
+
+impl<'a> Spelled<'a> for Flags<'a> {
+    fn parse(flags: &'a str) -> Outcome<Self> {
+        match flags.chars().find(|&flag| !"cgimnsx".contains(flag)) {
+            Some(flag) => {
+                Err(fault(format!("the flag {flag:?} is not one of c, g, i, m, n, s, x")))
+            }
+            None => Ok(Self(flags)),
+        }
+    }
+}
+
+fn within_limit(source: &str) -> Outcome<&str> {
+    if source.len() > MAX_PATTERN_BYTES {
+        return Err(fault(format!("a pattern of more than {MAX_PATTERN_BYTES} bytes")));
+    }
+    Ok(source)
+}
+
+fn compile(source: &str, flags: &str) -> Outcome<Regex> {
+    let is_by_line = flags.rfind(['m', 'n']) > flags.rfind('s');
+    let compiled = RegexBuilder::new(source)
+        .case_insensitive(flags.rfind('i') > flags.rfind('c'))
+        .multi_line(is_by_line)
+        .dot_matches_new_line(!is_by_line)
+        .ignore_whitespace(flags.contains('x'))
+        .size_limit(MAX_COMPILED_BYTES)
+        .build();
+    compiled.map_err(|error| {
+        // The lines before the last repeat the pattern.
+        let report = error.to_string();
+        let cause = report.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        fault(format!("bad regular expression {}: {cause}", quoted(source)))
+    })
+}
+
+/// A `LIKE` pattern as a regular expression.
+fn translate(pattern: &str, escape: &str) -> Outcome<String> {
+    if escape.chars().count() > 1 {
+        return Err(fault("an ESCAPE of more than one character"));
+    }
+    let plain = |character: char| regex::escape(character.encode_utf8(&mut [0; 4]));
+    let (mut regex, mut characters) = (String::from("^"), pattern.chars());
+    while let Some(character) = characters.next() {
+        regex += &match character {
+            _ if escape.starts_with(character) => {
+                plain(characters.next().ok_or_else(|| fault("a pattern that ends in its escape"))?)
+            }
+            '%' => ".*".to_owned(),
+            '_' => ".".to_owned(),
+            _ => plain(character),
+        };
+    }
+    Ok(regex + "$")
+}
+
+/// A position that counts from 1, as one that counts from 0.
+fn from_1(position: i64) -> Outcome<i64> {
+    if position < 1 { Err(fault("a position below 1")) } else { Ok(position - 1) }
+}
+
+fn groups(found: &Captures<'_>) -> Outcome<Tree> {
+    let groups = found.iter().skip(usize::from(found.len() > 1));
+    limits::array(groups.map(|group| group.map(|group| group.as_str())))
+}
+
+fn replace(text: &str, regex: &Regex, replacement: &str, times: usize) -> Outcome<String> {
+    let (mut result, mut copied, mut work) = (String::new(), 0, Budget::default());
+    for found in regex.captures_iter(text).take(times) {
+        // A replacement may name many empty groups, which would cost time but no space.
+        work.spend(replacement.len())?;
+        append(&mut result, &text[copied..found.get_match().start()])?;
+        expand(replacement, &found, &mut result)?;
+        copied = found.get_match().end();
+    }
+    Ok(result + &text[copied..])
+}
+
+fn expand(mut replacement: &str, found: &Captures<'_>, result: &mut String) -> Outcome<()> {
+    let group = |number: u8| found.get(number.into()).map_or("", |group| group.as_str());
+    while let Some((before, after)) = replacement.split_once('\\') {
+        let (part, rest) = match after.as_bytes().first() {
+            Some(digit @ b'1'..=b'9') => (group(digit - b'0'), &after[1..]),
+            Some(b'&') => (group(0), &after[1..]),
+            Some(b'\\') => ("\\", &after[1..]),
+            _ => ("\\", after),
+        };
+        append(result, before)?;
+        append(result, part)?;
+        replacement = rest;
+    }
+    append(result, replacement)
+}
+
+/// An empty match splits nothing off at either end, or straight after another match.
+fn split(text: &str, regex: &Regex) -> Outcome<Tree> {
+    let splits = |found: &regex::Match<'_>| found.end() > 0 && found.start() < text.len();
+    let separators = regex.find_iter(text).filter(splits).map(|found| found.range());
+    let mut start = 0;
+    limits::array(
+        separators
+            .chain(std::iter::once(text.len()..text.len()))
+            .map(|separator| &text[std::mem::replace(&mut start, separator.end)..separator.start]),
+    )
+}

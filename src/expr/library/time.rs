@@ -1,0 +1,250 @@
+use jiff::civil::{Date, DateTime, Time};
+use jiff::{SignedDuration, Unit as CalendarUnit};
+use transom_sdk::{Interval, Timestamp, Zone};
+
+use super::argument::{InZone, NamedZone};
+use super::definition::functions;
+use super::maths::to_places;
+use super::number_template::NumberTemplate;
+use super::time_field::{Field, Unit};
+use super::time_template::Template;
+use crate::calendar::{self, DAY, HOUR, MINUTE, SECOND, local};
+use crate::expr::cast::round_to_integer;
+use crate::expr::interval::{self, IntervalSum};
+use crate::expr::outcome::{Outcome, fault, overflow};
+
+functions! {
+    /// A field: `year`, `quarter`, `month`, `week`, `day`, `hour`, `minute`, `second`,
+    /// `millisecond`, `microsecond`, `dow` (Sunday is 0), `isodow` (Sunday is 7), `doy`, `isoyear`,
+    /// `decade`, `epoch` or `timezone`. Also written `extract(field FROM at)`.
+    "date_part", "extract(isodow FROM TIMESTAMP '2026-03-01')" => "7" {
+        (field: Field, at: Timestamp, zone: InZone) -> f64 { field.of_timestamp(at, &zone) }
+        (field: Field, interval: Interval) -> f64 { field.of_interval(interval)? }
+    }
+
+    /// The start of the `year`, `quarter`, `month`, `week`, `day`, `hour`, `minute`, `second`,
+    /// `millisecond`, `microsecond` or `decade`.
+    "date_trunc",
+    "date_trunc('day', '2026-03-01 08:00Z', 'Europe/Paris')" => "2026-02-28T23:00:00Z" {
+        (unit: Unit, at: Timestamp, zone: InZone) -> Timestamp { unit.truncate(at, &zone)? }
+        (unit: Unit, interval: Interval) -> Interval { unit.truncate_interval(interval) }
+    }
+
+    /// The start of the bin of that length. Bins count elapsed time from `origin`, or without one
+    /// are aligned as a window's `SLIDE` is.
+    "date_bin", "date_bin('15 minutes', '2026-03-01 08:44Z')" => "2026-03-01T08:30:00Z" {
+        (length: Interval, at: Timestamp, origin: Timestamp) -> Timestamp {
+            bin(length, at, origin)?
+        }
+        (length: Interval, at: Timestamp, zone: InZone) -> Timestamp {
+            calendar::Grid::new(length).ok_or_else(|| fault(BAD_BIN))?.floor(at, &zone)
+        }
+    }
+
+    /// The year.
+    "year", "year('2026-03-01')" => "2026" {
+        (at: Timestamp, zone: InZone) -> i64 { local(at, &zone).year().into() }
+    }
+
+    /// The month, from 1 to 12.
+    "month", "month('2026-03-01')" => "3" {
+        (at: Timestamp, zone: InZone) -> i64 { local(at, &zone).month().into() }
+    }
+
+    /// The day of the month.
+    "day" | "day_of_month", "day('2026-03-01')" => "1" {
+        (at: Timestamp, zone: InZone) -> i64 { local(at, &zone).day().into() }
+    }
+
+    /// The day of the year.
+    "day_of_year", "day_of_year('2026-03-01')" => "60" {
+        (at: Timestamp, zone: InZone) -> i64 { local(at, &zone).day_of_year().into() }
+    }
+
+    /// The hour, from 0 to 23.
+    "hour", "hour('2026-03-01 08:44Z', 'Asia/Tokyo')" => "17" {
+        (at: Timestamp, zone: InZone) -> i64 { local(at, &zone).hour().into() }
+    }
+
+    /// The minute.
+    "minute", "minute('2026-03-01 08:44')" => "44" {
+        (at: Timestamp, zone: InZone) -> i64 { local(at, &zone).minute().into() }
+    }
+
+    /// The whole seconds.
+    "second", "second('2026-03-01 08:44:05.25')" => "5" {
+        (at: Timestamp, zone: InZone) -> i64 { local(at, &zone).second().into() }
+    }
+
+    /// The microseconds past the second.
+    "microsecond", "microsecond('2026-03-01 08:44:05.25')" => "250000" {
+        (at: Timestamp) -> i64 { at.nanos().rem_euclid(SECOND) / 1000 }
+    }
+
+    /// The midnight that starts the day.
+    "date", "date('2026-03-01 08:44')" => "2026-03-01T00:00:00Z" {
+        (at: Timestamp, zone: InZone) -> Timestamp { midnight(local(at, &zone).date(), &zone)? }
+    }
+
+    /// The midnight that starts the last day of the month.
+    "last_day", "last_day('2028-02-10')" => "2028-02-29T00:00:00Z" {
+        (at: Timestamp, zone: InZone) -> Timestamp {
+            midnight(local(at, &zone).date().last_of_month(), &zone)?
+        }
+    }
+
+    /// The midnight that starts that day.
+    "make_date", "make_date(2026, 3, 1)" => "2026-03-01T00:00:00Z" {
+        (year: i64, month: i64, day: i64, zone: InZone) -> Timestamp {
+            midnight(date(year, month, day)?, &zone)?
+        }
+    }
+
+    /// That time of day, as the interval since midnight.
+    "make_time", "make_time(8, 15, 0)" => "08:15:00" {
+        (hour: i64, minute: i64, second: f64) -> Interval {
+            Interval::from(time(hour, minute, second)?.duration_since(Time::MIN).unsigned_abs())
+        }
+    }
+
+    /// The moment at which the wall clock shows that.
+    "make_timestamp" | "make_timestamptz",
+    "make_timestamp(2026, 7, 1, 8, 0, 0, 'Europe/Paris')" => "2026-07-01T06:00:00Z" {
+        (
+            year: i64, month: i64, day: i64, hour: i64, minute: i64, second: f64, zone: InZone
+        ) -> Timestamp {
+            moment(date(year, month, day)?.to_datetime(time(hour, minute, second)?), &zone)?
+        }
+    }
+
+    /// An interval of those parts.
+    "make_interval", "make_interval(0, 0, 1, 2, 3)" => "9 days 03:00:00" {
+        (
+            years: i64 = 0, months: i64 = 0, weeks: i64 = 0, days: i64 = 0, hours: i64 = 0,
+            minutes: i64 = 0, seconds: f64 = 0.0
+        ) -> Interval {
+            let parts = [
+                (12, 0, 0, years), (1, 0, 0, months), (0, 7, 0, weeks), (0, 1, 0, days),
+                (0, 0, HOUR, hours), (0, 0, MINUTE, minutes), (0, 0, 1, to_nanos(seconds)?),
+            ];
+            let add = |sum: IntervalSum, (months, days, nanos, times)| {
+                sum.plus(Interval { months, days, nanos }, times)
+            };
+            parts.into_iter().fold(IntervalSum::default(), add).total()?
+        }
+    }
+
+    /// The moment that many seconds after 1970 began, or the one written by a template.
+    "to_timestamp", "to_timestamp('01/03/26 8:44', 'DD/MM/YY HH24:MI')" => "2026-03-01T08:44:00Z" {
+        (seconds: i64) -> Timestamp {
+            Timestamp::from_nanos(seconds.checked_mul(SECOND).ok_or_else(overflow)?)
+        }
+        (seconds: f64) -> Timestamp { Timestamp::from_nanos(to_nanos(seconds)?) }
+        (text: &str, template: &str, zone: InZone) -> Timestamp {
+            let (time, offset) = Template(template).read(text)?;
+            moment(time, &offset.map_or_else(|| zone.clone(), Zone::fixed))?
+        }
+    }
+
+    /// The midnight that starts the day written by a template.
+    "to_date", "to_date('1 Mar 2026', 'DD Mon YYYY')" => "2026-03-01T00:00:00Z" {
+        (text: &str, template: &str, zone: InZone) -> Timestamp {
+            midnight(Template(template).read(text)?.0.date(), &zone)?
+        }
+    }
+
+    /// Writes a time, an interval or a number by a [template](#templates).
+    "to_char",
+    "to_char(TIMESTAMP '2026-03-01 08:44', 'Dy FMDD Mon, HH24:MI')" => "Sun 1 Mar, 08:44" {
+        (at: Timestamp, template: &str, zone: InZone) -> String {
+            Template(template).write(at, &zone)?
+        }
+        (interval: Interval, template: &str) -> String {
+            Template(template).write_interval(interval)?
+        }
+        (n: i64, template: NumberTemplate) -> String { template.write(&n.to_string()) }
+        (x: f64, template: NumberTemplate) -> String {
+            template.write(&to_places(x, template.places() as i64, f64::round).to_string())
+        }
+    }
+
+    /// The timestamp that shows, in the gateway's zone, what the wall clock shows in `zone`.
+    /// Also written `at AT TIME ZONE zone`.
+    "timezone", "hour(TIMESTAMP '2026-03-01 08:00Z' AT TIME ZONE 'Asia/Tokyo')" => "17" {
+        (zone: NamedZone, at: Timestamp, shown_in: InZone) -> Timestamp {
+            moment(local(at, &zone.0), &shown_in)?
+        }
+    }
+
+    /// The difference in months, days and time on the wall clock.
+    "age", "age('2026-03-15 12:00', '2026-01-01')" => "2 mons 14 days 12:00:00" {
+        (end: Timestamp, start: Timestamp, zone: InZone) -> Interval {
+            age(local(end, &zone), local(start, &zone))?
+        }
+    }
+
+    /// Turns each 24 hours into a day.
+    "justify_hours", "justify_hours(INTERVAL '27 hours')" => "1 day 03:00:00" {
+        (interval: Interval) -> Interval {
+            let nanos = Interval { months: 0, ..interval }.nominal_nanos();
+            Interval { months: interval.months, ..interval::in_days(nanos)? }
+        }
+    }
+}
+
+const BAD_BIN: &str = "a bin's length must be positive, and have no months if it has an origin";
+
+/// The moment at which the wall clock shows that time.
+fn moment(time: DateTime, zone: &Zone) -> Outcome<Timestamp> {
+    zone.to_timestamp(time).ok().and_then(|at| at.try_into().ok()).ok_or_else(overflow)
+}
+
+fn midnight(date: Date, zone: &Zone) -> Outcome<Timestamp> {
+    moment(date.into(), zone).map(|_| calendar::midnight(date, zone))
+}
+
+/// That day of the calendar.
+fn date(year: i64, month: i64, day: i64) -> Outcome<Date> {
+    let date =
+        || Date::new(year.try_into().ok()?, month.try_into().ok()?, day.try_into().ok()?).ok();
+    date().ok_or_else(|| fault(format!("there is no date {year}-{month:02}-{day:02}")))
+}
+
+/// That time of day.
+fn time(hour: i64, minute: i64, second: f64) -> Outcome<Time> {
+    let start = || Time::new(hour.try_into().ok()?, minute.try_into().ok()?, 0, 0).ok();
+    let start = start().filter(|_| (0.0..60.0).contains(&second));
+    let seconds = SignedDuration::from_nanos(to_nanos(second)?);
+    start
+        .map(|start| start.saturating_add(seconds))
+        .ok_or_else(|| fault(format!("there is no time {hour:02}:{minute:02}:{second:02}")))
+}
+
+/// Seconds as they are written, so that 1700000000.1 gains no stray nanoseconds.
+fn to_nanos(seconds: f64) -> Outcome<i64> {
+    let written = seconds.abs().to_string();
+    let fraction = written.find('.').and_then(|point| written[point..].parse::<f64>().ok());
+    let nanos = || {
+        let fraction = round_to_integer(fraction.unwrap_or(0.0).copysign(seconds) * 1e9)?;
+        round_to_integer(seconds.trunc())?.checked_mul(SECOND)?.checked_add(fraction)
+    };
+    nanos().ok_or_else(overflow)
+}
+
+fn bin(length: Interval, at: Timestamp, origin: Timestamp) -> Outcome<Timestamp> {
+    if length.months != 0 || length.nominal_nanos() <= 0 {
+        return Err(fault(BAD_BIN));
+    }
+    let (at, origin) = (i128::from(at.nanos()), i128::from(origin.nanos()));
+    let start = at - (at - origin).rem_euclid(length.nominal_nanos());
+    start.try_into().map(Timestamp::from_nanos).map_err(|_| overflow())
+}
+
+fn age(end: DateTime, start: DateTime) -> Outcome<Interval> {
+    if end < start {
+        return interval::times(age(start, end)?, -1);
+    }
+    let span = start.until((CalendarUnit::Month, end)).map_err(fault)?;
+    let nanos = end.time().duration_since(start.time()).as_nanos().rem_euclid(DAY.into());
+    Ok(Interval { months: span.get_months(), days: span.get_days(), nanos: nanos as i64 })
+}

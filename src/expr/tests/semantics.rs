@@ -1,0 +1,242 @@
+//! The corners of evaluation that the reference page's examples do not reach.
+
+use transom_sdk::Blob;
+
+use super::*;
+use crate::expr::SortKey;
+
+/// Each line is an expression, `=>`, and its value with any faults.
+#[track_caller]
+fn check_in(zone: &str, cases: &str) {
+    let mut scope = Columns { zone: Zone::get(zone).unwrap(), columns: Vec::new() };
+    let cases = cases.trim().lines().map(|line| line.trim().rsplit_once(" =>").unwrap());
+    let wrong = cases.filter_map(|(text, expected)| {
+        let found = scope.show(text, &[]);
+        (found != expected.trim()).then(|| format!("{text} => {found}"))
+    });
+    assert_eq!(wrong.collect::<Vec<_>>().join("\n"), "");
+}
+
+#[track_caller]
+fn check(cases: &str) {
+    check_in("UTC", cases);
+}
+
+#[test]
+fn logic_is_three_valued() {
+    check(
+        "NULL AND FALSE => false
+         NULL AND TRUE => NULL
+         NULL OR TRUE => true
+         NOT NULL => NULL
+         NULL = NULL => NULL
+         NULL IS NOT DISTINCT FROM NULL => true
+         NULL IS TRUE => false
+         1 IN (2, NULL) => NULL
+         1 IN (1.0, NULL) => true
+         1 NOT IN (2, 3) => true
+         5 BETWEEN NULL AND 4 => false
+         CASE NULL WHEN NULL THEN 1 ELSE 2.5 END => 2.5
+         CASE WHEN FALSE THEN 1 END => NULL
+         CASE WHEN TRUE THEN 1 ELSE 1 / 0 END => 1
+         coalesce(1, 1 / 0) => 1
+         nullif(1, NULL) => 1
+         NULL + NULL => NULL
+         NULL / 0 => NULL
+         'a' || NULL => NULL",
+    );
+}
+
+#[test]
+fn a_fault_gives_null_and_is_reported() {
+    check(
+        "1 / 0 => NULL: division by zero in `/`
+         1.5 % 0 => NULL: division by zero in `%`
+         9223372036854775807 + 1 => NULL: overflow in `+`
+         -9223372036854775808 / -1 => NULL: overflow in `/`
+         -9223372036854775808 % -1 => 0
+         1e308 * 10 => NULL: overflow in `*`
+         sqrt(-1) => NULL: an undefined result in `sqrt`
+         CAST(1e19 AS INTEGER) => NULL: overflow in the cast of 1e19 to INTEGER
+         CAST('warm' AS FLOAT) => NULL: `warm` is not a FLOAT: expected a number
+         cardinality('{}') => NULL: a JSON object instead of an array in `cardinality`
+         make_date(2026, 2, 30) => NULL: there is no date 2026-02-30 in `make_date`
+         make_date(3000, 1, 1) => NULL: overflow in `make_date`",
+    );
+}
+
+#[test]
+fn nothing_is_built_without_bound() {
+    check(
+        "repeat('ab', 1000000000000) => NULL: a value of more than 4 MiB in `repeat`
+         lpad('', 1000000000000) => NULL: a value of more than 4 MiB in `lpad`
+         format('%999999999999s', 1) => NULL: a value of more than 4 MiB in `format`
+         replace(repeat('a', 9999), 'a', repeat('b', 9999)) => NULL: a value of more than 4 MiB in `replace`
+         array_fill(0, 1000000000000) => NULL: a value of more than 4 MiB in `array_fill`
+         'a' ~ repeat('a', 5000) => NULL: a pattern of more than 4096 bytes in `~`",
+    );
+    let nested = format!("ARRAY['{}{}'::JSON]", "[".repeat(110), "]".repeat(110));
+    check(&format!("{nested} => NULL: JSON nested more than 100 deep in `json_build_array`"));
+}
+
+#[test]
+fn numbers_round_as_they_are_written() {
+    check(
+        "CAST(2.5 AS INTEGER) => 3
+         CAST(-2.5 AS INTEGER) => -3
+         CAST('2.6'::JSON AS INTEGER) => 3
+         round(1.005, 2) => 1.01
+         round(-1250, -2) => -1300
+         trunc(0.29, 2) => 0.29
+         round(1e300, 300) => 1e300
+         round(5.5, -400) => 0
+         log(10, 1000) => 3
+         to_char(1234.5, 'FM9,990.00') => 1,234.50
+         to_char(-0.04, 'FM990.0') => 0.0
+         '[' || to_char(-7, '9999') || ']' => [   -7]
+         to_char(7, 'FMS000') => +007
+         to_char(1234, 'FM99') => ##",
+    );
+}
+
+#[test]
+fn json_takes_the_type_beside_it() {
+    check(
+        r#"'{"t": 20.4}' -> 't' > 20 => true
+           ('{"t": 21.5}' -> 't') * 2 => 43
+           ('{"t": "21.5"}' -> 't') + 1 => 22.5
+           '{"s": "ON"}' -> 's' = 'ON' => true
+           '{"s": "ON"}' -> 's' AND TRUE => true
+           '{"a": [1]}' -> 'a' = '[1.0]' => true
+           coalesce('{}' -> 't', 0) => 0
+           upper('{"s": "on"}' -> 's') => ON
+           ('{"s": "on"}' -> 's') || '!' => on!
+           '{"a": 1}'::JSON || '{"a": 2, "b": 3}' => {"a":2,"b":3}
+           ARRAY[1] || ARRAY[2] => [1,2]
+           '{"a": null}' -> 'a' => null
+           '{"a": null}' ->> 'a' => NULL
+           '[1, 2]' -> -1 => 2
+           (ARRAY[1])[0] => NULL
+           length('{"a": [10, 20]}' -> 'a') => 2
+           array_contains('[1]', 1.0) => true
+           json_object('[["a", 1]]') || json_object(json_entries('{"b": 2}')) => {"a":1,"b":2}
+           json_set('{"a": {}}', '{a,b}', '1') => {"a":{"b":1}}
+           json_path_query('[{"t": 1, "n": "a"}, {"t": 5, "n": "b"}]', '$[?(@.t > 2 || @.x)].n') => ["b"]
+           json_path_query('{"a b": [1, 2, 3]}', '$["a b"][1:]') => [2,3]"#,
+    );
+}
+
+#[test]
+fn text_is_counted_in_characters() {
+    check(
+        r#"substring('héllo', 0, 3) => hé
+           substring('héllo', 4) => lo
+           substring('t=21' FROM '\d+') => 21
+           left('héllo', -2) => hél
+           right('héllo', -2) => llo
+           lpad('héllo', 2) => hé
+           position('l' IN 'héllo') => 3
+           split_part('a/b', '/', 3) =>
+           format('%2$s|%-3s|%1$3s', 'a', 'b', 'c') => b|c  |  a
+           'a.c' LIKE 'a_c' => true
+           'abc' LIKE 'a.c' => false
+           '50%' LIKE '50!%' ESCAPE '!' => true
+           ('a' || chr(10) || 'b') LIKE 'a%' => true
+           regexp_replace('aXa', 'a', '$1') => $1Xa
+           regexp_split_to_array('abc', '') => ["a","b","c"]
+           regexp_split_to_array(',a,', ',') => ["","a",""]
+           string_to_array('ab', NULL) => ["a","b"]"#,
+    );
+}
+
+#[test]
+fn times_follow_the_gateways_zone() {
+    check_in(
+        "Europe/Paris",
+        r#"TIMESTAMP '2026-03-28 12:00' + '1 day' => 2026-03-29T10:00:00Z
+           TIMESTAMP '2026-03-28 12:00' + '24 hours' => 2026-03-29T11:00:00Z
+           TIMESTAMP '2026-03-30' - TIMESTAMP '2026-03-29' => 23:00:00
+           age('2026-03-30', '2026-03-29') => 1 day
+           hour('2026-07-01 10:00Z') => 12
+           hour('2026-07-01 10:00Z', '-03:00') => 7
+           hour(TIMESTAMP '2026-07-01 10:00Z' AT TIME ZONE 'UTC') => 10
+           date_trunc('hour', '2026-10-25 02:30+01:00') => 2026-10-25T01:00:00Z
+           date_trunc('week', '2026-03-29 12:00') => 2026-03-22T23:00:00Z
+           date_trunc('day', '2018-11-04 12:00Z', 'America/Sao_Paulo') => 2018-11-04T03:00:00Z
+           date_bin('1 hour', '2026-01-01 10:20Z', '2000-01-01 00:30Z') => 2026-01-01T09:30:00Z
+           extract(epoch FROM INTERVAL '1 day 90 minutes') => 91800
+           extract(second FROM TIMESTAMP '2026-01-01 10:00:05.25') => 5.25
+           to_timestamp(1700000000.1) => 2023-11-14T22:13:20.1Z
+           to_timestamp(-0.5) => 1969-12-31T23:59:59.5Z
+           to_timestamp('20260701 02:05 PM', 'YYYYMMDD HH:MI AM') => 2026-07-01T12:05:00Z
+           to_timestamp('2026-07-01 10:00:01.250 +05:30', 'YYYY-MM-DD HH24:MI:SS.MS TZH:TZM') => 2026-07-01T04:30:01.25Z
+           to_timestamp('2026-07', 'YYYY-MM') => 2026-06-30T22:00:00Z
+           to_char(TIMESTAMP '2026-07-01 14:05', 'Day|MON|"Q"Q|FMHH12 am|TZ OF') => Wednesday|JUL|Q3|2 pm|CEST +02
+           to_char(INTERVAL '26 hours 5 minutes', 'HH24:MI') => 26:05
+           INTERVAL '1 month' / 4 => 7 days 12:00:00
+           INTERVAL '1 hour' / INTERVAL '40 minutes' => 1.5"#,
+    );
+}
+
+#[test]
+fn a_pattern_or_zone_may_differ_from_row_to_row() {
+    let mut env = Env::new(Zone::UTC);
+    let mut values = |text, inputs: [&str; 3]| {
+        let typed = Columns::new(&[("s", Type::Text)]).bind(text).unwrap();
+        let expr = typed.expr.map_columns(&mut position);
+        inputs.map(|input| expr.eval(&[input.into()], &mut env).to_string())
+    };
+    assert_eq!(values("'ab' ~ s", ["^a", "^b", "^a"]), ["true", "false", "true"]);
+    assert_eq!(
+        values("hour(to_timestamp(0), s)", ["Mars", "Asia/Tokyo", "UTC"]),
+        ["NULL", "9", "0"]
+    );
+    assert_eq!(env.faults, ["unknown time zone 'Mars' in `hour`"]);
+}
+
+#[test]
+fn a_handle_has_a_length_and_a_name_but_no_bytes() {
+    let handle = [Blob::handle(Blob::new("abc").digest(), 3, "image/jpeg").into()];
+    let show = |text| Columns::new(&[("photo", Type::Blob)]).show(text, &handle);
+    assert_eq!(show("length(photo)"), "3");
+    assert_eq!(show("sha256(photo) = sha256('abc')"), "true");
+    assert_eq!(show("md5(photo)"), "NULL: a stored BLOB's bytes cannot be read in `md5`");
+}
+
+#[test]
+fn folding_keeps_what_varies_or_faults() {
+    let mut scope = Columns::of_each_type();
+    for (text, folded) in [
+        ("x > 1 + 2 * 3", "x > 7.0"),
+        ("b AND (1 = 1 AND (n > 0 AND NOT b))", "b AND n > 0 AND NOT b"),
+        ("b OR 2 > 1", "TRUE"),
+        ("(b OR NULL) AND s IS NOT NULL", "(b OR NULL) AND s IS NOT NULL"),
+        ("n + 1 / 0", "n + 1 / 0"),
+        ("(n - (n - 1)) * -n - -1", "(n - (n - 1)) * -n - -1"),
+        ("coalesce(NULL, s, 'it''s', s)", "coalesce(s, 'it''s')"),
+        (
+            "CASE WHEN FALSE THEN 0 WHEN b THEN 1 WHEN TRUE THEN 2 END",
+            "CASE WHEN b THEN 1 ELSE 2 END",
+        ),
+        ("t + '1 hour' > s", "t + INTERVAL '01:00:00' > CAST(s AS TIMESTAMP)"),
+        ("(j -> 'a')[1] ->> 0 LIKE 'a%'", "(j -> 'a')[1] ->> 0 LIKE 'a%'"),
+    ] {
+        let expr = scope.bind(text).unwrap().expr.fold(&Zone::UTC);
+        assert_eq!(scope.name_columns(&expr).to_string(), folded);
+    }
+}
+
+#[test]
+fn sort_keys_place_null_apart_from_the_direction() {
+    let sorted = |descending, nulls_first| {
+        let key = SortKey { expr: Expr::Column(0), descending, nulls_first };
+        let values = [1.into(), Value::Null, 2.into()];
+        let mut values = values.map(|value| key.eval(&[value], &mut Env::new(Zone::UTC)));
+        values.sort();
+        values.map(|sorted| sorted.value().to_string()).join(" ")
+    };
+    assert_eq!(sorted(false, false), "1 2 NULL");
+    assert_eq!(sorted(false, true), "NULL 1 2");
+    assert_eq!(sorted(true, false), "2 1 NULL");
+    assert_eq!(sorted(true, true), "NULL 2 1");
+}
