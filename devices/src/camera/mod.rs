@@ -36,7 +36,7 @@ pub struct CameraConfig {
     pub name: String,
     /// The places that it covers. It starts out pointing at the first.
     pub places: Vec<String>,
-    /// How fast the head turns, in degrees a second: 120 by default.
+    /// How fast the head turns, in degrees a second: 240 by default.
     pub speed: f64,
     /// CoAP by default.
     pub protocol: Protocol,
@@ -53,7 +53,7 @@ impl CameraConfig {
             id,
             name: format!("camera-{id}"),
             places: places.into_iter().map(Into::into).collect(),
-            speed: 120.0,
+            speed: 240.0,
             protocol: Protocol::Coap,
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
             announce: Announce::Off,

@@ -32,14 +32,17 @@ async fn ask(socket: &UdpSocket, datagram: &[u8]) -> Vec<u8> {
 }
 
 #[tokio::test]
-async fn a_duplicate_takes_no_second_photo_and_the_answer_is_repeated() {
-    let camera = start(Protocol::Coap).await;
+async fn a_slow_photo_comes_separately_and_a_duplicate_takes_no_second() {
+    let mut config = CameraConfig::new(1, ["hall"]);
+    // Settling alone takes two seconds.
+    config.speed = 6.0;
+    let camera = Camera::start(config).await.unwrap();
     let client = client_of(&camera).await;
     assert_eq!(ask(&client, TAKE_PHOTO).await, b"\x60\x00\x12\x34");
     let photo = receive(&client).await;
     assert_eq!((&photo[..2], photo[4]), (&b"\x41\x45"[..], 0xab));
     assert_eq!(ask(&client, TAKE_PHOTO).await, b"\x60\x00\x12\x34");
-    assert_eq!(receive(&client).await, photo);
+    assert_eq!(receive(&client).await, photo, "it is repeated until it is acknowledged");
     assert_eq!(camera.photos_taken(), 1);
 }
 

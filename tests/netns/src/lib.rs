@@ -1,6 +1,6 @@
 //! Keeps a test's multicast off the network, and away from other tests.
 //!
-//! ```ignore
+//! ```
 //! #[tokio::test]
 //! async fn finds_a_camera() {
 //!     let Some(_network) = transom_netns::confine() else { return };

@@ -1,6 +1,6 @@
 //! CoAP's message layer, as a server needs it (RFC 7252, section 4).
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -9,6 +9,9 @@ use coap_lite::{CoapOption, MessageClass, MessageType, Packet};
 use tokio::time::Instant;
 
 const EXCHANGE_LIFETIME: Duration = Duration::from_secs(247);
+/// How long an ACK waits for its answer: just short of when a client would repeat the request.
+/// libcoap 4.3.1 cannot fetch the later blocks of a separate response, so few should be separate.
+const PIGGYBACK_WINDOW: Duration = Duration::from_millis(1500);
 const MAX_RETRANSMIT: u8 = 4;
 /// The most replies that are kept for duplicates, and the most messages that await an ACK.
 const MAX_KEPT: usize = 1024;
@@ -32,6 +35,10 @@ impl Request {
     pub fn has_unknown_critical_option(&self) -> bool {
         let is_unknown = |number| matches!(CoapOption::from(number), CoapOption::Unknown(_));
         self.packet.options().any(|(&number, _)| number % 2 == 1 && is_unknown(number))
+    }
+
+    fn id(&self) -> (SocketAddr, u16) {
+        (self.peer, self.packet.header.message_id)
     }
 
     fn is_confirmable(&self) -> bool {
@@ -58,6 +65,8 @@ struct Unconfirmed {
 pub struct Messages {
     next_id: u16,
     replied: VecDeque<Replied>,
+    /// Requests whose ACK is held back, and until when.
+    held: BTreeMap<(SocketAddr, u16), Instant>,
     unconfirmed: VecDeque<Unconfirmed>,
     transmits: VecDeque<(SocketAddr, Vec<u8>)>,
     refusals: Vec<(SocketAddr, Vec<u8>)>,
@@ -68,6 +77,7 @@ impl Messages {
         Self {
             next_id: fastrand::u16(..),
             replied: VecDeque::new(),
+            held: BTreeMap::new(),
             unconfirmed: VecDeque::new(),
             transmits: VecDeque::new(),
             refusals: Vec::new(),
@@ -93,6 +103,7 @@ impl Messages {
                     return Some(Request { peer, packet });
                 };
                 self.transmit(peer, &replied.reply.clone()?);
+                self.held.remove(&(peer, id));
             }
             (MessageType::Confirmable, _) => self.transmit(peer, &empty(MessageType::Reset, id)),
             (MessageType::NonConfirmable, _) => {}
@@ -110,13 +121,25 @@ impl Messages {
             reply.header.set_type(MessageType::NonConfirmable);
             reply.header.message_id = self.new_id();
         }
-        self.reply(request, Some(reply));
+        self.transmit(request.peer, &reply);
+        self.remember(request, Some(reply));
     }
 
-    /// Says that the answer will come separately.
-    pub fn acknowledge(&mut self, request: &Request) {
+    /// Notes that the answer will take time. If it takes long, an empty ACK says so.
+    pub fn defer(&mut self, request: &Request) {
         let ack = empty(MessageType::Acknowledgement, request.packet.header.message_id);
-        self.reply(request, request.is_confirmable().then_some(ack));
+        self.remember(request, request.is_confirmable().then_some(ack));
+        if request.is_confirmable() {
+            self.held.insert(request.id(), Instant::now() + PIGGYBACK_WINDOW);
+        }
+    }
+
+    /// Answers a request that was deferred.
+    pub fn respond_later(&mut self, request: &Request, reply: Packet) {
+        match self.held.remove(&request.id()) {
+            Some(_) => self.respond(request, reply),
+            None => self.send(request.peer, request.packet.get_token(), reply),
+        }
     }
 
     /// Sends a separate response or a notification, until it is acknowledged.
@@ -132,11 +155,14 @@ impl Messages {
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.unconfirmed.iter().map(|sent| sent.due).min()
+        self.unconfirmed.iter().map(|sent| sent.due).chain(self.held.values().copied()).min()
     }
 
-    pub fn retransmit(&mut self) {
+    pub fn handle_timeout(&mut self) {
         let now = Instant::now();
+        for ((peer, id), _) in self.held.extract_if(.., |_, due| *due <= now).collect::<Vec<_>>() {
+            self.transmit(peer, &empty(MessageType::Acknowledgement, id));
+        }
         for mut sent in std::mem::take(&mut self.unconfirmed) {
             if sent.due <= now && sent.repeats == MAX_RETRANSMIT {
                 self.refusals.push((sent.peer, sent.packet.get_token().to_vec()));
@@ -161,12 +187,8 @@ impl Messages {
         self.refusals.pop()
     }
 
-    fn reply(&mut self, request: &Request, reply: Option<Packet>) {
-        if let Some(reply) = &reply {
-            self.transmit(request.peer, reply);
-        }
-        let to = (request.peer, request.packet.header.message_id);
-        self.replied.push_front(Replied { to, at: Instant::now(), reply });
+    fn remember(&mut self, request: &Request, reply: Option<Packet>) {
+        self.replied.push_front(Replied { to: request.id(), at: Instant::now(), reply });
         self.replied.truncate(MAX_KEPT);
     }
 

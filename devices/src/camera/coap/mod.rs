@@ -54,7 +54,7 @@ async fn serve(socket: UdpSocket, firmware: Arc<Firmware>) {
             }
             Ok(event) = tamperings.recv() => server.notify(event),
             () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
-                server.messages.retransmit();
+                server.messages.handle_timeout();
             }
         }
         if *condition.borrow() == Condition::Unplugged {
@@ -118,12 +118,12 @@ impl Server {
         if function != Function::TakePhoto {
             match self.firmware.call(function, &request.packet.payload, None).await {
                 Some(answer) => self.respond(&request, response(answer)),
-                None => self.messages.acknowledge(&request),
+                None => self.messages.defer(&request),
             }
         } else if self.calls.len() >= MAX_CALLS {
             self.respond(&request, bare(ResponseType::ServiceUnavailable));
         } else {
-            self.messages.acknowledge(&request);
+            self.messages.defer(&request);
             let firmware = self.firmware.clone();
             self.calls.spawn(async move {
                 let query = request.texts(CoapOption::UriQuery);
@@ -141,7 +141,7 @@ impl Server {
 
     fn respond_later(&mut self, request: &Request, answer: Answer) {
         let first_block = self.transfers.start(request, response(answer));
-        self.messages.send(request.peer, request.packet.get_token(), first_block);
+        self.messages.respond_later(request, first_block);
     }
 
     fn observe(&mut self, request: &Request) -> Packet {
