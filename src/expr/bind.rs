@@ -3,7 +3,7 @@
 use transom_sdk::{Text, Type, Value, Zone};
 
 use super::cast::can_cast;
-use super::limits::MAX_TERMS;
+use super::limits::{MAX_LEVELS, MAX_TERMS};
 use super::overload::{self, Operand};
 use super::types::advise_cast;
 use super::{ColumnId, Comparison, Expr, Typed, aggregate, coerce, compare, library};
@@ -54,7 +54,23 @@ pub fn condition(e: &ast::Expr, scope: &mut dyn Scope) -> Result<Expr<ColumnId>,
     coerce(bind(e, scope)?, Type::Boolean, e.span, scope.zone())
 }
 
-fn check_terms(terms: usize, span: Span) -> Result<(), Diagnostic> {
+/// Refuses an expression that has grown too deep to walk, as functions of functions can.
+pub fn check_depth(expr: &Expr<ColumnId>, span: Span) -> Result<(), Diagnostic> {
+    let mut level = vec![expr];
+    for _ in 0..MAX_LEVELS {
+        level = level.into_iter().flat_map(Expr::children).collect();
+        if level.is_empty() {
+            return Ok(());
+        }
+    }
+    Err(Diagnostic::error(
+        span,
+        format!("this call comes to more than {MAX_LEVELS} levels of expression"),
+    ))
+}
+
+/// Refuses an expression of this many terms, if that is too many.
+pub fn check_terms(terms: usize, span: Span) -> Result<(), Diagnostic> {
     if terms > MAX_TERMS {
         let message = format!("this expression comes to more than {MAX_TERMS} terms");
         return Err(Diagnostic::error(span, message)

@@ -1,5 +1,6 @@
 use std::borrow::Cow;
 
+use serde::{Deserialize, Serialize};
 use transom_sdk::{Timestamp, Value, Zone};
 
 use super::library::Function;
@@ -8,8 +9,9 @@ use super::outcome::{NoValue, Outcome};
 use super::{Expr, cast};
 
 /// What an expression may know beyond its row, and where it reports faults.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Env {
+    #[serde(with = "jiff::fmt::serde::tz::required")]
     pub zone: Zone,
     pub now: Timestamp,
     /// The number that [`Expr::Arrival`] takes next.

@@ -8,6 +8,9 @@ use super::outcome::{Outcome, fault};
 /// The most terms in an expression. `IN`, `BETWEEN`, `CASE` and users' functions repeat their
 /// operands, so a short text could otherwise stand for a vast one.
 pub const MAX_TERMS: usize = 100_000;
+
+/// The most levels that a call of a named function may come to.
+pub const MAX_LEVELS: usize = 200;
 /// The most bytes in a value that a function builds.
 pub const MAX_BYTES: usize = 4 << 20;
 /// What each element of a JSON document counts for, beside its text.

@@ -17,10 +17,10 @@ mod tests;
 mod tree;
 mod types;
 
-pub use bind::{Scope, bind};
-pub use cast::cast;
+pub use bind::{Scope, bind, check_depth, check_terms, condition};
+pub use cast::{can_cast, cast};
 pub use eval::Env;
 pub use library::is_function;
 pub use sort::{SortKey, SortValue};
 pub use tree::{ColumnId, Comparison, Expr};
-pub use types::{Typed, coerce, common_type, compare};
+pub use types::{Mismatch, Typed, coerce, common_type, compare, unify};

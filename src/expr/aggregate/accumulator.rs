@@ -7,7 +7,7 @@ use super::sequence::{self, Item};
 use super::sums::Sums;
 use super::time_weighted::TimeWeighted;
 use super::{Aggregate, Kind};
-use crate::expr::outcome::Outcome;
+use crate::expr::outcome::{Outcome, fault};
 use crate::expr::{Env, Expr};
 
 /// The state of one aggregate over one group's rows. A change costs O(log n) at most.
@@ -32,7 +32,7 @@ impl Accumulator {
             Kind::First | Kind::Last | Kind::ArrayAgg | Kind::StringAgg => {
                 return Self(State::Sequence(Bag::default()));
             }
-            Kind::Min | Kind::Max => State::Extremes(Bag::default()),
+            Kind::Min | Kind::Max | Kind::Only => State::Extremes(Bag::default()),
             Kind::TimeWeightedAvg => State::TimeWeighted(Box::default()),
             kind @ (Kind::Median | Kind::PercentileCont | Kind::PercentileDisc) => {
                 let fraction = aggregate.parameter.as_ref().and_then(Expr::as_literal);
@@ -54,12 +54,17 @@ impl Accumulator {
             return;
         }
         let value = of.argument.eval_borrowed(row, env);
-        if !value.is_null() || of.kind == Kind::ArrayAgg {
+        if !value.is_null() || matches!(of.kind, Kind::ArrayAgg | Kind::Only) {
             self.0.add(&value, weight, || Item {
                 order: of.order.iter().map(|key| key.eval(row, env)).collect(),
                 value: Value::clone(&value),
                 separator: of.parameter.as_ref().map(|expr| expr.eval(row, env)).into(),
             });
+        }
+        match &mut self.0 {
+            State::Extremes(values) if !of.keeps_rows() => values.keep_end(of.kind == Kind::Max),
+            State::Sequence(items) if !of.keeps_rows() => items.keep_end(of.kind == Kind::Last),
+            _ => {}
         }
     }
 
@@ -86,6 +91,12 @@ impl State {
         let value_of = |item: Option<&Item>| Ok(item.map(|item| item.value.clone()).into());
         match (self, of.kind) {
             (Self::Sums(sums), kind) => sums.value(kind),
+            (Self::Extremes(values), Kind::Only) => {
+                match values.iter().take(2).map(|(_, copies)| copies).sum() {
+                    0 | 1 => Ok(values.first().cloned().into()),
+                    _ => Err(fault("more than one row")),
+                }
+            }
             (Self::Extremes(values), Kind::Min) => Ok(values.first().cloned().into()),
             (Self::Extremes(values), _) => Ok(values.last().cloned().into()),
             (Self::Sequence(items), Kind::First) => value_of(items.first()),

@@ -34,6 +34,13 @@ impl<T: Ord> Bag<T> {
         }
     }
 
+    /// Forgets all but the largest item, or all but the smallest.
+    pub fn keep_end(&mut self, keeps_largest: bool) {
+        while self.0.len() > 1 {
+            _ = if keeps_largest { self.0.pop_first() } else { self.0.pop_last() };
+        }
+    }
+
     /// How many times the item is there.
     pub fn copies(&self, item: &T) -> i64 {
         self.0.get(item).copied().unwrap_or(0)

@@ -55,7 +55,19 @@ impl Binder<'_> {
         let repeats_matter =
             !matches!(kind, Min | Max | First | Last | BoolAnd | BoolOr | TimeWeightedAvg);
         let is_distinct = self.call.distinct && repeats_matter;
-        Ok((Aggregate { kind, argument, input, parameter, is_distinct, order, filter }, output))
+        Ok((
+            Aggregate {
+                kind,
+                argument,
+                input,
+                parameter,
+                is_distinct,
+                order,
+                filter,
+                only_grows: false,
+            },
+            output,
+        ))
     }
 
     fn error(&self, complaint: &str) -> Diagnostic {

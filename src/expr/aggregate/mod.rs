@@ -38,6 +38,8 @@ pub struct Aggregate<C> {
     is_distinct: bool,
     order: Vec<SortKey<C>>,
     filter: Option<Expr<C>>,
+    /// Whether no row will ever be taken back.
+    only_grows: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,9 +63,31 @@ enum Kind {
     ArrayAgg,
     StringAgg,
     TimeWeightedAvg,
+    /// The value of a scalar subquery.
+    Only,
 }
 
 impl<C> Aggregate<C> {
+    /// The value of a group's one row. More rows are a fault.
+    pub fn only(argument: Expr<C>, ty: Option<Type>) -> Self {
+        let (kind, input, order) = (Kind::Only, ty.unwrap_or(Type::Text), Vec::new());
+        Self {
+            kind,
+            argument,
+            input,
+            parameter: None,
+            is_distinct: false,
+            order,
+            filter: None,
+            only_grows: false,
+        }
+    }
+
+    /// Promises that no row will be taken back, so that only the leading one need be remembered.
+    pub fn never_retract(&mut self) {
+        self.only_grows = true;
+    }
+
     /// The expressions that it evaluates for each row.
     pub fn exprs(&self) -> Vec<&Expr<C>> {
         let order = self.order.iter().map(|key| &key.expr);
@@ -88,6 +112,7 @@ impl<C> Aggregate<C> {
             is_distinct: self.is_distinct,
             order: self.order.iter().map(|key| key.map_columns(rename)).collect(),
             filter: self.filter.as_ref().map(|expr| expr.map_columns(rename)),
+            only_grows: self.only_grows,
         }
     }
 
@@ -98,7 +123,8 @@ impl<C> Aggregate<C> {
             self.kind,
             Count | Sum | Avg | StddevSamp | StddevPop | VarSamp | VarPop | BoolAnd | BoolOr
         );
-        self.is_distinct || !is_summed
+        let keeps_leader = self.only_grows && matches!(self.kind, Min | Max | First | Last);
+        self.is_distinct || !(is_summed || keeps_leader)
     }
 
     /// Its value over no rows.

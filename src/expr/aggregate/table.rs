@@ -54,6 +54,7 @@ macro_rules! aggregates {
             pub(super) fn name(self) -> &'static str {
                 match self {
                     $(Self::$kind => [$($name),+][0],)+
+                    Self::Only => "subquery",
                 }
             }
         }

@@ -1,4 +1,5 @@
 use jiff::civil::{Time, Weekday};
+use serde::{Deserialize, Serialize};
 use transom_sdk::{Interval, Text, Type, Value};
 
 use super::{Expr, Name, Query};
@@ -57,7 +58,7 @@ pub enum StatementKind {
 }
 
 /// The kinds of thing that can be created.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum ObjectKind {
     Table,
     Stream,

@@ -1,0 +1,54 @@
+//! What a statement asks an adapter to connect. The gateway does the connecting.
+
+use std::sync::Arc;
+
+use transom_sdk::{Interface, Schema, Text};
+
+use crate::sql::ast::{Name, WithOption};
+
+#[derive(Debug, Clone)]
+pub struct Connection {
+    pub name: Text,
+    pub adapter: Name,
+    /// The options that are the adapter's to read.
+    pub options: Vec<WithOption>,
+    pub end: End,
+}
+
+/// The engine's end of a connection.
+#[derive(Debug, Clone)]
+pub enum End {
+    Source(Arc<Schema>),
+    Sink(Arc<Schema>),
+    Service(Arc<Interface>),
+    Discovery(Arc<Interface>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Role {
+    Source,
+    Sink,
+    Service,
+    Discovery,
+}
+
+impl Connection {
+    pub fn role(&self) -> Role {
+        match self.end {
+            End::Source(_) => Role::Source,
+            End::Sink(_) => Role::Sink,
+            End::Service(_) => Role::Service,
+            End::Discovery(_) => Role::Discovery,
+        }
+    }
+
+    /// The options that the engine reads in such a statement, to suggest for a misspelt one.
+    pub fn engine_options(&self) -> &'static [&'static str] {
+        match self.role() {
+            Role::Source => &["retain"],
+            Role::Sink => &[],
+            Role::Service => &["concurrency"],
+            Role::Discovery => &["admit", "concurrency"],
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Service interfaces, and the terms on which their functions are called.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use transom_sdk::{Event, Field, Function, Interval};
+
+use super::{position_of, refuse_repeats};
+use crate::sql::Diagnostic;
+use crate::sql::ast::{self, Name};
+
+const FUNCTION_TIMEOUT: Duration = Duration::from_secs(2);
+const ACTION_TIMEOUT: Duration = Duration::from_secs(10);
+const EXPIRY: Duration = Duration::from_secs(5 * 60);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Interface {
+    /// What an adapter is told.
+    pub signature: Arc<transom_sdk::Interface>,
+    pub methods: Vec<Method>,
+}
+
+/// A function or an action, with how it is to be called.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Method {
+    pub function: Arc<Function>,
+    pub policy: Policy,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Policy {
+    pub timeout: Duration,
+    pub retries: u32,
+    pub expire: Duration,
+    pub cache: Option<Duration>,
+    pub is_at_least_once: bool,
+}
+
+/// `KEEP [EVERY d]`.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Keep {
+    pub every: Option<Duration>,
+}
+
+fn fields(written: &[ast::Field]) -> Result<Vec<Field>, Diagnostic> {
+    refuse_repeats("parameter", written.iter().map(|field| &field.name))?;
+    Ok(written.iter().map(|field| Field::new(field.name.text.clone(), field.ty)).collect())
+}
+
+impl Method {
+    fn define(written: &ast::FunctionDef) -> Result<Self, Diagnostic> {
+        let (inputs, outputs) = (fields(&written.inputs)?, fields(&written.outputs)?);
+        let timeout = if written.is_action { ACTION_TIMEOUT } else { FUNCTION_TIMEOUT };
+        Ok(Self {
+            function: Arc::new(Function::new(
+                written.name.text.clone(),
+                inputs,
+                outputs,
+                written.is_action,
+            )),
+            policy: Policy {
+                timeout: written.timeout.map_or(timeout, Interval::to_duration),
+                retries: written.retry.unwrap_or(0),
+                expire: written.expire.map_or(EXPIRY, Interval::to_duration),
+                cache: written.cache.map(Interval::to_duration),
+                is_at_least_once: written.at_least_once,
+            },
+        })
+    }
+}
+
+impl Interface {
+    pub fn define(name: &Name, written: &ast::InterfaceDef) -> Result<Self, Diagnostic> {
+        let functions = written.functions.iter().map(|function| &function.name);
+        refuse_repeats("member", functions.chain(written.events.iter().map(|event| &event.name)))?;
+        let methods: Vec<_> =
+            written.functions.iter().map(Method::define).collect::<Result<_, _>>()?;
+        let events = written
+            .events
+            .iter()
+            .map(|event| Ok(Event::new(event.name.text.clone(), fields(&event.fields)?)));
+        let functions = methods.iter().map(|method| (*method.function).clone()).collect();
+        let signature = transom_sdk::Interface::new(
+            name.text.clone(),
+            functions,
+            events.collect::<Result<_, _>>()?,
+        );
+        Ok(Self { signature: Arc::new(signature), methods })
+    }
+
+    pub fn method(&self, name: &Name) -> Result<&Method, Diagnostic> {
+        let names = self.methods.iter().map(|method| &method.function.name);
+        Ok(&self.methods[position_of(name, "function or action", &self.signature.name, names)?])
+    }
+
+    pub fn event(&self, name: &Name) -> Result<&Event, Diagnostic> {
+        let events = &self.signature.events;
+        Ok(&events[position_of(
+            name,
+            "event",
+            &self.signature.name,
+            events.iter().map(|event| &event.name),
+        )?])
+    }
+}

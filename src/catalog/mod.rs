@@ -1,0 +1,249 @@
+//! What exists: tables, streams, queries, interfaces, functions, and their links to the outside.
+
+mod connection;
+mod interface;
+mod options;
+mod relation;
+pub mod system;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use connection::{Connection, End, Role};
+pub use interface::{Interface, Keep, Method};
+pub use options::OwnOptions;
+pub use relation::{Kind, Relation, Retention, VirtualTable};
+use serde::{Deserialize, Serialize};
+use transom_sdk::{Text, Type};
+
+use crate::expr::{ColumnId, Expr};
+use crate::sql::ast::{Name, ObjectKind};
+use crate::sql::{Diagnostic, Span};
+
+/// A name in lower case, which is how names are looked up.
+pub fn fold_case(name: &str) -> Text {
+    match name.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase()) {
+        true => name.into(),
+        false => Name::new(name, Span::default()).key(),
+    }
+}
+
+/// Where an object is in the catalog. Tables, streams and queries share one space of names.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Key(ObjectKind, Text);
+
+impl Key {
+    pub fn new(kind: ObjectKind, name: &str) -> Self {
+        let is_relation =
+            matches!(kind, ObjectKind::Stream | ObjectKind::VirtualTable | ObjectKind::Query);
+        Self(if is_relation { ObjectKind::Table } else { kind }, fold_case(name))
+    }
+
+    pub fn relation(name: &str) -> Self {
+        Self::new(ObjectKind::Table, name)
+    }
+
+    pub fn name(&self) -> &Text {
+        &self.1
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Entry {
+    pub kind: ObjectKind,
+    /// As it was declared.
+    pub name: Text,
+    /// The statement that made it.
+    pub definition: String,
+    /// What must exist for as long as it does.
+    pub uses: Vec<Key>,
+    pub object: Object,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Object {
+    Relation(Relation),
+    Interface(Interface),
+    Function(NamedExpr),
+    Discovery(Discovery),
+    /// A sink or a declared service, of which the catalog needs no more than the entry.
+    Link,
+}
+
+/// `CREATE FUNCTION`. The body's n-th column is the n-th parameter.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct NamedExpr {
+    pub parameters: Vec<Type>,
+    pub body: Expr<ColumnId>,
+    pub returns: Option<Type>,
+}
+
+/// How the services that a discovery finds are treated.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Discovery {
+    pub admits_all: bool,
+    pub concurrency: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Catalog {
+    entries: BTreeMap<Key, Entry>,
+}
+
+impl Default for Catalog {
+    /// A catalog of the system tables.
+    fn default() -> Self {
+        let mut catalog = Self { entries: BTreeMap::new() };
+        system::entries().for_each(|entry| catalog.insert(entry));
+        catalog
+    }
+}
+
+impl Catalog {
+    pub fn get(&self, key: &Key) -> Option<&Entry> {
+        self.entries.get(key)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.values()
+    }
+
+    pub fn insert(&mut self, entry: Entry) {
+        self.entries.insert(Key::new(entry.kind, &entry.name), entry);
+    }
+
+    pub fn remove(&mut self, key: &Key) -> Option<Entry> {
+        self.entries.remove(key)
+    }
+
+    /// The object called `name` among those that share names with `kind`, or an error that says so.
+    pub fn find(&self, kind: ObjectKind, name: &Name) -> Result<&Entry, Diagnostic> {
+        let key = Key::new(kind, &name.text);
+        self.get(&key).ok_or_else(|| {
+            let what = if key.0 == ObjectKind::Table {
+                "table, stream or query".to_owned()
+            } else {
+                noun(kind)
+            };
+            Diagnostic::error(name.span, format!("there is no {what} called `{}`", name.text))
+                .suggesting(&name.text, self.names(key.0))
+        })
+    }
+
+    /// The names of the objects that share names with `kind`.
+    pub fn names(&self, kind: ObjectKind) -> impl Iterator<Item = &str> {
+        let first = Key::new(kind, "");
+        let space = first.0;
+        self.entries
+            .range(first..)
+            .take_while(move |(key, _)| key.0 == space)
+            .map(|(_, entry)| entry.name.as_str())
+    }
+
+    pub fn relation_names(&self) -> impl Iterator<Item = &str> {
+        self.names(ObjectKind::Table)
+    }
+
+    /// The objects that cannot do without this one.
+    pub fn users<'a>(&'a self, key: &'a Key) -> impl Iterator<Item = &'a Entry> {
+        self.entries().filter(move |entry| entry.uses.contains(key))
+    }
+
+    /// `keys`, and all that they use in turn.
+    pub fn upstream(&self, keys: &[Key]) -> BTreeSet<Key> {
+        let (mut found, mut unvisited) = (BTreeSet::new(), keys.to_vec());
+        while let Some(key) = unvisited.pop() {
+            if found.insert(key.clone()) {
+                unvisited.extend(self.get(&key).into_iter().flat_map(|entry| entry.uses.clone()));
+            }
+        }
+        found
+    }
+
+    fn object(&self, kind: ObjectKind, name: &str) -> Option<&Object> {
+        self.get(&Key::new(kind, name)).map(|entry| &entry.object)
+    }
+
+    pub fn relation(&self, name: &str) -> Option<&Relation> {
+        if let Object::Relation(relation) = self.object(ObjectKind::Table, name)? {
+            Some(relation)
+        } else {
+            None
+        }
+    }
+
+    pub fn interface(&self, name: &str) -> Option<&Interface> {
+        if let Object::Interface(interface) = self.object(ObjectKind::Interface, name)? {
+            Some(interface)
+        } else {
+            None
+        }
+    }
+
+    pub fn function(&self, name: &str) -> Option<&NamedExpr> {
+        if let Object::Function(function) = self.object(ObjectKind::Function, name)? {
+            Some(function)
+        } else {
+            None
+        }
+    }
+
+    pub fn discovery(&self, name: &str) -> Option<Discovery> {
+        if let Object::Discovery(discovery) = self.object(ObjectKind::Discovery, name)? {
+            Some(*discovery)
+        } else {
+            None
+        }
+    }
+
+    pub fn find_relation(&self, name: &Name) -> Result<&Relation, Diagnostic> {
+        self.find(ObjectKind::Table, name)?;
+        self.relation(&name.text).ok_or_else(|| Diagnostic::error(name.span, "expected a table"))
+    }
+
+    pub fn find_interface(&self, name: &Name) -> Result<&Interface, Diagnostic> {
+        self.find(ObjectKind::Interface, name)?;
+        self.interface(&name.text)
+            .ok_or_else(|| Diagnostic::error(name.span, "expected an interface"))
+    }
+
+    /// Notes that a rules file says what the table holds.
+    pub fn fix(&mut self, table: &str) {
+        if let Some(Entry { object: Object::Relation(relation), .. }) =
+            self.entries.get_mut(&Key::relation(table))
+        {
+            relation.is_fixed = true;
+        }
+    }
+}
+
+/// What to call an object of this kind in a message.
+pub fn noun(kind: ObjectKind) -> String {
+    kind.keywords().to_lowercase()
+}
+
+/// Refuses the second of two equal names.
+pub fn refuse_repeats<'a>(
+    what: &str,
+    names: impl IntoIterator<Item = &'a Name>,
+) -> Result<(), Diagnostic> {
+    let mut seen = BTreeSet::new();
+    match names.into_iter().find(|name| !seen.insert(name.key())) {
+        Some(name) => {
+            Err(Diagnostic::error(name.span, format!("the {what} `{}` is named twice", name.text)))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Where `name` is among the `what`s of `owner`, or an error with the nearest.
+pub fn position_of<'a>(
+    name: &Name,
+    what: &str,
+    owner: &str,
+    names: impl Iterator<Item = &'a Text> + Clone,
+) -> Result<usize, Diagnostic> {
+    names.clone().position(|candidate| name.is(candidate)).ok_or_else(|| {
+        Diagnostic::error(name.span, format!("`{owner}` has no {what} `{}`", name.text))
+            .suggesting(&name.text, names)
+    })
+}

@@ -1,0 +1,115 @@
+//! The options in `WITH (…)` that the engine reads itself.
+
+use transom_sdk::{Interval, Value};
+
+use crate::sql::Diagnostic;
+use crate::sql::ast::{OptionValue, WithOption};
+
+/// A statement's options, from which the engine takes its own.
+pub struct OwnOptions {
+    left: Vec<WithOption>,
+    asked: Vec<&'static str>,
+}
+
+type Read<T> = Result<Option<T>, Diagnostic>;
+
+impl OwnOptions {
+    pub fn new(options: &[WithOption]) -> Self {
+        Self { left: options.to_vec(), asked: Vec::new() }
+    }
+
+    fn take<T>(
+        &mut self,
+        name: &'static str,
+        expected: &str,
+        read: impl FnOnce(&Value) -> Option<T>,
+    ) -> Read<T> {
+        self.asked.push(name);
+        let Some(position) = self.left.iter().position(|option| option.name.is(name)) else {
+            return Ok(None);
+        };
+        let option = self.left.remove(position);
+        let value =
+            if let OptionValue::Literal(value) = &option.value { read(value) } else { None };
+        value.map(Some).ok_or_else(|| {
+            Diagnostic::error(option.span, format!("option `{name}`: expected {expected}"))
+        })
+    }
+
+    pub fn period(&mut self, name: &'static str) -> Read<Interval> {
+        self.take(name, "a length of time, such as '30 days'", |value| {
+            let period = match value {
+                Value::Interval(period) => *period,
+                _ => value.as_text()?.parse().ok()?,
+            };
+            (period > Interval::default()).then_some(period)
+        })
+    }
+
+    pub fn count(&mut self, name: &'static str) -> Read<usize> {
+        self.take(name, "a whole number above 0", whole_number)
+    }
+
+    pub fn bytes(&mut self, name: &'static str) -> Read<usize> {
+        self.take(name, "a number of bytes, or a size such as '10 MB'", |value| {
+            whole_number(value).or_else(|| parse_size(value.as_text()?))
+        })
+    }
+
+    /// Whether the option is `yes` rather than `no`, which is the default.
+    pub fn is_either(
+        &mut self,
+        name: &'static str,
+        no: &str,
+        yes: &str,
+    ) -> Result<bool, Diagnostic> {
+        let read = |value: &Value| {
+            [no, yes].iter().position(|word| {
+                value.as_text().is_some_and(|text| text.eq_ignore_ascii_case(word))
+            })
+        };
+        Ok(self.take(name, &format!("'{no}' or '{yes}'"), read)? == Some(1))
+    }
+
+    /// The options that are left for an adapter.
+    pub fn into_rest(self) -> Vec<WithOption> {
+        self.left
+    }
+
+    /// Refuses any option that is left, where there is no adapter to read it.
+    pub fn finish(self) -> Result<(), Diagnostic> {
+        let Some(WithOption { name, .. }) = self.left.first() else { return Ok(()) };
+        let error = Diagnostic::error(name.span, format!("unknown option `{}`", name.text));
+        let known: Vec<_> = self.asked.iter().map(|name| format!("`{name}`")).collect();
+        let error = if known.is_empty() {
+            error
+        } else {
+            error.with_help(format!("the options here are {}", known.join(", ")))
+        };
+        Err(error.suggesting(&name.text, self.asked))
+    }
+}
+
+fn whole_number(value: &Value) -> Option<usize> {
+    let number = match value {
+        Value::Integer(number) => usize::try_from(*number).ok(),
+        _ => value.as_text()?.trim().parse().ok(),
+    };
+    number.filter(|number| *number > 0)
+}
+
+fn parse_size(text: &str) -> Option<usize> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
+    let scale = match unit.trim().to_ascii_lowercase().as_str() {
+        "b" | "bytes" => 1.0,
+        "kb" => 1e3,
+        "mb" => 1e6,
+        "gb" => 1e9,
+        "kib" => 1024.0,
+        "mib" => 1024.0_f64.powi(2),
+        "gib" => 1024.0_f64.powi(3),
+        _ => return None,
+    };
+    let bytes = number.trim().parse::<f64>().ok()? * scale;
+    (bytes >= 1.0).then_some(bytes as usize)
+}

@@ -1,0 +1,184 @@
+//! Turns a subquery that reads its outer query's row into one that answers for all such rows at once.
+//!
+//! The outer values that occur are the *domain*. Joining it in at the subquery's leaves and
+//! carrying it up as extra key columns gives a plain plan, which is maintained like any other
+//! (Neumann and Kemper, "Unnesting Arbitrary Queries").
+
+use super::{Bound, Planner};
+use crate::expr::ColumnId;
+use crate::plan::predicate::{conjuncts, equated, pairwise_same, reads_only, substitute};
+use crate::plan::{Expr, Join, JoinKind, Nature, Node, Op, Window};
+use crate::sql::{Diagnostic, Span};
+
+pub struct Domain {
+    /// The shared part that has the outer query's rows.
+    pub outer: usize,
+    /// Its columns that the subquery reads.
+    pub columns: Vec<ColumnId>,
+    pub span: Span,
+}
+
+/// Rows, and their columns that say which outer values each is for.
+type Keyed = (Node, Vec<ColumnId>);
+
+impl Domain {
+    /// Has `op` read `key` in the place of the outer columns.
+    fn localise(&self, mut op: Op, key: &[ColumnId]) -> Op {
+        let definitions: Vec<_> =
+            self.columns.iter().zip(key).map(|(outer, key)| (*outer, Expr::Column(*key))).collect();
+        op.exprs_mut().into_iter().for_each(|expr| substitute(expr, &definitions));
+        op
+    }
+}
+
+fn passed_on(columns: &[ColumnId]) -> impl Iterator<Item = (ColumnId, Expr)> {
+    columns.iter().map(|column| (*column, Expr::Column(*column)))
+}
+
+impl Planner<'_> {
+    fn is_correlated(&self, node: &Node, domain: &Domain) -> bool {
+        self.free_columns(node).iter().any(|column| domain.columns.contains(column))
+    }
+
+    fn new_key(&mut self, domain: &Domain) -> Vec<ColumnId> {
+        domain.columns.iter().map(|column| self.column_like(*column)).collect()
+    }
+
+    fn outer_values(&mut self, domain: &Domain) -> Keyed {
+        let (rows, key) = self.read_anew(domain.outer, &domain.columns);
+        let rows =
+            if rows.nature() == Nature::Stream { Op::Window(Window::Now).over(rows) } else { rows };
+        (rows.distinct(), key)
+    }
+
+    pub(super) fn decorrelate(&mut self, node: Node, domain: &Domain) -> Bound<Keyed> {
+        self.grow(domain.span)?;
+        if !self.is_correlated(&node, domain) {
+            let (values, key) = self.outer_values(domain);
+            return Ok((
+                values.join(JoinKind::Inner, node.into_table(domain.span), Vec::new()),
+                key,
+            ));
+        }
+        let Node { op, inputs } = node;
+        let mut inputs = inputs.into_iter();
+        match (op, inputs.next(), inputs.next()) {
+            (Op::Shared { index, columns, .. }, ..) => {
+                let renamed = columns.into_iter().map(|(here, there)| (here, Expr::Column(there)));
+                self.decorrelate(Op::Project(renamed.collect()).over(self.shared[index].0.clone()), domain)
+            }
+            (Op::Window(Window::Unbounded(_)), Some(input), _) => self.decorrelate(input, domain),
+            (Op::Join(join @ Join { offer: None, .. }), Some(left), Some(right)) => self.decorrelate_join(join, left, right, domain),
+            (Op::Combine(combination, columns), Some(left), Some(right)) => {
+                let key = self.new_key(domain);
+                let [left, right] = [left, right].map(|side| {
+                    let (side, own) = self.decorrelate(side, domain)?;
+                    Ok(side.extend(key.iter().copied().zip(own.into_iter().map(Expr::Column)).collect()))
+                });
+                Ok((Op::Combine(combination, [columns, key.clone()].concat()).between(left?, right?), key))
+            }
+            (op @ (Op::Filter(_) | Op::Project(_) | Op::Unnest { .. } | Op::Sort(_) | Op::Aggregate { .. } | Op::Top(_)), Some(input), _) => {
+                self.decorrelate_unary(op, input, domain)
+            }
+            _ => Err(Diagnostic::error(domain.span, "a subquery that reads the outer query's row cannot call services or follow rows over time")
+                .with_help("do that in a query of its own, and read that query here")),
+        }
+    }
+
+    fn decorrelate_unary(&mut self, op: Op, input: Node, domain: &Domain) -> Bound<Keyed> {
+        let (input, key) = match self.keyed_by_equalities(&op, &input, domain) {
+            Some(keyed) => keyed,
+            None => self.decorrelate(input, domain)?,
+        };
+        let mut op = domain.localise(op, &key);
+        match &mut op {
+            Op::Project(columns) => columns.extend(passed_on(&key)),
+            Op::Top(top) => top.key.extend(&key),
+            Op::Aggregate { key: groups, is_total: false, .. } => groups.extend(&key),
+            Op::Aggregate { aggregates, .. } => {
+                // An outer row with no inner rows still has its one group: count(*) is 0, not NULL.
+                let mut results = Vec::new();
+                for (column, aggregate) in aggregates.iter_mut() {
+                    let of_rows = self.column_like(*column);
+                    results.push((
+                        *column,
+                        Expr::Coalesce(vec![
+                            Expr::Column(of_rows),
+                            Expr::Literal(aggregate.empty_value()),
+                        ]),
+                    ));
+                    *column = of_rows;
+                }
+                let groups = Op::Aggregate {
+                    key: key.clone(),
+                    aggregates: std::mem::take(aggregates),
+                    is_total: false,
+                }
+                .over(input);
+                let (values, all) = self.outer_values(domain);
+                let joined = values.join(JoinKind::Left, groups, pairwise_same(&all, &key));
+                return Ok((
+                    Op::Project(passed_on(&all).chain(results).collect()).over(joined),
+                    all,
+                ));
+            }
+            _ => {}
+        }
+        Ok((op.over(input), key))
+    }
+
+    /// Where a filter equates each outer column with something of its own, that is the key. The
+    /// subquery then needs no domain, and an outer row costs a lookup however many rows it matches.
+    fn keyed_by_equalities(&mut self, op: &Op, input: &Node, domain: &Domain) -> Option<Keyed> {
+        let Op::Filter(predicate) = op else { return None };
+        let (conditions, own) = (conjuncts(predicate.clone()), input.column_set());
+        let equal_to = |outer: &ColumnId| {
+            let mut sides = conditions.iter().flat_map(equated);
+            sides
+                .find(|(side, other, _)| **side == Expr::Column(*outer) && reads_only(other, &own))
+                .map(|(_, other, _)| other.clone())
+        };
+        let values: Vec<_> = domain
+            .columns
+            .iter()
+            .map(equal_to)
+            .collect::<Option<_>>()
+            .filter(|_| !self.is_correlated(input, domain))?;
+        let key = self.new_key(domain);
+        Some((
+            input.clone().into_table(domain.span).extend(key.iter().copied().zip(values).collect()),
+            key,
+        ))
+    }
+
+    fn decorrelate_join(
+        &mut self,
+        mut join: Join,
+        left: Node,
+        right: Node,
+        domain: &Domain,
+    ) -> Bound<Keyed> {
+        let is_right_keyed = join.kind == JoinKind::Full || self.is_correlated(&right, domain);
+        let is_left_keyed =
+            join.kind != JoinKind::Inner || !is_right_keyed || self.is_correlated(&left, domain);
+        let [left, right] = [(left, is_left_keyed), (right, is_right_keyed)].map(
+            |(side, is_keyed)| match is_keyed {
+                true => self.decorrelate(side, domain),
+                false => Ok((side.into_table(domain.span), Vec::new())),
+            },
+        );
+        let ((left, left_key), (right, right_key)) = (left?, right?);
+        join.conditions.extend(pairwise_same(&left_key, &right_key));
+        let (kind, key) = (join.kind, if is_left_keyed { left_key } else { right_key.clone() });
+        let joined = domain.localise(Op::Join(join), &key).between(left, right);
+        if kind != JoinKind::Full {
+            return Ok((joined, key));
+        }
+        let either = self.new_key(domain);
+        let values = key
+            .into_iter()
+            .zip(right_key)
+            .map(|(left, right)| Expr::Coalesce(vec![Expr::Column(left), Expr::Column(right)]));
+        Ok((joined.extend(either.iter().copied().zip(values).collect()), either))
+    }
+}

@@ -1,0 +1,321 @@
+//! The parts of an expression that only the planner can give a meaning.
+
+use jiff::civil::Time;
+use transom_sdk::{Interval, Text, Type, Zone};
+
+use super::block::Block;
+use super::lazy::Provider;
+use super::{Bound, names};
+use crate::calendar::{Grid, Hours};
+use crate::catalog::{Key, NamedExpr};
+use crate::expr::{self, ColumnId, Scope, Typed, aggregate};
+use crate::plan::predicate::substitute;
+use crate::plan::{Dial, Expr, Op, Recall};
+use crate::sql::ast::{self, ExprKind, Name, ObjectKind};
+use crate::sql::{Diagnostic, Span};
+
+const RECALLS: [(&str, Recall); 4] = [
+    ("lag", Recall::Lag),
+    ("changed", Recall::Changed),
+    ("increase", Recall::Increase),
+    ("latch", Recall::Latch),
+];
+const CLOCKS: [&str; 5] = ["now", "current_date", "during", "window_start", "window_end"];
+
+/// Whether the planner or the library has a function of this name.
+pub fn is_built_in(name: &str) -> bool {
+    expr::is_function(name)
+        || aggregate::is_aggregate(name)
+        || CLOCKS.contains(&name)
+        || RECALLS.iter().any(|(recall, _)| *recall == name)
+}
+
+impl Scope for Block<'_, '_> {
+    fn zone(&self) -> &Zone {
+        self.planner.zone
+    }
+
+    fn resolve(&mut self, e: &ast::Expr) -> Bound<Option<Typed>> {
+        match &e.kind {
+            ExprKind::Column { table, name } => self.column(table.as_ref(), name, e.span).map(Some),
+            ExprKind::Exists(query) => self.once(e, |block| block.exists(query)),
+            ExprKind::Subquery(query) => self.once(e, |block| block.scalar(query)),
+            ExprKind::Any { operands, op, query } => {
+                self.once(e, |block| block.any(operands, *op, query))
+            }
+            ExprKind::Call(call) => self.call(e, call),
+            _ => Ok(None),
+        }
+    }
+
+    fn function_names(&self) -> Vec<Text> {
+        let recalls = RECALLS.iter().map(|(name, _)| *name);
+        recalls
+            .chain(CLOCKS)
+            .chain(self.planner.catalog.names(ObjectKind::Function))
+            .map(Text::from)
+            .collect()
+    }
+}
+
+impl Block<'_, '_> {
+    fn column(&mut self, table: Option<&Name>, name: &Name, span: Span) -> Bound<Typed> {
+        let mut found = self.names.find(table, name)?.map(|named| named.value.clone());
+        if found.is_none() && table.is_none() {
+            found = self
+                .aliases
+                .iter()
+                .find(|(alias, _)| name.is(alias))
+                .map(|(_, value)| value.clone());
+        }
+        for names in self.planner.enclosing.iter().rev() {
+            if found.is_none() {
+                found = names.find(table, name)?.map(|named| named.value.clone());
+            }
+        }
+        let scopes = self.planner.enclosing.iter().chain([&self.names]);
+        let typed = found.ok_or_else(|| names::unknown_column(scopes, table, name))?;
+        self.mention(&typed, span);
+        Ok(typed)
+    }
+
+    pub fn mention(&mut self, typed: &Typed, span: Span) {
+        for column in typed.expr.columns() {
+            self.planner.mentions.entry(column).or_insert(span);
+        }
+    }
+
+    /// Binds `e` unless an equal expression has been, so that it can be grouped by and is computed once.
+    fn once(
+        &mut self,
+        e: &ast::Expr,
+        bind: impl FnOnce(&mut Self) -> Bound<Typed>,
+    ) -> Bound<Option<Typed>> {
+        if let Some((_, typed)) = self.bound.iter().find(|(earlier, _)| earlier == e) {
+            return Ok(Some(typed.clone()));
+        }
+        let typed = bind(self)?;
+        self.bound.push((e.clone(), typed.clone()));
+        Ok(Some(typed))
+    }
+
+    fn call(&mut self, e: &ast::Expr, call: &ast::Call) -> Bound<Option<Typed>> {
+        let name = call.name.key();
+        let recall = RECALLS.iter().find(|(recall, _)| *recall == name.as_str());
+        let is_aggregate = aggregate::is_aggregate(&name);
+        if let Some(clause) = self.plain_clause.filter(|_| is_aggregate || recall.is_some()) {
+            return Err(Diagnostic::error(e.span, format!("`{name}` cannot be used in {clause}"))
+                .with_help(
+                    "compute it in a subquery or in another query, and use its column here",
+                ));
+        }
+        match (recall, &call.over) {
+            (Some((_, function)), Some(key)) => {
+                return self.once(e, |block| block.over(*function, call, key, e.span));
+            }
+            (Some(_), None) => {
+                return Err(Diagnostic::error(
+                    e.span,
+                    format!("`{name}` needs OVER (PARTITION BY …), or OVER () for all rows"),
+                ));
+            }
+            (None, Some(_)) => {
+                return Err(Diagnostic::error(e.span, format!("`{name}` cannot be used with OVER"))
+                    .with_help("OVER goes with lag, changed, increase and latch; for the rest use a window and GROUP BY"));
+            }
+            (None, None) if is_aggregate => return self.once(e, |block| block.aggregate(e)),
+            (None, None) => {}
+        }
+        if CLOCKS.contains(&name.as_str()) {
+            return self.once(e, |block| block.clock(&name, call, e.span));
+        }
+        let function = self.planner.catalog.function(&name);
+        function.map(|function| self.named_expr(function, call, e.span)).transpose()
+    }
+
+    fn aggregate(&mut self, e: &ast::Expr) -> Bound<Typed> {
+        let arrival = self.arrival_of_stream_read_by(e).map(|columns| columns.map(Expr::Column));
+        let (aggregate, ty) =
+            self.in_clause("an aggregate", |block| aggregate::bind(e, block, arrival.as_ref()))?;
+        let label = aggregate.map_columns(&mut |column| self.planner.label(*column)).to_string();
+        let column = self.planner.column(label);
+        self.aggregates.push((column, aggregate));
+        Ok(Typed { expr: Expr::Column(column), ty })
+    }
+
+    /// The order of the only stream in `FROM`, or of several, that of the one whose column `e` reads.
+    fn arrival_of_stream_read_by(&self, e: &ast::Expr) -> Option<[ColumnId; 2]> {
+        if let [only] = self.names.arrivals[..] {
+            return Some(only);
+        }
+        let ExprKind::Column { table, name } = &e.kind else {
+            return e
+                .children()
+                .into_iter()
+                .find_map(|child| self.arrival_of_stream_read_by(child));
+        };
+        let table = self.names.find(table.as_ref(), name).ok()??.table.as_ref()?;
+        let is_its = |at: ColumnId| {
+            self.names
+                .columns
+                .iter()
+                .any(|named| named.is_of(table) && named.value.expr == Expr::Column(at))
+        };
+        self.names.arrivals.iter().copied().find(|[at, _]| is_its(*at))
+    }
+
+    fn over(
+        &mut self,
+        function: Recall,
+        call: &ast::Call,
+        key: &[ast::Expr],
+        span: Span,
+    ) -> Bound<Typed> {
+        let (counts, form) = match function {
+            Recall::Lag => (1..=1, "lag(x)"),
+            Recall::Increase => (1..=1, "increase(counter)"),
+            Recall::Changed => (1..=2, "changed(x [, first value])"),
+            Recall::Latch => (2..=3, "latch(set, reset [, first value])"),
+        };
+        if !counts.contains(&call.args.len()) || !is_bare(call) {
+            return Err(Diagnostic::error(span, format!("expected {form}")));
+        }
+        let arguments = call
+            .args
+            .iter()
+            .map(|argument| self.plain("OVER", argument))
+            .collect::<Bound<Vec<_>>>()?;
+        let (input, output) = match (function, arguments[0].ty.unwrap_or(Type::Text)) {
+            (Recall::Latch, _) => (Type::Boolean, Type::Boolean),
+            (Recall::Changed, ty) => (ty, Type::Boolean),
+            (Recall::Lag, ty) | (Recall::Increase, ty @ Type::Integer) => (ty, ty),
+            (Recall::Increase, _) => (Type::Float, Type::Float),
+        };
+        let arguments = arguments
+            .into_iter()
+            .zip(&call.args)
+            .map(|(typed, written)| expr::coerce(typed, input, written.span, self.zone()));
+        let arguments = arguments.collect::<Bound<_>>()?;
+        let key = self.key_columns("OVER", key)?;
+        self.planner.grow(span)?;
+        let column = self.planner.column(format!("{}()", call.name.key()));
+        self.providers.insert(
+            column,
+            Provider::Over(Op::Over { function, arguments, key, output: column }, span),
+        );
+        Ok(Typed::new(Expr::Column(column), output))
+    }
+
+    /// A column for each of the expressions that rows are told apart by.
+    pub fn key_columns(&mut self, clause: &'static str, key: &[ast::Expr]) -> Bound<Vec<ColumnId>> {
+        key.iter()
+            .map(|part| self.plain(clause, part).map(|typed| self.computed(typed.expr)))
+            .collect()
+    }
+
+    fn clock(&mut self, name: &str, call: &ast::Call, span: Span) -> Bound<Typed> {
+        if !is_bare(call) || (name != "during" && !call.args.is_empty()) {
+            return Err(Diagnostic::error(span, format!("`{name}` takes no arguments")));
+        }
+        let (provider, ty) = match name {
+            "now" if self.planner.is_once() => return Ok(Typed::new(Expr::Now, Type::Timestamp)),
+            "now" => (Provider::Now(span), Type::Timestamp),
+            "during" => (Provider::Clock(Dial::During(hours(call, span)?)), Type::Boolean),
+            "current_date" => {
+                let days = Grid::new(Interval { days: 1, ..Interval::default() });
+                (
+                    Provider::Clock(Dial::Today(
+                        days.ok_or_else(|| Diagnostic::error(span, "a day has no length"))?,
+                    )),
+                    Type::Timestamp,
+                )
+            }
+            _ => {
+                let (slide, range) = self.only_slide(name, span)?;
+                let dial = if name == "window_start" {
+                    Dial::WindowStart(slide, range)
+                } else {
+                    Dial::WindowEnd(slide)
+                };
+                (Provider::Clock(dial), Type::Timestamp)
+            }
+        };
+        self.planner.grow(span)?;
+        let column = self.planner.column(format!("{name}()"));
+        self.providers.insert(column, provider);
+        Ok(Typed::new(Expr::Column(column), ty))
+    }
+
+    fn only_slide(&self, name: &str, span: Span) -> Bound<(Grid, Interval)> {
+        let slides = &self.windows.slides;
+        match slides.first() {
+            Some(first) if slides.iter().all(|other| other == first) => Ok(*first),
+            Some(_) => {
+                Err(Diagnostic::error(span, format!("`{name}` could mean more than one window"))
+                    .with_help("use it in a subquery that has only one"))
+            }
+            None => Err(Diagnostic::error(
+                span,
+                format!("`{name}` needs a window with a SLIDE in this SELECT's FROM"),
+            )
+            .with_help("for example [RANGE 15 MINUTES SLIDE 15 MINUTES]")),
+        }
+    }
+
+    fn named_expr(&mut self, function: &NamedExpr, call: &ast::Call, span: Span) -> Bound<Typed> {
+        if call.args.len() != function.parameters.len() || !is_bare(call) {
+            let parameters: Vec<_> = function.parameters.iter().map(Type::to_string).collect();
+            return Err(Diagnostic::error(
+                span,
+                format!("expected {}({})", call.name.text, parameters.join(", ")),
+            ));
+        }
+        self.planner.note_use(Key::new(ObjectKind::Function, &call.name.text));
+        let mut arguments = Vec::new();
+        for ((argument, ty), parameter) in
+            call.args.iter().zip(&function.parameters).zip((0..).map(ColumnId))
+        {
+            arguments.push((
+                parameter,
+                expr::coerce(expr::bind(argument, self)?, *ty, argument.span, self.zone())?,
+            ));
+        }
+        let mut body = function.body.clone();
+        let size = |part: &Expr| {
+            arguments
+                .iter()
+                .find(|(parameter, _)| *part == Expr::Column(*parameter))
+                .map_or(1, |(_, argument)| argument.nodes().count())
+        };
+        expr::check_terms(body.nodes().map(size).sum(), span)?;
+        substitute(&mut body, &arguments);
+        expr::check_depth(&body, span)?;
+        Ok(Typed { expr: body, ty: function.returns })
+    }
+}
+
+/// Whether a call has none of the trimmings of an aggregate.
+fn is_bare(call: &ast::Call) -> bool {
+    !call.star && !call.distinct && call.order_by.is_empty() && call.filter.is_none()
+}
+
+fn hours(call: &ast::Call, span: Span) -> Bound<Hours> {
+    let time = |argument: &ast::Expr| {
+        let text =
+            if let ExprKind::Literal(value) = &argument.kind { value.as_text() } else { None };
+        text.and_then(|text| time_of_day(text.trim())).ok_or_else(|| {
+            Diagnostic::error(argument.span, "expected a time of day in quotes, such as '22:00'")
+        })
+    };
+    match &call.args[..] {
+        [start, stop] => Ok(Hours::new(time(start)?, time(stop)?, None)),
+        _ => Err(Diagnostic::error(span, "expected during('22:00', '06:00')")),
+    }
+}
+
+fn time_of_day(text: &str) -> Option<Time> {
+    match text {
+        "24:00" | "24:00:00" => Some(Time::midnight()),
+        _ => ["%H:%M", "%H:%M:%S"].iter().find_map(|format| Time::strptime(format, text).ok()),
+    }
+}

@@ -1,0 +1,168 @@
+//! Puts a window on a stream.
+
+use transom_sdk::{Interval, Type, Value};
+
+use super::block::Block;
+use super::from::{Input, grid};
+use super::{Bound, Mode};
+use crate::calendar;
+use crate::expr::{self, Comparison, Scope, SortKey};
+use crate::plan::{Expr, Node, Op, Reading, Top, Window};
+use crate::sql::ast::{self, WindowKind};
+use crate::sql::{Diagnostic, Span};
+
+impl Block<'_, '_> {
+    /// `input` under a window. Its columns are the names from `first` on.
+    pub fn window(&mut self, input: Input, written: &ast::Window, first: usize) -> Bound<Input> {
+        self.names.nearest = first;
+        let windowed = match (input, &self.planner.mode) {
+            (Input::Stream(stream, _), _) => self.window_on_stream(stream, written),
+            (
+                Input::Rows(rows @ Node { op: Op::Scan { reading: Reading::History, .. }, .. }),
+                &Mode::Once { now },
+            ) => self.window_on_history(rows, written, now),
+            _ => Err(Diagnostic::error(
+                written.span,
+                "a window goes on a stream, and this is a table",
+            )
+            .with_help(
+                "leave it out, or make a stream of the table's changes with ISTREAM in a subquery",
+            )),
+        };
+        self.names.nearest = 0;
+        windowed.map(Input::Rows)
+    }
+
+    fn window_on_stream(&mut self, mut stream: Node, written: &ast::Window) -> Bound<Node> {
+        self.windows.missing.pop();
+        let window = match &written.kind {
+            WindowKind::Now => return Ok(self.now_window(stream)),
+            WindowKind::Unbounded => Window::Unbounded(None),
+            WindowKind::Range { range, slide: None } => {
+                self.windows.lifetimes.push(*range);
+                Window::Range(*range)
+            }
+            WindowKind::Range { range, slide: Some(slide) } => {
+                let grid = grid(*slide, written.span)?;
+                self.windows.lifetimes.push(*range.max(slide));
+                self.windows.slides.push((grid, *range));
+                self.planner
+                    .triggers
+                    .iter_mut()
+                    .for_each(|triggers| triggers.push(Op::Ticks(grid, *slide).leaf()));
+                Window::Sliding { range: *range, slide: *slide, grid }
+            }
+            WindowKind::Rows { partition_by, rows, slide, range } => Window::Rows {
+                key: self.key_columns("a window", partition_by)?,
+                rows: *rows,
+                slide: slide.unwrap_or(1),
+                idle: *range,
+            },
+            WindowKind::RangeOn { width, column } => self.by_value(width, column)?,
+            WindowKind::Session { gap, by } => {
+                Window::Session { key: self.key_columns("a window", by)?, gap: *gap }
+            }
+        };
+        if !matches!(window, Window::Session { .. }) {
+            self.windows.lasting.extend(self.names.arrivals.last().map(|[at, _]| *at));
+        }
+        let window = Op::Window(window);
+        self.provide(&mut stream, &Vec::from_iter(window.reads()))?;
+        stream.push(window);
+        if matches!(
+            written.kind,
+            WindowKind::Rows { slide: Some(_), .. } | WindowKind::Session { .. }
+        ) {
+            self.trigger_by(&mut stream);
+        }
+        Ok(stream)
+    }
+
+    pub fn now_window(&mut self, mut stream: Node) -> Node {
+        self.trigger_by(&mut stream);
+        Op::Window(Window::Now).over(stream)
+    }
+
+    /// Lets the rows that enter `node` set off the `RSTREAM` at hand.
+    fn trigger_by(&mut self, node: &mut Node) {
+        if let Some(mut triggers) = self.planner.triggers.take() {
+            let index = self.planner.share(node);
+            triggers.push(self.planner.read_shared(index, Vec::new()));
+            self.planner.triggers = Some(triggers);
+        }
+    }
+
+    fn by_value(&mut self, width: &ast::Expr, column: &ast::Expr) -> Bound<Window> {
+        let (range, typed) = (self.plain("a window", width)?, self.plain("a window", column)?);
+        let range = range.expr.as_literal().cloned().unwrap_or_default();
+        let ty = match (&range, typed.ty) {
+            (Value::Interval(_), _) => Type::Timestamp,
+            (_, Some(Type::Timestamp)) => {
+                return Err(Diagnostic::error(
+                    width.span,
+                    "a range on a TIMESTAMP needs a unit, such as 5 MINUTES",
+                ));
+            }
+            (_, Some(Type::Integer)) => Type::Integer,
+            _ => Type::Float,
+        };
+        let expr = expr::coerce(typed, ty, column.span, self.zone())?;
+        Ok(Window::ByValue { column: self.computed(expr), range })
+    }
+
+    /// What a window would hold at present, out of a stream's retained rows.
+    fn window_on_history(
+        &mut self,
+        mut rows: Node,
+        written: &ast::Window,
+        now: transom_sdk::Timestamp,
+    ) -> Bound<Node> {
+        let arrival =
+            self.names.arrivals.last().copied().ok_or_else(|| not_for_history(written.span))?;
+        match &written.kind {
+            WindowKind::Unbounded => Ok(rows),
+            WindowKind::Range { range, slide: None } => {
+                let back =
+                    Interval { months: -range.months, days: -range.days, nanos: -range.nanos };
+                let start =
+                    calendar::add(now, back, self.zone()).map(|start| Expr::Literal(start.into()));
+                let is_within = |start: Expr| {
+                    Expr::Compare(
+                        Comparison::Greater,
+                        Expr::Column(arrival[0]).into(),
+                        start.into(),
+                    )
+                };
+                Ok(rows.filter(start.map(is_within).into_iter().collect()))
+            }
+            WindowKind::Rows { partition_by, rows: count, slide: None, range: None } => {
+                let key = self.key_columns("a window", partition_by)?;
+                self.provide(&mut rows, &key)?;
+                let order = arrival
+                    .map(|column| SortKey {
+                        expr: Expr::Column(column),
+                        descending: true,
+                        nulls_first: false,
+                    })
+                    .to_vec();
+                let top = Top {
+                    key,
+                    order,
+                    written_keys: 1,
+                    offset: 0,
+                    limit: Some(*count),
+                    is_collapse: false,
+                    balances: None,
+                };
+                Ok(Op::Top(top).over(rows))
+            }
+            _ => Err(not_for_history(written.span)),
+        }
+    }
+}
+
+fn not_for_history(span: Span) -> Diagnostic {
+    Diagnostic::error(span, "this window needs a continuous query").with_help(
+        "a one-time SELECT reads a stream's retained rows, and takes [RANGE …] or [ROWS …]",
+    )
+}

@@ -1,0 +1,279 @@
+//! `EXPLAIN`: the plan as a tree, with what bounds each operator's state.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Call, Combination, Dial, Expr, JoinKind, Nature, Node, OnFailure, Op, Plan, Reading, Top,
+    Window,
+};
+use crate::expr::ColumnId;
+use crate::sql::ast::StreamKind;
+
+impl Plan {
+    /// A line per operator, each above its inputs.
+    pub fn explain(&self) -> Vec<String> {
+        let mut explainer = Explainer { plan: self, lines: Vec::new(), shown: BTreeSet::new() };
+        explainer.node(&self.root, 0);
+        explainer.lines
+    }
+}
+
+struct Explainer<'a> {
+    plan: &'a Plan,
+    lines: Vec<String>,
+    /// The shared parts that have been spelt out.
+    shown: BTreeSet<usize>,
+}
+
+fn list(items: impl IntoIterator<Item = String>) -> String {
+    items.into_iter().collect::<Vec<_>>().join(", ")
+}
+
+impl<'a> Explainer<'a> {
+    fn node(&mut self, node: &'a Node, depth: usize) {
+        let title = self.title(node);
+        let inner = depth + usize::from(title.is_some());
+        if let Some(title) = title {
+            let state =
+                self.state(node).map(|state| format!("  -- keeps {state}")).unwrap_or_default();
+            self.lines.push(format!("{}{title}{state}", "  ".repeat(depth)));
+        }
+        match node.op {
+            Op::Shared { index, .. } if self.shown.insert(index) => {
+                self.node(&self.plan.shared[index], inner)
+            }
+            _ => node.inputs.iter().for_each(|input| self.node(input, inner)),
+        }
+    }
+
+    fn columns(&self, columns: &[ColumnId]) -> String {
+        list(columns.iter().map(|column| self.plan.label(*column).to_string()))
+    }
+
+    fn by(&self, key: &[ColumnId]) -> String {
+        if key.is_empty() { String::new() } else { format!(" by {}", self.columns(key)) }
+    }
+
+    /// Nothing for an operator that only moves columns or rows about.
+    fn title(&self, node: &Node) -> Option<String> {
+        let expr = |expr| self.plan.describe(expr);
+        Some(match &node.op {
+            Op::Scan { relation, reading: Reading::History, .. } => {
+                format!("Retained rows of \"{relation}\"")
+            }
+            Op::Scan { relation, .. } => format!("Table \"{relation}\""),
+            Op::Values { rows, .. } => format!("Values ({} rows)", rows.len()),
+            Op::Clock(Dial::During(hours), _) => format!("Clock: during {hours}"),
+            Op::Clock(_, column) => format!("Clock: {}", self.plan.label(*column)),
+            Op::Ticks(_, period) => format!("Ticks every {period}"),
+            Op::Shared { index, .. } if self.shown.contains(index) => {
+                format!("Shared #{}, as above", index + 1)
+            }
+            Op::Shared { index, .. } => format!("Shared #{}", index + 1),
+            Op::Filter(predicate) => format!("Selection: {}", expr(predicate)),
+            Op::Project(columns) => {
+                let computed = columns.iter().filter(|(_, expr)| {
+                    !matches!(expr, Expr::Column(_) | Expr::Now | Expr::Arrival)
+                });
+                format!(
+                    "Projection: {}",
+                    Some(list(computed.map(|(_, computed)| expr(computed))))
+                        .filter(|all| !all.is_empty())?
+                )
+            }
+            Op::Unnest { array, .. } => format!("Unnest: {}", expr(array)),
+            Op::Window(window) => format!("Window [{}]", self.window(window)),
+            Op::Join(join) => {
+                let name = match join.kind {
+                    JoinKind::Inner => "Join",
+                    JoinKind::Left => "Left join",
+                    JoinKind::Full => "Full join",
+                };
+                match super::predicate::all_of(join.conditions.clone()) {
+                    Some(condition) => format!("{name} on {}", self.plan.describe(&condition)),
+                    None => format!("{name} (Cartesian product)"),
+                }
+            }
+            Op::Aggregate { key, aggregates, .. } if aggregates.is_empty() => {
+                format!("Distinct{}", self.by(key))
+            }
+            Op::Aggregate { key, aggregates, .. } => {
+                let label = &mut |column: &ColumnId| self.plan.label(*column).clone();
+                format!(
+                    "Aggregation{}: {}",
+                    self.by(key),
+                    list(
+                        aggregates
+                            .iter()
+                            .map(|(_, aggregate)| aggregate.map_columns(label).to_string())
+                    )
+                )
+            }
+            Op::Top(top) => self.top(top),
+            Op::Combine(combination, _) => combination_name(*combination).to_owned(),
+            Op::Over { key, output, .. } => {
+                format!("Over{}: {}", self.by(key), self.plan.label(*output))
+            }
+            Op::Held { period, key } => {
+                format!("Held for {period}{}", self.by(key.as_deref().unwrap_or_default()))
+            }
+            Op::Throttle { period, key } => format!("Throttle {period}{}", self.by(key)),
+            Op::Gate(_) => "Selection: not throttled".to_owned(),
+            Op::Emit(StreamKind::Istream) => "IStream".to_owned(),
+            Op::Emit(StreamKind::Dstream) => "DStream".to_owned(),
+            Op::Emit(StreamKind::Rstream) => "RStream".to_owned(),
+            Op::Invoke(call) => format!("Invocation: {}", self.call(call)),
+            Op::Bind { on_failure, .. } => {
+                let Op::Invoke(call) = &node.inputs[0].op else { return None };
+                let failure = match on_failure {
+                    OnFailure::Drop | OnFailure::Strike => "",
+                    OnFailure::RankLast => ", else ranks last",
+                    OnFailure::FailOver => ", else the next candidate",
+                };
+                format!("Binding: {}(){failure}", call.method.function.name)
+            }
+            Op::Pad(_) => "Left join: NULLs for rows that no service served".to_owned(),
+            Op::Sort(_) | Op::Strike(_) => return None,
+        })
+    }
+
+    fn call(&self, call: &Call) -> String {
+        let function = &call.method.function;
+        let inputs = if call.inputs.is_empty() {
+            String::new()
+        } else {
+            format!(" with {}", self.columns(&call.inputs))
+        };
+        format!(
+            "{}(){inputs}{}",
+            function.name,
+            if function.is_action { ", an action" } else { "" }
+        )
+    }
+
+    fn top(&self, top: &Top) -> String {
+        let keys = top.order[..top.written_keys].iter();
+        let order = list(keys.map(|key| {
+            format!(
+                "{}{}",
+                self.plan.describe(&key.expr),
+                if key.descending { " DESC" } else { "" }
+            )
+        }));
+        let order = if order.is_empty() { order } else { format!(" using {order}") };
+        let limit = top.limit.map_or("all".to_owned(), |limit| limit.to_string());
+        let offset = if top.offset > 0 { format!(" after {}", top.offset) } else { String::new() };
+        let balanced = if top.balances.is_some() { ", balanced" } else { "" };
+        match top.is_collapse {
+            true => format!(
+                "Aggregation (COLLAPSE){}: first {limit}{order}{balanced}",
+                self.by(&top.key)
+            ),
+            false => format!("Top{}: first {limit}{offset}{order}", self.by(&top.key)),
+        }
+    }
+
+    fn window(&self, window: &Window) -> String {
+        match window {
+            Window::Now => "now".to_owned(),
+            Window::Unbounded(_) => "unbounded".to_owned(),
+            Window::Range(range) => format!("range {range}"),
+            Window::Sliding { range, slide, .. } => format!("range {range} slide {slide}"),
+            Window::Rows { key, rows, slide, idle } => {
+                let slide = if *slide > 1 { format!(" slide {slide}") } else { String::new() };
+                format!(
+                    "rows {rows}{slide}{}{}",
+                    self.by(key),
+                    idle.map(|idle| format!(" range {idle}")).unwrap_or_default()
+                )
+            }
+            Window::ByValue { column, range } => {
+                format!("range {range} on {}", self.plan.label(*column))
+            }
+            Window::Session { key, gap } => format!("session {gap}{}", self.by(key)),
+        }
+    }
+
+    /// What bounds the state that `node` keeps between instants, if it keeps any.
+    fn state(&self, node: &Node) -> Option<String> {
+        let stands = node.nature() == Nature::Table;
+        let of_inputs =
+            || self.extent(node.inputs.iter().filter(|input| input.nature() == Nature::Table));
+        match &node.op {
+            Op::Window(Window::Now | Window::Unbounded(_)) => None,
+            Op::Window(_) => Some(self.extent([node])),
+            Op::Aggregate { aggregates, is_total, .. } if stands => {
+                Some(match aggregates.iter().any(|(_, aggregate)| aggregate.keeps_rows()) {
+                    true => format!("values from {}", self.extent(&node.inputs)),
+                    false if *is_total => "one row".to_owned(),
+                    false => format!("a row per key in {}", self.extent(&node.inputs)),
+                })
+            }
+            Op::Join(_) => Some(of_inputs()).filter(|extent| !extent.is_empty()),
+            Op::Top(_) | Op::Combine(Some(_), _) | Op::Held { .. } | Op::Pad(_) | Op::Invoke(_)
+                if stands =>
+            {
+                Some(of_inputs())
+            }
+            Op::Emit(StreamKind::Rstream) if node.inputs.len() > 1 => {
+                Some(self.extent(&node.inputs[..1]))
+            }
+            Op::Bind { .. } if stands => Some(format!("answers for {}", of_inputs())),
+            Op::Bind { .. } => Some("each row until its call ends".to_owned()),
+            Op::Over { .. } => Some("a value per key".to_owned()),
+            Op::Throttle { period, .. } => Some(format!("a row per key for {period}")),
+            _ => None,
+        }
+    }
+
+    /// What the standing rows of `nodes` come from.
+    fn extent<'n>(&self, nodes: impl IntoIterator<Item = &'n Node>) -> String
+    where
+        'a: 'n,
+    {
+        let (mut stack, mut visited): (Vec<_>, _) = (nodes.into_iter().collect(), BTreeSet::new());
+        let mut bounds = BTreeSet::new();
+        while let Some(node) = stack.pop() {
+            match &node.op {
+                Op::Scan { relation, .. } => {
+                    _ = bounds.insert(format!("the rows of \"{relation}\""))
+                }
+                Op::Values { .. } | Op::Clock(..) => {
+                    _ = bounds.insert("a fixed number of rows".to_owned())
+                }
+                Op::Window(window) => _ = bounds.insert(window_extent(window)),
+                Op::Shared { index, .. } => {
+                    stack.extend(visited.insert(*index).then(|| &self.plan.shared[*index]))
+                }
+                _ => stack.extend(&node.inputs),
+            }
+        }
+        bounds.into_iter().collect::<Vec<_>>().join(" and ")
+    }
+}
+
+fn window_extent(window: &Window) -> String {
+    match window {
+        Window::Now => "the rows of one instant".to_owned(),
+        Window::Unbounded(_) => "all rows so far (unbounded)".to_owned(),
+        Window::Range(range) => format!("the rows of {range}"),
+        Window::Sliding { range, .. } => format!("the rows of {range} and one slide"),
+        Window::Rows { key, rows, .. } if key.is_empty() => format!("the last {rows} rows"),
+        Window::Rows { rows, idle: None, .. } => format!("the last {rows} rows of each key"),
+        Window::Rows { rows, idle: Some(idle), .. } => {
+            format!("the last {rows} rows of each key seen in {idle}")
+        }
+        Window::ByValue { range, .. } => format!("the rows within {range} of the greatest"),
+        Window::Session { .. } => "the bursts under way".to_owned(),
+    }
+}
+
+fn combination_name(combination: Option<Combination>) -> &'static str {
+    match combination {
+        None => "Union all",
+        Some(Combination::Except) => "Except",
+        Some(Combination::ExceptAll) => "Except all",
+        Some(Combination::Intersect) => "Intersect",
+        Some(Combination::IntersectAll) => "Intersect all",
+    }
+}

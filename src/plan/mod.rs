@@ -1,0 +1,75 @@
+//! From a query's syntax to a plan: names, types and binding patterns, then the optimiser.
+
+mod bind;
+mod explain;
+mod growth;
+mod node;
+mod optimise;
+pub mod predicate;
+
+pub use bind::{Mode, Planner, is_built_in};
+pub use node::{
+    Call, CallSite, Columns, Combination, Dial, Expr, Join, JoinKind, Nature, Node, Offer,
+    OnFailure, Op, Reading, Recall, Top, Window,
+};
+use transom_sdk::{Text, Type};
+
+use crate::catalog::Key;
+use crate::expr::ColumnId;
+use crate::sql::Diagnostic;
+
+#[derive(Debug, Clone)]
+pub struct Plan {
+    pub root: Node,
+    /// What [`Op::Shared`] refers to. Each may refer to those before it.
+    pub shared: Vec<Node>,
+    pub outputs: Vec<Output>,
+    /// What to call each column, by its number.
+    labels: Vec<Text>,
+    /// The relations and functions that it names.
+    pub uses: Vec<Key>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// A column of a query's result. One that is only ever NULL has no type.
+#[derive(Debug, Clone)]
+pub struct Output {
+    pub name: Text,
+    pub column: ColumnId,
+    pub ty: Option<Type>,
+}
+
+impl Plan {
+    pub fn is_stream(&self) -> bool {
+        self.root.nature() == Nature::Stream
+    }
+
+    /// Every node that the result depends on. Those of a shared part come once.
+    pub fn nodes(&self) -> Vec<&Node> {
+        let mut nodes: Vec<_> = self.root.nodes().collect();
+        for (index, part) in self.shared.iter().enumerate().rev() {
+            if nodes
+                .iter()
+                .any(|node| matches!(node.op, Op::Shared { index: read, .. } if read == index))
+            {
+                nodes.extend(part.nodes());
+            }
+        }
+        nodes
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.nodes()
+            .into_iter()
+            .filter_map(|node| if let Op::Invoke(call) = &node.op { Some(&**call) } else { None })
+    }
+
+    /// An expression as the user would know it.
+    pub fn describe(&self, expr: &Expr) -> String {
+        expr.map_columns(&mut |column| self.label(*column).clone()).to_string()
+    }
+
+    pub fn label(&self, column: ColumnId) -> &Text {
+        &self.labels[column.0 as usize]
+    }
+}

@@ -1,0 +1,79 @@
+//! Taking conditions apart, and putting them together.
+
+use super::node::{Columns, Expr};
+use crate::expr::{ColumnId, Comparison};
+
+/// The top-level operands of `AND`.
+pub fn conjuncts(condition: Expr) -> Vec<Expr> {
+    match condition {
+        Expr::And(operands) => operands.into_iter().flat_map(conjuncts).collect(),
+        other => vec![other],
+    }
+}
+
+/// The conjunction, unless there is nothing to check.
+pub fn all_of(mut conditions: Vec<Expr>) -> Option<Expr> {
+    if conditions.len() > 1 { Some(Expr::And(conditions)) } else { conditions.pop() }
+}
+
+pub fn compare(how: Comparison, left: ColumnId, right: ColumnId) -> Expr {
+    Expr::Compare(how, Expr::Column(left).into(), Expr::Column(right).into())
+}
+
+/// That each of `left` is its counterpart in `right`, NULL or not.
+pub fn pairwise_same(left: &[ColumnId], right: &[ColumnId]) -> Vec<Expr> {
+    left.iter().zip(right).map(|(left, right)| compare(Comparison::Same, *left, *right)).collect()
+}
+
+pub fn is_not_null(expr: Expr) -> Expr {
+    Expr::Not(Expr::IsNull(expr.into()).into())
+}
+
+pub fn reads_only(expr: &Expr, columns: &Columns) -> bool {
+    expr.columns().iter().all(|column| columns.contains(column))
+}
+
+/// Whether its value depends on when it is evaluated, so that it must stay where it is.
+pub fn is_volatile(expr: &Expr) -> bool {
+    expr.nodes().any(|node| matches!(node, Expr::Now | Expr::Arrival))
+}
+
+/// The two sides of an equality, each way round, and whether NULL equals NULL in it.
+pub fn equated(condition: &Expr) -> impl Iterator<Item = (&Expr, &Expr, bool)> {
+    let sides = match condition {
+        Expr::Compare(how @ (Comparison::Eq | Comparison::Same), a, b) => {
+            Some((&**a, &**b, *how == Comparison::Same))
+        }
+        _ => None,
+    };
+    sides.into_iter().flat_map(|(a, b, null_matches)| [(a, b, null_matches), (b, a, null_matches)])
+}
+
+/// An equality between something of `left` and something of `right`, which a join can index.
+pub fn join_key<'a>(
+    condition: &'a Expr,
+    left: &Columns,
+    right: &Columns,
+) -> Option<(&'a Expr, &'a Expr, bool)> {
+    let is_of = |expr: &Expr, side: &Columns| !expr.columns().is_empty() && reads_only(expr, side);
+    equated(condition).find(|(a, b, _)| is_of(a, left) && is_of(b, right))
+}
+
+/// Replaces each outermost part of `expr` for which there is a replacement.
+pub fn rewrite(expr: &mut Expr, replacement: &impl Fn(&Expr) -> Option<Expr>) {
+    match replacement(expr) {
+        Some(new) => *expr = new,
+        None => expr.children_mut().into_iter().for_each(|child| rewrite(child, replacement)),
+    }
+}
+
+/// Puts their definitions in the place of columns.
+pub fn substitute(expr: &mut Expr, definitions: &[(ColumnId, Expr)]) {
+    rewrite(expr, &|part| {
+        let Expr::Column(column) = part else { return None };
+        definitions
+            .iter()
+            .find(|(defined, _)| defined == column)
+            .map(|(_, definition)| definition.clone())
+    });
+}
