@@ -1,0 +1,170 @@
+//! A decision record for people, and for programs.
+
+use std::fmt;
+
+use serde_json::{Value as Json, json};
+use transom_sdk::{Text, Timestamp, Value};
+
+use super::{Change, Decision, Note, Step};
+use crate::engine::dispatch::Outcome;
+
+/// Names with their values, as a JSON object.
+pub fn object<'a>(fields: impl IntoIterator<Item = (&'a Text, &'a Value)>) -> Json {
+    fields.into_iter().map(|(name, value)| (name.to_string(), value.to_json())).collect()
+}
+
+fn pairs(fields: &[(Text, Value)]) -> impl Iterator<Item = (&Text, &Value)> {
+    fields.iter().map(|(name, value)| (name, value))
+}
+
+/// The same for people. Text is quoted, since it may come from any device.
+fn list<'a>(fields: impl IntoIterator<Item = (&'a Text, &'a Value)>) -> String {
+    let field = |(name, value): (&Text, &Value)| match value {
+        Value::Text(text) => format!("{name} = {text:?}"),
+        Value::Blob(blob) => format!("{name} = {} of {} bytes", blob.media_type(), blob.size()),
+        _ => format!("{name} = {value}"),
+    };
+    fields.into_iter().map(field).collect::<Vec<_>>().join(", ")
+}
+
+fn seconds(from: Timestamp, to: Timestamp) -> f64 {
+    to.since(from).as_secs_f64()
+}
+
+impl Change {
+    fn fields(&self) -> impl Iterator<Item = (&Text, &Value)> {
+        self.relation.columns.iter().map(|column| &column.name).zip(self.row.iter())
+    }
+
+    fn op(&self) -> &'static str {
+        if self.weight > 0 { "+" } else { "-" }
+    }
+
+    fn to_json(&self) -> Json {
+        json!({ "table": self.relation.name, "op": self.op(), "row": object(self.fields()) })
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} ({})", self.op(), self.relation.name, list(self.fields()))
+    }
+}
+
+fn answer_rows(outcome: &Outcome) -> &[crate::engine::Row] {
+    if let Outcome::Ok(rows) = outcome { rows } else { &[] }
+}
+
+impl Step {
+    fn to_json(&self) -> Json {
+        let mut json = match &self.note {
+            Note::Candidates { table, services } => {
+                json!({ "step": "candidates", "table": table, "services": services })
+            }
+            Note::Rejected { service, reason, values } => {
+                json!({ "step": "rejected", "service": service, "reason": reason, "values": object(pairs(values)) })
+            }
+            Note::Chosen { service, values } => {
+                json!({ "step": "chosen", "service": service, "values": object(pairs(values)) })
+            }
+            Note::Call { service, function, inputs, sent, outcome, outputs, is_cached } => json!({
+                "step": "call",
+                "service": service,
+                "function": function,
+                "input": object(pairs(inputs)),
+                "sent": sent.map(|sent| sent.to_string()),
+                "duration": sent.map(|sent| seconds(sent, self.at)),
+                "outcome": outcome.word(),
+                "error": outcome.error(),
+                "rows": answer_rows(outcome).iter().map(|row| object(outputs.iter().zip(row.iter()))).collect::<Json>(),
+                "cached": is_cached,
+            }),
+            Note::Unserved { reason } => json!({ "step": "unserved", "reason": reason }),
+            Note::Result(changes) => {
+                json!({ "step": "result", "changes": changes.iter().map(Change::to_json).collect::<Json>() })
+            }
+        };
+        json["at"] = self.at.to_string().into();
+        if let Some(follower) = &self.follower {
+            json["query"] = follower.as_str().into();
+        }
+        json
+    }
+
+    fn describe(&self) -> String {
+        let because = |values: &[_]| {
+            if values.is_empty() { String::new() } else { format!(" ({})", list(pairs(values))) }
+        };
+        match &self.note {
+            Note::Candidates { table, services } if services.is_empty() => {
+                format!("no candidate in {table}")
+            }
+            Note::Candidates { table, services } => {
+                format!(
+                    "candidates in {table}: {}",
+                    services.iter().map(Text::as_str).collect::<Vec<_>>().join(", ")
+                )
+            }
+            Note::Rejected { service, reason, values } => {
+                format!("rejected {service}: {reason}{}", because(values))
+            }
+            Note::Chosen { service, values } => format!("chose {service}{}", because(values)),
+            Note::Call { service, function, inputs, sent, outcome, outputs, is_cached } => {
+                let rows = answer_rows(outcome)
+                    .iter()
+                    .map(|row| format!(" ({})", list(outputs.iter().zip(row.iter()))));
+                let timing = match sent {
+                    Some(sent) => format!(" after {:.3} s", seconds(*sent, self.at)),
+                    None if *is_cached => " from the cache".to_owned(),
+                    None => String::new(),
+                };
+                format!(
+                    "{service}.{function}({}){timing}: {outcome}{}",
+                    list(pairs(inputs)),
+                    rows.collect::<String>()
+                )
+            }
+            Note::Unserved { reason } => format!("unserved: {reason}"),
+            Note::Result(changes) if changes.is_empty() => "no result".to_owned(),
+            Note::Result(changes) => format!(
+                "result {}",
+                changes.iter().map(Change::to_string).collect::<Vec<_>>().join(", ")
+            ),
+        }
+    }
+}
+
+impl Decision {
+    pub fn to_json(&self) -> Json {
+        json!({
+            "id": self.id,
+            "query": self.query,
+            "at": self.at.to_string(),
+            "event": self.event.iter().map(Change::to_json).collect::<Json>(),
+            "causes": self.causes,
+            "steps": self.steps.iter().map(Step::to_json).collect::<Json>(),
+            "omitted": self.omitted,
+        })
+    }
+}
+
+impl fmt::Display for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let query = self.query.as_deref().unwrap_or("a statement");
+        write!(f, "decision {} of {query} at {}", self.id, self.at)?;
+        self.causes.iter().try_for_each(|cause| write!(f, ", after decision {cause}"))?;
+        let event = self.event.iter().map(|change| format!("   event  {change}"));
+        let steps = self.steps.iter().map(|step| {
+            let follower =
+                step.follower.as_ref().map(|query| format!("then {query}: ")).unwrap_or_default();
+            format!("{:>+8.3}  {follower}{}", seconds(self.at, step.at), step.describe())
+        });
+        let omitted = (self.omitted > 0)
+            .then(|| format!("{} steps in the middle were not kept", self.omitted));
+        // Devices name themselves and word their own errors, which must not steer a terminal.
+        event
+            .chain(steps)
+            .chain(omitted)
+            .try_for_each(|line| write!(f, "\n{}", line.replace(char::is_control, " ")))
+    }
+}

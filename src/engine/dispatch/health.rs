@@ -1,0 +1,93 @@
+//! Noticing that a device hangs, and that it answers again.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use transom_sdk::{Text, Timestamp};
+
+use super::call::{Report, Request, Target};
+use super::{Attempt, Dispatcher, Timer};
+use crate::catalog::Method;
+
+/// How many unanswered calls in a row make a service absent.
+const PATIENCE: u32 = 3;
+const PING_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// 1, 2, 4… seconds.
+pub fn backoff(failures: u32) -> Duration {
+    Duration::from_secs(1 << failures.saturating_sub(1).min(32))
+}
+
+/// Likewise up to a minute, for what is tried for ever.
+pub fn capped_backoff(failures: u32) -> Duration {
+    backoff(failures).min(Duration::from_secs(60))
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Health {
+    unanswered: u32,
+    pub is_hung: bool,
+    /// How many probes there have been since a call was last answered.
+    probes: u32,
+    pub probe_at: Option<Timestamp>,
+    /// A function call to probe with. Answering it says more than answering a ping.
+    sample: Option<(Method, Target)>,
+}
+
+impl Dispatcher {
+    /// Takes note of whether the device answered an attempt, which has just ended.
+    pub(super) fn judge_health(&mut self, attempt: &Attempt, was_answered: bool) {
+        let request = attempt.call.and_then(|call| self.calls.get(&call)).map(|call| &call.request);
+        let Some(health) = self.lanes.get_mut(&attempt.service).map(|lane| &mut lane.health) else {
+            return;
+        };
+        // One that was answered is preferred, lest an input that hangs the device keep it out for good.
+        if let Some(Request { method, target, .. }) = request.filter(|request| !request.is_action())
+            && (was_answered || health.sample.is_none())
+        {
+            health.sample = Some((method.clone(), target.clone()));
+        }
+        if was_answered && !attempt.is_probe {
+            (health.unanswered, health.probes) = (0, 0);
+        } else if was_answered {
+            health.unanswered = 0;
+        } else if !attempt.is_probe {
+            health.unanswered += 1;
+        }
+        let was_hung = std::mem::replace(&mut health.is_hung, health.unanswered >= PATIENCE);
+        let (service, is_hung) = (attempt.service.clone(), health.is_hung);
+        if was_hung != is_hung || attempt.is_probe {
+            health.probes = health.probes.saturating_add(u32::from(is_hung));
+            let at = is_hung.then(|| self.now.saturating_add(capped_backoff(health.probes)));
+            self.timers.reset(&mut health.probe_at, at, &Timer::Probe(service.clone()));
+        }
+        if was_hung != is_hung {
+            self.reports.push_back(Report::Health { service });
+        }
+    }
+
+    /// Probes a hung device now, because there is news of it.
+    pub fn probe_soon(&mut self, service: &Text) {
+        let health = self.lanes.get_mut(service).map(|lane| &mut lane.health);
+        if let Some(health) = health.filter(|health| health.probe_at.is_some()) {
+            self.timers.reset(&mut health.probe_at, Some(self.now), &Timer::Probe(service.clone()));
+        }
+    }
+
+    pub(super) fn probe(&mut self, service: Text) {
+        let Some(health) = self.lanes.get_mut(&service).map(|lane| &mut lane.health) else {
+            return;
+        };
+        health.probe_at = None;
+        let sample = health.sample.clone();
+        let timeout = sample.as_ref().map_or(PING_TIMEOUT, |(method, _)| method.policy.timeout);
+        let attempt = self.start_attempt(service.clone(), None, timeout);
+        self.reports.push_back(match sample {
+            Some((method, target)) => {
+                let key = format!("{}-probe-{}", self.key_prefix, attempt.0).into();
+                Report::Send { attempt, method, target, key }
+            }
+            None => Report::Ping { attempt, service },
+        });
+    }
+}

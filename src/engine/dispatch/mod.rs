@@ -1,0 +1,239 @@
+//! Gets calls to devices: turns, timeouts, retries, expiry, caching, and giving up on a hung one.
+//!
+//! The dispatcher sends nothing itself. It is told the time and the answers, and it reports what
+//! is to be sent and what has ended.
+
+mod call;
+mod health;
+mod lane;
+mod lifecycle;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+pub use call::{
+    AttemptId, Attempted, CallId, Caller, DecisionId, Ending, Outcome, Owner, QueryId, Report,
+    Request, Target, Terms, device_time,
+};
+use lane::Lane;
+use lifecycle::LiveCall;
+use serde::{Deserialize, Serialize};
+use transom_sdk::{CallError, Function, Text, Timestamp, Value, Zone};
+
+use super::batch::{Map, Row};
+use super::time::Timers;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Dispatcher {
+    now: Timestamp,
+    key_prefix: Text,
+    last_id: i64,
+    calls: Map<CallId, LiveCall>,
+    attempts: Map<AttemptId, Attempt>,
+    /// A lane for each service that can be called, and for each hung one.
+    lanes: Map<Text, Lane>,
+    /// The lanes that may have something to send.
+    stirred: BTreeSet<Text>,
+    timers: Timers<Timer>,
+    reports: VecDeque<Report>,
+}
+
+/// A request that a device has been sent and has not answered.
+#[derive(Debug, Serialize, Deserialize)]
+struct Attempt {
+    service: Text,
+    /// The call that waits for it. After `WITHIN` none does, but the device is still busy.
+    call: Option<CallId>,
+    is_probe: bool,
+    sent: Timestamp,
+    timeout: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+enum Timer {
+    Timeout(AttemptId),
+    Call(CallId),
+    Probe(Text),
+}
+
+impl Dispatcher {
+    pub fn new(key_prefix: &str, now: Timestamp) -> Self {
+        Self {
+            now,
+            key_prefix: key_prefix.into(),
+            last_id: 0,
+            calls: Map::default(),
+            attempts: Map::default(),
+            lanes: Map::default(),
+            stirred: BTreeSet::new(),
+            timers: Timers::default(),
+            reports: VecDeque::new(),
+        }
+    }
+
+    pub fn set_time(&mut self, now: Timestamp) {
+        self.now = now;
+    }
+
+    pub fn poll(&mut self) -> Option<Report> {
+        self.reports.pop_front()
+    }
+
+    pub fn has_reports(&self) -> bool {
+        !self.reports.is_empty()
+    }
+
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        self.timers.next()
+    }
+
+    /// A number that no call has.
+    pub fn unused_id(&mut self) -> CallId {
+        self.last_id += 1;
+        CallId(self.last_id)
+    }
+
+    /// How long the unfinished balanced actions of `service` will take.
+    pub fn load(&self, service: &str) -> Duration {
+        self.lanes.get(service).map_or(Duration::ZERO, |lane| lane.load)
+    }
+
+    pub fn is_hung(&self, service: &str) -> bool {
+        self.lanes.get(service).is_some_and(|lane| lane.health.is_hung)
+    }
+
+    /// Lets `service` be called.
+    pub fn open_lane(&mut self, service: &Text, concurrency: usize) {
+        self.lanes.entry(service.clone()).or_default().concurrency = concurrency;
+        self.stirred.insert(service.clone());
+    }
+
+    /// The service left: what it was sent is unknown, and what waited for it has failed.
+    pub fn close_lane(&mut self, service: &Text) {
+        let Some(mut lane) = self.lanes.swap_remove(service) else { return };
+        self.timers.reset(&mut lane.health.probe_at, None, &Timer::Probe(service.clone()));
+        for attempt in lane.in_flight.into_iter().flatten() {
+            self.reports.push_back(Report::Abandon(attempt));
+            self.end_attempt(
+                attempt,
+                Outcome::Unknown("the service left after it was sent".into()),
+                false,
+            );
+        }
+        for place in lane.waiting.into_iter().flatten() {
+            self.fail_unsent(place.call, "the service left before it was sent");
+        }
+    }
+
+    /// Hands over a device's answer. One that nobody waits for any more is ignored.
+    pub fn answer(
+        &mut self,
+        attempt: AttemptId,
+        answer: Result<Vec<Vec<Value>>, CallError>,
+        zone: &Zone,
+    ) {
+        let call = self.attempts.get(&attempt).and_then(|attempt| self.calls.get(&attempt.call?));
+        let was_answered = !matches!(answer, Err(CallError::Unreachable(_) | CallError::Lost(_)));
+        let outcome = match (answer, call) {
+            (Ok(rows), Some(call)) => read_answer(&call.request.method.function, rows, zone),
+            (Ok(_), None) => Outcome::Ok([].into()),
+            (Err(error), _) => Outcome::from(&error),
+        };
+        self.end_attempt(attempt, outcome, was_answered);
+    }
+
+    /// Attends to everything that is due.
+    pub fn fire_timers(&mut self) {
+        while let Some(timer) = self.timers.pop_due(self.now) {
+            match timer {
+                Timer::Timeout(attempt) => {
+                    self.reports.push_back(Report::Abandon(attempt));
+                    self.end_attempt(attempt, Outcome::Unknown("no answer in time".into()), false);
+                }
+                Timer::Call(call) => self.wake(call),
+                Timer::Probe(service) => self.probe(service),
+            }
+        }
+    }
+
+    /// Sends whatever may go. It comes last in an instant, when every call has taken its place.
+    pub fn dispatch(&mut self) {
+        while let Some(service) = self.stirred.pop_first() {
+            while let Some(call) = self.lanes.get(&service).and_then(Lane::next) {
+                self.send(call);
+            }
+        }
+    }
+
+    /// Cancels what would go on for ever: probes, and the repeats of kept actions.
+    pub fn wind_down(&mut self) {
+        let calls = &self.calls;
+        self.timers.retain(|timer| match timer {
+            Timer::Timeout(_) => true,
+            Timer::Call(call) => {
+                calls.get(call).is_some_and(|call| call.request.terms.keep.is_none())
+            }
+            Timer::Probe(_) => false,
+        });
+    }
+
+    fn start_attempt(
+        &mut self,
+        service: Text,
+        call: Option<CallId>,
+        timeout: Duration,
+    ) -> AttemptId {
+        let id = AttemptId(self.unused_id().0);
+        let is_action = call
+            .and_then(|call| self.calls.get(&call))
+            .is_some_and(|call| call.request.is_action());
+        if let Some(lane) = self.lanes.get_mut(&service) {
+            lane.in_flight[usize::from(is_action)].insert(id);
+        }
+        let timeout = self.now.saturating_add(timeout);
+        self.timers.set(timeout, Timer::Timeout(id));
+        self.attempts.insert(
+            id,
+            Attempt { service, call, is_probe: call.is_none(), sent: self.now, timeout },
+        );
+        id
+    }
+
+    fn end_attempt(&mut self, id: AttemptId, outcome: Outcome, was_answered: bool) {
+        let Some(attempt) = self.attempts.swap_remove(&id) else { return };
+        self.timers.cancel(attempt.timeout, Timer::Timeout(id));
+        if let Some(lane) = self.lanes.get_mut(&attempt.service) {
+            lane.in_flight.iter_mut().for_each(|attempts| _ = attempts.remove(&id));
+            self.stirred.insert(attempt.service.clone());
+        }
+        self.judge_health(&attempt, was_answered);
+        if let Some(call) = attempt.call {
+            self.conclude(call, Some(attempt.sent), outcome);
+        }
+    }
+}
+
+/// An answer in the types that the interface declares, whatever the adapter made of it.
+fn read_answer(function: &Function, rows: Vec<Vec<Value>>, zone: &Zone) -> Outcome {
+    let read_row = |row: Vec<Value>| -> Result<Row, String> {
+        if row.len() != function.outputs.len() {
+            return Err(format!(
+                "the answer has {} values for {} outputs",
+                row.len(),
+                function.outputs.len()
+            ));
+        }
+        let values = row.iter().zip(&function.outputs);
+        values
+            .map(|(value, output)| {
+                value
+                    .convert(output.ty, zone)
+                    .map_err(|error| format!("output `{}`: {error}", output.name))
+            })
+            .collect()
+    };
+    rows.into_iter()
+        .map(read_row)
+        .collect::<Result<_, _>>()
+        .map_or_else(|error| Outcome::Unknown(error.into()), Outcome::Ok)
+}

@@ -1,0 +1,121 @@
+//! What goes into the engine, and what comes out.
+
+use std::sync::Arc;
+
+use transom_sdk::{Call, CallError, Reading, Schema, Text, Timestamp, Value};
+
+use super::batch::{Batch, Row};
+use super::dispatch::{AttemptId, QueryId};
+use crate::catalog::Role;
+
+#[derive(Debug)]
+pub enum Input {
+    /// Rows for a table or a stream: all of them, or none.
+    Write {
+        table: Text,
+        readings: Vec<Reading>,
+    },
+    /// A problem for `sys.errors`.
+    Problem {
+        source: Text,
+        message: String,
+    },
+    /// A device was found, or has changed. With no discovery it stands in for one, and is admitted.
+    ServiceFound {
+        name: Text,
+        interface: Text,
+        discovery: Option<Text>,
+        address: Text,
+        attributes: Vec<(Text, Value)>,
+        rival: Option<Text>,
+    },
+    ServiceLost {
+        name: Text,
+    },
+    /// Its adapter knows that a service can be reached, or that it cannot.
+    Presence {
+        name: Text,
+        is_present: bool,
+    },
+    Event {
+        service: Text,
+        event: Text,
+        values: Vec<Value>,
+    },
+    /// A device's answer. That to a ping has no rows.
+    Answer {
+        attempt: AttemptId,
+        result: Result<Vec<Vec<Value>>, CallError>,
+    },
+}
+
+#[derive(Debug)]
+pub enum Output {
+    /// One instant of a watched relation, in the order that it is shown.
+    Changes {
+        relation: Arc<Schema>,
+        at: Timestamp,
+        changes: Batch,
+    },
+    Call {
+        attempt: AttemptId,
+        service: Text,
+        call: Call,
+    },
+    Ping {
+        attempt: AttemptId,
+        service: Text,
+    },
+    /// Nothing waits for this attempt any more.
+    Abandon(AttemptId),
+    Answered {
+        ticket: Ticket,
+        answer: Result<Answer, String>,
+    },
+    /// A relation is gone, and so are its watchers.
+    Dropped {
+        relation: Text,
+    },
+    /// A source, sink, service or discovery is to be stopped.
+    Disconnect {
+        role: Role,
+        name: Text,
+    },
+    /// A row of `sys.errors`, for the log.
+    Problem {
+        source: Text,
+        message: Text,
+    },
+}
+
+/// Why an input was not taken.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Refusal(pub(super) String);
+
+/// Where a statement comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    RulesFile,
+    Request,
+}
+
+#[derive(Debug)]
+pub enum Reply {
+    Done,
+    /// This many rows were inserted, updated or deleted.
+    Changed(usize),
+    Rows(Answer),
+    /// [`Output::Answered`] will follow.
+    Later(Ticket),
+}
+
+/// Names a statement that is answered later.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket(pub(super) QueryId);
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Answer {
+    pub columns: Vec<Text>,
+    pub rows: Vec<Row>,
+}

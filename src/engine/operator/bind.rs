@@ -1,0 +1,140 @@
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use transom_sdk::Value;
+
+use super::invoke::CallShape;
+use super::{Context, Inputs, Operator};
+use crate::engine::batch::{Bag, Batch, Map, Row, consolidate, extend, nulls, pick};
+use crate::engine::dispatch::{CallId, Ending};
+
+/// The binding operator: holds each row until its call ends, then gives it once per row of the answer.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Bind {
+    call: Arc<CallShape>,
+    on_failure: OnFailure,
+    /// The rows that stand, by their call. The answer is remembered so that it can be retracted.
+    bound: Map<CallId, Bound>,
+    unanswered: usize,
+}
+
+/// What becomes of a row whose call does not end `ok`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum OnFailure {
+    Drop,
+    /// It goes on with NULLs, to rank last.
+    Null,
+    /// It is struck from the candidates, which know it by these columns.
+    Strike {
+        key: Vec<usize>,
+        fails_over: bool,
+    },
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+struct Bound {
+    rows: Bag,
+    ending: Option<Ending>,
+}
+
+impl Bind {
+    pub fn new(call: Arc<CallShape>, on_failure: OnFailure) -> Self {
+        Self { call, on_failure, bound: Map::default(), unanswered: 0 }
+    }
+
+    /// How the call of a standing row ended, if it has.
+    pub fn ending(&self, call: CallId) -> Option<&Ending> {
+        self.bound.get(&call)?.ending.as_ref()
+    }
+
+    fn with_nulls(&self, row: &[Value]) -> Row {
+        extend(row, &nulls(self.call.method.function.outputs.len()))
+    }
+
+    fn emit(
+        &self,
+        row: &[Value],
+        weight: i64,
+        ending: &Ending,
+        cx: &mut Context<'_>,
+        output: &mut Batch,
+    ) {
+        output.extend(ending.rows().iter().map(|answer| (extend(row, answer), weight)));
+        match &self.on_failure {
+            OnFailure::Null if !ending.is_ok() => output.push((self.with_nulls(row), weight)),
+            OnFailure::Strike { key, fails_over } if ending.rows().is_empty() && weight > 0 => {
+                // An action that was done, or may have been, is not done again elsewhere.
+                let was_done = ending.is_ok() && self.call.method.function.is_action;
+                if *fails_over && (was_done || *ending == Ending::InDoubt) {
+                    cx.ledger.closed.insert((self.call.site, pick(row, &self.call.group)));
+                }
+                let copies = if *fails_over { i64::MAX } else { weight };
+                cx.ledger.strikes.push((self.call.site, pick(row, key), copies));
+            }
+            _ => {}
+        }
+    }
+
+    fn change(
+        &mut self,
+        call: CallId,
+        (row, weight): (&[Value], i64),
+        cx: &mut Context<'_>,
+        output: &mut Batch,
+    ) {
+        let bound = self.bound.entry(call).or_insert_with(|| {
+            let ending = cx.ledger.ending(call).cloned();
+            self.unanswered += usize::from(ending.is_none());
+            Bound { rows: Bag::default(), ending }
+        });
+        bound.rows.add(row.into(), weight);
+        let (ending, is_last) = (bound.ending.clone(), bound.rows.is_empty());
+        if let Some(ending) = &ending {
+            self.emit(row, weight, ending, cx, output);
+        }
+        if is_last {
+            self.bound.swap_remove(&call);
+            match ending {
+                // Failover may yet bring the row back in this instant.
+                Some(ending) => cx.ledger.record(call, ending),
+                None => self.unanswered -= 1,
+            }
+        }
+    }
+
+    /// A call ends once, except that a `KEEP` action that failed ends again when at last it is `ok`.
+    fn answer(&mut self, call: CallId, ending: &Ending, cx: &mut Context<'_>, output: &mut Batch) {
+        let Some(bound) = self.bound.get_mut(&call) else { return };
+        match &bound.ending {
+            None => self.unanswered -= 1,
+            Some(earlier) if earlier.is_ok() || !ending.is_ok() => return,
+            Some(_) => {}
+        }
+        bound.ending = Some(ending.clone());
+        for (row, weight) in self.bound[&call].rows.iter() {
+            self.emit(row, weight, ending, cx, output);
+        }
+    }
+}
+
+impl Operator for Bind {
+    fn step(&mut self, [changes, _]: Inputs, cx: &mut Context<'_>) -> Batch {
+        let mut output = Batch::new();
+        let unseen = cx.ledger.answers[cx.unseen_answers..].to_vec();
+        for (row, weight) in consolidate(changes) {
+            let Some((call, row)) = row.split_last() else { continue };
+            match CallId::from_value(call) {
+                Some(call) => self.change(call, (row, weight), cx, &mut output),
+                None => output.push((self.with_nulls(row), weight)),
+            }
+        }
+        for (call, ending) in &unseen {
+            self.answer(*call, ending, cx, &mut output);
+        }
+        output
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.unanswered > 0
+    }
+}

@@ -1,0 +1,114 @@
+//! Operators with no input: their rows come from the plan or from the passing of time.
+
+use serde::{Deserialize, Serialize};
+use transom_sdk::{Timestamp, Value};
+
+use super::{Context, Inputs, Operator};
+use crate::calendar::Grid;
+use crate::engine::batch::{Batch, Row};
+use crate::engine::time::{Phase, Stamp};
+use crate::plan::Dial;
+
+/// Rows that enter at the query's first instant and stay.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Constant(pub Batch);
+
+impl Operator for Constant {
+    fn step(&mut self, _: Inputs, _: &mut Context<'_>) -> Batch {
+        std::mem::take(&mut self.0)
+    }
+}
+
+/// A table of one row that the clock keeps up to date.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Clock {
+    dial: Dial,
+    shown: Option<Row>,
+    next_change: Option<Timestamp>,
+}
+
+impl Clock {
+    pub fn new(dial: Dial) -> Self {
+        Self { dial, shown: None, next_change: None }
+    }
+
+    /// What the dial shows, and when that will change.
+    fn read(&self, cx: &Context<'_>) -> (Value, Option<Timestamp>) {
+        let (now, clock, zone) = (cx.now(), cx.moment.clock, cx.zone());
+        let wall = clock.to_wall(now);
+        match &self.dial {
+            Dial::During(hours) => (
+                hours.contains(wall, zone).into(),
+                hours.next_change(wall, zone).map(|change| clock.to_engine(change)),
+            ),
+            Dial::Today(days) => {
+                (days.floor(wall, zone).into(), Some(clock.to_engine(days.next_after(wall, zone))))
+            }
+            Dial::WindowStart(slide, range) => (
+                slide.window_start(slide.floor(now, zone), *range, zone).into(),
+                Some(slide.next_after(now, zone)),
+            ),
+            Dial::WindowEnd(slide) => {
+                (slide.floor(now, zone).into(), Some(slide.next_after(now, zone)))
+            }
+        }
+    }
+}
+
+impl Operator for Clock {
+    fn step(&mut self, _: Inputs, cx: &mut Context<'_>) -> Batch {
+        let (value, next_change) = self.read(cx);
+        let row = Row::from([value]);
+        self.next_change = next_change.filter(|next| *next > cx.now());
+        match self.shown.replace(row.clone()) {
+            Some(old) if old == row => Batch::new(),
+            old => old.map(|old| (old, -1)).into_iter().chain([(row, 1)]).collect(),
+        }
+    }
+
+    fn deadline(&self) -> Option<Stamp> {
+        self.next_change.map(Stamp::from)
+    }
+
+    fn recurs(&self) -> bool {
+        true
+    }
+}
+
+/// A stream with an empty row at each boundary of a grid.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Ticks {
+    grid: Grid,
+    next: Option<Timestamp>,
+}
+
+impl Ticks {
+    pub fn new(grid: Grid) -> Self {
+        Self { grid, next: None }
+    }
+}
+
+impl Operator for Ticks {
+    fn step(&mut self, _: Inputs, cx: &mut Context<'_>) -> Batch {
+        let now = cx.now();
+        if self.next.is_some_and(|next| next > now) || cx.moment.run.stamp.phase == Phase::Leaving {
+            return Batch::new();
+        }
+        let is_boundary = self.grid.floor(now, cx.zone()) == now;
+        if let Some(first_missed) = self.next.filter(|next| *next < now) {
+            let step = self.grid.next_after(first_missed, cx.zone()).since(first_missed);
+            let missed = now.since(first_missed).as_nanos().div_ceil(step.as_nanos().max(1));
+            cx.env(1).faults.push(format!("{missed} ticks were skipped when the clock jumped"));
+        }
+        self.next = Some(self.grid.next_after(now, cx.zone())).filter(|next| *next > now);
+        if is_boundary && cx.moment.is_open { vec![(Row::default(), 1)] } else { Batch::new() }
+    }
+
+    fn deadline(&self) -> Option<Stamp> {
+        self.next.map(Stamp::from)
+    }
+
+    fn recurs(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,120 @@
+//! What an operator may know and touch while it steps.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use transom_sdk::{Interval, Timestamp, Zone};
+
+use crate::calendar;
+use crate::engine::batch::{Map, Row};
+use crate::engine::dispatch::{CallId, Dispatcher, Ending, Owner, Target};
+use crate::engine::inheritance::Inheritance;
+use crate::engine::time::{RunKey, WallClock};
+use crate::expr::Env;
+use crate::plan::CallSite;
+
+pub struct Context<'a> {
+    pub moment: Moment,
+    pub evaluator: &'a mut Evaluator,
+    /// The most rows that one step may make. An operator that would pass it sets `has_overflowed`.
+    pub row_limit: usize,
+    pub has_overflowed: bool,
+    pub ledger: &'a mut CallLedger,
+    /// Where the answers that this operator has not seen begin in the ledger.
+    pub unseen_answers: usize,
+    pub dispatcher: &'a mut Dispatcher,
+    pub inheritance: &'a mut Inheritance,
+    /// Whose the calls made in this step are.
+    pub owner: &'a Owner,
+}
+
+/// Which instant is being computed.
+#[derive(Debug, Clone, Copy)]
+pub struct Moment {
+    pub run: RunKey,
+    /// The earliest instant of the query that is unfinished.
+    pub oldest_run: RunKey,
+    /// Whether every earlier instant is done with this operator.
+    pub is_in_turn: bool,
+    pub clock: WallClock,
+    /// Whether the instant is within the query's schedule.
+    pub is_open: bool,
+    /// Whether the changes correct this instant's earlier ones, because a call failed.
+    pub is_revising: bool,
+}
+
+impl Context<'_> {
+    pub fn now(&self) -> Timestamp {
+        self.moment.run.stamp.time
+    }
+
+    pub fn zone(&self) -> &Zone {
+        &self.evaluator.env.zone
+    }
+
+    /// When `period`, by the calendar, will have passed.
+    pub fn after(&self, period: Interval) -> Timestamp {
+        calendar::add(self.now(), period, self.zone()).unwrap_or(Timestamp::from_nanos(i64::MAX))
+    }
+
+    /// Where to evaluate expressions for a change of this weight.
+    pub fn env(&mut self, weight: i64) -> &mut Env {
+        if weight > 0 { &mut self.evaluator.env } else { self.evaluator.muted() }
+    }
+
+    /// Whether an output of this many rows is too much, which fails the query.
+    pub fn overflows(&mut self, rows: usize) -> bool {
+        self.has_overflowed |= rows > self.row_limit;
+        self.has_overflowed
+    }
+}
+
+/// Evaluates expressions so that a fault counts when its row enters, and not again when it leaves.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Evaluator {
+    pub env: Env,
+    muted: Env,
+}
+
+impl Evaluator {
+    pub fn new(zone: Zone) -> Self {
+        Self { env: Env::new(zone.clone()), muted: Env::new(zone) }
+    }
+
+    /// An environment whose faults are not reported.
+    pub fn muted(&mut self) -> &mut Env {
+        self.muted.faults.clear();
+        self.muted.now = self.env.now;
+        &mut self.muted
+    }
+}
+
+/// What the invocation and binding operators of a query tell each other about one instant.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct CallLedger {
+    /// The calls that have ended, in that order.
+    pub answers: Vec<(CallId, Ending)>,
+    /// Where each call's latest ending is in `answers`.
+    positions: Map<CallId, usize>,
+    /// The function calls made, which equal ones share.
+    pub shared: Map<Target, CallId>,
+    /// Calls whose rows left. If failover brings an equal row back, it gets the same call.
+    pub spare: Map<(CallSite, Target), Vec<CallId>>,
+    /// The groups for which no further candidate may be tried.
+    pub closed: BTreeSet<(CallSite, Row)>,
+    /// Candidates to remove: the call that failed, the candidate's key, and how many copies.
+    pub strikes: Vec<(CallSite, Row, i64)>,
+    /// The calls that some row with a service has reached.
+    pub reached: BTreeSet<CallSite>,
+}
+
+impl CallLedger {
+    pub fn record(&mut self, call: CallId, ending: Ending) {
+        self.positions.insert(call, self.answers.len());
+        self.answers.push((call, ending));
+    }
+
+    pub fn ending(&self, call: CallId) -> Option<&Ending> {
+        self.positions.get(&call).map(|&position| &self.answers[position].1)
+    }
+}

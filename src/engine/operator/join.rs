@@ -1,0 +1,149 @@
+use serde::{Deserialize, Serialize};
+use transom_sdk::Value;
+
+use super::{Context, Inputs, Operator};
+use crate::engine::batch::{Batch, Map, Row, consolidate, extend, nulls};
+use crate::expr::{Env, Expr};
+
+const LEFT: usize = 0;
+const RIGHT: usize = 1;
+
+/// What a join compares.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Matcher {
+    pub keys: Vec<KeyPart>,
+    /// The rest of the condition, over a left row followed by a right row.
+    pub residual: Option<Expr<usize>>,
+    /// The number of columns on each side.
+    pub widths: [usize; 2],
+}
+
+/// An equality between an expression of each side.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct KeyPart {
+    pub sides: [Expr<usize>; 2],
+    pub null_matches: bool,
+}
+
+impl Matcher {
+    /// The key of a row of `side`, unless a NULL keeps it from matching anything.
+    pub fn key(&self, side: usize, row: &[Value], env: &mut Env) -> Option<Row> {
+        let part = |part: &KeyPart| {
+            Some(part.sides[side].eval(row, env))
+                .filter(|value| part.null_matches || !value.is_null())
+        };
+        self.keys.iter().map(part).collect()
+    }
+
+    /// The joined row, if two rows with equal keys match.
+    pub fn join(&self, left: &[Value], right: &[Value], env: &mut Env) -> Option<Row> {
+        let joined = extend(left, right);
+        self.residual.as_ref().is_none_or(|residual| residual.holds(&joined, env)).then_some(joined)
+    }
+
+    /// A row of `side` with NULLs for the other.
+    pub fn pad(&self, side: usize, row: &[Value]) -> Row {
+        match side {
+            LEFT => extend(row, &nulls(self.widths[RIGHT])),
+            _ => extend(&nulls(self.widths[LEFT]), row),
+        }
+    }
+}
+
+/// The weight of a pair, held against the limit so that repeated joins cannot overflow it.
+pub fn pair_weight(a: i64, b: i64, cx: &mut Context<'_>) -> i64 {
+    let weight = a.saturating_mul(b);
+    if cx.overflows(usize::try_from(weight.unsigned_abs()).unwrap_or(usize::MAX)) {
+        0
+    } else {
+        weight
+    }
+}
+
+/// The matching pairs of two tables, and the unmatched rows of each side that is kept.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Join {
+    matcher: Matcher,
+    keeps_unmatched: [bool; 2],
+    indexes: [Map<Row, Map<Row, Entry>>; 2],
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+struct Entry {
+    copies: i64,
+    /// How many rows of the other side it matches.
+    matches: i64,
+}
+
+impl Join {
+    pub fn new(matcher: Matcher, keeps_unmatched: [bool; 2]) -> Self {
+        Self { matcher, keeps_unmatched, indexes: Default::default() }
+    }
+
+    fn apply(
+        &mut self,
+        side: usize,
+        (row, weight): (Row, i64),
+        cx: &mut Context<'_>,
+        output: &mut Batch,
+    ) {
+        let key = self.matcher.key(side, &row, cx.env(weight));
+        let matches =
+            key.as_ref().map_or(0, |key| self.probe(side, key, (&row, weight), cx, output));
+        if matches == 0 && self.keeps_unmatched[side] {
+            output.push((self.matcher.pad(side, &row), weight));
+        }
+        let Some(key) = key else { return };
+        let bucket = self.indexes[side].entry(key.clone()).or_default();
+        let entry = bucket.entry(row.clone()).or_insert(Entry { copies: 0, matches });
+        entry.copies += weight;
+        if entry.copies == 0 {
+            bucket.swap_remove(&row);
+            if bucket.is_empty() {
+                self.indexes[side].swap_remove(&key);
+            }
+        }
+    }
+
+    /// Pairs a change with the other side, and says how many rows it matched.
+    fn probe(
+        &mut self,
+        side: usize,
+        key: &Row,
+        (row, weight): (&Row, i64),
+        cx: &mut Context<'_>,
+        output: &mut Batch,
+    ) -> i64 {
+        let other_side = 1 - side;
+        let mut matches = 0;
+        for (other, entry) in self.indexes[other_side].get_mut(key).into_iter().flatten() {
+            let (left, right) = if side == LEFT { (row, other) } else { (other, row) };
+            let Some(joined) = self.matcher.join(left, right, cx.env(weight)) else { continue };
+            output.push((joined, pair_weight(weight, entry.copies, cx)));
+            matches += entry.copies;
+            let was_unmatched = entry.matches == 0;
+            entry.matches += weight;
+            if self.keeps_unmatched[other_side] && was_unmatched != (entry.matches == 0) {
+                let copies = if was_unmatched { -entry.copies } else { entry.copies };
+                output.push((self.matcher.pad(other_side, other), copies));
+            }
+        }
+        matches
+    }
+}
+
+impl Operator for Join {
+    fn step(&mut self, [left, right]: Inputs, cx: &mut Context<'_>) -> Batch {
+        let mut output = Batch::new();
+        // The right side goes first, so that a left row that arrives with its match is never padded.
+        for (side, changes) in [(RIGHT, right), (LEFT, left)] {
+            for change in changes {
+                self.apply(side, change, cx, &mut output);
+                if cx.overflows(output.len()) {
+                    return Batch::new();
+                }
+            }
+        }
+        if self.keeps_unmatched[RIGHT] { consolidate(output) } else { output }
+    }
+}

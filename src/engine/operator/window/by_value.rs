@@ -1,0 +1,61 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use transom_sdk::{Value, Zone};
+
+use crate::calendar;
+use crate::engine::batch::{Batch, negate};
+use crate::engine::operator::{Context, Inputs, Operator};
+
+/// `[RANGE r ON c]`: the rows with c in (greatest − r, greatest].
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ByValue {
+    column: usize,
+    range: Value,
+    rows: BTreeMap<Value, Batch>,
+}
+
+impl ByValue {
+    pub fn new(column: usize, range: Value) -> Self {
+        Self { column, range, rows: BTreeMap::new() }
+    }
+}
+
+/// Whether `value` is at least `range` behind `greatest`.
+fn is_behind(value: &Value, greatest: &Value, range: &Value, zone: &Zone) -> bool {
+    match (value, greatest, range) {
+        (Value::Integer(value), Value::Integer(greatest), Value::Integer(range)) => {
+            greatest.checked_sub(*range).is_some_and(|edge| *value <= edge)
+        }
+        (Value::Timestamp(value), Value::Timestamp(greatest), Value::Interval(range)) => {
+            calendar::add(*value, *range, zone).is_some_and(|leaves| leaves <= *greatest)
+        }
+        _ => match (value.as_f64(), greatest.as_f64(), range.as_f64()) {
+            (Some(value), Some(greatest), Some(range)) => {
+                value < greatest && value <= greatest - range
+            }
+            _ => false,
+        },
+    }
+}
+
+impl Operator for ByValue {
+    fn step(&mut self, [arrivals, _]: Inputs, cx: &mut Context<'_>) -> Batch {
+        if !cx.moment.is_open {
+            let rows: Batch = std::mem::take(&mut self.rows).into_values().flatten().collect();
+            return negate(&rows).collect();
+        }
+        let mut output = Batch::new();
+        for (row, weight) in arrivals.into_iter().filter(|(row, _)| !row[self.column].is_null()) {
+            self.rows.entry(row[self.column].clone()).or_default().push((row.clone(), weight));
+            output.push((row, weight));
+            let greatest = self.rows.keys().next_back().cloned().unwrap_or_default();
+            while let Some(least) = self.rows.first_entry()
+                && is_behind(least.key(), &greatest, &self.range, cx.zone())
+            {
+                output.extend(negate(&least.remove()));
+            }
+        }
+        output
+    }
+}

@@ -1,0 +1,13 @@
+//! Windows turn a stream into a table. Each empties when its query's schedule closes.
+
+mod by_value;
+mod rows;
+mod session;
+mod sliding;
+mod timed;
+
+pub use by_value::ByValue;
+pub use rows::Rows;
+pub use session::Session;
+pub use sliding::Sliding;
+pub use timed::{Now, Range, UntilStop};

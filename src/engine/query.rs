@@ -1,0 +1,236 @@
+//! A running query: gathers its inputs into instants, and feeds them to its circuit on time.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use transom_sdk::{Schema, Text, Timestamp, Value};
+
+use super::batch::Batch;
+use super::circuit::{Circuit, Opening, Source, World};
+use super::decision::{Change, MAX_ROWS};
+use super::dispatch::{CallId, DecisionId, Ending};
+use super::gauge::Gauge;
+use super::time::{RunKey, Stamp, WallClock};
+use crate::calendar::Hours;
+use crate::plan::Reading;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Query {
+    pub circuit: Circuit,
+    pub destination: Destination,
+    pub feed: Feed,
+    /// How many queries lie between it and the stored tables. The shallower go first.
+    pub depth: usize,
+    pub gauge: Gauge,
+    /// Its place in the engine's agenda.
+    pub timer: Option<Stamp>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Destination {
+    /// Its result is this table. If it has just replaced another query, that one's rows are still there.
+    Table { name: Text, is_stale: bool },
+    /// A one-time `SELECT`, with these columns.
+    Answer(Vec<Text>),
+}
+
+/// The inputs of a query on their way to its circuit.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Feed {
+    pub sources: Vec<Source>,
+    /// How far it runs behind, so that `TIME BY` rows can be sorted.
+    pub lateness: Duration,
+    schedule: Option<Schedule>,
+    has_calls: bool,
+    start: Start,
+    waiting: BTreeMap<Stamp, Opening>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+enum Start {
+    /// It has yet to be given the present rows of its tables.
+    Unloaded,
+    /// It has them, for whichever instant comes first.
+    Loaded(Vec<(usize, Batch)>),
+    Running,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Schedule {
+    hours: Hours,
+    is_closed: bool,
+    next_change: Option<Timestamp>,
+}
+
+/// One instant of a relation, as it is handed to its readers.
+pub struct Delivery<'a> {
+    /// In lower case.
+    pub relation: &'a str,
+    pub schema: &'a Arc<Schema>,
+    /// The column that gives each row's own timestamp.
+    pub time_by: Option<usize>,
+    pub stamp: Stamp,
+    pub changes: &'a Batch,
+    pub causes: &'a [DecisionId],
+}
+
+impl Feed {
+    pub fn new(
+        sources: Vec<Source>,
+        lateness: Duration,
+        hours: Option<Hours>,
+        has_calls: bool,
+    ) -> Self {
+        let schedule = hours.map(|hours| Schedule { hours, is_closed: false, next_change: None });
+        Self {
+            sources,
+            lateness,
+            schedule,
+            has_calls,
+            start: Start::Unloaded,
+            waiting: BTreeMap::new(),
+        }
+    }
+
+    pub fn is_loaded(&self) -> bool {
+        !matches!(self.start, Start::Unloaded)
+    }
+
+    /// Starts it at `stamp`, with the rows that `rows_of` gives for each source that is not a stream.
+    pub fn load(&mut self, stamp: Stamp, rows_of: impl Fn(&str) -> Batch) {
+        let tables = self.sources.iter().filter(|source| source.reading != Reading::Stream);
+        self.start =
+            Start::Loaded(tables.map(|source| (source.node, rows_of(&source.relation))).collect());
+        self.waiting.entry(stamp).or_default();
+    }
+
+    pub fn receive(&mut self, delivery: &Delivery<'_>) {
+        // Until it is loaded, a table's changes are among the rows that it is yet to be given.
+        if !delivery.schema.is_stream && !self.is_loaded() {
+            return;
+        }
+        let Some(column) = delivery.time_by else {
+            return self.add(delivery.stamp, delivery.changes, delivery);
+        };
+        for change in delivery.changes {
+            if let Value::Timestamp(time) = change.0[column] {
+                self.add(time.into(), std::slice::from_ref(change), delivery);
+            }
+        }
+    }
+
+    fn add(&mut self, stamp: Stamp, changes: &[(super::Row, i64)], delivery: &Delivery<'_>) {
+        let opening = self.waiting.entry(stamp).or_default();
+        let sources =
+            self.sources.iter().filter(|source| source.relation.as_str() == delivery.relation);
+        opening.inputs.extend(sources.map(|source| (source.node, changes.to_vec())));
+        opening.causes.extend(delivery.causes);
+        if self.has_calls {
+            let change = |(row, weight): &(super::Row, i64)| Change {
+                relation: delivery.schema.clone(),
+                row: row.clone(),
+                weight: *weight,
+            };
+            opening.event.extend(changes.iter().take(MAX_ROWS - opening.event.len()).map(change));
+        }
+    }
+
+    /// Has every operator look at the clock again at `stamp`.
+    pub fn wake_all(&mut self, stamp: Stamp) {
+        self.waiting.entry(stamp).or_default().wakes_all = true;
+    }
+
+    /// Takes what there is for the instant `stamp`, less any stream rows outside the schedule.
+    fn take(&mut self, stamp: Stamp, world: &World<'_>) -> Opening {
+        let mut opening = self.waiting.remove(&stamp).unwrap_or_default();
+        let start = std::mem::replace(&mut self.start, Start::Running);
+        if let Start::Loaded(rows) = start {
+            opening.inputs.splice(..0, rows);
+            opening.wakes_all = true;
+        }
+        let Some(schedule) = &mut self.schedule else { return opening };
+        opening.was_closed = schedule.is_closed;
+        if opening.wakes_all || schedule.next_change.is_some_and(|change| change <= stamp.time) {
+            let (wall, zone) = (world.clock.to_wall(stamp.time), &world.evaluator.env.zone);
+            schedule.is_closed = !schedule.hours.contains(wall, zone);
+            schedule.next_change =
+                schedule.hours.next_change(wall, zone).map(|change| world.clock.to_engine(change));
+        }
+        opening.is_closed = schedule.is_closed;
+        if schedule.is_closed {
+            let is_stream = |node: usize| {
+                self.sources
+                    .iter()
+                    .any(|source| source.node == node && source.reading == Reading::Stream)
+            };
+            opening.inputs.retain(|(node, _)| !is_stream(*node));
+        }
+        opening
+    }
+
+    pub fn saved_size(&self) -> usize {
+        if self.waiting.is_empty() { 0 } else { super::saved_size(&self.waiting) }
+    }
+}
+
+impl Query {
+    fn next_timer(&self, clock: WallClock) -> Option<Stamp> {
+        let change = self.feed.schedule.as_ref().and_then(|schedule| schedule.next_change);
+        self.circuit
+            .next_deadline(clock)
+            .into_iter()
+            .chain(change.map(|change| clock.skip_missed(change.into())))
+            .min()
+    }
+
+    /// When it next has something to do, in the engine's time.
+    pub fn next_deadline(&self, clock: WallClock) -> Option<Stamp> {
+        let next = self
+            .feed
+            .waiting
+            .keys()
+            .next()
+            .copied()
+            .into_iter()
+            .chain(self.next_timer(clock))
+            .min()?;
+        Some(Stamp { time: next.time.saturating_add(self.feed.lateness), ..next })
+    }
+
+    /// Runs every instant that is complete at `now`, with timers only as far as `timers_until`.
+    pub fn advance(&mut self, now: Stamp, timers_until: Stamp, world: &mut World<'_>) {
+        let behind =
+            |stamp: Stamp, lateness| Stamp { time: stamp.time.saturating_sub(lateness), ..stamp };
+        let (horizon, timers_until) =
+            (behind(now, self.feed.lateness), behind(timers_until, self.feed.lateness));
+        while !self.circuit.meter.has_overflowed {
+            let input = self.feed.waiting.keys().next().copied().filter(|stamp| *stamp <= horizon);
+            let timer = self.next_timer(world.clock).filter(|stamp| *stamp <= timers_until);
+            let Some(stamp) = input.into_iter().chain(timer).min() else { return };
+            let opening = self.feed.take(stamp, world);
+            self.circuit.open(stamp, opening, world);
+        }
+    }
+
+    /// Hands over how a call ended.
+    pub fn answer(&mut self, run: RunKey, call: CallId, ending: Ending, world: &mut World<'_>) {
+        let Some(ending) = self.circuit.answer(run, call, ending, world) else { return };
+        self.circuit.inheritance.record(call, ending.clone());
+        // A kept action that succeeds at last shows at the latest timestamp, so that results stay in order.
+        if let Some(latest) = self.circuit.latest().filter(|_| ending.is_ok()) {
+            let is_closed = self.feed.schedule.as_ref().is_some_and(|schedule| schedule.is_closed);
+            self.circuit.open(
+                latest,
+                Opening {
+                    late_answers: vec![(call, ending)],
+                    is_closed,
+                    was_closed: is_closed,
+                    ..Opening::default()
+                },
+                world,
+            );
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! The services that are known, and which of them may be called.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use transom_sdk::{Text, Timestamp, Value};
+
+use super::batch::Map;
+use super::decision::Fields;
+use crate::catalog::fold_case;
+
+/// With more services than this, a decision record does not list those that were no candidates.
+const MAX_LISTED: usize = 100;
+
+/// Names are in lower case.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Services {
+    pub known: BTreeMap<Text, Service>,
+    /// What `ADMIT` and `REVOKE` said. It outlasts the service's coming and going.
+    pub verdicts: BTreeMap<Text, Verdict>,
+    /// The virtual tables and event streams of each interface.
+    pub followers: Map<Text, Vec<Text>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Service {
+    pub name: Text,
+    pub interface: Text,
+    pub provenance: Provenance,
+    pub concurrency: usize,
+    pub sighting: Sighting,
+    pub is_reachable: bool,
+    pub last_seen: Option<Timestamp>,
+    /// As of its last change.
+    pub state: State,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Provenance {
+    /// `CREATE SERVICE`, with its attributes.
+    Declared(Fields),
+    Discovered {
+        by: Text,
+        is_admitted: bool,
+    },
+    /// A line of a replay.
+    StandIn,
+}
+
+/// What was last heard of a service.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Sighting {
+    pub address: Text,
+    pub attributes: Fields,
+    /// Another live address that claims its name.
+    pub rival: Option<Text>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Verdict {
+    Admitted {
+        attributes: Fields,
+        /// Its address when a rival turned up. From then on the name is trusted at no other.
+        pinned: Option<Text>,
+    },
+    Revoked,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum State {
+    Present { since: Timestamp },
+    Unreachable,
+    Hung,
+    Unadmitted,
+    Displaced,
+    Revoked,
+}
+
+impl State {
+    /// Its word in `sys.services`, and why the service is not called if it is not.
+    pub fn describe(self) -> (&'static str, Option<&'static str>) {
+        match self {
+            Self::Present { .. } => ("present", None),
+            Self::Unreachable => ("absent", Some("it cannot be reached")),
+            Self::Hung => ("absent", Some("it left three calls in a row unanswered")),
+            Self::Unadmitted => ("waiting", Some("it has not been admitted")),
+            Self::Displaced => (
+                "waiting",
+                Some(
+                    "its name was claimed at a second address and has moved, so it must be admitted again",
+                ),
+            ),
+            Self::Revoked => ("waiting", Some("it was revoked")),
+        }
+    }
+}
+
+impl Service {
+    pub fn new(name: Text, interface: Text, provenance: Provenance, concurrency: usize) -> Self {
+        let (sighting, state) = (Sighting::default(), State::Unreachable);
+        Self {
+            name,
+            interface,
+            provenance,
+            concurrency,
+            sighting,
+            is_reachable: false,
+            last_seen: None,
+            state,
+        }
+    }
+
+    pub fn judge(&self, verdict: Option<&Verdict>, is_hung: bool, now: Timestamp) -> State {
+        match (verdict, &self.provenance, self.state) {
+            (Some(Verdict::Revoked), ..) => State::Revoked,
+            _ if !self.is_reachable => State::Unreachable,
+            (None, Provenance::Discovered { is_admitted: false, .. }, _) => State::Unadmitted,
+            (Some(Verdict::Admitted { pinned: Some(address), .. }), ..)
+                if *address != self.sighting.address =>
+            {
+                State::Displaced
+            }
+            _ if is_hung => State::Hung,
+            (.., present @ State::Present { .. }) => present,
+            _ => State::Present { since: now },
+        }
+    }
+
+    /// Its attributes, the weightiest first: those of `ADMIT`, its own, then those declared for it.
+    pub fn attributes<'a>(
+        &'a self,
+        verdict: Option<&'a Verdict>,
+    ) -> impl DoubleEndedIterator<Item = &'a (Text, Value)> {
+        let admitted = if let Some(Verdict::Admitted { attributes, .. }) = verdict {
+            &attributes[..]
+        } else {
+            &[]
+        };
+        let declared = if let Provenance::Declared(attributes) = &self.provenance {
+            &attributes[..]
+        } else {
+            &[]
+        };
+        admitted.iter().chain(&self.sighting.attributes).chain(declared)
+    }
+}
+
+impl Services {
+    pub fn get(&self, name: &str) -> Option<&Service> {
+        self.known.get(&fold_case(name))
+    }
+
+    /// Notes a sign of life.
+    pub fn saw(&mut self, name: &str, now: Timestamp) {
+        if let Some(service) = self.known.get_mut(&fold_case(name)) {
+            service.last_seen = Some(now);
+        }
+    }
+
+    /// The services of an interface, each with why it is not present, if it is not.
+    pub fn states_of<'a>(
+        &'a self,
+        interface: &'a Text,
+    ) -> impl Iterator<Item = (&'a Text, Option<&'static str>)> {
+        let listed = self.known.values().take_while(|_| self.known.len() <= MAX_LISTED);
+        listed
+            .filter(move |service| service.interface == *interface)
+            .map(|service| (&service.name, service.state.describe().1))
+    }
+}

@@ -1,0 +1,383 @@
+//! Checks `CREATE` and `DROP` against the catalog.
+
+use transom_sdk::{Column, Schema, Text, Type};
+
+use super::start::Launch;
+use super::{Checked, Command, Prepared, attributes};
+use crate::calendar::Hours;
+use crate::catalog::{
+    Connection, Discovery, End, Entry, Interface, Keep, Key, Kind, NamedExpr, Object, OwnOptions,
+    Relation, Retention, noun, refuse_repeats,
+};
+use crate::engine::Engine;
+use crate::engine::gauge::DEFAULT_MAX_STATE;
+use crate::engine::services::{Provenance, Service};
+use crate::expr::coerce;
+use crate::plan::{Mode, Nature, Op, Output, Plan, Planner, is_built_in};
+use crate::sql::Diagnostic;
+use crate::sql::ast::{self, Definition, IfExists, Name, ObjectKind};
+
+#[derive(Debug)]
+pub struct Creation {
+    pub entry: Entry,
+    pub work: Work,
+}
+
+/// What there is to start, beyond the catalog's entry.
+#[derive(Debug, Default)]
+pub enum Work {
+    #[default]
+    Nothing,
+    Query(Box<Launch>),
+    Service(Box<Service>),
+}
+
+/// What checking a definition gathers beside its object.
+#[derive(Default)]
+struct Gathered {
+    uses: Vec<Key>,
+    work: Work,
+    warnings: Vec<Diagnostic>,
+    connection: Option<Connection>,
+}
+
+impl Gathered {
+    fn connect(&mut self, name: &Name, adapter: &Name, options: OwnOptions, end: End) {
+        self.connection = Some(Connection {
+            name: name.text.clone(),
+            adapter: adapter.clone(),
+            options: options.into_rest(),
+            end,
+        });
+    }
+
+    fn use_interface(&mut self, name: &Name) {
+        self.uses.push(Key::new(ObjectKind::Interface, &name.text));
+    }
+}
+
+/// The names of a result's columns, with `_2`, `_3`… after a repeated one.
+pub fn column_names(outputs: &[Output]) -> Vec<Text> {
+    let mut taken = std::collections::BTreeSet::new();
+    let name = |output: &Output| {
+        let numbered = (2..).map(|number| format!("{}_{number}", output.name).into());
+        let mut names = std::iter::once(output.name.clone()).chain(numbered);
+        names.find(|name: &Text| taken.insert(crate::catalog::fold_case(name))).unwrap_or_default()
+    };
+    outputs.iter().map(name).collect()
+}
+
+impl Engine {
+    pub(super) fn prepare_create(
+        &self,
+        create: &ast::Create,
+        statement: &ast::Statement,
+    ) -> Checked<Prepared> {
+        let (name, kind) = (&create.name, create.definition.kind());
+        let key = Key::new(kind, &name.text);
+        let definition = ast::Statement {
+            kind: ast::StatementKind::Create(Box::new(ast::Create {
+                if_exists: IfExists::Fail,
+                ..create.clone()
+            })),
+            span: statement.span,
+        }
+        .to_string();
+        if key.name().starts_with("sys.") {
+            return Err(Diagnostic::error(
+                name.span,
+                "names that start with `sys.` are the gateway's own",
+            ));
+        }
+        let old = self.catalog.get(&key);
+        let has_failed = kind == ObjectKind::Query
+            && self.named_queries.get(key.name()).is_some_and(Result::is_err);
+        match (old, create.if_exists) {
+            (Some(_), IfExists::Skip) => return Ok(Command::Nothing.into()),
+            (Some(old), IfExists::Replace) if old.definition == definition && !has_failed => {
+                return Ok(Command::Nothing.into());
+            }
+            (Some(old), IfExists::Fail) => {
+                return Err(Diagnostic::error(
+                    name.span,
+                    format!("there is already a {} called `{}`", noun(old.kind), old.name),
+                )
+                .with_help("choose another name, or write CREATE OR REPLACE"));
+            }
+            _ => {}
+        }
+        let mut gathered = Gathered::default();
+        let object = self.define(name, &create.definition, &mut gathered)?;
+        let Gathered { uses, work, warnings, connection } = gathered;
+        let entry = Entry { kind, name: name.text.clone(), definition, uses, object };
+        old.map_or(Ok(()), |old| self.check_replacement(old, &entry, name))?;
+        Ok(Prepared {
+            command: Command::Create(Box::new(Creation { entry, work })),
+            warnings,
+            connection,
+        })
+    }
+
+    fn define(
+        &self,
+        name: &Name,
+        definition: &Definition,
+        gathered: &mut Gathered,
+    ) -> Checked<Object> {
+        Ok(match definition {
+            Definition::Relation(written) => {
+                Object::Relation(self.define_stored(name, written, gathered)?)
+            }
+            Definition::VirtualTable(written) => {
+                gathered.use_interface(&written.interface);
+                Object::Relation(Relation::define_virtual(name, written, &self.catalog)?)
+            }
+            Definition::Interface(written) => Object::Interface(Interface::define(name, written)?),
+            Definition::Query(written) => {
+                Object::Relation(self.define_query(name, written, gathered)?)
+            }
+            Definition::Function { parameters, returns, body } => {
+                Object::Function(self.define_function(name, parameters, *returns, body, gathered)?)
+            }
+            Definition::Sink { from, adapter, options } => {
+                gathered.uses.push(Key::relation(&from.text));
+                gathered.connect(
+                    name,
+                    adapter,
+                    OwnOptions::new(options),
+                    End::Sink(self.catalog.find_relation(from)?.schema.clone()),
+                );
+                Object::Link
+            }
+            Definition::Service { interface, adapter, options, attributes: written } => {
+                if self.services.get(&name.text).is_some_and(|service| {
+                    matches!(service.provenance, Provenance::Discovered { .. })
+                }) {
+                    return Err(Diagnostic::error(
+                        name.span,
+                        format!("a discovered service is already called `{}`", name.text),
+                    ));
+                }
+                let (signature, mut options) = (
+                    self.catalog.find_interface(interface)?.signature.clone(),
+                    OwnOptions::new(options),
+                );
+                let concurrency = options.count("concurrency")?.unwrap_or(1);
+                gathered.work = Work::Service(Box::new(Service::new(
+                    name.text.clone(),
+                    signature.name.clone(),
+                    Provenance::Declared(attributes(written)),
+                    concurrency,
+                )));
+                gathered.use_interface(interface);
+                gathered.connect(name, adapter, options, End::Service(signature));
+                Object::Link
+            }
+            Definition::Discovery { interface, adapter, options } => {
+                let (signature, mut options) = (
+                    self.catalog.find_interface(interface)?.signature.clone(),
+                    OwnOptions::new(options),
+                );
+                let discovery = Discovery {
+                    admits_all: options.is_either("admit", "manual", "auto")?,
+                    concurrency: options.count("concurrency")?.unwrap_or(1),
+                };
+                gathered.use_interface(interface);
+                gathered.connect(name, adapter, options, End::Discovery(signature));
+                Object::Discovery(discovery)
+            }
+        })
+    }
+
+    fn define_stored(
+        &self,
+        name: &Name,
+        written: &ast::RelationDef,
+        gathered: &mut Gathered,
+    ) -> Checked<Relation> {
+        let default = |column: &ast::ColumnDef| {
+            column
+                .default
+                .as_ref()
+                .map(|default| self.one_time_planner().value(default, column.ty))
+                .transpose()
+        };
+        let defaults = written.columns.iter().map(default).collect::<Checked<_>>()?;
+        let mut options = OwnOptions::new(&written.options);
+        let relation =
+            Relation::define_stored(name, written, defaults, &mut options, &self.catalog)?;
+        written.from_event.iter().for_each(|(interface, _)| gathered.use_interface(interface));
+        match &written.adapter {
+            None => options.finish()?,
+            Some(adapter) => {
+                gathered.connect(name, adapter, options, End::Source(relation.schema.clone()))
+            }
+        }
+        if written.adapter.is_some() && !written.is_stream && written.primary_key.is_empty() {
+            let warning = Diagnostic::warning(
+                name.span,
+                "this table has no primary key, so it keeps every message for ever",
+            );
+            gathered.warnings.push(warning.with_help(
+                "give it a PRIMARY KEY to hold the latest row per key, or make it a STREAM",
+            ));
+        }
+        Ok(relation)
+    }
+
+    /// Plans a continuous query, and reads the options that are not the result's.
+    pub(super) fn plan_query(
+        &self,
+        written: &ast::QueryDef,
+        options: &mut OwnOptions,
+    ) -> Checked<Launch> {
+        let hours = written
+            .schedule
+            .as_ref()
+            .map(|schedule| Hours::new(schedule.start, schedule.stop, schedule.days.clone()));
+        let mode = Mode::Continuous { schedule: hours.clone(), is_kept: written.keep.is_some() };
+        let plan =
+            self.optimised(Planner::new(&self.catalog, self.zone(), mode).plan(&written.query)?);
+        if let Some(keep) = written.keep.as_ref().filter(|_| !has_standing_action(&plan)) {
+            return Err(Diagnostic::error(keep.span, "KEEP holds devices in a state, so it needs an action for rows that stay")
+                .with_help("name an action's output, and read a table or a window such as [PARTITION BY room ROWS 1] rather than a stream's events"));
+        }
+        let keep = written
+            .keep
+            .as_ref()
+            .map(|keep| Keep { every: keep.every.map(|every| every.to_duration()) });
+        let (is_unordered, max_state) = (
+            options.is_either("order", "timestamp", "any")?,
+            options.bytes("max_state")?.unwrap_or(DEFAULT_MAX_STATE),
+        );
+        Ok(Launch { plan, hours, keep, is_unordered, max_state })
+    }
+
+    fn define_query(
+        &self,
+        name: &Name,
+        written: &ast::QueryDef,
+        gathered: &mut Gathered,
+    ) -> Checked<Relation> {
+        let mut options = OwnOptions::new(&written.options);
+        let launch = self.plan_query(written, &mut options)?;
+        let plan = &launch.plan;
+        let retention = Retention::read(&mut options, plan.is_stream(), name.span)?;
+        options.finish()?;
+        let columns = column_names(&plan.outputs)
+            .into_iter()
+            .zip(&plan.outputs)
+            .map(|(name, output)| Column::new(name, output.ty.unwrap_or(Type::Text)));
+        let relation = Relation::new(
+            Schema::new(name.text.clone(), columns.collect(), plan.is_stream()),
+            Kind::Query { plan: plan.explain() },
+            retention,
+        );
+        (gathered.uses, gathered.warnings) = (plan.uses.clone(), plan.warnings.clone());
+        gathered.work = Work::Query(Box::new(launch));
+        Ok(relation)
+    }
+
+    fn define_function(
+        &self,
+        name: &Name,
+        parameters: &[ast::Field],
+        returns: Option<Type>,
+        body: &ast::Expr,
+        gathered: &mut Gathered,
+    ) -> Checked<NamedExpr> {
+        if is_built_in(&name.key()) {
+            return Err(Diagnostic::error(
+                name.span,
+                format!("`{}` is a built-in function", name.text),
+            )
+            .with_help("choose another name"));
+        }
+        refuse_repeats("parameter", parameters.iter().map(|parameter| &parameter.name))?;
+        let planner = Planner::new(
+            &self.catalog,
+            self.zone(),
+            Mode::Continuous { schedule: None, is_kept: false },
+        );
+        let (typed, uses) = planner.expr(body, parameters)?;
+        gathered.uses = uses;
+        let returns = returns.or(typed.ty);
+        let body = coerce(typed, returns.unwrap_or(Type::Text), body.span, self.zone())?;
+        Ok(NamedExpr {
+            parameters: parameters.iter().map(|parameter| parameter.ty).collect(),
+            body,
+            returns,
+        })
+    }
+
+    /// What others use can be replaced only by something that is the same to them.
+    fn check_replacement(&self, old: &Entry, new: &Entry, name: &Name) -> Checked<()> {
+        if old.kind != new.kind {
+            return Err(Diagnostic::error(
+                name.span,
+                format!("`{}` is a {}, not a {}", old.name, noun(old.kind), noun(new.kind)),
+            )
+            .with_help("DROP it first"));
+        }
+        let key = Key::new(old.kind, &old.name);
+        if self.catalog.upstream(&new.uses).contains(&key) {
+            return Err(Diagnostic::error(
+                name.span,
+                format!("`{}` would depend on itself", name.text),
+            ));
+        }
+        match (&old.object, &new.object) {
+            (Object::Relation(old), Object::Relation(new)) if old.can_become(new) => Ok(()),
+            _ => self.refuse_if_used(&key, name, "replaced by something of another shape"),
+        }
+    }
+
+    fn refuse_if_used(&self, key: &Key, name: &Name, fate: &str) -> Checked<()> {
+        let users: Vec<_> = self
+            .catalog
+            .users(key)
+            .map(|user| format!("the {} `{}`", noun(user.kind), user.name))
+            .collect();
+        match users.is_empty() {
+            true => Ok(()),
+            false => Err(Diagnostic::error(
+                name.span,
+                format!("`{}` cannot be {fate}: it is used by {}", name.text, users.join(", ")),
+            )
+            .with_help("drop what uses it first")),
+        }
+    }
+
+    pub(super) fn prepare_drop(
+        &self,
+        kind: ObjectKind,
+        if_exists: bool,
+        name: &Name,
+    ) -> Checked<Command> {
+        let key = Key::new(kind, &name.text);
+        if if_exists && self.catalog.get(&key).is_none() {
+            return Ok(Command::Nothing);
+        }
+        let entry = self.catalog.find(kind, name)?;
+        if matches!(entry.object, Object::Relation(Relation { kind: Kind::System, .. })) {
+            return Err(Diagnostic::error(name.span, "a system table cannot be dropped"));
+        }
+        if entry.kind != kind && (entry.kind, kind) != (ObjectKind::VirtualTable, ObjectKind::Table)
+        {
+            return Err(Diagnostic::error(
+                name.span,
+                format!("`{}` is a {}, not a {}", entry.name, noun(entry.kind), noun(kind)),
+            )
+            .with_help(format!("write DROP {}", entry.kind.keywords())));
+        }
+        self.refuse_if_used(&key, name, "dropped")?;
+        Ok(Command::Drop(key))
+    }
+}
+
+fn has_standing_action(plan: &Plan) -> bool {
+    plan.nodes().iter().any(|node| {
+        matches!(&node.op, Op::Invoke(call) if call.method.function.is_action)
+            && node.nature() == Nature::Table
+    })
+}

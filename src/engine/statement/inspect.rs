@@ -1,0 +1,123 @@
+//! `SHOW`, `DESCRIBE` and `EXPLAIN`.
+
+use transom_sdk::{Column, Value};
+
+use super::Checked;
+use crate::catalog::system::SERVICES;
+use crate::catalog::{Entry, Key, Kind, Object, OwnOptions, Relation, VirtualTable, noun};
+use crate::engine::{Answer, Engine, Row};
+use crate::sql::Diagnostic;
+use crate::sql::ast::{Explain, Name, ObjectKind, QueryDef};
+
+fn answer<const N: usize>(
+    columns: [&str; N],
+    rows: impl IntoIterator<Item = [Value; N]>,
+) -> Answer {
+    Answer {
+        columns: columns.map(Into::into).into(),
+        rows: rows.into_iter().map(Row::from).collect(),
+    }
+}
+
+fn definitions<'a>(entries: impl Iterator<Item = &'a Entry>) -> Answer {
+    let definition =
+        |entry: &Entry| Some(entry.definition.clone()).filter(|definition| !definition.is_empty());
+    answer(
+        ["name", "kind", "definition"],
+        entries.map(|entry| {
+            [entry.name.clone().into(), noun(entry.kind).into(), definition(entry).into()]
+        }),
+    )
+}
+
+fn stored_column(column: &Column) -> [Value; 3] {
+    let notes = [
+        column.is_key.then(|| "primary key".to_owned()),
+        column.not_null.then(|| "not null".to_owned()),
+        column.path.as_ref().map(|path| format!("path {path}")),
+    ];
+    let notes = Some(notes.into_iter().flatten().collect::<Vec<_>>().join(", "))
+        .filter(|notes| !notes.is_empty());
+    [column.name.clone().into(), column.ty.to_string().into(), notes.into()]
+}
+
+fn virtual_columns(table: &VirtualTable) -> impl Iterator<Item = [Value; 3]> {
+    table.columns.iter().enumerate().map(|(position, (field, is_virtual))| {
+        let roles = table.patterns.iter().filter_map(|pattern| {
+            let role = [(&pattern.inputs, "input"), (&pattern.outputs, "output")]
+                .into_iter()
+                .find(|(columns, _)| columns.contains(&position))?
+                .1;
+            Some(format!("{role} of {}", pattern.method.function.name))
+        });
+        let notes: Vec<_> = [if *is_virtual { "virtual" } else { "attribute" }.to_owned()]
+            .into_iter()
+            .chain(roles)
+            .collect();
+        [field.name.clone().into(), field.ty.to_string().into(), notes.join(", ").into()]
+    })
+}
+
+impl Engine {
+    pub(super) fn show(&self, kind: ObjectKind) -> Answer {
+        if let Some(table) = self.tables.get(SERVICES).filter(|_| kind == ObjectKind::Service) {
+            let columns = table.schema.columns.iter().map(|column| column.name.clone()).collect();
+            return Answer {
+                columns,
+                rows: self.services.known.keys().filter_map(|key| self.service_row(key)).collect(),
+            };
+        }
+        definitions(self.catalog.entries().filter(|entry| {
+            entry.kind == kind
+                || (entry.kind, kind) == (ObjectKind::VirtualTable, ObjectKind::Table)
+        }))
+    }
+
+    /// A relation's columns, or the definition of anything else.
+    pub(super) fn describe(&self, name: &Name) -> Checked<Answer> {
+        const COLUMNS: [&str; 3] = ["name", "type", "notes"];
+        let others: Vec<_> = self.catalog.entries().filter(|entry| name.is(&entry.name)).collect();
+        match self.catalog.get(&Key::relation(&name.text)).map(|entry| &entry.object) {
+            Some(Object::Relation(Relation { kind: Kind::Virtual(table), .. })) => {
+                Ok(answer(COLUMNS, virtual_columns(table)))
+            }
+            Some(Object::Relation(relation)) => {
+                Ok(answer(COLUMNS, relation.schema.columns.iter().map(stored_column)))
+            }
+            _ if !others.is_empty() => Ok(definitions(others.into_iter())),
+            _ => Err(Diagnostic::error(
+                name.span,
+                format!("there is nothing called `{}`", name.text),
+            )
+            .suggesting(&name.text, self.catalog.entries().map(|entry| &entry.name))),
+        }
+    }
+
+    pub(super) fn explain(&self, subject: &Explain) -> Checked<Answer> {
+        let of_definition = |definition: &QueryDef| {
+            Ok(self
+                .plan_query(definition, &mut OwnOptions::new(&definition.options))?
+                .plan
+                .explain())
+        };
+        let lines = match subject {
+            Explain::Create { definition, .. } => of_definition(definition)?,
+            Explain::Query(query) => of_definition(&QueryDef {
+                schedule: None,
+                keep: None,
+                options: Vec::new(),
+                query: (**query).clone(),
+            })?,
+            Explain::Named(name) => match &self.catalog.find_relation(name)?.kind {
+                Kind::Query { plan } => plan.clone(),
+                _ => {
+                    return Err(Diagnostic::error(
+                        name.span,
+                        format!("`{}` is not a query", name.text),
+                    ));
+                }
+            },
+        };
+        Ok(answer(["plan"], lines.into_iter().map(|line| [line.into()])))
+    }
+}

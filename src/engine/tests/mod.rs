@@ -1,0 +1,4 @@
+//! Tests that drive the engine directly, on a virtual clock.
+
+mod rig;
+mod state;

@@ -1,0 +1,105 @@
+//! How the engine names moments.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use transom_sdk::Timestamp;
+
+/// A timestamp, and which of its two steps is meant.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Stamp {
+    pub time: Timestamp,
+    pub phase: Phase,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Phase {
+    /// Rows leave `[NOW]` windows, before anything arrives that they could be netted with.
+    Leaving,
+    /// Everything else.
+    Main,
+}
+
+impl From<Timestamp> for Stamp {
+    fn from(time: Timestamp) -> Self {
+        Self { time, phase: Phase::Main }
+    }
+}
+
+/// Names one instant of one query. Instants that share a stamp are in order of arrival.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RunKey {
+    pub stamp: Stamp,
+    pub serial: u64,
+}
+
+/// How engine time, which only runs forward, relates to a wall clock that may be stepped.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct WallClock {
+    /// How far engine time is ahead.
+    pub skew: Duration,
+    /// When the clock was last stepped. Ticks before then were missed.
+    pub stepped_at: Option<Timestamp>,
+}
+
+impl WallClock {
+    pub fn to_wall(self, time: Timestamp) -> Timestamp {
+        time.saturating_sub(self.skew)
+    }
+
+    pub fn to_engine(self, wall: Timestamp) -> Timestamp {
+        wall.saturating_add(self.skew)
+    }
+
+    /// When to attend to a recurring deadline: a step of the clock is crossed in one go.
+    pub fn skip_missed(self, deadline: Stamp) -> Stamp {
+        self.stepped_at.map_or(deadline, |stepped_at| deadline.max(stepped_at.into()))
+    }
+}
+
+/// Things that are each due at some time. Those due together come out in their own order.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Timers<K: Ord, T: Ord = Timestamp>(BTreeSet<(T, K)>);
+
+impl<K: Ord, T: Ord> Default for Timers<K, T> {
+    fn default() -> Self {
+        Self(BTreeSet::new())
+    }
+}
+
+impl<K: Ord + Clone, T: Ord + Copy> Timers<K, T> {
+    pub fn set(&mut self, at: T, key: K) {
+        self.0.insert((at, key));
+    }
+
+    pub fn cancel(&mut self, at: T, key: K) {
+        self.0.remove(&(at, key));
+    }
+
+    /// Moves the timer of `key`, whose present time is kept in `slot`.
+    pub fn reset(&mut self, slot: &mut Option<T>, at: Option<T>, key: &K) {
+        if *slot == at {
+            return;
+        }
+        if let Some(old) = std::mem::replace(slot, at) {
+            self.cancel(old, key.clone());
+        }
+        if let Some(at) = at {
+            self.set(at, key.clone());
+        }
+    }
+
+    pub fn next(&self) -> Option<T> {
+        self.0.first().map(|(at, _)| *at)
+    }
+
+    pub fn pop_due(&mut self, now: T) -> Option<K> {
+        self.next().filter(|at| *at <= now)?;
+        self.0.pop_first().map(|(_, key)| key)
+    }
+
+    pub fn retain(&mut self, mut keep: impl FnMut(&K) -> bool) {
+        self.0.retain(|(_, key)| keep(key));
+    }
+}
