@@ -212,7 +212,7 @@ impl Sweep<'_, '_> {
             .as_ref()
             .map(|trace| self.run.trace_input(trace, &inputs[0], self.world));
         let output = self.operate(index, inputs, is_in_turn);
-        self.meter.rows += output.len();
+        self.meter.rows += output.len().max(1);
         let node = &self.nodes[index];
         if let (Some(trace), Some(input)) = (&node.trace, traced) {
             self.run.trace_output(trace, &input, &output, self.world);
