@@ -1,3 +1,5 @@
 //! The `transom` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    transom::main()
+}

@@ -1,0 +1,141 @@
+//! The adapters that this build has, and how a statement's `USING … WITH (…)` reaches one.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use transom_sdk::{
+    Adapter, Discovery, Interface, OptionError, Options, Schema, Service, Setting, Sink, Source,
+    Text, Zone,
+};
+
+use crate::catalog::{Connection, End};
+use crate::engine::Origin;
+use crate::format::text;
+use crate::sql::Diagnostic;
+use crate::sql::ast::{OptionValue, WithOption};
+
+fn adapters() -> Vec<Box<dyn Adapter>> {
+    vec![
+        Box::new(transom_coap::Coap::default()),
+        Box::new(transom_exec::Exec::default()),
+        Box::new(transom_http::Http::default()),
+        Box::new(transom_mqtt::Mqtt::default()),
+        Box::new(transom_mms::Twilio::default()),
+    ]
+}
+
+/// What a statement may reach on this machine.
+#[derive(Clone, Copy)]
+pub enum Access<'a> {
+    /// It is in a rules file that is only looked at. `env()` and `file()` stay unread.
+    DryRun,
+    /// It is in a rules file in this folder.
+    RulesFile(&'a Path),
+    /// It came over HTTP, and reaches nothing.
+    Request,
+}
+
+impl Access<'_> {
+    pub fn origin(self) -> Origin {
+        match self {
+            Self::DryRun | Self::RulesFile(_) => Origin::RulesFile,
+            Self::Request => Origin::Request,
+        }
+    }
+}
+
+/// What an adapter made of a statement. Nothing runs yet.
+pub struct Link {
+    pub name: Text,
+    pub part: Part,
+}
+
+pub enum Part {
+    Source(Box<dyn Source>),
+    Sink(Box<dyn Sink>, Arc<Schema>),
+    Service(Arc<dyn Service>),
+    Discovery(Box<dyn Discovery>, Arc<Interface>),
+}
+
+/// The adapters of one gateway. They may share connections among its statements.
+pub struct Adapters {
+    all: Vec<Box<dyn Adapter>>,
+    zone: Zone,
+}
+
+impl Adapters {
+    pub fn new(zone: Zone) -> Self {
+        Self { all: adapters(), zone }
+    }
+
+    /// Has the adapter read its options. This touches no device.
+    pub fn link(&self, connection: &Connection, access: Access) -> Result<Link, Diagnostic> {
+        let adapter = self.named(connection, access)?;
+        let settings = connection.options.iter().map(|option| {
+            setting(option, access).map(|setting| (option.name.text.clone(), setting))
+        });
+        let mut options = Options::new(settings.collect::<Result<_, _>>()?, self.zone.clone());
+        options.also_known(connection.engine_options());
+        let part = part(adapter, &connection.end, options);
+        let part = part.map_err(|error| locate(&error, connection))?;
+        Ok(Link { name: connection.name.clone(), part })
+    }
+
+    fn named(&self, connection: &Connection, access: Access) -> Result<&dyn Adapter, Diagnostic> {
+        let (name, span) = (&connection.adapter.text, connection.adapter.span);
+        let Some(adapter) = self.all.iter().find(|a| a.name().eq_ignore_ascii_case(name)) else {
+            let names: Vec<&str> = self.all.iter().map(|adapter| adapter.name()).collect();
+            return Err(Diagnostic::error(span, format!("there is no adapter `{name}`"))
+                .with_help(format!("the adapters are {}", names.join(", ")))
+                .suggesting(name, names));
+        };
+        if adapter.rules_file_only() && matches!(access, Access::Request) {
+            return Err(Diagnostic::error(span, format!("only a rules file may use `{name}`")));
+        }
+        Ok(adapter.as_ref())
+    }
+}
+
+fn part(adapter: &dyn Adapter, end: &End, mut options: Options) -> Result<Part, OptionError> {
+    let part = match end {
+        End::Source(schema) => Part::Source(adapter.source(schema, &mut options)?),
+        End::Sink(schema) => Part::Sink(adapter.sink(schema, &mut options)?, schema.clone()),
+        End::Service(interface) => Part::Service(adapter.service(interface, &mut options)?),
+        End::Discovery(interface) => {
+            Part::Discovery(adapter.discovery(interface, &mut options)?, interface.clone())
+        }
+    };
+    options.finish()?;
+    Ok(part)
+}
+
+fn setting(option: &WithOption, access: Access) -> Result<Setting, Diagnostic> {
+    let secret = match (&option.value, access) {
+        (OptionValue::Literal(value), _) => return Ok(Setting::Plain(value.clone())),
+        (_, Access::DryRun) => return Ok(Setting::Unread),
+        (_, Access::Request) => Err("only a rules file may use env() and file()".to_owned()),
+        // The cause is left out because it can quote the value.
+        (OptionValue::Env(name), Access::RulesFile(_)) => std::env::var(name.as_str())
+            .map_err(|_| format!("the environment variable `{name}` is not set, or is not text")),
+        (OptionValue::File(path), Access::RulesFile(folder)) => {
+            let path = folder.join(path.as_str());
+            (std::fs::File::open(&path).and_then(text::read_all))
+                .map(|text| text.trim_end_matches(['\r', '\n']).to_owned())
+                .map_err(|error| format!("cannot read `{}`: {error}", path.display()))
+        }
+    };
+    let secret = secret.map_err(|message| Diagnostic::error(option.span, message))?;
+    Ok(Setting::Secret(secret.into()))
+}
+
+/// Puts the caret under the option at fault, or else under the adapter's name.
+fn locate(error: &OptionError, connection: &Connection) -> Diagnostic {
+    let is_at_fault = |option: &&WithOption| {
+        error.option().is_some_and(|name| option.name.text.eq_ignore_ascii_case(name))
+    };
+    let span = match connection.options.iter().find(is_at_fault) {
+        Some(option) => option.name.span.to(option.span),
+        None => connection.adapter.span,
+    };
+    Diagnostic::error(span, error.to_string())
+}

@@ -1,0 +1,90 @@
+//! What the commands that talk to a running gateway share.
+
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use reqwest::{Method, RequestBuilder, Response};
+use serde_json::Value;
+use url::Url;
+
+use crate::format::text::printable;
+
+#[derive(clap::Args)]
+pub struct Remote {
+    /// Where the gateway is
+    #[arg(long, env = "TRANSOM_URL", default_value = "http://127.0.0.1:7420", value_parser = parse_url)]
+    url: Url,
+    /// The gateway's token, if it has one
+    #[arg(long, env = "TRANSOM_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+}
+
+fn parse_url(text: &str) -> Result<Url, &'static str> {
+    let url =
+        Url::parse(&if text.contains("://") { text.into() } else { format!("http://{text}") });
+    let url = url.ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("expected a URL such as http://127.0.0.1:7420")
+}
+
+/// What the gateway answered when it refused a request.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", printable(.0["detail"].as_str().unwrap_or_default()))]
+pub struct Refusal(pub Value);
+
+impl Remote {
+    /// A request for `/v1/` and these segments.
+    pub fn request(&self, method: Method, segments: &[&str]) -> Result<RequestBuilder> {
+        let mut url = self.url.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().push("v1").extend(segments);
+        }
+        let request = self.client()?.request(method, url);
+        Ok(self.token.iter().fold(request, RequestBuilder::bearer_auth))
+    }
+
+    fn client(&self) -> Result<reqwest::Client> {
+        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let mut client = reqwest::Client::builder().no_proxy();
+        if self.url.scheme() == "http" {
+            // A small box may have no certificates, and a client that looks for them fails.
+            client = client.tls_certs_only([]);
+        }
+        Ok(client.connect_timeout(Duration::from_secs(10)).build()?)
+    }
+
+    /// The response, if it is a success. The gateway's own errors are a [`Refusal`].
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let place = self.url.origin().ascii_serialization();
+        let response = request.send().await.map_err(|error| {
+            let error = anyhow!(error.without_url());
+            anyhow!("cannot reach a gateway at {place}: {}; name it with --url", error.root_cause())
+        })?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        match response.json::<Value>().await {
+            Ok(problem) if problem["detail"].is_string() => Err(Refusal(problem).into()),
+            _ => Err(anyhow!("{place} answered {status}; is it a Transom gateway?")),
+        }
+    }
+}
+
+/// How results are printed.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    /// For people
+    #[value(alias = "table")]
+    Text,
+    /// A JSON object on each line
+    #[value(alias = "jsonl")]
+    Json,
+}
+
+impl Format {
+    pub fn for_standard_output() -> Self {
+        if io::stdout().is_terminal() { Self::Text } else { Self::Json }
+    }
+}

@@ -1,0 +1,113 @@
+//! The command line. Results go to standard output, and all else to standard error.
+
+mod check;
+mod client;
+mod config;
+mod demo;
+mod discover;
+mod replay;
+mod run;
+mod sim;
+mod sql;
+mod terminal;
+mod values;
+mod watch;
+mod why;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+
+use crate::gateway::STACK_BYTES;
+
+/// Continuous SQL over a building's sensors and devices.
+#[derive(Parser)]
+#[command(name = "transom", version, max_term_width = 100)]
+enum Command {
+    /// Run the night surveillance in a simulated building, on loopback
+    Demo(demo::Args),
+    /// Run the gateway
+    Run(run::Args),
+    /// Find the mistakes in rules, touching no device
+    Check(check::Args),
+    /// Run rules over recorded input on a virtual clock, touching no device
+    Replay(replay::Args),
+    /// Send statements to a running gateway
+    Sql(sql::Args),
+    /// Print a table's rows, and then its changes as they happen
+    Watch(watch::Args),
+    /// Show why a running gateway called the devices that it did
+    Why(why::Args),
+    /// List what announces itself on the network, with statements to paste
+    Discover(discover::Args),
+    /// Run one simulated device, speaking its real protocol
+    #[command(subcommand)]
+    Sim(sim::Device),
+}
+
+/// The command was used wrongly, in a way that the parser of arguments cannot see.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+/// Runs the `transom` command with this process's arguments.
+///
+/// The status is 0, 1 when rules or input are at fault, or 2 for wrong usage.
+pub fn main() -> ExitCode {
+    let command = Command::parse();
+    terminal::start_logging(if matches!(command, Command::Demo(_)) { "warn" } else { "info" });
+    let thread = std::thread::Builder::new().name("command".into()).stack_size(STACK_BYTES);
+    match thread.spawn(|| command.run()).map(|thread| thread.join()) {
+        Ok(Ok(Ok(()))) => ExitCode::SUCCESS,
+        Ok(Ok(Err(error))) => fail(&error),
+        Ok(Err(panic)) => std::panic::resume_unwind(panic),
+        Err(error) => fail(&error.into()),
+    }
+}
+
+impl Command {
+    fn run(self) -> Result<()> {
+        match self {
+            Self::Check(args) => check::run(&args),
+            Self::Replay(args) => replay::run(args),
+            Self::Demo(args) => block_on(demo::run(args)),
+            Self::Run(args) => block_on(run::run(args)),
+            Self::Sql(args) => block_on(sql::run(args)),
+            Self::Watch(args) => block_on(watch::run(args)),
+            Self::Why(args) => block_on(why::run(args)),
+            Self::Discover(args) => block_on(discover::run(args)),
+            Self::Sim(device) => block_on(sim::run(device)),
+        }
+    }
+}
+
+fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    // Requests are parsed on these threads.
+    let runtime = builder.enable_all().thread_stack_size(STACK_BYTES / 4).build();
+    let runtime = runtime.context("cannot start threads")?;
+    let result = runtime.block_on(command);
+    runtime.shutdown_timeout(std::time::Duration::from_secs(2));
+    result
+}
+
+fn fail(error: &anyhow::Error) -> ExitCode {
+    // Whoever reads the results has seen enough, as `head` has.
+    if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    _ = writeln!(io::stderr(), "error: {error:#}");
+    ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_arguments_are_consistent() {
+        super::Command::command().debug_assert();
+    }
+}

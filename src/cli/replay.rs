@@ -1,0 +1,86 @@
+//! `transom replay`
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use transom_sdk::Zone;
+
+use super::values::parse_zone;
+use super::{Usage, terminal};
+use crate::format::time;
+use crate::replay::{Form, Options, Recording, replay};
+use crate::rules::{self, Report};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Rules files, or folders of .sql files
+    #[arg(required = true)]
+    rules: Vec<PathBuf>,
+    /// Changes and services as JSON Lines; - is standard input
+    #[arg(long, value_name = "FILE", required_unless_present_any = ["csv", "until"])]
+    events: Vec<PathBuf>,
+    /// The rows of a table or stream, from a spreadsheet's export
+    #[arg(long, value_name = "TABLE=FILE", value_parser = parse_sheet)]
+    csv: Vec<(String, PathBuf)>,
+    /// The heading, or the headings of date and time, that give a CSV row's time
+    #[arg(long, value_name = "COL[,COL]", value_delimiter = ',', requires = "csv")]
+    time: Vec<String>,
+    /// When the clock stops: seconds since 1970, or a date and time [default: at the last line]
+    #[arg(long, value_name = "TIME", allow_negative_numbers = true)]
+    until: Option<String>,
+    /// The time zone, such as Europe/Paris
+    #[arg(long, env = "TRANSOM_ZONE", default_value = "UTC", value_parser = parse_zone)]
+    zone: Zone,
+    /// Also print each call when it ends, as a row of sys.calls
+    #[arg(long)]
+    calls: bool,
+    /// Show the decision records on standard error at the end
+    #[arg(long)]
+    why: bool,
+}
+
+fn parse_sheet(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let (table, path) = text.split_once('=').ok_or("expected TABLE=FILE")?;
+    Ok((table.to_owned(), path.into()))
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let until = args.until.as_ref().map(|until| time::instant(until, &args.zone)).transpose();
+    let until = until.map_err(|why| Usage(format!("--until: {why}")))?;
+    let files = rules::read(&args.rules)?;
+    let recordings = recordings(&args)?;
+    let Args { zone, time: time_columns, calls, why, .. } = args;
+    let options = Options { zone, until, time_columns, calls, why };
+
+    let mut stderr = io::stderr();
+    let mut report = Report::new(&mut stderr, terminal::has_colour());
+    replay(&files, recordings, &options, &mut BufWriter::new(io::stdout().lock()), &mut report)
+}
+
+fn recordings(args: &Args) -> Result<Vec<Recording<'static>>> {
+    let events = args.events.iter().map(|path| {
+        (path, Form::Events { folder: path.parent().unwrap_or(Path::new("")).to_owned() })
+    });
+    let sheets = args.csv.iter().map(|(table, path)| (path, Form::Sheet { table: table.clone() }));
+    let all: Vec<_> = events.chain(sheets).collect();
+    if all.iter().filter(|(path, _)| is_standard_input(path)).count() > 1 {
+        return Err(Usage("only one recording can come from standard input".into()).into());
+    }
+    all.into_iter().map(|(path, form)| open(path, form)).collect()
+}
+
+fn is_standard_input(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+fn open(path: &Path, form: Form) -> Result<Recording<'static>> {
+    let (name, content): (_, Box<dyn Read>) = if is_standard_input(path) {
+        ("standard input".to_owned(), Box::new(io::stdin()))
+    } else {
+        let file = File::open(path).with_context(|| format!("cannot read `{}`", path.display()))?;
+        (path.display().to_string(), Box::new(file))
+    };
+    Ok(Recording { name, content, form })
+}

@@ -1,0 +1,138 @@
+//! `transom run`
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use transom_mdns::{Announced, Interfaces, Mdns};
+use transom_sdk::Zone;
+use url::Url;
+
+use super::Usage;
+use super::config::Config;
+use super::terminal::{self, Interrupts};
+use crate::gateway::{BrokerChoice, Gateway, Handle, Settings};
+use crate::http::{self, Guard};
+use crate::rules::{self, Report, RulesFile, Secrets};
+
+pub const DEFAULT_LISTEN: SocketAddr = loopback(7420);
+pub const DEFAULT_MQTT_LISTEN: SocketAddr = loopback(1883);
+
+/// How long responses under way may take once the gateway has stopped.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub const fn loopback(port: u16) -> SocketAddr {
+    SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), port)
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: Config,
+    /// A TOML file that sets any of these, such as `mqtt-listen = "0.0.0.0:1883"`
+    #[arg(long = "config", id = "config_file", env = "TRANSOM_CONFIG", value_name = "FILE")]
+    file: Option<PathBuf>,
+}
+
+pub async fn run(Args { mut config, file }: Args) -> Result<()> {
+    if let Some(path) = &file {
+        config.fill_from(path)?;
+    }
+    if config.rules.is_empty() {
+        return Err(Usage("name the rules to run: transom run RULES…".into()).into());
+    }
+    let mut interrupts = Interrupts::catch()?;
+    let server = Server::start(&rules::read(&config.rules)?, config).await?;
+    let gateway = server.gateway();
+    let serve = async {
+        gateway.ready().await;
+        tracing::info!("ready");
+        gateway.closed().await;
+    };
+    tokio::select! {
+        () = interrupts.wait() => tracing::info!("stopping"),
+        () = serve => {}
+    }
+    server.stop().await
+}
+
+/// A gateway with its HTTP API and its announcement.
+pub struct Server {
+    pub address: SocketAddr,
+    gateway: Gateway,
+    announcement: Option<Announced>,
+    http: AbortOnDropHandle<io::Result<()>>,
+    stop_http: CancellationToken,
+}
+
+impl Server {
+    /// Starts nothing unless the settings and all the rules are right.
+    pub async fn start(files: &[RulesFile], config: Config) -> Result<Self> {
+        let listen = config.listen.unwrap_or(DEFAULT_LISTEN);
+        let guard = Guard::new(listen, config.token.as_deref()).map_err(Usage)?;
+        let broker = broker(&config)?;
+        let zone = config.zone.unwrap_or_else(Zone::system);
+        let mut stderr = io::stderr();
+        let mut report = Report::new(&mut stderr, terminal::has_colour());
+        let rules = rules::check(files, &zone, Secrets::Read, &mut report)?;
+
+        let listener = TcpListener::bind(listen).await;
+        let listener = listener.with_context(|| format!("cannot listen on {listen}"))?;
+        let address = listener.local_addr()?;
+        let own_url = (!address.ip().is_unspecified()).then(|| format!("http://{address}"));
+        let interfaces = config.mdns.unwrap_or(Interfaces::All);
+        let mdns = Mdns::new(interfaces.clone());
+        let public_url = config.public_url.or(own_url);
+        tracing::info!("listening on http://{address}");
+        let settings = Settings { zone, data: config.data, mdns: mdns.clone(), broker, public_url };
+        let gateway = Gateway::start(rules, settings).await?;
+
+        let stop_http = CancellationToken::new();
+        let listener = axum::serve::ListenerExt::tap_io(listener, |tcp| _ = tcp.set_nodelay(true));
+        let serve = axum::serve(listener, http::router(gateway.handle().clone(), guard))
+            .with_graceful_shutdown(stop_http.clone().cancelled_owned());
+        let http = AbortOnDropHandle::new(tokio::spawn(serve.into_future()));
+        let announcement = (interfaces != Interfaces::Off).then(|| announce(&mdns, address.port()));
+        Ok(Self { address, gateway, announcement: announcement.flatten(), http, stop_http })
+    }
+
+    pub fn gateway(&self) -> &Handle {
+        self.gateway.handle()
+    }
+
+    pub async fn stop(self) -> Result<()> {
+        drop(self.announcement);
+        self.stop_http.cancel();
+        let stopped = self.gateway.stop().await;
+        _ = tokio::time::timeout(GRACE, self.http).await;
+        stopped
+    }
+}
+
+/// The URL is never shown back, since it may hold a password.
+fn broker(config: &Config) -> Result<BrokerChoice, Usage> {
+    let is_broker =
+        |url: Url| matches!(url.scheme(), "mqtt" | "mqtts" | "tcp" | "ssl") && url.has_host();
+    match config.mqtt.as_deref() {
+        None => Ok(BrokerChoice::Embedded(config.mqtt_listen.unwrap_or(DEFAULT_MQTT_LISTEN))),
+        Some("mdns") if config.mdns == Some(Interfaces::Off) => {
+            Err(Usage("--mqtt mdns cannot find a broker with --mdns off".into()))
+        }
+        Some("mdns") => Ok(BrokerChoice::Announced),
+        Some(url) if Url::parse(url).is_ok_and(is_broker) => Ok(BrokerChoice::Url(url.to_owned())),
+        Some(_) => Err(Usage("--mqtt takes `mdns`, or a URL such as mqtt://10.0.0.5:1883".into())),
+    }
+}
+
+fn announce(mdns: &Mdns, port: u16) -> Option<Announced> {
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    let name = format!("Transom {}:{port}", host.split('.').next().unwrap_or_default().trim());
+    let txt = [("version", env!("CARGO_PKG_VERSION")), ("api", "/v1")];
+    let announced = mdns.announce("_transom._tcp", &name, port, &txt);
+    announced.inspect_err(|why| tracing::warn!("the gateway is not announced: {why}")).ok()
+}

@@ -1,0 +1,148 @@
+//! `transom sim`
+
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::json;
+use transom_devices::{
+    Announce, Camera, CameraConfig, Carrier, CarrierConfig, Media, PLACES, Protocol, Rhythm,
+    Sensor, place_shown,
+};
+use transom_mdns::Interfaces;
+
+use super::Usage;
+use super::terminal::Interrupts;
+use super::values::{parse_address, parse_period};
+
+#[derive(clap::Subcommand)]
+pub enum Device {
+    /// A pan/tilt camera that announces itself by mDNS
+    Camera(CameraArgs),
+    /// A motion sensor that publishes to sensors/ID over MQTT
+    Motion(MotionArgs),
+    /// An MMS carrier with Twilio's Messages API, which prints what it delivers
+    Carrier(CarrierArgs),
+}
+
+#[derive(clap::Args)]
+pub struct CameraArgs {
+    /// Its TXT `id`, which also decides where it hangs
+    #[arg(long, default_value = "1")]
+    id: u32,
+    /// Its name as a service [default: camera-ID]
+    #[arg(long)]
+    name: Option<String>,
+    /// The places that it covers. It starts out pointing at the first
+    #[arg(long, value_delimiter = ',', default_values = PLACES)]
+    places: Vec<String>,
+    /// How fast its head turns, in degrees a second
+    #[arg(long, default_value = "120")]
+    speed: f64,
+    /// What it is called by
+    #[arg(long, default_value = "coap", value_parser = ["coap", "http"])]
+    protocol: String,
+    /// Where it listens
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = parse_address)]
+    listen: SocketAddr,
+    /// Where it announces itself [default: loopback if it listens there, else all]
+    #[arg(long, value_name = "off|loopback|all|IFACE,…")]
+    mdns: Option<Interfaces>,
+}
+
+#[derive(clap::Args)]
+pub struct MotionArgs {
+    /// The last level of its topic
+    #[arg(long, default_value = "1")]
+    id: u32,
+    /// The place that it watches
+    #[arg(long, default_value = "hall")]
+    location: String,
+    /// The broker
+    #[arg(long, value_name = "URL", default_value = "mqtt://127.0.0.1:1883")]
+    mqtt: String,
+    /// The mean time between readings
+    #[arg(long, value_name = "TIME", default_value = "5 seconds", value_parser = parse_period)]
+    every: Duration,
+    /// Report this one reading, and end. Above 500 is someone moving
+    #[arg(long, value_name = "ACCEL_X", num_args = 0..=1, default_missing_value = "750")]
+    once: Option<f64>,
+}
+
+#[derive(clap::Args)]
+pub struct CarrierArgs {
+    /// Where it listens
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7421", value_parser = parse_address)]
+    listen: SocketAddr,
+    /// The account's SID
+    #[arg(long, default_value = "ACsimulated")]
+    account: String,
+    /// The account's password
+    #[arg(long, default_value = "simulated")]
+    token: String,
+}
+
+pub async fn run(device: Device) -> Result<()> {
+    Interrupts::cut_short(async {
+        match device {
+            Device::Camera(args) => camera(args).await,
+            Device::Motion(args) => motion(args).await,
+            Device::Carrier(args) => carrier(args).await,
+        }
+    })
+    .await
+}
+
+async fn camera(args: CameraArgs) -> Result<()> {
+    let mut config = CameraConfig::new(args.id, args.places);
+    config.name = args.name.unwrap_or(config.name);
+    config.speed = args.speed;
+    config.protocol = if args.protocol == "http" { Protocol::Http } else { Protocol::Coap };
+    config.listen = args.listen;
+    config.announce = match args.mdns {
+        None if args.listen.ip().is_loopback() => Announce::Loopback,
+        None | Some(Interfaces::All) => Announce::All,
+        Some(Interfaces::Off) => Announce::Off,
+        Some(Interfaces::Loopback) => Announce::Loopback,
+        Some(Interfaces::Named(names)) => Announce::Named(names),
+    };
+    let camera = Camera::start(config).await?;
+    tracing::info!("{} is listening on {}://{}", camera.name(), args.protocol, camera.address());
+    std::future::pending().await
+}
+
+async fn motion(args: MotionArgs) -> Result<()> {
+    let sensor = Sensor::new(&args.mqtt, args.id, args.location);
+    let sensor = sensor.map_err(|why| Usage(format!("--mqtt: {why}")))?;
+    if let Some(accel_x) = args.once {
+        return Ok(sensor.report(accel_x).await?);
+    }
+    for (wait, accel_x) in Rhythm::new(args.every, args.id.into()) {
+        match sensor.report(accel_x).await {
+            Ok(()) => tracing::info!("reported {accel_x} in the {}", sensor.location()),
+            Err(why) => tracing::warn!("{why}"),
+        }
+        tokio::time::sleep(wait).await;
+    }
+    Ok(())
+}
+
+async fn carrier(args: CarrierArgs) -> Result<()> {
+    let mut config = CarrierConfig::new(args.account, args.token);
+    config.listen = args.listen;
+    let carrier = Carrier::start(config).await?;
+    tracing::info!("the carrier is listening on {}", carrier.url());
+    let mut delivered = 0;
+    loop {
+        let message = carrier.delivery_after(delivered).await;
+        delivered = message.number;
+        let media: Vec<_> = message.media.iter().map(described).collect();
+        let line = json!({ "to": message.to, "body": message.body, "media": media });
+        writeln!(io::stdout(), "{line}")?;
+    }
+}
+
+fn described(Media { content_type, content, .. }: &Media) -> serde_json::Value {
+    json!({ "type": content_type, "bytes": content.len(), "shows": place_shown(content) })
+}

@@ -1,0 +1,81 @@
+//! Text as editors save it: UTF-8 with or without a byte order mark, or UTF-16 with one.
+
+use std::io::{self, BufReader, Cursor, Read};
+
+use super::LineError;
+
+/// A reader of UTF-8 with no byte order mark.
+pub type Utf8<'a> = BufReader<Box<dyn Read + 'a>>;
+
+/// Looks at the start of `input` to tell its encoding. Only UTF-16 is read ahead.
+pub fn decode<'a>(mut input: impl Read + 'a) -> io::Result<Utf8<'a>> {
+    let mut start = Vec::new();
+    input.by_ref().take(3).read_to_end(&mut start)?;
+    let decoded: Box<dyn Read> = match start.as_slice() {
+        [0xEF, 0xBB, 0xBF] => Box::new(input),
+        [0xFF, 0xFE, rest @ ..] => Box::new(utf16(rest.chain(input), u16::from_le_bytes)?),
+        [0xFE, 0xFF, rest @ ..] => Box::new(utf16(rest.chain(input), u16::from_be_bytes)?),
+        _ => Box::new(Cursor::new(start).chain(input)),
+    };
+    Ok(BufReader::with_capacity(64 * 1024, decoded))
+}
+
+fn utf16(mut input: impl Read, unit: fn([u8; 2]) -> u16) -> io::Result<Cursor<String>> {
+    let mut bytes = Vec::new();
+    input.read_to_end(&mut bytes)?;
+    let (pairs, odd_byte) = bytes.as_chunks();
+    match char::decode_utf16(pairs.iter().copied().map(unit)).collect() {
+        Ok(text) if odd_byte.is_empty() => Ok(Cursor::new(text)),
+        _ => Err(io::Error::other("the text starts as UTF-16 but does not go on so")),
+    }
+}
+
+/// All the text of `input`.
+pub fn read_all(input: impl Read) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    decode(input)?.read_to_end(&mut bytes)?;
+    String::from_utf8(bytes).map_err(|error| {
+        let valid = error.as_bytes().iter().take(error.utf8_error().valid_up_to());
+        io::Error::other(not_utf8(1 + valid.filter(|&&byte| byte == b'\n').count() as u64))
+    })
+}
+
+pub fn not_utf8(line: u64) -> LineError {
+    LineError::new(line, "this is not UTF-8 text; save the file as UTF-8")
+}
+
+/// Text from the network with its control characters spelled out, so that it cannot steer a
+/// terminal or forge a line.
+pub fn printable(text: &str) -> String {
+    let mut printed = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() { printed.extend(c.escape_default()) } else { printed.push(c) }
+    }
+    printed
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_marked_encoding_gives_the_same_text() {
+        let units = || "\u{feff}é;\n".encode_utf16();
+        let little: Vec<u8> = units().flat_map(u16::to_le_bytes).collect();
+        let big: Vec<u8> = units().flat_map(u16::to_be_bytes).collect();
+        for bytes in ["é;\n".as_bytes(), "\u{feff}é;\n".as_bytes(), &little, &big] {
+            assert_eq!(read_all(bytes).unwrap(), "é;\n");
+        }
+    }
+
+    #[test]
+    fn another_encoding_is_refused_at_its_line() {
+        let error = read_all(&b"one\ncaf\xe9"[..]).unwrap_err();
+        assert_eq!(error.to_string(), "line 2: this is not UTF-8 text; save the file as UTF-8");
+    }
+
+    #[test]
+    fn control_characters_are_spelled_out() {
+        assert_eq!(printable("é\n\x1b[2J"), "é\\n\\u{1b}[2J");
+    }
+}

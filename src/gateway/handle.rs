@@ -1,0 +1,174 @@
+//! How tasks reach the driver.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{mpsc, oneshot, watch};
+use transom_sdk::{Blob, Digest, Host, Reading, Schema, Text, Value, Zone};
+
+use super::Watcher;
+use super::driver::Driver;
+use super::host::Facilities;
+use crate::engine::{Answer, Decision};
+use crate::sql::Diagnostic;
+use crate::sql::ast::Statement;
+
+/// How many jobs wait for the driver before their senders wait too.
+const INBOX: usize = 1024;
+
+/// How long a statement that creates a source waits for it to listen.
+const SOURCE_PATIENCE: Duration = Duration::from_secs(2);
+
+pub type Job = Box<dyn FnOnce(&mut Driver) + Send>;
+
+/// Why a request was not met.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("{0}")]
+    Unknown(String),
+    /// The table takes no rows from a request.
+    #[error("{0}")]
+    ReadOnly(String),
+    #[error("{0}")]
+    Refused(String),
+    #[error(transparent)]
+    Statement(#[from] Diagnostic),
+    #[error("{0}")]
+    Busy(String),
+    #[error("the gateway is stopping")]
+    Stopped,
+}
+
+/// What a statement gave.
+pub struct Outcome {
+    pub answer: Option<Answer>,
+    /// How many rows an `INSERT`, `UPDATE` or `DELETE` touched.
+    pub changed: Option<usize>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// The way to a running gateway. It is cheap to clone.
+#[derive(Clone)]
+pub struct Handle {
+    jobs: mpsc::Sender<Job>,
+    zone: Zone,
+    pub(super) facilities: Arc<Facilities>,
+    /// The sources that are not listening yet.
+    pub(super) deaf: watch::Sender<BTreeSet<Text>>,
+}
+
+impl Handle {
+    pub(super) fn new(zone: Zone, facilities: Arc<Facilities>) -> (Self, mpsc::Receiver<Job>) {
+        let (jobs, inbox) = mpsc::channel(INBOX);
+        (Self { jobs, zone, facilities, deaf: watch::Sender::default() }, inbox)
+    }
+
+    pub fn zone(&self) -> &Zone {
+        &self.zone
+    }
+
+    pub(super) async fn tell(
+        &self,
+        job: impl FnOnce(&mut Driver) + Send + 'static,
+    ) -> Result<(), Failure> {
+        self.jobs.send(Box::new(job)).await.map_err(|_| Failure::Stopped)
+    }
+
+    pub(super) async fn ask<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Driver) -> T + Send + 'static,
+    ) -> Result<T, Failure> {
+        let (reply, answer) = oneshot::channel();
+        self.tell(move |driver| _ = reply.send(job(driver))).await?;
+        answer.await.map_err(|_| Failure::Stopped)
+    }
+
+    /// Carries out a statement that came in a request, in an instant of its own.
+    pub async fn execute(&self, statement: Statement) -> Result<Outcome, Failure> {
+        let span = statement.span;
+        let mut receipt = self.ask(move |driver| driver.request(&statement)).await??;
+        if let Some(later) = receipt.later {
+            let answer = later.await.map_err(|_| Failure::Stopped)?;
+            receipt.outcome.answer = Some(answer.map_err(|why| Diagnostic::error(span, why))?);
+        }
+        // A script may publish as soon as its stream is created.
+        if let Some(source) = receipt.source {
+            let mut deaf = self.deaf.subscribe();
+            let listens = deaf.wait_for(|deaf| !deaf.contains(&source));
+            if tokio::time::timeout(SOURCE_PATIENCE, listens).await.is_err() {
+                let message = format!("`{source}` was created, but is not listening yet");
+                let warning = Diagnostic::warning(span, message).with_help("see sys.errors");
+                receipt.outcome.warnings.push(warning);
+            }
+        }
+        Ok(receipt.outcome)
+    }
+
+    pub async fn rows(&self, table: String) -> Result<Answer, Failure> {
+        self.ask(move |driver| driver.rows(&table)).await?
+    }
+
+    /// The schema of a table or stream that requests may write to.
+    pub async fn writable(&self, table: String) -> Result<Arc<Schema>, Failure> {
+        self.ask(move |driver| driver.writable(&table)).await?
+    }
+
+    /// Inserts all of `rows` in one instant, or none.
+    pub async fn insert(
+        &self,
+        schema: Arc<Schema>,
+        mut rows: Vec<Vec<Option<Value>>>,
+    ) -> Result<(), Failure> {
+        self.facilities.blobs.stow(rows.iter_mut().flatten().flatten().collect()).await;
+        let readings = rows.into_iter().map(Reading::Row).collect();
+        self.ask(move |driver| driver.insert(&schema, readings)).await?
+    }
+
+    pub async fn watch(&self, table: String) -> Result<Watcher, Failure> {
+        self.ask(move |driver| driver.watch(&table)).await?
+    }
+
+    /// The latest `limit` decisions that are wanted, oldest first.
+    pub async fn decisions(
+        &self,
+        limit: usize,
+        is_wanted: impl Fn(&Decision) -> bool + Send + 'static,
+    ) -> Result<Vec<Decision>, Failure> {
+        let latest = self.ask(move |driver| {
+            let wanted = driver.engine.decisions().rev().filter(|decision| is_wanted(decision));
+            wanted.take(limit).cloned().collect::<Vec<_>>()
+        });
+        Ok(latest.await?.into_iter().rev().collect())
+    }
+
+    pub async fn blob(&self, digest: Digest) -> Option<Blob> {
+        self.facilities.blobs.fetch(digest).await
+    }
+
+    /// The blob behind a link that was given to an outside provider, until the link expires.
+    pub async fn published(&self, token: &str) -> Option<Blob> {
+        self.blob(self.facilities.published.find(token, Instant::now())?).await
+    }
+
+    /// The URL of the MQTT broker for statements that name none.
+    pub async fn broker(&self) -> Result<String, transom_sdk::Error> {
+        self.facilities.broker().await
+    }
+
+    /// The sources that are not listening yet. An answer also shows that the engine runs.
+    pub async fn deaf_sources(&self) -> Result<Vec<Text>, Failure> {
+        self.ask(|_| ()).await?;
+        Ok(self.deaf.borrow().iter().cloned().collect())
+    }
+
+    /// Waits until every source listens.
+    pub async fn ready(&self) {
+        _ = self.deaf.subscribe().wait_for(BTreeSet::is_empty).await;
+    }
+
+    /// Waits until the engine takes no more work.
+    pub async fn closed(&self) {
+        self.jobs.closed().await;
+    }
+}

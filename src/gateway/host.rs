@@ -1,0 +1,110 @@
+//! What the gateway does for its adapters.
+
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use tokio::sync::OnceCell;
+use transom_mdns::Mdns;
+use transom_sdk::{Blob, Error, Host, Sighting, async_trait};
+
+use super::Settings;
+use super::blobs::Blobs;
+use super::published::Published;
+
+/// The MQTT broker for statements that name none.
+#[derive(Clone)]
+pub enum BrokerChoice {
+    /// One of its own, started on this address when a rule first needs it.
+    Embedded(SocketAddr),
+    Url(String),
+    /// The first that announces itself by mDNS.
+    Announced,
+}
+
+struct Broker {
+    url: String,
+    /// Keeps an embedded broker running.
+    _embedded: Option<Box<dyn Send + Sync>>,
+}
+
+pub struct Facilities {
+    pub blobs: Blobs,
+    pub published: Published,
+    mdns: Mdns,
+    broker_choice: BrokerChoice,
+    broker: OnceCell<Broker>,
+    public_url: Option<String>,
+}
+
+impl Facilities {
+    pub fn new(Settings { mdns, broker, public_url, .. }: Settings, blobs: Blobs) -> Self {
+        Self {
+            blobs,
+            published: Published::default(),
+            mdns,
+            broker_choice: broker,
+            broker: OnceCell::new(),
+            public_url,
+        }
+    }
+
+    async fn connect(&self) -> Result<Broker, Error> {
+        let url = match &self.broker_choice {
+            BrokerChoice::Embedded(address) => return embedded_broker(*address),
+            BrokerChoice::Url(url) => url.clone(),
+            BrokerChoice::Announced => self.announced_broker().await?,
+        };
+        Ok(Broker { url, _embedded: None })
+    }
+
+    async fn announced_broker(&self) -> Result<String, Error> {
+        tracing::info!("looking for an MQTT broker that announces _mqtt._tcp");
+        let mut sightings = self.mdns.browse("_mqtt._tcp")?;
+        while let Some(sighting) = sightings.next().await {
+            if let Sighting::Seen(seen) = sighting
+                && let Some(address) = seen.addresses.first()
+            {
+                tracing::info!("found the MQTT broker {:?} at {address}", seen.instance);
+                return Ok(format!("mqtt://{address}"));
+            }
+        }
+        Err(Error::new("mDNS stopped before an MQTT broker was found"))
+    }
+}
+
+#[cfg(feature = "broker")]
+fn embedded_broker(address: SocketAddr) -> Result<Broker, Error> {
+    let broker = transom_mqtt::Broker::start(address).map_err(|why| {
+        Error::new(format!(
+            "{why}; name another address with --mqtt-listen, or a broker with --mqtt"
+        ))
+    })?;
+    tracing::info!("the MQTT broker listens on mqtt://{}", broker.address());
+    Ok(Broker { url: broker.url(), _embedded: Some(Box::new(broker)) })
+}
+
+#[cfg(not(feature = "broker"))]
+fn embedded_broker(address: SocketAddr) -> Result<Broker, Error> {
+    Err(Error::new(format!("this build has no broker to start on {address}; name one with --mqtt")))
+}
+
+#[async_trait]
+impl Host for Facilities {
+    fn browse(&self, service_type: &str) -> Result<BoxStream<'static, Sighting>, Error> {
+        self.mdns.browse(service_type)
+    }
+
+    async fn broker(&self) -> Result<String, Error> {
+        Ok(self.broker.get_or_try_init(|| self.connect()).await?.url.clone())
+    }
+
+    async fn publish(&self, blob: &Blob) -> Result<String, Error> {
+        let base = self.public_url.as_ref().ok_or_else(|| {
+            Error::new("say with --public-url where a provider can reach this gateway")
+        })?;
+        self.blobs.remember_one(blob);
+        Ok(format!("{base}/v1/links/{}", self.published.add(blob.digest(), Instant::now())?))
+    }
+}

@@ -1,0 +1,68 @@
+//! The sources, sinks and discoveries that are running.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use transom_sdk::{Discovery, Sink, Source, Text};
+
+use super::backlog::{Writer, backlog};
+use super::port::{Finds, Task};
+use super::{Handle, sink};
+use crate::catalog::Role;
+
+/// How many changes wait for a sink whose target is away.
+const SINK_BACKLOG: usize = 100_000;
+
+/// How long sinks may go on writing once the gateway is stopping.
+const GRACE: Duration = Duration::from_secs(2);
+
+pub struct Links {
+    handle: Handle,
+    /// By name in lower case.
+    tasks: HashMap<(Role, String), Task>,
+}
+
+impl Links {
+    pub fn new(handle: Handle) -> Self {
+        Self { handle, tasks: HashMap::new() }
+    }
+
+    pub fn start_source(&mut self, name: Text, source: Box<dyn Source>) {
+        self.handle.deaf.send_modify(|deaf| _ = deaf.insert(name.clone()));
+        let task = Task::spawn(&self.handle, name.clone(), |port| source.run(port.host(), port));
+        self.tasks.insert((Role::Source, name.to_lowercase()), task);
+    }
+
+    pub fn start_discovery(&mut self, name: Text, discovery: Box<dyn Discovery>, interface: Text) {
+        let task = Task::spawn(&self.handle, name.clone(), |port| {
+            discovery.run(port.host(), Arc::new(Finds(port, interface)))
+        });
+        self.tasks.insert((Role::Discovery, name.to_lowercase()), task);
+    }
+
+    /// Returns the way to give it changes.
+    pub fn start_sink(&mut self, name: Text, sink: Box<dyn Sink>) -> Writer {
+        let (writer, reader) = backlog(SINK_BACKLOG);
+        let task = Task::spawn(&self.handle, name.clone(), |port| sink::run(sink, reader, port));
+        self.tasks.insert((Role::Sink, name.to_lowercase()), task);
+        writer
+    }
+
+    pub fn stop(&mut self, role: Role, name: &str) {
+        let name = name.to_lowercase();
+        self.tasks.remove(&(role, name.clone()));
+        if role == Role::Source {
+            self.handle.deaf.send_modify(|deaf| deaf.retain(|other| other.to_lowercase() != name));
+        }
+    }
+
+    /// Stops them all. Sinks end by themselves once they have written their backlog.
+    pub async fn finish(mut self) {
+        self.tasks.retain(|(role, _), _| *role == Role::Sink);
+        let deadline = tokio::time::Instant::now() + GRACE;
+        for sink in self.tasks.values_mut() {
+            _ = tokio::time::timeout_at(deadline, &mut sink.ended).await;
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Links from which an outside provider can fetch one blob, for a while.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use transom_sdk::{Digest, Error};
+
+use super::{lock, random_hex};
+
+const LIFETIME: Duration = Duration::from_secs(3600);
+const MAX_LINKS: usize = 100_000;
+
+#[derive(Default)]
+pub struct Published(Mutex<Links>);
+
+#[derive(Default)]
+struct Links {
+    by_token: HashMap<String, Digest>,
+    by_expiry: VecDeque<(Instant, String)>,
+}
+
+impl Links {
+    fn expire(&mut self, now: Instant) -> &mut Self {
+        while let Some((_, token)) = self.by_expiry.pop_front_if(|(expiry, _)| *expiry <= now) {
+            self.by_token.remove(&token);
+        }
+        self
+    }
+}
+
+impl Published {
+    /// A new token for this blob.
+    pub fn add(&self, digest: Digest, now: Instant) -> Result<String, Error> {
+        let token = random_hex::<16>().map_err(Error::new)?;
+        let mut links = lock(&self.0);
+        if links.expire(now).by_token.len() >= MAX_LINKS {
+            return Err(Error::new(format!("{MAX_LINKS} links were published in the last hour")));
+        }
+        links.by_token.insert(token.clone(), digest);
+        links.by_expiry.push_back((now + LIFETIME, token.clone()));
+        Ok(token)
+    }
+
+    pub fn find(&self, token: &str, now: Instant) -> Option<Digest> {
+        lock(&self.0).expire(now).by_token.get(token).copied()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use transom_sdk::Blob;
+
+    use super::*;
+
+    #[test]
+    fn each_link_is_new_and_expires() {
+        let (published, digest) = (Published::default(), Blob::new("photo").digest());
+        let start = Instant::now();
+        let first = published.add(digest, start).unwrap();
+        let second = published.add(digest, start + LIFETIME / 2).unwrap();
+        assert_eq!(published.find(&first, start + LIFETIME / 2), Some(digest));
+        assert_eq!(published.find(&first, start + LIFETIME), None);
+        assert_eq!(published.find(&second, start + LIFETIME), Some(digest));
+    }
+}

@@ -1,0 +1,86 @@
+//! What the driver does for the HTTP API.
+
+use std::sync::Arc;
+
+use transom_sdk::{Reading, Schema, Text};
+
+use super::driver::{Driver, Executed, Later};
+use super::{Failure, Outcome, Watcher};
+use crate::adapters::Access;
+use crate::catalog::Relation;
+use crate::engine::{Answer, Input, Reply};
+use crate::format::unknown;
+use crate::sql::Diagnostic;
+use crate::sql::ast::Statement;
+
+/// A statement's outcome so far, and what its sender has yet to wait for.
+pub struct Receipt {
+    pub outcome: Outcome,
+    pub later: Option<Later>,
+    pub source: Option<Text>,
+}
+
+impl Driver {
+    pub fn request(&mut self, statement: &Statement) -> Result<Receipt, Diagnostic> {
+        self.instant(|driver| {
+            let Executed { reply, warnings, source } =
+                driver.execute(statement, Access::Request)?;
+            let outcome = Outcome { answer: None, changed: None, warnings };
+            let mut receipt = Receipt { outcome, later: None, source };
+            match reply {
+                Reply::Done => {}
+                Reply::Changed(count) => receipt.outcome.changed = Some(count),
+                Reply::Rows(answer) => receipt.outcome.answer = Some(answer),
+                Reply::Later(ticket) => receipt.later = Some(driver.await_answer(ticket)),
+            }
+            Ok(receipt)
+        })
+    }
+
+    fn relation(&self, table: &str) -> Result<&Relation, Failure> {
+        let catalog = self.engine.catalog();
+        catalog.relation(table).ok_or_else(|| {
+            Failure::Unknown(unknown("table, stream or query", table, catalog.relation_names()))
+        })
+    }
+
+    pub fn rows(&mut self, table: &str) -> Result<Answer, Failure> {
+        self.relation(table)?;
+        self.instant(|_| ());
+        let answer = self.engine.rows(table).map_err(|why| Failure::Refused(why.to_string()))?;
+        self.handle.facilities.blobs.remember(&answer.rows);
+        Ok(answer)
+    }
+
+    pub fn writable(&self, table: &str) -> Result<Arc<Schema>, Failure> {
+        let relation = self.relation(table)?;
+        let name = &relation.schema.name;
+        if !relation.is_writable() {
+            Err(Failure::ReadOnly(format!("`{name}` is not a table or a stream that takes rows")))
+        } else if relation.is_fixed {
+            Err(Failure::ReadOnly(format!(
+                "`{name}` is filled by a rules file; end its INSERT with ON CONFLICT DO NOTHING \
+                 to allow other writes"
+            )))
+        } else {
+            Ok(relation.schema.clone())
+        }
+    }
+
+    /// `schema` is the one that the rows were read by.
+    pub fn insert(&mut self, schema: &Schema, readings: Vec<Reading>) -> Result<(), Failure> {
+        let table = schema.name.clone();
+        if *self.writable(&table)? != *schema {
+            return Err(Failure::Busy(format!("`{table}` was replaced meanwhile; try again")));
+        }
+        let written = self.instant(|driver| driver.admit(Input::Write { table, readings }));
+        written.map_err(|why| Failure::Refused(why.to_string()))
+    }
+
+    /// No instant comes between the present rows and the first change.
+    pub fn watch(&mut self, table: &str) -> Result<Watcher, Failure> {
+        let schema = self.relation(table)?.schema.clone();
+        let present = self.rows(table)?.rows;
+        self.subscribers.add_watcher(&mut self.engine, schema, present, self.clock.last())
+    }
+}

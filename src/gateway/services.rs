@@ -1,0 +1,124 @@
+//! The devices that can be called, and the calls under way.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tokio::task::{AbortHandle, JoinSet};
+use transom_sdk::{Call, CallError, Error, Host, Service, Text, Value};
+
+use super::Handle;
+use super::port::{Task, shielded};
+use crate::engine::{AttemptId, Input};
+
+type Rows = Vec<Vec<Value>>;
+
+struct Device {
+    service: Arc<dyn Service>,
+    /// The discovery that found it, unless it was declared.
+    finder: Option<Text>,
+    _watch: Task,
+}
+
+pub struct Services {
+    handle: Handle,
+    /// By name in lower case.
+    devices: HashMap<String, Device>,
+    calls: JoinSet<(AttemptId, Vec<Input>)>,
+    under_way: HashMap<AttemptId, AbortHandle>,
+}
+
+impl Services {
+    pub fn new(handle: Handle) -> Self {
+        Self { handle, devices: HashMap::new(), calls: JoinSet::new(), under_way: HashMap::new() }
+    }
+
+    /// A service that is added again, at the same address, is watched without a break.
+    pub fn add(&mut self, name: Text, service: Arc<dyn Service>, finder: Option<Text>) {
+        let key = name.to_lowercase();
+        if let Some(known) = self.devices.get_mut(&key)
+            && known.service.address() == service.address()
+        {
+            (known.service, known.finder) = (service, finder);
+            return;
+        }
+        let watched = service.clone();
+        let watch = Task::spawn(&self.handle, name, |port| async move {
+            watched.watch(&port.host(), port.clone()).await;
+            Ok(())
+        });
+        self.devices.insert(key, Device { service, finder, _watch: watch });
+    }
+
+    /// Says whether there was a service of this name from this finder.
+    pub fn remove(&mut self, name: &str, finder: Option<&Text>) -> bool {
+        let key = name.to_lowercase();
+        let is_theirs = self.devices.get(&key).is_some_and(|known| known.finder.as_ref() == finder);
+        is_theirs && self.devices.remove(&key).is_some()
+    }
+
+    pub fn remove_found_by(&mut self, discovery: &str) {
+        let is_it = |finder: &Text| finder.to_lowercase() == discovery.to_lowercase();
+        self.devices.retain(|_, device| !device.finder.as_ref().is_some_and(is_it));
+    }
+
+    pub fn call(&mut self, attempt: AttemptId, name: Text, mut call: Call) {
+        let facilities = self.handle.facilities.clone();
+        self.spawn(attempt, name, |service, host| async move {
+            let filled = facilities.blobs.filled(&call.inputs).await.map_err(CallError::Refused)?;
+            call.inputs = filled.unwrap_or(call.inputs);
+            let mut rows = service.call(&host, &call).await?;
+            facilities.blobs.stow(rows.iter_mut().flatten().collect()).await;
+            Ok(rows)
+        });
+    }
+
+    pub fn ping(&mut self, attempt: AttemptId, name: Text) {
+        self.spawn(attempt, name, |service, host| async move {
+            service.ping(&host).await.map(|()| Vec::new()).map_err(CallError::Unreachable)
+        });
+    }
+
+    fn spawn<F>(
+        &mut self,
+        attempt: AttemptId,
+        name: Text,
+        work: impl FnOnce(Arc<dyn Service>, Arc<dyn Host>) -> F,
+    ) where
+        F: Future<Output = Result<Rows, CallError>> + Send + 'static,
+    {
+        let device = self.devices.get(&name.to_lowercase());
+        let work = device.map(|known| work(known.service.clone(), self.handle.facilities.clone()));
+        let task = self.calls.spawn(async move {
+            let outcome = match work {
+                Some(work) => shielded(work).await,
+                None => Ok(Err(CallError::Unreachable(Error::new("the service has left")))),
+            };
+            let inputs = match outcome {
+                Ok(result) => vec![Input::Answer { attempt, result }],
+                Err(panic) => vec![
+                    Input::Problem { source: name, message: panic.to_string() },
+                    Input::Answer { attempt, result: Err(CallError::Unclear(panic)) },
+                ],
+            };
+            (attempt, inputs)
+        });
+        self.under_way.insert(attempt, task);
+    }
+
+    pub fn abandon(&mut self, attempt: AttemptId) {
+        if let Some(task) = self.under_way.remove(&attempt) {
+            task.abort();
+        }
+    }
+
+    /// What the next call to end brings, or nothing if none is under way. Safe to cancel.
+    pub async fn finished(&mut self) -> Option<Vec<Input>> {
+        loop {
+            if let Ok((attempt, inputs)) = self.calls.join_next().await?
+                && self.under_way.remove(&attempt).is_some()
+            {
+                return Some(inputs);
+            }
+        }
+    }
+}

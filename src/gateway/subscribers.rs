@@ -1,0 +1,132 @@
+//! Who gets which table's changes: sinks, and watchers over HTTP.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use transom_sdk::{Change, Schema, Text, Timestamp};
+
+use super::Failure;
+use super::backlog::{End, Reader, Writer, backlog};
+use crate::engine::{Engine, Row};
+use crate::format::changes::unweighted;
+
+/// How many changes a watcher may be behind.
+const WATCHER_BACKLOG: usize = 100_000;
+const MAX_WATCHERS: usize = 256;
+/// How many changes a watcher takes at a time.
+const BATCH: usize = 512;
+
+/// The present rows of a table, and then its changes.
+pub struct Watcher {
+    pub schema: Arc<Schema>,
+    present: std::vec::IntoIter<Row>,
+    since: Timestamp,
+    changes: Reader,
+}
+
+impl Watcher {
+    /// Skips the present rows.
+    pub fn changes_only(self) -> Self {
+        Self { present: Default::default(), ..self }
+    }
+
+    /// Waits for at least one change. None is ever skipped: a watcher that falls behind ends.
+    pub async fn next(&mut self) -> Result<Vec<Change>, End> {
+        if self.present.len() > 0 {
+            let rows = self.present.by_ref().take(BATCH);
+            return Ok(rows.map(|row| Change::new(self.since, row, false)).collect());
+        }
+        let changes = self.changes.take(BATCH).await;
+        if self.changes.dropped() > 0 { Err(End::TooSlow) } else { changes }
+    }
+}
+
+struct Subscriber {
+    writer: Writer,
+    is_sink: bool,
+}
+
+/// By the table's name as it was declared. The engine is told of each, so that it sends changes.
+#[derive(Default)]
+pub struct Subscribers(HashMap<Text, Vec<Subscriber>>);
+
+impl Subscribers {
+    pub fn add_stream_sink(&mut self, engine: &mut Engine, schema: &Schema, writer: Writer) {
+        self.add(engine, schema, Subscriber { writer, is_sink: true });
+    }
+
+    /// Between instants. The sink starts with the present rows.
+    pub fn add_table_sink(
+        &mut self,
+        engine: &mut Engine,
+        schema: &Schema,
+        writer: Writer,
+        now: Timestamp,
+    ) {
+        // The instant that created the sink may also have dropped it, and then its table.
+        let Ok(present) = engine.rows(&schema.name) else { return };
+        writer.extend(present.rows.into_iter().map(|row| Change::new(now, row, false)));
+        self.add(engine, schema, Subscriber { writer, is_sink: true });
+    }
+
+    pub fn add_watcher(
+        &mut self,
+        engine: &mut Engine,
+        schema: Arc<Schema>,
+        present: Vec<Row>,
+        now: Timestamp,
+    ) -> Result<Watcher, Failure> {
+        self.prune(engine);
+        if self.0.values().flatten().filter(|s| !s.is_sink).count() >= MAX_WATCHERS {
+            return Err(Failure::Busy(format!("there are {MAX_WATCHERS} watchers already")));
+        }
+        let (writer, changes) = backlog(WATCHER_BACKLOG);
+        self.add(engine, &schema, Subscriber { writer, is_sink: false });
+        Ok(Watcher { schema, present: present.into_iter(), since: now, changes })
+    }
+
+    fn add(&mut self, engine: &mut Engine, schema: &Schema, subscriber: Subscriber) {
+        engine.watch(&schema.name);
+        self.0.entry(schema.name.clone()).or_default().push(subscriber);
+    }
+
+    pub fn deliver(
+        &mut self,
+        engine: &mut Engine,
+        schema: &Schema,
+        at: Timestamp,
+        changes: &[(Row, i64)],
+    ) {
+        self.retain(engine, &schema.name, |Subscriber { writer, is_sink }| {
+            let is_whole = writer.extend(unweighted(at, changes));
+            if !is_whole && !is_sink {
+                tracing::warn!("a watcher of `{}` fell too far behind and is cut off", schema.name);
+            }
+            !writer.is_abandoned() && (is_whole || *is_sink)
+        });
+    }
+
+    /// The table was dropped or replaced.
+    pub fn end(&mut self, table: &str) {
+        for subscriber in self.0.remove(table).unwrap_or_default() {
+            subscriber.writer.close(End::Dropped);
+        }
+    }
+
+    /// Forgets those who left while their table was quiet.
+    fn prune(&mut self, engine: &mut Engine) {
+        for table in self.0.keys().cloned().collect::<Vec<_>>() {
+            self.retain(engine, &table, |subscriber| !subscriber.writer.is_abandoned());
+        }
+    }
+
+    fn retain(&mut self, engine: &mut Engine, table: &str, stays: impl Fn(&Subscriber) -> bool) {
+        let Some(subscribers) = self.0.get_mut(table) else { return };
+        for _ in subscribers.extract_if(.., |subscriber| !stays(subscriber)) {
+            engine.unwatch(table);
+        }
+        if subscribers.is_empty() {
+            self.0.remove(table);
+        }
+    }
+}

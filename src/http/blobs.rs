@@ -1,0 +1,35 @@
+//! Photos and other blobs, by their SHA-256 or by a published link.
+
+use axum::extract::{Path, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use transom_sdk::Blob;
+
+use super::problem::Problem;
+use crate::gateway::Handle;
+
+pub async fn by_digest(
+    State(gateway): State<Handle>,
+    Path(sha256): Path<String>,
+) -> Result<Response, Problem> {
+    let blob = gateway.blob(sha256.parse().map_err(Problem::bad_request)?).await;
+    serve(blob, "private, max-age=31536000, immutable", "no blob with this SHA-256 is kept")
+}
+
+pub async fn by_link(
+    State(gateway): State<Handle>,
+    Path(token): Path<String>,
+) -> Result<Response, Problem> {
+    serve(gateway.published(&token).await, "no-store", "this link is wrong or has expired")
+}
+
+fn serve(blob: Option<Blob>, caching: &str, absent: &str) -> Result<Response, Problem> {
+    let blob = blob.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, absent))?;
+    let headers = [
+        (header::CONTENT_TYPE, blob.media_type()),
+        (header::CACHE_CONTROL, caching),
+        // A device chose the bytes, so a browser must not take them for a page.
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    Ok((headers, blob.content().cloned().unwrap_or_default()).into_response())
+}

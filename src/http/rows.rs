@@ -1,0 +1,92 @@
+//! `/v1/tables/{name}/rows`
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+use serde_json::value::RawValue;
+use transom_sdk::{Column, Value, Zone};
+
+use super::problem::Problem;
+use crate::format::csv::Sheet;
+use crate::format::json::{self, Object, RowObject, RowReader};
+use crate::format::{LineError, text};
+use crate::gateway::Handle;
+
+type Rows = Vec<Vec<Option<Value>>>;
+
+pub async fn present(
+    State(gateway): State<Handle>,
+    Path(table): Path<String>,
+) -> Result<Response, Problem> {
+    let answer = gateway.rows(table).await?;
+    let rows: Vec<_> = answer.rows.iter().map(|row| RowObject(&answer.columns, row)).collect();
+    Ok(Json(rows).into_response())
+}
+
+pub async fn insert(
+    State(gateway): State<Handle>,
+    Path(table): Path<String>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Result<Json<serde_json::Value>, Problem> {
+    let schema = gateway.writable(table).await?;
+    let body = text::read_all(&body[..]).map_err(Problem::bad_request)?;
+    if body.trim().is_empty() {
+        return Err(Problem::bad_request("the body is empty; send JSON or CSV"));
+    }
+    let read = if is_json(&headers, &body) { from_json } else { from_csv };
+    let rows = tokio::task::block_in_place(|| read(&body, &schema.columns, gateway.zone()))?;
+    let inserted = rows.len();
+    gateway.insert(schema, rows).await?;
+    Ok(Json(json!({ "inserted": inserted })))
+}
+
+/// `curl -d` calls everything a form, so the body speaks for itself unless its type is plain.
+fn is_json(headers: &HeaderMap, body: &str) -> bool {
+    let media_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    match super::essence(media_type.unwrap_or_default()) {
+        declared if declared == "text/csv" => false,
+        declared => declared.contains("json") || body.trim_start().starts_with(['{', '[']),
+    }
+}
+
+/// Objects and arrays of objects, one after another.
+fn from_json(body: &str, columns: &[Column], zone: &Zone) -> Result<Rows, LineError> {
+    let reader = RowReader { zone, folder: None };
+    let row = |object: &RawValue| {
+        let members = serde_json::from_str::<Object>(object.get()).map_err(|error| {
+            if error.is_data() { "a row is a JSON object".into() } else { json::complaint(&error) }
+        });
+        let row = members.and_then(|members| reader.members(columns, &members));
+        row.map_err(|why| LineError::new(line_of(object.get(), body), why))
+    };
+    let mut rows = Vec::new();
+    for document in serde_json::Deserializer::from_str(body).into_iter::<&RawValue>() {
+        let document = document
+            .map_err(|error| LineError::new(error.line() as u64, json::complaint(&error)))?;
+        for object in serde_json::from_str(document.get()).unwrap_or_else(|_| vec![document]) {
+            rows.push(row(object)?);
+        }
+    }
+    Ok(rows)
+}
+
+/// The line of `whole` on which its slice `part` starts.
+fn line_of(part: &str, whole: &str) -> u64 {
+    let offset = part.as_ptr().addr().saturating_sub(whole.as_ptr().addr());
+    1 + whole.bytes().take(offset).filter(|&byte| byte == b'\n').count() as u64
+}
+
+fn from_csv(body: &str, columns: &[Column], zone: &Zone) -> Result<Rows, LineError> {
+    let mut sheet = Sheet::open(body.as_bytes())?;
+    let layout = sheet.layout(columns)?;
+    if let Some((_, unknown)) = layout.strays.first() {
+        return Err(sheet.fault(unknown));
+    }
+    std::iter::from_fn(|| sheet.record().transpose())
+        .map(|record| layout.row(columns, &record?, zone))
+        .collect()
+}

@@ -1,0 +1,211 @@
+//! Changes and services as JSON Lines.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use transom_sdk::{Interface, Reading, Text, Timestamp, Value, Zone};
+
+use super::feed::{Feed, Line};
+use super::script::Script;
+use crate::catalog::{Catalog, Kind, Relation};
+use crate::engine::Input;
+use crate::format::json::{self, Lines, Object, RowReader};
+use crate::format::{LineError, text, time, unknown};
+use crate::sql::ast::ObjectKind;
+
+const KEYS: [&str; 9] =
+    ["at", "op", "table", "row", "service", "implements", "attributes", "answers", "event"];
+
+/// The members of an object, unparsed so that a number keeps all its digits.
+pub struct Members<'a>(IndexMap<String, &'a RawValue>);
+
+impl<'a> Members<'a> {
+    pub fn parse(object: &'a str, keys: &[&str]) -> Result<Self, String> {
+        let members: IndexMap<String, _> = serde_json::from_str(object).map_err(|error| {
+            if error.is_data() { "expected a JSON object".into() } else { json::complaint(&error) }
+        })?;
+        match members.keys().find(|key| !keys.contains(&key.as_str())) {
+            Some(stray) => Err(unknown("key", stray, keys.iter().copied())),
+            None => Ok(Self(members)),
+        }
+    }
+
+    /// A member's JSON text. A null counts as left out.
+    pub fn raw(&self, key: &str) -> Option<&'a str> {
+        self.0.get(key).map(|raw| raw.get()).filter(|&raw| raw != "null")
+    }
+
+    /// A member that is a string, or a number as it was written.
+    pub fn scalar(&self, key: &str) -> Option<String> {
+        self.raw(key).map(|raw| serde_json::from_str(raw).unwrap_or_else(|_| raw.to_owned()))
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, String> {
+        let value = self.raw(key).map(serde_json::from_str).transpose();
+        value.map_err(|error| format!("`{key}`: {}", json::complaint(&error)))
+    }
+
+    fn required<T: DeserializeOwned>(&self, key: &str) -> Result<T, String> {
+        self.get(key)?.ok_or_else(|| format!("`{key}` is missing"))
+    }
+
+    /// Refuses the members that do not belong in this `kind` of line.
+    fn only(&self, keys: &[&str], kind: &str) -> Result<(), String> {
+        match self.0.keys().find(|key| *key != "at" && !keys.contains(&key.as_str())) {
+            Some(stray) => Err(format!("`{stray}` has no place in {kind}")),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The table or stream that a recording fills.
+pub fn writable<'a>(catalog: &'a Catalog, table: &str) -> Result<&'a Relation, String> {
+    match catalog.relation(table) {
+        Some(relation) if relation.is_writable() => Ok(relation),
+        Some(_) => Err(format!("`{table}` is not a table or a stream that takes rows")),
+        None => Err(unknown("table or stream", table, catalog.relation_names())),
+    }
+}
+
+/// What lines have said of a service so far.
+struct StandIn {
+    interface: Arc<Interface>,
+    attributes: Vec<(Text, Value)>,
+}
+
+pub struct Events<'a> {
+    lines: Lines<'a>,
+    folder: PathBuf,
+    catalog: &'a Catalog,
+    zone: &'a Zone,
+    /// By name in lower case.
+    services: BTreeMap<String, StandIn>,
+}
+
+impl Feed for Events<'_> {
+    fn next(&mut self) -> Result<Option<Line>, LineError> {
+        let Some((number, text)) = self.lines.next().transpose()? else { return Ok(None) };
+        self.line(number, text.trim()).map(Some).map_err(|why| LineError::new(number, why))
+    }
+
+    fn is_ready(&self) -> bool {
+        self.lines.is_ready()
+    }
+}
+
+impl<'a> Events<'a> {
+    pub fn new(
+        text: text::Utf8<'a>,
+        folder: PathBuf,
+        catalog: &'a Catalog,
+        zone: &'a Zone,
+    ) -> Self {
+        Self { lines: Lines::new(text), folder, catalog, zone, services: BTreeMap::new() }
+    }
+
+    fn line(&mut self, number: u64, text: &str) -> Result<Line, String> {
+        let members = Members::parse(text, &KEYS)?;
+        let at = Some(self.time(&members)?);
+        let is_deletion = match members.get::<String>("op")?.as_deref() {
+            None | Some("+") => false,
+            Some("-") => true,
+            Some(other) => return Err(format!("`op` is \"+\" or \"-\", not {other:?}")),
+        };
+        let (input, script) = match members.get::<Text>("service")? {
+            None => (self.change(&members, is_deletion)?, None),
+            Some(name) if members.raw("event").is_some() => (self.event(name, &members)?, None),
+            Some(name) if is_deletion => {
+                self.service(&name)?;
+                (Input::ServiceLost { name }, None)
+            }
+            Some(name) => self.arrival(name, &members)?,
+        };
+        Ok(Line { number, at, input, script })
+    }
+
+    fn time(&self, members: &Members) -> Result<Timestamp, String> {
+        let at = members.scalar("at").ok_or("`at` is missing")?;
+        time::instant(&at, self.zone).map_err(|why| format!("`at`: {why}"))
+    }
+
+    fn reader(&self) -> RowReader<'_> {
+        RowReader { zone: self.zone, folder: Some(&self.folder) }
+    }
+
+    fn change(&self, members: &Members, is_deletion: bool) -> Result<Input, String> {
+        let table: String = members.get("table")?.ok_or("a line names a `table` or a `service`")?;
+        members.only(&["table", "op", "row"], "a change to a table")?;
+        let Relation { schema, kind, .. } = writable(self.catalog, &table)?;
+        let mut row = self.reader().members(&schema.columns, &members.required("row")?)?;
+        // Only where a line stands in for a device's message does a column keep its earlier value.
+        if let Kind::Stored { defaults, has_source: false, .. } = kind {
+            for (value, _) in row.iter_mut().zip(defaults).filter(|(_, default)| default.is_none())
+            {
+                value.get_or_insert_default();
+            }
+        }
+        let reading = if is_deletion { Reading::Deletion(row) } else { Reading::Row(row) };
+        Ok(Input::Write { table: schema.name.clone(), readings: vec![reading] })
+    }
+
+    fn service(&self, name: &str) -> Result<&StandIn, String> {
+        let known = self.services.keys().map(String::as_str);
+        self.services.get(&name.to_lowercase()).ok_or_else(|| unknown("service", name, known))
+    }
+
+    fn event(&self, service: Text, members: &Members) -> Result<Input, String> {
+        members.only(&["service", "event", "row"], "a service's event")?;
+        let name: String = members.required("event")?;
+        let events = &self.service(&service)?.interface.events;
+        let event = events.iter().find(|event| event.name.eq_ignore_ascii_case(&name));
+        let event =
+            event.ok_or_else(|| unknown("event", &name, events.iter().map(|e| &*e.name)))?;
+        let values = self.reader().row(&event.fields, &members.get("row")?.unwrap_or_default())?;
+        Ok(Input::Event { service, event: event.name.clone(), values })
+    }
+
+    /// A service comes or changes. What the line leaves out stays as an earlier line gave it.
+    fn arrival(
+        &mut self,
+        name: Text,
+        members: &Members,
+    ) -> Result<(Input, Option<(Text, Script)>), String> {
+        members
+            .only(&["service", "op", "implements", "attributes", "answers"], "a service's line")?;
+        let earlier = self.service(&name).ok();
+        let interface = match members.get::<String>("implements")? {
+            Some(interface) => self.interface(&interface)?,
+            None => earlier.ok_or("`implements` is missing")?.interface.clone(),
+        };
+        let attributes = match members.get::<Object>("attributes")? {
+            Some(all) => all.iter().map(|(k, v)| (k.as_str().into(), Value::untyped(v))).collect(),
+            None => earlier.map(|service| service.attributes.clone()).unwrap_or_default(),
+        };
+        let script = match (members.raw("answers"), earlier) {
+            (Some(answers), _) => Some(Script::parse(answers, &interface, &self.reader())?),
+            (None, Some(_)) => None,
+            (None, None) => Some(Script::default()),
+        };
+        let input = Input::ServiceFound {
+            name: name.clone(),
+            interface: interface.name.clone(),
+            discovery: None,
+            address: "replay".into(),
+            attributes: attributes.clone(),
+            rival: None,
+        };
+        self.services.insert(name.to_lowercase(), StandIn { interface, attributes });
+        Ok((input, script.map(|script| (name, script))))
+    }
+
+    fn interface(&self, name: &str) -> Result<Arc<Interface>, String> {
+        let interface = self.catalog.interface(name).map(|found| found.signature.clone());
+        interface.ok_or_else(|| {
+            unknown("service interface", name, self.catalog.names(ObjectKind::Interface))
+        })
+    }
+}

@@ -1,0 +1,68 @@
+//! The engine on a virtual clock, fed from recorded or hand-written input. It touches no device.
+
+mod events;
+mod feed;
+mod player;
+mod script;
+mod sheet;
+
+use std::io::{Read, Write};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use transom_sdk::{Timestamp, Zone};
+
+use self::feed::Feeds;
+use self::player::Player;
+use crate::rules::{self, Report, RulesFile, Secrets};
+
+/// One file of input.
+pub struct Recording<'a> {
+    /// What errors call it.
+    pub name: String,
+    pub content: Box<dyn Read + 'a>,
+    pub form: Form,
+}
+
+/// What a [`Recording`] holds.
+pub enum Form {
+    /// Changes and services as JSON Lines. A BLOB's file is relative to `folder`.
+    Events { folder: PathBuf },
+    /// The rows of one table as CSV.
+    Sheet { table: String },
+}
+
+pub struct Options {
+    pub zone: Zone,
+    /// When the clock stops, if not at the last line.
+    pub until: Option<Timestamp>,
+    /// The headings under which sheets give each row's time.
+    pub time_columns: Vec<String>,
+    /// Whether calls are printed too.
+    pub calls: bool,
+    /// Whether the decision records are reported at the end.
+    pub why: bool,
+}
+
+/// Writes every query's changes to `out` as they are released.
+pub fn replay(
+    files: &[RulesFile],
+    recordings: Vec<Recording>,
+    options: &Options,
+    out: &mut dyn Write,
+    report: &mut Report,
+) -> Result<()> {
+    let rules = rules::check(files, &options.zone, Secrets::Unread, report)?;
+    let mut feeds = Feeds::open(recordings, rules.engine.catalog(), options, report)?;
+    let start = feeds.start().into_iter().chain(options.until).min();
+    let start = start.filter(|_| feeds.start().is_some()).unwrap_or_default();
+
+    let mut player = Player::start(&rules.statements, start, options, out, report)?;
+    while let Some(line) = feeds.next(options.until)? {
+        player.play(line)?;
+        if !feeds.is_ready() {
+            player.flush()?;
+        }
+    }
+    player.finish(options)
+}

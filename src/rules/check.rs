@@ -1,0 +1,197 @@
+//! A dry run of the rules on an engine of their own, which finds every mistake before anything starts.
+
+use std::io::Write;
+
+use anyhow::{Result, bail};
+use transom_sdk::{Text, Timestamp, Value, Zone};
+
+use super::RulesFile;
+use crate::adapters::{Access, Adapters};
+use crate::engine::{Answer, Engine, Origin, Reply};
+use crate::format::table;
+use crate::sql::ast::{Definition, Explain, Name, Statement, StatementKind};
+use crate::sql::{self, Diagnostic, Severity};
+
+/// Whether `env()` and `file()` are read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Secrets {
+    Read,
+    Unread,
+}
+
+/// Where errors, warnings and the answers to `EXPLAIN` and `SHOW` go.
+pub struct Report<'a> {
+    out: &'a mut dyn Write,
+    colour: bool,
+    errors: usize,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(out: &'a mut dyn Write, colour: bool) -> Self {
+        Self { out, colour, errors: 0 }
+    }
+
+    /// Writes a line. A report that nobody reads any more is no reason to stop.
+    pub fn note(&mut self, line: impl std::fmt::Display) {
+        _ = writeln!(self.out, "{line}");
+    }
+
+    pub fn diagnostic(&mut self, file: &RulesFile, diagnostic: &Diagnostic) {
+        self.errors += usize::from(diagnostic.severity == Severity::Error);
+        let text = diagnostic.render(&file.path.to_string_lossy(), &file.text, self.colour);
+        self.note(text.trim_end());
+    }
+
+    fn answer(&mut self, answer: &Answer) {
+        _ = write_answer(self.out, answer);
+    }
+
+    fn verdict(&self) -> Result<()> {
+        match self.errors {
+            0 => Ok(()),
+            1 => bail!("the rules have an error"),
+            n => bail!("the rules have {n} errors"),
+        }
+    }
+}
+
+fn write_answer(out: &mut dyn Write, answer: &Answer) -> std::io::Result<()> {
+    let headings: Vec<String> = answer.columns.iter().map(Text::to_string).collect();
+    let rows = answer.rows.iter().map(|row| row.iter().map(Value::to_json).collect());
+    table::write(out, &headings, &rows.collect::<Vec<_>>())
+}
+
+/// Rules with no error in them.
+pub struct Checked<'a> {
+    /// The statements that define or change something, in order.
+    pub statements: Vec<(&'a RulesFile, Statement)>,
+    /// The engine of the dry run, whose catalog holds what they define.
+    pub engine: Engine,
+}
+
+impl Checked<'_> {
+    /// Writes the plan of every query.
+    pub fn explain(&mut self, out: &mut dyn Write) -> Result<()> {
+        for (_, statement) in &self.statements {
+            let StatementKind::Create(create) = &statement.kind else { continue };
+            let is_query = matches!(create.definition, Definition::Query(_));
+            if !is_query || self.engine.catalog().relation(&create.name.text).is_none() {
+                continue;
+            }
+            let kind = StatementKind::Explain(Explain::Named(create.name.clone()));
+            let explain = Statement { kind, span: statement.span };
+            let prepared = self.engine.prepare(&explain, Origin::RulesFile)?;
+            if let Reply::Rows(plan) = self.engine.execute(prepared)? {
+                writeln!(out, "-- {}", create.name.text)?;
+                write_answer(out, &plan)?;
+                writeln!(out)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Reports each statement's error and warnings, and fails if there was an error.
+pub fn check<'a>(
+    files: &'a [RulesFile],
+    zone: &Zone,
+    secrets: Secrets,
+    report: &mut Report,
+) -> Result<Checked<'a>> {
+    let mut statements = Vec::new();
+    for file in files {
+        match sql::parse(&file.text) {
+            Ok(parsed) => statements.extend(parsed.into_iter().map(|statement| (file, statement))),
+            Err(error) => report.diagnostic(file, &error),
+        }
+    }
+    // What follows a file that cannot be read would only lack what that file defines.
+    report.verdict()?;
+
+    let mut engine = Engine::new(zone.clone(), Timestamp::default(), "check");
+    engine.begin(Timestamp::default());
+    let mut run = DryRun { engine, adapters: Adapters::new(zone.clone()), secrets, broken: vec![] };
+    for (file, statement) in &statements {
+        if let Err(error) = run.statement(file, statement, report) {
+            run.blame(file, statement, &error, report);
+        }
+    }
+    report.verdict()?;
+    statements.retain(|(_, statement)| has_lasting_effect(statement));
+    Ok(Checked { statements, engine: run.engine })
+}
+
+struct DryRun {
+    engine: Engine,
+    adapters: Adapters,
+    secrets: Secrets,
+    /// What could not be created.
+    broken: Vec<Name>,
+}
+
+impl DryRun {
+    fn statement(
+        &mut self,
+        file: &RulesFile,
+        statement: &Statement,
+        report: &mut Report,
+    ) -> Result<(), Diagnostic> {
+        let prepared = self.engine.prepare(statement, Origin::RulesFile)?;
+        prepared.warnings().iter().for_each(|warning| report.diagnostic(file, warning));
+        if let Some(warning) = out_of_place(statement) {
+            report.diagnostic(file, &warning);
+            return Ok(());
+        }
+        let access = match self.secrets {
+            Secrets::Read => Access::RulesFile(file.folder()),
+            Secrets::Unread => Access::DryRun,
+        };
+        // A bad option does not keep what uses this stream from being checked.
+        if let Some(Err(error)) = prepared.connection().map(|c| self.adapters.link(c, access)) {
+            report.diagnostic(file, &error);
+        }
+        if let Reply::Rows(answer) = self.engine.execute(prepared)? {
+            report.answer(&answer);
+        }
+        Ok(())
+    }
+
+    /// Reports `error`, unless it only follows from an earlier one.
+    fn blame(
+        &mut self,
+        file: &RulesFile,
+        statement: &Statement,
+        error: &Diagnostic,
+        report: &mut Report,
+    ) {
+        let marked = file.text.get(error.span.start..error.span.end).unwrap_or_default();
+        let marked = marked.trim_matches('"');
+        if !self.broken.iter().any(|name| name.text.eq_ignore_ascii_case(marked)) {
+            report.diagnostic(file, error);
+        }
+        if let StatementKind::Create(create) = &statement.kind {
+            self.broken.push(create.name.clone());
+        }
+    }
+}
+
+/// A warning for a statement that would reach devices once at every start, for nobody to see.
+fn out_of_place(statement: &Statement) -> Option<Diagnostic> {
+    let (message, help) = match statement.kind {
+        StatementKind::Select(_) => (
+            "a bare SELECT in a rules file is checked but not run",
+            "write `CREATE QUERY name AS` before it to keep it running",
+        ),
+        StatementKind::Call { .. } => (
+            "a CALL in a rules file is checked but not made, or every restart would repeat it",
+            "send it with `transom sql`",
+        ),
+        _ => return None,
+    };
+    Some(Diagnostic::warning(statement.span, message).with_help(help))
+}
+
+fn has_lasting_effect(statement: &Statement) -> bool {
+    use StatementKind::{Call, Describe, Explain, Select, Show};
+    !matches!(statement.kind, Call { .. } | Describe(_) | Explain(_) | Select(_) | Show(_))
+}

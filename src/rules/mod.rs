@@ -1,0 +1,7 @@
+//! Rules files: finding them, reading them and checking them.
+
+mod check;
+mod files;
+
+pub use check::{Checked, Report, Secrets, check};
+pub use files::{RulesFile, read};
