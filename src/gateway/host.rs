@@ -32,6 +32,7 @@ struct Broker {
 pub struct Facilities {
     pub blobs: Blobs,
     pub published: Published,
+    identity: String,
     mdns: Mdns,
     broker_choice: BrokerChoice,
     broker: OnceCell<Broker>,
@@ -43,6 +44,7 @@ impl Facilities {
         Self {
             blobs,
             published: Published::default(),
+            identity: format!("{:016x}", getrandom::u64().unwrap_or_default()),
             mdns,
             broker_choice: broker,
             broker: OnceCell::new(),
@@ -92,6 +94,10 @@ fn embedded_broker(address: SocketAddr) -> Result<Broker, Error> {
 
 #[async_trait]
 impl Host for Facilities {
+    fn identity(&self) -> &str {
+        &self.identity
+    }
+
     fn browse(&self, service_type: &str) -> Result<BoxStream<'static, Sighting>, Error> {
         self.mdns.browse(service_type)
     }

@@ -98,6 +98,10 @@ impl Inlet for Port {
             |error: Error| Input::Problem { source: source(), message: error.to_string() };
         self.feed(write.into_iter().chain(problems.into_iter().map(problem)).collect()).await;
     }
+
+    async fn stored(&self) -> Result<(), Error> {
+        Ok(())
+    }
 }
 
 #[async_trait]

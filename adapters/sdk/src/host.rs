@@ -6,6 +6,9 @@ use crate::{Blob, Error, Sighting};
 /// What the gateway does for its adapters.
 #[async_trait]
 pub trait Host: Send + Sync {
+    /// A few letters and digits that name this gateway for as long as it keeps its data folder.
+    fn identity(&self) -> &str;
+
     /// Browses for a DNS-SD service type, such as `_coap._udp`, until the stream is dropped.
     fn browse(&self, service_type: &str) -> Result<BoxStream<'static, Sighting>, Error>;
 

@@ -19,6 +19,10 @@ pub trait Inlet: Send + Sync {
 
     /// Hands over one message, which is one instant. Waits while the gateway is behind.
     async fn deliver(&self, message: Message);
+
+    /// Waits until every message delivered so far is durable, and so may be acknowledged.
+    /// An error means that they may not be, as when the disk is full.
+    async fn stored(&self) -> Result<(), Error>;
 }
 
 /// What one message from a device says.

@@ -73,6 +73,10 @@ impl TestHost {
 
 #[async_trait]
 impl Host for TestHost {
+    fn identity(&self) -> &str {
+        "test"
+    }
+
     fn browse(&self, _: &str) -> Result<BoxStream<'static, Sighting>, Error> {
         Ok(stream::iter(self.sightings.clone()).chain(stream::pending()).boxed())
     }
@@ -140,6 +144,10 @@ impl Inlet for Recorder {
     async fn deliver(&self, message: Message) {
         _ = self.is_behind.subscribe().wait_for(|is_behind| !is_behind).await;
         describe(&message).into_iter().for_each(|line| self.record(line));
+    }
+
+    async fn stored(&self) -> Result<(), Error> {
+        Ok(())
     }
 }
 

@@ -93,6 +93,10 @@ pub fn host() -> Arc<dyn Host> {
 
 #[transom_sdk::async_trait]
 impl Host for Loopback {
+    fn identity(&self) -> &str {
+        "test"
+    }
+
     fn browse(&self, service_type: &str) -> Result<BoxStream<'static, Sighting>, Error> {
         self.0.browse(service_type)
     }
