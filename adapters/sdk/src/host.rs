@@ -1,3 +1,5 @@
+use std::path::Path;
+
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 
@@ -8,6 +10,12 @@ use crate::{Blob, Error, Sighting};
 pub trait Host: Send + Sync {
     /// A few letters and digits that name this gateway for as long as it keeps its data folder.
     fn identity(&self) -> &str;
+
+    /// Where an adapter may keep small files, named after itself, until the next run.
+    /// The folder may not exist yet. There is none if the gateway keeps nothing.
+    fn folder(&self) -> Option<&Path> {
+        None
+    }
 
     /// Browses for a DNS-SD service type, such as `_coap._udp`, until the stream is dropped.
     fn browse(&self, service_type: &str) -> Result<BoxStream<'static, Sighting>, Error>;

@@ -9,6 +9,13 @@ use crate::{Error, Host, Timestamp, Value};
 pub trait Sink: Send {
     /// Writes one change. The gateway holds later ones back, in order, until this returns.
     async fn write(&mut self, host: &Arc<dyn Host>, change: &Change) -> Result<(), SinkError>;
+
+    /// Makes the changes written so far survive a power cut, where writing alone does not.
+    ///
+    /// The gateway calls it before it forgets them. After an error it calls again, later.
+    async fn flush(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
 }
 
 /// A row that entered or left.
