@@ -1,6 +1,6 @@
 //! Rows from CSV with a header.
 
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Chain, Cursor, Read};
 
 use csv::{ByteRecord, ReaderBuilder, StringRecord};
 use transom_sdk::{Column, Value, Zone};
@@ -23,7 +23,8 @@ impl Dialect {
 
 /// The header and the records of a file.
 pub struct Sheet<'a> {
-    reader: csv::Reader<Box<dyn Read + 'a>>,
+    /// The text is followed by a blank line, which only an open quote takes into a record.
+    reader: csv::Reader<Chain<Box<dyn Read + 'a>, &'static [u8]>>,
     header: Record,
 }
 
@@ -47,7 +48,6 @@ impl Record {
 
 impl<'a> Sheet<'a> {
     pub fn open(input: impl Read + 'a) -> Result<Self, LineError> {
-        // With a line feed added, only an open quote can make a record run into the end.
         let input = LineFeeds { input, is_after_return: false }.chain(&b"\n"[..]);
         let mut input = BufReader::new(input);
         let mut start = Vec::new();
@@ -55,11 +55,13 @@ impl<'a> Sheet<'a> {
             && input.read_until(b'\n', &mut start).map_err(|error| LineError::new(1, error))? > 0
         {
         }
+        let Dialect { delimiter } = Dialect::of(&start);
+        let text: Box<dyn Read> = Box::new(Cursor::new(start).chain(input));
         let reader = ReaderBuilder::new()
-            .delimiter(Dialect::of(&start).delimiter)
+            .delimiter(delimiter)
             .has_headers(false)
             .flexible(true)
-            .from_reader(Box::new(Cursor::new(start).chain(input)) as Box<dyn Read>);
+            .from_reader(text.chain(&b"\n"[..]));
         let mut sheet = Self { reader, header: Record::default() };
         let mut header = sheet.read()?;
         // Excel's note of the delimiter.
@@ -116,7 +118,8 @@ impl<'a> Sheet<'a> {
             }
             // The reader's own position for a record is before the blank lines that precede it.
             let breaks = cells.as_slice().iter().filter(|&&byte| byte == b'\n').count() as u64;
-            if self.reader.is_done() {
+            let (_, blank_line) = self.reader.get_ref().get_ref();
+            if blank_line.is_empty() {
                 return Err(LineError::new(next_line - breaks, "a quote is never closed"));
             }
             let line = next_line - breaks - 1;

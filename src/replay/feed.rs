@@ -8,7 +8,7 @@ use transom_sdk::{Text, Timestamp};
 
 use super::events::Events;
 use super::script::Script;
-use super::sheet::Rows;
+use super::sheet::{self, Rows};
 use super::{Form, Options, Recording};
 use crate::catalog::Catalog;
 use crate::engine::Input;
@@ -93,7 +93,7 @@ impl<'a> Feeds<'a> {
         let mut tracks = Vec::new();
         for Recording { name, content, form } in recordings {
             let content = text::decode(content).with_context(|| format!("cannot read `{name}`"))?;
-            let name = Rc::from(name);
+            let (name, is_sheet) = (Rc::from(name), matches!(form, Form::Sheet { .. }));
             let feed: Box<dyn Feed> = match form {
                 Form::Events { folder } => {
                     Box::new(Events::new(content, folder, catalog, &options.zone))
@@ -109,6 +109,9 @@ impl<'a> Feeds<'a> {
             };
             let mut track = Track { name, feed, ahead: None, latest: None, has_ended: false };
             track.read_ahead()?;
+            if let Some(doubt) = track.latest.filter(|_| is_sheet).and_then(sheet::doubt) {
+                report.note(format_args!("{}: {doubt}", track.name));
+            }
             tracks.push(track);
         }
         Ok(Self(tracks))

@@ -5,6 +5,8 @@ mod feed;
 mod player;
 mod script;
 mod sheet;
+#[cfg(test)]
+mod tests;
 
 use std::io::{Read, Write};
 use std::path::PathBuf;

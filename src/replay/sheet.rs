@@ -15,6 +15,17 @@ use crate::format::{LineError, text, time, unknown};
 const USUAL_TIME_HEADINGS: [&[&str]; 5] =
     [&["at"], &["timestamp"], &["datetime"], &["date", "time"], &["time"]];
 
+/// Spreadsheets count days from 1900, which puts the years 2000 to 2099 here.
+const SPREADSHEET_DAYS: std::ops::Range<i64> = 36_526..73_051;
+
+/// A warning for a sheet whose first time could also be a spreadsheet's number for a date.
+pub fn doubt(first: Timestamp) -> Option<&'static str> {
+    SPREADSHEET_DAYS.contains(&(first.nanos() / 1_000_000_000)).then_some(
+        "its times fall on 1 January 1970; if they are a spreadsheet's day numbers, export them \
+         as dates, like 2026-03-02 10:00:00",
+    )
+}
+
 pub struct Rows<'a> {
     sheet: Sheet<'a>,
     layout: Layout,
