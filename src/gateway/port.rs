@@ -140,3 +140,28 @@ impl Registry for Finds {
         self.0.problem(problem).await;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use transom_mdns::{Interfaces, Mdns};
+    use transom_sdk::Zone;
+
+    use super::*;
+    use crate::gateway::{BrokerChoice, Gateway, Settings};
+    use crate::rules::{self, Report, Secrets};
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn an_adapter_s_panic_is_reported_and_the_gateway_goes_on() {
+        let (zone, mut unseen) = (Zone::UTC, std::io::sink());
+        let rules = rules::check(&[], &zone, Secrets::Unread, &mut Report::new(&mut unseen, false));
+        let (mdns, broker) = (Mdns::new(Interfaces::Off), BrokerChoice::Announced);
+        let settings = Settings { zone, data: None, mdns, broker, public_url: None };
+        let gateway = Gateway::start(rules.unwrap(), settings).await.unwrap();
+
+        let mut errors = gateway.handle().watch("sys.errors".into()).await.unwrap();
+        let _task = Task::spawn(gateway.handle(), "faulty".into(), |_| async { panic!("secret") });
+        let message = "stopped: the adapter panicked, which is a bug in it";
+        assert_eq!(*errors.next().await.unwrap()[0].row, ["faulty".into(), message.into()]);
+        gateway.stop().await.unwrap();
+    }
+}

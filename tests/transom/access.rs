@@ -1,0 +1,71 @@
+//! Who may use the API, and what it can reach.
+
+use serde_json::json;
+
+use crate::support::{Ended, Gateway, folder, transom};
+
+const RULES: &str = "CREATE TABLE t (photo BLOB);
+    CREATE SERVICE INTERFACE i { FUNCTION f() : (x TEXT) };";
+
+#[tokio::test]
+async fn on_loopback_a_foreign_host_or_origin_is_refused() {
+    let gateway = Gateway::start(RULES).await;
+    for (header, value, status) in [
+        ("host", "localhost:7420", 200),
+        ("host", "[::1]:7420", 200),
+        ("origin", gateway.url.as_str(), 200),
+        ("host", "rebound.example", 403),
+        ("host", "localhost.example", 403),
+        ("origin", "http://site.example", 403),
+        ("origin", "http://127.0.0.1:1", 403),
+        ("origin", "null", 403),
+    ] {
+        let request = gateway.post("/v1/sql", "SELECT 1").header(header, value);
+        assert_eq!(Gateway::answer(request).await.0, status, "{header}: {value}");
+    }
+}
+
+#[tokio::test]
+async fn off_loopback_it_does_not_start_without_a_token() {
+    let Some(_network) = transom_netns::confine() else { return };
+    let folder = folder(&[("rules.sql", RULES)]);
+    let mut run = transom(&folder, &["run", "rules.sql", "--listen", "0.0.0.0:0"]);
+    Ended::of(&mut run).await.expect(2, &["needs a token"]);
+    Ended::of(run.env("TRANSOM_TOKEN", "")).await.expect(2, &["a token is one or more"]);
+}
+
+#[tokio::test]
+async fn a_token_guards_all_but_health() {
+    let gateway =
+        Gateway::start_with(RULES, |command| command.env("TRANSOM_TOKEN", "s3cret")).await;
+    let rows = || gateway.get("/v1/tables/t/rows");
+    for (request, status) in [
+        (rows(), 401),
+        (rows().bearer_auth("s3cre"), 401),
+        (rows().basic_auth("s3cret", Some("s3cret")), 401),
+        (rows().bearer_auth("s3cret"), 200),
+        (gateway.get("/healthz"), 200),
+    ] {
+        assert_eq!(Gateway::answer(request).await.0, status);
+    }
+    Ended::of(&mut gateway.command(&["sql", "SELECT 1"])).await.expect(1, &["token"]);
+    Ended::of(&mut gateway.command(&["sql", "SELECT 1", "--token", "s3cret"])).await.expect(0, &[]);
+    assert!(!gateway.process.signal("TERM").await.stderr.contains("s3cret"));
+}
+
+#[tokio::test]
+async fn a_request_reaches_no_variable_file_or_program() {
+    let gateway = Gateway::start(RULES).await;
+    for using in [
+        "http WITH (url = env('HOME'))",
+        "http WITH (url = file('rules.sql'))",
+        "exec WITH (command = 'true')",
+    ] {
+        let statement = format!("CREATE SERVICE s IMPLEMENTS i USING {using}");
+        let (_, problem) = Gateway::answer(gateway.post("/v1/sql", statement)).await;
+        assert!(problem["detail"].as_str().unwrap().starts_with("only a rules file"), "{problem}");
+    }
+    assert_eq!(gateway.rows("sys.services").await, json!([]));
+    let row = json!({ "photo": { "file": "rules.sql" } }).to_string();
+    assert_eq!(Gateway::answer(gateway.post("/v1/tables/t/rows", row)).await.0, 400);
+}

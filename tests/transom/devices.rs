@@ -1,0 +1,136 @@
+//! Sources, sinks and services, working and failing.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use axum::http::StatusCode;
+use serde_json::{Value, json};
+use tokio::net::{TcpListener, UdpSocket};
+use tokio::sync::mpsc;
+
+use crate::support::{Gateway, Mqtt, within};
+
+const AIR: &str =
+    "CREATE STREAM air (room TEXT, co2 INTEGER) USING mqtt WITH (topic = 'air/{room}');";
+
+fn says(words: &str) -> impl Fn(&Value) -> bool {
+    move |error| error["message"].as_str().unwrap().contains(words)
+}
+
+#[tokio::test]
+async fn a_malformed_message_is_reported_and_the_next_is_taken() {
+    let gateway = Gateway::start(AIR).await;
+    let (mut air, mut errors) = (gateway.watch("air").await, gateway.watch("sys.errors").await);
+    let mut sensor = Mqtt::connect(&gateway.broker().await);
+    for payload in [&b"{\"co2\":"[..], b"\xFF\x00", b"{\"co2\":\"high\"}", b"{\"co2\":900}"] {
+        sensor.publish("air/lab", payload).await;
+    }
+    assert_eq!(air.row("+").await, json!({ "room": "lab", "co2": null }));
+    assert_eq!(air.row("+").await, json!({ "room": "lab", "co2": 900 }));
+    for _ in 0..3 {
+        assert_eq!(errors.row("+").await["source"], "air");
+    }
+}
+
+#[tokio::test]
+async fn sources_and_sinks_come_and_go_with_their_statements() {
+    let gateway = Gateway::start("").await;
+    gateway.sql(AIR).await;
+    let broker = gateway.broker().await;
+    let (mut sensor, mut display) = (Mqtt::connect(&broker), Mqtt::connect(&broker));
+    display.subscribe("shown").await;
+    for co2 in [1, 2] {
+        gateway.sql("CREATE SINK shown FROM air USING mqtt WITH (topic = 'shown')").await;
+        sensor.publish("air/lab", json!({ "co2": co2 }).to_string()).await;
+        assert_eq!(display.message().await, json!({ "room": "lab", "co2": co2 }));
+        gateway.sql("DROP SINK shown").await;
+    }
+
+    gateway.sql("CREATE OR REPLACE STREAM air (ppm FLOAT) USING mqtt WITH (topic = 'ppm')").await;
+    let mut air = gateway.watch("air").await;
+    sensor.publish("air/lab", "{\"ppm\":1.5}").await;
+    sensor.publish("ppm", "{\"ppm\":2.5}").await;
+    assert_eq!(air.row("+").await, json!({ "ppm": 2.5 }));
+}
+
+#[tokio::test]
+async fn it_is_not_healthy_while_a_source_cannot_listen() {
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let broker = format!("mqtt://{}", silent.local_addr().unwrap());
+    let gateway = Gateway::launch(AIR, |command| command.args(["--mqtt", &broker])).await;
+    let (status, problem) = Gateway::answer(gateway.get("/healthz")).await;
+    assert_eq!((status, &problem["detail"]), (503, &json!("not listening yet: air")));
+    gateway.sql("DROP STREAM air").await;
+    assert_eq!(Gateway::success(gateway.get("/healthz")).await, json!({ "status": "ready" }));
+}
+
+/// A webhook that is away until the flag is set, and refuses any body that holds `poison`.
+async fn webhook() -> (String, Arc<AtomicBool>, mpsc::UnboundedReceiver<String>) {
+    let (is_up, (received, bodies)) = (Arc::new(AtomicBool::new(false)), mpsc::unbounded_channel());
+    let flag = is_up.clone();
+    let hook = async move |body: String| match (flag.load(Ordering::SeqCst), body) {
+        (false, _) => StatusCode::SERVICE_UNAVAILABLE,
+        (true, body) if body.contains("poison") => StatusCode::BAD_REQUEST,
+        (true, body) => received.send(body).map_or(StatusCode::GONE, |()| StatusCode::OK),
+    };
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(hook)).into_future());
+    (url, is_up, bodies)
+}
+
+#[tokio::test]
+async fn a_sink_starts_with_its_table_and_rides_out_an_outage_in_order() {
+    let (url, is_up, mut bodies) = webhook().await;
+    let gateway = Gateway::start("CREATE TABLE t (word TEXT)").await;
+    let mut errors = gateway.watch("sys.errors").await;
+    gateway.insert("t", json!({ "word": "first" })).await;
+    gateway.sql(&format!("CREATE SINK out FROM t USING http WITH (url = '{url}')")).await;
+    for word in ["poison", "second", "third"] {
+        gateway.insert("t", json!({ "word": word })).await;
+    }
+    errors.find(says("rows wait")).await;
+    is_up.store(true, Ordering::SeqCst);
+    for word in ["first", "second", "third"] {
+        let body = within("the sink", bodies.recv()).await.unwrap();
+        assert!(body.contains(word), "{body}");
+    }
+    errors.find(says("a row was not written")).await;
+}
+
+#[tokio::test]
+async fn a_full_backlog_counts_what_it_drops() {
+    let (url, _, _bodies) = webhook().await;
+    let rules = format!(
+        "CREATE STREAM s (n INTEGER); CREATE SINK out FROM s USING http WITH (url = '{url}')"
+    );
+    let gateway = Gateway::start(&rules).await;
+    let mut errors = gateway.watch("sys.errors").await;
+    Gateway::success(gateway.post("/v1/tables/s/rows", format!("n{}", "\n1".repeat(100_007))))
+        .await;
+    errors.find(says("7 rows have been dropped")).await;
+    gateway.process.signal("TERM").await.expect(0, &["stopped with 100000 rows not written"]);
+}
+
+#[tokio::test]
+async fn a_dead_device_costs_its_calls_and_nothing_else() {
+    let silent = UdpSocket::bind("127.0.0.1:0").await.unwrap();
+    let gateway = Gateway::start(&format!(
+        "CREATE SERVICE INTERFACE meter {{ FUNCTION read() : (watts FLOAT) TIMEOUT 100 MILLISECONDS }};
+        CREATE SERVICE dead IMPLEMENTS meter USING coap WITH (url = 'coap://{}');
+        CREATE VIRTUAL TABLE meters (watts FLOAT VIRTUAL)
+        BINDING PATTERNS FOR meters USING meter {{ FUNCTION read() : (watts) }};
+        CREATE STREAM ticks (n INTEGER);
+        CREATE QUERY power AS SELECT n, watts FROM ticks LEFT JOIN meters ON true;",
+        silent.local_addr().unwrap()
+    ))
+    .await;
+    let (mut power, mut calls) = (gateway.watch("power").await, gateway.watch("sys.calls").await);
+    for n in 0..5 {
+        gateway.insert("ticks", json!({ "n": n })).await;
+        assert_eq!(power.row("+").await, json!({ "n": n, "watts": null }));
+    }
+    assert_eq!(calls.row("+").await["outcome"], "unknown");
+    assert_eq!(gateway.sql("SELECT service FROM meters").await, json!([]));
+    assert_eq!(Gateway::answer(gateway.post("/v1/sql", "CALL dead.read()")).await.0, 400);
+}

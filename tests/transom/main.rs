@@ -1,0 +1,11 @@
+//! Tests of the real binary, over real sockets.
+
+#![cfg(test)]
+
+mod access;
+mod api;
+mod cli;
+mod client;
+mod devices;
+mod support;
+mod surveillance;
