@@ -54,9 +54,36 @@ pub struct Entry {
     pub name: Text,
     /// The statement that made it.
     pub definition: String,
+    /// Whether a rules file defines it, rather than a request.
+    pub is_from_file: bool,
     /// What must exist for as long as it does.
     pub uses: Vec<Key>,
     pub object: Object,
+}
+
+impl Entry {
+    /// What an adapter does for it, if anything.
+    pub fn role(&self) -> Option<Role> {
+        match (self.kind, &self.object) {
+            (ObjectKind::Sink, _) => Some(Role::Sink),
+            (ObjectKind::Service, _) => Some(Role::Service),
+            (ObjectKind::Discovery, _) => Some(Role::Discovery),
+            (_, Object::Relation(Relation { kind: Kind::Stored { has_source: true, .. }, .. })) => {
+                Some(Role::Source)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether `new` can take its place with its rows kept and its users undisturbed.
+    pub fn can_become(&self, new: &Self) -> bool {
+        match (&self.object, &new.object) {
+            (Object::Relation(old), Object::Relation(relation)) => {
+                self.kind == new.kind && old.can_become(relation)
+            }
+            _ => false,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -84,7 +111,7 @@ pub struct Discovery {
     pub concurrency: usize,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Catalog {
     entries: BTreeMap<Key, Entry>,
 }
@@ -206,12 +233,12 @@ impl Catalog {
             .ok_or_else(|| Diagnostic::error(name.span, "expected an interface"))
     }
 
-    /// Notes that a rules file says what the table holds.
-    pub fn fix(&mut self, table: &str) {
+    /// Notes whether a rules file says what the table holds.
+    pub fn set_fixed(&mut self, table: &str, is_fixed: bool) {
         if let Some(Entry { object: Object::Relation(relation), .. }) =
             self.entries.get_mut(&Key::relation(table))
         {
-            relation.is_fixed = true;
+            relation.is_fixed = is_fixed;
         }
     }
 }

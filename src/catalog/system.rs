@@ -67,6 +67,7 @@ fn entry(kind: ObjectKind, name: &str, columns: &[(&str, Type)]) -> Entry {
         kind,
         name: name.into(),
         definition: String::new(),
+        is_from_file: false,
         uses: Vec::new(),
         object: Object::Relation(relation),
     }

@@ -12,7 +12,7 @@ const ROW_BYTES: usize = 32;
 
 /// Measuring takes time in proportion to the state, so it is done only once enough has come in to
 /// use up a good part of the room that was left. The cost to each row is then constant.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Gauge {
     /// The rows in its result table, or those that its stream has given.
     pub rows: i64,

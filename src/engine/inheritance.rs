@@ -7,7 +7,7 @@ use super::batch::Map;
 use super::dispatch::{CallId, Ending, Target};
 
 /// The actions of the rows that stood when the query was replaced.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Inheritance {
     actions: Map<Target, Vec<CallId>>,
     endings: Map<CallId, Ending>,

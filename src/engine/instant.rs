@@ -17,6 +17,9 @@ impl Engine {
         if self.now.phase == Phase::Main {
             self.dispatcher.fire_timers();
         }
+        if self.grace.take_if(|grace| *grace <= self.now.time).is_some() {
+            self.end_grace();
+        }
         while let Some(id) = self.agenda.pop_due(self.now) {
             if let Some(query) = self.queries.get_mut(&id) {
                 query.timer = None;
@@ -78,7 +81,11 @@ impl Engine {
             decisions: &mut self.decisions,
             services: &self.services,
         };
-        Some(work(query, &mut world))
+        let done = work(query, &mut world);
+        let is_continuous = matches!(query.destination, Destination::Table { .. });
+        self.has_lasting_change |=
+            std::mem::take(&mut query.circuit.meter.has_changed) && is_continuous;
+        Some(done)
     }
 
     /// Gives a query the present rows of its tables if it has not had them, and runs what is due.
@@ -181,6 +188,7 @@ impl Engine {
         if changes.is_empty() {
             return;
         }
+        self.has_lasting_change |= table.is_lasting();
         let pushed_out = table.retain(&changes, at, &self.evaluator.env.zone);
         let bulk = if table.readers.is_empty() { 0 } else { gauge::bulk(&changes) };
         let delivery = Delivery {
@@ -194,6 +202,7 @@ impl Engine {
         for id in &table.readers {
             if let Some(query) = self.queries.get_mut(id) {
                 query.feed.receive(&delivery);
+                self.has_lasting_change |= !query.feed.lateness.is_zero();
                 query.gauge.count_bytes(bulk);
                 query.gauge.count_rows(changes.len());
                 self.ready.insert((query.depth, *id));
@@ -285,6 +294,7 @@ impl Engine {
             Destination::Table { name, .. } => {
                 let source: Text = query.circuit.caller().name.clone().unwrap_or_default();
                 self.report(source, format!("the query has stopped: {reason}"), false);
+                self.has_lasting_change = true;
                 self.named_queries.insert(name.clone(), Err(reason.into()));
                 self.show_query(&name);
             }

@@ -49,7 +49,7 @@ pub enum Input {
     },
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum Output {
     /// One instant of a watched relation, in the order that it is shown.
     Changes {

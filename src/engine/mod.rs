@@ -15,6 +15,7 @@ mod io;
 mod operator;
 mod presence;
 mod query;
+mod recovery;
 mod services;
 mod statement;
 mod system;
@@ -25,7 +26,6 @@ mod time;
 mod write;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::time::Duration;
 
 pub use batch::Row;
 use batch::{Map, canonical, copies};
@@ -46,7 +46,7 @@ use transom_sdk::{Text, Timestamp, Zone};
 use crate::catalog::{Catalog, Object, fold_case};
 
 /// All of its state can be saved between instants, and restored.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Engine {
     catalog: Catalog,
     now: Stamp,
@@ -72,12 +72,17 @@ pub struct Engine {
     last_serial: u64,
     /// When `sys.queries` is next brought up to date for those who follow it.
     census: Option<Timestamp>,
+    /// When the services that are awaited are given up for lost.
+    grace: Option<Timestamp>,
+    deeds: statement::Deeds,
+    #[serde(skip)]
+    has_lasting_change: bool,
     #[serde(skip)]
     driving: Driving,
 }
 
 /// What belongs to the driver at hand, and not to the building.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 struct Driving {
     outputs: VecDeque<Output>,
     watches_queries: bool,
@@ -119,6 +124,9 @@ impl Engine {
             evaluator: Evaluator::new(zone),
             last_serial: 0,
             census: None,
+            grace: None,
+            deeds: statement::Deeds::default(),
+            has_lasting_change: false,
             driving: Driving::default(),
         }
     }
@@ -181,19 +189,14 @@ impl Engine {
     }
 
     fn next_stamp(&self) -> Option<Stamp> {
-        let others =
-            self.dispatcher.next_deadline().into_iter().chain(self.census).map(Stamp::from);
+        let others = self
+            .dispatcher
+            .next_deadline()
+            .into_iter()
+            .chain(self.census)
+            .chain(self.grace)
+            .map(Stamp::from);
         others.chain(self.agenda.next()).min()
-    }
-
-    /// The wall clock was stepped: the next instant is `now`, and it is `skew` ahead of the wall.
-    pub fn clock_stepped(&mut self, now: Timestamp, skew: Duration) {
-        self.clock = WallClock { skew, stepped_at: Some(now) };
-        for (id, query) in &mut self.queries {
-            query.feed.wake_all(now.into());
-            let deadline = query.next_deadline(self.clock);
-            self.agenda.reset(&mut query.timer, deadline, id);
-        }
     }
 
     /// Ends a replay. Calls under way, and the queries that read their results, run to their end.
@@ -257,6 +260,7 @@ impl Engine {
     /// The table of this name in lower case, whose staged changes the open instant will publish.
     fn table_to_change(&mut self, key: &str) -> Option<&mut Table> {
         let (_, key, table) = self.tables.get_full_mut(key)?;
+        self.has_lasting_change |= table.is_lasting();
         if table.staged.is_empty() {
             self.changed.push(key.clone());
         }

@@ -35,7 +35,8 @@ impl Engine {
             by,
             is_admitted: settings.is_some_and(|settings| settings.admits_all),
         });
-        let key = fold_case(&name);
+        let (key, concurrency) =
+            (fold_case(&name), settings.map_or(1, |settings| settings.concurrency));
         let is_same = |known: &Service| {
             known.interface == interface
                 && known.name == name
@@ -43,7 +44,9 @@ impl Engine {
         };
         match self.services.known.get(&key) {
             Some(known) if is_same(known) => {}
-            Some(known) if known.is_reachable && provenance != Provenance::StandIn => {
+            Some(known)
+                if known.is_reachable && !known.is_awaited && provenance != Provenance::StandIn =>
+            {
                 return Err(Refusal(format!(
                     "`{name}` is already the name of a service of `{}`",
                     known.interface
@@ -51,7 +54,6 @@ impl Engine {
             }
             _ => {
                 self.forget_service(&key);
-                let concurrency = settings.map_or(1, |settings| settings.concurrency);
                 self.services.known.insert(
                     key.clone(),
                     Service::new(name.clone(), interface, provenance, concurrency),
@@ -61,8 +63,11 @@ impl Engine {
         self.note_rival(&key, &sighting);
         let now = self.now.time;
         self.update_service(&key, |service| {
-            (service.sighting, service.is_reachable, service.last_seen) =
-                (sighting, true, Some(now))
+            (service.sighting, service.last_seen) = (sighting, Some(now));
+            (service.is_reachable, service.is_awaited) = (true, false);
+            if !matches!(service.provenance, Provenance::Declared(_)) {
+                service.concurrency = concurrency;
+            }
         });
         self.dispatcher.probe_soon(&name);
         Ok(())
@@ -96,7 +101,8 @@ impl Engine {
             || matches!(self.services.verdicts.get(&key), Some(Verdict::Admitted { .. }))
         {
             true => self.update_service(name, |service| {
-                (service.is_reachable, service.sighting.rival) = (false, None)
+                (service.is_reachable, service.is_awaited, service.sighting.rival) =
+                    (false, false, None)
             }),
             false => self.forget_service(&key),
         }
@@ -116,6 +122,7 @@ impl Engine {
         let key = fold_case(name);
         let Some(service) = self.services.known.get_mut(&key) else { return };
         change(service);
+        self.has_lasting_change = true;
         service.state = service.judge(
             self.services.verdicts.get(&key),
             self.dispatcher.is_hung(&service.name),
@@ -123,7 +130,7 @@ impl Engine {
         );
         match service.state {
             State::Present { .. } | State::Hung => {
-                self.dispatcher.open_lane(&service.name, service.concurrency)
+                self.dispatcher.open_lane(&service.name, service.concurrency, service.is_awaited)
             }
             _ => self.dispatcher.close_lane(&service.name),
         }
@@ -226,7 +233,7 @@ impl Engine {
     }
 
     pub(super) fn show_all_services(&mut self) {
-        for key in self.services.known.keys().cloned().collect::<Vec<_>>() {
+        for key in self.services.names(|_| true) {
             self.show_service(&key);
         }
     }

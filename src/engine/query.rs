@@ -16,7 +16,7 @@ use super::time::{RunKey, Stamp, WallClock};
 use crate::calendar::Hours;
 use crate::plan::Reading;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Query {
     pub circuit: Circuit,
     pub destination: Destination,
@@ -28,7 +28,7 @@ pub struct Query {
     pub timer: Option<Stamp>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Destination {
     /// Its result is this table. If it has just replaced another query, that one's rows are still there.
     Table { name: Text, is_stale: bool },
@@ -37,7 +37,7 @@ pub enum Destination {
 }
 
 /// The inputs of a query on their way to its circuit.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Feed {
     pub sources: Vec<Source>,
     /// How far it runs behind, so that `TIME BY` rows can be sorted.
@@ -48,7 +48,7 @@ pub struct Feed {
     waiting: BTreeMap<Stamp, Opening>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 enum Start {
     /// It has yet to be given the present rows of its tables.
     Unloaded,
@@ -57,7 +57,7 @@ enum Start {
     Running,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 struct Schedule {
     hours: Hours,
     is_closed: bool,
@@ -177,12 +177,12 @@ impl Feed {
 
 impl Query {
     fn next_timer(&self, clock: WallClock) -> Option<Stamp> {
-        let change = self.feed.schedule.as_ref().and_then(|schedule| schedule.next_change);
-        self.circuit
-            .next_deadline(clock)
-            .into_iter()
-            .chain(change.map(|change| clock.skip_missed(change.into())))
-            .min()
+        // Hours that were missed are skipped, but a STOP that was missed still empties the windows.
+        let change = self.feed.schedule.as_ref().and_then(|schedule| {
+            let change = Stamp::from(schedule.next_change?);
+            Some(if schedule.is_closed { clock.skip_missed(change) } else { change })
+        });
+        self.circuit.next_deadline(clock).into_iter().chain(change).min()
     }
 
     /// When it next has something to do, in the engine's time.

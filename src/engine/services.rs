@@ -13,7 +13,7 @@ use crate::catalog::fold_case;
 const MAX_LISTED: usize = 100;
 
 /// Names are in lower case.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Services {
     pub known: BTreeMap<Text, Service>,
     /// What `ADMIT` and `REVOKE` said. It outlasts the service's coming and going.
@@ -22,7 +22,7 @@ pub struct Services {
     pub followers: Map<Text, Vec<Text>>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Service {
     pub name: Text,
     pub interface: Text,
@@ -30,6 +30,8 @@ pub struct Service {
     pub concurrency: usize,
     pub sighting: Sighting,
     pub is_reachable: bool,
+    /// Whether its discovery has started again and has yet to find it.
+    pub is_awaited: bool,
     pub last_seen: Option<Timestamp>,
     /// As of its last change.
     pub state: State,
@@ -56,7 +58,7 @@ pub struct Sighting {
     pub rival: Option<Text>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Verdict {
     Admitted {
         attributes: Fields,
@@ -105,6 +107,7 @@ impl Service {
             concurrency,
             sighting,
             is_reachable: false,
+            is_awaited: false,
             last_seen: None,
             state,
         }
@@ -148,6 +151,15 @@ impl Service {
 impl Services {
     pub fn get(&self, name: &str) -> Option<&Service> {
         self.known.get(&fold_case(name))
+    }
+
+    /// The names, in lower case, of the services that `is_wanted` picks.
+    pub fn names(&self, is_wanted: impl Fn(&Service) -> bool) -> Vec<Text> {
+        self.known
+            .iter()
+            .filter(|(_, service)| is_wanted(service))
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     /// Notes a sign of life.

@@ -11,7 +11,7 @@ use super::dispatch::QueryId;
 use crate::calendar;
 use crate::catalog::{Relation, Retention};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Table {
     pub schema: Arc<Schema>,
     contents: Contents,
@@ -24,14 +24,14 @@ pub struct Table {
 }
 
 /// A row may go on past the schema's columns, with what only the engine reads.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 enum Contents {
     Keyed { key: Vec<usize>, rows: Map<Row, Row> },
     Unkeyed(Bag),
     Stream(History),
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 struct History {
     retention: Option<Retention>,
     time_by: Option<usize>,
@@ -175,6 +175,13 @@ impl Table {
         } else {
             false
         }
+    }
+
+    /// Whether its rows must survive a restart. The system tables' need not: they describe other state.
+    pub fn is_lasting(&self) -> bool {
+        let keeps_rows =
+            !matches!(self.contents, Contents::Stream(History { retention: None, .. }));
+        keeps_rows && !self.schema.name.starts_with("sys.")
     }
 
     /// The column that gives a stream's rows their timestamps.

@@ -21,7 +21,7 @@ use crate::plan::{self, CallSite, Columns, JoinKind, Nature, Op, Plan, Reading, 
 use crate::sql::ast::StreamKind;
 
 /// Where a relation's changes enter a circuit.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Source {
     pub node: usize,
     /// In lower case.

@@ -20,14 +20,14 @@ use transom_sdk::{Text, Timestamp};
 
 use super::batch::{Batch, Map};
 use super::decision::Decisions;
-use super::dispatch::{CallId, Caller, DecisionId, Dispatcher, Ending};
+use super::dispatch::{CallId, Caller, DecisionId, Dispatcher, Ending, Owner};
 use super::inheritance::Inheritance;
 use super::operator::{AnyOperator, Evaluator, Operator};
 use super::services::Services;
 use super::time::{Phase, RunKey, Stamp, WallClock};
 use crate::plan::CallSite;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Circuit {
     caller: Caller,
     /// Inputs before their consumers. The last is the result.
@@ -43,7 +43,7 @@ pub struct Circuit {
     pub meter: Meter,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 struct Node {
     work: Work,
     inputs: Vec<usize>,
@@ -57,7 +57,7 @@ struct Node {
     trace: Option<Trace>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 enum Work {
     Operator(AnyOperator),
     /// Drops rows whose key a later throttle node has closed, before calls are made for them.
@@ -81,12 +81,14 @@ enum Pace {
 }
 
 /// How much has passed through, which says when the state is worth measuring again.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Meter {
     pub rows: usize,
     /// The most rows that one step may make.
     pub row_limit: usize,
     pub has_overflowed: bool,
+    /// Whether an operator whose state outlasts an instant has stepped.
+    pub has_changed: bool,
 }
 
 /// The rest of the engine, as a circuit sees it.
@@ -101,7 +103,7 @@ pub struct World<'a> {
 }
 
 /// An instant whose result is complete.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Finished {
     pub stamp: Stamp,
     pub changes: Batch,
@@ -217,9 +219,11 @@ impl Circuit {
 
     fn new_run(&self, stamp: Stamp, opening: Opening, world: &mut World<'_>) -> Run {
         *world.last_serial += 1;
+        // A timer that fell due while no time could be kept causes its calls now, or they would expire.
+        let caused = world.dispatcher.own_time(world.clock.skip_missed(stamp).time);
+        let run = RunKey { stamp, serial: *world.last_serial };
         Run::new(
-            RunKey { stamp, serial: *world.last_serial },
-            self.caller.clone(),
+            Owner { caller: self.caller.clone(), run, caused, decision: None },
             self.nodes.len(),
             opening,
         )

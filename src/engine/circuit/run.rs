@@ -6,14 +6,14 @@ use super::trace::Account;
 use super::{Finished, Meter, Node, Pace, Work, World};
 use crate::engine::batch::{Batch, Map, consolidate, pick};
 use crate::engine::decision::Change;
-use crate::engine::dispatch::{CallId, Caller, DecisionId, Ending, Owner};
+use crate::engine::dispatch::{CallId, DecisionId, Ending, Owner};
 use crate::engine::inheritance::Inheritance;
 use crate::engine::operator::{AnyOperator, CallLedger, Context, Inputs, Moment, Operator};
 use crate::engine::time::{RunKey, Stamp};
 use crate::plan::CallSite;
 
 /// What an instant starts with.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Opening {
     /// The changes for each source node that has any.
     pub inputs: Vec<(usize, Batch)>,
@@ -30,7 +30,7 @@ pub struct Opening {
     pub wakes_all: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Run {
     pub owner: Owner,
     slots: Vec<Slot>,
@@ -45,7 +45,7 @@ pub struct Run {
 }
 
 /// A run's standing with one node.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 struct Slot {
     inbox: Inputs,
     own_operator: Option<Box<AnyOperator>>,
@@ -69,7 +69,7 @@ pub enum Progress {
 }
 
 impl Run {
-    pub fn new(key: RunKey, caller: Caller, nodes: usize, opening: Opening) -> Self {
+    pub fn new(owner: Owner, nodes: usize, opening: Opening) -> Self {
         let Opening { inputs, late_answers, event, causes, is_closed, was_closed, wakes_all } =
             opening;
         let must_step = wakes_all || is_closed != was_closed;
@@ -79,8 +79,7 @@ impl Run {
         }
         let mut ledger = CallLedger::default();
         late_answers.into_iter().for_each(|(call, ending)| ledger.record(call, ending));
-        let (owner, account) =
-            (Owner { caller, run: key, decision: None }, Account::new(event, causes));
+        let account = Account::new(event, causes);
         Self {
             owner,
             slots,
@@ -207,6 +206,13 @@ impl Sweep<'_, '_> {
         if self.run.is_revised && matches!(self.nodes[index].pace, Pace::Whole | Pace::InOrder) {
             inputs[0] = consolidate(std::mem::take(&mut inputs[0]));
         }
+        self.meter.has_changed |= match self.nodes[index].pace {
+            Pace::Lookup => !inputs[1].is_empty(),
+            pace => {
+                pace == Pace::InOrder
+                    || matches!(self.nodes[index].operator(), Some(AnyOperator::Throttle(_)))
+            }
+        };
         let traced = self.nodes[index]
             .trace
             .as_ref()

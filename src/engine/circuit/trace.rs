@@ -14,7 +14,7 @@ use crate::expr::Expr;
 use crate::plan::CallSite;
 
 /// What a node means for the services whose rows go through it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Trace {
     /// It joins events with the services of a virtual table.
     Offer(Offer),
@@ -24,7 +24,7 @@ pub enum Trace {
     Call,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Offer {
     pub table: Text,
     pub interface: Text,
@@ -37,7 +37,7 @@ pub struct Offer {
     pub last_call: Option<(CallSite, Text)>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Sieve {
     pub role: Role,
     pub service: usize,
@@ -55,7 +55,7 @@ pub enum Role {
 }
 
 /// What a run gathers for its decision record.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Account {
     event: Vec<Change>,
     pub causes: Vec<DecisionId>,

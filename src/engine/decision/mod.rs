@@ -109,7 +109,7 @@ impl Decision {
 }
 
 /// The latest decisions, oldest first.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Decisions {
     records: VecDeque<Decision>,
     last_id: DecisionId,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use transom_sdk::{CallError, Text, Timestamp, Value};
+use transom_sdk::{CallError, Function, Text, Timestamp, Value};
 
 use crate::catalog::{Keep, Method};
 use crate::engine::batch::Row;
@@ -43,6 +43,8 @@ pub type DecisionId = u64;
 pub struct Owner {
     pub caller: Caller,
     pub run: RunKey,
+    /// What `EXPIRE` and `WITHIN` count from, in the dispatcher's time.
+    pub caused: Timestamp,
     pub decision: Option<DecisionId>,
 }
 
@@ -90,14 +92,14 @@ impl Request {
 
     /// When it is too late to send. A kept action never is.
     pub(super) fn expiry(&self) -> Option<Timestamp> {
-        let expiry = self.owner.run.stamp.time.saturating_add(self.method.policy.expire);
+        let expiry = self.owner.caused.saturating_add(self.method.policy.expire);
         self.terms.keep.is_none().then_some(expiry)
     }
 
     /// When the search that it belongs to is over.
     pub(super) fn cutoff(&self) -> Option<Timestamp> {
         let within = self.terms.within.filter(|_| self.terms.keep.is_none())?;
-        Some(self.owner.run.stamp.time.saturating_add(within))
+        Some(self.owner.caused.saturating_add(within))
     }
 }
 
@@ -121,6 +123,22 @@ pub enum Ending {
 impl Ending {
     pub fn is_ok(&self) -> bool {
         matches!(self, Self::Ok(_))
+    }
+
+    /// The same for a function whose outputs may have changed since: what does not fit is NULL.
+    pub fn fitted_to(self, function: &Function) -> Self {
+        let fit = |row: &Row| {
+            let outputs = function.outputs.iter().enumerate();
+            outputs
+                .map(|(index, output)| {
+                    row.get(index)
+                        .filter(|value| value.type_of() == Some(output.ty))
+                        .cloned()
+                        .unwrap_or_default()
+                })
+                .collect()
+        };
+        if self.is_ok() { Self::Ok(self.rows().iter().map(fit).collect()) } else { self }
     }
 
     pub fn rows(&self) -> &[Row] {

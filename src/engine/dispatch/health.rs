@@ -23,7 +23,7 @@ pub fn capped_backoff(failures: u32) -> Duration {
     backoff(failures).min(Duration::from_secs(60))
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Health {
     unanswered: u32,
     pub is_hung: bool,

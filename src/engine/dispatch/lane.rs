@@ -33,10 +33,12 @@ impl Place {
     }
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Lane {
     /// How many actions the device does at once.
     pub concurrency: usize,
+    /// Whether its calls wait because it has yet to be found again.
+    pub is_paused: bool,
     pub health: Health,
     /// Its unfinished calls, in any state.
     pub calls: BTreeSet<CallId>,
@@ -73,12 +75,12 @@ impl Lane {
             true => actions.iter().find(|place| !self.is_behind_a_guard(place)),
             false => None,
         };
-        function.or_else(action).map(|place| place.call)
+        function.or_else(action).filter(|_| !self.is_paused).map(|place| place.call)
     }
 }
 
 /// The `ok` answers of functions that say `CACHE`.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Cache {
     answers: Map<Target, (Timestamp, Arc<[Row]>)>,
     expiries: Timers<Target>,

@@ -8,7 +8,7 @@ use super::health::{backoff, capped_backoff};
 use super::lane::{MAX_CALLS, Place};
 use super::{Dispatcher, Timer};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct LiveCall {
     pub request: Request,
     state: State,
@@ -216,6 +216,17 @@ impl Dispatcher {
         self.conclude(id, None, Outcome::Failed(why.into()));
     }
 
+    /// A restart cut an attempt short. One that may be repeated is, without using up a retry.
+    pub(super) fn resume(&mut self, id: CallId, sent: Timestamp) {
+        let outcome = Outcome::Unknown("the gateway stopped before the answer came".into());
+        let call = &self.calls[&id];
+        if call.is_unwanted || !call.may_try_again_after(&outcome) {
+            return self.conclude(id, Some(sent), outcome);
+        }
+        self.report_attempt(id, Some(sent), &outcome);
+        self.set_state(id, Some(State::Resting(self.now)));
+    }
+
     /// An attempt has ended: the call ends with it, or rests before another.
     pub(super) fn conclude(&mut self, id: CallId, sent: Option<Timestamp>, outcome: Outcome) {
         self.report_attempt(id, sent, &outcome);
@@ -277,6 +288,7 @@ impl Dispatcher {
 
     fn report_attempt(&mut self, id: CallId, sent: Option<Timestamp>, outcome: &Outcome) {
         let (request, key) = (self.calls[&id].request.clone(), self.key(id));
+        let sent = sent.map(|sent| sent.saturating_add(self.lag));
         self.reports.push_back(Report::Attempted(Attempted {
             request,
             key,

@@ -23,9 +23,13 @@ use transom_sdk::{CallError, Function, Text, Timestamp, Value, Zone};
 use super::batch::{Map, Row};
 use super::time::Timers;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Dispatcher {
+    /// Its own time, which leaves out the steps of the wall clock, and so is `lag` behind the engine's.
     now: Timestamp,
+    lag: Duration,
+    #[serde(skip)]
+    was_used: bool,
     key_prefix: Text,
     last_id: i64,
     calls: Map<CallId, LiveCall>,
@@ -39,7 +43,7 @@ pub struct Dispatcher {
 }
 
 /// A request that a device has been sent and has not answered.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 struct Attempt {
     service: Text,
     /// The call that waits for it. After `WITHIN` none does, but the device is still busy.
@@ -60,6 +64,8 @@ impl Dispatcher {
     pub fn new(key_prefix: &str, now: Timestamp) -> Self {
         Self {
             now,
+            lag: Duration::ZERO,
+            was_used: false,
             key_prefix: key_prefix.into(),
             last_id: 0,
             calls: Map::default(),
@@ -72,7 +78,21 @@ impl Dispatcher {
     }
 
     pub fn set_time(&mut self, now: Timestamp) {
-        self.now = now;
+        self.now = self.own_time(now);
+    }
+
+    pub fn own_time(&self, time: Timestamp) -> Timestamp {
+        time.saturating_sub(self.lag)
+    }
+
+    /// The engine's time is about to leap by this much, though none has passed.
+    pub fn ignore_time(&mut self, leap: Duration) {
+        self.lag = self.lag.saturating_add(leap);
+    }
+
+    /// Whether any call has begun or moved on since this was last asked.
+    pub fn take_was_used(&mut self) -> bool {
+        std::mem::take(&mut self.was_used)
     }
 
     pub fn poll(&mut self) -> Option<Report> {
@@ -84,11 +104,12 @@ impl Dispatcher {
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        self.timers.next()
+        self.timers.next().map(|next| next.saturating_add(self.lag))
     }
 
     /// A number that no call has.
     pub fn unused_id(&mut self) -> CallId {
+        self.was_used = true;
         self.last_id += 1;
         CallId(self.last_id)
     }
@@ -103,8 +124,9 @@ impl Dispatcher {
     }
 
     /// Lets `service` be called.
-    pub fn open_lane(&mut self, service: &Text, concurrency: usize) {
-        self.lanes.entry(service.clone()).or_default().concurrency = concurrency;
+    pub fn open_lane(&mut self, service: &Text, concurrency: usize, is_paused: bool) {
+        let lane = self.lanes.entry(service.clone()).or_default();
+        (lane.concurrency, lane.is_paused) = (concurrency, is_paused);
         self.stirred.insert(service.clone());
     }
 
@@ -140,6 +162,22 @@ impl Dispatcher {
             (Err(error), _) => Outcome::from(&error),
         };
         self.end_attempt(attempt, outcome, was_answered);
+    }
+
+    /// The gateway stopped, so no answer will come to anything that was sent.
+    pub fn interrupt(&mut self) {
+        for id in self.attempts.keys().copied().collect::<Vec<_>>() {
+            match self.forget_attempt(id) {
+                Some(Attempt { call: Some(call), sent, .. }) => self.resume(call, sent),
+                Some(probe) if probe.is_probe => self.judge_health(&probe, false),
+                _ => {}
+            }
+        }
+    }
+
+    /// An interface has changed, so what its functions answered may no longer fit.
+    pub fn clear_caches(&mut self) {
+        self.lanes.values_mut().for_each(|lane| lane.cache = lane::Cache::default());
     }
 
     /// Attends to everything that is due.
@@ -199,13 +237,19 @@ impl Dispatcher {
         id
     }
 
-    fn end_attempt(&mut self, id: AttemptId, outcome: Outcome, was_answered: bool) {
-        let Some(attempt) = self.attempts.swap_remove(&id) else { return };
+    fn forget_attempt(&mut self, id: AttemptId) -> Option<Attempt> {
+        let attempt = self.attempts.swap_remove(&id)?;
+        self.was_used = true;
         self.timers.cancel(attempt.timeout, Timer::Timeout(id));
         if let Some(lane) = self.lanes.get_mut(&attempt.service) {
             lane.in_flight.iter_mut().for_each(|attempts| _ = attempts.remove(&id));
             self.stirred.insert(attempt.service.clone());
         }
+        Some(attempt)
+    }
+
+    fn end_attempt(&mut self, id: AttemptId, outcome: Outcome, was_answered: bool) {
+        let Some(attempt) = self.forget_attempt(id) else { return };
         self.judge_health(&attempt, was_answered);
         if let Some(call) = attempt.call {
             self.conclude(call, Some(attempt.sent), outcome);

@@ -70,7 +70,7 @@ impl Context<'_> {
 }
 
 /// Evaluates expressions so that a fault counts when its row enters, and not again when it leaves.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Evaluator {
     pub env: Env,
     muted: Env,
@@ -79,6 +79,13 @@ pub struct Evaluator {
 impl Evaluator {
     pub fn new(zone: Zone) -> Self {
         Self { env: Env::new(zone.clone()), muted: Env::new(zone) }
+    }
+
+    /// One in another zone, that goes on numbering rows where `earlier` left off.
+    pub fn resume(earlier: &Self, zone: Zone) -> Self {
+        let mut resumed = Self::new(zone);
+        resumed.env.arrivals = earlier.env.arrivals;
+        resumed
     }
 
     /// An environment whose faults are not reported.

@@ -21,7 +21,7 @@ pub struct Invoke {
 }
 
 /// What is called, and where in a row its parts are.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct CallShape {
     pub site: CallSite,
     pub method: Method,
@@ -88,6 +88,7 @@ fn start_action(request: Request, cx: &mut Context<'_>) -> CallId {
             cx.dispatcher.submit(request)
         }
         Some((call, ending)) => {
+            let ending = ending.map(|ending| ending.fitted_to(&request.method.function));
             cx.dispatcher.adopt(call, request, ending.is_some());
             if let Some(ending) = ending {
                 cx.ledger.record(call, ending);

@@ -4,8 +4,8 @@ use transom_sdk::Text;
 
 use super::define::{Creation, Work};
 use crate::catalog::system::QUERIES;
-use crate::catalog::{Entry, Key, Kind, Object, Relation, Role, fold_case};
-use crate::engine::services::Provenance;
+use crate::catalog::{Entry, Key, Kind, Object, Relation, fold_case};
+use crate::engine::services::{Provenance, Service};
 use crate::engine::table::Table;
 use crate::engine::{Engine, Output};
 use crate::sql::ast::ObjectKind;
@@ -23,17 +23,26 @@ impl Engine {
     pub(super) fn create(&mut self, Creation { entry, work }: Creation) {
         let key = Key::new(entry.kind, &entry.name);
         let (name, kind) = (key.name(), entry.kind);
+        if self.catalog.get(&key).is_some_and(|old| old.kind != kind) {
+            self.drop_object(&key);
+        }
         let old = self.catalog.remove(&key);
         old.iter().for_each(|old| self.disconnect_object(old));
-        if let Object::Relation(relation) = &entry.object {
-            let keeps_rows = matches!(old.map(|old| old.object), Some(Object::Relation(old)) if old.can_become(relation));
-            self.create_table(name, relation, keeps_rows, kind == ObjectKind::Query);
+        match &entry.object {
+            Object::Relation(relation) => {
+                let keeps_rows = old.is_some_and(|old| old.can_become(&entry));
+                self.create_table(name, relation, keeps_rows, kind == ObjectKind::Query);
+            }
+            Object::Discovery(_) => self.await_services(|service| is_found_by(service, name)),
+            Object::Interface(_) => self.dispatcher.clear_caches(),
+            Object::Function(_) | Object::Link => {}
         }
         self.catalog.insert(entry);
         match work {
             Work::Nothing => {}
             Work::Query(launch) => self.start_continuous(name, *launch),
             Work::Service(service) => {
+                self.forget_service(name);
                 self.services.known.insert(name.clone(), *service);
                 let is_connected = !self.driving.is_disconnected;
                 self.update_service(name, |service| service.is_reachable = is_connected);
@@ -58,12 +67,7 @@ impl Engine {
             }
         }
         let Some(interface) = followed_interface(relation) else { return };
-        let services = self
-            .services
-            .known
-            .iter()
-            .filter(|(_, service)| fold_case(&service.interface) == interface);
-        for service in services.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+        for service in self.services.names(|service| fold_case(&service.interface) == interface) {
             self.update_virtual_row(name, &service);
         }
         self.services.followers.entry(interface).or_default().push(name.clone());
@@ -72,6 +76,13 @@ impl Engine {
     pub(super) fn drop_object(&mut self, key: &Key) {
         let Some(entry) = self.catalog.remove(key) else { return };
         self.disconnect_object(&entry);
+        let orphans = self.services.names(|service| match entry.kind {
+            ObjectKind::Service => service.name == entry.name,
+            ObjectKind::Discovery => is_found_by(service, key.name()),
+            ObjectKind::Interface => service.interface == entry.name,
+            _ => false,
+        });
+        orphans.iter().for_each(|service| self.forget_service(service));
         if let Object::Relation(_) = entry.object {
             self.drop_table(key.name());
         }
@@ -91,48 +102,20 @@ impl Engine {
         }
     }
 
-    /// Cuts what ties an object that is going to the outside.
+    /// Cuts what feeds an object that is going, or what it feeds.
     fn disconnect_object(&mut self, entry: &Entry) {
-        let name = fold_case(&entry.name);
-        let mut forget_services =
-            |is_its: &dyn Fn(&Text, &crate::engine::services::Service) -> bool| {
-                let its: Vec<_> = self
-                    .services
-                    .known
-                    .iter()
-                    .filter(|(key, service)| is_its(key, service))
-                    .map(|(key, _)| key.clone())
-                    .collect();
-                its.iter().for_each(|key| self.forget_service(key));
-            };
-        let role = match (entry.kind, &entry.object) {
-            (ObjectKind::Sink, _) => Some(Role::Sink),
-            (ObjectKind::Service, _) => {
-                forget_services(&|key, _| *key == name);
-                Some(Role::Service)
-            }
-            (ObjectKind::Discovery, _) => {
-                forget_services(
-                    &|_, service| matches!(&service.provenance, Provenance::Discovered { by, .. } if fold_case(by) == name),
-                );
-                Some(Role::Discovery)
-            }
-            (ObjectKind::Interface, _) => {
-                forget_services(&|_, service| service.interface == entry.name);
-                None
-            }
-            (_, Object::Relation(relation)) => {
-                if let Some(followers) = followed_interface(relation)
-                    .and_then(|interface| self.services.followers.get_mut(&interface))
-                {
-                    followers.retain(|follower| *follower != name);
-                }
-                matches!(relation.kind, Kind::Stored { has_source: true, .. })
-                    .then_some(Role::Source)
-            }
-            _ => None,
-        };
-        role.into_iter()
-            .for_each(|role| self.emit(Output::Disconnect { role, name: entry.name.clone() }));
+        if let Object::Relation(relation) = &entry.object
+            && let Some(followers) = followed_interface(relation)
+                .and_then(|interface| self.services.followers.get_mut(&interface))
+        {
+            followers.retain(|follower| *follower != fold_case(&entry.name));
+        }
+        if let Some(role) = entry.role() {
+            self.emit(Output::Disconnect { role, name: entry.name.clone() });
+        }
     }
+}
+
+fn is_found_by(service: &Service, discovery: &Text) -> bool {
+    matches!(&service.provenance, Provenance::Discovered { by, .. } if fold_case(by) == *discovery)
 }

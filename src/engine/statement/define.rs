@@ -9,9 +9,9 @@ use crate::catalog::{
     Connection, Discovery, End, Entry, Interface, Keep, Key, Kind, NamedExpr, Object, OwnOptions,
     Relation, Retention, noun, refuse_repeats,
 };
-use crate::engine::Engine;
 use crate::engine::gauge::DEFAULT_MAX_STATE;
 use crate::engine::services::{Provenance, Service};
+use crate::engine::{Engine, Origin};
 use crate::expr::coerce;
 use crate::plan::{Mode, Nature, Op, Output, Plan, Planner, is_built_in};
 use crate::sql::Diagnostic;
@@ -72,45 +72,56 @@ impl Engine {
         &self,
         create: &ast::Create,
         statement: &ast::Statement,
+        origin: Origin,
     ) -> Checked<Prepared> {
-        let (name, kind) = (&create.name, create.definition.kind());
-        let key = Key::new(kind, &name.text);
-        let definition = ast::Statement {
-            kind: ast::StatementKind::Create(Box::new(ast::Create {
-                if_exists: IfExists::Fail,
-                ..create.clone()
-            })),
-            span: statement.span,
+        let name = &create.name;
+        let Some(old) = self.catalog.get(&Key::new(create.definition.kind(), &name.text)) else {
+            return self.prepare_definition(statement, origin);
+        };
+        let has_failed = old.kind == ObjectKind::Query
+            && self.named_queries.get(&name.key()).is_some_and(Result::is_err);
+        match create.if_exists {
+            IfExists::Skip => Ok(Command::Nothing.into()),
+            IfExists::Fail => Err(Diagnostic::error(
+                name.span,
+                format!("there is already a {} called `{}`", noun(old.kind), old.name),
+            )
+            .with_help("choose another name, or write CREATE OR REPLACE")),
+            IfExists::Replace if old.definition == definition_text(create) && !has_failed => {
+                Ok(Command::Nothing.into())
+            }
+            IfExists::Replace => {
+                let prepared = self.prepare_definition(statement, origin)?;
+                if let Command::Create(creation) = &prepared.command {
+                    self.check_replacement(old, &creation.entry, name)?;
+                }
+                Ok(prepared)
+            }
         }
-        .to_string();
-        if key.name().starts_with("sys.") {
+    }
+
+    /// Checks a `CREATE` as if its name were free.
+    pub(super) fn prepare_definition(
+        &self,
+        statement: &ast::Statement,
+        origin: Origin,
+    ) -> Checked<Prepared> {
+        let ast::StatementKind::Create(create) = &statement.kind else {
+            return Ok(Command::Nothing.into());
+        };
+        let name = &create.name;
+        if name.key().starts_with("sys.") {
             return Err(Diagnostic::error(
                 name.span,
                 "names that start with `sys.` are the gateway's own",
             ));
         }
-        let old = self.catalog.get(&key);
-        let has_failed = kind == ObjectKind::Query
-            && self.named_queries.get(key.name()).is_some_and(Result::is_err);
-        match (old, create.if_exists) {
-            (Some(_), IfExists::Skip) => return Ok(Command::Nothing.into()),
-            (Some(old), IfExists::Replace) if old.definition == definition && !has_failed => {
-                return Ok(Command::Nothing.into());
-            }
-            (Some(old), IfExists::Fail) => {
-                return Err(Diagnostic::error(
-                    name.span,
-                    format!("there is already a {} called `{}`", noun(old.kind), old.name),
-                )
-                .with_help("choose another name, or write CREATE OR REPLACE"));
-            }
-            _ => {}
-        }
         let mut gathered = Gathered::default();
         let object = self.define(name, &create.definition, &mut gathered)?;
         let Gathered { uses, work, warnings, connection } = gathered;
-        let entry = Entry { kind, name: name.text.clone(), definition, uses, object };
-        old.map_or(Ok(()), |old| self.check_replacement(old, &entry, name))?;
+        let (kind, definition, is_from_file) =
+            (create.definition.kind(), definition_text(create), origin == Origin::RulesFile);
+        let entry = Entry { kind, name: name.text.clone(), definition, is_from_file, uses, object };
         Ok(Prepared {
             command: Command::Create(Box::new(Creation { entry, work })),
             warnings,
@@ -326,9 +337,10 @@ impl Engine {
                 format!("`{}` would depend on itself", name.text),
             ));
         }
-        match (&old.object, &new.object) {
-            (Object::Relation(old), Object::Relation(new)) if old.can_become(new) => Ok(()),
-            _ => self.refuse_if_used(&key, name, "replaced by something of another shape"),
+        if old.can_become(new) {
+            Ok(())
+        } else {
+            self.refuse_if_used(&key, name, "replaced by something of another shape")
         }
     }
 
@@ -373,6 +385,12 @@ impl Engine {
         self.refuse_if_used(&key, name, "dropped")?;
         Ok(Command::Drop(key))
     }
+}
+
+/// The statement in one spelling, by which two definitions are compared.
+fn definition_text(create: &ast::Create) -> String {
+    let plain = Box::new(ast::Create { if_exists: IfExists::Fail, ..create.clone() });
+    ast::Statement { kind: ast::StatementKind::Create(plain), span: create.name.span }.to_string()
 }
 
 fn has_standing_action(plan: &Plan) -> bool {

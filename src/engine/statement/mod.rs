@@ -4,12 +4,14 @@ mod create;
 mod define;
 mod inspect;
 mod modify;
+mod reload;
 mod start;
 
 use std::time::Duration;
 
 use define::Creation;
 use modify::Modification;
+pub use reload::Deeds;
 use transom_sdk::Text;
 
 use super::decision::Fields;
@@ -70,7 +72,7 @@ impl Engine {
     /// Checks and plans a statement, and changes nothing.
     pub fn prepare(&self, statement: &ast::Statement, origin: Origin) -> Checked<Prepared> {
         let command = match &statement.kind {
-            StatementKind::Create(create) => return self.prepare_create(create, statement),
+            StatementKind::Create(create) => return self.prepare_create(create, statement, origin),
             StatementKind::Drop { kind, if_exists, name } => {
                 self.prepare_drop(*kind, *if_exists, name)?
             }
@@ -107,6 +109,8 @@ impl Engine {
 
     /// Carries out, in the open instant, a statement that has just been prepared.
     pub fn execute(&mut self, prepared: Prepared) -> Checked<Reply> {
+        self.has_lasting_change |=
+            matches!(prepared.command, Command::Create(_) | Command::Drop(_) | Command::Judge(..));
         match prepared.command {
             Command::Nothing => {}
             Command::Create(creation) => self.create(*creation),
@@ -215,6 +219,7 @@ impl Engine {
         let owner = Owner {
             caller: Caller { id, name: None, is_observer: false },
             run: RunKey { stamp: self.now, serial: id.0 },
+            caused: self.dispatcher.own_time(self.now.time),
             decision,
         };
         self.dispatcher.submit(Request {

@@ -195,7 +195,7 @@ impl Engine {
             .transact(&modification.table, |writer| modification.write(rows, writer))
             .map_err(|refusal| refused(refusal.to_string()))?;
         if matches!(modification.verb, Verb::Insert { fixes: true, .. }) {
-            self.catalog.fix(&modification.table);
+            self.catalog.set_fixed(&modification.table, true);
         }
         Ok(count)
     }

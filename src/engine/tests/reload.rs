@@ -1,0 +1,117 @@
+//! A reload changes only what has changed, or nothing.
+
+use expect_test::expect;
+
+use super::rig::{Rig, millis};
+use crate::engine::Output;
+use crate::sql;
+
+impl Rig {
+    /// Loads `rules` in the open instant, and says what that changed or why it did not.
+    pub(super) fn reload(&mut self, rules: &str) -> String {
+        match self.engine.plan_reload(&sql::parse(rules).unwrap()) {
+            Ok(reload) => {
+                let changes = reload.changes().join("\n");
+                self.engine.apply_reload(reload);
+                changes
+            }
+            Err(error) => format!("refused: {}", error.diagnostic.message),
+        }
+    }
+
+    pub(super) fn shown(&mut self, table: &str) -> String {
+        let show = |row: &crate::engine::Row| {
+            row.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")
+        };
+        self.rows(table).iter().map(show).collect::<Vec<_>>().join(", ")
+    }
+}
+
+const BASE: &str =
+    "CREATE STREAM s (v INTEGER); CREATE QUERY total AS SELECT sum(v) FROM s [RANGE 1 HOUR];";
+
+#[test]
+fn editing_one_query_leaves_the_state_of_another() {
+    let mut rig = Rig::new();
+    rig.reload(&format!(
+        "{BASE} CREATE QUERY top AS SELECT max(v) FROM s [RANGE 1 HOUR]; CREATE TABLE t (x TEXT)"
+    ));
+    rig.insert("s", &[5.into()]);
+    rig.insert("t", &["kept?".into()]);
+    rig.move_to(millis(1));
+    let edited =
+        format!("{BASE} -- longer\n CREATE QUERY top AS SELECT max(v) FROM s [RANGE 2 HOURS]");
+    expect![[r#"
+        replaced the query `top`, discarding its windows and timers
+        dropped the table `t`, discarding its 1 rows"#]]
+    .assert_eq(&rig.reload(&edited));
+    assert_eq!([rig.shown("total"), rig.shown("top")], ["5", "NULL"]);
+    assert_eq!(rig.reload(&edited.to_lowercase().replace("-- longer", "")), "");
+}
+
+#[test]
+fn a_mistake_anywhere_changes_nothing() {
+    let mut rig = Rig::new();
+    rig.reload(BASE);
+    rig.insert("s", &[5.into()]);
+    rig.move_to(millis(1));
+    let refusal =
+        rig.reload("CREATE TABLE t (k INTEGER PRIMARY KEY); INSERT INTO t VALUES (1), (1)");
+    assert_eq!(refusal, "refused: `t`: there is already a row with the key k = 1");
+    assert_eq!(rig.shown("total"), "5");
+    assert!(rig.engine.catalog().relation("t").is_none());
+}
+
+#[test]
+fn a_filled_table_follows_its_file_by_the_smallest_change() {
+    let rules =
+        |rows| format!("CREATE TABLE t (k INTEGER); {rows}; CREATE QUERY q AS SELECT k FROM t");
+    let mut rig = Rig::new();
+    rig.reload(&rules("INSERT INTO t VALUES (1), (2)"));
+    rig.move_to(millis(1));
+    rig.reload(&rules("INSERT INTO t VALUES (2); INSERT INTO t VALUES (3)"));
+    let [Output::Changes { changes, .. }] = &rig.move_to(millis(2))[..] else {
+        panic!("expected one change")
+    };
+    assert_eq!(*changes, [([1.into()].into(), -1), ([3.into()].into(), 1)]);
+    assert!(rig.try_run("DELETE FROM t").is_err());
+    rig.reload(&rules(""));
+    assert_eq!(rig.shown("q"), "");
+    rig.run("INSERT INTO t VALUES (4)");
+}
+
+#[test]
+fn a_seed_is_sown_once() {
+    let rules = "CREATE TABLE mode (zone TEXT PRIMARY KEY, armed BOOLEAN);
+                 INSERT INTO mode VALUES ('east', false), ('west', false) ON CONFLICT DO NOTHING";
+    let mut rig = Rig::new();
+    rig.reload(rules);
+    rig.run("UPDATE mode SET armed = true; DELETE FROM mode WHERE zone = 'west'");
+    rig.move_to(millis(1));
+    assert_eq!(rig.reload(rules), "");
+    assert_eq!(rig.shown("mode"), "east true");
+}
+
+#[test]
+fn what_a_request_built_is_made_again_or_stands_in_the_way() {
+    let mut rig = Rig::new();
+    rig.reload("CREATE TABLE t (a INTEGER)");
+    rig.run("CREATE QUERY mine AS SELECT a FROM t");
+    rig.move_to(millis(1));
+    expect!["refused: the query `mine`, which a request made, does not fit the new rules: it uses the table `t`"].assert_eq(&rig.reload(""));
+    assert!(rig.reload("CREATE TABLE t (b INTEGER)").ends_with("there is no column `a`"));
+    rig.reload("CREATE TABLE t (b TEXT, a INTEGER); INSERT INTO t VALUES ('x', 7)");
+    assert_eq!(rig.shown("mine"), "7");
+}
+
+#[test]
+fn an_admission_that_leaves_the_file_is_withdrawn() {
+    let rules = "CREATE SERVICE INTERFACE i { FUNCTION f() : (x INTEGER) };
+                 CREATE DISCOVERY d IMPLEMENTS i USING coap;";
+    let mut rig = Rig::new();
+    rig.reload(&format!("{rules} ADMIT SERVICE lobby"));
+    rig.find("lobby");
+    assert!(rig.shown("sys.services").starts_with("lobby i present"));
+    rig.reload(rules);
+    assert!(rig.shown("sys.services").starts_with("lobby i waiting"));
+}
