@@ -1,0 +1,56 @@
+# shellcheck shell=bash
+# Installs the suite's peers and linters, and puts them on PATH. To be sourced, as root, on Debian.
+
+interop=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+peers=${TRANSOM_INTEROP_PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/transom-interop}
+
+# Installs those of the named Debian packages that are missing.
+install_packages() {
+    local package missing=()
+    for package; do
+        [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
+            missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    apt-get -qq update
+    DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "${missing[@]}"
+}
+
+# Runs a command unless it has succeeded before with the same arguments and standard input.
+once() {
+    local stamp
+    stamp=$peers/done/$({ echo "$*" && cat; } | sha256sum | cut -c1-16)
+    [ ! -e "$stamp" ] || return 0
+    echo "$peers: $*" >&2
+    "$@"
+    touch "$stamp"
+}
+
+# Installing a daemon would start it, now or at the next boot. So these are only unpacked, together
+# with whatever they need that the system lacks.
+unpack_daemons() {
+    local deb
+    mkdir -p "$peers/debs/partial"
+    apt-get -qq update
+    apt-get -qq install --download-only --reinstall --no-install-recommends \
+        -o Dir::Cache::archives="$peers/debs" -o APT::Sandbox::User=root "$@"
+    for deb in "$peers"/debs/*.deb; do
+        dpkg-deb --extract "$deb" "$peers/root"
+    done
+}
+
+install_python_peers() {
+    python3 -m venv "$peers/venv"
+    "$peers/venv/bin/pip" install --quiet --requirement "$interop/requirements.txt"
+}
+
+install_peers() {
+    mkdir -p "$peers/done"
+    {
+        flock 9
+        install_packages iproute2 libcoap3-bin openssl python3-venv
+        once unpack_daemons avahi-daemon mosquitto </dev/null
+        once install_python_peers <"$interop/requirements.txt"
+    } 9>"$peers/lock"
+    export PATH=$peers/venv/bin:$PATH TRANSOM_INTEROP_PEERS=$peers
+}
