@@ -1,0 +1,1 @@
+//! ONVIF cameras for Transom.

@@ -1,0 +1,1 @@
+//! What Transom's pan/tilt camera adapters share.

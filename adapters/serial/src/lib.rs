@@ -1,0 +1,1 @@
+//! Serial cameras and sensors for Transom.
