@@ -38,7 +38,7 @@ pub struct CameraArgs {
     #[arg(long, value_delimiter = ',', default_values = PLACES)]
     places: Vec<String>,
     /// How fast its head turns, in degrees a second
-    #[arg(long, default_value = "120")]
+    #[arg(long, default_value = "240")]
     speed: f64,
     /// What it is called by
     #[arg(long, default_value = "coap", value_parser = ["coap", "http"])]

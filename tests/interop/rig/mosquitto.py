@@ -27,7 +27,7 @@ def certify(host: Host, name: str) -> Path:
     issue(name)
     issue(
         f"{name}-server",
-        *["-CA", authority, "-CAkey", authority.with_suffix(".key")],
+        *("-CA", authority, "-CAkey", authority.with_suffix(".key")),
         *["-addext", "basicConstraints=CA:FALSE"],
         *["-addext", f"subjectAltName=IP:{host.addresses[0]}"],
     )
@@ -64,7 +64,7 @@ class Mqtt:
     """A client that is subscribed to one filter while it is entered."""
 
     def __init__(self, broker: Mosquitto, topics: str) -> None:
-        self._messages: SimpleQueue[tuple[str, bytes]] = SimpleQueue()
+        self._messages: SimpleQueue[tuple[str, bytes | bytearray]] = SimpleQueue()
         self._subscribed = Event()
         self._client = Client(CallbackAPIVersion.VERSION2)
         self._client.on_connect = lambda client, *_: client.subscribe(topics, qos=1)

@@ -28,7 +28,7 @@ def isolate() -> None:
 
 
 class Host:
-    """A machine with one network interface, `eth0`."""
+    """A machine whose first network interface is `eth0`."""
 
     def __init__(self, name: str, folder: Path, entry: list[Word]) -> None:
         self.name = name
@@ -37,6 +37,7 @@ class Host:
         # The addresses that it was given, without their prefix lengths.
         self.addresses: list[str] = []
         self._entry = entry
+        self._cables: list[str] = []
         self._processes: list[Process] = []
 
     def run(self, *command: Word) -> str:
@@ -54,17 +55,35 @@ class Host:
         return path
 
     def set_addresses(self, *addresses: str) -> None:
-        """Replaces its addresses. It has an IPv6 link-local one only if that is given."""
+        """Replaces the addresses of `eth0`. It has an IPv6 link-local one only if that is given."""
         self.run("ip", "address", "flush", "dev", "eth0")
+        self.addresses = []
+        self._add_addresses("eth0", addresses)
+
+    def add_interface(self, *addresses: str) -> None:
+        """Plugs in one more interface, `eth1` after `eth0`, with these addresses."""
+        interface, cable = f"eth{len(self._cables)}", f"{self.name}-{len(self._cables)}"
+        far_end = ["peer", "name", cable, "netns", "switch"]
+        self.run("ip", "link", "add", "name", interface, "type", "veth", *far_end)
+        self._cables.append(cable)
+        self.run("sh", "-c", f"echo 0 >/proc/sys/net/ipv6/conf/{interface}/accept_dad")
+        self.run("ip", "link", "set", "dev", interface, "addrgenmode", "none")
+        self.run("ip", "link", "set", "dev", interface, "up")
+        self.plug_in(len(self._cables) - 1)
+        self._add_addresses(interface, addresses)
+
+    def _add_addresses(self, interface: str, addresses: tuple[str, ...]) -> None:
         for address in addresses:
-            self.run("ip", "address", "add", address, "dev", "eth0")
-        self.addresses = [address.partition("/")[0] for address in addresses]
+            self.run("ip", "address", "add", address, "dev", interface)
+            self.addresses = [*self.addresses, address.partition("/")[0]]
 
-    def unplug(self) -> None:
-        run("ip", "-n", "switch", "link", "set", "dev", self.name, "down")
+    def unplug(self, interface: int = 0) -> None:
+        run("ip", "-n", "switch", "link", "set", "dev", self._cables[interface], "down")
 
-    def plug_in(self) -> None:
-        run("ip", "-n", "switch", "link", "set", "dev", self.name, "master", "lan", "up")
+    def plug_in(self, interface: int = 0) -> None:
+        """Each host's `eth0` is on one segment, and each `eth1` on another."""
+        segment = ["master", f"lan{interface}", "up"]
+        run("ip", "-n", "switch", "link", "set", "dev", self._cables[interface], *segment)
 
     def power_off(self) -> None:
         for process in self._processes:
@@ -78,24 +97,20 @@ class Lan:
         self._folder = folder
         self._hosts: list[Host] = []
         run("ip", "netns", "add", "switch")
-        bridge = ["name", "lan", "up", "type", "bridge", "mcast_snooping", "0"]
-        run("ip", "-n", "switch", "link", "add", *bridge)
+        for segment in ["lan0", "lan1"]:
+            bridge = ["name", segment, "up", "type", "bridge", "mcast_snooping", "0"]
+            run("ip", "-n", "switch", "link", "add", *bridge)
         self.gateway = self._connect(Host("gateway", folder, []), *GATEWAY)
 
     def host(self, name: str, *addresses: str) -> Host:
+        """Another machine. Its name has at most 13 characters."""
         run("ip", "netns", "add", name)
         return self._connect(Host(name, self._folder, ["ip", "netns", "exec", name]), *addresses)
 
     def _connect(self, host: Host, *addresses: str) -> Host:
-        far_end = ["peer", "name", host.name, "netns", "switch"]
-        host.run("ip", "link", "add", "name", "eth0", "type", "veth", *far_end)
         self._hosts.append(host)
-        host.run("sh", "-c", "echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad")
-        host.run("ip", "link", "set", "dev", "eth0", "addrgenmode", "none")
-        for interface in ["lo", "eth0"]:
-            host.run("ip", "link", "set", "dev", interface, "up")
-        host.plug_in()
-        host.set_addresses(*addresses)
+        host.run("ip", "link", "set", "dev", "lo", "up")
+        host.add_interface(*addresses)
         return host
 
     def close(self) -> None:

@@ -64,12 +64,12 @@ class Avahi:
         self._folder.mkdir(parents=True)
         host.write("etc/passwd", "avahi:x:0:0::/:/bin/false\n")
         host.write("etc/group", "avahi:x:0:\n")
-        config = f"[server]\nhost-name={host.name}\nenable-dbus=no\nallow-interfaces=eth0\n"
+        config = f"[server]\nhost-name={host.name}\nenable-dbus=no\ndeny-interfaces=lo\n"
         host.write("etc/avahi/avahi-daemon.conf", config + "[wide-area]\nenable-wide-area=no\n")
         private = 'mount --bind "$0" /etc && mount -t tmpfs run /run && exec "$@"'
         self._process = host.start(
             "avahi",
-            *["unshare", "--mount", "sh", "-c", private, host.folder / "etc"],
+            *["unshare", "--mount", "sh", "-c", private, str(host.folder / "etc")],
             *daemon("avahi-daemon"),
             *["--no-drop-root", "--no-chroot", "--no-rlimits"],
         )
