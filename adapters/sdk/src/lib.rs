@@ -7,6 +7,8 @@
 mod adapter;
 mod backoff;
 mod blob;
+#[cfg(any(test, feature = "testing"))]
+pub mod conformance;
 mod convert;
 mod discovery;
 mod dns_sd;

@@ -125,6 +125,12 @@ impl Recorder {
         line.ok().flatten().unwrap_or_else(|| "nothing".into())
     }
 
+    /// The lines that have come and not yet been taken.
+    pub async fn take_all(&self) -> Vec<String> {
+        let mut lines = self.lines.lock().await;
+        std::iter::from_fn(|| lines.try_recv().ok()).collect()
+    }
+
     /// Makes deliveries wait, or lets them through again.
     pub fn set_behind(&self, is_behind: bool) {
         self.is_behind.send_replace(is_behind);
