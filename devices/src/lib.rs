@@ -8,11 +8,13 @@
 
 mod camera;
 mod carrier;
+mod fault;
 mod scene;
 mod sensor;
 
 pub use camera::{Announce, Camera, CameraConfig, Protocol};
 pub use carrier::{Carrier, CarrierConfig, Media, Message};
+pub use fault::{Fault, Faults};
 pub use scene::{PLACES, place_shown};
 pub use sensor::{Rhythm, Sensor};
 

@@ -1,5 +1,7 @@
 //! `transom sim`
 
+mod fault;
+
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::time::Duration;
