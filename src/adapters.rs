@@ -1,7 +1,8 @@
 //! The adapters that this build has, and how a statement's `USING … WITH (…)` reaches one.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use transom_sdk::{
     Adapter, Discovery, Interface, OptionError, Options, Schema, Service, Setting, Sink, Source,
@@ -14,12 +15,30 @@ use crate::format::text;
 use crate::sql::Diagnostic;
 use crate::sql::ast::{OptionValue, WithOption};
 
-fn adapters() -> Vec<Box<dyn Adapter>> {
+/// All that is said of a panic in an adapter, since its text may hold a secret.
+pub const PANICKED: &str = "the adapter panicked, which is a bug in it";
+
+/// Makes a fresh set of adapters.
+pub type Maker = fn() -> Vec<Box<dyn Adapter>>;
+
+/// What the binary adds to the adapters here. It is part of the build, and so is set once.
+static ADDED: OnceLock<Maker> = OnceLock::new();
+
+pub fn add(maker: Maker) {
+    ADDED.get_or_init(|| maker);
+}
+
+fn built_in() -> Vec<Box<dyn Adapter>> {
     vec![
+        #[cfg(feature = "coap")]
         Box::new(transom_coap::Coap::default()),
+        #[cfg(feature = "exec")]
         Box::new(transom_exec::Exec::default()),
+        #[cfg(feature = "http")]
         Box::new(transom_http::Http::default()),
+        #[cfg(feature = "mqtt")]
         Box::new(transom_mqtt::Mqtt::default()),
+        #[cfg(feature = "mms")]
         Box::new(transom_mms::Twilio::default()),
     ]
 }
@@ -65,7 +84,9 @@ pub struct Adapters {
 
 impl Adapters {
     pub fn new(zone: Zone) -> Self {
-        Self { all: adapters(), zone }
+        // An added adapter comes first, so that it keeps its name if one is later built in.
+        let added = ADDED.get().map(|make| make()).unwrap_or_default();
+        Self { all: added.into_iter().chain(built_in()).collect(), zone }
     }
 
     /// Has the adapter read its options. This touches no device.
@@ -76,7 +97,8 @@ impl Adapters {
         });
         let mut options = Options::new(settings.collect::<Result<_, _>>()?, self.zone.clone());
         options.also_known(connection.engine_options());
-        let part = part(adapter, &connection.end, options);
+        let part = catch_unwind(AssertUnwindSafe(|| part(adapter, &connection.end, options)));
+        let part = part.unwrap_or_else(|_| Err(OptionError::new(PANICKED)));
         let part = part.map_err(|error| locate(&error, connection))?;
         Ok(Link { name: connection.name.clone(), part })
     }

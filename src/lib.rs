@@ -15,5 +15,23 @@ mod plan;
 mod replay;
 mod rules;
 mod sql;
+#[cfg(feature = "workbench")]
+#[doc(hidden)]
+pub mod workbench;
 
-pub use cli::main;
+use std::process::ExitCode;
+
+use transom_sdk::Adapter;
+
+/// Runs the `transom` command with this process's arguments.
+///
+/// The status is 0, 1 when rules, input or a test are at fault, or 2 for wrong usage.
+pub fn main() -> ExitCode {
+    cli::main()
+}
+
+/// As [`main`], with more adapters. One that has the name of a built-in adapter takes its place.
+pub fn main_with(adapters: fn() -> Vec<Box<dyn Adapter>>) -> ExitCode {
+    adapters::add(adapters);
+    main()
+}

@@ -3,10 +3,12 @@
 mod check;
 mod client;
 mod config;
+#[cfg(feature = "demo")]
 mod demo;
 mod discover;
 mod replay;
 mod run;
+#[cfg(feature = "sim")]
 mod sim;
 mod sql;
 mod terminal;
@@ -27,6 +29,7 @@ use crate::gateway::STACK_BYTES;
 #[command(name = "transom", version, max_term_width = 100)]
 enum Command {
     /// Run the night surveillance in a simulated building, on loopback
+    #[cfg(feature = "demo")]
     Demo(demo::Args),
     /// Run the gateway
     Run(run::Args),
@@ -43,6 +46,7 @@ enum Command {
     /// List what announces itself on the network, with statements to paste
     Discover(discover::Args),
     /// Run one simulated device, speaking its real protocol
+    #[cfg(feature = "sim")]
     #[command(subcommand)]
     Sim(sim::Device),
 }
@@ -52,12 +56,9 @@ enum Command {
 #[error("{0}")]
 struct Usage(String);
 
-/// Runs the `transom` command with this process's arguments.
-///
-/// The status is 0, 1 when rules or input are at fault, or 2 for wrong usage.
 pub fn main() -> ExitCode {
     let command = Command::parse();
-    terminal::start_logging(if matches!(command, Command::Demo(_)) { "warn" } else { "info" });
+    terminal::start_logging(command.log_level());
     let thread = std::thread::Builder::new().name("command".into()).stack_size(STACK_BYTES);
     match thread.spawn(|| command.run()).map(|thread| thread.join()) {
         Ok(Ok(Ok(()))) => ExitCode::SUCCESS,
@@ -68,16 +69,27 @@ pub fn main() -> ExitCode {
 }
 
 impl Command {
+    fn log_level(&self) -> &'static str {
+        match self {
+            // It tells its own story.
+            #[cfg(feature = "demo")]
+            Self::Demo(_) => "warn",
+            _ => "info",
+        }
+    }
+
     fn run(self) -> Result<()> {
         match self {
             Self::Check(args) => check::run(&args),
             Self::Replay(args) => replay::run(args),
+            #[cfg(feature = "demo")]
             Self::Demo(args) => block_on(demo::run(args)),
             Self::Run(args) => block_on(run::run(args)),
             Self::Sql(args) => block_on(sql::run(args)),
             Self::Watch(args) => block_on(watch::run(args)),
             Self::Why(args) => block_on(why::run(args)),
             Self::Discover(args) => block_on(discover::run(args)),
+            #[cfg(feature = "sim")]
             Self::Sim(device) => block_on(sim::run(device)),
         }
     }
