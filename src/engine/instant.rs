@@ -7,7 +7,7 @@ use super::circuit::{Finished, World};
 use super::decision::{Change, MAX_ROWS, Note};
 use super::dispatch::{CallId, DecisionId, Ending, Outcome, Owner, QueryId, Report};
 use super::query::{Delivery, Destination, Query};
-use super::time::Phase;
+use super::time::{Phase, Stamp};
 use super::{Answer, Engine, Output, Ticket, gauge};
 use crate::catalog::Kind;
 
@@ -175,7 +175,8 @@ impl Engine {
         has_changes
     }
 
-    /// Tells a relation's watchers and readers of its changes at `at`. To readers they arrive now.
+    /// Tells a relation's watchers and readers of its changes at `at`. To readers they arrive now,
+    /// less the lateness of the query that made them.
     pub(super) fn publish(
         &mut self,
         key: &str,
@@ -183,6 +184,7 @@ impl Engine {
         changes: Batch,
         causes: &[DecisionId],
     ) {
+        let stamp = Stamp { time: self.now.time.saturating_sub(self.lateness_of(key)), ..self.now };
         let Some(table) = self.tables.get_mut(key) else { return };
         let changes = if table.schema.is_stream { changes } else { canonical(changes) };
         if changes.is_empty() {
@@ -195,7 +197,7 @@ impl Engine {
             relation: key,
             schema: &table.schema,
             time_by: table.time_by(),
-            stamp: self.now,
+            stamp,
             changes: &changes,
             causes,
         };

@@ -37,6 +37,11 @@ pub trait Scope {
 
     /// The functions that it answers for, to suggest in place of a misspelt one.
     fn function_names(&self) -> Vec<Text>;
+
+    /// Hears that this many terms are about to be made by repeating others, and may refuse.
+    fn count_repeated(&mut self, _terms: usize, _span: Span) -> Result<(), Diagnostic> {
+        Ok(())
+    }
 }
 
 /// Checks an expression. Every node is offered to `scope` first.
@@ -184,7 +189,9 @@ impl Binder<'_> {
     ) -> Bound<Vec<Expr<ColumnId>>> {
         let operand = bind(operand, self.scope)?;
         let (comparisons, others): (Vec<_>, Vec<_>) = others.into_iter().unzip();
-        check_terms(operand.expr.nodes().count() * others.len(), self.span)?;
+        let terms = operand.expr.nodes().count() * others.len();
+        check_terms(terms, self.span)?;
+        self.scope.count_repeated(terms, self.span)?;
         let pairs = comparisons.into_iter().zip(self.operands(others)?);
         let zone = self.scope.zone();
         pairs.map(|(how, (other, span))| compare(how, operand.clone(), other, span, zone)).collect()
@@ -259,6 +266,10 @@ impl Binder<'_> {
                 "the same rows must give the same result, or it could not be retracted or \
                  replayed; `md5(…)` of a row's columns gives a value that looks random",
             );
+        }
+        if name.is("unnest") {
+            return error("UNNEST makes rows, so it goes in FROM".to_owned())
+                .with_help("write `SELECT item FROM s, UNNEST(s.list) AS item`");
         }
         let unknown = error(format!("unknown function `{}`", name.text));
         if let Some(ours) = library::ekuiper::equivalent(&key) {

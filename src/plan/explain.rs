@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Call, Combination, Dial, Expr, JoinKind, Nature, Node, OnFailure, Op, Plan, Reading, Top,
-    Window,
+    Call, Combination, Dial, Expr, JoinKind, Node, OnFailure, Op, Plan, Reading, Top, Window,
 };
 use crate::expr::ColumnId;
 use crate::sql::ast::StreamKind;
@@ -34,8 +33,11 @@ impl<'a> Explainer<'a> {
         let title = self.title(node);
         let inner = depth + usize::from(title.is_some());
         if let Some(title) = title {
-            let state =
-                self.state(node).map(|state| format!("  -- keeps {state}")).unwrap_or_default();
+            let state = self
+                .plan
+                .state(node)
+                .map(|state| format!("  -- keeps {state}"))
+                .unwrap_or_default();
             self.lines.push(format!("{}{title}{state}", "  ".repeat(depth)));
         }
         match node.op {
@@ -192,79 +194,6 @@ impl<'a> Explainer<'a> {
             }
             Window::Session { key, gap } => format!("session {gap}{}", self.by(key)),
         }
-    }
-
-    /// What bounds the state that `node` keeps between instants, if it keeps any.
-    fn state(&self, node: &Node) -> Option<String> {
-        let stands = node.nature() == Nature::Table;
-        let of_inputs =
-            || self.extent(node.inputs.iter().filter(|input| input.nature() == Nature::Table));
-        match &node.op {
-            Op::Window(Window::Now | Window::Unbounded(_)) => None,
-            Op::Window(_) => Some(self.extent([node])),
-            Op::Aggregate { aggregates, is_total, .. } if stands => {
-                Some(match aggregates.iter().any(|(_, aggregate)| aggregate.keeps_rows()) {
-                    true => format!("values from {}", self.extent(&node.inputs)),
-                    false if *is_total => "one row".to_owned(),
-                    false => format!("a row per key in {}", self.extent(&node.inputs)),
-                })
-            }
-            Op::Join(_) => Some(of_inputs()).filter(|extent| !extent.is_empty()),
-            Op::Top(_) | Op::Combine(Some(_), _) | Op::Held { .. } | Op::Pad(_) | Op::Invoke(_)
-                if stands =>
-            {
-                Some(of_inputs())
-            }
-            Op::Emit(StreamKind::Rstream) if node.inputs.len() > 1 => {
-                Some(self.extent(&node.inputs[..1]))
-            }
-            Op::Bind { .. } if stands => Some(format!("answers for {}", of_inputs())),
-            Op::Bind { .. } => Some("each row until its call ends".to_owned()),
-            Op::Over { .. } => Some("a value per key".to_owned()),
-            Op::Throttle { period, .. } => Some(format!("a row per key for {period}")),
-            _ => None,
-        }
-    }
-
-    /// What the standing rows of `nodes` come from.
-    fn extent<'n>(&self, nodes: impl IntoIterator<Item = &'n Node>) -> String
-    where
-        'a: 'n,
-    {
-        let (mut stack, mut visited): (Vec<_>, _) = (nodes.into_iter().collect(), BTreeSet::new());
-        let mut bounds = BTreeSet::new();
-        while let Some(node) = stack.pop() {
-            match &node.op {
-                Op::Scan { relation, .. } => {
-                    _ = bounds.insert(format!("the rows of \"{relation}\""))
-                }
-                Op::Values { .. } | Op::Clock(..) => {
-                    _ = bounds.insert("a fixed number of rows".to_owned())
-                }
-                Op::Window(window) => _ = bounds.insert(window_extent(window)),
-                Op::Shared { index, .. } => {
-                    stack.extend(visited.insert(*index).then(|| &self.plan.shared[*index]))
-                }
-                _ => stack.extend(&node.inputs),
-            }
-        }
-        bounds.into_iter().collect::<Vec<_>>().join(" and ")
-    }
-}
-
-fn window_extent(window: &Window) -> String {
-    match window {
-        Window::Now => "the rows of one instant".to_owned(),
-        Window::Unbounded(_) => "all rows so far (unbounded)".to_owned(),
-        Window::Range(range) => format!("the rows of {range}"),
-        Window::Sliding { range, .. } => format!("the rows of {range} and one slide"),
-        Window::Rows { key, rows, .. } if key.is_empty() => format!("the last {rows} rows"),
-        Window::Rows { rows, idle: None, .. } => format!("the last {rows} rows of each key"),
-        Window::Rows { rows, idle: Some(idle), .. } => {
-            format!("the last {rows} rows of each key seen in {idle}")
-        }
-        Window::ByValue { range, .. } => format!("the rows within {range} of the greatest"),
-        Window::Session { .. } => "the bursts under way".to_owned(),
     }
 }
 

@@ -4,13 +4,14 @@ use super::{Node, Op, Plan, Window};
 use crate::sql::ast::StreamKind;
 use crate::sql::{Diagnostic, Span};
 
-/// Where the stream is whose every row `node` would give, if there is one.
-fn unbounded_source(node: &Node, plan: &Plan) -> Option<Span> {
+/// Where the stream is whose every row `node` would give, if there is one. `of_shared` has the
+/// answer for each shared part that it reads.
+fn unbounded_source(node: &Node, of_shared: &[Option<Span>]) -> Option<Span> {
     match &node.op {
         Op::Window(Window::Unbounded(span)) => *span,
-        Op::Shared { index, .. } => unbounded_source(&plan.shared[*index], plan),
+        Op::Shared { index, .. } => of_shared[*index],
         Op::Filter(_) | Op::Project(_) | Op::Unnest { .. } | Op::Sort(_) | Op::Combine(None, _) => {
-            node.inputs.iter().find_map(|input| unbounded_source(input, plan))
+            node.inputs.iter().find_map(|input| unbounded_source(input, of_shared))
         }
         _ => None,
     }
@@ -36,11 +37,15 @@ fn kept_by(op: &Op) -> Option<&'static str> {
 }
 
 pub fn warnings(plan: &Plan) -> Vec<Diagnostic> {
+    let mut of_shared = Vec::new();
+    for part in &plan.shared {
+        of_shared.push(unbounded_source(part, &of_shared));
+    }
     let keepers = plan.nodes().into_iter().filter_map(|node| Some((kept_by(&node.op)?, node)));
     let kept = keepers.flat_map(|(what, node)| node.inputs.iter().map(move |input| (what, input)));
     let mut found: Vec<_> = kept
         .chain([("every row", &plan.root)])
-        .filter_map(|(what, node)| Some((unbounded_source(node, plan)?, what)))
+        .filter_map(|(what, node)| Some((unbounded_source(node, &of_shared)?, what)))
         .collect();
     found.sort_by_key(|(span, _)| span.start);
     found.dedup_by_key(|(span, _)| span.start);

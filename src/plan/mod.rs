@@ -1,16 +1,19 @@
 //! From a query's syntax to a plan: names, types and binding patterns, then the optimiser.
 
 mod bind;
+mod bounds;
 mod explain;
 mod growth;
 mod node;
+mod op;
 mod optimise;
 pub mod predicate;
 
 pub use bind::{Mode, Planner, is_built_in};
-pub use node::{
-    Call, CallSite, Columns, Combination, Dial, Expr, Join, JoinKind, Nature, Node, Offer,
-    OnFailure, Op, Reading, Recall, Top, Window,
+pub use node::{Columns, Expr, Nature, Node};
+pub use op::{
+    Call, CallSite, Combination, Dial, Join, JoinKind, Offer, OnFailure, Op, Reading, Recall, Top,
+    Window,
 };
 use transom_sdk::{Text, Type};
 
@@ -29,6 +32,8 @@ pub struct Plan {
     /// The relations and functions that it names.
     pub uses: Vec<Key>,
     pub warnings: Vec<Diagnostic>,
+    /// Whether its windows are emptied at each `STOP`.
+    is_scheduled: bool,
 }
 
 /// A column of a query's result. One that is only ever NULL has no type.

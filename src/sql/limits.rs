@@ -13,6 +13,9 @@ pub const MAX_TOKENS: usize = 2_000_000;
 /// are one level each. A list, or a run of `AND` or of `OR`, is one level however long it is.
 pub const MAX_DEPTH: usize = 100;
 
+/// The most keys that rows may be grouped, ordered or partitioned by.
+pub const MAX_KEYS: usize = 1000;
+
 /// The levels that a query inside another counts for.
 pub const QUERY_DEPTH: usize = 3;
 
@@ -79,6 +82,17 @@ impl Room {
         exprs.into_iter().try_for_each(|expr| self.expr(expr))
     }
 
+    fn keys<'a>(self, keys: impl IntoIterator<Item = &'a Expr>) -> Checked {
+        let mut keys = keys.into_iter();
+        self.exprs(keys.by_ref().take(MAX_KEYS))?;
+        keys.next().map_or(Ok(()), |extra| {
+            Err(Diagnostic::error(
+                extra.span,
+                format!("this list is too long: the limit is {MAX_KEYS} keys"),
+            ))
+        })
+    }
+
     fn expr(self, expr: &Expr) -> Checked {
         let room = self.less(1, expr.span)?;
         if let ExprKind::Any { query, .. } | ExprKind::Exists(query) | ExprKind::Subquery(query) =
@@ -98,8 +112,8 @@ impl Room {
         let wrapping = if is_wrapped { QUERY_DEPTH } else { 0 };
         let room = self.less(wrapping + query.with.len(), query.span)?;
         query.with.iter().try_for_each(|named| room.subquery(&named.query))?;
-        room.exprs(query.order_by.iter().map(|key| &key.expr))?;
-        room.exprs(query.throttle.iter().flat_map(|period| &period.by))?;
+        room.keys(query.order_by.iter().map(|key| &key.expr))?;
+        room.keys(query.throttle.iter().flat_map(|period| &period.by))?;
         match &query.body {
             QueryBody::Select(select) => room.select(select),
             QueryBody::Values(rows) => room.exprs(rows.iter().flatten()),
@@ -121,11 +135,12 @@ impl Room {
             SelectItem::Wildcard { .. } => None,
         }))?;
         if let Some(collapse) = &select.collapse {
-            self.exprs(collapse.columns.iter().map(|(column, _)| column))?;
-            self.exprs(collapse.using.iter().map(|key| &key.expr))?;
+            self.keys(collapse.columns.iter().map(|(column, _)| column))?;
+            self.keys(collapse.using.iter().map(|key| &key.expr))?;
         }
-        self.exprs(select.held_for.iter().flat_map(|period| &period.by))?;
-        self.exprs(select.filter.iter().chain(&select.group_by).chain(&select.having))
+        self.keys(select.held_for.iter().flat_map(|period| &period.by))?;
+        self.keys(&select.group_by)?;
+        self.exprs(select.filter.iter().chain(&select.having))
     }
 
     fn table(self, table: &TableRef) -> Checked {
@@ -145,7 +160,7 @@ impl Room {
     fn factor(self, factor: &TableFactor) -> Checked {
         match factor.window.as_ref().map(|window| &window.kind) {
             Some(WindowKind::Rows { partition_by: by, .. } | WindowKind::Session { by, .. }) => {
-                self.exprs(by)?;
+                self.keys(by)?;
             }
             Some(WindowKind::RangeOn { column, .. }) => self.expr(column)?,
             Some(WindowKind::Now | WindowKind::Unbounded | WindowKind::Range { .. }) | None => {}

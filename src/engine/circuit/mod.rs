@@ -5,7 +5,7 @@
 //! has its own progress: it is complete up to the oldest run that is not yet past it.
 
 mod build;
-mod build_calls;
+
 mod run;
 mod trace;
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use transom_sdk::{Interval, Timestamp, Zone};
 
 use crate::calendar;
-use crate::engine::batch::{Map, Row};
+use crate::engine::batch::{Batch, Map, Row};
 use crate::engine::dispatch::{CallId, Dispatcher, Ending, Owner, Target};
 use crate::engine::inheritance::Inheritance;
 use crate::engine::time::{RunKey, WallClock};
@@ -66,6 +66,18 @@ impl Context<'_> {
     pub fn overflows(&mut self, rows: usize) -> bool {
         self.has_overflowed |= rows > self.row_limit;
         self.has_overflowed
+    }
+
+    /// `output`, unless its copies come to too many rows. Operators that multiply rows end with
+    /// this, so that no chain of them can overflow a weight.
+    pub fn bounded(&mut self, output: Batch) -> Batch {
+        let copies =
+            output.iter().map(|(_, weight)| weight.unsigned_abs()).fold(0, u64::saturating_add);
+        if self.overflows(usize::try_from(copies).unwrap_or(usize::MAX)) {
+            Batch::new()
+        } else {
+            output
+        }
     }
 }
 

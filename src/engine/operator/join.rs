@@ -50,16 +50,6 @@ impl Matcher {
     }
 }
 
-/// The weight of a pair, held against the limit so that repeated joins cannot overflow it.
-pub fn pair_weight(a: i64, b: i64, cx: &mut Context<'_>) -> i64 {
-    let weight = a.saturating_mul(b);
-    if cx.overflows(usize::try_from(weight.unsigned_abs()).unwrap_or(usize::MAX)) {
-        0
-    } else {
-        weight
-    }
-}
-
 /// The matching pairs of two tables, and the unmatched rows of each side that is kept.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Join {
@@ -119,7 +109,7 @@ impl Join {
         for (other, entry) in self.indexes[other_side].get_mut(key).into_iter().flatten() {
             let (left, right) = if side == LEFT { (row, other) } else { (other, row) };
             let Some(joined) = self.matcher.join(left, right, cx.env(weight)) else { continue };
-            output.push((joined, pair_weight(weight, entry.copies, cx)));
+            output.push((joined, weight.saturating_mul(entry.copies)));
             matches += entry.copies;
             let was_unmatched = entry.matches == 0;
             entry.matches += weight;
@@ -144,6 +134,7 @@ impl Operator for Join {
                 }
             }
         }
+        let output = cx.bounded(output);
         if self.keeps_unmatched[RIGHT] { consolidate(output) } else { output }
     }
 }

@@ -2,7 +2,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::join::{Matcher, pair_weight};
+use super::join::Matcher;
 use super::{Context, Inputs, Operator};
 use crate::engine::batch::{Bag, Batch, Map, Row, negate};
 use crate::engine::time::RunKey;
@@ -54,7 +54,7 @@ impl Lookup {
                 key.and_then(|key| self.index.get(&key)).into_iter().flat_map(Bag::iter)
             {
                 if let Some(joined) = self.matcher.join(&event, row, cx.env(weight)) {
-                    output.push((joined, pair_weight(weight, copies, cx)));
+                    output.push((joined, weight.saturating_mul(copies)));
                 }
             }
             if self.keeps_unmatched && output.len() == before {
@@ -64,7 +64,7 @@ impl Lookup {
                 return Batch::new();
             }
         }
-        output
+        cx.bounded(output)
     }
 }
 

@@ -12,9 +12,12 @@ use crate::expr::Expr;
 pub struct Concat;
 
 impl Operator for Concat {
-    fn step(&mut self, [mut first, second]: Inputs, _: &mut Context<'_>) -> Batch {
+    fn step(&mut self, [mut first, second]: Inputs, cx: &mut Context<'_>) -> Batch {
+        if second.is_empty() {
+            return first;
+        }
         first.extend(second);
-        first
+        cx.bounded(first)
     }
 }
 
@@ -76,6 +79,6 @@ impl Operator for Unnest {
                 break;
             }
         }
-        output
+        cx.bounded(output)
     }
 }

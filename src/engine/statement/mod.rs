@@ -77,16 +77,22 @@ impl Engine {
                 self.prepare_drop(*kind, *if_exists, name)?
             }
             StatementKind::Insert(insert) => self.prepare_insert(insert, origin, statement.span)?,
-            StatementKind::Update { table, assignments, filter } => self.prepare_rewrite(
+            StatementKind::Update { table, alias, assignments, filter } => self.prepare_rewrite(
                 table,
+                alias.as_ref(),
                 Some(assignments),
                 filter.as_ref(),
                 origin,
                 statement.span,
             )?,
-            StatementKind::Delete { table, filter } => {
-                self.prepare_rewrite(table, None, filter.as_ref(), origin, statement.span)?
-            }
+            StatementKind::Delete { table, alias, filter } => self.prepare_rewrite(
+                table,
+                alias.as_ref(),
+                None,
+                filter.as_ref(),
+                origin,
+                statement.span,
+            )?,
             StatementKind::Show(kind) => Command::Show(self.show(*kind)),
             StatementKind::Describe(name) => Command::Show(self.describe(name)?),
             StatementKind::Explain(subject) => Command::Show(self.explain(subject)?),

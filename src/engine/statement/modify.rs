@@ -48,6 +48,7 @@ fn positions<'a>(
 /// `SELECT *, values FROM table WHERE filter`.
 fn rows_with(
     table: &Name,
+    alias: Option<&Name>,
     values: impl Iterator<Item = ast::Expr>,
     filter: Option<&ast::Expr>,
     span: Span,
@@ -59,7 +60,7 @@ fn rows_with(
     let factor = ast::TableFactor {
         source: ast::TableSource::Named(table.clone()),
         window: None,
-        alias: None,
+        alias: alias.cloned(),
         columns: Vec::new(),
         span: table.span,
     };
@@ -155,6 +156,7 @@ impl Engine {
     pub(super) fn prepare_rewrite(
         &self,
         table: &Name,
+        alias: Option<&Name>,
         assignments: Option<&Vec<(Name, ast::Expr)>>,
         filter: Option<&ast::Expr>,
         origin: Origin,
@@ -173,8 +175,13 @@ impl Engine {
             relation.schema.columns.len(),
             positions(relation, assignments.iter().map(|(name, _)| name))?,
         );
-        let query =
-            rows_with(table, assignments.iter().map(|(_, value)| value.clone()), filter, span);
+        let query = rows_with(
+            table,
+            alias,
+            assignments.iter().map(|(_, value)| value.clone()),
+            filter,
+            span,
+        );
         let rows =
             self.plan_rows(&query, &types(relation, (0..width).chain(targets.iter().copied())))?;
         Ok(Command::Modify(Box::new(Modification {

@@ -1,5 +1,7 @@
 //! Sets queries running.
 
+use std::time::Duration;
+
 use transom_sdk::Text;
 
 use super::define::column_names;
@@ -95,9 +97,15 @@ impl Engine {
         };
         let (circuit, sources) = build(plan, caller, settings);
         let streams = sources.iter().filter(|source| source.reading == Reading::Stream);
+        let is_continuous = matches!(destination, Destination::Table { .. });
+        let inherited = sources
+            .iter()
+            .filter(|_| is_continuous)
+            .map(|source| self.lateness_of(&source.relation));
         let lateness = streams
             .filter_map(|source| self.catalog.relation(&source.relation)?.time_by())
             .map(|(_, lateness)| lateness)
+            .chain(inherited)
             .max();
         let feed = Feed::new(
             sources,
@@ -113,6 +121,12 @@ impl Engine {
             depth: 0,
             timer: None,
         }
+    }
+
+    /// How far behind the query runs that fills the relation `key`, if one does.
+    pub(in crate::engine) fn lateness_of(&self, key: &str) -> Duration {
+        let query = self.named_queries.get(key).and_then(|id| self.queries.get(id.as_ref().ok()?));
+        query.map(|query| query.feed.lateness).unwrap_or_default()
     }
 
     /// The actions that stand in `old`. Their rows reach the successor's calls within its holds.

@@ -12,8 +12,8 @@ use super::{Bound, Planner};
 use crate::calendar::Grid;
 use crate::expr::aggregate::Aggregate;
 use crate::expr::{self, ColumnId, Typed};
-use crate::plan::Expr;
 use crate::plan::predicate::conjuncts;
+use crate::plan::{Columns, Expr};
 use crate::sql::{Diagnostic, Span, ast};
 
 pub struct Block<'p, 'a> {
@@ -33,6 +33,8 @@ pub struct Block<'p, 'a> {
     pub aggregates: Vec<(ColumnId, Aggregate<ColumnId>)>,
     /// Whether grouping has taken away the columns of `FROM`.
     pub is_grouped: bool,
+    /// The columns of each table in `FROM` that has a primary key: those of the key, and all.
+    pub keyed_tables: Vec<(Columns, Columns)>,
     pub windows: Windows,
     /// The places that `UNNEST` gives its elements, which order a stream's rows.
     pub places: Vec<ColumnId>,
@@ -68,6 +70,7 @@ impl<'p, 'a> Block<'p, 'a> {
             bound: Vec::new(),
             aggregates: Vec::new(),
             is_grouped: false,
+            keyed_tables: Vec::new(),
             windows: Windows::default(),
             places: Vec::new(),
             virtuals: Vec::new(),

@@ -114,29 +114,23 @@ impl Block<'_, '_> {
 
     /// An expression, or an item of the select list by its position or its name.
     pub fn key(&mut self, written: &ast::Expr, items: &[Item], prefer: Prefer) -> Bound<Typed> {
-        match &written.kind {
+        let item = match &written.kind {
             ExprKind::Literal(Value::Integer(position)) => {
                 let item = usize::try_from(*position)
                     .ok()
                     .and_then(|position| items.get(position.checked_sub(1)?));
-                item.map(|item| item.value.clone()).ok_or_else(|| {
-                    Diagnostic::error(
-                        written.span,
-                        format!("the select list has no column number {position}"),
-                    )
-                })
+                let missing = || format!("the select list has no column number {position}");
+                Some(item.ok_or_else(|| Diagnostic::error(written.span, missing()))?)
             }
             ExprKind::Column { table: None, name } if prefer == Prefer::Item => {
                 let mut named = items.iter().filter(|item| name.is(&item.name));
-                match named.next() {
-                    Some(first) if named.all(|other| other.value.expr == first.value.expr) => {
-                        Ok(first.value.clone())
-                    }
-                    _ => expr::bind(written, self),
-                }
+                named.next().filter(|first| named.all(|other| other.value.expr == first.value.expr))
             }
-            _ => expr::bind(written, self),
-        }
+            _ => None,
+        };
+        let Some(Item { value, .. }) = item else { return expr::bind(written, self) };
+        self.planner.count_repeated(value.expr.nodes().count(), written.span)?;
+        Ok(value.clone())
     }
 
     /// Where to point when a stream is taken as the table of all its rows.

@@ -35,6 +35,13 @@ fn passed_on(columns: &[ColumnId]) -> impl Iterator<Item = (ColumnId, Expr)> {
     columns.iter().map(|column| (*column, Expr::Column(*column)))
 }
 
+/// A stream meets other inputs at its own instant, when the outer rows to come are not yet known.
+fn meets_in_the_past(span: Span) -> Diagnostic {
+    let message =
+        "a subquery that reads the outer query's row cannot join a stream that has no window";
+    Diagnostic::error(span, message).with_help("give the stream a window, such as [RANGE 1 HOUR]")
+}
+
 impl Planner<'_> {
     fn is_correlated(&self, node: &Node, domain: &Domain) -> bool {
         self.free_columns(node).iter().any(|column| domain.columns.contains(column))
@@ -68,6 +75,7 @@ impl Planner<'_> {
                 self.decorrelate(Op::Project(renamed.collect()).over(self.shared[index].0.clone()), domain)
             }
             (Op::Window(Window::Unbounded(_)), Some(input), _) => self.decorrelate(input, domain),
+            (Op::Join(_), Some(left), Some(right)) if [&left, &right].iter().any(|side| side.nature() == Nature::Stream) => Err(meets_in_the_past(domain.span)),
             (Op::Join(join @ Join { offer: None, .. }), Some(left), Some(right)) => self.decorrelate_join(join, left, right, domain),
             (Op::Combine(combination, columns), Some(left), Some(right)) => {
                 let key = self.new_key(domain);
@@ -164,7 +172,7 @@ impl Planner<'_> {
         let [left, right] = [(left, is_left_keyed), (right, is_right_keyed)].map(
             |(side, is_keyed)| match is_keyed {
                 true => self.decorrelate(side, domain),
-                false => Ok((side.into_table(domain.span), Vec::new())),
+                false => Ok((side, Vec::new())),
             },
         );
         let ((left, left_key), (right, right_key)) = (left?, right?);

@@ -4,11 +4,11 @@ use transom_sdk::Type;
 
 use super::block::Block;
 use super::names::{self, Named, Visibility};
-use super::{Bound, Planned};
+use super::{Bound, NamedQuery, Planned};
 use crate::calendar::Grid;
 use crate::catalog::{Key, Kind, Relation};
 use crate::expr::{self, ColumnId, Comparison, Scope, Typed};
-use crate::plan::{Expr, JoinKind, Nature, Node, Op, Reading};
+use crate::plan::{Columns, Expr, JoinKind, Nature, Node, Op, Reading};
 use crate::sql::ast::{self, JoinConstraint, Name, TableFactor, TableRef, TableSource};
 use crate::sql::{Diagnostic, Span};
 
@@ -83,9 +83,10 @@ impl Block<'_, '_> {
     }
 
     fn named(&mut self, name: &Name, table: Option<&Name>) -> Bound<Input> {
-        if let Some((_, index, outputs)) =
-            self.planner.named_queries.iter().rfind(|(named, ..)| named == name).cloned()
+        if let Some(NamedQuery { index, outputs, triggers, .. }) =
+            self.planner.named_queries.iter().rfind(|named| named.name == *name).cloned()
         {
+            self.planner.triggers.iter_mut().for_each(|all| all.extend(&triggers));
             let node = self.planner.read_shared(
                 index,
                 outputs.iter().map(|output| (output.column, output.column)).collect(),
@@ -103,6 +104,11 @@ impl Block<'_, '_> {
             .iter()
             .map(|column| self.declare(table, &column.name, Some(column.ty), Visibility::Shown))
             .collect();
+        let key = columns.iter().zip(&schema.columns).filter(|(_, column)| column.is_key);
+        let key: Columns = key.map(|(column, _)| *column).collect();
+        if !key.is_empty() && !schema.is_stream {
+            self.keyed_tables.push((key, columns.iter().copied().collect()));
+        }
         let scan =
             |columns, reading| Op::Scan { relation: schema.name.clone(), columns, reading }.leaf();
         Ok(match (schema.is_stream, self.planner.is_once()) {

@@ -147,7 +147,8 @@ impl Block<'_, '_> {
         {
             aggregates.iter_mut().for_each(|(_, aggregate)| aggregate.never_retract());
         }
-        let columns: Vec<_> = key.iter().map(|(column, _)| *column).collect();
+        let mut columns: Vec<_> = key.iter().map(|(column, _)| *column).collect();
+        columns.extend(self.settled_by(&columns, clauses));
         let mut results: Columns =
             columns.iter().chain(aggregates.iter().map(|(column, _)| column)).copied().collect();
         results.extend(collapse.iter().flat_map(|collapse| &collapse.columns));
@@ -177,6 +178,14 @@ impl Block<'_, '_> {
         // The winner of a COLLAPSE keeps its own row, and so its instant.
         self.is_grouped = !is_collapsed;
         Ok(())
+    }
+
+    /// The other columns that the later clauses read of the tables whose primary key is in `key`.
+    fn settled_by(&self, key: &[ColumnId], clauses: &mut Clauses) -> Columns {
+        let key = key.iter().copied().collect();
+        let read = self.needs(clauses.exprs_mut().flat_map(|expr| expr.columns()), &key).missing;
+        let tables = self.keyed_tables.iter().filter(|(primary, _)| primary.is_subset(&key));
+        tables.flat_map(|(_, columns)| columns & &read).collect()
     }
 
     fn not_grouped(

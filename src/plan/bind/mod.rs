@@ -9,6 +9,7 @@ mod from;
 mod grouping;
 mod joins;
 mod lazy;
+mod limits;
 mod names;
 mod patterns;
 mod query;
@@ -17,7 +18,7 @@ mod select;
 mod subquery;
 mod window;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use block::Block;
 use names::Names;
@@ -30,9 +31,6 @@ use crate::calendar::Hours;
 use crate::catalog::{Catalog, Key};
 use crate::expr::{ColumnId, Typed};
 use crate::sql::{Diagnostic, Span, ast};
-
-/// The most inputs, subqueries and calls that one query may come to.
-const MAX_PARTS: usize = 500;
 
 type Bound<T> = Result<T, Diagnostic>;
 
@@ -57,15 +55,28 @@ pub struct Planner<'a> {
     shared: Vec<(Node, Columns)>,
     uses: Vec<Key>,
     warnings: Vec<Diagnostic>,
-    /// The entries of `WITH` that are in scope, each with its shared part.
-    named_queries: Vec<(ast::Name, usize, Vec<Output>)>,
+    /// The entries of `WITH` that are in scope.
+    named_queries: Vec<NamedQuery>,
     /// The names of the queries around the one at hand, outermost first.
     enclosing: Vec<Names>,
-    /// What sets off the `RSTREAM` at hand, if there is one.
-    triggers: Option<Vec<Node>>,
+    /// The shared parts that set off the `RSTREAM` at hand, if there may be one.
+    triggers: Option<BTreeSet<usize>>,
     /// The columns that the text names, and where it first does.
     mentions: BTreeMap<ColumnId, Span>,
     parts: usize,
+    /// The terms of expression that the text stands for without spelling them out.
+    repeated_terms: usize,
+}
+
+/// An entry of `WITH`.
+#[derive(Clone)]
+struct NamedQuery {
+    name: ast::Name,
+    /// Its shared part.
+    index: usize,
+    outputs: Vec<Output>,
+    /// What its windows give to an `RSTREAM` that reads it.
+    triggers: BTreeSet<usize>,
 }
 
 /// A query or a part of one.
@@ -89,6 +100,7 @@ impl<'a> Planner<'a> {
             triggers: None,
             mentions: BTreeMap::new(),
             parts: 0,
+            repeated_terms: 0,
         }
     }
 
@@ -128,6 +140,7 @@ impl<'a> Planner<'a> {
             labels: self.labels,
             uses: self.uses,
             warnings: self.warnings,
+            is_scheduled,
         };
         if plan.calls().next().is_some() {
             prune_columns(&mut plan);
@@ -163,19 +176,6 @@ impl<'a> Planner<'a> {
             Some((end, _)) => self.column(format!("{}…", &label[..end])),
             None => self.column(label),
         }
-    }
-
-    /// Counts one more part of the plan.
-    fn grow(&mut self, span: Span) -> Bound<()> {
-        self.parts += 1;
-        if self.parts > MAX_PARTS {
-            return Err(Diagnostic::error(
-                span,
-                format!("this query comes to more than {MAX_PARTS} inputs, subqueries and calls"),
-            )
-            .with_help("make some of it a query of its own, which others can read"));
-        }
-        Ok(())
     }
 
     fn call_site(&mut self, span: Span) -> Bound<CallSite> {

@@ -1,9 +1,11 @@
 //! Whole queries: `WITH`, `VALUES`, set operations, and making a stream of a table.
 
+use std::collections::BTreeSet;
+
 use transom_sdk::{Type, Value};
 
 use super::block::Block;
-use super::{Bound, Mode, Planned, Planner};
+use super::{Bound, Mode, NamedQuery, Planned, Planner};
 use crate::catalog::refuse_repeats;
 use crate::expr::{self, ColumnId, Env, Typed};
 use crate::plan::{Combination, Expr, Nature, Node, Op, Output};
@@ -13,9 +15,10 @@ use crate::sql::{Diagnostic, Span};
 impl Planner<'_> {
     pub(super) fn query(&mut self, query: &ast::Query) -> Bound<Planned> {
         let named_outside = self.named_queries.len();
-        let triggers_outside = query.stream.map(|(kind, _)| {
-            std::mem::replace(&mut self.triggers, (kind == StreamKind::Rstream).then(Vec::new))
-        });
+        let triggers_outside = self.triggers.clone();
+        if let Some((kind, _)) = query.stream {
+            self.triggers = (kind == StreamKind::Rstream).then(BTreeSet::new);
+        }
         refuse_repeats("query", query.with.iter().map(|named| &named.name))?;
         query.with.iter().try_for_each(|named| self.name_query(named))?;
         let body = match &query.body {
@@ -31,8 +34,9 @@ impl Planner<'_> {
                 .and_then(|body| self.finish_body(body, query)),
         };
         self.named_queries.truncate(named_outside);
-        if let Some(triggers) = triggers_outside {
-            self.triggers = triggers;
+        // The windows that went into a stream say nothing to the query that reads it.
+        if body.as_ref().is_ok_and(|body| body.node.nature() == Nature::Stream) {
+            self.triggers = triggers_outside;
         }
         body
     }
@@ -48,7 +52,9 @@ impl Planner<'_> {
     }
 
     fn name_query(&mut self, named: &ast::NamedQuery) -> Bound<()> {
+        let triggers_outside = self.triggers.replace(BTreeSet::new());
         let Planned { mut node, mut outputs } = self.query(&named.query)?;
+        let triggers = std::mem::replace(&mut self.triggers, triggers_outside).unwrap_or_default();
         if let Some(extra) = named.columns.get(outputs.len()) {
             return Err(Diagnostic::error(extra.span, "there are more names than columns"));
         }
@@ -57,7 +63,7 @@ impl Planner<'_> {
             .zip(&named.columns)
             .for_each(|(output, name)| output.name = name.text.clone());
         let index = self.share(&mut node);
-        self.named_queries.push((named.name.clone(), index, outputs));
+        self.named_queries.push(NamedQuery { name: named.name.clone(), index, outputs, triggers });
         Ok(())
     }
 
@@ -247,6 +253,7 @@ impl Planner<'_> {
             return Ok(Op::Emit(kind).over(node));
         }
         let triggers = self.triggers.take().unwrap_or_default().into_iter();
+        let triggers = triggers.map(|index| self.read_shared(index, Vec::new()));
         match triggers.reduce(|a, b| Op::Combine(None, Vec::<ColumnId>::new()).between(a, b)) {
             _ if node.nature() == Nature::Instant => Ok(Op::Emit(kind).over(node)),
             Some(trigger) => Ok(Op::Emit(kind).between(node, trigger)),

@@ -36,6 +36,7 @@ impl Scope for Block<'_, '_> {
     }
 
     fn resolve(&mut self, e: &ast::Expr) -> Bound<Option<Typed>> {
+        self.planner.check_columns(e.span)?;
         match &e.kind {
             ExprKind::Column { table, name } => self.column(table.as_ref(), name, e.span).map(Some),
             ExprKind::Exists(query) => self.once(e, |block| block.exists(query)),
@@ -46,6 +47,10 @@ impl Scope for Block<'_, '_> {
             ExprKind::Call(call) => self.call(e, call),
             _ => Ok(None),
         }
+    }
+
+    fn count_repeated(&mut self, terms: usize, span: Span) -> Bound<()> {
+        self.planner.count_repeated(terms, span)
     }
 
     fn function_names(&self) -> Vec<Text> {
@@ -76,6 +81,7 @@ impl Block<'_, '_> {
         let scopes = self.planner.enclosing.iter().chain([&self.names]);
         let typed = found.ok_or_else(|| names::unknown_column(scopes, table, name))?;
         self.mention(&typed, span);
+        self.count_repeated(typed.expr.nodes().count() - 1, span)?;
         Ok(typed)
     }
 
@@ -137,6 +143,18 @@ impl Block<'_, '_> {
         let arrival = self.arrival_of_stream_read_by(e).map(|columns| columns.map(Expr::Column));
         let (aggregate, ty) =
             self.in_clause("an aggregate", |block| aggregate::bind(e, block, arrival.as_ref()))?;
+        let reads: Vec<_> = aggregate.exprs().into_iter().flat_map(Expr::columns).collect();
+        let mut written = reads
+            .iter()
+            .filter(|column| !self.names.arrivals.as_flattened().contains(column))
+            .peekable();
+        if written.peek().is_some() && written.all(|column| self.is_outer(*column)) {
+            return Err(Diagnostic::error(
+                e.span,
+                "this aggregate reads only the outer query's columns",
+            )
+            .with_help("compute it in that query, under a name that the subquery can read"));
+        }
         let label = aggregate.map_columns(&mut |column| self.planner.label(*column)).to_string();
         let column = self.planner.column(label);
         self.aggregates.push((column, aggregate));
@@ -281,13 +299,15 @@ impl Block<'_, '_> {
             ));
         }
         let mut body = function.body.clone();
-        let size = |part: &Expr| {
-            arguments
-                .iter()
-                .find(|(parameter, _)| *part == Expr::Column(*parameter))
-                .map_or(1, |(_, argument)| argument.nodes().count())
+        let sizes: Vec<_> =
+            arguments.iter().map(|(_, argument)| argument.nodes().count()).collect();
+        let size = |part: &Expr| match part {
+            Expr::Column(ColumnId(parameter)) => sizes[*parameter as usize],
+            _ => 1,
         };
-        expr::check_terms(body.nodes().map(size).sum(), span)?;
+        let terms = body.nodes().map(size).sum();
+        expr::check_terms(terms, span)?;
+        self.count_repeated(terms, span)?;
         substitute(&mut body, &arguments);
         expr::check_depth(&body, span)?;
         Ok(Typed { expr: body, ty: function.returns })

@@ -46,10 +46,7 @@ impl Block<'_, '_> {
                 let grid = grid(*slide, written.span)?;
                 self.windows.lifetimes.push(*range.max(slide));
                 self.windows.slides.push((grid, *range));
-                self.planner
-                    .triggers
-                    .iter_mut()
-                    .for_each(|triggers| triggers.push(Op::Ticks(grid, *slide).leaf()));
+                self.trigger_by(&mut Op::Ticks(grid, *slide).leaf());
                 Window::Sliding { range: *range, slide: *slide, grid }
             }
             WindowKind::Rows { partition_by, rows, slide, range } => Window::Rows {
@@ -86,8 +83,7 @@ impl Block<'_, '_> {
     /// Lets the rows that enter `node` set off the `RSTREAM` at hand.
     fn trigger_by(&mut self, node: &mut Node) {
         if let Some(mut triggers) = self.planner.triggers.take() {
-            let index = self.planner.share(node);
-            triggers.push(self.planner.read_shared(index, Vec::new()));
+            triggers.insert(self.planner.share(node));
             self.planner.triggers = Some(triggers);
         }
     }

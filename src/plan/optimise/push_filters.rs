@@ -7,6 +7,8 @@ use crate::plan::{Columns, Expr, JoinKind, Node, Op, Window};
 
 /// How large a condition may grow by taking in the definitions of its columns.
 const MAX_TERMS: usize = 100;
+/// How large conditions may be in all, to be copied to both sides of a set operation.
+const MAX_COPIED_TERMS: usize = 1000;
 
 pub fn push_filters(node: Node) -> Node {
     push(node, Vec::new())
@@ -58,7 +60,11 @@ fn push(mut node: Node, mut conditions: Vec<Expr>) -> Node {
         ) => {
             below[0] = take_within(&mut conditions, &input_columns(0));
         }
-        Op::Combine(..) => below.fill(std::mem::take(&mut conditions)),
+        Op::Combine(..)
+            if conditions.iter().flat_map(Expr::nodes).nth(MAX_COPIED_TERMS).is_none() =>
+        {
+            below.fill(std::mem::take(&mut conditions))
+        }
         _ => {}
     }
     let mut below = below.into_iter();

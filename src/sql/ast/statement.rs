@@ -23,15 +23,17 @@ pub enum StatementKind {
         name: Name,
     },
     Insert(Box<Insert>),
-    /// `UPDATE table SET column = value, … [WHERE filter]`
+    /// `UPDATE table [AS alias] SET column = value, … [WHERE filter]`
     Update {
         table: Name,
+        alias: Option<Name>,
         assignments: Vec<(Name, Expr)>,
         filter: Option<Expr>,
     },
-    /// `DELETE FROM table [WHERE filter]`
+    /// `DELETE FROM table [AS alias] [WHERE filter]`
     Delete {
         table: Name,
+        alias: Option<Name>,
         filter: Option<Expr>,
     },
     /// `SHOW TABLES` and the like, but never of [`ObjectKind::VirtualTable`].

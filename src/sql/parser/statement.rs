@@ -106,19 +106,26 @@ impl Parser<'_> {
 
     fn update(&mut self) -> Parsed<StatementKind> {
         let table = self.table_name()?;
+        let alias = if self.at("SET") { None } else { self.alias()? };
         self.expect("SET")?;
         let assignments = self.list(|parser| {
             let column = parser.name()?;
             parser.expect("=")?;
             Ok((column, parser.expr()?))
         })?;
-        Ok(StatementKind::Update { table, assignments, filter: self.clause("WHERE", Self::expr)? })
+        Ok(StatementKind::Update {
+            table,
+            alias,
+            assignments,
+            filter: self.clause("WHERE", Self::expr)?,
+        })
     }
 
     fn delete(&mut self) -> Parsed<StatementKind> {
         self.expect("FROM")?;
         let table = self.table_name()?;
-        Ok(StatementKind::Delete { table, filter: self.clause("WHERE", Self::expr)? })
+        let alias = self.alias()?;
+        Ok(StatementKind::Delete { table, alias, filter: self.clause("WHERE", Self::expr)? })
     }
 
     fn show(&mut self) -> Parsed<StatementKind> {

@@ -16,14 +16,17 @@ impl Display for Statement {
                 write!(f, "DROP {} {if_exists}{}", kind.keywords(), object(*kind, name))
             }
             StatementKind::Insert(insert) => insert.fmt(f),
-            StatementKind::Update { table: name, assignments, filter } => {
+            StatementKind::Update { table: name, alias, assignments, filter } => {
                 let assignments = (assignments.iter())
                     .map(|(column, value)| from_fn(move |f| write!(f, "{column} = {value}")));
-                write!(f, "UPDATE {} SET {}", table(name), commas(assignments))?;
+                write!(f, "UPDATE {}", table(name))?;
+                clause(f, "AS", alias.as_ref())?;
+                write!(f, " SET {}", commas(assignments))?;
                 clause(f, "WHERE", filter.as_ref())
             }
-            StatementKind::Delete { table: name, filter } => {
+            StatementKind::Delete { table: name, alias, filter } => {
                 write!(f, "DELETE FROM {}", table(name))?;
+                clause(f, "AS", alias.as_ref())?;
                 clause(f, "WHERE", filter.as_ref())
             }
             StatementKind::Show(kind) => match kind.keywords().strip_suffix('Y') {

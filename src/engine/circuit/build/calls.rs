@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use transom_sdk::Text;
 
-use super::Pace;
-use super::build::{Builder, Built, position};
-use super::trace::{Offer, Role, Sieve, Trace};
+use super::{Builder, Built, position};
+use crate::engine::circuit::Pace;
+use crate::engine::circuit::trace::{Offer, Role, Sieve, Trace};
 use crate::engine::dispatch::Terms;
 use crate::engine::operator::bind::{self, Bind};
 use crate::engine::operator::invoke::{CallShape, Invoke};

@@ -1,0 +1,102 @@
+//! What bounds the state of each operator, in words.
+
+use std::collections::BTreeSet;
+
+use super::{Nature, Node, Op, Plan, Top, Window};
+use crate::sql::ast::StreamKind;
+
+impl Plan {
+    /// What bounds the state that `node` keeps between instants, if it keeps any.
+    pub(super) fn state(&self, node: &Node) -> Option<String> {
+        let stands = node.nature() == Nature::Table;
+        let of_inputs =
+            || self.extent(node.inputs.iter().filter(|input| input.nature() == Nature::Table));
+        match &node.op {
+            Op::Window(Window::Now) => None,
+            Op::Window(Window::Unbounded(_)) if !self.is_scheduled => None,
+            Op::Window(_) => Some(self.extent([node])),
+            Op::Aggregate { aggregates, is_total, .. } if stands => {
+                Some(match aggregates.iter().any(|(_, aggregate)| aggregate.keeps_rows()) {
+                    true => format!("values from {}", self.extent(&node.inputs)),
+                    false if *is_total => "one row".to_owned(),
+                    false => format!("a row per key in {}", self.extent(&node.inputs)),
+                })
+            }
+            Op::Join(_) => Some(of_inputs()).filter(|extent| !extent.is_empty()),
+            Op::Top(_) | Op::Combine(Some(_), _) | Op::Held { .. } | Op::Pad(_) | Op::Invoke(_)
+                if stands =>
+            {
+                Some(of_inputs())
+            }
+            Op::Emit(StreamKind::Rstream) if node.inputs.len() > 1 => {
+                Some(self.extent(&node.inputs[..1]))
+            }
+            Op::Bind { .. } if stands => Some(format!("answers for {}", of_inputs())),
+            Op::Bind { .. } => Some("each row until its call ends".to_owned()),
+            Op::Over { key, .. } if key.is_empty() => Some("one value".to_owned()),
+            Op::Over { .. } => Some("a value per key".to_owned()),
+            Op::Throttle { period, key } if key.is_empty() => Some(format!("one row for {period}")),
+            Op::Throttle { period, .. } => Some(format!("a row per key for {period}")),
+            _ => None,
+        }
+    }
+
+    /// What the standing rows of `nodes` come from.
+    fn extent<'a>(&'a self, nodes: impl IntoIterator<Item = &'a Node>) -> String {
+        // Each node goes with whether its rows have been cut down to one per key.
+        let mut stack: Vec<_> = nodes.into_iter().map(|node| (node, false)).collect();
+        let (mut visited, mut bounds) = (BTreeSet::new(), BTreeSet::new());
+        while let Some((node, is_grouped)) = stack.pop() {
+            match (self.own_extent(&node.op), &node.op) {
+                (Some(extent), Op::Window(Window::Unbounded(_))) if is_grouped => {
+                    _ = bounds.insert(format!("the keys of {extent}"))
+                }
+                (Some(extent), _) => _ = bounds.insert(extent),
+                (None, Op::Shared { index, .. }) => {
+                    let is_new = visited.insert((*index, is_grouped));
+                    stack.extend(is_new.then(|| (&self.shared[*index], is_grouped)));
+                }
+                (None, op) => {
+                    let is_grouped = is_grouped || matches!(op, Op::Aggregate { .. });
+                    stack.extend(node.inputs.iter().map(|input| (input, is_grouped)));
+                }
+            }
+        }
+        bounds.into_iter().collect::<Vec<_>>().join(" and ")
+    }
+
+    /// What bounds the rows that `op` gives, if that does not depend on its inputs.
+    fn own_extent(&self, op: &Op) -> Option<String> {
+        const FIXED: &str = "a fixed number of rows";
+        Some(match op {
+            Op::Scan { relation, .. } => format!("the rows of \"{relation}\""),
+            Op::Values { .. } | Op::Clock(..) => FIXED.to_owned(),
+            Op::Aggregate { key, .. } | Op::Top(Top { key, limit: Some(_), .. })
+                if key.is_empty() =>
+            {
+                FIXED.to_owned()
+            }
+            Op::Window(Window::Unbounded(_)) if self.is_scheduled => {
+                "the rows since START".to_owned()
+            }
+            Op::Window(window) => window_extent(window),
+            _ => return None,
+        })
+    }
+}
+
+fn window_extent(window: &Window) -> String {
+    match window {
+        Window::Now => "the rows of one instant".to_owned(),
+        Window::Unbounded(_) => "all rows so far (unbounded)".to_owned(),
+        Window::Range(range) => format!("the rows of {range}"),
+        Window::Sliding { range, .. } => format!("the rows of {range} and one slide"),
+        Window::Rows { key, rows, .. } if key.is_empty() => format!("the last {rows} rows"),
+        Window::Rows { rows, idle: None, .. } => format!("the last {rows} rows of each key"),
+        Window::Rows { rows, idle: Some(idle), .. } => {
+            format!("the last {rows} rows of each key seen in {idle}")
+        }
+        Window::ByValue { range, .. } => format!("the rows within {range} of the greatest"),
+        Window::Session { .. } => "the bursts under way".to_owned(),
+    }
+}

@@ -1,0 +1,280 @@
+//! What each operator of a plan does, and which columns it reads.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use transom_sdk::{Interval, Text, Value};
+
+use super::{Columns, Expr, Nature};
+use crate::calendar::{Grid, Hours};
+use crate::catalog::Method;
+use crate::expr::aggregate::Aggregate;
+use crate::expr::{ColumnId, SortKey};
+use crate::sql::Span;
+use crate::sql::ast::StreamKind;
+
+#[derive(Debug, Clone)]
+pub enum Op {
+    Scan {
+        relation: Text,
+        columns: Vec<ColumnId>,
+        reading: Reading,
+    },
+    Values {
+        columns: Vec<ColumnId>,
+        rows: Vec<Vec<Value>>,
+    },
+    /// One row, which the clock keeps up to date.
+    Clock(Dial, ColumnId),
+    /// `every(…)`.
+    Ticks(Grid, Interval),
+    /// A part of the plan that is computed once for several readers. Each column is given with its
+    /// name there.
+    Shared {
+        index: usize,
+        columns: Vec<(ColumnId, ColumnId)>,
+        nature: Nature,
+    },
+    Filter(Expr),
+    Project(Vec<(ColumnId, Expr)>),
+    Unnest {
+        array: Expr,
+        element: ColumnId,
+        place: ColumnId,
+        keeps_empty: bool,
+    },
+    Window(Window),
+    Join(Join),
+    /// `is_total`: there is one group, which has a row even while it is empty.
+    Aggregate {
+        key: Vec<ColumnId>,
+        aggregates: Vec<(ColumnId, Aggregate<ColumnId>)>,
+        is_total: bool,
+    },
+    Top(Top),
+    /// Both inputs have these columns. With no combination it is `UNION ALL`.
+    Combine(Option<Combination>, Vec<ColumnId>),
+    Over {
+        function: Recall,
+        arguments: Vec<Expr>,
+        key: Vec<ColumnId>,
+        output: ColumnId,
+    },
+    Held {
+        period: Interval,
+        key: Option<Vec<ColumnId>>,
+    },
+    Throttle {
+        period: Interval,
+        key: Vec<ColumnId>,
+    },
+    /// Drops rows that the next throttle above is sure to drop, before calls are made for them.
+    Gate(Vec<ColumnId>),
+    /// Orders the rows of each instant.
+    Sort(Vec<SortKey<ColumnId>>),
+    /// A second input triggers `RSTREAM`.
+    Emit(StreamKind),
+    Invoke(Box<Call>),
+    /// Its input is its call's invocation.
+    Bind {
+        outputs: Vec<ColumnId>,
+        on_failure: OnFailure,
+    },
+    /// Where a candidate is removed when its call at this site fails.
+    Strike(CallSite),
+    /// Ends a `LEFT JOIN` on a virtual table, given the left rows and the served ones. The columns
+    /// are those of the left side that decide how a row is served.
+    Pad(Vec<ColumnId>),
+}
+
+/// What a scan gives.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reading {
+    Table,
+    Stream,
+    /// A stream's retained rows, each followed by its timestamp and its number.
+    History,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Dial {
+    During(Hours),
+    Today(Grid),
+    WindowStart(Grid, Interval),
+    WindowEnd(Grid),
+}
+
+#[derive(Debug, Clone)]
+pub enum Window {
+    Now,
+    /// With the place of the stream, if nobody asked for it.
+    Unbounded(Option<Span>),
+    Range(Interval),
+    Sliding {
+        range: Interval,
+        slide: Interval,
+        grid: Grid,
+    },
+    Rows {
+        key: Vec<ColumnId>,
+        rows: u64,
+        slide: u64,
+        idle: Option<Interval>,
+    },
+    ByValue {
+        column: ColumnId,
+        range: Value,
+    },
+    Session {
+        key: Vec<ColumnId>,
+        gap: Interval,
+    },
+}
+
+#[derive(Debug, Clone)]
+pub struct Join {
+    pub kind: JoinKind,
+    pub conditions: Vec<Expr>,
+    /// Set if the right side is a virtual table whose services are called.
+    pub offer: Option<Offer>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum JoinKind {
+    Inner,
+    Left,
+    Full,
+}
+
+#[derive(Debug, Clone)]
+pub struct Offer {
+    pub table: Text,
+    pub interface: Text,
+    pub service: ColumnId,
+    /// Whether `COLLAPSE` or `LEFT JOIN` expects some service to serve each event.
+    pub picks: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Top {
+    pub key: Vec<ColumnId>,
+    /// What the query said, then what breaks ties.
+    pub order: Vec<SortKey<ColumnId>>,
+    pub written_keys: usize,
+    pub offset: u64,
+    pub limit: Option<u64>,
+    pub is_collapse: bool,
+    /// The service whose load `BALANCED` adds to the first key.
+    pub balances: Option<ColumnId>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Combination {
+    Except,
+    ExceptAll,
+    Intersect,
+    IntersectAll,
+}
+
+/// The functions that remember a stream's earlier rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Recall {
+    Lag,
+    Changed,
+    Increase,
+    Latch,
+}
+
+/// Tells the calls of one plan apart.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct CallSite(pub u32);
+
+#[derive(Debug, Clone)]
+pub struct Call {
+    pub site: CallSite,
+    pub method: Method,
+    pub service: ColumnId,
+    pub inputs: Vec<ColumnId>,
+    /// The `COLLAPSE` group that the row won.
+    pub group: Vec<ColumnId>,
+    /// The cost that `BALANCED` counts.
+    pub cost: Option<ColumnId>,
+    pub within: Option<Duration>,
+    pub leads_to_action: bool,
+    /// The columns in which a row must differ to be a new row, and so a new call. They are fixed
+    /// before any optimiser pass runs, so that none can change what is called.
+    pub identity: Option<Columns>,
+}
+
+/// What becomes of a row whose call does not end `ok`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OnFailure {
+    Drop,
+    RankLast,
+    /// It is struck, and its event may then get a row of NULLs.
+    Strike,
+    /// It is struck, and the next candidate takes over.
+    FailOver,
+}
+
+impl Op {
+    pub fn exprs_mut(&mut self) -> Vec<&mut Expr> {
+        match self {
+            Self::Filter(expr) | Self::Unnest { array: expr, .. } => vec![expr],
+            Self::Project(columns) => columns.iter_mut().map(|(_, expr)| expr).collect(),
+            Self::Join(Join { conditions: exprs, .. }) | Self::Over { arguments: exprs, .. } => {
+                exprs.iter_mut().collect()
+            }
+            Self::Aggregate { aggregates, .. } => {
+                aggregates.iter_mut().flat_map(|(_, aggregate)| aggregate.exprs_mut()).collect()
+            }
+            Self::Top(Top { order, .. }) | Self::Sort(order) => {
+                order.iter_mut().map(|key| &mut key.expr).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The columns that it reads for its own purposes.
+    pub fn reads(&self) -> Columns {
+        let of = |exprs: Vec<&Expr>| exprs.into_iter().flat_map(Expr::columns).collect::<Vec<_>>();
+        let of_keys = |order: &[SortKey<ColumnId>]| of(order.iter().map(|key| &key.expr).collect());
+        let columns = match self {
+            Self::Filter(expr) | Self::Unnest { array: expr, .. } => expr.columns(),
+            Self::Project(columns) => of(columns.iter().map(|(_, expr)| expr).collect()),
+            Self::Join(join) => [
+                of(join.conditions.iter().collect()),
+                join.offer.iter().map(|offer| offer.service).collect(),
+            ]
+            .concat(),
+            Self::Aggregate { key, aggregates, .. } => [
+                key.clone(),
+                of(aggregates.iter().flat_map(|(_, aggregate)| aggregate.exprs()).collect()),
+            ]
+            .concat(),
+            Self::Top(top) => {
+                [top.key.clone(), of_keys(&top.order), top.balances.into_iter().collect()].concat()
+            }
+            Self::Sort(order) => of_keys(order),
+            Self::Over { arguments, key, .. } => {
+                [key.clone(), of(arguments.iter().collect())].concat()
+            }
+            Self::Window(Window::ByValue { column, .. }) => vec![*column],
+            Self::Window(Window::Rows { key, .. } | Window::Session { key, .. })
+            | Self::Held { key: Some(key), .. }
+            | Self::Throttle { key, .. }
+            | Self::Gate(key)
+            | Self::Pad(key) => key.clone(),
+            Self::Invoke(call) => call
+                .inputs
+                .iter()
+                .chain(&call.group)
+                .chain(&call.cost)
+                .chain([&call.service])
+                .copied()
+                .collect(),
+            _ => Vec::new(),
+        };
+        columns.into_iter().collect()
+    }
+}
