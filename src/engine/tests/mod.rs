@@ -1,5 +1,8 @@
 //! Tests that drive the engine directly, on a virtual clock.
 
+mod language;
+mod limits;
+mod oracle;
 mod recovery;
 mod reload;
 mod rig;

@@ -1,0 +1,109 @@
+//! Rules of the language that random queries do not reach.
+
+use expect_test::expect;
+
+use super::rig::{Rig, millis};
+use crate::engine::{Output, Reply};
+
+fn rig() -> Rig {
+    let mut rig = Rig::new();
+    rig.run(
+        "CREATE STREAM s (k INTEGER, v INTEGER); CREATE TABLE t (k INTEGER PRIMARY KEY, v INTEGER)",
+    );
+    rig
+}
+
+/// The seconds at which `query` has output, given a row of `s` at second 1.
+fn seconds_with_output(query: &str) -> Vec<i64> {
+    let mut rig = rig();
+    rig.run(&format!("CREATE QUERY q AS {query}"));
+    let mut outputs = rig.move_to(millis(1000));
+    rig.insert("s", &[1.into(), 1.into()]);
+    outputs.extend(rig.move_to(millis(7000)));
+    let second = |output| match output {
+        Output::Changes { at, .. } => Some(at.nanos() / 1_000_000_000),
+        _ => None,
+    };
+    outputs.into_iter().filter_map(second).collect()
+}
+
+#[test]
+fn rstream_follows_the_windows_that_it_reads_and_no_others() {
+    const BY_TWO: &str = "SELECT count(*) FROM s [RANGE 2 SECONDS SLIDE 2 SECONDS]";
+    const BY_THREE: &str = "SELECT count(*) FROM s [RANGE 3 SECONDS SLIDE 3 SECONDS]";
+    let queries = [
+        format!("WITH w AS ({BY_TWO}) SELECT * FROM (SELECT RSTREAM * FROM w) x"),
+        format!("WITH unread AS ({BY_THREE}) RSTREAM({BY_TWO})"),
+        format!(
+            "SELECT RSTREAM count(*) FROM (SELECT k FROM s, ({BY_THREE}) x) [RANGE 2 SECONDS SLIDE 2 SECONDS]"
+        ),
+    ];
+    for query in queries {
+        assert_eq!(seconds_with_output(&query), [0, 2, 4, 6], "{query}");
+    }
+}
+
+#[test]
+fn what_cannot_be_answered_rightly_is_refused() {
+    let cases = [
+        ("SELECT (SELECT sum(t.v) FROM t u) FROM t", "only the outer query's columns"),
+        (
+            "SELECT (SELECT count(*) FROM s JOIN t u USING (k) WHERE s.v = t.v) FROM t",
+            "has no window",
+        ),
+        ("SELECT unnest(ARRAY[k, v]) FROM t", "goes in FROM"),
+        ("SELECT t.v, u.v FROM t, t u GROUP BY t.k", "`u.v` has no single value"),
+    ];
+    for (query, reason) in cases {
+        let refusal = rig().try_run(&format!("CREATE QUERY q AS {query}")).unwrap_err().message;
+        assert!(refusal.contains(reason), "{refusal}");
+    }
+}
+
+#[test]
+fn explain_says_what_bounds_each_state() {
+    let queries = [
+        "AS SELECT * FROM t JOIN (SELECT max(v) AS v FROM s) m USING (v)",
+        "AS SELECT * FROM t JOIN (SELECT k, count(*) FROM s GROUP BY k) n USING (k)",
+        "AS SELECT k FROM s [PARTITION BY k ROWS 2] EXCEPT (SELECT k FROM t ORDER BY v LIMIT 3)",
+        "AS SELECT ISTREAM k FROM s [RANGE 1 HOUR] HELD FOR 1 MINUTE THROTTLE 5 MINUTES BY k",
+        "AS SELECT lag(s.v) OVER () FROM s JOIN t USING (k)",
+        "START atTime(8, 0, 0) STOP atTime(9, 0, 0) AS SELECT median(v) FROM s",
+    ];
+    let mut lines = String::new();
+    for query in queries {
+        let reply = rig().run(&format!("EXPLAIN CREATE QUERY q {query}"));
+        let Reply::Rows(answer) = reply else { panic!("{reply:?}") };
+        lines.extend(answer.rows.iter().map(|row| format!("{}\n", row[0])));
+    }
+    expect![[r#"
+        Join on t.v = m.v  -- keeps a fixed number of rows and the rows of "t"
+          Table "t"
+          Aggregation: max(s.v)  -- keeps one row
+            Window [unbounded]
+              Table "s"
+        Join on t.k = n.k  -- keeps the keys of all rows so far (unbounded) and the rows of "t"
+          Table "t"
+          Aggregation by s.k: count(*)  -- keeps a row per key in all rows so far (unbounded)
+            Window [unbounded]
+              Table "s"
+        Except  -- keeps a fixed number of rows and the last 2 rows of each key
+          Window [rows 2 by s.k]  -- keeps the last 2 rows of each key
+            Table "s"
+          Top: first 3 using t.v  -- keeps the rows of "t"
+            Table "t"
+        Throttle 00:05:00 by s.k  -- keeps a row per key for 00:05:00
+          IStream
+            Held for 00:01:00  -- keeps the rows of 01:00:00
+              Window [range 01:00:00]  -- keeps the rows of 01:00:00
+                Table "s"
+        Over: lag()  -- keeps one value
+          Join on s.k = t.k  -- keeps the rows of "t"
+            Table "s"
+            Table "t"
+        Aggregation: median(CAST(s.v AS FLOAT))  -- keeps values from the rows since START
+          Window [unbounded]  -- keeps the rows since START
+            Table "s"
+    "#]]
+    .assert_eq(&lines);
+}

@@ -1,0 +1,108 @@
+//! Plays a case to the engine.
+
+use fastrand::Rng;
+use transom_sdk::{Reading, Value};
+
+use super::case::{Action, Case, END, Event, LATE, LATENESS, Outcome, RELATIONS, SCHEMA, Step};
+use super::model::{Row, SECOND};
+use crate::engine::batch::{Bag, copies, negate};
+use crate::engine::tests::rig::{Rig, millis};
+use crate::engine::{Input, Output};
+use crate::sql::Diagnostic;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Variant {
+    Plain,
+    Unoptimised,
+    /// Saved and restored at the points that this seed picks.
+    Restored(u64),
+    /// With no history.
+    Idle,
+}
+
+pub struct Played {
+    pub outcome: Outcome,
+    /// Of each query, in the end.
+    pub state_bytes: Vec<Value>,
+}
+
+pub fn play(case: &Case, variant: Variant) -> Result<Played, Diagnostic> {
+    let mut rig = Rig::new();
+    if variant == Variant::Unoptimised {
+        rig.engine.skip_optimiser();
+    }
+    rig.run(SCHEMA);
+    let mut restores =
+        if let Variant::Restored(seed) = variant { Some(Rng::with_seed(seed)) } else { None };
+    let (mut outcome, mut result) = (Outcome::default(), Bag::default());
+    let history = if variant == Variant::Idle { &[] } else { &case.history[..] };
+    let mut seconds: Vec<_> = history.iter().map(|event| event.arrives).collect();
+    seconds.extend([0, case.created, END + LATENESS + 1]);
+    seconds.sort_unstable();
+    seconds.dedup();
+    for pair in seconds.windows(2) {
+        if pair[0] == case.created {
+            case.statements.iter().try_for_each(|statement| run(&mut rig, statement))?;
+        }
+        for event in history.iter().filter(|event| event.arrives == pair[0]) {
+            send(&mut rig, event)?;
+        }
+        for output in rig.move_to(millis(pair[1] * 1000)) {
+            record(output, &mut outcome, &mut result);
+        }
+        if restores.as_mut().is_some_and(|rng| rng.u8(..4) == 0) {
+            rig.save_and_restore(if pair[0] < case.created { &[] } else { &["q"] });
+        }
+    }
+    let state_bytes = rig.rows("sys.queries").iter().map(|row| row[3].clone()).collect();
+    Ok(Played { outcome, state_bytes })
+}
+
+fn run(rig: &mut Rig, statement: &str) -> Result<(), Diagnostic> {
+    rig.try_run(statement).map(drop)
+}
+
+fn send(rig: &mut Rig, event: &Event) -> Result<(), Diagnostic> {
+    let table = RELATIONS[event.relation];
+    match &event.action {
+        Action::Arrive(row) | Action::ArriveTooLate(row) | Action::Insert(row) => {
+            let time = (event.relation == LATE).then(|| millis(event.second * 1000).into());
+            rig.insert(table, &row.map(Value::from).into_iter().chain(time).collect::<Vec<_>>());
+        }
+        Action::Delete(row) => {
+            let readings = vec![Reading::Deletion(row.map(|value| Some(value.into())).into())];
+            rig.engine.handle(Input::Write { table: table.into(), readings }).unwrap();
+        }
+        Action::Rewrite { statement, .. } | Action::Ask { statement, .. } => run(rig, statement)?,
+    }
+    Ok(())
+}
+
+fn integers(rows: impl Iterator<Item = crate::engine::Row>) -> Vec<Row> {
+    let integer = |value: &Value| {
+        let number = if let Value::Integer(number) = value { Some(*number) } else { None };
+        assert!(number.is_some() || value.is_null(), "{value:?} is not an integer");
+        number
+    };
+    rows.map(|row| [0, 1, 2].map(|column| integer(&row[column]))).collect()
+}
+
+fn record(output: Output, outcome: &mut Outcome, result: &mut Bag) {
+    match output {
+        Output::Changes { relation, at, changes }
+            if relation.name.as_str() == "q" && at.nanos() <= END * SECOND =>
+        {
+            for (row, weight) in &changes {
+                result.add(row.clone(), *weight);
+                assert!(result.count(row) >= 0, "{row:?} was deleted at {at}, and was not there");
+            }
+            let mut left = integers(copies(negate(&changes).collect()));
+            left.reverse();
+            outcome.steps.push(Step { time: at.nanos(), left, entered: integers(copies(changes)) });
+        }
+        Output::Answered { answer, .. } => {
+            outcome.answers.push(super::model::sorted(integers(answer.unwrap().rows.into_iter())));
+        }
+        _ => {}
+    }
+}
