@@ -1,10 +1,11 @@
 //! What the commands that talk to a running gateway share.
 
 use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-use reqwest::{Method, RequestBuilder, Response};
+use anyhow::{Context, Result, anyhow, ensure};
+use reqwest::{Certificate, Method, RequestBuilder, Response};
 use serde_json::Value;
 use url::Url;
 
@@ -18,6 +19,9 @@ pub struct Remote {
     /// The gateway's token, if it has one
     #[arg(long, env = "TRANSOM_TOKEN", hide_env_values = true)]
     token: Option<String>,
+    /// The PEM certificate to trust for an https URL [default: the system's]
+    #[arg(long, env = "TRANSOM_CA", value_name = "FILE")]
+    ca: Option<PathBuf>,
 }
 
 fn parse_url(text: &str) -> Result<Url, &'static str> {
@@ -50,6 +54,8 @@ impl Remote {
         if self.url.scheme() == "http" {
             // A small box may have no certificates, and a client that looks for them fails.
             client = client.tls_certs_only([]);
+        } else if let Some(file) = &self.ca {
+            client = client.tls_certs_only(certificates(file)?);
         }
         Ok(client.connect_timeout(Duration::from_secs(10)).build()?)
     }
@@ -59,7 +65,12 @@ impl Remote {
         let place = self.url.origin().ascii_serialization();
         let response = request.send().await.map_err(|error| {
             let error = anyhow!(error.without_url());
-            anyhow!("cannot reach a gateway at {place}: {}; name it with --url", error.root_cause())
+            let cause = error.root_cause().to_string();
+            let advice = match cause.contains("certificate") {
+                true => "name its authority with --ca, and in --url a host that it is for",
+                false => "name it with --url",
+            };
+            anyhow!("cannot reach a gateway at {place}: {cause}; {advice}")
         })?;
         let status = response.status();
         if status.is_success() {
@@ -70,6 +81,13 @@ impl Remote {
             _ => Err(anyhow!("{place} answered {status}; is it a Transom gateway?")),
         }
     }
+}
+
+fn certificates(file: &Path) -> Result<Vec<Certificate>> {
+    let pem = std::fs::read(file).with_context(|| format!("cannot read `{}`", file.display()))?;
+    let certificates = Certificate::from_pem_bundle(&pem).unwrap_or_default();
+    ensure!(!certificates.is_empty(), "`{}` holds no PEM certificate", file.display());
+    Ok(certificates)
 }
 
 /// How results are printed.

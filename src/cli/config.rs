@@ -5,16 +5,33 @@ use std::fmt::Display;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use clap::ValueEnum;
 use toml::Spanned;
 use transom_mdns::Interfaces;
 use transom_sdk::Zone;
 
 use super::Usage;
+use super::logs::LogFormat;
 use super::values::{parse_address, parse_public_url, parse_zone};
 use crate::format::{text, unknown};
+use crate::http;
 
-const KEYS: [&str; 9] =
-    ["rules", "listen", "data", "zone", "mdns", "mqtt", "mqtt-listen", "public-url", "token"];
+const KEYS: &[&str] = &[
+    "rules",
+    "listen",
+    "data",
+    "zone",
+    "mdns",
+    "mqtt",
+    "mqtt-listen",
+    "public-url",
+    "token",
+    "tokens",
+    "tls-cert",
+    "tls-key",
+    "links-listen",
+    "log-format",
+];
 
 #[derive(clap::Args, Default)]
 pub struct Config {
@@ -39,15 +56,58 @@ pub struct Config {
     /// The address of the gateway's own MQTT broker [default: 127.0.0.1:1883]
     #[arg(long, env = "TRANSOM_MQTT_LISTEN", value_name = "ADDR", value_parser = parse_address)]
     pub mqtt_listen: Option<SocketAddr>,
-    /// Where an outside provider reaches this gateway, to fetch photos [default: --listen]
+    /// Where an outside provider reaches this gateway, to fetch photos [default: the listener]
     #[arg(long, env = "TRANSOM_PUBLIC_URL", value_name = "URL", value_parser = parse_public_url)]
     pub public_url: Option<String>,
-    /// The bearer token that the API asks for; needed off loopback
+    /// A bearer token that allows everything; off loopback this or --tokens is needed
     #[arg(long, env = "TRANSOM_TOKEN", hide_env_values = true)]
     pub token: Option<String>,
+    /// A file of tokens with scopes, as `transom token` writes it
+    #[arg(long, env = "TRANSOM_TOKENS", value_name = "FILE")]
+    pub tokens: Option<PathBuf>,
+    /// A PEM certificate chain, with which the API speaks HTTPS
+    #[arg(long, env = "TRANSOM_TLS_CERT", value_name = "FILE")]
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's private key, as PEM
+    #[arg(long, env = "TRANSOM_TLS_KEY", value_name = "FILE")]
+    pub tls_key: Option<PathBuf>,
+    /// An address that serves the photo links given to providers, and nothing else
+    #[arg(long, env = "TRANSOM_LINKS_LISTEN", value_name = "ADDR", value_parser = parse_address)]
+    pub links_listen: Option<SocketAddr>,
+    /// The form of the log [default: journald under systemd, else text]
+    #[arg(long, env = "TRANSOM_LOG_FORMAT", value_name = "FORMAT")]
+    pub log_format: Option<LogFormat>,
 }
 
 impl Config {
+    /// The API's settings, unless they would leave it open to the network.
+    pub fn api(&self, default_listen: SocketAddr) -> Result<http::Settings, Usage> {
+        let listen = self.listen.unwrap_or(default_listen);
+        let is_token = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_graphic());
+        if !self.token.as_deref().is_none_or(is_token) {
+            return Err(Usage("a token is one or more ASCII characters, with no space".into()));
+        }
+        if self.token.is_none()
+            && self.tokens.is_none()
+            && !listen.ip().to_canonical().is_loopback()
+        {
+            return Err(Usage(format!(
+                "{listen} is not a loopback address, so the API needs a token: set TRANSOM_TOKEN, \
+                 --token or --tokens"
+            )));
+        }
+        if self.tls_cert.is_some() != self.tls_key.is_some() {
+            return Err(Usage("--tls-cert and --tls-key go together".into()));
+        }
+        Ok(http::Settings {
+            listen,
+            links_listen: self.links_listen,
+            token: self.token.clone(),
+            tokens: self.tokens.clone(),
+            tls: self.tls_cert.clone().zip(self.tls_key.clone()),
+        })
+    }
+
     /// Takes what is not set yet from this file. Paths in it are relative to it.
     pub fn fill_from(&mut self, path: &Path) -> Result<(), Usage> {
         let source = std::fs::File::open(path).and_then(text::read_all);
@@ -69,6 +129,7 @@ impl Config {
 
     fn fill(&mut self, key: &str, value: &toml::Value, folder: &Path) -> Result<(), String> {
         let as_is = |text: &str| Ok::<_, String>(text.to_owned());
+        let beside = |path: &str| Ok::<_, String>(folder.join(path));
         let filled = match key.replace('_', "-").as_str() {
             "rules" => strings(value).map(|paths| {
                 if self.rules.is_empty() {
@@ -76,7 +137,7 @@ impl Config {
                 }
             }),
             "listen" => fill(&mut self.listen, value, parse_address),
-            "data" => fill(&mut self.data, value, |path| as_is(path).map(|path| folder.join(path))),
+            "data" => fill(&mut self.data, value, beside),
             "zone" => fill(&mut self.zone, value, parse_zone),
             "mdns" => strings(value)
                 .and_then(|names| fill(&mut self.mdns, &names.join(",").into(), str::parse)),
@@ -84,7 +145,14 @@ impl Config {
             "mqtt-listen" => fill(&mut self.mqtt_listen, value, parse_address),
             "public-url" => fill(&mut self.public_url, value, parse_public_url),
             "token" => fill(&mut self.token, value, as_is),
-            _ => return Err(unknown("setting", key, KEYS)),
+            "tokens" => fill(&mut self.tokens, value, beside),
+            "tls-cert" => fill(&mut self.tls_cert, value, beside),
+            "tls-key" => fill(&mut self.tls_key, value, beside),
+            "links-listen" => fill(&mut self.links_listen, value, parse_address),
+            "log-format" => fill(&mut self.log_format, value, |word| {
+                LogFormat::from_str(word, true).map_err(|_| "expected text, json or journald")
+            }),
+            _ => return Err(unknown("setting", key, KEYS.iter().copied())),
         };
         filled.map_err(|why| format!("`{key}`: {why}"))
     }

@@ -6,12 +6,14 @@ mod config;
 #[cfg(feature = "demo")]
 mod demo;
 mod discover;
+mod logs;
 mod replay;
 mod run;
 #[cfg(feature = "sim")]
 mod sim;
 mod sql;
 mod terminal;
+mod token;
 mod values;
 mod watch;
 mod why;
@@ -43,6 +45,8 @@ enum Command {
     Watch(watch::Args),
     /// Show why a running gateway called the devices that it did
     Why(why::Args),
+    /// Make a token for the API, with scopes
+    Token(token::Args),
     /// List what announces itself on the network, with statements to paste
     Discover(discover::Args),
     /// Run one simulated device, speaking its real protocol
@@ -58,7 +62,10 @@ struct Usage(String);
 
 pub fn main() -> ExitCode {
     let command = Command::parse();
-    terminal::start_logging(command.log_level());
+    // The settings of `run` say in which form it logs.
+    if !matches!(command, Command::Run(_)) {
+        logs::start(command.log_level(), None);
+    }
     let thread = std::thread::Builder::new().name("command".into()).stack_size(STACK_BYTES);
     match thread.spawn(|| command.run()).map(|thread| thread.join()) {
         Ok(Ok(Ok(()))) => ExitCode::SUCCESS,
@@ -82,6 +89,7 @@ impl Command {
         match self {
             Self::Check(args) => check::run(&args),
             Self::Replay(args) => replay::run(args),
+            Self::Token(args) => token::run(args),
             #[cfg(feature = "demo")]
             Self::Demo(args) => block_on(demo::run(args)),
             Self::Run(args) => block_on(run::run(args)),

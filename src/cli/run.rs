@@ -3,12 +3,8 @@
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
-use std::time::Duration;
 
-use anyhow::{Context, Result};
-use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
+use anyhow::Result;
 use transom_mdns::{Announced, Interfaces, Mdns};
 use transom_sdk::Zone;
 use url::Url;
@@ -17,14 +13,11 @@ use super::Usage;
 use super::config::Config;
 use super::terminal::{self, Interrupts};
 use crate::gateway::{BrokerChoice, Gateway, Handle, Settings};
-use crate::http::{self, Guard};
+use crate::http::{Api, Serving};
 use crate::rules::{self, Report, RulesFile, Secrets};
 
 pub const DEFAULT_LISTEN: SocketAddr = loopback(7420);
 pub const DEFAULT_MQTT_LISTEN: SocketAddr = loopback(1883);
-
-/// How long responses under way may take once the gateway has stopped.
-const GRACE: Duration = Duration::from_secs(1);
 
 pub const fn loopback(port: u16) -> SocketAddr {
     SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), port)
@@ -43,6 +36,7 @@ pub async fn run(Args { mut config, file }: Args) -> Result<()> {
     if let Some(path) = &file {
         config.fill_from(path)?;
     }
+    super::logs::start("info", config.log_format);
     if config.rules.is_empty() {
         return Err(Usage("name the rules to run: transom run RULES…".into()).into());
     }
@@ -66,39 +60,30 @@ pub struct Server {
     pub address: SocketAddr,
     gateway: Gateway,
     announcement: Option<Announced>,
-    http: AbortOnDropHandle<io::Result<()>>,
-    stop_http: CancellationToken,
+    http: Serving,
 }
 
 impl Server {
     /// Starts nothing unless the settings and all the rules are right.
     pub async fn start(files: &[RulesFile], config: Config) -> Result<Self> {
-        let listen = config.listen.unwrap_or(DEFAULT_LISTEN);
-        let guard = Guard::new(listen, config.token.as_deref()).map_err(Usage)?;
+        let api = config.api(DEFAULT_LISTEN)?;
         let broker = broker(&config)?;
         let zone = config.zone.unwrap_or_else(Zone::system);
         let mut stderr = io::stderr();
         let mut report = Report::new(&mut stderr, terminal::has_colour());
         let rules = rules::check(files, &zone, Secrets::Read, &mut report)?;
 
-        let listener = TcpListener::bind(listen).await;
-        let listener = listener.with_context(|| format!("cannot listen on {listen}"))?;
-        let address = listener.local_addr()?;
-        let own_url = (!address.ip().is_unspecified()).then(|| format!("http://{address}"));
+        let api = Api::bind(api).await?;
+        let address = api.address();
         let interfaces = config.mdns.unwrap_or(Interfaces::All);
         let mdns = Mdns::new(interfaces.clone());
-        let public_url = config.public_url.or(own_url);
-        tracing::info!("listening on http://{address}");
+        let public_url = config.public_url.or(api.links_url());
         let settings = Settings { zone, data: config.data, mdns: mdns.clone(), broker, public_url };
         let gateway = Gateway::start(rules, settings).await?;
 
-        let stop_http = CancellationToken::new();
-        let listener = axum::serve::ListenerExt::tap_io(listener, |tcp| _ = tcp.set_nodelay(true));
-        let serve = axum::serve(listener, http::router(gateway.handle().clone(), guard))
-            .with_graceful_shutdown(stop_http.clone().cancelled_owned());
-        let http = AbortOnDropHandle::new(tokio::spawn(serve.into_future()));
+        let http = api.serve(gateway.handle());
         let announcement = (interfaces != Interfaces::Off).then(|| announce(&mdns, address.port()));
-        Ok(Self { address, gateway, announcement: announcement.flatten(), http, stop_http })
+        Ok(Self { address, gateway, announcement: announcement.flatten(), http })
     }
 
     pub fn gateway(&self) -> &Handle {
@@ -107,9 +92,9 @@ impl Server {
 
     pub async fn stop(self) -> Result<()> {
         drop(self.announcement);
-        self.stop_http.cancel();
+        self.http.close();
         let stopped = self.gateway.stop().await;
-        _ = tokio::time::timeout(GRACE, self.http).await;
+        self.http.finish().await;
         stopped
     }
 }

@@ -1,22 +1,13 @@
-//! Colour, logs and signals.
+//! Colour and signals.
 
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tracing_subscriber::EnvFilter;
 
 /// Whether standard error is a terminal whose user wants colour.
 pub fn has_colour() -> bool {
     io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty())
-}
-
-/// Logs Transom's own events from `level` up, unless `TRANSOM_LOG` or `RUST_LOG` says otherwise.
-pub fn start_logging(level: &str) {
-    let wanted = std::env::var("TRANSOM_LOG").or_else(|_| std::env::var("RUST_LOG"));
-    let filter = EnvFilter::new(wanted.unwrap_or_else(|_| format!("off,transom={level}")));
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
-    log.with_ansi(has_colour()).with_target(false).log_internal_errors(false).init();
 }
 
 /// Ctrl-C and SIGTERM. From the moment that this exists, neither ends the process by itself.

@@ -10,6 +10,7 @@ mod clock;
 mod driver;
 mod handle;
 mod host;
+mod inspect;
 mod links;
 mod port;
 mod published;

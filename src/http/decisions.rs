@@ -1,23 +1,30 @@
 //! `GET /v1/decisions`
 
-use axum::Json;
 use axum::extract::{Query, State};
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use serde::Deserialize;
+use utoipa::IntoParams;
 
+use super::access::{Caller, Scope};
 use super::problem::Problem;
 use crate::engine::Decision;
 use crate::gateway::Handle;
 
 const DEFAULT_LIMIT: usize = 20;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub struct Filter {
+    /// Only this query's.
     query: Option<String>,
+    /// Only those in which this service took part.
     service: Option<String>,
+    /// Only this one.
     id: Option<u64>,
+    /// This many of the latest; 20 by default.
     limit: Option<usize>,
 }
 
@@ -31,11 +38,22 @@ impl Filter {
     }
 }
 
+/// Get the latest records of why devices were called, oldest first
+///
+/// Needs `read`.
+#[utoipa::path(
+    get,
+    path = "/v1/decisions",
+    params(Filter),
+    responses((status = OK, content((Vec<Object> = "application/json"), (String = "text/plain"))))
+)]
 pub async fn latest(
     State(gateway): State<Handle>,
+    Extension(caller): Extension<Caller>,
     Query(filter): Query<Filter>,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
+    caller.need(&Scope::Read)?;
     let limit = filter.limit.unwrap_or(DEFAULT_LIMIT);
     let decisions = gateway.decisions(limit, move |decision| filter.takes(decision)).await?;
     // Many clients accept plain text as a second choice.

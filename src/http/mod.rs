@@ -1,49 +1,90 @@
 //! The HTTP API of a running gateway.
 
+mod access;
 mod blobs;
 mod changes;
+mod connections;
 mod decisions;
-mod guard;
+mod fresh;
+mod health;
+mod openapi;
 mod problem;
 mod rows;
+mod server;
 mod statements;
+mod tls;
+mod upload;
 
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::FromRef;
 use axum::http::{HeaderMap, StatusCode, header};
-use axum::routing::{get, post};
-use axum::{Json, Router, middleware};
-use serde_json::json;
+use axum::middleware::{from_fn_with_state, map_response};
+use axum::{Extension, Router};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
-pub use self::guard::Guard;
+use self::access::Guard;
+pub use self::access::{Scope, Tokens};
 use self::problem::Problem;
+pub use self::server::{Api, Serving, Settings};
 use crate::gateway::Handle;
 
-const MAX_BODY_BYTES: usize = 16 << 20;
+type Routes = OpenApiRouter<Shared>;
 
-pub fn router(gateway: Handle, guard: Guard) -> Router {
-    Router::new()
-        .route("/v1/sql", post(statements::run))
-        .route("/v1/tables/{name}/rows", get(rows::present).post(rows::insert))
-        .route("/v1/tables/{name}/changes", get(changes::watch))
-        .route("/v1/blobs/{sha256}", get(blobs::by_digest))
-        .route("/v1/decisions", get(decisions::latest))
-        .route("/healthz", get(health))
-        .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such route"))
-        .layer(middleware::from_fn_with_state(guard, guard::check))
-        // A provider comes from outside, under the public name, and the link is its credential.
-        .route("/v1/links/{token}", get(blobs::by_link))
-        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .layer(middleware::map_response(problem::from_rejection))
-        .with_state(gateway)
+/// What the routes share.
+#[derive(Clone)]
+struct Shared {
+    gateway: Handle,
+    feeds: changes::Feeds,
+    uploads: upload::Room,
 }
 
-async fn health(State(gateway): State<Handle>) -> Result<Json<serde_json::Value>, Problem> {
-    let deaf = gateway.deaf_sources().await?;
-    if deaf.is_empty() {
-        return Ok(Json(json!({ "status": "ready" })));
+impl FromRef<Shared> for Handle {
+    fn from_ref(shared: &Shared) -> Self {
+        shared.gateway.clone()
     }
-    let detail = format!("not listening yet: {}", deaf.join(", "));
-    Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail))
+}
+
+/// These need a token where the gateway has any. Each handler then asks for its own scope.
+fn guarded_routes() -> Routes {
+    Routes::new()
+        .routes(routes!(statements::run))
+        .routes(routes!(rows::present, rows::insert))
+        .routes(routes!(changes::watch))
+        .routes(routes!(blobs::by_digest))
+        .routes(routes!(decisions::latest))
+        .routes(routes!(access::introduce))
+}
+
+/// These show nothing of the building, and need no token.
+fn open_routes() -> Routes {
+    Routes::new().routes(routes!(health::readiness)).routes(routes!(openapi::document))
+}
+
+/// A provider comes from outside, under the public name, and the link is its credential.
+fn link_routes() -> Routes {
+    Routes::new().routes(routes!(blobs::by_link))
+}
+
+fn api(gateway: Handle, guard: Guard, with_links: bool) -> Router {
+    let routes = openapi::require_token(guarded_routes())
+        .route_layer(from_fn_with_state(guard.clone(), access::identify))
+        .merge(open_routes())
+        .route_layer(from_fn_with_state(guard, access::refuse_other_sites));
+    let routes = if with_links { routes.merge(link_routes()) } else { routes };
+    let (router, paths) = routes.split_for_parts();
+    finish(router.layer(Extension(openapi::Document::of(paths))), gateway)
+}
+
+/// All that a listener for links serves.
+fn links(gateway: Handle) -> Router {
+    finish(link_routes().into(), gateway)
+}
+
+fn finish(router: Router<Shared>, gateway: Handle) -> Router {
+    router
+        .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such route"))
+        .layer(map_response(problem::from_rejection))
+        .with_state(Shared { gateway, feeds: Default::default(), uploads: Default::default() })
 }
 
 fn accepts(headers: &HeaderMap, media_type: &str) -> bool {

@@ -1,42 +1,67 @@
 //! Errors as `application/problem+json` (RFC 9457).
 
+use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use serde_json::{Value, json};
+use serde::Serialize;
+use utoipa::ToSchema;
 
-use super::MAX_BODY_BYTES;
+use super::statements::StatementResult;
 use crate::format::LineError;
 use crate::gateway::Failure;
 
-const MEDIA_TYPE: HeaderValue = HeaderValue::from_static("application/problem+json");
+pub const MEDIA_TYPE: &str = "application/problem+json";
 
 pub struct Problem {
     status: StatusCode,
-    body: Value,
+    pub details: Box<Details>,
+}
+
+/// Why a request was refused.
+#[derive(Default, Serialize, ToSchema)]
+#[schema(as = Problem)]
+pub struct Details {
+    title: &'static str,
+    status: u16,
+    /// The cause, in words for people.
+    detail: String,
+    /// The line of the body that is at fault.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub column: Option<u64>,
+    /// The statement with the place marked, for a terminal.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub excerpt: Option<String>,
+    /// What the statements before the one at fault gave. They stay done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub results: Option<Vec<StatementResult>>,
 }
 
 impl Problem {
     pub fn new(status: StatusCode, detail: impl ToString) -> Self {
-        let (title, detail) = (status.canonical_reason(), detail.to_string());
-        Self {
-            status,
-            body: json!({ "title": title, "status": status.as_u16(), "detail": detail }),
-        }
+        let details = Details {
+            title: status.canonical_reason().unwrap_or_default(),
+            status: status.as_u16(),
+            detail: detail.to_string(),
+            ..Details::default()
+        };
+        Self { status, details: Box::new(details) }
     }
 
     pub fn bad_request(detail: impl ToString) -> Self {
         Self::new(StatusCode::BAD_REQUEST, detail)
     }
-
-    pub fn with(mut self, member: &str, value: impl Into<Value>) -> Self {
-        self.body[member] = value.into();
-        self
-    }
 }
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        (self.status, [(header::CONTENT_TYPE, MEDIA_TYPE)], format!("{}\n", self.body))
+        let advice = match self.status {
+            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            StatusCode::SERVICE_UNAVAILABLE => Some([(header::RETRY_AFTER, "1")]),
+            _ => None,
+        };
+        (self.status, advice, [(header::CONTENT_TYPE, MEDIA_TYPE)], Json(self.details))
             .into_response()
     }
 }
@@ -55,23 +80,25 @@ impl From<Failure> for Problem {
 
 impl From<LineError> for Problem {
     fn from(error: LineError) -> Self {
-        Self::bad_request(&error).with("line", error.line)
+        let mut problem = Self::bad_request(&error);
+        problem.details.line = Some(error.line);
+        problem
     }
 }
 
-/// Puts axum's own refusals, such as of a method or of a large body, in the same form.
+/// Puts axum's own refusals, such as of a method or of a query string, in the same form.
 pub async fn from_rejection(response: Response) -> Response {
     let status = response.status();
-    if status.as_u16() < 400 || response.headers().get(header::CONTENT_TYPE) == Some(&MEDIA_TYPE) {
+    let media_type = response.headers().get(header::CONTENT_TYPE);
+    if status.as_u16() < 400 || media_type == Some(&HeaderValue::from_static(MEDIA_TYPE)) {
         return response;
     }
-    let detail = match status {
-        StatusCode::METHOD_NOT_ALLOWED => "this route does not take that method".to_owned(),
-        StatusCode::PAYLOAD_TOO_LARGE => format!("a body holds at most {MAX_BODY_BYTES} bytes"),
-        _ => {
-            let text = axum::body::to_bytes(response.into_body(), 4096).await.unwrap_or_default();
-            String::from_utf8_lossy(&text).into_owned()
-        }
+    let allowed = response.headers().get(header::ALLOW).map(|list| [(header::ALLOW, list.clone())]);
+    let detail = if status == StatusCode::METHOD_NOT_ALLOWED {
+        "this route does not take that method".to_owned()
+    } else {
+        let text = axum::body::to_bytes(response.into_body(), 4096).await.unwrap_or_default();
+        String::from_utf8_lossy(&text).into_owned()
     };
-    Problem::new(status, detail).into_response()
+    (allowed, Problem::new(status, detail)).into_response()
 }

@@ -1,15 +1,17 @@
 //! `/v1/tables/{name}/rows`
 
-use axum::Json;
-use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
-use serde_json::json;
+use axum::{Extension, Json};
+use serde::Serialize;
 use serde_json::value::RawValue;
 use transom_sdk::{Column, Value, Zone};
+use utoipa::ToSchema;
 
-use super::problem::Problem;
+use super::access::{Caller, Scope};
+use super::problem::{Details, Problem};
+use super::upload::Upload;
 use crate::format::csv::Sheet;
 use crate::format::json::{self, Object, RowObject, RowReader};
 use crate::format::{LineError, text};
@@ -17,23 +19,67 @@ use crate::gateway::Handle;
 
 type Rows = Vec<Vec<Option<Value>>>;
 
+#[derive(Serialize, ToSchema)]
+pub struct Inserted {
+    /// How many rows there were.
+    inserted: usize,
+}
+
+/// Get a table's present rows
+///
+/// Needs `read`.
+#[utoipa::path(
+    get,
+    path = "/v1/tables/{name}/rows",
+    params(("name" = String, Path, description = "A table, stream or query", example = "sys.services")),
+    responses(
+        (status = OK, body = Vec<Object>),
+        (status = NOT_FOUND, body = Details, content_type = "application/problem+json"),
+    )
+)]
 pub async fn present(
     State(gateway): State<Handle>,
+    Extension(caller): Extension<Caller>,
     Path(table): Path<String>,
 ) -> Result<Response, Problem> {
+    caller.need(&Scope::Read)?;
     let answer = gateway.rows(table).await?;
     let rows: Vec<_> = answer.rows.iter().map(|row| RowObject(&answer.columns, row)).collect();
     Ok(Json(rows).into_response())
 }
 
+/// Insert rows, all or none
+///
+/// A row replaces the row with its key. Needs `write:{name}`.
+#[utoipa::path(
+    post,
+    path = "/v1/tables/{name}/rows",
+    params(("name" = String, Path, description = "A table or stream", example = "rooms")),
+    request_body(
+        description = "An object, an array of objects, JSON Lines, or CSV with a header",
+        content(
+            (serde_json::Value = "application/json"),
+            (String = "application/x-ndjson"),
+            (String = "text/csv"),
+        )
+    ),
+    responses(
+        (status = OK, description = "The rows are stored", body = Inserted),
+        (status = NOT_FOUND, body = Details, content_type = "application/problem+json"),
+        (status = CONFLICT, body = Details, content_type = "application/problem+json"),
+        (status = PAYLOAD_TOO_LARGE, body = Details, content_type = "application/problem+json"),
+    )
+)]
 pub async fn insert(
     State(gateway): State<Handle>,
+    Extension(caller): Extension<Caller>,
     Path(table): Path<String>,
     headers: HeaderMap,
-    body: Bytes,
-) -> Result<Json<serde_json::Value>, Problem> {
+    upload: Upload,
+) -> Result<Json<Inserted>, Problem> {
+    caller.need(&Scope::write(&table))?;
     let schema = gateway.writable(table).await?;
-    let body = text::read_all(&body[..]).map_err(Problem::bad_request)?;
+    let body = text::read_all(&upload.bytes[..]).map_err(Problem::bad_request)?;
     if body.trim().is_empty() {
         return Err(Problem::bad_request("the body is empty; send JSON or CSV"));
     }
@@ -41,7 +87,7 @@ pub async fn insert(
     let rows = tokio::task::block_in_place(|| read(&body, &schema.columns, gateway.zone()))?;
     let inserted = rows.len();
     gateway.insert(schema, rows).await?;
-    Ok(Json(json!({ "inserted": inserted })))
+    Ok(Json(Inserted { inserted }))
 }
 
 /// `curl -d` calls everything a form, so the body speaks for itself unless its type is plain.

@@ -1,61 +1,130 @@
 //! `POST /v1/sql`
 
-use axum::Json;
-use axum::body::Bytes;
 use axum::extract::State;
+use axum::{Extension, Json};
+use serde::Serialize;
 use serde_json::{Value, json};
+use utoipa::ToSchema;
 
-use super::problem::Problem;
+use super::access::{Caller, Scope};
+use super::problem::{Details, Problem};
+use super::upload::Upload;
 use crate::format::json::RowObject;
 use crate::format::text;
 use crate::gateway::{Failure, Handle, Outcome};
+use crate::sql::ast::{Statement, StatementKind};
 use crate::sql::{self, Diagnostic};
 
-/// A syntax error runs nothing. Any other error stops there, and what came before it stays done.
-pub async fn run(State(gateway): State<Handle>, body: Bytes) -> Result<Json<Value>, Problem> {
-    let source = text::read_all(&body[..]).map_err(Problem::bad_request)?;
+#[derive(Serialize, ToSchema)]
+pub struct Results {
+    /// One for each statement.
+    results: Vec<StatementResult>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct StatementResult {
+    /// In order, if the statement is one that answers with rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    columns: Option<Vec<String>>,
+    #[schema(value_type = Vec<Object>)]
+    rows: Vec<Value>,
+    /// How many rows an `INSERT`, `UPDATE` or `DELETE` touched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    changed: Option<usize>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<Remark>,
+}
+
+/// Something about a place in the statements.
+#[derive(Serialize, ToSchema)]
+pub struct Remark {
+    detail: String,
+    line: u64,
+    column: u64,
+    /// The statement with the place marked, for a terminal.
+    excerpt: String,
+}
+
+/// Carry out statements
+///
+/// A syntax error or a missing scope runs nothing. Any other error stops there, and what came
+/// before it stays done. Needs `read`; `write:TABLE` too to change rows; and `admin` to define
+/// anything, admit a service or take an action.
+#[utoipa::path(
+    post,
+    path = "/v1/sql",
+    request_body(content = String, content_type = "text/plain", example = "SHOW TABLES"),
+    responses(
+        (status = OK, body = Results),
+        (status = PAYLOAD_TOO_LARGE, body = Details, content_type = "application/problem+json"),
+    )
+)]
+pub async fn run(
+    State(gateway): State<Handle>,
+    Extension(caller): Extension<Caller>,
+    body: Upload,
+) -> Result<Json<Results>, Problem> {
+    caller.need(&Scope::Read)?;
+    let source = text::read_all(&body.bytes[..]).map_err(Problem::bad_request)?;
     let statements = sql::parse(&source).map_err(|error| problem(&error, &source))?;
+    for statement in &statements {
+        caller.need(&needed_scope(&gateway, &caller, statement).await?)?;
+    }
     let mut results = Vec::new();
     for statement in statements {
-        let problem = match gateway.execute(statement).await {
+        let mut problem = match gateway.execute(statement).await {
             Ok(outcome) => {
-                results.push(result(&outcome, &source));
+                results.push(StatementResult::of(outcome, &source));
                 continue;
             }
             Err(Failure::Statement(error)) => problem(&error, &source),
             Err(failure) => failure.into(),
         };
-        return Err(problem.with("results", results));
+        problem.details.results = Some(results);
+        return Err(problem);
     }
-    Ok(Json(json!({ "results": results })))
+    Ok(Json(Results { results }))
 }
 
-fn result(Outcome { answer, changed, warnings }: &Outcome, source: &str) -> Value {
-    let mut result = json!({ "rows": [] });
-    if let Some(answer) = answer {
-        let rows = answer.rows.iter().map(|row| json!(RowObject(&answer.columns, row)));
-        result = json!({ "columns": answer.columns, "rows": rows.collect::<Value>() });
+async fn needed_scope(
+    gateway: &Handle,
+    caller: &Caller,
+    statement: &Statement,
+) -> Result<Scope, Failure> {
+    let is_in_doubt =
+        matches!(statement.kind, StatementKind::Select(_)) && !caller.has(&Scope::Admin);
+    if is_in_doubt && gateway.would_act(statement.clone()).await? {
+        return Ok(Scope::Admin);
     }
-    if let Some(count) = changed {
-        result["changed"] = json!(count);
-    }
-    if !warnings.is_empty() {
-        result["warnings"] = warnings.iter().map(|warning| described(warning, source)).collect();
-    }
-    result
+    Ok(Scope::needed_by(statement))
 }
 
-fn described(diagnostic: &Diagnostic, source: &str) -> Value {
-    let (line, column) = diagnostic.line_column(source);
-    let excerpt = diagnostic.render("statement", source, false);
-    json!({ "detail": diagnostic.to_string(), "line": line, "column": column, "excerpt": excerpt })
+impl StatementResult {
+    fn of(Outcome { answer, changed, warnings }: Outcome, source: &str) -> Self {
+        let rows = answer.iter().flat_map(|answer| {
+            answer.rows.iter().map(|row| json!(RowObject(&answer.columns, row)))
+        });
+        Self {
+            rows: rows.collect(),
+            columns: answer.map(|answer| answer.columns.iter().map(ToString::to_string).collect()),
+            changed,
+            warnings: warnings.iter().map(|warning| Remark::of(warning, source)).collect(),
+        }
+    }
+}
+
+impl Remark {
+    fn of(diagnostic: &Diagnostic, source: &str) -> Self {
+        let (line, column) = diagnostic.line_column(source);
+        let excerpt = diagnostic.render("statement", source, false);
+        Self { detail: diagnostic.to_string(), line: line as u64, column: column as u64, excerpt }
+    }
 }
 
 fn problem(error: &Diagnostic, source: &str) -> Problem {
-    let mut described = described(error, source);
-    ["line", "column", "excerpt"]
-        .into_iter()
-        .fold(Problem::bad_request(error), |problem, member| {
-            problem.with(member, described[member].take())
-        })
+    let Remark { detail, line, column, excerpt } = Remark::of(error, source);
+    let mut problem = Problem::bad_request(detail);
+    (problem.details.line, problem.details.column) = (Some(line), Some(column));
+    problem.details.excerpt = Some(excerpt);
+    problem
 }

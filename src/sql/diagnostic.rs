@@ -2,7 +2,7 @@ use std::fmt;
 
 use ariadne::{Color, Config, IndexType, Label, Report, ReportKind, Source};
 
-use super::Span;
+use super::{Span, secrets};
 
 /// Whether a [`Diagnostic`] stops its statement.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,7 +56,7 @@ impl Diagnostic {
         (before.matches('\n').count() + 1, line.chars().count() + 1)
     }
 
-    /// The message with an excerpt of `source` that marks the place.
+    /// The message with an excerpt of `source` that marks the place, and shows no password.
     pub fn render(&self, file_name: &str, source: &str, colour: bool) -> String {
         let (kind, color) = match self.severity {
             Severity::Error => (ReportKind::Error, Color::Red),
@@ -70,7 +70,10 @@ impl Diagnostic {
             .with_label(Label::new((file_name, range)).with_message("here").with_color(color));
         report.with_helps(&self.help);
         let mut text = Vec::new();
-        match report.finish().write((file_name, Source::from(source)), &mut text) {
+        match report
+            .finish()
+            .write((file_name, Source::from(secrets::blank_out(source))), &mut text)
+        {
             Ok(()) => String::from_utf8_lossy(&text).into_owned(),
             Err(_) => format!("{self}\n"),
         }

@@ -2,7 +2,11 @@
 
 use serde_json::json;
 
-use crate::support::{Ended, Gateway, folder, transom};
+use crate::support::{Ended, Gateway, Process, client, folder, transom};
+
+mod scopes;
+mod secrets;
+mod tls;
 
 const RULES: &str = "CREATE TABLE t (photo BLOB);
     CREATE SERVICE INTERFACE i { FUNCTION f() : (x TEXT) };";
@@ -65,7 +69,35 @@ async fn a_request_reaches_no_variable_file_or_program() {
         let (_, problem) = Gateway::answer(gateway.post("/v1/sql", statement)).await;
         assert!(problem["detail"].as_str().unwrap().starts_with("only a rules file"), "{problem}");
     }
+    let sink = "CREATE SINK s FROM t USING file WITH (path = 'rules.sql')";
+    let (_, problem) = Gateway::answer(gateway.post("/v1/sql", sink)).await;
+    assert_eq!(problem["detail"], "only a rules file may use `file`");
     assert_eq!(gateway.rows("sys.services").await, json!([]));
     let row = json!({ "photo": { "file": "rules.sql" } }).to_string();
     assert_eq!(Gateway::answer(gateway.post("/v1/tables/t/rows", row)).await.0, 400);
+}
+
+#[tokio::test]
+async fn the_listener_for_links_serves_a_provider_and_nothing_else() {
+    let folder = folder(&[]);
+    let carrier =
+        Process::start(&mut transom(&folder, &["sim", "carrier", "--listen=127.0.0.1:0"]));
+    let rules = format!(
+        "CREATE TABLE t (n INTEGER);
+        CREATE SERVICE INTERFACE mms {{ ACTION send(number TEXT, photo BLOB) : (id TEXT) }};
+        CREATE SERVICE carrier IMPLEMENTS mms USING twilio WITH (
+          url = '{}', account = 'ACsimulated', token = 'simulated', from = '+15555550100');",
+        carrier.stderr.after("listening on ").await
+    );
+    let gateway = Gateway::start_with(&rules, |run| run.arg("--links-listen=127.0.0.1:0")).await;
+    gateway.sql("CALL carrier.send('+15555550101', x'FFD8FFD9')").await;
+    carrier.stdout.after("image/jpeg").await;
+
+    let links = gateway.process.stderr.after("links are served on ").await;
+    for path in ["/", "/healthz", "/openapi.json", "/v1/tables/t/rows", "/v1/links/guess"] {
+        assert_eq!(Gateway::answer(client().get(format!("{links}{path}"))).await.0, 404, "{path}");
+    }
+    assert_eq!(Gateway::answer(client().post(format!("{links}/v1/sql"))).await.0, 404);
+    let (_, problem) = Gateway::answer(gateway.get("/v1/links/guess")).await;
+    assert_eq!(problem["detail"], "there is no such route");
 }

@@ -3,7 +3,10 @@
 use base64::prelude::*;
 use serde_json::json;
 
-use crate::support::{Gateway, Lines};
+use crate::support::Gateway;
+
+mod events;
+mod operations;
 
 const RULES: &str = "CREATE TABLE rooms (id INTEGER PRIMARY KEY, name TEXT NOT NULL);
     CREATE STREAM air (room INTEGER, co2 INTEGER);
@@ -110,19 +113,13 @@ async fn a_watcher_gets_the_present_rows_then_the_changes_then_the_reason_for_th
     let gateway = Gateway::start(RULES).await;
     gateway.insert("rooms", json!({ "id": 1, "name": "hall" })).await;
     let mut lines = gateway.watch("ROOMS").await;
-    let request = gateway.get("/v1/tables/rooms/changes").header("accept", "text/event-stream");
-    let mut events = Lines::of(request).await;
     gateway.sql("UPDATE rooms SET name = 'lobby'; DROP TABLE rooms").await;
 
     for (op, name) in [("+", "hall"), ("-", "hall"), ("+", "lobby")] {
         assert_eq!(lines.row(op).await, json!({ "id": 1, "name": name }));
-        let event = events.line().await.unwrap();
-        assert!(event.starts_with("data: {\"at\":") && event.contains(name), "{event}");
-        assert_eq!(events.line().await.unwrap(), "");
     }
     assert_eq!(lines.json().await, json!({ "error": "the table was dropped or replaced" }));
     assert_eq!(lines.line().await, None);
-    assert_eq!(events.line().await.unwrap(), "event: end");
 }
 
 #[tokio::test]

@@ -31,6 +31,8 @@ pub struct Client {
     login: Option<Login>,
     ca: Option<Vec<Certificate>>,
     is_for_devices: bool,
+    /// Whether any certificate from `ca` will do, whatever host it names.
+    takes_any_name: bool,
     is_url_secret: bool,
     /// Whether a peer's words can be shown, with no secret for them to repeat.
     may_quote: bool,
@@ -45,6 +47,12 @@ impl Client {
         Ok(Self { is_for_devices: true, ..Self::for_webhooks(options)? })
     }
 
+    /// A discovered device is known only by an address that DHCP gave it, which no certificate names.
+    pub fn for_discovered_devices(options: &mut Options) -> Result<Self, OptionError> {
+        let client = Self::for_devices(options)?;
+        Ok(Self { takes_any_name: client.ca.is_some(), ..client })
+    }
+
     pub fn for_webhooks(options: &mut Options) -> Result<Self, OptionError> {
         let login = login(options)?;
         let ca = options.parsed_with("ca", |pem| {
@@ -57,6 +65,7 @@ impl Client {
             login,
             ca,
             is_for_devices: false,
+            takes_any_name: false,
             is_url_secret: options.is_secret("url"),
             plain: OnceLock::new(),
             secure: OnceLock::new(),
@@ -163,7 +172,7 @@ impl Client {
         if self.ca.is_some() || !is_secure {
             builder = builder.tls_certs_only(self.ca.clone().unwrap_or_default());
         }
-        builder.build()
+        builder.tls_danger_accept_invalid_hostnames(self.takes_any_name && is_secure).build()
     }
 
     fn explain(&self, what: &str, url: &Url, error: reqwest::Error) -> Error {

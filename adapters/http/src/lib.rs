@@ -51,10 +51,11 @@ impl Adapter for Http {
         interface: &Interface,
         options: &mut Options,
     ) -> Result<Box<dyn Discovery>, OptionError> {
-        let client = Arc::new(Client::for_devices(options)?);
+        let client = Arc::new(Client::for_discovered_devices(options)?);
+        let scheme = if options.has("ca") { "https" } else { "http" };
         let routes = Arc::new(Routes::new(interface, options)?);
         let connect = move |address| -> Arc<dyn Service> {
-            let base = client::parse_url(&format!("http://{address}"));
+            let base = client::parse_url(&format!("{scheme}://{address}"));
             Arc::new(Device {
                 base,
                 heartbeat: None,
@@ -62,6 +63,6 @@ impl Adapter for Http {
                 routes: routes.clone(),
             })
         };
-        Ok(Box::new(DnsSd::new(options, "_http._tcp", connect)?))
+        Ok(Box::new(DnsSd::new(options, &format!("_{scheme}._tcp"), connect)?))
     }
 }

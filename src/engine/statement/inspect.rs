@@ -6,8 +6,8 @@ use super::Checked;
 use crate::catalog::system::SERVICES;
 use crate::catalog::{Entry, Key, Kind, Object, OwnOptions, Relation, VirtualTable, noun};
 use crate::engine::{Answer, Engine, Row};
-use crate::sql::Diagnostic;
 use crate::sql::ast::{Explain, Name, ObjectKind, QueryDef};
+use crate::sql::{Diagnostic, secrets};
 
 fn answer<const N: usize>(
     columns: [&str; N],
@@ -20,8 +20,10 @@ fn answer<const N: usize>(
 }
 
 fn definitions<'a>(entries: impl Iterator<Item = &'a Entry>) -> Answer {
-    let definition =
-        |entry: &Entry| Some(entry.definition.clone()).filter(|definition| !definition.is_empty());
+    let definition = |entry: &Entry| match entry.role() {
+        Some(_) => Some(secrets::hide(&entry.definition)),
+        None => Some(entry.definition.clone()).filter(|definition| !definition.is_empty()),
+    };
     answer(
         ["name", "kind", "definition"],
         entries.map(|entry| {

@@ -50,6 +50,12 @@ impl Prepared {
         &self.warnings
     }
 
+    /// Whether it is a `SELECT` that may make a device take an action.
+    pub fn acts(&self) -> bool {
+        matches!(&self.command, Command::Select(plan)
+            if plan.calls().any(|call| call.method.function.is_action))
+    }
+
     /// What an adapter must connect once the statement has been carried out.
     pub fn connection(&self) -> Option<&Connection> {
         self.connection.as_ref()

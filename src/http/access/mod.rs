@@ -1,0 +1,134 @@
+//! Who may use the API, and for what.
+
+mod scope;
+mod site;
+mod tokens;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::Response;
+use axum::{Extension, Json};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+pub use self::scope::Scope;
+pub use self::tokens::Tokens;
+use self::tokens::{Fingerprint, Grant};
+use super::fresh::Fresh;
+use super::problem::Problem;
+
+#[derive(Clone)]
+pub struct Guard(Arc<Policy>);
+
+struct Policy {
+    /// The token that allows everything.
+    master: Option<Fingerprint>,
+    scoped: Option<Fresh<Tokens>>,
+    has_tls: bool,
+}
+
+impl Guard {
+    /// With no token of either kind, it admits any program on this machine, but no web page that
+    /// a browser on it happens to show.
+    pub fn new(token: Option<&str>, file: Option<PathBuf>, has_tls: bool) -> anyhow::Result<Self> {
+        let scoped = file.map(|file| Fresh::new(vec![file.clone()], move || Tokens::read(&file)));
+        let master = token.map(Fingerprint::of);
+        Ok(Self(Arc::new(Policy { master, scoped: scoped.transpose()?, has_tls })))
+    }
+
+    fn has_tokens(&self) -> bool {
+        self.0.master.is_some() || self.0.scoped.is_some()
+    }
+
+    fn grant(&self, token: Option<&Fingerprint>) -> Option<Arc<Grant>> {
+        if !self.has_tokens() || token.is_some() && token == self.0.master.as_ref() {
+            return Some(Arc::new(Grant { name: None, scopes: vec![Scope::Admin] }));
+        }
+        self.0.scoped.as_ref()?.get().grant(token?)
+    }
+}
+
+/// Who sent a request.
+#[derive(Clone)]
+pub struct Caller {
+    grant: Arc<Grant>,
+    token: Option<Fingerprint>,
+    guard: Guard,
+}
+
+impl Caller {
+    pub fn has(&self, scope: &Scope) -> bool {
+        self.grant.allows(scope)
+    }
+
+    /// Refuses a caller that lacks `scope`.
+    pub fn need(&self, scope: &Scope) -> Result<(), Problem> {
+        if self.has(scope) {
+            return Ok(());
+        }
+        let name = self.grant.name.as_deref().unwrap_or_default();
+        let detail = format!("this needs the scope `{scope}`, which the token `{name}` lacks");
+        Err(Problem::new(StatusCode::FORBIDDEN, detail))
+    }
+
+    /// Asks anew, for a response that has gone on since the token was looked up.
+    pub fn still_has(&self, scope: &Scope) -> bool {
+        self.guard.grant(self.token.as_ref()).is_some_and(|grant| grant.allows(scope))
+    }
+}
+
+/// Refuses a request with no good token, and gives any other its [`Caller`].
+pub async fn identify(
+    State(guard): State<Guard>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    let token = bearer(request.headers()).map(Fingerprint::of);
+    let Some(grant) = guard.grant(token.as_ref()) else {
+        let detail = match token {
+            None => "send a token of this gateway as `Authorization: Bearer …`",
+            Some(_) => "the token is wrong or has been revoked",
+        };
+        return Err(Problem::new(StatusCode::UNAUTHORIZED, detail));
+    };
+    request.extensions_mut().insert(Caller { grant, token, guard });
+    Ok(next.run(request).await)
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+}
+
+/// A browser sends no token unasked, so only a gateway without tokens needs this.
+pub async fn refuse_other_sites(
+    State(guard): State<Guard>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    if !guard.has_tokens() {
+        site::check(request.headers(), guard.0.has_tls)
+            .map_err(|detail| Problem::new(StatusCode::FORBIDDEN, detail))?;
+    }
+    Ok(next.run(request).await)
+}
+
+/// What a token is allowed.
+#[derive(Serialize, ToSchema)]
+pub struct Access {
+    /// Its name in the file of tokens, if it is from there.
+    name: Option<String>,
+    /// Each is `read`, `write:TABLE` or `admin`.
+    scopes: Vec<String>,
+}
+
+/// Say what the request's token is allowed
+#[utoipa::path(get, path = "/v1/access", responses((status = OK, body = Access)))]
+pub async fn introduce(Extension(Caller { grant, .. }): Extension<Caller>) -> Json<Access> {
+    let scopes = grant.scopes.iter().map(Scope::to_string).collect();
+    Json(Access { name: grant.name.clone(), scopes })
+}

@@ -1,0 +1,132 @@
+//! The feeds that a client can come back to.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use futures_util::stream::{self, StreamExt};
+use serde_json::json;
+use tokio::sync::{mpsc, oneshot};
+use transom_sdk::Text;
+
+use super::Chunks;
+use super::feed::{Connection, Feed, Return};
+use crate::catalog::fold_case;
+use crate::gateway::Handle;
+use crate::http::problem::Problem;
+
+/// How long a feed waits for its client to come back.
+const LINGER: Duration = Duration::from_secs(120);
+/// How many may wait so. They count as watchers, so the oldest makes way.
+const MAX_LINGERING: usize = 64;
+
+#[derive(Clone, Default)]
+pub struct Feeds(Arc<Mutex<Register>>);
+
+#[derive(Default)]
+struct Register {
+    /// Each feed's table and the way to it. One that is taken from here ends.
+    by_name: HashMap<String, (Text, mpsc::Sender<Return>)>,
+    /// The names of those with no connection, oldest first.
+    lingering: VecDeque<String>,
+}
+
+impl Feeds {
+    /// The events after `last_id`, or else all from the present rows on.
+    pub async fn connect(
+        &self,
+        gateway: &Handle,
+        table: String,
+        last_id: Option<&str>,
+    ) -> Result<Chunks, Problem> {
+        let (connection, mut chunks) = mpsc::channel(1);
+        let opening = match last_id {
+            Some(id) if self.resume(&table, id, &connection).await == Some(true) => {
+                format!("id: {id}\n\n")
+            }
+            Some(_) => {
+                let name = self.start(gateway, table, connection).await?;
+                let reason =
+                    "the changes since Last-Event-ID are not kept; the present rows follow";
+                format!("event: reset\ndata: {}\nid: {name}-0\n\n", json!({ "reason": reason }))
+            }
+            // An id with no event lets a client resume even if nothing has happened yet.
+            None => format!("id: {}-0\n\n", self.start(gateway, table, connection).await?),
+        };
+        let events = stream::poll_fn(move |context| chunks.poll_recv(context));
+        Ok(stream::iter([Ok(opening.into())]).chain(events).boxed())
+    }
+
+    async fn resume(&self, table: &str, id: &str, connection: &Connection) -> Option<bool> {
+        let (name, after) = id.split_once('-')?;
+        let (its_table, feed) = self.register().by_name.get(name)?.clone();
+        let after = after.parse().ok().filter(|_| its_table == fold_case(table))?;
+        let (is_possible, answer) = oneshot::channel();
+        feed.send(Return { after, connection: connection.clone(), is_possible }).await.ok()?;
+        answer.await.ok()
+    }
+
+    /// Returns the new feed's name, which no run of the gateway has used before.
+    async fn start(
+        &self,
+        gateway: &Handle,
+        table: String,
+        connection: Connection,
+    ) -> Result<String, Problem> {
+        let random = getrandom::u64();
+        let random = random.map_err(|why| Problem::new(StatusCode::SERVICE_UNAVAILABLE, why))?;
+        let (name, key) = (format!("{random:016x}"), fold_case(&table));
+        let feed = Feed::new(name.clone(), gateway.watch(table).await?);
+        let (way, returns) = mpsc::channel(1);
+        self.register().by_name.insert(name.clone(), (key, way));
+        tokio::spawn(self.clone().run(name.clone(), feed, connection, returns));
+        Ok(name)
+    }
+
+    /// A client can be back before its old connection is known to be dead, and then takes over.
+    async fn run(
+        self,
+        name: String,
+        mut feed: Feed,
+        mut connection: Connection,
+        mut returns: mpsc::Receiver<Return>,
+    ) {
+        loop {
+            let serve = async {
+                feed.send(&connection).await;
+                if !feed.has_ended() {
+                    self.register().linger(&name);
+                    tokio::time::sleep(LINGER).await;
+                }
+            };
+            let back = tokio::select! {
+                () = serve => None,
+                back = returns.recv() => back,
+            };
+            self.register().lingering.retain(|other| *other != name);
+            let Some(back) = back else { break };
+            let is_possible = feed.rewind(back.after);
+            if is_possible {
+                connection = back.connection;
+            }
+            _ = back.is_possible.send(is_possible);
+        }
+        self.register().by_name.remove(&name);
+    }
+
+    fn register(&self) -> MutexGuard<'_, Register> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Register {
+    fn linger(&mut self, name: &str) {
+        self.lingering.push_back(name.to_owned());
+        if self.lingering.len() > MAX_LINGERING
+            && let Some(oldest) = self.lingering.pop_front()
+        {
+            self.by_name.remove(&oldest);
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! `GET /v1/tables/{name}/changes`
+
+mod feed;
+mod feeds;
+
+use std::io::{self, Write};
+
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, header};
+use axum::response::{IntoResponse, Response};
+use futures_util::stream::{self, BoxStream, StreamExt};
+use serde_json::json;
+
+pub use self::feeds::Feeds;
+use super::Shared;
+use super::access::{Caller, Scope};
+use super::problem::{Details, Problem};
+use crate::format::changes;
+use crate::gateway::Watcher;
+
+const JSON_LINES: &str = "application/x-ndjson";
+const EVENT_STREAM: &str = "text/event-stream";
+
+type Chunks = BoxStream<'static, io::Result<Vec<u8>>>;
+
+/// Follow a table: its present rows, and then every change
+///
+/// Each is `{"at", "table", "op", "row"}`, on a line or as a server-sent event. An event stream
+/// resumes after `Last-Event-ID`, or else sends the event `reset` and starts over. The last line,
+/// or the event `end`, says why it ended. Needs `read`.
+#[utoipa::path(
+    get,
+    path = "/v1/tables/{name}/changes",
+    params(
+        ("name" = String, Path, description = "A table, stream or query", example = "sys.services"),
+        ("Last-Event-ID" = Option<String>, Header, nullable = false),
+    ),
+    responses(
+        (status = OK, content((String = "application/x-ndjson"), (String = "text/event-stream"))),
+        (status = NOT_FOUND, body = Details, content_type = "application/problem+json"),
+    )
+)]
+pub async fn watch(
+    State(Shared { gateway, feeds, .. }): State<Shared>,
+    Extension(caller): Extension<Caller>,
+    Path(table): Path<String>,
+    headers: HeaderMap,
+) -> Result<Response, Problem> {
+    caller.need(&Scope::Read)?;
+    let (media_type, chunks) = if super::accepts(&headers, EVENT_STREAM) {
+        let last_id = headers.get("last-event-id").map(|id| String::from_utf8_lossy(id.as_bytes()));
+        let last_id = last_id.as_deref().filter(|id| !id.is_empty());
+        (EVENT_STREAM, feeds.connect(&gateway, table, last_id).await?)
+    } else {
+        (JSON_LINES, lines(gateway.watch(table).await?))
+    };
+    let headers = [
+        (header::CONTENT_TYPE.as_str(), media_type),
+        (header::CACHE_CONTROL.as_str(), "no-store"),
+        // nginx would hold the changes back until it had a buffer full.
+        ("x-accel-buffering", "no"),
+    ];
+    Ok((headers, Body::from_stream(while_allowed(chunks, caller, media_type))).into_response())
+}
+
+fn lines(watcher: Watcher) -> Chunks {
+    let next_chunk = async |watcher: Option<Watcher>| {
+        let Some(mut watcher) = watcher else { return Ok(None) };
+        let batch = match watcher.next().await {
+            Ok(batch) => batch,
+            Err(end) => return Ok(Some((ending(JSON_LINES, end), None))),
+        };
+        let mut chunk = Vec::new();
+        for change in &batch {
+            changes::write(&mut chunk, &watcher.schema, change)?;
+            writeln!(chunk)?;
+        }
+        Ok(Some((chunk, Some(watcher))))
+    };
+    stream::try_unfold(Some(watcher), next_chunk).boxed()
+}
+
+fn while_allowed(chunks: Chunks, caller: Caller, media_type: &'static str) -> Chunks {
+    let next_chunk = move |state: Option<(Chunks, Caller)>| async move {
+        let (mut chunks, caller) = state?;
+        let chunk = chunks.next().await?;
+        Some(match caller.still_has(&Scope::Read) {
+            true => (chunk, Some((chunks, caller))),
+            false => (Ok(ending(media_type, "the token has been revoked")), None),
+        })
+    };
+    stream::unfold(Some((chunks, caller)), next_chunk).boxed()
+}
+
+/// The last that is sent.
+fn ending(media_type: &str, why: impl ToString) -> Vec<u8> {
+    let reason = json!({ "error": why.to_string() });
+    match media_type {
+        EVENT_STREAM => format!("event: end\ndata: {reason}\n\n").into(),
+        _ => format!("{reason}\n").into(),
+    }
+}

@@ -1,0 +1,49 @@
+//! Something read from files, and read again when they change.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
+
+use anyhow::Result;
+
+/// What tells one version of a file from another, if the file is there.
+type Stamp = Option<(SystemTime, u64, u64)>;
+
+pub struct Fresh<T> {
+    files: Vec<PathBuf>,
+    read: Box<dyn Fn() -> Result<T> + Send + Sync>,
+    latest: Mutex<(Vec<Stamp>, Arc<T>)>,
+}
+
+impl<T> Fresh<T> {
+    pub fn new(
+        files: Vec<PathBuf>,
+        read: impl Fn() -> Result<T> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let latest = Mutex::new((stamps(&files), Arc::new(read()?)));
+        Ok(Self { files, read: Box::new(read), latest })
+    }
+
+    /// What the files say now. While they cannot be read, it is what they last said.
+    pub fn get(&self) -> Arc<T> {
+        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let stamps = stamps(&self.files);
+        if stamps != latest.0 {
+            latest.0 = stamps;
+            match (self.read)() {
+                Ok(value) => latest.1 = Arc::new(value),
+                Err(why) => tracing::error!("{why:#}; what was read before stays in force"),
+            }
+        }
+        latest.1.clone()
+    }
+}
+
+fn stamps(files: &[PathBuf]) -> Vec<Stamp> {
+    let stamp = |file: &PathBuf| {
+        let metadata = file.metadata().ok()?;
+        Some((metadata.modified().ok()?, metadata.len(), metadata.ino()))
+    };
+    files.iter().map(stamp).collect()
+}

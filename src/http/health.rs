@@ -1,0 +1,27 @@
+//! `GET /healthz`
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::problem::Problem;
+use crate::gateway::Handle;
+
+#[derive(Serialize, ToSchema)]
+pub struct Health {
+    #[schema(example = "ready")]
+    status: &'static str,
+}
+
+/// Say whether the engine runs and every source has begun to listen
+#[utoipa::path(get, path = "/healthz", responses((status = OK, body = Health)))]
+pub async fn readiness(State(gateway): State<Handle>) -> Result<Json<Health>, Problem> {
+    let deaf = gateway.deaf_sources().await?;
+    if deaf.is_empty() {
+        return Ok(Json(Health { status: "ready" }));
+    }
+    let detail = format!("not listening yet: {}", deaf.join(", "));
+    Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail))
+}

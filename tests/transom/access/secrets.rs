@@ -1,0 +1,85 @@
+//! Secrets reach their peer, and nothing else.
+
+use std::path::Path;
+
+use axum::extract::Request;
+use axum::http::StatusCode;
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+
+use crate::support::{Ended, Gateway, folder, transom, within};
+
+/// A peer that refuses every request and quotes it back. It also hands each over.
+pub async fn tell_tale() -> (u16, mpsc::UnboundedReceiver<String>) {
+    let (heard, requests) = mpsc::unbounded_channel();
+    let refuse = async move |request: Request| {
+        let login = request.headers().get("authorization").map(|login| login.to_str().unwrap());
+        let words = format!("{} {} {}", request.method(), request.uri(), login.unwrap_or("-"));
+        _ = heard.send(words.clone());
+        (StatusCode::BAD_REQUEST, words)
+    };
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = listener.local_addr().unwrap().port();
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(refuse)).into_future());
+    (port, requests)
+}
+
+fn all_text_in(folder: &Path) -> String {
+    let text = |path: &Path| match path.is_dir() {
+        true => all_text_in(path),
+        false => String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned(),
+    };
+    std::fs::read_dir(folder).unwrap().map(|entry| text(&entry.unwrap().path())).collect()
+}
+
+#[tokio::test]
+async fn a_secret_is_in_no_log_error_answer_or_stored_file() {
+    let (port, mut requests) = tell_tale().await;
+    let keys = folder(&[("token", "hush-file\r\n")]);
+    let rules = format!(
+        "CREATE STREAM s (n INTEGER);
+        CREATE SINK hook FROM s USING http WITH (url = env('HOOK'));
+        CREATE SERVICE INTERFACE i {{ FUNCTION f() : (x TEXT) }};
+        CREATE SERVICE device IMPLEMENTS i USING http
+          WITH (url = 'http://127.0.0.1:{port}', token = file('{}'));
+        CREATE SERVICE program IMPLEMENTS i USING exec WITH (command = env('COMMAND'));",
+        keys.path().join("token").display()
+    );
+    let gateway = Gateway::start_with(&rules, |run| {
+        run.env("HOOK", format!("http://127.0.0.1:{port}/hush-path"));
+        run.env("COMMAND", "ls hush-argument").env("TRANSOM_LOG", "transom=trace");
+        run.args(["--data", "data"])
+    })
+    .await;
+    let mut errors = gateway.watch("sys.errors").await;
+    let mut shown = String::new();
+    for call in ["INSERT INTO s VALUES (1)", "CALL device.f()", "CALL program.f()"] {
+        shown += &Gateway::answer(gateway.post("/v1/sql", call)).await.1.to_string();
+    }
+    errors.find(|error| error["source"] == "hook").await;
+    let mut heard = String::new();
+    while !(heard.contains("/hush-path") && heard.contains("Bearer hush-file")) {
+        heard += &within("the secrets at their peer", requests.recv()).await.unwrap();
+    }
+
+    let looks = "SHOW SINKS; SHOW SERVICES; DESCRIBE device; DESCRIBE program;
+        SELECT * FROM sys.errors; SELECT * FROM sys.calls";
+    shown += &Gateway::success(gateway.post("/v1/sql", looks)).await.to_string();
+    shown += &Gateway::success(gateway.get("/v1/decisions")).await.to_string();
+    shown += &gateway.process.signal("TERM").await.stderr;
+    assert!(shown.contains("env('HOOK')") && !shown.contains("hush"), "{shown}");
+    assert!(!all_text_in(&gateway.folder.path().join("data")).contains("hush"));
+}
+
+#[tokio::test]
+async fn a_password_typed_into_a_statement_is_not_shown_back() {
+    let sink = "CREATE SINK out FROM s USING http WITH (url = 'http://me:hush@127.0.0.1:1'";
+    let gateway = Gateway::start(&format!("CREATE STREAM s (n INTEGER); {sink})")).await;
+    let definition = gateway.sql("SHOW SINKS").await[0]["definition"].take();
+    assert_eq!(definition, format!("{})", sink.replace("hush", "***")));
+
+    let folder = folder(&[("rules.sql", &format!("{sink}, password = 'hush' oops)"))]);
+    let ended = Ended::of(&mut transom(&folder, &["check", "rules.sql"])).await;
+    ended.expect(1, &["password = '****' oops"]);
+    assert!(!ended.stderr.contains("hush"), "{}", ended.stderr);
+}
