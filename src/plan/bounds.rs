@@ -22,6 +22,12 @@ impl Plan {
                     false => format!("a row per key in {}", self.extent(&node.inputs)),
                 })
             }
+            Op::Top(Top { only_grows: true, key, .. }) if key.is_empty() => {
+                Some("the leading rows".to_owned())
+            }
+            Op::Top(Top { only_grows: true, .. }) => {
+                Some(format!("the leading rows per key in {}", of_inputs()))
+            }
             Op::Join(_) => Some(of_inputs()).filter(|extent| !extent.is_empty()),
             Op::Top(_) | Op::Combine(Some(_), _) | Op::Held { .. } | Op::Pad(_) | Op::Invoke(_)
                 if stands =>

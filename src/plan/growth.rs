@@ -1,6 +1,6 @@
 //! Finds streams that were given no window and so make state grow without bound.
 
-use super::{Node, Op, Plan, Window};
+use super::{Node, Op, Plan, Top, Window};
 use crate::sql::ast::StreamKind;
 use crate::sql::{Diagnostic, Span};
 
@@ -25,7 +25,10 @@ fn kept_by(op: &Op) -> Option<&'static str> {
         {
             Some("every row")
         }
-        Op::Aggregate { is_total: false, .. } => Some("a row for every key"),
+        Op::Top(Top { only_grows: true, key, .. }) if key.is_empty() => None,
+        Op::Aggregate { is_total: false, .. } | Op::Top(Top { only_grows: true, .. }) => {
+            Some("a row for every key")
+        }
         Op::Join(_)
         | Op::Top(_)
         | Op::Combine(Some(_), _)

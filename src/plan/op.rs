@@ -166,6 +166,8 @@ pub struct Top {
     pub is_collapse: bool,
     /// The service whose load `BALANCED` adds to the first key.
     pub balances: Option<ColumnId>,
+    /// Whether no row will ever be taken back, so that only the leading ones need be remembered.
+    pub only_grows: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

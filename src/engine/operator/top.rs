@@ -25,13 +25,12 @@ pub enum Choice {
     InOrder {
         offset: i64,
         limit: i64,
+        /// Whether no row is ever taken back, so that those further down can be forgotten.
+        only_grows: bool,
     },
     /// The first sort key is seconds of device time, to which the device's load is added. A row
     /// stays chosen until it leaves, since its own action is part of that load.
-    Balanced {
-        limit: i64,
-        service: usize,
-    },
+    Balanced { limit: i64, service: usize },
 }
 
 type Ranked = (Vec<SortValue>, Row);
@@ -53,6 +52,12 @@ impl Group {
         match self.ranked.entry(ranked) {
             Entry::Occupied(entry) if *entry.get() + weight == 0 => drop(entry.remove()),
             entry => *entry.or_default() += weight,
+        }
+    }
+
+    fn truncate(&mut self, rows: i64) {
+        while i64::try_from(self.ranked.len()).is_ok_and(|held| held > rows) {
+            self.ranked.pop_last();
         }
     }
 
@@ -122,7 +127,12 @@ impl Operator for Top {
         for key in touched {
             let Some(group) = self.groups.get_mut(&key) else { continue };
             let chosen = match self.choice {
-                Choice::InOrder { offset, limit } => group.first(offset, limit),
+                Choice::InOrder { offset, limit, only_grows } => {
+                    if only_grows {
+                        group.truncate(offset.saturating_add(limit));
+                    }
+                    group.first(offset, limit)
+                }
                 Choice::Balanced { limit, service } => {
                     group.soonest(limit, service, &mut promised, cx)
                 }

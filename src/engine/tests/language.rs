@@ -44,6 +44,35 @@ fn rstream_follows_the_windows_that_it_reads_and_no_others() {
 }
 
 #[test]
+fn a_bare_select_reads_what_a_stream_or_a_query_retains() {
+    let mut rig = rig();
+    rig.run("CREATE QUERY kept WITH (retain = '3 seconds') AS SELECT v FROM s");
+    for second in 1..=5 {
+        rig.move_to(millis(second * 1000));
+        rig.insert("s", &[0.into(), second.into()]);
+    }
+    rig.move_to(millis(5500));
+    let cases: [(_, &[i64]); 4] = [
+        ("s", &[]),
+        ("kept", &[3, 4, 5]),
+        ("kept [RANGE 2 SECONDS]", &[4, 5]),
+        ("kept [ROWS 1]", &[5]),
+    ];
+    for (input, expected) in cases {
+        rig.run(&format!("SELECT v FROM {input}"));
+        let outputs = rig.move_to(millis(5500));
+        let [Output::Answered { answer: Ok(answer), .. }] = &outputs[..] else {
+            panic!("{outputs:?}")
+        };
+        assert_eq!(
+            answer.rows.concat(),
+            expected.iter().map(|v| (*v).into()).collect::<Vec<_>>(),
+            "{input}"
+        );
+    }
+}
+
+#[test]
 fn what_cannot_be_answered_rightly_is_refused() {
     let cases = [
         ("SELECT (SELECT sum(t.v) FROM t u) FROM t", "only the outer query's columns"),

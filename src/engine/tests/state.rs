@@ -50,6 +50,23 @@ fn extremes_of_a_whole_stream_keep_only_their_leader() {
 }
 
 #[test]
+fn the_first_rows_of_a_whole_stream_are_all_that_is_kept_of_it() {
+    let mut rig = Rig::new();
+    rig.run(
+        "CREATE STREAM s (v INTEGER);
+         CREATE QUERY top AS SELECT v FROM s ORDER BY v DESC LIMIT 1 OFFSET 1;
+         CREATE QUERY best AS SELECT b.v FROM s GROUP BY v % 2 COLLAPSE (v) INTO b USING v",
+    );
+    for n in 0..1000 {
+        rig.move_to(millis(n));
+        rig.insert("s", &[((n + 500) % 1000).into()]);
+    }
+    assert_eq!(rig.rows("top").concat(), [998.into()]);
+    assert_eq!(rig.rows("best").concat(), [0.into(), 1.into()]);
+    assert!(state_bytes(&mut rig, "top") + state_bytes(&mut rig, "best") < 400);
+}
+
+#[test]
 fn a_query_that_outgrows_max_state_stops_and_the_others_go_on() {
     let mut rig = Rig::new();
     rig.run(

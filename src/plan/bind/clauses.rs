@@ -4,7 +4,7 @@ use transom_sdk::{Interval, Value};
 
 use super::block::Block;
 use super::select::Item;
-use super::{Bound, Planned};
+use super::{Bound, Mode, Planned};
 use crate::expr::{self, ColumnId, SortKey, Typed};
 use crate::plan::{Expr, Nature, Node, Op, Output, Top};
 use crate::sql::ast::{self, ExprKind, StreamKind};
@@ -138,6 +138,13 @@ impl Block<'_, '_> {
         self.windows.missing.first().copied().unwrap_or(self.span)
     }
 
+    /// Whether, as a table, `node` never loses a row, not even to a `STOP` or to a failed call.
+    pub fn only_grows(&self, node: &Node) -> bool {
+        node.nature() == Nature::Stream
+            && self.calls.wanted.is_empty()
+            && matches!(self.planner.mode, Mode::Continuous { schedule: None, .. })
+    }
+
     /// The columns that put the rows of a stream's joins back in the stream's order.
     pub fn arrival_order(&self) -> Vec<ColumnId> {
         let latest_first =
@@ -194,6 +201,7 @@ impl Block<'_, '_> {
                 limit: clauses.limit,
                 is_collapse: false,
                 balances: None,
+                only_grows: clauses.limit.is_some() && self.only_grows(&node),
             };
             node = Op::Top(top).over(node.into_table(self.stream_span()));
         }

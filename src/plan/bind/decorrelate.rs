@@ -101,7 +101,11 @@ impl Planner<'_> {
         let mut op = domain.localise(op, &key);
         match &mut op {
             Op::Project(columns) => columns.extend(passed_on(&key)),
-            Op::Top(top) => top.key.extend(&key),
+            Op::Top(top) => {
+                top.key.extend(&key);
+                // An outer value that leaves takes its rows with it.
+                top.only_grows = false;
+            }
             Op::Aggregate { key: groups, is_total: false, .. } => groups.extend(&key),
             Op::Aggregate { aggregates, .. } => {
                 // An outer row with no inner rows still has its one group: count(*) is 0, not NULL.

@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use transom_sdk::{Interval, Type};
 
+use super::Bound;
 use super::block::Block;
 use super::clauses::{Clauses, Prefer};
 use super::lazy::Provider;
 use super::names::Visibility;
 use super::select::Item;
-use super::{Bound, Mode};
 use crate::expr::{ColumnId, SortKey};
 use crate::plan::predicate::{pairwise_same, rewrite};
-use crate::plan::{Columns, Expr, JoinKind, Nature, Node, Op, Top};
+use crate::plan::{Columns, Expr, JoinKind, Node, Op, Top};
 use crate::sql::{Diagnostic, Span, ast};
 
 pub struct Grouping {
@@ -142,9 +142,8 @@ impl Block<'_, '_> {
         clauses: &mut Clauses,
     ) -> Bound<()> {
         let mut aggregates = std::mem::take(&mut self.aggregates);
-        if node.nature() == Nature::Stream
-            && matches!(self.planner.mode, Mode::Continuous { schedule: None, .. })
-        {
+        let only_grows = self.only_grows(node);
+        if only_grows {
             aggregates.iter_mut().for_each(|(_, aggregate)| aggregate.never_retract());
         }
         let mut columns: Vec<_> = key.iter().map(|(column, _)| *column).collect();
@@ -162,7 +161,7 @@ impl Block<'_, '_> {
             None => {
                 node.push(Op::Aggregate { is_total: columns.is_empty(), key: columns, aggregates })
             }
-            Some(collapse) => self.collapse(node, collapse, columns, aggregates)?,
+            Some(collapse) => self.collapse(node, collapse, columns, aggregates, only_grows)?,
         }
 
         self.is_grouped = true;
@@ -220,6 +219,7 @@ impl Block<'_, '_> {
         mut collapse: Collapse,
         key: Vec<ColumnId>,
         aggregates: Vec<(ColumnId, crate::expr::aggregate::Aggregate<ColumnId>)>,
+        only_grows: bool,
     ) -> Bound<()> {
         let balances = collapse.is_balanced.then(|| self.balance(&mut collapse)).transpose()?;
         self.provide(
@@ -251,6 +251,7 @@ impl Block<'_, '_> {
             limit: Some(collapse.top),
             is_collapse: true,
             balances,
+            only_grows,
         }));
         if let Some((aggregated, renamed)) = beside {
             *node = node.take().join(JoinKind::Inner, aggregated, pairwise_same(&key, &renamed));

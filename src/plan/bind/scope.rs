@@ -143,12 +143,14 @@ impl Block<'_, '_> {
         let arrival = self.arrival_of_stream_read_by(e).map(|columns| columns.map(Expr::Column));
         let (aggregate, ty) =
             self.in_clause("an aggregate", |block| aggregate::bind(e, block, arrival.as_ref()))?;
-        let reads: Vec<_> = aggregate.exprs().into_iter().flat_map(Expr::columns).collect();
-        let mut written = reads
-            .iter()
-            .filter(|column| !self.names.arrivals.as_flattened().contains(column))
-            .peekable();
-        if written.peek().is_some() && written.all(|column| self.is_outer(*column)) {
+        let mut reads: Vec<_> = aggregate.exprs().into_iter().flat_map(Expr::columns).collect();
+        // The stream's order, which `first` and `last` take unasked, does not count.
+        reads.retain(|column| {
+            self.planner.mentions.contains_key(column)
+                || !self.names.arrivals.as_flattened().contains(column)
+        });
+        // SQL would have it aggregate the outer query's rows.
+        if !reads.is_empty() && reads.iter().all(|column| self.is_outer(*column)) {
             return Err(Diagnostic::error(
                 e.span,
                 "this aggregate reads only the outer query's columns",

@@ -149,6 +149,7 @@ impl Block<'_, '_> {
                     limit: Some(*count),
                     is_collapse: false,
                     balances: None,
+                    only_grows: false,
                 };
                 Ok(Op::Top(top).over(rows))
             }

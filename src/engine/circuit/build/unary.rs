@@ -134,7 +134,11 @@ impl Builder<'_> {
             Some(service) => {
                 top::Choice::Balanced { limit, service: position(&input.columns, service) }
             }
-            None => top::Choice::InOrder { offset: count(spec.offset), limit },
+            None => top::Choice::InOrder {
+                offset: count(spec.offset),
+                limit,
+                only_grows: spec.only_grows,
+            },
         };
         top::Top::new(input.positions(&spec.key), input.sort_keys(&spec.order), choice)
     }

@@ -23,6 +23,7 @@ const QUIET: i64 = 20;
 /// By this second every row has left that ever will.
 pub const END: i64 = 55;
 
+#[derive(Default)]
 pub struct Case {
     /// They create the query `q`, after any that it reads.
     pub statements: Vec<String>,
@@ -117,6 +118,21 @@ impl Case {
             is_ordered: root.is_ordered,
             drains,
         }
+    }
+
+    /// A case with no model, which the engine must at least give one meaning.
+    pub fn wild(seed: u64) -> Self {
+        let mut generator = Generator::new(seed);
+        let hours = generator.pick(&["", "", "", " START atTime(0,0,2) STOP atTime(0,0,9)"]);
+        let statements = vec![format!(
+            "CREATE QUERY q WITH (max_state = '300 kB'){hours} AS {}",
+            generator.wild_query()
+        )];
+        let mut history = generator.history();
+        history.retain(|event| {
+            !matches!(event.action, Action::Ask { .. }) && event.second < QUIET / 2
+        });
+        Self { statements, history, ..Self::default() }
     }
 
     pub fn all_statements(&self) -> impl Iterator<Item = &str> {

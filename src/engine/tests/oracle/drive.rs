@@ -24,6 +24,8 @@ pub struct Played {
     pub outcome: Outcome,
     /// Of each query, in the end.
     pub state_bytes: Vec<Value>,
+    /// Whether a query outgrew its `max_state`.
+    pub has_stopped: bool,
 }
 
 pub fn play(case: &Case, variant: Variant) -> Result<Played, Diagnostic> {
@@ -54,8 +56,10 @@ pub fn play(case: &Case, variant: Variant) -> Result<Played, Diagnostic> {
             rig.save_and_restore(if pair[0] < case.created { &[] } else { &["q"] });
         }
     }
-    let state_bytes = rig.rows("sys.queries").iter().map(|row| row[3].clone()).collect();
-    Ok(Played { outcome, state_bytes })
+    let queries = rig.rows("sys.queries");
+    let has_stopped = queries.iter().any(|row| row[1] == "failed".into());
+    let state_bytes = queries.iter().map(|row| row[3].clone()).collect();
+    Ok(Played { outcome, state_bytes, has_stopped })
 }
 
 fn run(rig: &mut Rig, statement: &str) -> Result<(), Diagnostic> {

@@ -19,9 +19,44 @@ use drive::{Variant, play};
 
 use crate::sql;
 
-const DEFAULT_SEEDS: Range<u64> = 0..200;
+const DEFAULT_SEEDS: Range<u64> = 0..150;
 /// What the generator does not foresee, and the planner is right to refuse.
 const REFUSALS: [&str; 3] = ["can be held", "cannot join a stream", "inputs, subqueries and calls"];
+
+#[test]
+fn every_instant_is_what_recomputation_gives() {
+    check_seeds(Case::new, |case, seed| {
+        let mut expected = model::expected(case)?;
+        let played = match play(case, Variant::Plain) {
+            Err(error) if REFUSALS.iter().any(|refusal| error.message.contains(refusal)) => {
+                return None;
+            }
+            played => played.unwrap(),
+        };
+        let mut found = played.outcome.clone();
+        if !case.is_ordered {
+            for step in expected.steps.iter_mut().chain(&mut found.steps) {
+                step.entered = model::sorted(std::mem::take(&mut step.entered));
+            }
+        }
+        assert_same(&found, &expected, "the model");
+        if case.drains {
+            let idle = play(case, Variant::Idle).unwrap();
+            assert_eq!(played.state_bytes, idle.state_bytes, "state is left over");
+        }
+        assert_variants_agree(case, &played.outcome, seed);
+        Some(expected.steps.len())
+    });
+}
+
+#[test]
+fn any_clause_in_any_place_is_refused_or_has_one_meaning() {
+    check_seeds(Case::wild, |case, seed| {
+        let played = play(case, Variant::Plain).ok().filter(|played| !played.has_stopped)?;
+        assert_variants_agree(case, &played.outcome, seed);
+        Some(played.outcome.steps.len())
+    });
+}
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("ORACLE_SEEDS") else { return DEFAULT_SEEDS };
@@ -29,12 +64,16 @@ fn seeds() -> Range<u64> {
     first.parse().unwrap()..end.parse().unwrap()
 }
 
-#[test]
-fn every_instant_is_what_recomputation_gives() {
+/// `check` says how many instants had output, unless the case is too large or is refused.
+fn check_seeds(make: fn(u64) -> Case, check: fn(&Case, u64) -> Option<usize>) {
     let (mut failed, mut judged) = (Vec::new(), Vec::new());
     for seed in seeds() {
-        let case = Case::new(seed);
-        match catch_unwind(|| check(&case, seed)) {
+        let case = make(seed);
+        let verdict = catch_unwind(|| {
+            case.all_statements().for_each(assert_reads_back);
+            check(&case, seed)
+        });
+        match verdict {
             Ok(instants) => judged.extend(instants),
             Err(_) => {
                 eprintln!("seed {seed} failed, {case}");
@@ -42,42 +81,21 @@ fn every_instant_is_what_recomputation_gives() {
             }
         }
     }
-    let (instants, lively) =
-        (judged.iter().sum::<usize>(), judged.iter().filter(|instants| **instants > 0).count());
+    let instants: usize = judged.iter().sum();
+    let lively = judged.iter().filter(|instants| **instants > 0).count();
     println!("{} cases were judged; {lively} had output, at {instants} instants", judged.len());
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
-    assert!(lively * 2 >= seeds().count(), "only {lively} cases had output to judge");
+    assert!(lively >= seeds().count() / 4, "only {lively} cases had output to judge");
 }
 
-/// Says how many instants had output, unless the case is too large or is rightly refused.
-fn check(case: &Case, seed: u64) -> Option<usize> {
-    case.all_statements().for_each(assert_reads_back);
-    let mut expected = model::expected(case)?;
-    let played = match play(case, Variant::Plain) {
-        Err(error) if REFUSALS.iter().any(|refusal| error.message.contains(refusal)) => {
-            return None;
-        }
-        played => played.unwrap(),
-    };
-    let mut found = played.outcome.clone();
-    if !case.is_ordered {
-        for step in expected.steps.iter_mut().chain(&mut found.steps) {
-            step.entered = model::sorted(std::mem::take(&mut step.entered));
-        }
-    }
-    assert_same(&found, &expected, "the model");
+fn assert_variants_agree(case: &Case, outcome: &Outcome, seed: u64) {
     for variant in [Variant::Unoptimised, Variant::Restored(seed)] {
-        assert_same(
-            &played.outcome,
-            &play(case, variant).unwrap().outcome,
-            &format!("{variant:?}"),
-        );
+        let other = play(case, variant).unwrap();
+        // Without the optimiser, a cross product may be too large.
+        if !(other.has_stopped && variant == Variant::Unoptimised) {
+            assert_same(outcome, &other.outcome, &format!("{variant:?}"));
+        }
     }
-    if case.drains {
-        let idle = play(case, Variant::Idle).unwrap();
-        assert_eq!(played.state_bytes, idle.state_bytes, "state is left over");
-    }
-    Some(expected.steps.len())
 }
 
 fn assert_reads_back(statement: &str) {

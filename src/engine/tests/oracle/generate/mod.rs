@@ -4,6 +4,7 @@ mod expr;
 mod from;
 mod select;
 mod temporal;
+mod wild;
 
 use fastrand::Rng;
 

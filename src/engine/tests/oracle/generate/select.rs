@@ -22,6 +22,9 @@ impl Generator {
                 let input = self.bare_stream(depth);
                 self.grouped(&input, outer, width, 0)
             }
+            6 if !self.reads_only_tables => {
+                self.select_from_bare_stream(outer, width) + &self.limit(width)
+            }
             4 | 5 => {
                 let query = self.one_select(outer, width, depth);
                 query + &self.limit(width)
@@ -147,7 +150,10 @@ impl Generator {
     }
 
     fn collapse(&mut self, outer: &[String], width: usize, depth: u8) -> String {
-        let input = self.tables(outer, depth);
+        let input = match self.one_in(5) && !self.reads_only_tables {
+            true => self.bare_stream(0),
+            false => self.tables(outer, depth),
+        };
         let [key, using, first, second] = [(); 4].map(|()| self.pick(&input.columns[..3]));
         let (top, direction, rows) =
             (self.rng.u8(1..=2), self.pick(&["ASC", "DESC"]), self.rows_of(&input, outer, depth));

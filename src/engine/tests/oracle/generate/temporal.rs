@@ -169,7 +169,10 @@ impl Generator {
         match self.rng.u8(..8) {
             0 => (input, is_ordered) = (self.unnest(input), false),
             1..=3 => {
+                let fleeting = self.fleeting;
                 let table = self.table(&[], depth);
+                // The rows of a `[NOW]` have an order of their own.
+                is_ordered &= self.fleeting == fleeting;
                 input = self.join(input, table, &["JOIN", "LEFT JOIN", "CROSS JOIN"], &[], depth);
                 // The copies of a row that another query gives together are joined together.
                 is_ordered &= stream.part <= LATE;
