@@ -111,7 +111,7 @@ impl<C: Display> Display for Expr<C> {
 impl Display for Comparison {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Eq => "=",
+            Self::Eq | Self::AsLong => "=",
             Self::NotEq => "<>",
             Self::Less => "<",
             Self::LessOrEq => "<=",

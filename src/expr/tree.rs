@@ -36,6 +36,8 @@ pub enum Expr<C> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Comparison {
     Eq,
+    /// `=` between intervals. It holds for a day and 24 hours, which no index would bring together.
+    AsLong,
     NotEq,
     Less,
     LessOrEq,
@@ -51,14 +53,17 @@ impl Comparison {
         let accepts = match self {
             Self::Same => return Some(left == right),
             _ if left.is_null() || right.is_null() => return None,
-            Self::Eq => Ordering::is_eq,
+            Self::Eq | Self::AsLong => Ordering::is_eq,
             Self::NotEq => Ordering::is_ne,
             Self::Less => Ordering::is_lt,
             Self::LessOrEq => Ordering::is_le,
             Self::Greater => Ordering::is_gt,
             Self::GreaterOrEq => Ordering::is_ge,
         };
-        Some(accepts(left.cmp(right)))
+        Some(accepts(match (left, right) {
+            (Value::Interval(left), Value::Interval(right)) => left.cmp(right),
+            _ => left.cmp(right),
+        }))
     }
 }
 

@@ -114,6 +114,8 @@ pub fn compare(
         if is_right_at_fault { advise_cast(error, &right, a) } else { advise_cast(error, &left, b) }
     })?;
     let side = |typed| coerce(typed, ty.unwrap_or(Type::Text), span, zone).map(Box::new);
+    let how =
+        if (how, ty) == (Comparison::Eq, Some(Type::Interval)) { Comparison::AsLong } else { how };
     Ok(Expr::Compare(how, side(left)?, side(right)?))
 }
 

@@ -41,12 +41,17 @@ pub fn is_volatile(expr: &Expr) -> bool {
 /// The two sides of an equality, each way round, and whether NULL equals NULL in it.
 pub fn equated(condition: &Expr) -> impl Iterator<Item = (&Expr, &Expr, bool)> {
     let sides = match condition {
-        Expr::Compare(how @ (Comparison::Eq | Comparison::Same), a, b) => {
+        Expr::Compare(how @ (Comparison::Eq | Comparison::AsLong | Comparison::Same), a, b) => {
             Some((&**a, &**b, *how == Comparison::Same))
         }
         _ => None,
     };
     sides.into_iter().flat_map(|(a, b, null_matches)| [(a, b, null_matches), (b, a, null_matches)])
+}
+
+/// [`equated`], if the equality holds only between values that are one and the same.
+pub fn identified(condition: &Expr) -> impl Iterator<Item = (&Expr, &Expr, bool)> {
+    equated(condition).filter(move |_| !matches!(condition, Expr::Compare(Comparison::AsLong, ..)))
 }
 
 /// An equality between something of `left` and something of `right`, which a join can index.
@@ -56,7 +61,7 @@ pub fn join_key<'a>(
     right: &Columns,
 ) -> Option<(&'a Expr, &'a Expr, bool)> {
     let is_of = |expr: &Expr, side: &Columns| !expr.columns().is_empty() && reads_only(expr, side);
-    equated(condition).find(|(a, b, _)| is_of(a, left) && is_of(b, right))
+    identified(condition).find(|(a, b, _)| is_of(a, left) && is_of(b, right))
 }
 
 /// Replaces each outermost part of `expr` for which there is a replacement.

@@ -119,7 +119,10 @@ impl Ord for Value {
             (Self::Float(a), Self::Float(b)) => a.total_cmp(b),
             (Self::Text(a), Self::Text(b)) => a.cmp(b),
             (Self::Timestamp(a), Self::Timestamp(b)) => a.cmp(b),
-            (Self::Interval(a), Self::Interval(b)) => a.cmp(b),
+            // A month is as long as 30 days, but a row with one cannot stand in for a row with the other.
+            (Self::Interval(a), Self::Interval(b)) => {
+                (a, a.months, a.days).cmp(&(b, b.months, b.days))
+            }
             (Self::Blob(a), Self::Blob(b)) => a.cmp(b),
             (Self::Json(a), Self::Json(b)) => a.cmp(b),
             _ => (self.is_null(), self.type_of()).cmp(&(other.is_null(), other.type_of())),

@@ -73,6 +73,23 @@ fn a_bare_select_reads_what_a_stream_or_a_query_retains() {
 }
 
 #[test]
+fn a_month_equals_thirty_days_and_is_not_mistaken_for_them() {
+    let mut rig = rig();
+    rig.run(
+        "CREATE TABLE p (d INTERVAL); INSERT INTO p VALUES ('1 month'), ('30 days');
+         CREATE FUNCTION day_after(d INTERVAL) AS extract(day FROM DATE '2025-01-01' + d)::INTEGER;
+         CREATE QUERY literals AS SELECT day_after(1 MONTH), day_after(30 DAYS);
+         CREATE QUERY stored AS SELECT day_after(d) FROM p;
+         CREATE QUERY joined AS SELECT count(*) FROM p a JOIN p b USING (d);
+         CREATE QUERY nested AS SELECT (SELECT count(*) FROM p b WHERE b.d = a.d) FROM p a",
+    );
+    assert_eq!(rig.rows("literals").concat(), [1.into(), 31.into()]);
+    assert_eq!(rig.rows("stored").concat(), [1.into(), 31.into()]);
+    assert_eq!(rig.rows("joined").concat(), [4.into()]);
+    assert_eq!(rig.rows("nested").concat(), [2.into(), 2.into()]);
+}
+
+#[test]
 fn what_cannot_be_answered_rightly_is_refused() {
     let cases = [
         ("SELECT (SELECT sum(t.v) FROM t u) FROM t", "only the outer query's columns"),

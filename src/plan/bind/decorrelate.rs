@@ -6,7 +6,7 @@
 
 use super::{Bound, Planner};
 use crate::expr::ColumnId;
-use crate::plan::predicate::{conjuncts, equated, pairwise_same, reads_only, substitute};
+use crate::plan::predicate::{conjuncts, identified, pairwise_same, reads_only, substitute};
 use crate::plan::{Expr, Join, JoinKind, Nature, Node, Op, Window};
 use crate::sql::{Diagnostic, Span};
 
@@ -145,7 +145,7 @@ impl Planner<'_> {
         let Op::Filter(predicate) = op else { return None };
         let (conditions, own) = (conjuncts(predicate.clone()), input.column_set());
         let equal_to = |outer: &ColumnId| {
-            let mut sides = conditions.iter().flat_map(equated);
+            let mut sides = conditions.iter().flat_map(identified);
             sides
                 .find(|(side, other, _)| **side == Expr::Column(*outer) && reads_only(other, &own))
                 .map(|(_, other, _)| other.clone())

@@ -4,6 +4,8 @@
 mod block;
 mod calls;
 mod clauses;
+mod clock;
+mod collapse;
 mod decorrelate;
 mod from;
 mod grouping;

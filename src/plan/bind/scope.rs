@@ -1,16 +1,16 @@
 //! The parts of an expression that only the planner can give a meaning.
 
-use jiff::civil::Time;
-use transom_sdk::{Interval, Text, Type, Zone};
+use transom_sdk::{Text, Type, Zone};
 
 use super::block::Block;
+use super::clock::CLOCKS;
 use super::lazy::Provider;
 use super::{Bound, names};
-use crate::calendar::{Grid, Hours};
+
 use crate::catalog::{Key, NamedExpr};
 use crate::expr::{self, ColumnId, Scope, Typed, aggregate};
 use crate::plan::predicate::substitute;
-use crate::plan::{Dial, Expr, Op, Recall};
+use crate::plan::{Expr, Op, Recall};
 use crate::sql::ast::{self, ExprKind, Name, ObjectKind};
 use crate::sql::{Diagnostic, Span};
 
@@ -20,7 +20,6 @@ const RECALLS: [(&str, Recall); 4] = [
     ("increase", Recall::Increase),
     ("latch", Recall::Latch),
 ];
-const CLOCKS: [&str; 5] = ["now", "current_date", "during", "window_start", "window_end"];
 
 /// Whether the planner or the library has a function of this name.
 pub fn is_built_in(name: &str) -> bool {
@@ -233,55 +232,6 @@ impl Block<'_, '_> {
             .collect()
     }
 
-    fn clock(&mut self, name: &str, call: &ast::Call, span: Span) -> Bound<Typed> {
-        if !is_bare(call) || (name != "during" && !call.args.is_empty()) {
-            return Err(Diagnostic::error(span, format!("`{name}` takes no arguments")));
-        }
-        let (provider, ty) = match name {
-            "now" if self.planner.is_once() => return Ok(Typed::new(Expr::Now, Type::Timestamp)),
-            "now" => (Provider::Now(span), Type::Timestamp),
-            "during" => (Provider::Clock(Dial::During(hours(call, span)?)), Type::Boolean),
-            "current_date" => {
-                let days = Grid::new(Interval { days: 1, ..Interval::default() });
-                (
-                    Provider::Clock(Dial::Today(
-                        days.ok_or_else(|| Diagnostic::error(span, "a day has no length"))?,
-                    )),
-                    Type::Timestamp,
-                )
-            }
-            _ => {
-                let (slide, range) = self.only_slide(name, span)?;
-                let dial = if name == "window_start" {
-                    Dial::WindowStart(slide, range)
-                } else {
-                    Dial::WindowEnd(slide)
-                };
-                (Provider::Clock(dial), Type::Timestamp)
-            }
-        };
-        self.planner.grow(span)?;
-        let column = self.planner.column(format!("{name}()"));
-        self.providers.insert(column, provider);
-        Ok(Typed::new(Expr::Column(column), ty))
-    }
-
-    fn only_slide(&self, name: &str, span: Span) -> Bound<(Grid, Interval)> {
-        let slides = &self.windows.slides;
-        match slides.first() {
-            Some(first) if slides.iter().all(|other| other == first) => Ok(*first),
-            Some(_) => {
-                Err(Diagnostic::error(span, format!("`{name}` could mean more than one window"))
-                    .with_help("use it in a subquery that has only one"))
-            }
-            None => Err(Diagnostic::error(
-                span,
-                format!("`{name}` needs a window with a SLIDE in this SELECT's FROM"),
-            )
-            .with_help("for example [RANGE 15 MINUTES SLIDE 15 MINUTES]")),
-        }
-    }
-
     fn named_expr(&mut self, function: &NamedExpr, call: &ast::Call, span: Span) -> Bound<Typed> {
         if call.args.len() != function.parameters.len() || !is_bare(call) {
             let parameters: Vec<_> = function.parameters.iter().map(Type::to_string).collect();
@@ -317,27 +267,6 @@ impl Block<'_, '_> {
 }
 
 /// Whether a call has none of the trimmings of an aggregate.
-fn is_bare(call: &ast::Call) -> bool {
+pub fn is_bare(call: &ast::Call) -> bool {
     !call.star && !call.distinct && call.order_by.is_empty() && call.filter.is_none()
-}
-
-fn hours(call: &ast::Call, span: Span) -> Bound<Hours> {
-    let time = |argument: &ast::Expr| {
-        let text =
-            if let ExprKind::Literal(value) = &argument.kind { value.as_text() } else { None };
-        text.and_then(|text| time_of_day(text.trim())).ok_or_else(|| {
-            Diagnostic::error(argument.span, "expected a time of day in quotes, such as '22:00'")
-        })
-    };
-    match &call.args[..] {
-        [start, stop] => Ok(Hours::new(time(start)?, time(stop)?, None)),
-        _ => Err(Diagnostic::error(span, "expected during('22:00', '06:00')")),
-    }
-}
-
-fn time_of_day(text: &str) -> Option<Time> {
-    match text {
-        "24:00" | "24:00:00" => Some(Time::midnight()),
-        _ => ["%H:%M", "%H:%M:%S"].iter().find_map(|format| Time::strptime(format, text).ok()),
-    }
 }
