@@ -10,7 +10,6 @@ use transom_sdk::{
 };
 
 use crate::catalog::{Connection, End};
-use crate::engine::Origin;
 use crate::format::text;
 use crate::sql::Diagnostic;
 use crate::sql::ast::{OptionValue, WithOption};
@@ -54,15 +53,6 @@ pub enum Access<'a> {
     RulesFile(&'a Path),
     /// It came over HTTP, and reaches nothing.
     Request,
-}
-
-impl Access<'_> {
-    pub fn origin(self) -> Origin {
-        match self {
-            Self::DryRun | Self::RulesFile(_) => Origin::RulesFile,
-            Self::Request => Origin::Request,
-        }
-    }
 }
 
 /// What an adapter made of a statement. Nothing runs yet.

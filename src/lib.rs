@@ -15,6 +15,7 @@ mod plan;
 mod replay;
 mod rules;
 mod sql;
+mod store;
 #[cfg(feature = "workbench")]
 #[doc(hidden)]
 pub mod workbench;

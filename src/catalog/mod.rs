@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use connection::{Connection, End, Role};
 pub use interface::{Interface, Keep, Method};
-pub use options::OwnOptions;
+pub use options::{OwnOptions, parse_size};
 pub use relation::{Kind, Relation, Retention, VirtualTable};
 use serde::{Deserialize, Serialize};
 use transom_sdk::{Text, Type};

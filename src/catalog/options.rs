@@ -98,7 +98,7 @@ fn whole_number(value: &Value) -> Option<usize> {
     number.filter(|number| *number > 0)
 }
 
-fn parse_size(text: &str) -> Option<usize> {
+pub fn parse_size(text: &str) -> Option<usize> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
     let scale = match unit.trim().to_ascii_lowercase().as_str() {
         "b" | "bytes" => 1.0,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::ValueEnum;
 use toml::Spanned;
@@ -11,8 +12,9 @@ use transom_mdns::Interfaces;
 use transom_sdk::Zone;
 
 use super::Usage;
+use super::data::parse_budget;
 use super::logs::LogFormat;
-use super::values::{parse_address, parse_public_url, parse_zone};
+use super::values::{parse_address, parse_period, parse_public_url, parse_zone};
 use crate::format::{text, unknown};
 use crate::http;
 
@@ -20,6 +22,8 @@ const KEYS: &[&str] = &[
     "rules",
     "listen",
     "data",
+    "disk-budget",
+    "keep-photos",
     "zone",
     "mdns",
     "mqtt",
@@ -41,9 +45,15 @@ pub struct Config {
     /// The address of the HTTP API; port 0 is any free one [default: 127.0.0.1:7420]
     #[arg(long, env = "TRANSOM_LISTEN", value_name = "ADDR", value_parser = parse_address)]
     pub listen: Option<SocketAddr>,
-    /// The folder for photos [default: a temporary one]
+    /// The folder for state and photos [default: one for these rules in ~/.local/state/transom]
     #[arg(long, env = "TRANSOM_DATA", value_name = "DIR")]
     pub data: Option<PathBuf>,
+    /// How much of the disk the data folder may take [default: 2GiB]
+    #[arg(long, env = "TRANSOM_DISK_BUDGET", value_name = "SIZE", value_parser = parse_budget)]
+    pub disk_budget: Option<u64>,
+    /// How long a photo is kept although no row refers to it [default: 7 days]
+    #[arg(long, env = "TRANSOM_KEEP_PHOTOS", value_name = "TIME", value_parser = parse_period)]
+    pub keep_photos: Option<Duration>,
     /// The time zone, such as Europe/Paris [default: the system's]
     #[arg(long, env = "TRANSOM_ZONE", value_parser = parse_zone)]
     pub zone: Option<Zone>,
@@ -138,6 +148,8 @@ impl Config {
             }),
             "listen" => fill(&mut self.listen, value, parse_address),
             "data" => fill(&mut self.data, value, beside),
+            "disk-budget" => fill(&mut self.disk_budget, value, parse_budget),
+            "keep-photos" => fill(&mut self.keep_photos, value, parse_period),
             "zone" => fill(&mut self.zone, value, parse_zone),
             "mdns" => strings(value)
                 .and_then(|names| fill(&mut self.mdns, &names.join(",").into(), str::parse)),

@@ -1,8 +1,10 @@
 //! The command line. Results go to standard output, and all else to standard error.
 
+mod backup;
 mod check;
 mod client;
 mod config;
+mod data;
 #[cfg(feature = "demo")]
 mod demo;
 mod discover;
@@ -45,6 +47,8 @@ enum Command {
     Watch(watch::Args),
     /// Show why a running gateway called the devices that it did
     Why(why::Args),
+    /// Copy a data folder, even while its gateway runs
+    Backup(backup::Args),
     /// Make a token for the API, with scopes
     Token(token::Args),
     /// List what announces itself on the network, with statements to paste
@@ -87,6 +91,7 @@ impl Command {
 
     fn run(self) -> Result<()> {
         match self {
+            Self::Backup(args) => backup::run(&args),
             Self::Check(args) => check::run(&args),
             Self::Replay(args) => replay::run(args),
             Self::Token(args) => token::run(args),

@@ -4,7 +4,8 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use tokio::signal::unix::{SignalKind, signal};
 use transom_mdns::{Announced, Interfaces, Mdns};
 use transom_sdk::Zone;
 use url::Url;
@@ -14,7 +15,7 @@ use super::config::Config;
 use super::terminal::{self, Interrupts};
 use crate::gateway::{BrokerChoice, Gateway, Handle, Settings};
 use crate::http::{Api, Serving};
-use crate::rules::{self, Report, RulesFile, Secrets};
+use crate::rules::{self, Checked, Report, RulesFile, Secrets};
 
 pub const DEFAULT_LISTEN: SocketAddr = loopback(7420);
 pub const DEFAULT_MQTT_LISTEN: SocketAddr = loopback(1883);
@@ -41,16 +42,28 @@ pub async fn run(Args { mut config, file }: Args) -> Result<()> {
         return Err(Usage("name the rules to run: transom run RULES…".into()).into());
     }
     let mut interrupts = Interrupts::catch()?;
-    let server = Server::start(&rules::read(&config.rules)?, config).await?;
+    let mut hangups = signal(SignalKind::hangup()).context("cannot catch signals")?;
+    let paths = config.rules.clone();
+    let server = Server::start(&rules::read(&paths)?, config).await?;
     let gateway = server.gateway();
     let serve = async {
         gateway.ready().await;
         tracing::info!("ready");
-        gateway.closed().await;
+        std::future::pending().await
+    };
+    let reload = async {
+        while hangups.recv().await.is_some() {
+            if let Err(error) = server.reload(&paths).await {
+                let message = format!("not reloaded, and the old rules go on: {error:#}");
+                _ = gateway.report("rules", message).await;
+            }
+        }
     };
     tokio::select! {
         () = interrupts.wait() => tracing::info!("stopping"),
+        () = gateway.closed() => {}
         () = serve => {}
+        () = reload => {}
     }
     server.stop().await
 }
@@ -68,18 +81,17 @@ impl Server {
     pub async fn start(files: &[RulesFile], config: Config) -> Result<Self> {
         let api = config.api(DEFAULT_LISTEN)?;
         let broker = broker(&config)?;
+        let data = super::data::settings(&config)?;
         let zone = config.zone.unwrap_or_else(Zone::system);
-        let mut stderr = io::stderr();
-        let mut report = Report::new(&mut stderr, terminal::has_colour());
-        let rules = rules::check(files, &zone, Secrets::Read, &mut report)?;
+        let rules = check(files, &zone)?;
 
         let api = Api::bind(api).await?;
         let address = api.address();
         let interfaces = config.mdns.unwrap_or(Interfaces::All);
         let mdns = Mdns::new(interfaces.clone());
         let public_url = config.public_url.or(api.links_url());
-        let settings = Settings { zone, data: config.data, mdns: mdns.clone(), broker, public_url };
-        let gateway = Gateway::start(rules, settings).await?;
+        let settings = Settings { zone, data, mdns: mdns.clone(), broker, public_url };
+        let gateway = Gateway::start(&rules, settings).await?;
 
         let http = api.serve(gateway.handle());
         let announcement = (interfaces != Interfaces::Off).then(|| announce(&mdns, address.port()));
@@ -90,6 +102,11 @@ impl Server {
         self.gateway.handle()
     }
 
+    async fn reload(&self, paths: &[PathBuf]) -> Result<()> {
+        let files = rules::read(paths)?;
+        self.gateway.reload(&check(&files, self.gateway().zone())?).await
+    }
+
     pub async fn stop(self) -> Result<()> {
         drop(self.announcement);
         self.http.close();
@@ -97,6 +114,11 @@ impl Server {
         self.http.finish().await;
         stopped
     }
+}
+
+fn check<'a>(files: &'a [RulesFile], zone: &Zone) -> Result<Checked<'a>> {
+    let mut stderr = io::stderr();
+    rules::check(files, zone, Secrets::Read, &mut Report::new(&mut stderr, terminal::has_colour()))
 }
 
 /// The URL is never shown back, since it may hold a password.

@@ -48,8 +48,11 @@ impl Engine {
             self.follow_up(report);
         }
         for key in std::mem::take(&mut self.changed) {
-            let staged = self.tables.get_mut(&key).map(|table| std::mem::take(&mut table.staged));
-            self.publish(&key, self.now.time, staged.unwrap_or_default(), &[]);
+            let Some(table) = self.tables.get_mut(&key) else { continue };
+            let staged = std::mem::take(&mut table.staged);
+            // Changes that cancel out can still reorder the rows.
+            self.has_lasting_change |= !staged.is_empty() && table.is_lasting();
+            self.publish(&key, self.now.time, staged, &[]);
         }
         let mut unfinished = Vec::new();
         while let Some(place @ (_, id)) = self.ready.pop_first() {
@@ -83,7 +86,7 @@ impl Engine {
         };
         let done = work(query, &mut world);
         let is_continuous = matches!(query.destination, Destination::Table { .. });
-        self.has_lasting_change |=
+        self.has_inner_change |=
             std::mem::take(&mut query.circuit.meter.has_changed) && is_continuous;
         Some(done)
     }

@@ -2,17 +2,20 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use transom_sdk::{Call, CallError, Reading, Schema, Text, Timestamp, Value};
 
 use super::batch::{Batch, Row};
 use super::dispatch::{AttemptId, QueryId};
+use super::saved_input;
 use crate::catalog::Role;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Input {
     /// Rows for a table or a stream: all of them, or none.
     Write {
         table: Text,
+        #[serde(with = "saved_input::readings")]
         readings: Vec<Reading>,
     },
     /// A problem for `sys.errors`.
@@ -45,6 +48,7 @@ pub enum Input {
     /// A device's answer. That to a ping has no rows.
     Answer {
         attempt: AttemptId,
+        #[serde(with = "saved_input::answer")]
         result: Result<Vec<Vec<Value>>, CallError>,
     },
 }

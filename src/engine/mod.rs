@@ -16,6 +16,7 @@ mod operator;
 mod presence;
 mod query;
 mod recovery;
+mod saved_input;
 mod services;
 mod statement;
 mod system;
@@ -36,9 +37,10 @@ use dispatch::{Dispatcher, QueryId};
 pub use io::{Answer, Input, Origin, Output, Refusal, Reply, Ticket};
 use operator::Evaluator;
 use query::Query;
+pub use recovery::Effect;
 use serde::{Deserialize, Serialize};
 use services::Services;
-pub use statement::Prepared;
+pub use statement::{Prepared, Reconnect, ReloadError};
 use table::Table;
 use time::{Stamp, Timers, WallClock};
 use transom_sdk::{Text, Timestamp, Zone};
@@ -77,6 +79,9 @@ pub struct Engine {
     deeds: statement::Deeds,
     #[serde(skip)]
     has_lasting_change: bool,
+    /// Whether the state inside a continuous query has changed.
+    #[serde(skip)]
+    has_inner_change: bool,
     #[serde(skip)]
     driving: Driving,
 }
@@ -127,12 +132,18 @@ impl Engine {
             grace: None,
             deeds: statement::Deeds::default(),
             has_lasting_change: false,
+            has_inner_change: false,
             driving: Driving::default(),
         }
     }
 
     pub fn catalog(&self) -> &Catalog {
         &self.catalog
+    }
+
+    /// The time of the latest instant.
+    pub fn now(&self) -> Timestamp {
+        self.now.time
     }
 
     fn zone(&self) -> &Zone {
@@ -242,6 +253,11 @@ impl Engine {
         })
     }
 
+    /// Does in the open instant what [`Self::rows`] would change, and says whether that is anything.
+    pub fn refresh_table(&mut self, name: &str) -> bool {
+        self.refresh(&fold_case(name))
+    }
+
     /// The latest decision records, oldest first.
     pub fn decisions(&self) -> impl DoubleEndedIterator<Item = &Decision> {
         self.decisions.iter()
@@ -260,7 +276,6 @@ impl Engine {
     /// The table of this name in lower case, whose staged changes the open instant will publish.
     fn table_to_change(&mut self, key: &str) -> Option<&mut Table> {
         let (_, key, table) = self.tables.get_full_mut(key)?;
-        self.has_lasting_change |= table.is_lasting();
         if table.staged.is_empty() {
             self.changed.push(key.clone());
         }

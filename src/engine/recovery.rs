@@ -2,23 +2,69 @@
 
 use std::time::Duration;
 
+use serde::Serialize;
 use transom_sdk::{Text, Timestamp, Zone};
 
 use super::Engine;
 use super::operator::Evaluator;
 use super::query::Destination;
-use super::services::{Provenance, Service};
+use super::services::{Provenance, Service, State};
 use super::time::WallClock;
 
 /// How long discovered services keep their rows while their discovery starts again. Were they to
 /// leave and return, every standing row would act again.
 const GRACE: Duration = Duration::from_secs(5);
 
+/// What instants did to the state that must survive a restart.
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
+pub enum Effect {
+    /// Later inputs do the same with or without them.
+    None,
+    /// They changed a window, a timer or the like, and nothing that can be seen.
+    Inner,
+    /// They changed a table, a call, a service or the catalog.
+    Lasting,
+}
+
 impl Engine {
-    /// Whether anything since this was last asked has changed state that must survive a restart.
-    /// If not, later inputs do the same with or without the ones in between.
-    pub fn take_lasting_change(&mut self) -> bool {
-        std::mem::take(&mut self.has_lasting_change) | self.dispatcher.take_was_used()
+    /// The effect of the instants since this was last asked.
+    pub fn take_effect(&mut self) -> Effect {
+        let is_lasting = std::mem::take(&mut self.has_lasting_change);
+        let is_inner = std::mem::take(&mut self.has_inner_change);
+        match (is_lasting | self.dispatcher.take_was_used(), is_inner) {
+            (true, _) => Effect::Lasting,
+            (false, true) => Effect::Inner,
+            (false, false) => Effect::None,
+        }
+    }
+
+    /// Every value that can still be read or sent. Decision records only tell of the past.
+    pub fn live_values(&mut self) -> impl Serialize {
+        let (now, zone) = (self.now.time, &self.evaluator.env.zone);
+        self.tables.values_mut().for_each(|table| table.forget_expired(now, zone));
+        (&self.tables, &self.queries, &self.dispatcher, &self.services)
+    }
+
+    /// Gives a restored engine this zone, if its own had no name to be saved by.
+    pub fn assume_zone(&mut self, zone: &Zone) {
+        if self.zone().is_unknown() {
+            self.evaluator = Evaluator::resume(&self.evaluator, zone.clone());
+        }
+    }
+
+    /// From now on `prefix` starts the key of every call.
+    pub fn change_keys(&mut self, prefix: &str) {
+        self.dispatcher.key_prefix = prefix.into();
+    }
+
+    /// The gateway is stopping, so calls that have not been sent wait for [`Self::restart`].
+    pub fn hold_calls(&mut self) {
+        self.has_lasting_change = true;
+        for service in self.services.known.values() {
+            if matches!(service.state, State::Present { .. } | State::Hung) {
+                self.dispatcher.open_lane(&service.name, service.concurrency, true);
+            }
+        }
     }
 
     /// The wall clock was stepped: the next instant is `now`, and it is `skew` ahead of the wall.

@@ -49,11 +49,15 @@ impl History {
         calendar::add(*at, retention.period, zone).is_none_or(|end| end > now)
     }
 
-    fn record(&mut self, arrivals: &Batch, at: Timestamp, zone: &Zone) -> bool {
-        let Some(retention) = self.retention else { return false };
-        while self.rows.front().is_some_and(|oldest| !self.is_retained(oldest, at, zone)) {
+    fn forget_expired(&mut self, now: Timestamp, zone: &Zone) {
+        while self.rows.front().is_some_and(|oldest| !self.is_retained(oldest, now, zone)) {
             self.rows.pop_front();
         }
+    }
+
+    fn record(&mut self, arrivals: &Batch, at: Timestamp, zone: &Zone) -> bool {
+        let Some(retention) = self.retention else { return false };
+        self.forget_expired(at, zone);
         for row in super::batch::copies(arrivals.clone()) {
             self.count += 1;
             let at = self.time_by.map_or(at.into(), |column| row[column].clone());
@@ -174,6 +178,13 @@ impl Table {
             history.record(arrivals, at, zone)
         } else {
             false
+        }
+    }
+
+    /// Lets go of the rows that a quiet stream no longer shows.
+    pub fn forget_expired(&mut self, now: Timestamp, zone: &Zone) {
+        if let Contents::Stream(history) = &mut self.contents {
+            history.forget_expired(now, zone);
         }
     }
 

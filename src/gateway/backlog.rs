@@ -1,4 +1,4 @@
-//! The changes that wait for one sink or one watcher. The engine never waits for either.
+//! The changes that wait for one watcher. The engine never waits for it.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -97,11 +97,6 @@ impl Reader {
     /// How many changes have been dropped so far.
     pub fn dropped(&self) -> u64 {
         lock(&self.0.state).dropped
-    }
-
-    /// How many changes are waiting.
-    pub fn len(&self) -> usize {
-        lock(&self.0.state).changes.len()
     }
 }
 

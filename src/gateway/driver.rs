@@ -1,30 +1,24 @@
-//! The loop that owns the engine: it gives each input its instant, and carries out what comes back.
+//! Owns the engine: it gives each input its instant, and carries out what comes back.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use tokio::sync::{mpsc, oneshot};
-use transom_sdk::{Found, Schema, Text, Timestamp};
+use tokio::sync::oneshot;
+use transom_sdk::{Found, Sink, Text};
 
 use super::allowance::Allowance;
-use super::backlog::Writer;
 use super::clock::{Clock, Readings};
-use super::handle::{Handle, Job};
+use super::handle::Handle;
 use super::links::Links;
 use super::services::Services;
 use super::subscribers::Subscribers;
 use crate::adapters::{Access, Adapters, Link, Part};
 use crate::catalog::Role;
-use crate::engine::{Answer, Engine, Input, Output, Refusal, Reply, Ticket};
+use crate::engine::{Answer, Engine, Input, Origin, Output, Refusal, Reply, Ticket};
 use crate::format::text::printable;
 use crate::sql::Diagnostic;
 use crate::sql::ast::Statement;
-
-/// Timers run on the monotonic clock, so a far one is cut into waits this long, in case the wall
-/// clock is stepped meanwhile. With no timer set, nothing wakes the driver.
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+use crate::store::{Barrier, Journal, SinkId};
 
 /// Where the answer to a `SELECT` or a `CALL` will come.
 pub type Later = oneshot::Receiver<Result<Answer, String>>;
@@ -38,90 +32,77 @@ pub struct Executed {
 }
 
 pub struct Driver {
+    /// Whatever changes it goes through the journal.
     pub(super) engine: Engine,
+    pub(super) journal: Journal,
     pub(super) clock: Clock,
     pub(super) subscribers: Subscribers,
     pub(super) handle: Handle,
-    started: Instant,
-    adapters: Adapters,
-    links: Links,
-    services: Services,
-    /// Sinks of tables, created in the open instant, that start with the rows at its end.
-    new_sinks: Vec<(Arc<Schema>, Writer)>,
-    tickets: HashMap<Ticket, oneshot::Sender<Result<Answer, String>>>,
+    pub(super) started: Instant,
+    pub(super) adapters: Adapters,
+    pub(super) links: Links,
+    pub(super) services: Services,
+    pub(super) tickets: HashMap<Ticket, oneshot::Sender<Result<Answer, String>>>,
+    /// What the open instant asks for that must wait until it is sealed.
+    new_sinks: Vec<(Text, Box<dyn Sink>, SinkId)>,
+    for_devices: Vec<Output>,
     log: Allowance,
-    is_stopping: bool,
 }
 
 impl Driver {
-    pub fn new(handle: Handle, key_prefix: &str) -> Self {
+    pub fn new(handle: Handle, engine: Engine, journal: Journal) -> Self {
         let started = Instant::now();
-        let clock = Clock::new(readings(started));
         Self {
-            engine: Engine::new(handle.zone().clone(), clock.last(), key_prefix),
-            clock,
+            clock: Clock::new(Readings::now(started), engine.now()),
+            engine,
+            journal,
             subscribers: Subscribers::default(),
             started,
             adapters: Adapters::new(handle.zone().clone()),
             links: Links::new(handle.clone()),
             services: Services::new(handle.clone()),
-            new_sinks: Vec::new(),
             tickets: HashMap::new(),
+            new_sinks: Vec::new(),
+            for_devices: Vec::new(),
             log: Allowance::new(),
-            is_stopping: false,
             handle,
         }
     }
 
-    pub async fn run(mut self, mut jobs: mpsc::Receiver<Job>) {
-        while !self.is_stopping {
-            let wait = self.wait();
-            tokio::select! {
-                // Answers go first, or a flood of messages would make calls time out.
-                biased;
-                Some(inputs) = self.services.finished() => self.feed("gateway", inputs),
-                () = std::future::ready(()), if wait == Some(Duration::ZERO) && jobs.is_empty() => {
-                    self.instant(|_| ());
-                }
-                Some(job) = jobs.recv() => job(&mut self),
-                () = tokio::time::sleep(wait.unwrap_or_default()), if wait.is_some() => {
-                    self.instant(|_| ());
-                }
-            }
-        }
-        drop((jobs, self.services, self.subscribers, self.tickets));
-        self.links.finish().await;
-    }
-
-    pub fn stop(&mut self) {
-        self.is_stopping = true;
-    }
-
-    fn wait(&self) -> Option<Duration> {
-        let due = self.clock.uptime_at(self.engine.next_deadline()?);
-        Some(due.saturating_sub(self.started.elapsed()).min(LONGEST_WAIT))
-    }
-
     /// Runs `work` in a new instant, then the queries, and carries out what they ask for.
     pub fn instant<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        let (now, new_skew) = self.clock.tick(readings(self.started));
+        let readings = Readings::now(self.started);
+        let (now, new_skew) = self.clock.tick(readings);
         if let Some(skew) = new_skew {
             tracing::warn!("the wall clock was stepped; timestamps are now {skew:.0?} ahead of it");
-            self.engine.clock_stepped(now, skew);
+            self.engine.clock_stepped(now, self.clock.schedule_skew());
+            self.journal.checkpoint();
         }
-        self.engine.begin(now);
+        self.journal.begin(&mut self.engine, now);
         let result = work(self);
-        self.engine.commit();
-        self.drain();
-        for (schema, writer) in std::mem::take(&mut self.new_sinks) {
-            self.subscribers.add_table_sink(&mut self.engine, &schema, writer, now);
-        }
+        self.end_instant(self.started + readings.uptime);
         result
     }
 
-    /// Every input reaches the engine here, and every statement in [`Driver::execute`].
+    pub fn end_instant(&mut self, began: Instant) {
+        self.engine.commit();
+        self.drain();
+        let discarded = self.journal.seal(&mut self.engine, began.elapsed());
+        for (name, sink, id) in self.new_sinks.drain(..) {
+            self.links.start_sink(name, sink, self.journal.outlet(id));
+        }
+        for output in std::mem::take(&mut self.for_devices) {
+            self.send(output);
+        }
+        for (sink, count) in discarded {
+            let message = format!("rows that waited for it, and are discarded with it: {count}");
+            self.feed("gateway", [Input::Problem { source: sink, message }]);
+        }
+    }
+
+    /// Every input reaches the engine here, and every request's statement in [`Driver::execute`].
     pub fn admit(&mut self, input: Input) -> Result<(), Refusal> {
-        self.engine.handle(input)
+        self.journal.admit(&mut self.engine, input)
     }
 
     /// Says whether the engine took `input`. If not, `sys.errors` says why.
@@ -162,33 +143,16 @@ impl Driver {
         }
     }
 
-    /// Carries out statements from the rules files in these folders, all in one instant.
-    pub fn load(&mut self, statements: &[(PathBuf, Statement)]) -> Result<(), Diagnostic> {
-        self.instant(|driver| {
-            statements.iter().try_for_each(|(folder, statement)| {
-                driver.execute(statement, Access::RulesFile(folder)).map(drop)
-            })
-        })
-    }
-
     /// Carries out a statement in the open instant. One that is refused changes nothing.
-    pub fn execute(
-        &mut self,
-        statement: &Statement,
-        access: Access,
-    ) -> Result<Executed, Diagnostic> {
-        let prepared = self.engine.prepare(statement, access.origin())?;
-        let link = prepared.connection().map(|connection| self.adapters.link(connection, access));
+    pub fn execute(&mut self, statement: &Statement) -> Result<Executed, Diagnostic> {
+        let prepared = self.engine.prepare(statement, Origin::Request)?;
+        let link = prepared.connection().map(|wanted| self.adapters.link(wanted, Access::Request));
         let link = link.transpose()?;
         let warnings = prepared.warnings().to_vec();
-        let reply = self.engine.execute(prepared)?;
+        let reply = self.journal.execute(&mut self.engine, statement, prepared)?;
         let source = link.as_ref().filter(|link| matches!(link.part, Part::Source(_)));
         let source = source.map(|link| link.name.clone());
-        if let Some(link) = link {
-            // What it replaces stops first.
-            self.drain();
-            self.start(link);
-        }
+        self.connect(link);
         Ok(Executed { reply, warnings, source })
     }
 
@@ -198,27 +162,47 @@ impl Driver {
         later
     }
 
-    fn start(&mut self, Link { name, part }: Link) {
-        match part {
-            Part::Source(source) => self.links.start_source(name, source),
-            Part::Service(service) => self.services.add(name, service, None),
-            Part::Discovery(discovery, interface) => {
-                self.links.start_discovery(name, discovery, interface.name.clone());
-            }
-            Part::Sink(sink, schema) => {
-                let writer = self.links.start_sink(name, sink);
-                if schema.is_stream {
-                    self.subscribers.add_stream_sink(&mut self.engine, &schema, writer);
-                } else {
-                    self.new_sinks.push((schema, writer));
+    /// Starts these, after stopping what they replace.
+    pub fn connect(&mut self, links: impl IntoIterator<Item = Link>) {
+        self.drain();
+        for Link { name, part } in links {
+            match part {
+                Part::Source(source) => self.links.start_source(name, source),
+                Part::Service(service) => self.services.add(name, service, None),
+                Part::Discovery(discovery, interface) => {
+                    self.links.start_discovery(name, discovery, interface.name.clone());
+                }
+                Part::Sink(sink, schema) => {
+                    let id = self.journal.open_sink(&mut self.engine, &name, &schema);
+                    self.new_sinks.push((name, sink, id));
                 }
             }
         }
     }
 
     fn drain(&mut self) {
-        while let Some(output) = self.engine.poll() {
+        while let Some(output) = self.journal.poll(&mut self.engine) {
             self.carry_out(output);
+        }
+    }
+
+    /// An action is on disk before it is sent. A function only reads, and need not be.
+    fn send(&mut self, output: Output) {
+        match output {
+            Output::Call { attempt, service, call } if !call.function.is_action => {
+                self.services.call(attempt, service, call, Barrier::default());
+            }
+            Output::Call { attempt, service, call } => {
+                match self.journal.doubts(&self.engine, &service, &call) {
+                    true => self.services.withhold(attempt, service),
+                    false => {
+                        self.services.call(attempt, service, call, self.journal.store().barrier())
+                    }
+                }
+            }
+            Output::Ping { attempt, service } => self.services.ping(attempt, service),
+            Output::Abandon(attempt) => self.services.abandon(attempt),
+            _ => {}
         }
     }
 
@@ -228,9 +212,9 @@ impl Driver {
                 self.handle.facilities.blobs.remember(changes.iter().map(|(row, _)| row));
                 self.subscribers.deliver(&mut self.engine, &relation, at, &changes);
             }
-            Output::Call { attempt, service, call } => self.services.call(attempt, service, call),
-            Output::Ping { attempt, service } => self.services.ping(attempt, service),
-            Output::Abandon(attempt) => self.services.abandon(attempt),
+            Output::Call { .. } | Output::Ping { .. } | Output::Abandon(_) => {
+                self.for_devices.push(output)
+            }
             Output::Answered { ticket, answer } => {
                 self.handle.facilities.blobs.remember(answer.iter().flat_map(|a| &a.rows));
                 _ = self.tickets.remove(&ticket).map(|asker| asker.send(answer));
@@ -254,9 +238,4 @@ impl Driver {
             }
         }
     }
-}
-
-fn readings(started: Instant) -> Readings {
-    let wall = Timestamp::try_from(jiff::Timestamp::now()).unwrap_or_default();
-    Readings { wall, uptime: started.elapsed() }
 }

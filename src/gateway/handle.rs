@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, oneshot, watch};
@@ -10,9 +11,12 @@ use transom_sdk::{Blob, Digest, Host, Reading, Schema, Text, Value, Zone};
 use super::Watcher;
 use super::driver::Driver;
 use super::host::Facilities;
-use crate::engine::{Answer, Decision};
+use super::rules::Rules;
+use crate::engine::{Answer, Decision, Input, Reconnect, ReloadError};
+use crate::rules::Checked;
 use crate::sql::Diagnostic;
 use crate::sql::ast::Statement;
+use crate::store::NotStored;
 
 /// How many jobs wait for the driver before their senders wait too.
 const INBOX: usize = 1024;
@@ -36,6 +40,11 @@ pub enum Failure {
     Statement(#[from] Diagnostic),
     #[error("{0}")]
     Busy(String),
+    /// Nothing was done.
+    #[error("{0}")]
+    CannotStore(NotStored),
+    #[error("{0}; this was carried out, but will be lost if the gateway stops before it can write")]
+    NotStored(#[from] NotStored),
     #[error("the gateway is stopping")]
     Stopped,
 }
@@ -56,12 +65,22 @@ pub struct Handle {
     pub(super) facilities: Arc<Facilities>,
     /// The sources that are not listening yet.
     pub(super) deaf: watch::Sender<BTreeSet<Text>>,
+    pub(super) is_stopping: Arc<AtomicBool>,
 }
 
 impl Handle {
     pub(super) fn new(zone: Zone, facilities: Arc<Facilities>) -> (Self, mpsc::Receiver<Job>) {
         let (jobs, inbox) = mpsc::channel(INBOX);
-        (Self { jobs, zone, facilities, deaf: watch::Sender::default() }, inbox)
+        (
+            Self {
+                jobs,
+                zone,
+                facilities,
+                deaf: watch::Sender::default(),
+                is_stopping: Arc::default(),
+            },
+            inbox,
+        )
     }
 
     pub fn zone(&self) -> &Zone {
@@ -88,6 +107,7 @@ impl Handle {
     pub async fn execute(&self, statement: Statement) -> Result<Outcome, Failure> {
         let span = statement.span;
         let mut receipt = self.ask(move |driver| driver.request(&statement)).await??;
+        receipt.stored.wait().await?;
         if let Some(later) = receipt.later {
             let answer = later.await.map_err(|_| Failure::Stopped)?;
             receipt.outcome.answer = Some(answer.map_err(|why| Diagnostic::error(span, why))?);
@@ -105,6 +125,25 @@ impl Handle {
         Ok(receipt.outcome)
     }
 
+    /// Changes what differs from `rules`, or nothing, and says what it did.
+    pub(super) async fn reload(
+        &self,
+        rules: &Checked<'_>,
+    ) -> Result<Result<Vec<String>, ReloadError>, Failure> {
+        let rules = Rules::from(rules);
+        let follow = move |driver: &mut Driver| driver.follow(&rules, Reconnect::Changed);
+        let changes = self.ask(|driver| driver.instant(follow)).await?;
+        // A disk that fails is reported by itself, and the new rules run all the same.
+        _ = self.facilities.store.barrier().wait().await;
+        Ok(changes)
+    }
+
+    /// Puts a problem in `sys.errors` and in the log.
+    pub async fn report(&self, source: &'static str, message: String) -> Result<(), Failure> {
+        let problem = Input::Problem { source: source.into(), message };
+        self.tell(move |driver| driver.feed(source, [problem])).await
+    }
+
     pub async fn rows(&self, table: String) -> Result<Answer, Failure> {
         self.ask(move |driver| driver.rows(&table)).await?
     }
@@ -114,7 +153,7 @@ impl Handle {
         self.ask(move |driver| driver.writable(&table)).await?
     }
 
-    /// Inserts all of `rows` in one instant, or none.
+    /// Inserts all of `rows` in one instant, or none. It returns once they are durable.
     pub async fn insert(
         &self,
         schema: Arc<Schema>,
@@ -122,7 +161,7 @@ impl Handle {
     ) -> Result<(), Failure> {
         self.facilities.blobs.stow(rows.iter_mut().flatten().flatten().collect()).await;
         let readings = rows.into_iter().map(Reading::Row).collect();
-        self.ask(move |driver| driver.insert(&schema, readings)).await?
+        Ok(self.ask(move |driver| driver.insert(&schema, readings)).await??.wait().await?)
     }
 
     pub async fn watch(&self, table: String) -> Result<Watcher, Failure> {
@@ -156,9 +195,11 @@ impl Handle {
         self.facilities.broker().await
     }
 
-    /// The sources that are not listening yet. An answer also shows that the engine runs.
+    /// The sources that are not listening yet. An answer also shows that the engine runs and the
+    /// disk takes writes.
     pub async fn deaf_sources(&self) -> Result<Vec<Text>, Failure> {
         self.ask(|_| ()).await?;
+        self.facilities.store.failure().map_or(Ok(()), |why| Err(Failure::CannotStore(why)))?;
         Ok(self.deaf.borrow().iter().cloned().collect())
     }
 

@@ -1,6 +1,7 @@
 //! What the gateway does for its adapters.
 
 use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use futures_util::StreamExt;
@@ -12,6 +13,7 @@ use transom_sdk::{Blob, Error, Host, Sighting, async_trait};
 use super::Settings;
 use super::blobs::Blobs;
 use super::published::Published;
+use crate::store::Store;
 
 /// The MQTT broker for statements that name none.
 #[derive(Clone)]
@@ -29,10 +31,21 @@ struct Broker {
     _embedded: Option<Box<dyn Send + Sync>>,
 }
 
+/// What comes from the data folder.
+pub struct Keeping {
+    pub store: Store,
+    pub blobs: Blobs,
+    pub identity: String,
+    /// For adapters' files.
+    pub folder: PathBuf,
+}
+
 pub struct Facilities {
     pub blobs: Blobs,
     pub published: Published,
+    pub store: Store,
     identity: String,
+    folder: PathBuf,
     mdns: Mdns,
     broker_choice: BrokerChoice,
     broker: OnceCell<Broker>,
@@ -40,11 +53,16 @@ pub struct Facilities {
 }
 
 impl Facilities {
-    pub fn new(Settings { mdns, broker, public_url, .. }: Settings, blobs: Blobs) -> Self {
+    pub fn new(
+        Settings { mdns, broker, public_url, .. }: Settings,
+        Keeping { store, blobs, identity, folder }: Keeping,
+    ) -> Self {
         Self {
             blobs,
             published: Published::default(),
-            identity: format!("{:016x}", getrandom::u64().unwrap_or_default()),
+            store,
+            identity,
+            folder,
             mdns,
             broker_choice: broker,
             broker: OnceCell::new(),
@@ -96,6 +114,10 @@ fn embedded_broker(address: SocketAddr) -> Result<Broker, Error> {
 impl Host for Facilities {
     fn identity(&self) -> &str {
         &self.identity
+    }
+
+    fn folder(&self) -> Option<&Path> {
+        Some(&self.folder)
     }
 
     fn browse(&self, service_type: &str) -> Result<BoxStream<'static, Sighting>, Error> {

@@ -6,13 +6,10 @@ use std::time::Duration;
 
 use transom_sdk::{Discovery, Sink, Source, Text};
 
-use super::backlog::{Writer, backlog};
 use super::port::{Finds, Task};
 use super::{Handle, sink};
 use crate::catalog::Role;
-
-/// How many changes wait for a sink whose target is away.
-const SINK_BACKLOG: usize = 100_000;
+use crate::store::Outlet;
 
 /// How long sinks may go on writing once the gateway is stopping.
 const GRACE: Duration = Duration::from_secs(2);
@@ -41,12 +38,13 @@ impl Links {
         self.tasks.insert((Role::Discovery, name.to_lowercase()), task);
     }
 
-    /// Returns the way to give it changes.
-    pub fn start_sink(&mut self, name: Text, sink: Box<dyn Sink>) -> Writer {
-        let (writer, reader) = backlog(SINK_BACKLOG);
-        let task = Task::spawn(&self.handle, name.clone(), |port| sink::run(sink, reader, port));
+    pub fn start_sink(&mut self, name: Text, sink: Box<dyn Sink>, backlog: Outlet) {
+        let task = Task::spawn(&self.handle, name.clone(), |port| sink::run(sink, backlog, port));
         self.tasks.insert((Role::Sink, name.to_lowercase()), task);
-        writer
+    }
+
+    pub fn has_sources(&self) -> bool {
+        self.tasks.keys().any(|(role, _)| *role == Role::Source)
     }
 
     pub fn stop(&mut self, role: Role, name: &str) {
@@ -59,9 +57,8 @@ impl Links {
 
     /// Stops them all. Sinks end by themselves once they have written their backlog.
     pub async fn finish(mut self) {
-        self.tasks.retain(|(role, _), _| *role == Role::Sink);
         let deadline = tokio::time::Instant::now() + GRACE;
-        for sink in self.tasks.values_mut() {
+        for (_, sink) in self.tasks.iter_mut().filter(|((role, _), _)| *role == Role::Sink) {
             _ = tokio::time::timeout_at(deadline, &mut sink.ended).await;
         }
     }

@@ -5,93 +5,171 @@
 
 mod allowance;
 mod backlog;
+mod blob_files;
 mod blobs;
 mod clock;
 mod driver;
 mod handle;
 mod host;
 mod inspect;
+mod lifetime;
 mod links;
 mod port;
 mod published;
 mod requests;
+mod rules;
 mod services;
 mod sink;
+#[cfg(test)]
+mod soak;
 mod subscribers;
+mod upkeep;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use tokio::sync::oneshot;
+use tokio_util::task::AbortOnDropHandle;
 use transom_mdns::Mdns;
 use transom_sdk::Zone;
 
+use self::blob_files::BlobFiles;
 use self::blobs::Blobs;
+use self::clock::Readings;
 use self::driver::Driver;
 pub use self::handle::{Failure, Handle, Outcome};
 pub use self::host::BrokerChoice;
-use self::host::Facilities;
+use self::host::{Facilities, Keeping};
+use self::rules::Rules;
 pub use self::subscribers::Watcher;
+use crate::engine::ReloadError;
 use crate::rules::Checked;
+use crate::store::{self, Folder, Recovered, Writer, lock};
 
 /// Enough for the planner's recursion on the deepest statement that the parser takes.
 pub const STACK_BYTES: usize = 64 << 20;
 
 pub struct Settings {
     pub zone: Zone,
-    /// Where blobs are kept, if not in a temporary folder.
-    pub data: Option<PathBuf>,
+    pub data: Data,
     pub mdns: Mdns,
     pub broker: BrokerChoice,
     /// What published links start with: a scheme and a host, with no `/` at the end.
     pub public_url: Option<String>,
 }
 
+/// Where and how much the gateway keeps.
+pub struct Data {
+    /// With none it is a temporary one.
+    pub folder: Option<PathBuf>,
+    /// In bytes. Half is for blobs, a quarter for the database, and a quarter for its log.
+    pub budget: u64,
+    /// How long a blob is kept although nothing refers to it.
+    pub blob_lifetime: Duration,
+}
+
+impl Default for Data {
+    fn default() -> Self {
+        Self { folder: None, budget: 2 << 30, blob_lifetime: Duration::from_secs(7 * 86_400) }
+    }
+}
+
 /// A running gateway.
 pub struct Gateway {
     handle: Handle,
     ended: oneshot::Receiver<()>,
+    writer: Writer,
+    _upkeep: AbortOnDropHandle<()>,
+    _folder: Folder,
 }
 
 impl Gateway {
-    /// Carries out the rules in one instant, and starts what they name.
-    pub async fn start(rules: Checked<'_>, settings: Settings) -> Result<Self> {
-        let blobs = Blobs::open(settings.data.as_deref())?;
-        let zone = settings.zone.clone();
-        let (handle, jobs) = Handle::new(zone, Arc::new(Facilities::new(settings, blobs)));
-        let key_prefix = random_hex::<8>()?;
+    /// Takes up where the last run left off, makes that match the rules, and starts what they name.
+    pub async fn start(rules: &Checked<'_>, settings: Settings) -> Result<Self> {
+        let Data { folder, budget, blob_lifetime } = &settings.data;
+        let (folder, zone) = (Folder::claim(folder.as_deref())?, settings.zone.clone());
+        tracing::info!("the data folder is `{}`", folder.path().display());
+        let now = Readings::now(Instant::now()).wall;
+        let Recovered { engine, journal, database, identity, is_new, mut problems } =
+            store::recover(&folder, budget / 4, &zone, now)?;
+        let blobs = BlobFiles::open(folder.blobs(), budget / 2, *blob_lifetime);
+        let blobs = blobs.with_context(|| format!("cannot use `{}`", folder.blobs().display()))?;
+        let (store, blobs) = (journal.store().clone(), Blobs::new(blobs));
+        let keeping = Keeping { store: store.clone(), blobs, identity, folder: folder.adapters() };
+        let (handle, jobs) = Handle::new(zone, Arc::new(Facilities::new(settings, keeping)));
 
-        let (end, ended) = oneshot::channel();
+        let ((start, started), (end, ended)) = (oneshot::channel(), oneshot::channel());
         let (runtime, own_handle) = (tokio::runtime::Handle::current(), handle.clone());
-        let drive = move || {
-            runtime.block_on(async { Driver::new(own_handle, &key_prefix).run(jobs).await });
-            _ = end.send(());
+        let own_rules = Rules::from(rules);
+        let drive = async move || {
+            let mut driver = Driver::new(own_handle, engine, journal);
+            let outcome = driver.start(&own_rules).map(|changes| (changes, driver.clock.skew()));
+            let has_started = outcome.is_ok();
+            drop(own_rules);
+            if start.send(outcome).is_ok() && has_started {
+                driver.run(jobs).await;
+                _ = end.send(());
+            }
         };
         let thread = std::thread::Builder::new().name("engine".into()).stack_size(STACK_BYTES);
-        thread.spawn(drive).context("cannot start the engine's thread")?;
+        thread
+            .spawn(move || runtime.block_on(drive()))
+            .context("cannot start the engine's thread")?;
+        let started = started.await.map_err(|_| anyhow!("the engine failed"))?;
+        let (changes, skew) = started.map_err(|error| anyhow!(explain(&error, rules)))?;
 
-        let statements = rules.statements.into_iter();
-        let statements = statements.map(|(file, statement)| (file.folder().to_owned(), statement));
-        let statements: Vec<_> = statements.collect();
-        handle.ask(move |driver| driver.load(&statements)).await??;
-        Ok(Self { handle, ended })
+        let writer = Writer::start(store, database)?;
+        if !is_new {
+            log_changes(&changes);
+        }
+        if skew >= Duration::from_secs(1) {
+            problems
+                .push(format!("the wall clock is {skew:.0?} behind the last time that was saved"));
+        }
+        for problem in problems {
+            handle.report("store", problem).await?;
+        }
+        let upkeep = AbortOnDropHandle::new(tokio::spawn(upkeep::run(handle.clone())));
+        Ok(Self { handle, ended, writer, _upkeep: upkeep, _folder: folder })
     }
 
     pub fn handle(&self) -> &Handle {
         &self.handle
     }
 
-    /// Stops taking input, and gives the sinks a moment to write what they hold.
+    /// Changes what differs from `rules`, or nothing.
+    pub async fn reload(&self, rules: &Checked<'_>) -> Result<()> {
+        let changes = self.handle.reload(rules).await?;
+        let changes = changes.map_err(|error| anyhow!(explain(&error, rules)))?;
+        log_changes(&changes);
+        tracing::info!("reloaded{}", if changes.is_empty() { "; nothing has changed" } else { "" });
+        Ok(())
+    }
+
+    /// Stops taking input, lets calls and sinks finish for a moment, and stores the rest.
     pub async fn stop(self) -> Result<()> {
-        _ = self.handle.tell(Driver::stop).await;
-        self.ended.await.map_err(|_| anyhow!("the engine failed"))
+        self.handle.is_stopping.store(true, Ordering::Relaxed);
+        _ = self.handle.tell(|_| ()).await;
+        let ended = self.ended.await.map_err(|_| anyhow!("the engine failed"));
+        let stored = tokio::task::spawn_blocking(|| self.writer.finish()).await?;
+        ended.and(stored)
     }
 }
 
-/// A task that panicked while it held a lock has been reported; the gateway goes on.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+fn log_changes(changes: &[String]) {
+    changes.iter().for_each(|change| tracing::info!("{change}"));
+}
+
+/// Says why rules that are right in themselves do not fit what the gateway holds.
+fn explain(ReloadError { statement, diagnostic }: &ReloadError, rules: &Checked) -> String {
+    let Some((file, _)) = statement.and_then(|place| rules.statements.get(place)) else {
+        return diagnostic.to_string();
+    };
+    let (line, column) = diagnostic.line_column(&file.text);
+    format!("{}:{line}:{column}: {diagnostic}", file.path.display())
 }
 
 fn random_hex<const BYTES: usize>() -> Result<String> {

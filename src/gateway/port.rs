@@ -1,6 +1,7 @@
 //! Where one running adapter hands over what it has.
 
 use std::panic::AssertUnwindSafe;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use futures_util::FutureExt;
@@ -85,6 +86,10 @@ impl Inlet for Port {
     }
 
     async fn deliver(&self, Message { mut readings, problems, .. }: Message) {
+        // Its sender keeps what is not acknowledged, for the next start.
+        if self.handle.is_stopping.load(Ordering::Relaxed) {
+            return std::future::pending().await;
+        }
         let values = readings.iter_mut().flat_map(|reading| match reading {
             Reading::Row(values) => values.as_mut_slice(),
             _ => &mut [],
@@ -100,7 +105,12 @@ impl Inlet for Port {
     }
 
     async fn stored(&self) -> Result<(), Error> {
-        Ok(())
+        let lease = self.lease.clone();
+        let barrier =
+            move |driver: &mut Driver| lease.upgrade().map(|_| driver.journal.store().barrier());
+        let barrier = self.handle.ask(barrier).await.map_err(Error::new)?;
+        let barrier = barrier.ok_or_else(|| Error::new("the source was dropped or replaced"))?;
+        barrier.wait().await.map_err(Error::new)
     }
 }
 
@@ -147,7 +157,7 @@ mod tests {
     use transom_sdk::Zone;
 
     use super::*;
-    use crate::gateway::{BrokerChoice, Gateway, Settings};
+    use crate::gateway::{BrokerChoice, Data, Gateway, Settings};
     use crate::rules::{self, Report, Secrets};
 
     #[tokio::test(flavor = "multi_thread")]
@@ -155,8 +165,8 @@ mod tests {
         let (zone, mut unseen) = (Zone::UTC, std::io::sink());
         let rules = rules::check(&[], &zone, Secrets::Unread, &mut Report::new(&mut unseen, false));
         let (mdns, broker) = (Mdns::new(Interfaces::Off), BrokerChoice::Announced);
-        let settings = Settings { zone, data: None, mdns, broker, public_url: None };
-        let gateway = Gateway::start(rules.unwrap(), settings).await.unwrap();
+        let settings = Settings { zone, data: Data::default(), mdns, broker, public_url: None };
+        let gateway = Gateway::start(&rules.unwrap(), settings).await.unwrap();
 
         let mut errors = gateway.handle().watch("sys.errors".into()).await.unwrap();
         let _task = Task::spawn(gateway.handle(), "faulty".into(), |_| async { panic!("secret") });

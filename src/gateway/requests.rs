@@ -6,35 +6,50 @@ use transom_sdk::{Reading, Schema, Text};
 
 use super::driver::{Driver, Executed, Later};
 use super::{Failure, Outcome, Watcher};
-use crate::adapters::Access;
 use crate::catalog::Relation;
 use crate::engine::{Answer, Input, Reply};
 use crate::format::unknown;
-use crate::sql::Diagnostic;
-use crate::sql::ast::Statement;
+use crate::sql::ast::{Statement, StatementKind};
+use crate::store::Barrier;
 
 /// A statement's outcome so far, and what its sender has yet to wait for.
 pub struct Receipt {
     pub outcome: Outcome,
     pub later: Option<Later>,
     pub source: Option<Text>,
+    pub stored: Barrier,
 }
 
 impl Driver {
-    pub fn request(&mut self, statement: &Statement) -> Result<Receipt, Diagnostic> {
-        self.instant(|driver| {
-            let Executed { reply, warnings, source } =
-                driver.execute(statement, Access::Request)?;
+    pub fn request(&mut self, statement: &Statement) -> Result<Receipt, Failure> {
+        use StatementKind::{Call, Delete, Describe, Drop, Explain, Revoke, Select, Show};
+        let writes =
+            !matches!(statement.kind, Call { .. } | Describe(_) | Explain(_) | Select(_) | Show(_));
+        let removes = matches!(statement.kind, Delete { .. } | Drop { .. } | Revoke { .. });
+        let failure = self.journal.store().failure();
+        if let Some(why) = failure.clone().filter(|_| writes && !removes) {
+            return Err(Failure::CannotStore(why));
+        }
+        let mut receipt = self.instant(|driver| {
+            // A checkpoint of what is left may fit where the journal does not.
+            if removes && failure.is_some() {
+                driver.journal.checkpoint();
+            }
+            let Executed { reply, warnings, source } = driver.execute(statement)?;
             let outcome = Outcome { answer: None, changed: None, warnings };
-            let mut receipt = Receipt { outcome, later: None, source };
+            let mut receipt = Receipt { outcome, later: None, source, stored: Barrier::default() };
             match reply {
                 Reply::Done => {}
                 Reply::Changed(count) => receipt.outcome.changed = Some(count),
                 Reply::Rows(answer) => receipt.outcome.answer = Some(answer),
                 Reply::Later(ticket) => receipt.later = Some(driver.await_answer(ticket)),
             }
-            Ok(receipt)
-        })
+            Ok::<_, Failure>(receipt)
+        })?;
+        if writes {
+            receipt.stored = self.journal.store().barrier();
+        }
+        Ok(receipt)
     }
 
     fn relation(&self, table: &str) -> Result<&Relation, Failure> {
@@ -46,7 +61,7 @@ impl Driver {
 
     pub fn rows(&mut self, table: &str) -> Result<Answer, Failure> {
         self.relation(table)?;
-        self.instant(|_| ());
+        self.instant(|driver| driver.journal.refresh(&mut driver.engine, table));
         let answer = self.engine.rows(table).map_err(|why| Failure::Refused(why.to_string()))?;
         self.handle.facilities.blobs.remember(&answer.rows);
         Ok(answer)
@@ -68,13 +83,17 @@ impl Driver {
     }
 
     /// `schema` is the one that the rows were read by.
-    pub fn insert(&mut self, schema: &Schema, readings: Vec<Reading>) -> Result<(), Failure> {
+    pub fn insert(&mut self, schema: &Schema, readings: Vec<Reading>) -> Result<Barrier, Failure> {
         let table = schema.name.clone();
         if *self.writable(&table)? != *schema {
             return Err(Failure::Busy(format!("`{table}` was replaced meanwhile; try again")));
         }
+        if let Some(why) = self.journal.store().failure() {
+            return Err(Failure::CannotStore(why));
+        }
         let written = self.instant(|driver| driver.admit(Input::Write { table, readings }));
-        written.map_err(|why| Failure::Refused(why.to_string()))
+        written.map_err(|why| Failure::Refused(why.to_string()))?;
+        Ok(self.journal.store().barrier())
     }
 
     /// No instant comes between the present rows and the first change.

@@ -9,6 +9,7 @@ use transom_sdk::{Call, CallError, Error, Host, Service, Text, Value};
 use super::Handle;
 use super::port::{Task, shielded};
 use crate::engine::{AttemptId, Input};
+use crate::store::Barrier;
 
 type Rows = Vec<Vec<Value>>;
 
@@ -61,15 +62,28 @@ impl Services {
         self.devices.retain(|_, device| !device.finder.as_ref().is_some_and(is_it));
     }
 
-    pub fn call(&mut self, attempt: AttemptId, name: Text, mut call: Call) {
+    pub fn is_idle(&self) -> bool {
+        self.under_way.is_empty()
+    }
+
+    /// Sends a call once `barrier` lets it.
+    pub fn call(&mut self, attempt: AttemptId, name: Text, mut call: Call, barrier: Barrier) {
         let facilities = self.handle.facilities.clone();
         self.spawn(attempt, name, |service, host| async move {
+            let unsent = |why| CallError::Refused(Error::new(format!("it was not sent: {why}")));
+            barrier.wait().await.map_err(unsent)?;
             let filled = facilities.blobs.filled(&call.inputs).await.map_err(CallError::Refused)?;
             call.inputs = filled.unwrap_or(call.inputs);
             let mut rows = service.call(&host, &call).await?;
             facilities.blobs.stow(rows.iter_mut().flatten().collect()).await;
             Ok(rows)
         });
+    }
+
+    /// Ends an attempt as `unknown` instead of sending it.
+    pub fn withhold(&mut self, attempt: AttemptId, name: Text) {
+        let doubt = Error::new("it may have been sent before the gateway stopped");
+        self.spawn(attempt, name, |_, _| async { Err(CallError::Unclear(doubt)) });
     }
 
     pub fn ping(&mut self, attempt: AttemptId, name: Text) {

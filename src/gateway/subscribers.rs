@@ -1,4 +1,4 @@
-//! Who gets which table's changes: sinks, and watchers over HTTP.
+//! Which watchers get which table's changes.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -41,34 +41,11 @@ impl Watcher {
     }
 }
 
-struct Subscriber {
-    writer: Writer,
-    is_sink: bool,
-}
-
 /// By the table's name as it was declared. The engine is told of each, so that it sends changes.
 #[derive(Default)]
-pub struct Subscribers(HashMap<Text, Vec<Subscriber>>);
+pub struct Subscribers(HashMap<Text, Vec<Writer>>);
 
 impl Subscribers {
-    pub fn add_stream_sink(&mut self, engine: &mut Engine, schema: &Schema, writer: Writer) {
-        self.add(engine, schema, Subscriber { writer, is_sink: true });
-    }
-
-    /// Between instants. The sink starts with the present rows.
-    pub fn add_table_sink(
-        &mut self,
-        engine: &mut Engine,
-        schema: &Schema,
-        writer: Writer,
-        now: Timestamp,
-    ) {
-        // The instant that created the sink may also have dropped it, and then its table.
-        let Ok(present) = engine.rows(&schema.name) else { return };
-        writer.extend(present.rows.into_iter().map(|row| Change::new(now, row, false)));
-        self.add(engine, schema, Subscriber { writer, is_sink: true });
-    }
-
     pub fn add_watcher(
         &mut self,
         engine: &mut Engine,
@@ -77,17 +54,13 @@ impl Subscribers {
         now: Timestamp,
     ) -> Result<Watcher, Failure> {
         self.prune(engine);
-        if self.0.values().flatten().filter(|s| !s.is_sink).count() >= MAX_WATCHERS {
+        if self.0.values().flatten().count() >= MAX_WATCHERS {
             return Err(Failure::Busy(format!("there are {MAX_WATCHERS} watchers already")));
         }
         let (writer, changes) = backlog(WATCHER_BACKLOG);
-        self.add(engine, &schema, Subscriber { writer, is_sink: false });
-        Ok(Watcher { schema, present: present.into_iter(), since: now, changes })
-    }
-
-    fn add(&mut self, engine: &mut Engine, schema: &Schema, subscriber: Subscriber) {
         engine.watch(&schema.name);
-        self.0.entry(schema.name.clone()).or_default().push(subscriber);
+        self.0.entry(schema.name.clone()).or_default().push(writer);
+        Ok(Watcher { schema, present: present.into_iter(), since: now, changes })
     }
 
     pub fn deliver(
@@ -97,30 +70,30 @@ impl Subscribers {
         at: Timestamp,
         changes: &[(Row, i64)],
     ) {
-        self.retain(engine, &schema.name, |Subscriber { writer, is_sink }| {
+        self.retain(engine, &schema.name, |writer| {
             let is_whole = writer.extend(unweighted(at, changes));
-            if !is_whole && !is_sink {
+            if !is_whole {
                 tracing::warn!("a watcher of `{}` fell too far behind and is cut off", schema.name);
             }
-            !writer.is_abandoned() && (is_whole || *is_sink)
+            !writer.is_abandoned() && is_whole
         });
     }
 
     /// The table was dropped or replaced.
     pub fn end(&mut self, table: &str) {
         for subscriber in self.0.remove(table).unwrap_or_default() {
-            subscriber.writer.close(End::Dropped);
+            subscriber.close(End::Dropped);
         }
     }
 
     /// Forgets those who left while their table was quiet.
     fn prune(&mut self, engine: &mut Engine) {
         for table in self.0.keys().cloned().collect::<Vec<_>>() {
-            self.retain(engine, &table, |subscriber| !subscriber.writer.is_abandoned());
+            self.retain(engine, &table, |subscriber| !subscriber.is_abandoned());
         }
     }
 
-    fn retain(&mut self, engine: &mut Engine, table: &str, stays: impl Fn(&Subscriber) -> bool) {
+    fn retain(&mut self, engine: &mut Engine, table: &str, stays: impl Fn(&Writer) -> bool) {
         let Some(subscribers) = self.0.get_mut(table) else { return };
         for _ in subscribers.extract_if(.., |subscriber| !stays(subscriber)) {
             engine.unwatch(table);

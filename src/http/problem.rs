@@ -72,7 +72,10 @@ impl From<Failure> for Problem {
             Failure::Unknown(_) => StatusCode::NOT_FOUND,
             Failure::ReadOnly(_) => StatusCode::CONFLICT,
             Failure::Refused(_) | Failure::Statement(_) => StatusCode::BAD_REQUEST,
-            Failure::Busy(_) | Failure::Stopped => StatusCode::SERVICE_UNAVAILABLE,
+            Failure::NotStored(_) => StatusCode::INSUFFICIENT_STORAGE,
+            Failure::Busy(_) | Failure::CannotStore(_) | Failure::Stopped => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
         };
         Self::new(status, failure)
     }

@@ -119,8 +119,8 @@ async fn a_signal_ends_it_cleanly() {
         ended.expect(0, &["stopping"]);
         assert!(!ended.stderr.contains("broker"), "no rule needs one");
         assert_eq!(watcher.json().await["error"], "the gateway is stopping");
-        let left = std::fs::read_dir(&gateway.folder).unwrap().count();
-        assert_eq!(left, 1, "the temporary blobs are gone, and only the rules are left");
+        let folders = std::fs::read_dir(gateway.folder.path().join("state/transom")).unwrap();
+        assert_eq!(folders.count(), 1, "with no --data, the rules have a folder of their own");
     }
 }
 

@@ -102,14 +102,15 @@ async fn a_sink_starts_with_its_table_and_rides_out_an_outage_in_order() {
 async fn a_full_backlog_counts_what_it_drops() {
     let (url, _, _bodies) = webhook().await;
     let rules = format!(
-        "CREATE STREAM s (n INTEGER); CREATE SINK out FROM s USING http WITH (url = '{url}')"
+        "CREATE STREAM s (n INTEGER);
+         CREATE QUERY wide AS SELECT n, repeat('x', 1048576) AS megabyte FROM s;
+         CREATE SINK out FROM wide USING http WITH (url = '{url}')"
     );
     let gateway = Gateway::start(&rules).await;
     let mut errors = gateway.watch("sys.errors").await;
-    Gateway::success(gateway.post("/v1/tables/s/rows", format!("n{}", "\n1".repeat(100_007))))
-        .await;
+    Gateway::success(gateway.post("/v1/tables/s/rows", format!("n{}", "\n1".repeat(70)))).await;
     errors.find(says("7 rows have been dropped")).await;
-    gateway.process.signal("TERM").await.expect(0, &["stopped with 100000 rows not written"]);
+    gateway.process.signal("TERM").await.expect(0, &["wait for the next start: 63"]);
 }
 
 #[tokio::test]

@@ -7,5 +7,8 @@ mod api;
 mod cli;
 mod client;
 mod devices;
+mod disk;
+mod kills;
+mod restarts;
 mod support;
 mod surveillance;

@@ -30,7 +30,7 @@ pub struct Dispatcher {
     lag: Duration,
     #[serde(skip)]
     was_used: bool,
-    key_prefix: Text,
+    pub key_prefix: Text,
     last_id: i64,
     calls: Map<CallId, LiveCall>,
     attempts: Map<AttemptId, Attempt>,

@@ -388,7 +388,7 @@ impl Engine {
 }
 
 /// The statement in one spelling, by which two definitions are compared.
-fn definition_text(create: &ast::Create) -> String {
+pub(super) fn definition_text(create: &ast::Create) -> String {
     let plain = Box::new(ast::Create { if_exists: IfExists::Fail, ..create.clone() });
     ast::Statement { kind: ast::StatementKind::Create(plain), span: create.name.span }.to_string()
 }

@@ -1,17 +1,21 @@
 //! Statements. Each is checked in full before anything changes, and then carried out.
 
 mod create;
+mod deeds;
 mod define;
 mod inspect;
 mod modify;
+mod reconnect;
 mod reload;
 mod start;
 
 use std::time::Duration;
 
+pub use deeds::Deeds;
 use define::Creation;
 use modify::Modification;
-pub use reload::Deeds;
+pub use reconnect::Reconnect;
+pub use reload::ReloadError;
 use transom_sdk::Text;
 
 use super::decision::Fields;

@@ -1,80 +1,22 @@
 //! Makes the engine match a set of rules files, changing only what has changed.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
-use transom_sdk::Text;
+use std::collections::BTreeSet;
 
 use super::Checked;
-use crate::catalog::{Connection, Entry, Key, Object, fold_case, noun};
+use super::deeds::{Deeds, fingerprint, written_table};
+use super::define::{Creation, Work};
+use crate::catalog::{Entry, Key, Object, noun};
 use crate::engine::batch::negate;
 use crate::engine::{Engine, Origin};
 use crate::sql::ast::{ObjectKind, Statement, StatementKind};
 use crate::sql::{self, Diagnostic};
 
-/// What the rules files did beyond defining things, so that it is not done again.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Deeds {
-    /// The statements that are carried out once, such as a seeding `INSERT`.
-    done: BTreeSet<Fingerprint>,
-    /// For each table that holds exactly what the files say, the statements that say it.
-    fills: BTreeMap<Key, Vec<Fingerprint>>,
-    /// The services that the files admit or revoke, in lower case.
-    judged: BTreeSet<Text>,
-}
-
-type Fingerprint = [u8; 32];
-
-fn fingerprint(statement: &Statement) -> Fingerprint {
-    Sha256::digest(statement.to_string()).into()
-}
-
-/// The table that a statement writes to.
-fn written_table(statement: &Statement) -> Option<Key> {
-    match &statement.kind {
-        StatementKind::Insert(insert) => Some(Key::relation(&insert.table.text)),
-        StatementKind::Update { table, .. } | StatementKind::Delete { table, .. } => {
-            Some(Key::relation(&table.text))
-        }
-        _ => None,
-    }
-}
-
-impl Deeds {
-    fn of(statements: &[Statement], defined: &Engine) -> Self {
-        let mut deeds = Self::default();
-        let mut fixed = BTreeSet::new();
-        for statement in statements {
-            match &statement.kind {
-                StatementKind::Create(_) | StatementKind::Drop { .. } => continue,
-                StatementKind::Admit { service, .. } | StatementKind::Revoke { service } => {
-                    _ = deeds.judged.insert(service.key())
-                }
-                StatementKind::Insert(insert) if insert.skip_conflicts.is_none() => {
-                    fixed.extend(written_table(statement))
-                }
-                _ => {}
-            }
-            let fingerprint = fingerprint(statement);
-            deeds.done.insert(fingerprint);
-            if let Some(table) = written_table(statement) {
-                deeds.fills.entry(table).or_default().push(fingerprint);
-            }
-        }
-        let is_table = |key: &Key| {
-            defined.catalog.get(key).is_some_and(|entry| entry.kind == ObjectKind::Table)
-        };
-        deeds.fills.retain(|table, _| fixed.contains(table) && is_table(table));
-        deeds
-    }
-}
-
 /// A copy of the engine that has been made to match the rules.
 #[derive(Debug)]
 pub struct Reload {
-    engine: Engine,
-    connections: Vec<(Option<usize>, Connection)>,
+    pub(super) engine: Engine,
+    /// What has been created or replaced.
+    pub(super) redefined: BTreeSet<Key>,
     changes: Vec<String>,
     /// What is new or has another shape, so that whatever uses it must be made again.
     remade: BTreeSet<Key>,
@@ -103,11 +45,12 @@ impl Engine {
         let deeds = Deeds::of(statements, &defined);
         let mut reload = Reload {
             engine: self.clone(),
-            connections: Vec::new(),
+            redefined: BTreeSet::new(),
             changes: Vec::new(),
             remade: BTreeSet::new(),
             emptied: BTreeSet::new(),
         };
+        reload.renew_system_tables(&defined);
         reload.undo_deeds(&self.deeds, &deeds, statements);
         for (index, statement) in statements.iter().enumerate() {
             reload.follow(index, statement, &defined, [&self.deeds, &deeds]).map_err(at(index))?;
@@ -128,22 +71,6 @@ impl Engine {
         *self = reload.engine;
     }
 
-    /// What adapters must connect for all that is in the catalog.
-    pub fn connections(&self) -> Vec<(Origin, Connection)> {
-        let connection = |entry: &Entry| {
-            let origin = if entry.is_from_file { Origin::RulesFile } else { Origin::Request };
-            Some((
-                origin,
-                self.prepare_definition(&definition_of(entry).ok()?, origin).ok()?.connection?,
-            ))
-        };
-        self.catalog
-            .entries()
-            .filter(|entry| entry.role().is_some())
-            .filter_map(connection)
-            .collect()
-    }
-
     fn carry_out(&mut self, statement: &Statement) -> Checked<()> {
         self.execute(self.prepare(statement, Origin::RulesFile)?).map(drop)
     }
@@ -154,10 +81,14 @@ impl Engine {
     }
 }
 
-fn definition_of(entry: &Entry) -> Checked<Statement> {
+pub(super) fn definition_of(entry: &Entry) -> Checked<Statement> {
     sql::parse(&entry.definition)?.pop().ok_or_else(|| {
         Diagnostic::error(sql::Span::default(), format!("`{}` has no definition", entry.name))
     })
+}
+
+fn count(rows: i64) -> String {
+    if rows == 1 { "one row".to_owned() } else { format!("{rows} rows") }
 }
 
 fn title(entry: &Entry) -> String {
@@ -165,14 +96,25 @@ fn title(entry: &Entry) -> String {
 }
 
 impl Reload {
-    /// What must be started, each with its statement, unless a request made it.
-    pub fn connections(&self) -> &[(Option<usize>, Connection)] {
-        &self.connections
-    }
-
     /// What it does, with any state that it discards.
     pub fn changes(&self) -> &[String] {
         &self.changes
+    }
+
+    /// Brings in the system tables that this version has added or changed.
+    fn renew_system_tables(&mut self, defined: &Engine) {
+        for entry in defined.catalog.entries().filter(|entry| entry.definition.is_empty()) {
+            let key = Key::new(entry.kind, &entry.name);
+            if !self.engine.catalog.get(&key).is_some_and(|old| old.can_become(entry)) {
+                self.engine.create(Creation { entry: entry.clone(), work: Work::Nothing });
+                self.changes.push(format!("renewed {}, as this version defines it", title(entry)));
+                self.remade.insert(key);
+            }
+        }
+        if !self.remade.is_empty() {
+            self.engine.show_all_services();
+            self.engine.take_census();
+        }
     }
 
     /// Takes back what the files did and no longer say.
@@ -218,13 +160,11 @@ impl Reload {
         let is_due = match (&statement.kind, table.filter(|table| new.fills.contains_key(table))) {
             (StatementKind::Create(create), _) => {
                 let key = Key::new(create.definition.kind(), &create.name.text);
+                let wanted = defined.catalog.get(&key).map(|wanted| &wanted.definition);
                 let is_current = |entry: &Entry| {
-                    entry.is_from_file
-                        && !self.is_stale(entry)
-                        && defined
-                            .catalog
-                            .get(&key)
-                            .is_some_and(|wanted| wanted.definition == entry.definition)
+                    // An earlier version may have printed the same statement in other words.
+                    let reprinted = definition_of(entry).ok().map(|saved| saved.to_string());
+                    entry.is_from_file && !self.is_stale(entry) && reprinted.as_ref() == wanted
                 };
                 return if self.engine.catalog.get(&key).is_some_and(is_current) {
                     Ok(())
@@ -254,7 +194,10 @@ impl Reload {
     }
 
     fn is_stale(&self, entry: &Entry) -> bool {
-        entry.uses.iter().any(|used| self.remade.contains(used))
+        let standing = self.engine.named_queries.get(Key::relation(&entry.name).name());
+        let has_failed = entry.kind == ObjectKind::Query && standing.is_some_and(Result::is_err);
+        (has_failed && entry.is_from_file)
+            || entry.uses.iter().any(|used| self.remade.contains(used))
     }
 
     /// Creates an object, whatever is in its place and whatever uses that.
@@ -263,7 +206,7 @@ impl Reload {
             statement,
             if index.is_some() { Origin::RulesFile } else { Origin::Request },
         )?;
-        self.connections.extend(prepared.connection.clone().map(|connection| (index, connection)));
+        self.redefined.insert(key.clone());
         let (old, rows) = (self.engine.catalog.get(&key).cloned(), self.engine.count_rows(&key));
         self.engine.execute(prepared)?;
         let Some(new) = self.engine.catalog.get(&key) else { return Ok(()) };
@@ -274,7 +217,7 @@ impl Reload {
                 format!("replaced {}, discarding its windows and timers", title(&old))
             }
             Some(old) if !keeps_shape && rows > 0 && old.kind != ObjectKind::VirtualTable => {
-                format!("replaced {}, discarding its {rows} rows", title(&old))
+                format!("replaced {}, discarding its {}", title(&old), count(rows))
             }
             Some(old) => format!("replaced {}", title(&old)),
         });
@@ -324,15 +267,11 @@ impl Reload {
                     format!("dropped {}, discarding its windows and timers", title(entry))
                 }
                 (Object::Relation(_), rows @ 1..) => {
-                    format!("dropped {}, discarding its {rows} rows", title(entry))
+                    format!("dropped {}, discarding its {}", title(entry), count(rows))
                 }
                 _ => format!("dropped {}", title(entry)),
             });
             self.engine.drop_object(&key(entry));
-            self.connections.retain(|(_, connection)| {
-                Some(connection.role()) != entry.role()
-                    || fold_case(&connection.name) != fold_case(&entry.name)
-            });
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use transom_sdk::Zone;
 
 use super::rig::{Rig, millis};
-use crate::engine::{AttemptId, Input, Output};
+use crate::engine::{AttemptId, Effect, Input, Output};
 
 const HOUR: i64 = 3_600_000;
 
@@ -151,7 +151,7 @@ fn only_input_that_state_depends_on_is_a_lasting_change() {
     );
     let lasts = |rig: &mut Rig| {
         rig.engine.commit();
-        rig.engine.take_lasting_change()
+        rig.engine.take_effect() > Effect::None
     };
     assert!(lasts(&mut rig));
     for (table, value, is_lasting) in

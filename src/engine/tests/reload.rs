@@ -43,7 +43,7 @@ fn editing_one_query_leaves_the_state_of_another() {
         format!("{BASE} -- longer\n CREATE QUERY top AS SELECT max(v) FROM s [RANGE 2 HOURS]");
     expect![[r#"
         replaced the query `top`, discarding its windows and timers
-        dropped the table `t`, discarding its 1 rows"#]]
+        dropped the table `t`, discarding its one row"#]]
     .assert_eq(&rig.reload(&edited));
     assert_eq!([rig.shown("total"), rig.shown("top")], ["5", "NULL"]);
     assert_eq!(rig.reload(&edited.to_lowercase().replace("-- longer", "")), "");

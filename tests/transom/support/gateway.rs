@@ -34,7 +34,28 @@ impl Gateway {
 
     /// Waits only until it listens for HTTP.
     pub async fn launch(rules: &str, adjust: impl Fn(&mut Command) -> &mut Command) -> Self {
-        let folder = folder(&[("rules.sql", rules)]);
+        Self::launch_in(folder(&[("rules.sql", rules)]), adjust).await
+    }
+
+    /// Starts on the rules and the data that an earlier one left, and waits until it is ready.
+    pub async fn resume(folder: TempDir, adjust: impl Fn(&mut Command) -> &mut Command) -> Self {
+        let gateway = Self::launch_in(folder, adjust).await;
+        gateway.process.stderr.after("INFO ready").await;
+        gateway
+    }
+
+    /// Ends it with a signal, such as `KILL`.
+    pub async fn end(self, signal: &str) -> TempDir {
+        let ended = self.process.signal(signal).await;
+        assert_eq!(ended.status, (signal != "KILL").then_some(0), "{ended:#?}");
+        self.folder
+    }
+
+    pub async fn restart(self, signal: &str) -> Self {
+        Self::resume(self.end(signal).await, |command| command).await
+    }
+
+    async fn launch_in(folder: TempDir, adjust: impl Fn(&mut Command) -> &mut Command) -> Self {
         let mut command = transom(&folder, &["run", "rules.sql"]);
         command.env("TRANSOM_LISTEN", "127.0.0.1:0").env("TRANSOM_MQTT_LISTEN", "127.0.0.1:0");
         command.env("TRANSOM_ZONE", "UTC").env("TMPDIR", folder.path());

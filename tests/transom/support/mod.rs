@@ -1,5 +1,6 @@
 //! Running the binary, and waiting for what it does.
 
+mod device;
 mod gateway;
 mod mqtt;
 mod process;
@@ -7,6 +8,7 @@ mod process;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use device::Device;
 pub use gateway::{Gateway, Lines, client};
 pub use mqtt::Mqtt;
 pub use process::{Ended, Process, transom};
@@ -17,6 +19,16 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub async fn within<T>(awaited: &str, future: impl Future<Output = T>) -> T {
     let outcome = tokio::time::timeout(PATIENCE, future).await;
     outcome.unwrap_or_else(|_| panic!("waited in vain for {awaited}"))
+}
+
+/// Asks again and again until the answer is yes.
+pub async fn until(awaited: &str, is_so: impl AsyncFn() -> bool) {
+    let poll = async {
+        while !is_so().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    within(awaited, poll).await;
 }
 
 /// A path in the repository.

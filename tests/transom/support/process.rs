@@ -16,6 +16,7 @@ pub fn transom(folder: impl AsRef<Path>, args: &[&str]) -> Command {
             command.env_remove(name);
         }
     }
+    command.env("XDG_STATE_HOME", folder.as_ref().join("state"));
     command.current_dir(folder).args(args).env("TRANSOM_MDNS", "off").kill_on_drop(true);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
@@ -53,10 +54,19 @@ impl Process {
         Ended { status, stdout: self.stdout.all().await, stderr: self.stderr.all().await }
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id().unwrap()
+    }
+
+    /// Sends a signal, such as `HUP`.
+    pub async fn send(&self, signal: &str) {
+        let kill = format!("kill -{signal} {}", self.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+    }
+
     /// Sends a signal, such as `TERM`, and waits for the end.
     pub async fn signal(self, signal: &str) -> Ended {
-        let kill = format!("kill -{signal} {}", self.child.id().unwrap());
-        assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+        self.send(signal).await;
         self.end().await
     }
 }

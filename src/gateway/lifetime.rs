@@ -1,0 +1,91 @@
+//! The driver's loop, from the first instant of a run to the last.
+
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc::Receiver;
+use tokio::time::timeout;
+
+use super::clock::Readings;
+use super::driver::Driver;
+use super::handle::Job;
+use super::rules::Rules;
+use crate::engine::{Reconnect, ReloadError};
+
+/// Timers run on the monotonic clock, so a far one is cut into waits this long, in case the wall
+/// clock is stepped meanwhile. With no timer set, nothing wakes the driver.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+/// How long a gateway that is stopping goes on with the calls that events have led to.
+const CALLING: Duration = Duration::from_secs(2);
+/// How long it then waits for their answers, and sends nothing more.
+const ANSWERING: Duration = Duration::from_secs(5);
+/// How long sources are given to acknowledge what has been stored.
+const ACKNOWLEDGING: Duration = Duration::from_millis(100);
+
+impl Driver {
+    /// The first instant. Timers that fell due meanwhile fire under the new rules, not the old.
+    /// After an error nothing has been stored or sent, and the driver is of no more use.
+    pub fn start(&mut self, rules: &Rules) -> Result<Vec<String>, ReloadError> {
+        let (began, zone) = (Instant::now(), self.handle.zone().clone());
+        let (now, _) = self.clock.tick(Readings::now(self.started));
+        self.journal.restart(&mut self.engine, now, self.clock.schedule_skew(), zone);
+        let changes = self.follow(rules, Reconnect::All)?;
+        self.end_instant(began);
+        Ok(changes)
+    }
+
+    pub async fn run(mut self, mut jobs: Receiver<Job>) {
+        while !self.handle.is_stopping.load(Ordering::Relaxed) {
+            self.turn(&mut jobs).await;
+        }
+        _ = timeout(CALLING, self.settle(&mut jobs)).await;
+        self.instant(|driver| driver.journal.hold_calls(&mut driver.engine));
+        _ = timeout(ANSWERING, self.settle(&mut jobs)).await;
+
+        let store = self.journal.store().clone();
+        _ = store.barrier().wait().await;
+        if self.links.has_sources() {
+            let serve = async {
+                loop {
+                    self.turn(&mut jobs).await;
+                }
+            };
+            _ = timeout(ACKNOWLEDGING, serve).await;
+        }
+        // With no journal to read, the next start is quick, and the same in any later version.
+        self.instant(|driver| driver.journal.checkpoint());
+        drop((jobs, self.services, self.subscribers, self.tickets));
+        store.drain();
+        self.links.finish().await;
+        for (sink, waiting) in store.backlogs() {
+            tracing::warn!("{sink}: rows that wait for the next start: {waiting}");
+        }
+    }
+
+    /// Goes on until there is no input to take and no call under way.
+    async fn settle(&mut self, jobs: &mut Receiver<Job>) {
+        while !jobs.is_empty() || !self.services.is_idle() {
+            self.turn(jobs).await;
+        }
+    }
+
+    /// Waits for one thing to happen, and attends to it. Safe to cancel.
+    async fn turn(&mut self, jobs: &mut Receiver<Job>) {
+        let wait = self.engine.next_deadline().map(|deadline| {
+            self.clock.uptime_at(deadline).saturating_sub(self.started.elapsed()).min(LONGEST_WAIT)
+        });
+        tokio::select! {
+            // Answers go first, or a flood of messages would make calls time out.
+            biased;
+            Some(inputs) = self.services.finished() => self.feed("gateway", inputs),
+            () = std::future::ready(()), if wait == Some(Duration::ZERO) && jobs.is_empty() => {
+                self.instant(|_| ());
+            }
+            Some(job) = jobs.recv() => job(self),
+            () = tokio::time::sleep(wait.unwrap_or_default()), if wait.is_some() => {
+                self.instant(|_| ());
+            }
+        }
+    }
+}

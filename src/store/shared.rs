@@ -1,0 +1,179 @@
+//! Where the driver, the sinks and the writer's thread meet.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use tokio::sync::{Notify, watch};
+use transom_sdk::{Change, Text};
+
+use super::backlog::Backlog;
+use super::ledger::{Ledger, Mark, SinkId};
+use super::lock;
+
+/// How long what nobody waits for may stay unwritten, so that more can join it.
+pub const LEISURE: Duration = Duration::from_millis(200);
+
+/// Why what was asked for is not on disk.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct NotStored(pub(super) Text);
+
+/// It is cheap to clone.
+#[derive(Clone)]
+pub struct Store(pub(super) Arc<Shared>);
+
+pub struct Shared {
+    state: Mutex<State>,
+    /// Tells the writer that its next commit is due sooner.
+    pub hurried: Condvar,
+    /// The latest durable instant.
+    pub durable: watch::Sender<Mark>,
+    /// Why the last commit failed, if it did.
+    pub failure: watch::Sender<Option<NotStored>>,
+}
+
+pub struct State {
+    pub ledger: Ledger,
+    /// When the next commit is due, and the latest instant that it must cover.
+    pub next: Option<(Instant, Mark)>,
+    /// When the last commit began.
+    pub last_commit: Instant,
+    /// Sinks end once they have nothing to write.
+    pub is_draining: bool,
+    pub is_closing: bool,
+}
+
+impl Store {
+    pub(super) fn new(ledger: Ledger) -> Self {
+        let last_commit = Instant::now();
+        let state =
+            State { ledger, next: None, last_commit, is_draining: false, is_closing: false };
+        let (hurried, durable, failure) = Default::default();
+        Self(Arc::new(Shared { state: Mutex::new(state), hurried, durable, failure }))
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.0.state)
+    }
+
+    /// Has all that is sealed written by `deadline`, if no commit is due before then anyway.
+    pub(super) fn commit_by(&self, state: &mut State, deadline: Instant) {
+        if state.next.is_none_or(|(due, _)| deadline < due) {
+            state.next = Some((deadline, state.ledger.sealed));
+            self.0.hurried.notify_one();
+        }
+    }
+
+    /// Something to wait at until all the instants so far are durable. It hurries their commit.
+    pub fn barrier(&self) -> Barrier {
+        let mut state = self.state();
+        let mark = state.ledger.sealed;
+        if !state.ledger.has_unsaved(mark) {
+            return Barrier(None);
+        }
+        state.next = Some((Instant::now(), mark));
+        self.0.hurried.notify_one();
+        Barrier(Some((self.clone(), mark)))
+    }
+
+    /// Why the disk takes no writes at present, if it takes none.
+    pub fn failure(&self) -> Option<NotStored> {
+        self.0.failure.borrow().clone()
+    }
+
+    /// Follows [`Self::failure`].
+    pub fn failures(&self) -> watch::Receiver<Option<NotStored>> {
+        self.0.failure.subscribe()
+    }
+
+    /// Has each [`Outlet`] end once it is empty.
+    pub fn drain(&self) {
+        let mut state = self.state();
+        state.is_draining = true;
+        state.ledger.backlogs.values().for_each(|backlog| backlog.wake.notify_one());
+    }
+
+    /// The sinks that have changes waiting, and how many.
+    pub fn backlogs(&self) -> Vec<(Text, usize)> {
+        let state = self.state();
+        let waiting = state.ledger.backlogs.values().filter(|backlog| backlog.len() > 0);
+        waiting.map(|backlog| (backlog.label.sink.clone(), backlog.len())).collect()
+    }
+
+    /// It takes over from any earlier outlet of this sink.
+    pub(super) fn outlet(&self, sink: SinkId) -> Outlet {
+        let outlet = Outlet { store: self.clone(), sink, wake: Arc::default() };
+        outlet.with(|backlog| backlog.wake = outlet.wake.clone());
+        outlet
+    }
+}
+
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Barrier(Option<(Store, Mark)>);
+
+impl Barrier {
+    /// After an error the instants may still become durable, when the disk takes writes again.
+    pub async fn wait(self) -> Result<(), NotStored> {
+        let Some((store, mark)) = self.0 else { return Ok(()) };
+        let (mut durable, mut failures) = (store.0.durable.subscribe(), store.failures());
+        loop {
+            let failure = failures.borrow_and_update().clone();
+            if *durable.borrow_and_update() >= mark {
+                return Ok(());
+            }
+            failure.map_or(Ok(()), Err)?;
+            tokio::select! {
+                _ = durable.changed() => {}
+                _ = failures.changed() => {}
+            }
+        }
+    }
+}
+
+/// A sink's end of its backlog.
+pub struct Outlet {
+    store: Store,
+    sink: SinkId,
+    wake: Arc<Notify>,
+}
+
+impl Outlet {
+    fn with<T>(&self, work: impl FnOnce(&mut Backlog) -> T) -> Option<T> {
+        self.store.state().ledger.backlogs.get_mut(&self.sink).map(work)
+    }
+
+    /// Up to `limit` of the oldest changes that may go out now, with the number of the first.
+    /// There is nothing once no more will ever come.
+    pub fn peek(&self, limit: usize) -> Option<(i64, Vec<Change>)> {
+        let State { ledger, is_draining, .. } = &mut *self.store.state();
+        let backlog = ledger.backlogs.get_mut(&self.sink)?;
+        backlog.shed(Instant::now());
+        (backlog.len() > 0 || !*is_draining).then(|| backlog.peek(limit, ledger.durable))
+    }
+
+    /// Like [`Self::peek`], but waits for at least one change.
+    pub async fn next(&self, limit: usize) -> Option<(i64, Vec<Change>)> {
+        loop {
+            match self.peek(limit)? {
+                (_, changes) if changes.is_empty() => self.wake.notified().await,
+                oldest => return Some(oldest),
+            }
+        }
+    }
+
+    /// The changes before the number `until` are with the target, or never will be.
+    pub fn confirm(&self, until: i64) {
+        let mut state = self.store.state();
+        let Some(backlog) = state.ledger.backlogs.get_mut(&self.sink) else { return };
+        backlog.forget(until);
+        if backlog.has_moved_on() {
+            self.store.commit_by(&mut state, Instant::now() + LEISURE);
+        }
+    }
+
+    /// How many changes have been dropped since the gateway started.
+    pub fn dropped(&self) -> u64 {
+        self.with(|backlog| backlog.dropped).unwrap_or_default()
+    }
+}

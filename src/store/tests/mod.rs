@@ -1,0 +1,6 @@
+//! The store on real files, under a driver with a virtual clock.
+
+mod damage;
+mod keeping;
+mod simulation;
+mod site;

@@ -1,0 +1,167 @@
+//! A driver with no threads, whose commits and crashes a test decides.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::FutureExt;
+use tempfile::TempDir;
+use transom_sdk::{Call, Change, Reading, Text, Timestamp, Value, Zone};
+
+use crate::catalog::End;
+use crate::engine::{AttemptId, Engine, Input, Origin, Output, Reconnect};
+use crate::sql;
+use crate::store::database::Database;
+use crate::store::{Barrier, Folder, Journal, Recovered, SinkId, recover};
+
+pub const DATABASE: &str = "transom.db";
+pub const LOG: &str = "transom.db-wal";
+
+/// Milliseconds after the start of 2026.
+pub fn at(millis: i64) -> Timestamp {
+    Timestamp::from_nanos((1_767_225_600_000 + millis) * 1_000_000)
+}
+
+pub fn is_passed(barrier: &Barrier) -> bool {
+    barrier.clone().wait().now_or_never() == Some(Ok(()))
+}
+
+/// The files that a power cut leaves, by name.
+#[derive(Clone, Default)]
+pub struct Files(pub BTreeMap<String, Vec<u8>>);
+
+impl Files {
+    pub fn of(folder: &Path) -> Self {
+        let names = [DATABASE, LOG, "README.txt"].into_iter();
+        let read = |name: &str| Some((name.to_owned(), fs::read(folder.join(name)).ok()?));
+        Self(names.filter_map(read).collect())
+    }
+
+    pub fn get(&mut self, name: &str) -> &mut Vec<u8> {
+        self.0.entry(name.to_owned()).or_default()
+    }
+
+    pub fn lay_out(&self) -> TempDir {
+        let folder = TempDir::new().unwrap();
+        self.0.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
+        folder
+    }
+}
+
+pub struct Site {
+    pub engine: Engine,
+    pub journal: Journal,
+    database: Database,
+    pub folder: TempDir,
+    pub problems: Vec<String>,
+    /// What the rules changed at the start.
+    pub changes: Vec<String>,
+    /// The calls that the engine has asked for, each with what it waits for.
+    pub calls: Vec<(AttemptId, Text, Call, Barrier)>,
+    /// What each instant is said to have taken, which decides how soon a checkpoint is due.
+    pub work: Duration,
+    sinks: BTreeMap<Text, SinkId>,
+}
+
+impl Site {
+    pub fn new(rules: &str) -> Self {
+        Self::open(&Files::default(), rules, at(0)).unwrap()
+    }
+
+    pub fn open(files: &Files, rules: &str, now: Timestamp) -> Result<Self> {
+        let folder = files.lay_out();
+        let Recovered { engine, journal, database, problems, .. } =
+            recover(&Folder::claim(Some(folder.path()))?, 1 << 30, &Zone::UTC, now)?;
+        let (changes, calls, work, sinks) = Default::default();
+        let mut site =
+            Self { engine, journal, database, folder, problems, changes, calls, work, sinks };
+        site.journal.restart(&mut site.engine, now, Duration::ZERO, Zone::UTC);
+        site.follow(rules, Reconnect::All);
+        site.end_instant();
+        Ok(site)
+    }
+
+    pub fn follow(&mut self, rules: &str, which: Reconnect) {
+        let statements = sql::parse(rules).unwrap();
+        let reload = self.engine.plan_reload(&statements).unwrap();
+        let connections = reload.connections(&statements, which);
+        self.changes = reload.changes().to_vec();
+        self.engine.apply_reload(reload);
+        self.journal.checkpoint();
+        self.drain();
+        for (_, connection) in connections {
+            if let End::Sink(schema) = &connection.end {
+                let sink = self.journal.open_sink(&mut self.engine, &connection.name, schema);
+                self.sinks.insert(connection.name, sink);
+            }
+        }
+    }
+
+    fn drain(&mut self) -> Vec<Output> {
+        std::iter::from_fn(|| self.journal.poll(&mut self.engine)).collect()
+    }
+
+    fn end_instant(&mut self) -> Vec<(Text, usize)> {
+        self.engine.commit();
+        let outputs = self.drain();
+        let discarded = self.journal.seal(&mut self.engine, self.work);
+        for output in outputs {
+            if let Output::Call { attempt, service, call } = output {
+                self.calls.push((attempt, service, call, self.journal.store().barrier()));
+            }
+        }
+        discarded
+    }
+
+    /// Says which sinks it dropped with how many changes unsent.
+    pub fn instant(&mut self, now: Timestamp, work: impl FnOnce(&mut Self)) -> Vec<(Text, usize)> {
+        self.journal.begin(&mut self.engine, now);
+        work(self);
+        self.end_instant()
+    }
+
+    pub fn input(&mut self, now: Timestamp, input: Input) {
+        self.instant(now, |site| site.journal.admit(&mut site.engine, input).unwrap());
+    }
+
+    pub fn insert(&mut self, now: Timestamp, table: &str, row: &[Value]) {
+        let readings = vec![Reading::Row(row.iter().cloned().map(Some).collect())];
+        self.input(now, Input::Write { table: table.into(), readings });
+    }
+
+    pub fn run(&mut self, now: Timestamp, statement: &str) {
+        let statement = sql::parse(statement).unwrap().remove(0);
+        self.instant(now, |site| {
+            let prepared = site.engine.prepare(&statement, Origin::Request).unwrap();
+            site.journal.execute(&mut site.engine, &statement, prepared).unwrap();
+        });
+    }
+
+    pub fn commit(&mut self) {
+        let store = self.journal.store();
+        let sealed = store.state().ledger.sealed;
+        store.commit(&mut self.database, sealed).unwrap();
+    }
+
+    pub fn files(&self) -> Files {
+        Files::of(self.folder.path())
+    }
+
+    /// Has a sink's target take up to `limit` changes.
+    pub fn send(&mut self, sink: &str, limit: usize) -> Vec<Change> {
+        let outlet = self.journal.outlet(self.sinks[sink]);
+        let (first, changes) = outlet.peek(limit).unwrap();
+        outlet.confirm(first + changes.len() as i64);
+        changes
+    }
+
+    pub fn shown(&mut self, table: &str) -> Vec<String> {
+        self.engine.rows(table).unwrap().rows.iter().map(|row| show(row)).collect()
+    }
+}
+
+pub fn show(row: &[Value]) -> String {
+    row.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,103 @@
+//! The thread that commits. Whatever gathers while it syncs goes into its next transaction.
+
+use std::sync::PoisonError;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+
+use super::database::Database;
+use super::ledger::Mark;
+use super::shared::{LEISURE, NotStored, Store};
+
+/// How long changes that only a sink needs are given to reach it, rather than be written.
+const LINGER: Duration = Duration::from_millis(5);
+const GLANCE: Duration = Duration::from_micros(250);
+const RETRY: Duration = Duration::from_secs(1);
+
+pub struct Writer {
+    store: Store,
+    thread: JoinHandle<Result<(), NotStored>>,
+}
+
+impl Writer {
+    pub fn start(store: Store, mut database: Database) -> Result<Self> {
+        let shared = store.clone();
+        let thread = thread::Builder::new().name("store".into()).spawn(move || {
+            while let Some(until) = shared.next_commit() {
+                shared.linger(until);
+                _ = shared.commit(&mut database, until);
+            }
+            let sealed = shared.state().ledger.sealed;
+            shared.commit(&mut database, sealed)
+        });
+        Ok(Self { store, thread: thread.context("cannot start the store's thread")? })
+    }
+
+    /// Writes all that is left, and closes the database.
+    pub fn finish(self) -> Result<()> {
+        self.store.state().is_closing = true;
+        self.store.0.hurried.notify_one();
+        let written = self.thread.join().map_err(|_| anyhow!("the store failed"))?;
+        written.context("whatever came after the last commit is lost")
+    }
+}
+
+impl Store {
+    /// Waits until a commit is due, and says which instants it must cover.
+    fn next_commit(&self) -> Option<Mark> {
+        let has_failed = self.failure().is_some();
+        let mut state = self.state();
+        let earliest = if has_failed { Instant::now() + RETRY } else { state.last_commit };
+        while !state.is_closing {
+            let Some((due, until)) = state.next else {
+                state = self.0.hurried.wait(state).unwrap_or_else(PoisonError::into_inner);
+                continue;
+            };
+            let now = Instant::now();
+            let wait = due.max(earliest).saturating_duration_since(now);
+            if wait.is_zero() {
+                (state.next, state.last_commit) = (None, now);
+                return Some(until);
+            }
+            let woken = self.0.hurried.wait_timeout(state, wait);
+            state = woken.unwrap_or_else(PoisonError::into_inner).0;
+        }
+        None
+    }
+
+    fn linger(&self, until: Mark) {
+        let deadline = Instant::now() + LINGER;
+        let may_be_spared = || {
+            let ledger = &self.state().ledger;
+            !ledger.has_unsaved_record() && ledger.has_unsaved(until)
+        };
+        while may_be_spared() && Instant::now() < deadline {
+            thread::sleep(GLANCE);
+        }
+    }
+
+    /// Makes the instants up to `until` durable, and tells those who wait.
+    pub(super) fn commit(&self, database: &mut Database, until: Mark) -> Result<(), NotStored> {
+        let batch = self.state().ledger.take(until);
+        let written = if batch.is_empty() { Ok(()) } else { database.write(&batch) };
+        let mut state = self.state();
+        match written {
+            Ok(()) => state.ledger.written(&batch),
+            Err(_) => state.ledger.put_back(batch),
+        }
+        let ledger = &state.ledger;
+        let durable = ledger.durable;
+        if written.is_err()
+            || ledger.has_unsaved(ledger.sealed)
+            || ledger.backlogs.values().any(|backlog| backlog.has_moved_on())
+        {
+            self.commit_by(&mut state, Instant::now() + LEISURE);
+        }
+        drop(state);
+        let failure = written.clone().err();
+        self.0.failure.send_if_modified(|last| std::mem::replace(last, failure) != *last);
+        self.0.durable.send_replace(durable);
+        written
+    }
+}

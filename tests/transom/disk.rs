@@ -1,0 +1,171 @@
+//! The data folder: full, shared, backed up, and from an earlier version.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use crate::support::{Device, Ended, Gateway, folder, until};
+
+const NOTES: &str = "CREATE TABLE notes (n INTEGER PRIMARY KEY, body TEXT);";
+
+fn in_data(command: &mut Command) -> &mut Command {
+    command.args(["--data", "data"])
+}
+
+fn copy_files(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        match entry.path().is_dir() {
+            true => copy_files(&entry.path(), &to.join(entry.file_name())),
+            false => _ = fs::copy(entry.path(), to.join(entry.file_name())).unwrap(),
+        }
+    }
+}
+
+/// Posts a note that does not compress, and gives the status and any problem's detail.
+async fn post_note(gateway: &Gateway, n: u64) -> (u16, String) {
+    let mut random = fastrand::Rng::with_seed(n);
+    let body: String = (0..100_000).map(|_| random.alphanumeric()).collect();
+    let post = gateway.post("/v1/tables/notes/rows", json!({ "n": n, "body": body }).to_string());
+    let (status, answer) = Gateway::answer(post).await;
+    (status, answer["detail"].as_str().unwrap_or_default().to_owned())
+}
+
+/// Runs `command` with a small tmpfs as `data`, in a mount namespace of its own.
+fn on_small_disk(command: &Command) -> Command {
+    let (inner, mut outer) = (command.as_std(), Command::new("unshare"));
+    let script = "mkdir data && mount -t tmpfs -o size=2m tmpfs data && exec \"$@\"";
+    outer.args(["--mount", "--map-root-user", "sh", "-c", script, "sh"]);
+    outer
+        .arg(inner.get_program())
+        .args(inner.get_args())
+        .current_dir(inner.get_current_dir().unwrap());
+    for (name, value) in inner.get_envs() {
+        match value {
+            Some(value) => outer.env(name, value),
+            None => outer.env_remove(name),
+        };
+    }
+    let pipe = std::process::Stdio::piped;
+    outer.stdin(pipe()).stdout(pipe()).stderr(pipe()).kill_on_drop(true);
+    outer
+}
+
+#[tokio::test]
+async fn a_full_disk_is_a_clear_error_and_the_gateway_recovers_when_room_returns() {
+    let scratch = folder(&[]);
+    let trial = on_small_disk(Command::new("true").current_dir(&scratch)).output().await;
+    if !trial.is_ok_and(|output| output.status.success()) {
+        return eprintln!("skipped: this system allows no mount namespace");
+    }
+    let bell = Device::start().await;
+    let rules =
+        format!("{NOTES} CREATE QUERY presses AS SELECT ISTREAM n FROM notes; {}", bell.as_bell());
+    let gateway = Gateway::start_with(&rules, |command| {
+        *command = on_small_disk(in_data(command));
+        command
+    })
+    .await;
+    assert_eq!(post_note(&gateway, 1).await.0, 200);
+    until("the bell", async || gateway.rows("rung").await != json!([])).await;
+    let data = Path::new("/proc").join(gateway.process.id().to_string()).join("cwd/data");
+    fs::write(data.join("filler"), vec![1; 2 << 20]).unwrap_err();
+
+    let (status, detail) = post_note(&gateway, 2).await;
+    assert!(status == 507 && detail.contains("the disk is full"), "{status}: {detail}");
+    let failed = "SELECT input FROM sys.calls WHERE outcome = 'failed' AND error LIKE '%not sent%'";
+    until("the action to fail", async || {
+        gateway.sql(failed).await == json!([{ "input": { "n": 2 } }])
+    })
+    .await;
+    // Emptying its log gives the gateway a little room, which the next write may fit in.
+    _ = fs::write(data.join("more filler"), vec![1; 2 << 20]);
+    let mut refused = 3;
+    while post_note(&gateway, refused).await.0 != 503 {
+        refused += 1;
+    }
+    assert_eq!(Gateway::answer(gateway.get("/healthz")).await.0, 503);
+
+    ["filler", "more filler"].iter().for_each(|name| fs::remove_file(data.join(name)).unwrap());
+    until("recovery", async || gateway.get("/healthz").send().await.unwrap().status() == 200).await;
+    gateway.process.stderr.after("the disk takes writes again").await;
+    assert_eq!(post_note(&gateway, 99).await.0, 200);
+    assert!(!bell.until(99).await.contains(&2));
+    until("the bell", async || gateway.rows("rung").await.to_string().contains("99")).await;
+    gateway.sql("CREATE TABLE all_is_written (n INTEGER)").await;
+
+    let after = folder(&[("rules.sql", &rules)]);
+    copy_files(&data, &after.path().join("data"));
+    let notes = Gateway::resume(after, in_data).await.sql("SELECT n FROM notes ORDER BY n").await;
+    assert_eq!(notes, (1..refused).chain([99]).map(|n| json!({ "n": n })).collect::<Value>());
+}
+
+#[tokio::test]
+async fn at_its_budget_the_gateway_takes_deletions_and_then_goes_on() {
+    let gateway =
+        Gateway::start_with(NOTES, |command| command.args(["--disk-budget", "4MB"])).await;
+    let mut n = 0;
+    while post_note(&gateway, n).await.0 == 200 {
+        n += 1;
+    }
+    assert!((5..=10).contains(&n), "a quarter of the budget holds {n} notes");
+    let (status, detail) = post_note(&gateway, 99).await;
+    assert!(status == 503 && detail.contains("--disk-budget"), "{status}: {detail}");
+    Gateway::answer(gateway.post("/v1/sql", "DELETE FROM notes WHERE n > 0")).await;
+    until("room", async || post_note(&gateway, 99).await.0 == 200).await;
+    let notes = gateway.restart("KILL").await.sql("SELECT n FROM notes ORDER BY n").await;
+    assert_eq!(notes, json!([{ "n": 0 }, { "n": 99 }]));
+}
+
+#[tokio::test]
+async fn two_gateways_cannot_share_a_folder() {
+    let gateway = Gateway::start_with(NOTES, in_data).await;
+    let mut second = gateway.command(&["run", "rules.sql", "--listen", "127.0.0.1:0"]);
+    Ended::of(in_data(&mut second)).await.expect(1, &["another gateway is using `data`"]);
+}
+
+const ALBUM: &str = "CREATE TABLE album (n INTEGER PRIMARY KEY, photo BLOB)";
+
+/// Gives the route to the photo.
+async fn add_photo(gateway: &Gateway, n: i64) -> String {
+    gateway.insert("album", json!({ "n": n, "photo": n.to_string().repeat(9000) })).await;
+    let rows = gateway.sql(&format!("SELECT photo FROM album WHERE n = {n}")).await;
+    format!("/v1/blobs/{}", rows[0]["photo"]["sha256"].as_str().unwrap())
+}
+
+async fn size_of(gateway: &Gateway, route: &str) -> Option<usize> {
+    let response = gateway.get(route).send().await.unwrap().error_for_status().ok()?;
+    Some(response.bytes().await.unwrap().len())
+}
+
+#[tokio::test]
+async fn a_backup_of_a_running_gateway_can_be_run() {
+    let gateway = Gateway::start_with(ALBUM, in_data).await;
+    let photo = add_photo(&gateway, 1).await;
+    let backup = |target| gateway.command(&["backup", target, "--data", "data"]);
+    Ended::of(&mut backup("copies/monday")).await.expect(0, &[]);
+    Ended::of(&mut backup("copies/monday")).await.expect(1, &["`copies/monday` exists"]);
+    let mut astray = gateway.command(&["backup", "other", "--data", "copies"]);
+    Ended::of(&mut astray).await.expect(1, &["there is no gateway's data in `copies`"]);
+    add_photo(&gateway, 2).await;
+
+    let folder = gateway.end("KILL").await;
+    let gateway =
+        Gateway::resume(folder, |command| command.args(["--data", "copies/monday"])).await;
+    assert_eq!(gateway.sql("SELECT n FROM album").await, json!([{ "n": 1 }]));
+    assert_eq!(size_of(&gateway, &photo).await, Some(9000));
+}
+
+#[tokio::test]
+async fn a_photo_is_collected_once_no_row_has_it_and_its_time_has_passed() {
+    let gateway = Gateway::start(ALBUM).await;
+    let (kept, dropped) = (add_photo(&gateway, 1).await, add_photo(&gateway, 2).await);
+    gateway.sql("DELETE FROM album WHERE n = 2").await;
+    assert_eq!(size_of(&gateway, &dropped).await, Some(9000));
+    let folder = gateway.end("KILL").await;
+    let gateway = Gateway::resume(folder, |command| command.args(["--keep-photos", "1ms"])).await;
+    until("collection", async || size_of(&gateway, &dropped).await.is_none()).await;
+    assert_eq!(size_of(&gateway, &kept).await, Some(9000));
+}
