@@ -131,7 +131,7 @@ impl Engine {
         let (max_state, meter) = (query.gauge.max_state, &query.circuit.meter);
         if meter.has_overflowed {
             return Some(format!(
-                "one instant made more than {} rows, too many for its max_state of {max_state} bytes",
+                "one instant made more than {} rows, or compared far more, which is too many for its max_state of {max_state} bytes",
                 meter.row_limit
             ));
         }

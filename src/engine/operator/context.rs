@@ -13,6 +13,9 @@ use crate::engine::time::{RunKey, WallClock};
 use crate::expr::Env;
 use crate::plan::CallSite;
 
+/// How many pairs a join may compare in one step, for each row that it may make.
+const PAIRS_A_ROW: usize = 8;
+
 pub struct Context<'a> {
     pub moment: Moment,
     pub evaluator: &'a mut Evaluator,
@@ -66,6 +69,11 @@ impl Context<'_> {
     pub fn overflows(&mut self, rows: usize) -> bool {
         self.has_overflowed |= rows > self.row_limit;
         self.has_overflowed
+    }
+
+    /// The same for a join, which can also take hours over pairs that never match.
+    pub fn join_overflows(&mut self, rows: usize, compared: usize) -> bool {
+        self.overflows(rows.max(compared / PAIRS_A_ROW))
     }
 
     /// `output`, unless its copies come to too many rows. Operators that multiply rows end with

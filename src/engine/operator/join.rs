@@ -70,20 +70,22 @@ impl Join {
         Self { matcher, keeps_unmatched, indexes: Default::default() }
     }
 
+    /// Says how many rows it compared the change with.
     fn apply(
         &mut self,
         side: usize,
         (row, weight): (Row, i64),
         cx: &mut Context<'_>,
         output: &mut Batch,
-    ) {
+    ) -> usize {
         let key = self.matcher.key(side, &row, cx.env(weight));
         let matches =
             key.as_ref().map_or(0, |key| self.probe(side, key, (&row, weight), cx, output));
         if matches == 0 && self.keeps_unmatched[side] {
             output.push((self.matcher.pad(side, &row), weight));
         }
-        let Some(key) = key else { return };
+        let Some(key) = key else { return 0 };
+        let compared = self.indexes[1 - side].get(&key).map_or(0, Map::len);
         let bucket = self.indexes[side].entry(key.clone()).or_default();
         let entry = bucket.entry(row.clone()).or_insert(Entry { copies: 0, matches });
         entry.copies += weight;
@@ -93,6 +95,7 @@ impl Join {
                 self.indexes[side].swap_remove(&key);
             }
         }
+        compared
     }
 
     /// Pairs a change with the other side, and says how many rows it matched.
@@ -124,12 +127,12 @@ impl Join {
 
 impl Operator for Join {
     fn step(&mut self, [left, right]: Inputs, cx: &mut Context<'_>) -> Batch {
-        let mut output = Batch::new();
+        let (mut output, mut compared) = (Batch::new(), 0);
         // The right side goes first, so that a left row that arrives with its match is never padded.
         for (side, changes) in [(RIGHT, right), (LEFT, left)] {
             for change in changes {
-                self.apply(side, change, cx, &mut output);
-                if cx.overflows(output.len()) {
+                compared += self.apply(side, change, cx, &mut output);
+                if cx.join_overflows(output.len(), compared) {
                     return Batch::new();
                 }
             }

@@ -46,7 +46,7 @@ impl Lookup {
     }
 
     fn probe(&self, events: Batch, cx: &mut Context<'_>) -> Batch {
-        let mut output = Batch::new();
+        let (mut output, mut compared) = (Batch::new(), 0);
         for (event, weight) in events {
             let before = output.len();
             let key = self.matcher.key(0, &event, cx.env(weight));
@@ -56,11 +56,12 @@ impl Lookup {
                 if let Some(joined) = self.matcher.join(&event, row, cx.env(weight)) {
                     output.push((joined, weight.saturating_mul(copies)));
                 }
+                compared += 1;
             }
             if self.keeps_unmatched && output.len() == before {
                 output.push((self.matcher.pad(0, &event), weight));
             }
-            if cx.overflows(output.len()) {
+            if cx.join_overflows(output.len(), compared) {
                 return Batch::new();
             }
         }
