@@ -9,6 +9,9 @@ mod cli;
 mod engine;
 mod expr;
 mod format;
+#[cfg(any(test, feature = "workbench"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod gateway;
 mod http;
 mod plan;

@@ -15,6 +15,8 @@ mod dns_sd;
 mod excerpt;
 mod host;
 mod json;
+#[cfg(any(test, feature = "testing"))]
+mod mutation;
 mod options;
 mod payload;
 pub mod plain;
