@@ -66,9 +66,12 @@ impl Remote {
         let response = request.send().await.map_err(|error| {
             let error = anyhow!(error.without_url());
             let cause = error.root_cause().to_string();
-            let advice = match cause.contains("certificate") {
-                true => "name its authority with --ca, and in --url a host that it is for",
-                false => "name it with --url",
+            let advice = if cause.contains("certificate") {
+                "name its authority with --ca, and in --url a host that it is for"
+            } else if cause.contains("HTTP version") {
+                "if it has a certificate, start --url with https://"
+            } else {
+                "name it with --url"
             };
             anyhow!("cannot reach a gateway at {place}: {cause}; {advice}")
         })?;

@@ -4,6 +4,7 @@
 //! [`Engine::commit`], and takes what that caused from [`Engine::poll`]. It comes back when it has
 //! more input, or at [`Engine::next_deadline`]. The same inputs give the same outputs.
 
+mod admission;
 mod batch;
 mod circuit;
 mod decision;

@@ -10,10 +10,12 @@ use super::allowance::Allowance;
 use super::clock::{Clock, Readings};
 use super::handle::Handle;
 use super::links::Links;
+use super::meters::Meters;
 use super::services::Services;
 use super::subscribers::Subscribers;
 use crate::adapters::{Access, Adapters, Link, Part};
 use crate::catalog::Role;
+use crate::catalog::system::CALLS;
 use crate::engine::{Answer, Engine, Input, Origin, Output, Refusal, Reply, Ticket};
 use crate::format::text::printable;
 use crate::sql::Diagnostic;
@@ -42,6 +44,7 @@ pub struct Driver {
     pub(super) adapters: Adapters,
     pub(super) links: Links,
     pub(super) services: Services,
+    pub(super) meters: Meters,
     pub(super) tickets: HashMap<Ticket, oneshot::Sender<Result<Answer, String>>>,
     /// What the open instant asks for that must wait until it is sealed.
     new_sinks: Vec<(Text, Box<dyn Sink>, SinkId)>,
@@ -50,7 +53,9 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn new(handle: Handle, engine: Engine, journal: Journal) -> Self {
+    pub fn new(handle: Handle, mut engine: Engine, journal: Journal) -> Self {
+        // For the meters.
+        engine.watch(CALLS);
         let started = Instant::now();
         Self {
             clock: Clock::new(Readings::now(started), engine.now()),
@@ -61,6 +66,7 @@ impl Driver {
             adapters: Adapters::new(handle.zone().clone()),
             links: Links::new(handle.clone()),
             services: Services::new(handle.clone()),
+            meters: Meters::default(),
             tickets: HashMap::new(),
             new_sinks: Vec::new(),
             for_devices: Vec::new(),
@@ -89,8 +95,11 @@ impl Driver {
         self.drain();
         let discarded = self.journal.seal(&mut self.engine, began.elapsed());
         for (name, sink, id) in self.new_sinks.drain(..) {
-            self.links.start_sink(name, sink, self.journal.outlet(id));
+            let meter = self.meters.sinks.entry(name.clone()).or_default().clone();
+            self.links.start_sink(name, sink, self.journal.outlet(id), meter);
         }
+        self.services.review_watches(&self.engine);
+        self.meters.tidy(&self.engine);
         for output in std::mem::take(&mut self.for_devices) {
             self.send(output);
         }
@@ -102,6 +111,9 @@ impl Driver {
 
     /// Every input reaches the engine here, and every request's statement in [`Driver::execute`].
     pub fn admit(&mut self, input: Input) -> Result<(), Refusal> {
+        if let Input::Write { table, readings } = &input {
+            *self.meters.rows.entry(table.clone()).or_default() += readings.len() as u64;
+        }
         self.journal.admit(&mut self.engine, input)
     }
 
@@ -165,6 +177,7 @@ impl Driver {
     /// Starts these, after stopping what they replace.
     pub fn connect(&mut self, links: impl IntoIterator<Item = Link>) {
         self.drain();
+        self.services.doubt_admissions();
         for Link { name, part } in links {
             match part {
                 Part::Source(source) => self.links.start_source(name, source),
@@ -210,6 +223,9 @@ impl Driver {
         match output {
             Output::Changes { relation, at, changes } => {
                 self.handle.facilities.blobs.remember(changes.iter().map(|(row, _)| row));
+                if relation.name.as_str() == CALLS {
+                    self.meters.count_calls(&relation, &changes);
+                }
                 self.subscribers.deliver(&mut self.engine, &relation, at, &changes);
             }
             Output::Call { .. } | Output::Ping { .. } | Output::Abandon(_) => {
@@ -230,6 +246,7 @@ impl Driver {
                 self.links.stop(role, &name);
             }
             Output::Problem { source, message } => {
+                *self.meters.errors.entry(source.clone()).or_default() += 1;
                 if let Some(line) =
                     self.log.pass(Instant::now(), format_args!("{source}: {message}"))
                 {

@@ -87,6 +87,10 @@ impl Handle {
         &self.zone
     }
 
+    pub(super) fn waiting_jobs(&self) -> usize {
+        INBOX - self.jobs.capacity()
+    }
+
     pub(super) async fn tell(
         &self,
         job: impl FnOnce(&mut Driver) + Send + 'static,

@@ -1,8 +1,33 @@
 //! Questions about the gateway that change nothing.
 
+use std::collections::BTreeMap;
+
+use transom_sdk::Text;
+
+use super::driver::Driver;
+use super::meters::Meters;
 use super::{Failure, Handle};
-use crate::engine::Origin;
+use crate::catalog::Role;
+use crate::catalog::system::{QUERIES, SERVICES};
+use crate::engine::{Answer, Origin};
 use crate::sql::ast::Statement;
+
+/// How the gateway is doing, at one moment.
+#[derive(Debug)]
+pub struct Figures {
+    pub meters: Meters,
+    /// Whether each source has begun to listen.
+    pub sources: Vec<(Text, bool)>,
+    /// `sys.queries`
+    pub queries: Answer,
+    /// `sys.services`
+    pub services: Answer,
+    /// How many changes wait for each sink that has any, by its name in lower case.
+    pub backlogs: BTreeMap<Text, usize>,
+    /// How many messages and requests wait for the engine.
+    pub inbox: usize,
+    pub can_store: bool,
+}
 
 impl Handle {
     /// Whether carrying out this `SELECT` could make a device take an action.
@@ -11,5 +36,37 @@ impl Handle {
             driver.engine.prepare(&select, Origin::Request).is_ok_and(|prepared| prepared.acts())
         })
         .await
+    }
+
+    pub async fn figures(&self) -> Result<Figures, Failure> {
+        self.ask(Driver::figures).await?
+    }
+}
+
+impl Driver {
+    fn figures(&mut self) -> Result<Figures, Failure> {
+        let (queries, services) = (self.rows(QUERIES)?, self.rows(SERVICES)?);
+        self.meters.sweep(&self.engine);
+        let mut meters = self.meters.clone();
+        let mut sources = Vec::new();
+        // A count that starts at zero lets its first step be seen.
+        for entry in self.engine.catalog().entries().filter(|entry| entry.role().is_some()) {
+            meters.errors.entry(entry.name.clone()).or_default();
+            if entry.role() == Some(Role::Source) {
+                meters.rows.entry(entry.name.clone()).or_default();
+                sources
+                    .push((entry.name.clone(), !self.handle.deaf.borrow().contains(&entry.name)));
+            }
+        }
+        let store = self.journal.store();
+        Ok(Figures {
+            meters,
+            sources,
+            queries,
+            services,
+            backlogs: store.backlogs().into_iter().collect(),
+            inbox: self.handle.waiting_jobs(),
+            can_store: store.failure().is_none(),
+        })
     }
 }

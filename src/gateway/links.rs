@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use transom_sdk::{Discovery, Sink, Source, Text};
 
+use super::meters::SinkMeter;
 use super::port::{Finds, Task};
 use super::{Handle, sink};
 use crate::catalog::Role;
@@ -38,8 +39,15 @@ impl Links {
         self.tasks.insert((Role::Discovery, name.to_lowercase()), task);
     }
 
-    pub fn start_sink(&mut self, name: Text, sink: Box<dyn Sink>, backlog: Outlet) {
-        let task = Task::spawn(&self.handle, name.clone(), |port| sink::run(sink, backlog, port));
+    pub fn start_sink(
+        &mut self,
+        name: Text,
+        sink: Box<dyn Sink>,
+        backlog: Outlet,
+        meter: Arc<SinkMeter>,
+    ) {
+        let task =
+            Task::spawn(&self.handle, name.clone(), |port| sink::run(sink, backlog, meter, port));
         self.tasks.insert((Role::Sink, name.to_lowercase()), task);
     }
 

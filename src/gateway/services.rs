@@ -4,50 +4,78 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tokio::task::{AbortHandle, JoinSet};
-use transom_sdk::{Call, CallError, Error, Host, Service, Text, Value};
+use transom_sdk::{Call, CallError, Error, Host, Service, ServiceLink, Text, Value};
 
 use super::Handle;
 use super::port::{Task, shielded};
-use crate::engine::{AttemptId, Input};
+use crate::engine::{AttemptId, Engine, Input};
 use crate::store::Barrier;
 
 type Rows = Vec<Vec<Value>>;
 
 struct Device {
+    name: Text,
     service: Arc<dyn Service>,
     /// The discovery that found it, unless it was declared.
     finder: Option<Text>,
-    _watch: Task,
+    /// A request for events carries the login, so this runs only while the device is admitted.
+    watch: Option<Task>,
+    was_revoked: bool,
 }
 
 pub struct Services {
     handle: Handle,
     /// By name in lower case.
     devices: HashMap<String, Device>,
+    /// The devices that may have been admitted or revoked in the open instant.
+    in_doubt: Vec<String>,
     calls: JoinSet<(AttemptId, Vec<Input>)>,
     under_way: HashMap<AttemptId, AbortHandle>,
 }
 
 impl Services {
     pub fn new(handle: Handle) -> Self {
-        Self { handle, devices: HashMap::new(), calls: JoinSet::new(), under_way: HashMap::new() }
+        let (devices, in_doubt, calls, under_way) = Default::default();
+        Self { handle, devices, in_doubt, calls, under_way }
     }
 
     /// A service that is added again, at the same address, is watched without a break.
     pub fn add(&mut self, name: Text, service: Arc<dyn Service>, finder: Option<Text>) {
         let key = name.to_lowercase();
+        self.in_doubt.push(key.clone());
         if let Some(known) = self.devices.get_mut(&key)
             && known.service.address() == service.address()
         {
             (known.service, known.finder) = (service, finder);
             return;
         }
-        let watched = service.clone();
-        let watch = Task::spawn(&self.handle, name, |port| async move {
-            watched.watch(&port.host(), port.clone()).await;
-            Ok(())
-        });
-        self.devices.insert(key, Device { service, finder, _watch: watch });
+        self.devices.insert(key, Device { name, service, finder, watch: None, was_revoked: false });
+    }
+
+    /// A statement or a reload may have admitted or revoked any device.
+    pub fn doubt_admissions(&mut self) {
+        self.in_doubt = self.devices.keys().cloned().collect();
+    }
+
+    /// Watches the devices that have been admitted, and stops watching those that no longer are.
+    pub fn review_watches(&mut self, engine: &Engine) {
+        for key in self.in_doubt.drain(..) {
+            let Some(device) = self.devices.get_mut(&key) else { continue };
+            if !engine.trusts_service(&device.name) {
+                device.was_revoked |= device.watch.take().is_some();
+            } else if device.watch.is_none() {
+                let (service, was_revoked) = (device.service.clone(), device.was_revoked);
+                device.watch =
+                    Some(Task::spawn(&self.handle, device.name.clone(), |port| async move {
+                        // It may have been absent when it was revoked, and a watch starts from present.
+                        if was_revoked {
+                            port.presence(true).await;
+                        }
+                        service.watch(&port.host(), port.clone()).await;
+                        Ok(())
+                    }));
+            }
+        }
     }
 
     /// Says whether there was a service of this name from this finder.

@@ -1,12 +1,14 @@
 //! Feeds one sink from its backlog, in order, through its target's outages.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use tokio::time::timeout;
 use transom_sdk::{Backoff, Change, Error, Host, Sink, SinkError};
 
 use super::allowance::Allowance;
+use super::meters::SinkMeter;
 use super::port::{Port, shielded};
 use crate::store::Outlet;
 
@@ -15,8 +17,19 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 /// Changes are flushed and forgotten together. A batch is short, since a crash repeats it.
 const BATCH: usize = 512;
 const BATCH_TIME: Duration = Duration::from_millis(100);
+/// How often the target must fail on a change before it is tried with later ones.
+const FAILURES_TO_SUSPECT: u32 = 6;
+/// More changes than this in a row that the target fails on are an outage.
+const MAX_SUSPECTS: usize = 10;
+/// How often a suspect is tried again once the target is known to work.
+const LAST_CHANCES: usize = 3;
 
-pub async fn run(sink: Box<dyn Sink>, backlog: Outlet, port: Arc<Port>) -> Result<(), Error> {
+pub async fn run(
+    sink: Box<dyn Sink>,
+    backlog: Outlet,
+    meter: Arc<SinkMeter>,
+    port: Arc<Port>,
+) -> Result<(), Error> {
     let mut feeder = Feeder {
         sink,
         reported_drops: backlog.dropped(),
@@ -25,14 +38,17 @@ pub async fn run(sink: Box<dyn Sink>, backlog: Outlet, port: Arc<Port>) -> Resul
         port,
         refusals: Allowance::new(),
         outage: None,
+        failures: 0,
+        meter,
     };
     while let Some((first, changes)) = feeder.backlog.next(BATCH).await {
         feeder.report_drops().await;
-        let (done, away) = feeder.write_some(changes).await;
+        let (done, away) = feeder.write_some(&changes).await;
         if done > 0 {
             feeder.flush().await;
-            feeder.backlog.confirm(first + done);
-            feeder.outage = None;
+            feeder.backlog.confirm(first + done as i64);
+            (feeder.outage, feeder.failures) = (None, 0);
+            feeder.meter.is_away.store(false, Relaxed);
         }
         if let Some(why) = away {
             feeder.pause(why).await;
@@ -50,35 +66,77 @@ struct Feeder {
     refusals: Allowance,
     reported_drops: u64,
     outage: Option<Backoff>,
+    /// How often the target has failed on the oldest change.
+    failures: u32,
+    meter: Arc<SinkMeter>,
 }
 
 impl Feeder {
     /// Says how many changes were written or refused, and why no more if the target is away.
-    async fn write_some(&mut self, changes: Vec<Change>) -> (i64, Option<Error>) {
-        let (began, mut done) = (Instant::now(), 0);
-        for change in changes {
+    async fn write_some(&mut self, changes: &[Change]) -> (usize, Option<Error>) {
+        let began = Instant::now();
+        for (done, change) in changes.iter().enumerate() {
+            if done > 0 && began.elapsed() >= BATCH_TIME {
+                return (done, None);
+            }
             match self.write(change).await {
                 Ok(()) => {}
-                Err(SinkError::Away(why)) => return (done, Some(why)),
+                Err(SinkError::Failed(why)) if done == 0 => {
+                    return self
+                        .get_past(changes)
+                        .await
+                        .map_or((0, Some(why)), |done| (done, None));
+                }
+                Err(SinkError::Away(why) | SinkError::Failed(why)) => return (done, Some(why)),
                 Err(why) => self.refused(why).await,
             }
-            done += 1;
-            if began.elapsed() >= BATCH_TIME {
-                break;
-            }
         }
-        (done, None)
+        (changes.len(), None)
     }
 
-    async fn write(&mut self, mut change: Change) -> Result<(), SinkError> {
+    /// Tells a change that the target cannot digest from an outage, by whether it takes a later one.
+    /// If it does, this says how many changes are dealt with.
+    async fn get_past(&mut self, changes: &[Change]) -> Option<usize> {
+        self.failures = self.failures.saturating_add(1);
+        if self.failures < FAILURES_TO_SUSPECT {
+            return None;
+        }
+        for (suspects, change) in changes.iter().enumerate().skip(1).take(MAX_SUSPECTS) {
+            match self.write(change).await {
+                Ok(()) => {}
+                Err(SinkError::Away(_)) => return None,
+                Err(_) => continue,
+            }
+            for suspect in &changes[..suspects] {
+                self.write_or_give_up(suspect).await?;
+            }
+            return Some(suspects + 1);
+        }
+        None
+    }
+
+    /// Nothing if the target is away.
+    async fn write_or_give_up(&mut self, change: &Change) -> Option<()> {
+        for chances in (0..LAST_CHANCES).rev() {
+            match self.write(change).await {
+                Ok(()) => break,
+                Err(SinkError::Away(_)) => return None,
+                Err(_) if chances > 0 => {}
+                Err(why) => self.refused(why).await,
+            }
+        }
+        Some(())
+    }
+
+    async fn write(&mut self, change: &Change) -> Result<(), SinkError> {
         let filled = self.port.handle.facilities.blobs.filled(&change.row).await;
-        if let Some(row) = filled.map_err(SinkError::Refused)? {
-            change.row = row.into();
-        }
-        match timeout(TIMEOUT, shielded(self.sink.write(&self.host, &change))).await {
-            Ok(written) => written.map_err(SinkError::Refused)?,
-            Err(_) => Err(SinkError::Away(no_answer())),
-        }
+        let filled = filled.map_err(SinkError::Refused)?;
+        let filled = filled.map(|row| Change::new(change.at, row.into(), change.is_deletion));
+        let writing = self.sink.write(&self.host, filled.as_ref().unwrap_or(change));
+        let written = timeout(TIMEOUT, shielded(writing)).await;
+        written.map_err(|_| SinkError::Away(no_answer()))?.map_err(SinkError::Refused)??;
+        self.meter.written.fetch_add(1, Relaxed);
+        Ok(())
     }
 
     async fn flush(&mut self) {
@@ -93,6 +151,7 @@ impl Feeder {
     }
 
     async fn pause(&mut self, why: Error) {
+        self.meter.is_away.store(true, Relaxed);
         if self.outage.is_none() {
             self.port.problem(format!("rows wait until the target is back: {why}")).await;
         }
@@ -100,6 +159,7 @@ impl Feeder {
     }
 
     async fn refused(&mut self, why: impl std::fmt::Display) {
+        self.meter.refused.fetch_add(1, Relaxed);
         let message = format!("a row was not written: {why}");
         if let Some(message) = self.refusals.pass(Instant::now(), message) {
             self.port.problem(message).await;
@@ -108,6 +168,7 @@ impl Feeder {
 
     async fn report_drops(&mut self) {
         let dropped = self.backlog.dropped();
+        self.meter.dropped.store(dropped, Relaxed);
         if dropped > self.reported_drops {
             let message = format!(
                 "the backlog is too long or too old; {dropped} rows have been dropped in all"

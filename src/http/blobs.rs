@@ -16,6 +16,7 @@ use crate::gateway::Handle;
 #[utoipa::path(
     get,
     path = "/v1/blobs/{sha256}",
+    operation_id = "getBlob",
     params(("sha256" = String, Path, pattern = "^[0-9a-fA-F]{64}$")),
     responses(
         (status = OK, description = "The bytes", content(("image/*"), ("application/octet-stream"))),
@@ -36,6 +37,7 @@ pub async fn by_digest(
 #[utoipa::path(
     get,
     path = "/v1/links/{token}",
+    operation_id = "getLinkedBlob",
     params(("token" = String, Path)),
     responses(
         (status = OK, description = "The bytes", content(("image/*"), ("application/octet-stream"))),

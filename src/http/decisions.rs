@@ -23,8 +23,10 @@ pub struct Filter {
     /// Only those in which this service took part.
     service: Option<String>,
     /// Only this one.
+    #[param(format = "uint64")]
     id: Option<u64>,
     /// This many of the latest; 20 by default.
+    #[param(format = "uint64")]
     limit: Option<usize>,
 }
 
@@ -44,6 +46,7 @@ impl Filter {
 #[utoipa::path(
     get,
     path = "/v1/decisions",
+    operation_id = "getDecisions",
     params(Filter),
     responses((status = OK, content((Vec<Object> = "application/json"), (String = "text/plain"))))
 )]

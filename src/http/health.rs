@@ -16,7 +16,12 @@ pub struct Health {
 }
 
 /// Say whether the engine runs and every source has begun to listen
-#[utoipa::path(get, path = "/healthz", responses((status = OK, body = Health)))]
+#[utoipa::path(
+    get,
+    path = "/healthz",
+    operation_id = "getHealth",
+    responses((status = OK, body = Health))
+)]
 pub async fn readiness(State(gateway): State<Handle>) -> Result<Json<Health>, Problem> {
     let deaf = gateway.deaf_sources().await?;
     if deaf.is_empty() {

@@ -7,6 +7,7 @@ mod connections;
 mod decisions;
 mod fresh;
 mod health;
+mod metrics;
 mod openapi;
 mod problem;
 mod rows;
@@ -53,6 +54,7 @@ fn guarded_routes() -> Routes {
         .routes(routes!(blobs::by_digest))
         .routes(routes!(decisions::latest))
         .routes(routes!(access::introduce))
+        .routes(routes!(metrics::scrape))
 }
 
 /// These show nothing of the building, and need no token.
@@ -66,7 +68,11 @@ fn link_routes() -> Routes {
 }
 
 fn api(gateway: Handle, guard: Guard, with_links: bool) -> Router {
-    let routes = openapi::require_token(guarded_routes())
+    let mut guarded = guarded_routes();
+    if guard.has_tokens() {
+        openapi::require_token(guarded.get_openapi_mut());
+    }
+    let routes = guarded
         .route_layer(from_fn_with_state(guard.clone(), access::identify))
         .merge(open_routes())
         .route_layer(from_fn_with_state(guard, access::refuse_other_sites));

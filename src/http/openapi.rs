@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use utoipa::openapi::path::Operation;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
-use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
+use utoipa::openapi::{Content, OpenApi, Ref, RefOr, ResponseBuilder};
 use utoipa::{OpenApi as _, ToSchema};
 
-use super::Routes;
 use super::problem::{self, Details};
 
 const SCHEME: &str = "token";
@@ -27,6 +27,7 @@ impl Document {
         let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
         document.components.get_or_insert_default().add_security_scheme(SCHEME, bearer);
         for operation in operations(&mut document) {
+            describe_responses(operation);
             refuses(operation, "400", "The request is wrong");
             refuses(
                 operation,
@@ -40,18 +41,22 @@ impl Document {
 }
 
 /// This description of the API
-#[utoipa::path(get, path = "/openapi.json", responses((status = OK, body = Object)))]
+#[utoipa::path(
+    get,
+    path = "/openapi.json",
+    operation_id = "getDescription",
+    responses((status = OK, body = Object))
+)]
 pub async fn document(Extension(Document(document)): Extension<Document>) -> Response {
     Json(&*document).into_response()
 }
 
-/// Says of each of `routes` that it takes a token.
-pub fn require_token(mut routes: Routes) -> Routes {
-    for operation in operations(routes.get_openapi_mut()) {
+/// Says of each of `paths` that it takes a token.
+pub fn require_token(paths: &mut OpenApi) {
+    for operation in operations(paths) {
         operation.security = Some(vec![SecurityRequirement::new(SCHEME, [""; 0])]);
-        refuses(operation, "401", "The gateway has tokens, and this request has none of them");
+        refuses(operation, "401", "The token is missing, wrong or revoked");
     }
-    routes
 }
 
 fn operations(document: &mut OpenApi) -> impl Iterator<Item = &mut Operation> {
@@ -59,6 +64,18 @@ fn operations(document: &mut OpenApi) -> impl Iterator<Item = &mut Operation> {
     items
         .flat_map(|item| [&mut item.get, &mut item.post, &mut item.put, &mut item.delete])
         .flatten()
+}
+
+/// OpenAPI 3.1 wants a description of every response.
+fn describe_responses(operation: &mut Operation) {
+    for (status, response) in &mut operation.responses.responses {
+        if let RefOr::T(response) = response
+            && response.description.is_empty()
+        {
+            let reason = status.parse().ok().as_ref().and_then(StatusCode::canonical_reason);
+            response.description = reason.unwrap_or_default().to_owned();
+        }
+    }
 }
 
 fn refuses(operation: &mut Operation, status: &str, description: &str) {

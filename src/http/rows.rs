@@ -31,6 +31,7 @@ pub struct Inserted {
 #[utoipa::path(
     get,
     path = "/v1/tables/{name}/rows",
+    operation_id = "getRows",
     params(("name" = String, Path, description = "A table, stream or query", example = "sys.services")),
     responses(
         (status = OK, body = Vec<Object>),
@@ -54,6 +55,7 @@ pub async fn present(
 #[utoipa::path(
     post,
     path = "/v1/tables/{name}/rows",
+    operation_id = "insertRows",
     params(("name" = String, Path, description = "A table or stream", example = "rooms")),
     request_body(
         description = "An object, an array of objects, JSON Lines, or CSV with a header",
@@ -68,6 +70,7 @@ pub async fn present(
         (status = NOT_FOUND, body = Details, content_type = "application/problem+json"),
         (status = CONFLICT, body = Details, content_type = "application/problem+json"),
         (status = PAYLOAD_TOO_LARGE, body = Details, content_type = "application/problem+json"),
+        (status = INSUFFICIENT_STORAGE, body = Details, content_type = "application/problem+json"),
     )
 )]
 pub async fn insert(

@@ -53,10 +53,12 @@ pub struct Remark {
 #[utoipa::path(
     post,
     path = "/v1/sql",
-    request_body(content = String, content_type = "text/plain", example = "SHOW TABLES"),
+    operation_id = "runStatements",
+    request_body(content = Option<String>, content_type = "text/plain", example = "SHOW TABLES"),
     responses(
         (status = OK, body = Results),
         (status = PAYLOAD_TOO_LARGE, body = Details, content_type = "application/problem+json"),
+        (status = INSUFFICIENT_STORAGE, body = Details, content_type = "application/problem+json"),
     )
 )]
 pub async fn run(

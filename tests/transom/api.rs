@@ -7,6 +7,7 @@ use crate::support::Gateway;
 
 mod events;
 mod operations;
+mod overload;
 
 const RULES: &str = "CREATE TABLE rooms (id INTEGER PRIMARY KEY, name TEXT NOT NULL);
     CREATE STREAM air (room INTEGER, co2 INTEGER);

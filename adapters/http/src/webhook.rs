@@ -55,8 +55,9 @@ impl Webhook {
                 _ = self.client.body(response).await;
                 Ok(())
             }
+            500 => Err(SinkError::Failed(self.client.complaint(response).await)),
             // None of these is the row's fault, so it waits for the fault to be mended.
-            401 | 403 | 408 | 425 | 429 | 500.. => {
+            401 | 403 | 408 | 425 | 429 | 501.. => {
                 Err(SinkError::Away(self.client.complaint(response).await))
             }
             _ => Err(SinkError::Refused(self.client.complaint(response).await)),

@@ -44,6 +44,10 @@ pub enum SinkError {
     /// The target is away. The gateway offers the same change again later.
     #[error(transparent)]
     Away(Error),
+    /// The target failed, in a way that this change may or may not have caused. The gateway offers
+    /// it again, and gives it up only once the target takes later changes and still fails on this.
+    #[error(transparent)]
+    Failed(Error),
     /// This change can never be written. The gateway reports it and goes on with the next.
     #[error(transparent)]
     Refused(Error),

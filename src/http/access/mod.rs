@@ -40,7 +40,7 @@ impl Guard {
         Ok(Self(Arc::new(Policy { master, scoped: scoped.transpose()?, has_tls })))
     }
 
-    fn has_tokens(&self) -> bool {
+    pub fn has_tokens(&self) -> bool {
         self.0.master.is_some() || self.0.scoped.is_some()
     }
 
@@ -127,7 +127,12 @@ pub struct Access {
 }
 
 /// Say what the request's token is allowed
-#[utoipa::path(get, path = "/v1/access", responses((status = OK, body = Access)))]
+#[utoipa::path(
+    get,
+    path = "/v1/access",
+    operation_id = "getAccess",
+    responses((status = OK, body = Access))
+)]
 pub async fn introduce(Extension(Caller { grant, .. }): Extension<Caller>) -> Json<Access> {
     let scopes = grant.scopes.iter().map(Scope::to_string).collect();
     Json(Access { name: grant.name.clone(), scopes })

@@ -33,6 +33,7 @@ type Chunks = BoxStream<'static, io::Result<Vec<u8>>>;
 #[utoipa::path(
     get,
     path = "/v1/tables/{name}/changes",
+    operation_id = "watchChanges",
     params(
         ("name" = String, Path, description = "A table, stream or query", example = "sys.services"),
         ("Last-Event-ID" = Option<String>, Header, nullable = false),

@@ -6,11 +6,12 @@ use axum::extract::Request;
 use axum::http::StatusCode;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
+use transom_mdns::{Interfaces, Mdns};
 
 use crate::support::{Ended, Gateway, folder, transom, within};
 
 /// A peer that refuses every request and quotes it back. It also hands each over.
-pub async fn tell_tale() -> (u16, mpsc::UnboundedReceiver<String>) {
+async fn tell_tale() -> (u16, mpsc::UnboundedReceiver<String>) {
     let (heard, requests) = mpsc::unbounded_channel();
     let refuse = async move |request: Request| {
         let login = request.headers().get("authorization").map(|login| login.to_str().unwrap());
@@ -82,4 +83,28 @@ async fn a_password_typed_into_a_statement_is_not_shown_back() {
     let ended = Ended::of(&mut transom(&folder, &["check", "rules.sql"])).await;
     ended.expect(1, &["password = '****' oops"]);
     assert!(!ended.stderr.contains("hush"), "{}", ended.stderr);
+}
+
+#[tokio::test]
+async fn a_discovered_device_is_sent_the_login_only_while_it_is_admitted() {
+    let Some(_network) = transom_netns::confine() else { return };
+    let (port, mut requests) = tell_tale().await;
+    let mdns = Mdns::new(Interfaces::Loopback);
+    let _announced = mdns.announce("_http._tcp", "door", port, &[]).unwrap();
+    let rules = "CREATE SERVICE INTERFACE i { EVENT opened : (n INTEGER) };
+        CREATE DISCOVERY doors IMPLEMENTS i USING http WITH (token = env('LOGIN'));";
+    let gateway =
+        Gateway::start_with(rules, |run| run.arg("--mdns=loopback").env("LOGIN", "hush")).await;
+    let mut next = async || within("a request", requests.recv()).await.unwrap();
+    const PING: &str = "OPTIONS / -";
+
+    // Pings are seconds apart, so a request for events would come between two.
+    assert_eq!([next().await, next().await], [PING; 2]);
+    gateway.sql("ADMIT SERVICE door").await;
+    while next().await != "GET /opened Bearer hush" {}
+
+    // It is refused, and so would be made again and again.
+    gateway.sql("REVOKE SERVICE door").await;
+    while [next().await, next().await] != [PING; 2] {}
+    assert_eq!(next().await, PING);
 }

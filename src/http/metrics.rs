@@ -1,0 +1,157 @@
+//! `GET /metrics`
+
+use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
+
+use axum::Extension;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeLabelSet, EncodeMetric, text};
+use prometheus_client::metrics::TypedMetric;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+use transom_sdk::{Text, Value};
+
+use super::access::{Caller, Scope};
+use super::problem::Problem;
+use crate::catalog::fold_case;
+use crate::engine::Answer;
+use crate::gateway::{Figures, Handle};
+
+const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// Get figures for Prometheus, per source, query, device and sink
+///
+/// Needs `read`.
+#[utoipa::path(
+    get,
+    path = "/metrics",
+    operation_id = "getMetrics",
+    responses((status = OK, body = String, content_type = "application/openmetrics-text"))
+)]
+pub async fn scrape(
+    State(gateway): State<Handle>,
+    Extension(caller): Extension<Caller>,
+) -> Result<Response, Problem> {
+    caller.need(&Scope::Read)?;
+    let mut registry = Registry::with_prefix("transom");
+    registry.register_collector(Box::new(gateway.figures().await?));
+    let mut body = String::new();
+    text::encode(&mut body, &registry)
+        .map_err(|why| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, why))?;
+    Ok(([(header::CONTENT_TYPE, MEDIA_TYPE)], body).into_response())
+}
+
+impl Collector for Figures {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        let page = &mut Page(encoder);
+        [sources, queries, devices, sinks, whole].iter().try_for_each(|write| write(self, page))
+    }
+}
+
+fn sources(Figures { meters, sources, .. }: &Figures, page: &mut Page) -> fmt::Result {
+    let is_up = sources.iter().map(|(name, listens)| (by("source", name), flag(*listens)));
+    page.family("source_ready", "Whether it has begun to listen", is_up)?;
+    let rows = meters.rows.iter().map(|(name, rows)| (by("source", name), count(*rows)));
+    page.family("source_rows", "Rows that messages and requests brought", rows)
+}
+
+fn queries(Figures { queries, .. }: &Figures, page: &mut Page) -> fmt::Result {
+    let numbers = |name| {
+        column(queries, name)
+            .filter_map(|(query, value)| Some((by("query", query), value.as_f64()?)))
+    };
+    let states = column(queries, "state");
+    let is_up = states.map(|(query, state)| (by("query", query), flag(*state != "failed".into())));
+    page.family("query_up", "Whether it runs, and has not failed", is_up)?;
+    for (name, source, help) in [
+        ("query_rows", "rows", "Rows in its table, or that its stream has given"),
+        ("query_state_bytes", "state_bytes", "The size of its state"),
+        ("query_lag_seconds", "lag", "How far it is behind its input"),
+    ] {
+        page.family(name, help, numbers(source).map(|(labels, x)| (labels, ConstGauge::new(x))))?;
+    }
+    let errors = numbers("errors").map(|(labels, errors)| (labels, count(errors as u64)));
+    page.family("query_errors", "Faults in its expressions, and calls that went wrong", errors)
+}
+
+fn devices(Figures { meters, services, .. }: &Figures, page: &mut Page) -> fmt::Result {
+    let states = column(services, "state");
+    let is_up = states.map(|(name, state)| (by("device", name), flag(*state == "present".into())));
+    page.family("device_up", "Whether it is present and admitted", is_up)?;
+    let calls = meters.devices.iter().flat_map(|(name, meter)| {
+        let labels = |outcome| [("device", name.as_str()), ("outcome", outcome)];
+        meter.outcomes.map(|(outcome, calls)| (labels(outcome), count(calls)))
+    });
+    page.family("device_calls", "Attempts at its functions and actions", calls)?;
+    let seconds = meters.devices.iter().map(|(name, it)| (by("device", name), it.seconds.clone()));
+    page.family("device_call_seconds", "From sending an attempt to its end", seconds)
+}
+
+fn sinks(Figures { meters, backlogs, .. }: &Figures, page: &mut Page) -> fmt::Result {
+    let sinks = || meters.sinks.iter();
+    let is_up = sinks().map(|(name, it)| (by("sink", name), flag(!it.is_away.load(Relaxed))));
+    page.family("sink_up", "Whether its target took the last row that it was offered", is_up)?;
+    let rows = sinks().flat_map(|(name, meter)| {
+        let labels = |outcome| [("sink", name.as_str()), ("outcome", outcome)];
+        [("written", &meter.written), ("refused", &meter.refused), ("dropped", &meter.dropped)]
+            .map(|(outcome, rows)| (labels(outcome), count(rows.load(Relaxed))))
+    });
+    page.family("sink_rows", "Rows that have left its backlog", rows)?;
+    let waiting = |name: &Text| backlogs.get(&fold_case(name)).copied().unwrap_or_default();
+    let backlogs = sinks().map(|(name, _)| (by("sink", name), ConstGauge::new(waiting(name))));
+    page.family("sink_backlog_rows", "Rows that wait for it", backlogs)
+}
+
+fn whole(Figures { meters, inbox, can_store, .. }: &Figures, page: &mut Page) -> fmt::Result {
+    let errors = meters.errors.iter().map(|(name, errors)| (by("source", name), count(*errors)));
+    page.family("errors", "Rows of sys.errors", errors)?;
+    page.single("inbox_jobs", "Messages and requests that wait for the engine", *inbox)?;
+    page.single("store_up", "Whether the data folder takes writes", usize::from(*can_store))
+}
+
+struct Page<'a>(DescriptorEncoder<'a>);
+
+impl Page<'_> {
+    fn family<M: EncodeMetric + TypedMetric>(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl Iterator<Item = (impl EncodeLabelSet, M)>,
+    ) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, M::TYPE)?;
+        for (labels, metric) in samples {
+            metric.encode(family.encode_family(&labels)?)?;
+        }
+        Ok(())
+    }
+
+    fn single(&mut self, name: &str, help: &str, value: usize) -> fmt::Result {
+        let gauge = ConstGauge::new(value);
+        gauge.encode(self.0.encode_descriptor(name, help, None, gauge.metric_type())?)
+    }
+}
+
+/// Each row's name, which is its first column, with its value in the column `name`.
+fn column<'a>(
+    table: &'a Answer,
+    name: &str,
+) -> impl Iterator<Item = (&'a Text, &'a Value)> + use<'a> {
+    let position = table.columns.iter().position(|column| column.as_str() == name);
+    table.rows.iter().filter_map(move |row| Some((row.first()?.as_text()?, row.get(position?)?)))
+}
+
+fn by<'a>(label: &'static str, name: &'a Text) -> [(&'static str, &'a str); 1] {
+    [(label, name.as_str())]
+}
+
+fn flag(is_so: bool) -> ConstGauge<i64> {
+    ConstGauge::new(is_so.into())
+}
+
+fn count(total: u64) -> ConstCounter<u64> {
+    ConstCounter::new(total)
+}
