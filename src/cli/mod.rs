@@ -8,6 +8,7 @@ mod data;
 #[cfg(feature = "demo")]
 mod demo;
 mod discover;
+mod init;
 mod logs;
 mod replay;
 mod run;
@@ -15,6 +16,7 @@ mod run;
 mod sim;
 mod sql;
 mod terminal;
+mod test;
 mod token;
 mod values;
 mod watch;
@@ -35,10 +37,14 @@ enum Command {
     /// Run the night surveillance in a simulated building, on loopback
     #[cfg(feature = "demo")]
     Demo(demo::Args),
+    /// Write a starter project: a rule, its test and the gateway's settings
+    Init(init::Args),
     /// Run the gateway
     Run(run::Args),
     /// Find the mistakes in rules, touching no device
     Check(check::Args),
+    /// Run the tests of rules on a virtual clock, touching no device
+    Test(test::Args),
     /// Run rules over recorded input on a virtual clock, touching no device
     Replay(replay::Args),
     /// Send statements to a running gateway
@@ -93,6 +99,8 @@ impl Command {
         match self {
             Self::Backup(args) => backup::run(&args),
             Self::Check(args) => check::run(&args),
+            Self::Init(args) => init::run(&args),
+            Self::Test(args) => test::run(&args),
             Self::Replay(args) => replay::run(args),
             Self::Token(args) => token::run(args),
             #[cfg(feature = "demo")]

@@ -3,17 +3,11 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use transom_sdk::{Interval, Zone};
+use transom_sdk::Interval;
 use url::Url;
 
-use crate::format::{time, unknown};
-
-pub fn parse_zone(name: &str) -> Result<Zone, String> {
-    Zone::get(name).map_err(|_| {
-        let zones: Vec<String> = jiff::tz::db().available().map(|zone| zone.to_string()).collect();
-        unknown("time zone", name, zones.iter().map(String::as_str))
-    })
-}
+use crate::format::time;
+pub use crate::format::time::zone as parse_zone;
 
 /// Seconds, or an interval such as `500 ms`.
 pub fn parse_period(text: &str) -> Result<Duration, &'static str> {

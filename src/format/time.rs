@@ -14,6 +14,14 @@ pub fn instant(text: &str, zone: &Zone) -> Result<Timestamp, String> {
     })
 }
 
+/// The zone with a name such as `Europe/Paris`.
+pub fn zone(name: &str) -> Result<Zone, String> {
+    Zone::get(name).map_err(|_| {
+        let zones: Vec<String> = jiff::tz::db().available().map(|zone| zone.to_string()).collect();
+        super::unknown("time zone", name, zones.iter().map(String::as_str))
+    })
+}
+
 /// A number of seconds that is not negative.
 pub fn seconds(text: &str) -> Result<Duration, String> {
     let nanos = decimal_nanos(text.trim()).and_then(|nanos| u64::try_from(nanos).ok());

@@ -71,6 +71,18 @@ pub fn writable<'a>(catalog: &'a Catalog, table: &str) -> Result<&'a Relation, S
     }
 }
 
+/// The input for a row that a line gives, with some columns perhaps left out.
+pub fn change(relation: &Relation, mut row: Vec<Option<Value>>, is_deletion: bool) -> Input {
+    // Only where a line stands in for a device's message does a column keep its earlier value.
+    if let Kind::Stored { defaults, has_source: false, .. } = &relation.kind {
+        for (value, _) in row.iter_mut().zip(defaults).filter(|(_, default)| default.is_none()) {
+            value.get_or_insert_default();
+        }
+    }
+    let reading = if is_deletion { Reading::Deletion(row) } else { Reading::Row(row) };
+    Input::Write { table: relation.schema.name.clone(), readings: vec![reading] }
+}
+
 /// What lines have said of a service so far.
 struct StandIn {
     interface: Arc<Interface>,
@@ -139,17 +151,9 @@ impl<'a> Events<'a> {
     fn change(&self, members: &Members, is_deletion: bool) -> Result<Input, String> {
         let table: String = members.get("table")?.ok_or("a line names a `table` or a `service`")?;
         members.only(&["table", "op", "row"], "a change to a table")?;
-        let Relation { schema, kind, .. } = writable(self.catalog, &table)?;
-        let mut row = self.reader().members(&schema.columns, &members.required("row")?)?;
-        // Only where a line stands in for a device's message does a column keep its earlier value.
-        if let Kind::Stored { defaults, has_source: false, .. } = kind {
-            for (value, _) in row.iter_mut().zip(defaults).filter(|(_, default)| default.is_none())
-            {
-                value.get_or_insert_default();
-            }
-        }
-        let reading = if is_deletion { Reading::Deletion(row) } else { Reading::Row(row) };
-        Ok(Input::Write { table: schema.name.clone(), readings: vec![reading] })
+        let relation = writable(self.catalog, &table)?;
+        let row = self.reader().members(&relation.schema.columns, &members.required("row")?)?;
+        Ok(change(relation, row, is_deletion))
     }
 
     fn service(&self, name: &str) -> Result<&StandIn, String> {

@@ -3,6 +3,7 @@
 mod events;
 mod feed;
 mod player;
+mod printer;
 mod script;
 mod sheet;
 #[cfg(test)]
@@ -11,11 +12,15 @@ mod tests;
 use std::io::{Read, Write};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use transom_sdk::{Timestamp, Zone};
 
-use self::feed::Feeds;
-use self::player::Player;
+pub use self::events::{change, writable};
+use self::feed::{Feeds, Placed};
+pub use self::player::{Audience, Player};
+use self::printer::Printer;
+pub use self::script::Answer;
+use crate::catalog::system::CALLS;
 use crate::rules::{self, Report, RulesFile, Secrets};
 
 /// One file of input.
@@ -59,12 +64,26 @@ pub fn replay(
     let start = feeds.start().into_iter().chain(options.until).min();
     let start = start.filter(|_| feeds.start().is_some()).unwrap_or_default();
 
-    let mut player = Player::start(&rules.statements, start, options, out, report)?;
-    while let Some(line) = feeds.next(options.until)? {
-        player.play(line)?;
+    let mut player =
+        Player::start(&rules.statements, &options.zone, start, Printer { out, report })?;
+    if options.calls {
+        player.engine().watch(CALLS);
+    }
+    while let Some(Placed { place, line }) = feeds.next(options.until)? {
+        player.move_to(line.at.unwrap_or(start))?;
+        player.engine().handle(line.input).map_err(|refusal| anyhow!("{place}: {refusal}"))?;
+        if let Some((service, script)) = line.script {
+            *player.script(&service) = script;
+        }
         if !feeds.is_ready() {
-            player.flush()?;
+            player.audience.out.flush()?;
         }
     }
-    player.finish(options)
+    player.move_to(options.until.unwrap_or(start))?;
+    player.wind_down()?;
+    player.audience.out.flush()?;
+    if options.why {
+        player.decisions().iter().for_each(|decision| player.audience.report.note(decision));
+    }
+    Ok(())
 }

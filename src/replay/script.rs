@@ -18,12 +18,12 @@ pub type Outcome = Result<Vec<Vec<Value>>, CallError>;
 #[derive(Default)]
 pub struct Script(Vec<Answer>);
 
-struct Answer {
-    function: Text,
+pub struct Answer {
+    pub function: Text,
     /// What each input must be, where that matters.
-    when: Vec<Option<Value>>,
-    after: Duration,
-    outcome: Outcome,
+    pub when: Vec<Option<Value>>,
+    pub after: Duration,
+    pub outcome: Outcome,
 }
 
 impl Script {
@@ -42,6 +42,12 @@ impl Script {
             }
         }
         Ok(Self(script))
+    }
+
+    /// Takes `answers` in place of those that it had for the same functions.
+    pub fn revise(&mut self, answers: Vec<Answer>) {
+        self.0.retain(|old| answers.iter().all(|new| new.function != old.function));
+        self.0.extend(answers);
     }
 
     /// How `call` ends, and after how long.

@@ -40,6 +40,13 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<RulesFile>> {
     Ok(files)
 }
 
+/// Reads the `.sql` files of one folder, which need have none. The empty path is the current folder.
+pub fn read_folder(folder: &Path) -> Result<Vec<RulesFile>> {
+    let found = expand(&Path::new(".").join(folder));
+    let found = found.with_context(|| format!("cannot read `{}`", folder.display()))?;
+    read(&found.iter().filter_map(|path| Some(folder.join(path.file_name()?))).collect::<Vec<_>>())
+}
+
 fn expand(path: &Path) -> io::Result<BTreeSet<PathBuf>> {
     if !path.is_dir() {
         return Ok([path.to_owned()].into());

@@ -2,6 +2,7 @@
 
 mod check;
 mod files;
+mod pitfalls;
 
 pub use check::{Checked, Report, Secrets, check};
-pub use files::{RulesFile, read};
+pub use files::{RulesFile, read, read_folder};

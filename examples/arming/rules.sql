@@ -1,0 +1,27 @@
+-- Motion is an intrusion at night, at weekends and on holidays, unless a guard has said otherwise.
+
+CREATE STREAM motion (room TEXT) USING mqtt WITH (topic = 'motion/{room}');
+
+CREATE TABLE holidays (day DATE PRIMARY KEY);
+INSERT INTO holidays VALUES ('2026-05-01'), ('2026-12-25');
+
+-- 'auto', 'on' or 'off'. The INSERT only seeds it, so a restart keeps the guard's choice:
+--   transom sql "UPDATE keypad SET mode = 'off'"
+CREATE TABLE keypad (id INTEGER PRIMARY KEY, mode TEXT NOT NULL);
+INSERT INTO keypad VALUES (1, 'auto') ON CONFLICT DO NOTHING;
+
+-- The clock keeps during() and current_date up to date. Any mistyped mode counts as 'auto'.
+CREATE QUERY state AS
+SELECT CASE mode
+         WHEN 'on' THEN true
+         WHEN 'off' THEN false
+         ELSE during('20:00', '07:00')
+           OR EXTRACT(ISODOW FROM current_date) > 5
+           OR current_date IN (SELECT day FROM holidays)
+       END AS armed
+FROM keypad;
+
+CREATE QUERY intrusions AS
+SELECT room FROM motion, state WHERE armed THROTTLE 10 MINUTES BY room;
+
+CREATE SINK alarms FROM intrusions USING mqtt WITH (topic = 'alarms/{room}');

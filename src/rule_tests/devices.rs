@@ -1,0 +1,131 @@
+//! The devices that a script makes up.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use transom_sdk::{CallError, Error, Interface, Text, Value};
+
+use super::notation::Notation;
+use super::script::{Answer, News};
+use super::witness::Witness;
+use super::words::{Pair, Parsed, Piece};
+use crate::catalog::fold_case;
+use crate::engine::Input;
+use crate::format::unknown;
+use crate::replay::{self, Player};
+use crate::sql::ast::ObjectKind;
+
+/// By name in lower case.
+#[derive(Default)]
+pub struct Devices(IndexMap<Text, Device>);
+
+struct Device {
+    name: Text,
+    interface: Arc<Interface>,
+    attributes: IndexMap<Text, Value>,
+    is_present: bool,
+}
+
+impl Devices {
+    /// Each device's name, alone and with each of its functions.
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        self.0.values().flat_map(|Device { name, interface, .. }| {
+            let calls = interface.functions.iter().map(move |f| format!("{name}.{}", f.name));
+            calls.chain([name.to_string()])
+        })
+    }
+
+    pub fn play(
+        &mut self,
+        name: Piece,
+        news: &News,
+        answers: &[Answer],
+        notation: &Notation,
+        player: &mut Player<Witness>,
+    ) -> Parsed<()> {
+        let plain = name.plain()?;
+        if let News::Appears { interface, .. } = news {
+            self.0.insert(fold_case(&plain), Device::new(&plain, *interface, player)?);
+        }
+        let Some(device) = self.0.get_mut(&fold_case(&plain)) else {
+            let error = name.error(format!("there is no device `{plain}`"));
+            let error = error.with_help("a device's first line says what it `implements`");
+            return Err(error.suggesting(&plain, self.names()));
+        };
+        let answers = answers.iter().map(|answer| device.answer(answer, notation));
+        player.script(&plain).revise(answers.collect::<Parsed<_>>()?);
+        match device.input(news, notation)? {
+            Some(input) => player.engine().handle(input).map_err(|refusal| name.error(refusal)),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Device {
+    fn new(name: &str, interface: Piece, player: &mut Player<Witness>) -> Parsed<Self> {
+        let (catalog, wanted) = (player.engine().catalog(), interface.plain()?);
+        let known = catalog.names(ObjectKind::Interface);
+        let found = catalog.interface(&wanted).map(|found| found.signature.clone());
+        let interface =
+            found.ok_or_else(|| interface.error(unknown("service interface", &wanted, known)))?;
+        let kinds = interface.functions.iter();
+        let kinds = kinds.map(|f| (format!("{name}.{}", f.name).into(), f.is_action));
+        player.audience.is_action.extend(kinds);
+        *player.script(name) = Default::default();
+        Ok(Self { name: name.into(), interface, attributes: IndexMap::new(), is_present: true })
+    }
+
+    /// What the engine hears of the news, if anything.
+    fn input(&mut self, news: &News, notation: &Notation) -> Parsed<Option<Input>> {
+        match news {
+            News::Changes(attributes) if attributes.is_empty() => return Ok(None),
+            News::Appears { attributes, .. } | News::Changes(attributes) => {
+                for Pair { name, value } in attributes {
+                    self.attributes.insert(name.plain()?.into(), attribute(*value)?);
+                }
+            }
+            News::Returns => self.is_present = true,
+            News::Leaves => {
+                self.is_present = false;
+                return Ok(Some(Input::ServiceLost { name: self.name.clone() }));
+            }
+            News::Raises { event, fields } => {
+                let event = find("event", *event, &self.interface.events, |event| &event.name)?;
+                let (service, values) = (self.name.clone(), notation.row(&event.fields, fields)?);
+                return Ok(Some(Input::Event { service, event: event.name.clone(), values }));
+            }
+        }
+        Ok(self.is_present.then(|| Input::ServiceFound {
+            name: self.name.clone(),
+            interface: self.interface.name.clone(),
+            discovery: None,
+            address: "test".into(),
+            attributes: self.attributes.clone().into_iter().collect(),
+            rival: None,
+        }))
+    }
+
+    fn answer(&self, answer: &Answer, notation: &Notation) -> Parsed<replay::Answer> {
+        let function = find("function", answer.function, &self.interface.functions, |f| &f.name)?;
+        let outcome = match &answer.outcome {
+            Ok(rows) => {
+                let rows = rows.iter().map(|row| notation.row(&function.outputs, row));
+                Ok(rows.collect::<Parsed<_>>()?)
+            }
+            Err(why) => Err(CallError::Refused(Error::new(why))),
+        };
+        let when = notation.members(&function.inputs, &answer.when)?;
+        Ok(replay::Answer { function: function.name.clone(), when, after: answer.after, outcome })
+    }
+}
+
+/// Attributes are text, as in a TXT record, until a virtual table's column gives them a type.
+fn attribute(written: Piece) -> Parsed<Value> {
+    Ok(if written.is("null") { Value::Null } else { written.plain()?.as_str().into() })
+}
+
+fn find<'a, T>(kind: &str, name: Piece, all: &'a [T], name_of: fn(&T) -> &Text) -> Parsed<&'a T> {
+    let wanted = name.plain()?;
+    let found = all.iter().find(|item| fold_case(name_of(item)) == fold_case(&wanted));
+    found.ok_or_else(|| name.error(unknown(kind, &wanted, all.iter().map(|item| &**name_of(item)))))
+}

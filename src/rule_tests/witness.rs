@@ -1,0 +1,176 @@
+//! Takes note of what the rules do, for the next `expect`.
+
+use anyhow::{Result, ensure};
+use indexmap::IndexMap;
+use transom_sdk::{Call, Schema, Text, Timestamp, Value};
+
+use super::happening::{Detail, Happening};
+use crate::catalog::system::CALLS;
+use crate::engine::{Answer, Output};
+use crate::format::changes;
+use crate::replay::Audience;
+
+/// The most that can be noted between one `expect` and the next.
+const MAX_HAPPENINGS: usize = 100_000;
+
+/// Names for all of a kind.
+pub const QUERIES: &str = "queries";
+pub const ACTIONS: &str = "actions";
+pub const FUNCTIONS: &str = "functions";
+
+pub struct Witness {
+    pub watched: Vec<String>,
+    /// The tables and streams that have been watched, as against the queries.
+    pub stored: Vec<Text>,
+    /// Whether each `device.function` is an action.
+    pub is_action: IndexMap<Text, bool>,
+    noted: Vec<Happening>,
+    /// Of what is not watched, the first with each head.
+    passed_over: IndexMap<String, Happening>,
+}
+
+impl Default for Witness {
+    fn default() -> Self {
+        let (stored, is_action, noted, passed_over) = Default::default();
+        Self {
+            watched: vec![QUERIES.into(), ACTIONS.into()],
+            stored,
+            is_action,
+            noted,
+            passed_over,
+        }
+    }
+}
+
+impl Audience for Witness {
+    fn see(&mut self, now: Timestamp, output: &Output) -> Result<()> {
+        match output {
+            Output::Changes { relation, at, changes } => {
+                for change in changes::unweighted(*at, changes) {
+                    self.change(relation, *at, &change.row, change.is_deletion);
+                    self.check_bound()?;
+                }
+            }
+            Output::Call { service, call, .. } => self.call(now, service, call),
+            Output::Answered { answer: Ok(answer), .. } => self.answer(answer),
+            Output::Answered { answer: Err(why), .. } => self.reply("refused", why),
+            Output::Problem { source, message } => {
+                let (head, detail) =
+                    (format!("error {source}"), Detail::Message(message.to_string()));
+                self.noted.push(Happening {
+                    at: Some(now),
+                    head,
+                    detail,
+                    names: vec!["errors".into()],
+                });
+            }
+            _ => {}
+        }
+        self.check_bound()
+    }
+}
+
+impl Witness {
+    /// What was watched and has happened since this was last asked.
+    pub fn take(&mut self) -> Vec<Happening> {
+        self.passed_over.clear();
+        std::mem::take(&mut self.noted)
+    }
+
+    /// Whatever has happened under this name since [`Witness::take`], watched or not.
+    pub fn called(&self, name: &str) -> impl Iterator<Item = &Happening> {
+        let all = self.noted.iter().chain(self.passed_over.values());
+        all.filter(move |happening| happening.is_called(name))
+    }
+
+    /// Notes a statement's warning or refusal.
+    pub fn reply(&mut self, head: &str, message: impl ToString) {
+        self.noted.push(Happening::reply(head, Detail::Message(message.to_string())));
+    }
+
+    /// Notes a statement's rows.
+    pub fn answer(&mut self, Answer { columns, rows }: &Answer) {
+        self.noted.extend(rows.iter().map(|row| match &**row {
+            [Value::Text(line)] if columns[0].as_str() == "plan" => {
+                Happening::reply("|", Detail::Verbatim(line.to_string()))
+            }
+            _ => Happening::reply("row", fields(columns, row)),
+        }));
+    }
+
+    fn check_bound(&self) -> Result<()> {
+        ensure!(
+            self.noted.len() <= MAX_HAPPENINGS,
+            "more than {MAX_HAPPENINGS} things have happened; `watch` fewer, or wait less"
+        );
+        Ok(())
+    }
+
+    fn note(&mut self, happening: Happening) {
+        if self.watched.iter().any(|name| happening.is_called(name)) {
+            self.noted.push(happening);
+        } else if !self.passed_over.contains_key(&happening.head) {
+            self.passed_over.insert(happening.head.clone(), happening);
+        }
+    }
+
+    fn change(&mut self, schema: &Schema, at: Timestamp, row: &[Value], is_deletion: bool) {
+        let is_calls = schema.name.as_str() == CALLS;
+        if is_calls {
+            self.call_ended(schema, at, row);
+        }
+        let is_query = !is_calls && !self.stored.contains(&schema.name);
+        self.note(Happening {
+            at: Some(at),
+            head: format!("{}{}", if is_deletion { '-' } else { '+' }, schema.name),
+            detail: fields(schema.columns.iter().map(|column| &column.name), row),
+            names: [schema.name.clone()]
+                .into_iter()
+                .chain(is_query.then(|| QUERIES.into()))
+                .collect(),
+        });
+    }
+
+    /// A call is noted when it is sent, so that "nothing happened" cannot overlook a slow one.
+    fn call(&mut self, now: Timestamp, service: &str, Call { function, inputs, .. }: &Call) {
+        self.note(Happening {
+            at: Some(now),
+            head: format!("call {service}.{}", function.name),
+            detail: fields(function.inputs.iter().map(|input| &input.name), inputs),
+            names: self.names_of_call(service, &function.name),
+        });
+    }
+
+    /// Notes a row of `sys.calls` that is not `ok`.
+    fn call_ended(&mut self, schema: &Schema, at: Timestamp, row: &[Value]) {
+        let text = |name: &str| {
+            let position = schema.columns.iter().position(|column| column.name.as_str() == name);
+            position.and_then(|position| row.get(position)?.as_text().cloned()).unwrap_or_default()
+        };
+        let [query, service, function, outcome, error] =
+            ["query", "service", "function", "outcome", "error"].map(text);
+        let (head, names) = match (service.as_str(), outcome.as_str()) {
+            (_, "ok") => return,
+            ("", _) => (format!("unserved {query}"), vec!["unserved".into(), ACTIONS.into()]),
+            _ => {
+                (format!("{outcome} {service}.{function}"), self.names_of_call(&service, &function))
+            }
+        };
+        self.note(Happening {
+            at: Some(at),
+            head,
+            detail: Detail::Message(error.to_string()),
+            names,
+        });
+    }
+
+    fn names_of_call(&self, service: &str, function: &str) -> Vec<Text> {
+        let full = Text::from(format!("{service}.{function}"));
+        let kind = if self.is_action.get(&full) == Some(&false) { FUNCTIONS } else { ACTIONS };
+        vec![service.into(), function.into(), full, kind.into()]
+    }
+}
+
+fn fields<'a>(names: impl IntoIterator<Item = &'a Text>, values: &[Value]) -> Detail {
+    Detail::Fields(names.into_iter().cloned().zip(values.iter().cloned()).collect())
+}

@@ -1,0 +1,184 @@
+//! Warnings for queries that are valid SQL, and would silently fail to do what they seem to.
+
+use transom_sdk::Value;
+
+use crate::sql::Diagnostic;
+use crate::sql::ast::BinaryOp::{Eq, Greater, GreaterOrEq, Less, LessOrEq};
+use crate::sql::ast::{
+    BinaryOp, Definition, Expr, ExprKind, Query, QueryBody, Select, SelectItem, Statement,
+    StatementKind, TableRef, TableSource,
+};
+
+const PITFALLS: [fn(&Select) -> Option<Diagnostic>; 4] =
+    [empty_group, restarted_hold, age_of_a_row, overlapping_latch];
+
+pub fn warnings(statement: &Statement) -> Vec<Diagnostic> {
+    let StatementKind::Create(create) = &statement.kind else { return Vec::new() };
+    let Definition::Query(definition) = &create.definition else { return Vec::new() };
+    let selects = selects(&definition.query).into_iter();
+    selects.flat_map(|select| PITFALLS.iter().filter_map(move |pitfall| pitfall(select))).collect()
+}
+
+/// `GROUP BY room HAVING count(*) = 0`
+fn empty_group(select: &Select) -> Option<Diagnostic> {
+    let having = select.having.as_ref().filter(|_| !select.group_by.is_empty())?;
+    let is_zero_count = |expr: &&Expr| {
+        threshold(expr).is_some_and(|(count, op, bound)| {
+            matches!(&count.kind, ExprKind::Call(call) if call.star && call.filter.is_none())
+                && [(Eq, 0.0), (LessOrEq, 0.0), (Less, 1.0)].contains(&(op, bound))
+        })
+    };
+    let found = conjuncts(having).into_iter().find(is_zero_count)?;
+    let warning = Diagnostic::warning(found.span, "this never holds: a group with no rows is gone");
+    Some(
+        warning
+            .with_help("`SELECT DSTREAM DISTINCT key FROM …` tells when a key's last row leaves"),
+    )
+}
+
+/// `SELECT room, co2 … WHERE co2 > 1000 HELD FOR 10 MINUTES`
+fn restarted_hold(select: &Select) -> Option<Diagnostic> {
+    let held = select.held_for.as_ref().filter(|held| held.by.is_empty())?;
+    let is_selected = |reading: &Expr| {
+        select.items.iter().any(|item| match item {
+            SelectItem::Expr { expr, .. } => expr == reading,
+            SelectItem::Wildcard { table, .. } => {
+                table.is_none() && matches!(reading.kind, ExprKind::Column { .. })
+            }
+        })
+    };
+    let conditions = select.filter.iter().chain(&select.having).flat_map(terms);
+    let mut ranges = conditions.filter_map(threshold).filter(|(_, op, _)| *op != Eq);
+    let (reading, ..) = ranges.find(|(reading, ..)| is_selected(reading))?;
+    let message = format!("`{reading}` is selected, so each new value of it starts the wait again");
+    let help = "say what must stay with `HELD FOR … BY key`, or leave it out of the SELECT";
+    Some(Diagnostic::warning(held.span, message).with_help(help))
+}
+
+/// `FROM readings WHERE at < now() - 1 HOUR`
+fn age_of_a_row(select: &Select) -> Option<Diagnostic> {
+    let [TableRef::Factor(only)] = select.from.as_slice() else { return None };
+    let is_at = |term: &&Expr| matches!(&term.kind, ExprKind::Column { name, .. } if name.is("at"));
+    let is_now = |term: &&Expr| matches!(&term.kind, ExprKind::Call(call) if call.name.is("now"));
+    let compares_them = |expr: &&Expr| {
+        let terms = terms(expr);
+        matches!(expr.kind, ExprKind::Binary { .. })
+            && terms.iter().any(is_at)
+            && terms.iter().any(is_now)
+    };
+    let filter = select.filter.as_ref().filter(|_| matches!(only.source, TableSource::Named(_)))?;
+    let found = terms(filter).into_iter().find(compares_them)?;
+    let message = "`now()` is the row's own time, so this never changes as time passes";
+    let help = "a window keeps the recent rows, and HELD FOR finds the old ones";
+    Some(Diagnostic::warning(found.span, message).with_help(help))
+}
+
+/// `latch(co2 > 800, co2 < 1000)`
+fn overlapping_latch(select: &Select) -> Option<Diagnostic> {
+    let overlaps = |expr: &Expr| {
+        let ExprKind::Call(call) = &expr.kind else { return None };
+        let [set, reset, ..] = call.args.as_slice() else { return None };
+        let ((reading, set, on), (same, reset, off)) = (threshold(set)?, threshold(reset)?);
+        let is_crossed = match (set, reset) {
+            (Greater | GreaterOrEq, Less | LessOrEq) => on < off,
+            (Less | LessOrEq, Greater | GreaterOrEq) => on > off,
+            _ => false,
+        };
+        (call.name.is("latch") && reading == same && is_crossed).then_some(expr.span)
+    };
+    let span = items(select).flat_map(terms).find_map(overlaps)?;
+    let message = "the two conditions overlap, so this latch never holds its value";
+    Some(Diagnostic::warning(span, message).with_help("swap the two thresholds"))
+}
+
+/// The parts of `expr op number`, where `op` is `=` or an ordering.
+fn threshold(expr: &Expr) -> Option<(&Expr, BinaryOp, f64)> {
+    let ExprKind::Binary { op, left, right } = &expr.kind else { return None };
+    let ExprKind::Literal(number @ (Value::Integer(_) | Value::Float(_))) = &right.kind else {
+        return None;
+    };
+    matches!(op, Eq | Less | LessOrEq | Greater | GreaterOrEq).then_some((
+        left,
+        *op,
+        number.as_f64()?,
+    ))
+}
+
+fn conjuncts(expr: &Expr) -> Vec<&Expr> {
+    if let ExprKind::And(all) = &expr.kind { all.iter().collect() } else { vec![expr] }
+}
+
+/// `expr` and all that is in it, short of subqueries.
+fn terms(expr: &Expr) -> Vec<&Expr> {
+    [expr].into_iter().chain(expr.children().into_iter().flat_map(terms)).collect()
+}
+
+fn items(select: &Select) -> impl Iterator<Item = &Expr> {
+    select.items.iter().filter_map(|item| match item {
+        SelectItem::Expr { expr, .. } => Some(expr),
+        SelectItem::Wildcard { .. } => None,
+    })
+}
+
+/// Every `SELECT` of a query, however deep.
+fn selects(query: &Query) -> Vec<&Select> {
+    let mut found = Vec::new();
+    let mut inner: Vec<&Query> = query.with.iter().map(|named| &named.query).collect();
+    match &query.body {
+        QueryBody::Select(select) => {
+            found.push(&**select);
+            inner.extend(select.from.iter().flat_map(derived_tables));
+            let exprs = items(select).chain(&select.filter).chain(&select.having).flat_map(terms);
+            inner.extend(exprs.filter_map(|expr| match &expr.kind {
+                ExprKind::Any { query, .. }
+                | ExprKind::Exists(query)
+                | ExprKind::Subquery(query) => Some(&**query),
+                _ => None,
+            }));
+        }
+        QueryBody::SetOperation { left, right, .. } => inner.extend([&**left, &**right]),
+        QueryBody::Nested(query) => inner.push(query),
+        QueryBody::Values(_) => {}
+    }
+    found.extend(inner.into_iter().flat_map(selects));
+    found
+}
+
+fn derived_tables(table: &TableRef) -> Vec<&Query> {
+    match table {
+        TableRef::Join(join) => [derived_tables(&join.left), derived_tables(&join.right)].concat(),
+        TableRef::Factor(factor) => match &factor.source {
+            TableSource::Subquery(query) => vec![query],
+            _ => Vec::new(),
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    fn count(select: &str) -> usize {
+        super::warnings(&crate::sql::parse(&format!("CREATE QUERY q AS {select}")).unwrap()[0])
+            .len()
+    }
+
+    #[test]
+    fn each_pitfall_is_told_from_its_sound_neighbour() {
+        for (form, pitfall, sound) in [
+            ("SELECT k FROM s @ HAVING count(*) = 0", "GROUP BY k", ""),
+            ("SELECT k FROM s GROUP BY k HAVING k > 1 AND @ < 1", "count(*)", "count(v)"),
+            ("SELECT k FROM s GROUP BY k HAVING count(*) @ = 0", "", "FILTER (WHERE v)"),
+            ("SELECT k, v FROM t WHERE v > 5 HELD FOR 1 MINUTE @", "", "BY k"),
+            ("SELECT @ FROM t WHERE v > 5 HELD FOR 1 MINUTE", "*", "k"),
+            ("SELECT avg(v) FROM t HAVING avg(v) @ 5 HELD FOR 1 MINUTE", "<", "="),
+            ("SELECT k FROM s @ WHERE s.at < now() - 1 HOUR", "", ", every(1 HOUR)"),
+            ("SELECT * FROM (SELECT latch(v > 8, v < @) OVER () FROM s)", "10", "6"),
+            ("SELECT latch(v < 20, @ > 18) OVER () FROM s", "v", "w"),
+        ] {
+            assert_eq!(
+                [pitfall, sound].map(|part| count(&form.replace('@', part))),
+                [1, 0],
+                "{form}"
+            );
+        }
+    }
+}
