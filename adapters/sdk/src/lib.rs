@@ -38,7 +38,7 @@ pub use async_trait::async_trait;
 pub use backoff::Backoff;
 pub use blob::{Blob, Digest};
 pub use discovery::{Announcement, Discovery, Found, Registry, Sighting};
-pub use dns_sd::DnsSd;
+pub use dns_sd::{Candidate, DnsSd};
 pub use excerpt::excerpt;
 pub use host::Host;
 pub use json::Json;

@@ -70,7 +70,7 @@ impl<S> Device<S> {
     pub fn claim(
         &mut self,
         seen: Announcement,
-        connect: impl Fn(SocketAddr) -> S,
+        connect: impl Fn(SocketAddr, &Announcement) -> S,
         now: Instant,
         rng: &mut Rng,
     ) {
@@ -85,7 +85,7 @@ impl<S> Device<S> {
         }
         for &address in &seen.addresses {
             if self.endpoint(address).is_none() {
-                let mut endpoint = Endpoint::new(address, connect(address), now, rng);
+                let mut endpoint = Endpoint::new(address, connect(address, &seen), now, rng);
                 endpoint.pulse.hurry(now);
                 self.others.push(endpoint);
             }

@@ -1,6 +1,7 @@
 //! The [`Discovery`] that every adapter for DNS-SD devices shares.
 
 mod device;
+mod exam;
 mod pulse;
 mod selector;
 #[cfg(test)]
@@ -16,7 +17,9 @@ use futures_util::StreamExt;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::{Discovery, Error, Found, Host, OptionError, Options, Registry, Service, Text};
+use crate::{Announcement, Discovery, Error, Host, OptionError, Options, Registry, Service, Text};
+pub use exam::Candidate;
+use exam::{Entrant, Exams, Trusted};
 use selector::Selector;
 use tracker::{Connect, Output, Ping, Tracker};
 
@@ -30,7 +33,7 @@ const PING_TIMEOUT: Duration = Duration::from_secs(6);
 pub struct DnsSd {
     service_type: Text,
     selector: Selector,
-    connect: Connect<Arc<dyn Service>>,
+    connect: Connect<Arc<dyn Candidate>>,
 }
 
 impl DnsSd {
@@ -41,6 +44,17 @@ impl DnsSd {
         options: &mut Options,
         service_type: &str,
         connect: impl Fn(SocketAddr) -> Arc<dyn Service> + Send + 'static,
+    ) -> Result<Self, OptionError> {
+        Self::examining(options, service_type, move |address, _| {
+            Arc::new(Trusted(connect(address)))
+        })
+    }
+
+    /// As [`new`](Self::new), but a device is found only once it has been examined.
+    pub fn examining(
+        options: &mut Options,
+        service_type: &str,
+        connect: impl Fn(SocketAddr, &Announcement) -> Arc<dyn Candidate> + Send + 'static,
     ) -> Result<Self, OptionError> {
         let browse = options.parsed_with("browse", selector::service_type)?;
         Ok(Self {
@@ -61,6 +75,7 @@ impl Discovery for DnsSd {
         let mut sightings = host.browse(&self.service_type)?;
         let mut tracker = Tracker::new(self.selector, self.connect, fastrand::Rng::new());
         let mut pings = JoinSet::new();
+        let mut exams = Exams::new(host.clone(), registry.clone());
         loop {
             let deadline = tracker.next_deadline();
             tokio::select! {
@@ -71,6 +86,7 @@ impl Discovery for DnsSd {
                         tracker.handle_ping(&ping, is_answered, Instant::now());
                     }
                 }
+                Some(verdict) = exams.next() => exams.publish(verdict).await,
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
                     tracker.handle_timeout(Instant::now());
                 }
@@ -82,9 +98,9 @@ impl Discovery for DnsSd {
             while let Some(output) = tracker.poll() {
                 match output {
                     Output::Found { name, attributes, service, rival } => {
-                        registry.found(Found { name, attributes, service, rival }).await;
+                        exams.start(Entrant { name, attributes, candidate: service, rival });
                     }
-                    Output::Lost(name) => registry.lost(&name).await,
+                    Output::Lost(name) => exams.end(&name).await,
                     Output::Problem(problem) => registry.report(problem).await,
                     Output::Ping(ping, service) => {
                         pings.spawn(send(ping, service, host.clone()));
@@ -96,7 +112,7 @@ impl Discovery for DnsSd {
 }
 
 /// Whether the ping was answered or refused; nothing if it met silence.
-async fn send(ping: Ping, service: Arc<dyn Service>, host: Arc<dyn Host>) -> Option<(Ping, bool)> {
-    let result = timeout(PING_TIMEOUT, service.ping(&host)).await.ok()?;
+async fn send(ping: Ping, device: Arc<dyn Candidate>, host: Arc<dyn Host>) -> Option<(Ping, bool)> {
+    let result = timeout(PING_TIMEOUT, device.ping(&host)).await.ok()?;
     Some((ping, result.is_ok()))
 }

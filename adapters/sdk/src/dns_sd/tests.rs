@@ -38,7 +38,7 @@ impl Network {
     fn new(seed: u64) -> Self {
         let selector = "kind=camera".parse().unwrap();
         Self {
-            tracker: Tracker::new(selector, Box::new(|address| address), Rng::with_seed(seed)),
+            tracker: Tracker::new(selector, Box::new(|address, _| address), Rng::with_seed(seed)),
             now: Instant::now(),
             manners: BTreeMap::new(),
             results: BTreeMap::new(),

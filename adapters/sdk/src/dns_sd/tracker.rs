@@ -23,7 +23,7 @@ const MAX_ADDRESSES: usize = 8;
 const REPORT_AFTER: Duration = Duration::from_secs(1);
 
 /// Makes whatever stands for the device at an address.
-pub type Connect<S> = Box<dyn Fn(SocketAddr) -> S + Send>;
+pub type Connect<S> = Box<dyn Fn(SocketAddr, &Announcement) -> S + Send>;
 
 /// What the tracker wants done.
 pub enum Output<S> {
@@ -147,7 +147,7 @@ impl<S: Clone> Tracker<S> {
             self.claims.insert(instance, key.clone());
         }
         let entry = self.entries.entry(key.clone()).or_insert_with(|| {
-            let home = Endpoint::new(address, (self.connect)(address), now, &mut self.rng);
+            let home = Endpoint::new(address, (self.connect)(address, &seen), now, &mut self.rng);
             let device = Device::new(seen.clone(), home);
             Entry { name: seen.name().clone(), device, shown: None, deadline: now }
         });

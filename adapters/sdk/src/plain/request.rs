@@ -81,6 +81,7 @@ pub(super) struct Route {
 #[derive(Debug, Clone)]
 enum Format {
     Json,
+    Value,
     Form,
     Query,
     None,
@@ -89,6 +90,7 @@ enum Format {
 
 const FORMATS: &[(&str, Format)] = &[
     ("json", Format::Json),
+    ("value", Format::Value),
     ("form", Format::Form),
     ("query", Format::Query),
     ("none", Format::None),
@@ -118,16 +120,24 @@ impl Route {
             let why = format!("the BLOB `{}` travels only in JSON or as the body", blob.name);
             return Err(OptionError::invalid(&key("format"), why));
         }
+        let others = (0..names.len()).filter(|&position| !path.mentions(position));
+        if matches!(format, Format::Value) && others.count() != 1 {
+            let why = "'value' needs exactly one input that is not in the path";
+            return Err(OptionError::invalid(&key("format"), why));
+        }
         Ok(Self { method, path, format })
     }
 
     pub(super) fn request(&self, call: &Call) -> Result<Request, Error> {
         let mut target = self.path.render_url(&call.inputs)?;
         let inputs = call.function.inputs.iter().map(|input| &input.name).zip(&call.inputs);
-        let others = (inputs.enumerate())
+        let mut others = (inputs.enumerate())
             .filter_map(|(position, input)| (!self.path.mentions(position)).then_some(input));
         let body = match &self.format {
             Format::Json => Some(json_object(others, device_json)),
+            Format::Value => others
+                .next()
+                .map(|(_, value)| Body::new(device_json(value).to_string(), Body::JSON)),
             Format::Form => Some(Body::new(form(others), "application/x-www-form-urlencoded")),
             Format::Template(template) => Some(template.render(&call.inputs, device_json)),
             Format::None => None,
