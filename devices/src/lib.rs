@@ -1,6 +1,8 @@
 //! Simulated devices that speak real protocols on real sockets.
 //!
 //! - A [`Camera`] pans and tilts over a floor of named places, and speaks CoAP or HTTP.
+//! - A [`CoapSensor`] is observed for motion, in JSON, CBOR or SenML, in the clear or by DTLS.
+//! - A [`Lamp`] is known only by its Thing Description.
 //! - A [`Sensor`] publishes motion over MQTT.
 //! - A [`Carrier`] takes picture messages by Twilio's Messages API.
 //!
@@ -8,15 +10,21 @@
 
 mod camera;
 mod carrier;
+mod coap_sensor;
 mod fault;
+mod lamp;
 mod scene;
 mod sensor;
+mod web;
 
-pub use camera::{Announce, Camera, CameraConfig, Protocol};
+pub use camera::{Camera, CameraConfig};
 pub use carrier::{Carrier, CarrierConfig, Media, Message};
+pub use coap_sensor::{CoapSensor, CoapSensorConfig, Encoding};
 pub use fault::{Fault, Faults};
+pub use lamp::{Lamp, LampConfig};
 pub use scene::{PLACES, place_shown};
 pub use sensor::{Rhythm, Sensor};
+pub use web::{Announce, Protocol, Psk};
 
 /// Why a simulated device could not do something.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

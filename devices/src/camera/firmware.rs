@@ -6,35 +6,33 @@ use std::sync::{Arc, Mutex};
 
 use serde::Deserialize;
 use serde_json::json;
-use tokio::sync::{OnceCell, broadcast, watch};
+use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep_until};
 
 use super::CameraConfig;
 use super::head::Head;
 use crate::lock;
 use crate::scene::{Aim, Frame};
+use crate::web::{Answer, Ask, Content, Media, Method, Signal, Site};
 
+const LINKS: &str = concat!(
+    r#"</checkCoverage>;rt="camera.coverage";ct=50,</checkCost>;rt="camera.cost";ct=50,"#,
+    r#"</takePhoto>;rt="camera.photo";ct=22,</tampered>;rt="camera.tamper";ct=50;obs"#
+);
 /// A place is in the picture if the head points this close to it, in degrees.
 const IN_VIEW: f64 = 1.0;
 /// How many photos are kept, in case their keys come again.
 const KEYS_KEPT: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Condition {
-    Working,
-    Hung,
-    Unplugged,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Function {
+enum Function {
     CheckCoverage,
     CheckCost,
     TakePhoto,
 }
 
 impl Function {
-    pub fn named(name: &str) -> Option<Self> {
+    fn named(name: &str) -> Option<Self> {
         match name.to_ascii_lowercase().as_str() {
             "checkcoverage" => Some(Self::CheckCoverage),
             "checkcost" => Some(Self::CheckCost),
@@ -42,14 +40,6 @@ impl Function {
             _ => None,
         }
     }
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Answer {
-    Json(String),
-    Jpeg(Vec<u8>),
-    BadRequest(String),
-    Fault(String),
 }
 
 #[derive(Deserialize)]
@@ -70,8 +60,7 @@ pub struct Firmware {
     head: Mutex<Head>,
     orders: Mutex<VecDeque<Order>>,
     photos_taken: AtomicU64,
-    condition: watch::Sender<Condition>,
-    tamperings: broadcast::Sender<String>,
+    tampered: Signal,
 }
 
 impl Firmware {
@@ -85,8 +74,7 @@ impl Firmware {
             head: Mutex::new(Head::new(rest, config.speed)),
             orders: Mutex::default(),
             photos_taken: AtomicU64::new(0),
-            condition: watch::Sender::new(Condition::Working),
-            tamperings: broadcast::Sender::new(256),
+            tampered: Signal::new("tampered", Content::json(json!({ "level": 0.0 }))),
         }
     }
 
@@ -98,50 +86,22 @@ impl Firmware {
         self.photos_taken.load(Ordering::Relaxed)
     }
 
-    pub fn condition(&self) -> watch::Receiver<Condition> {
-        self.condition.subscribe()
-    }
-
-    /// Changes the condition, and returns the one before.
-    pub fn enter(&self, condition: Condition) -> Condition {
-        self.condition.send_replace(condition)
-    }
-
     pub fn tamper(&self, level: f64) {
-        if *self.condition.borrow() == Condition::Working {
-            _ = self.tamperings.send(json!({ "level": level }).to_string());
-        }
+        self.tampered.raise(Content::json(json!({ "level": level })));
     }
 
-    /// The state of `tampered`, and its events from now on, as JSON.
-    pub fn tamperings(&self) -> (String, broadcast::Receiver<String>) {
-        (json!({ "level": 0.0 }).to_string(), self.tamperings.subscribe())
-    }
-
-    /// Does a call. If the camera stops working before the end, there is no answer.
-    pub async fn call(&self, function: Function, body: &[u8], key: Option<&str>) -> Option<Answer> {
-        let mut condition = self.condition();
-        tokio::select! {
-            biased;
-            _ = condition.wait_for(|condition| *condition != Condition::Working) => None,
-            answer = self.answer(function, body, key) => Some(answer),
-        }
-    }
-
-    async fn answer(&self, function: Function, body: &[u8], key: Option<&str>) -> Answer {
+    async fn call(&self, function: Function, body: &[u8], key: Option<&str>) -> Answer {
         let target = match serde_json::from_slice(body) {
             Ok(Inputs { target }) => target.unwrap_or_default(),
             Err(why) => return Answer::BadRequest(format!(r#"expected {{"target":"…"}}: {why}"#)),
         };
         let aim = self.places.iter().find(|(place, _)| *place == target).map(|(_, aim)| *aim);
         match (function, aim) {
-            (Function::CheckCoverage, _) => {
-                Answer::Json(json!({ "status": aim.is_some() }).to_string())
-            }
+            (Function::CheckCoverage, _) => Answer::json(json!({ "status": aim.is_some() })),
             (_, None) => Answer::BadRequest(format!("{} does not cover `{target}`", self.name)),
             (Function::CheckCost, Some(aim)) => {
                 let time = lock(&self.head).time_to(aim, Instant::now());
-                Answer::Json(json!({ "seconds": time.as_millis() as f64 / 1000.0 }).to_string())
+                Answer::json(json!({ "seconds": time.as_millis() as f64 / 1000.0 }))
             }
             (Function::TakePhoto, Some(aim)) => {
                 self.photo_for(key, aim).get_or_init(|| self.take_photo(aim)).await.clone()
@@ -167,7 +127,7 @@ impl Firmware {
         sleep_until(settled).await;
         let frame = self.expose();
         match tokio::task::spawn_blocking(move || frame.jpeg()).await {
-            Ok(Ok(jpeg)) => Answer::Jpeg(jpeg),
+            Ok(Ok(jpeg)) => Answer::Content(Content(Media::JPEG, jpeg)),
             Ok(Err(why)) => Answer::Fault(why.to_string()),
             Err(why) => Answer::Fault(why.to_string()),
         }
@@ -187,6 +147,29 @@ impl Firmware {
     }
 }
 
+impl Site for Firmware {
+    fn links(&self) -> String {
+        LINKS.into()
+    }
+
+    fn signal(&self) -> &Signal {
+        &self.tampered
+    }
+
+    async fn answer(&self, ask: &Ask) -> Answer {
+        match (Function::named(&ask.path), ask.method) {
+            (Some(function), Method::Post) => {
+                self.call(function, &ask.body, ask.key.as_deref()).await
+            }
+            (Some(_), _) => Answer::MethodNotAllowed,
+            (None, Method::Get) if ask.path.is_empty() => {
+                Answer::Content(Content(Media::TEXT, "A simulated pan/tilt camera\n".into()))
+            }
+            (None, _) => Answer::NotFound,
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -198,11 +181,13 @@ mod tests {
 
     async fn call(camera: &Firmware, function: Function, place: &str, key: Option<&str>) -> Answer {
         let body = json!({ "target": place }).to_string();
-        camera.call(function, body.as_bytes(), key).await.unwrap()
+        camera.call(function, body.as_bytes(), key).await
     }
 
     async fn photograph(camera: &Firmware, place: &str) -> Option<String> {
-        let Answer::Jpeg(jpeg) = call(camera, Function::TakePhoto, place, None).await else {
+        let Answer::Content(Content(_, jpeg)) =
+            call(camera, Function::TakePhoto, place, None).await
+        else {
             panic!("no photo of {place}")
         };
         place_shown(&jpeg)
@@ -211,7 +196,7 @@ mod tests {
     #[tokio::test]
     async fn photos_in_turn_are_right_and_leave_the_head_there() {
         let camera = camera(12_000.0);
-        let at_rest = Answer::Json(r#"{"seconds":0.001}"#.into());
+        let at_rest = Answer::json(json!({ "seconds": 0.001 }));
         for place in ["vault", "yard", "hall"] {
             assert_ne!(call(&camera, Function::CheckCost, place, None).await, at_rest);
             assert_eq!(photograph(&camera, place).await.as_deref(), Some(place));
@@ -241,7 +226,7 @@ mod tests {
     async fn a_place_out_of_sight_is_refused() {
         let camera = camera(100.0);
         let covers = call(&camera, Function::CheckCoverage, "moon", None).await;
-        assert_eq!(covers, Answer::Json(r#"{"status":false}"#.into()));
+        assert_eq!(covers, Answer::json(json!({ "status": false })));
         let photo = call(&camera, Function::TakePhoto, "moon", None).await;
         assert_eq!(photo, Answer::BadRequest("camera-2 does not cover `moon`".into()));
     }

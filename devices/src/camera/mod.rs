@@ -1,30 +1,15 @@
 //! A pan/tilt camera that follows the plain-device convention.
 
-mod beacon;
-mod coap;
 mod firmware;
 mod head;
-mod http;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use tokio_util::task::AbortOnDropHandle;
-
-use crate::Error;
 use crate::scene::MAX_NAME;
-pub use beacon::Announce;
-use beacon::Beacon;
-use firmware::{Condition, Firmware};
-
-/// What a camera is called by.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Protocol {
-    /// CoAP, announced as `_coap._udp`.
-    Coap,
-    /// HTTP, announced as `_http._tcp`.
-    Http,
-}
+use crate::web::Server;
+use crate::{Announce, Error, Fault, Faults, Protocol};
+use firmware::Firmware;
 
 /// How to set up a [`Camera`].
 #[derive(Debug, Clone)]
@@ -38,7 +23,7 @@ pub struct CameraConfig {
     pub places: Vec<String>,
     /// How fast the head turns, in degrees a second: 240 by default.
     pub speed: f64,
-    /// CoAP by default.
+    /// CoAP by default, announced as `_coap._udp`. HTTP is announced as `_http._tcp`.
     pub protocol: Protocol,
     /// Where it listens: a free port of 127.0.0.1 by default.
     pub listen: SocketAddr,
@@ -76,10 +61,8 @@ impl CameraConfig {
 /// It answers `checkCoverage`, `checkCost` and `takePhoto`, and has the event `tampered`. Its one
 /// head obeys the latest order, so a photo that overlaps another shows the wrong place.
 pub struct Camera {
-    address: SocketAddr,
     firmware: Arc<Firmware>,
-    beacon: Option<Beacon>,
-    _server: AbortOnDropHandle<()>,
+    server: Server,
 }
 
 impl Camera {
@@ -87,15 +70,12 @@ impl Camera {
     pub async fn start(config: CameraConfig) -> Result<Self, Error> {
         config.check()?;
         let firmware = Arc::new(Firmware::new(&config));
-        let listening = match config.protocol {
-            Protocol::Coap => coap::listen(config.listen, firmware.clone()).await,
-            Protocol::Http => http::listen(config.listen, firmware.clone()).await,
-        };
-        let (address, server) =
-            listening.map_err(Error::cannot(format!("listen on {}", config.listen)))?;
-        let _server = AbortOnDropHandle::new(server);
-        let beacon = Beacon::start(&config, address).map_err(Error::cannot("announce by mDNS"))?;
-        Ok(Self { address, firmware, beacon, _server })
+        let CameraConfig { name, protocol, .. } = &config;
+        let mut server = Server::start(firmware.clone(), *protocol, config.listen, None).await?;
+        let service_type = if *protocol == Protocol::Coap { "_coap._udp" } else { "_http._tcp" };
+        let txt = [("kind", "camera"), ("uid", name), ("id", &config.id.to_string())];
+        server.announce(&config.announce, (name, service_type), &txt)?;
+        Ok(Self { firmware, server })
     }
 
     /// Its name.
@@ -105,7 +85,12 @@ impl Camera {
 
     /// Where it listens.
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.server.address
+    }
+
+    /// The switch that makes it misbehave.
+    pub fn faults(&self) -> &Faults {
+        &self.server.faults
     }
 
     /// How often its shutter has fired.
@@ -120,36 +105,19 @@ impl Camera {
 
     /// Goes on answering mDNS and pings, and accepting calls, but finishes none.
     pub fn hang(&self) {
-        self.enter(Condition::Hung);
+        self.faults().set(Fault::Hung);
     }
 
     /// Falls silent with no goodbye, and forgets who observes it.
     pub fn unplug(&self) {
-        self.enter(Condition::Unplugged);
+        self.faults().set(Fault::Off);
     }
 
     /// Works again after [`hang`](Self::hang) or [`unplug`](Self::unplug).
     pub fn resume(&self) {
-        self.enter(Condition::Working);
+        self.faults().set(Fault::None);
     }
 
     /// Withdraws its announcement and stops.
     pub fn goodbye(self) {}
-
-    fn enter(&self, condition: Condition) {
-        let was_unplugged = self.firmware.enter(condition) == Condition::Unplugged;
-        if let Some(beacon) = &self.beacon
-            && was_unplugged != (condition == Condition::Unplugged)
-            && let Err(error) = if was_unplugged { beacon.connect() } else { beacon.disconnect() }
-        {
-            tracing::warn!(camera = self.name(), %error, "mDNS did not follow the plug");
-        }
-    }
-}
-
-impl Drop for Camera {
-    fn drop(&mut self) {
-        // HTTP connections outlive their listener, and must not go on answering.
-        self.firmware.enter(Condition::Unplugged);
-    }
 }

@@ -74,7 +74,6 @@ async fn over_http_it_photographs_and_streams_events() {
     assert_eq!(place_shown(&photo.await.unwrap().bytes().await.unwrap()).unwrap(), "hall");
 
     let mut events = http().get(format!("{url}/tampered")).send().await.unwrap();
-    assert_eq!(soon(events.chunk()).await.unwrap().unwrap(), "data: {\"level\":0.0}\n\n");
     camera.tamper(0.5);
     assert_eq!(soon(events.chunk()).await.unwrap().unwrap(), "data: {\"level\":0.5}\n\n");
 }

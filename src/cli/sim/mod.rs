@@ -1,6 +1,10 @@
 //! `transom sim`
 
+mod camera;
+mod coap_motion;
 mod fault;
+mod lamp;
+mod network;
 
 use std::io::{self, Write};
 use std::net::SocketAddr;
@@ -8,11 +12,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
-use transom_devices::{
-    Announce, Camera, CameraConfig, Carrier, CarrierConfig, Media, PLACES, Protocol, Rhythm,
-    Sensor, place_shown,
-};
-use transom_mdns::Interfaces;
+use transom_devices::{Carrier, CarrierConfig, Media, Rhythm, Sensor, place_shown};
 
 use super::Usage;
 use super::terminal::Interrupts;
@@ -21,36 +21,15 @@ use super::values::{parse_address, parse_period};
 #[derive(clap::Subcommand)]
 pub enum Device {
     /// A pan/tilt camera that announces itself by mDNS
-    Camera(CameraArgs),
+    Camera(camera::Args),
+    /// A motion sensor that is observed over CoAP, and announces itself by mDNS
+    CoapMotion(coap_motion::Args),
+    /// A lamp that announces a Web of Things description
+    Lamp(lamp::Args),
     /// A motion sensor that publishes to sensors/ID over MQTT
     Motion(MotionArgs),
     /// An MMS carrier with Twilio's Messages API, which prints what it delivers
     Carrier(CarrierArgs),
-}
-
-#[derive(clap::Args)]
-pub struct CameraArgs {
-    /// Its TXT `id`, which also decides where it hangs
-    #[arg(long, default_value = "1")]
-    id: u32,
-    /// Its name as a service [default: camera-ID]
-    #[arg(long)]
-    name: Option<String>,
-    /// The places that it covers. It starts out pointing at the first
-    #[arg(long, value_delimiter = ',', default_values = PLACES)]
-    places: Vec<String>,
-    /// How fast its head turns, in degrees a second
-    #[arg(long, default_value = "240")]
-    speed: f64,
-    /// What it is called by
-    #[arg(long, default_value = "coap", value_parser = ["coap", "http"])]
-    protocol: String,
-    /// Where it listens
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = parse_address)]
-    listen: SocketAddr,
-    /// Where it announces itself [default: loopback if it listens there, else all]
-    #[arg(long, value_name = "off|loopback|all|IFACE,…")]
-    mdns: Option<Interfaces>,
 }
 
 #[derive(clap::Args)]
@@ -88,30 +67,14 @@ pub struct CarrierArgs {
 pub async fn run(device: Device) -> Result<()> {
     Interrupts::cut_short(async {
         match device {
-            Device::Camera(args) => camera(args).await,
+            Device::Camera(args) => camera::run(args).await,
+            Device::CoapMotion(args) => coap_motion::run(args).await,
+            Device::Lamp(args) => lamp::run(args).await,
             Device::Motion(args) => motion(args).await,
             Device::Carrier(args) => carrier(args).await,
         }
     })
     .await
-}
-
-async fn camera(args: CameraArgs) -> Result<()> {
-    let mut config = CameraConfig::new(args.id, args.places);
-    config.name = args.name.unwrap_or(config.name);
-    config.speed = args.speed;
-    config.protocol = if args.protocol == "http" { Protocol::Http } else { Protocol::Coap };
-    config.listen = args.listen;
-    config.announce = match args.mdns {
-        None if args.listen.ip().is_loopback() => Announce::Loopback,
-        None | Some(Interfaces::All) => Announce::All,
-        Some(Interfaces::Off) => Announce::Off,
-        Some(Interfaces::Loopback) => Announce::Loopback,
-        Some(Interfaces::Named(names)) => Announce::Named(names),
-    };
-    let camera = Camera::start(config).await?;
-    tracing::info!("{} is listening on {}://{}", camera.name(), args.protocol, camera.address());
-    std::future::pending().await
 }
 
 async fn motion(args: MotionArgs) -> Result<()> {

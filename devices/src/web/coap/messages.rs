@@ -138,6 +138,7 @@ impl Messages {
     pub fn respond_later(&mut self, request: &Request, reply: Packet) {
         match self.held.remove(&request.id()) {
             Some(_) => self.respond(request, reply),
+            None if !request.is_confirmable() => self.respond(request, reply),
             None => self.send(request.peer, request.packet.get_token(), reply),
         }
     }
@@ -152,6 +153,11 @@ impl Messages {
         let due = Instant::now() + wait;
         self.unconfirmed.push_front(Unconfirmed { peer, packet, due, wait, repeats: 0 });
         self.unconfirmed.truncate(MAX_KEPT);
+    }
+
+    /// Sends what is no message at all.
+    pub fn babble(&mut self, peer: SocketAddr, noise: Vec<u8>) {
+        self.transmits.push_back((peer, noise));
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
