@@ -8,8 +8,10 @@ use coap_lite::Packet;
 use tokio::sync::{Mutex, Semaphore};
 use transom_sdk::{OptionError, Options};
 
+use crate::dtls::Credentials;
 use crate::exchange::Exchange;
 use crate::failure::Failure;
+use crate::lock;
 use crate::peer::Peer;
 use crate::sockets::Sockets;
 use crate::target::Target;
@@ -22,14 +24,25 @@ const SHORT_ACK_TIMEOUT: Duration = Duration::from_millis(500);
 const LONGEST_ACK_TIMEOUT: Duration = Duration::from_secs(30);
 /// With the standard's 1, a lost packet would hold up every other call to the device.
 const NSTART: usize = 8;
+/// A restarted device forgets its observers without a word, so no Max-Age is trusted for longer.
+const RENEW: Duration = Duration::from_secs(5);
 
 /// The options that shape the traffic.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Tuning {
     ack_timeout: Option<Duration>,
     nstart: usize,
+    /// How long an observation may be quiet before it is renewed.
+    pub renew: Duration,
+    pub psk: Option<Credentials>,
     /// Whether errors may hold a device's own words, which could repeat a secret.
     pub may_quote: bool,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self { ack_timeout: None, nstart: NSTART, renew: RENEW, psk: None, may_quote: true }
+    }
 }
 
 impl Tuning {
@@ -38,8 +51,13 @@ impl Tuning {
         if ack_timeout > Some(LONGEST_ACK_TIMEOUT) {
             return Err(OptionError::invalid("ack_timeout", "expected at most 30 seconds"));
         }
-        let nstart = options.integer("nstart", 1..=64)?.unwrap_or(NSTART);
-        Ok(Self { ack_timeout, nstart, may_quote: !options.has_secrets() })
+        Ok(Self {
+            ack_timeout,
+            nstart: options.integer("nstart", 1..=64)?.unwrap_or(NSTART),
+            renew: options.duration("renew")?.unwrap_or(RENEW),
+            psk: Credentials::new(options, ack_timeout.unwrap_or(SHORT_ACK_TIMEOUT))?,
+            may_quote: !options.has_secrets(),
+        })
     }
 }
 
@@ -50,6 +68,7 @@ pub struct Client {
     pub turns: Turns,
     sockets: Arc<Sockets>,
     current: Mutex<Current>,
+    rejection: std::sync::Mutex<Option<String>>,
     /// Requests that may await their ACK at once. It is fair, so no call starves.
     window: Semaphore,
 }
@@ -64,20 +83,46 @@ struct Current {
 impl Client {
     pub fn new(target: Target, tuning: Tuning, sockets: Arc<Sockets>) -> Self {
         let window = Semaphore::new(tuning.nstart);
-        Self { target, tuning, turns: Turns::default(), sockets, current: Mutex::default(), window }
+        Self {
+            target,
+            tuning,
+            turns: Turns::default(),
+            sockets,
+            current: Mutex::default(),
+            rejection: <_>::default(),
+            window,
+        }
     }
 
+    /// The endpoint for new work, with its handshake done.
     pub async fn peer(&self) -> Result<Arc<Peer>, Failure> {
+        let peer = self.current_peer().await?;
+        peer.shake_hands().await.inspect_err(|failure| {
+            *lock(&self.rejection) = peer.was_rejected().then(|| failure.why.clone());
+        })?;
+        *lock(&self.rejection) = None;
+        Ok(peer)
+    }
+
+    /// Why the latest handshake failed, if the device was there to fail it.
+    pub fn rejection(&self) -> Option<String> {
+        lock(&self.rejection).clone()
+    }
+
+    async fn current_peer(&self) -> Result<Arc<Peer>, Failure> {
         let mut current = self.current.lock().await;
         match current.peer.clone() {
             Some(peer) if !peer.is_spent() => return Ok(peer),
-            Some(peer) if peer.has_failed() => *current = current.after_failure(),
+            Some(peer) if peer.has_failed() || peer.is_retired() => {
+                *current = current.after_failure();
+            }
             _ => {}
         }
         let addresses = self.target.resolve().await.map_err(Failure::unreachable)?;
         let position = current.failures.checked_rem(addresses.len());
         let address = position.map(|position| addresses[position]);
-        match self.sockets.open(address.ok_or_else(|| Failure::unreachable("it has no address"))?) {
+        let address = address.ok_or_else(|| Failure::unreachable("it has no address"))?;
+        match self.sockets.open(address, self.tuning.psk.as_ref()) {
             Ok(peer) => Ok(current.peer.insert(peer).clone()),
             Err(error) => {
                 *current = current.after_failure();

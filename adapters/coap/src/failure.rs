@@ -32,6 +32,10 @@ impl Failure {
         Self { may_be_done, ..self }
     }
 
+    pub fn is_refusal(&self) -> bool {
+        self.is_answered && !self.may_be_done
+    }
+
     /// As the gateway hears of it, from the device at `address`.
     pub fn at(self, address: impl std::fmt::Display) -> CallError {
         let error = Error::new(format!("{address}: {}", self.why));

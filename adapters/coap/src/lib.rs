@@ -1,30 +1,40 @@
 //! Devices that speak CoAP over UDP: `USING coap`.
 //!
-//! From the bottom up: `sockets` carries datagrams, `peer` matches them to what awaits them,
-//! `exchange` retransmits, `transfer` and `observe` add blocks and notifications, and `device`
-//! is the service that the gateway calls.
+//! From the bottom up: `sockets` carries datagrams, `wire` secures them, `peer` matches them to
+//! what awaits them, `exchange` retransmits, `transfer` and `observe` add blocks and notifications,
+//! `resources` finds the path to ask for, and `device` is the service that the gateway calls.
 
 mod block;
 mod client;
+mod content;
 mod device;
+mod dtls;
 mod exchange;
 mod failure;
+mod links;
+mod mapping;
 mod message;
 mod observe;
 mod peer;
+mod resources;
 mod sockets;
 mod target;
 mod transfer;
 mod turns;
+mod wire;
 
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use transom_sdk::plain::Routes;
-use transom_sdk::{Adapter, Discovery, DnsSd, Interface, OptionError, Options, Service};
+use transom_sdk::{Adapter, Announcement, Candidate, Discovery, DnsSd, Error, Interface};
+use transom_sdk::{OptionError, Options, Service};
 
 use client::{Client, Tuning};
-use device::Device;
+use device::{Announced, Device};
+pub use links::Link;
+use mapping::Mapping;
+use resources::Resources;
 use sockets::Sockets;
 use target::Target;
 
@@ -37,6 +47,15 @@ pub struct Coap {
     sockets: Arc<Sockets>,
 }
 
+impl Coap {
+    /// The resources that the device at `address` lists in `/.well-known/core`.
+    pub async fn links(&self, address: SocketAddr) -> Result<Vec<Link>, Error> {
+        let client =
+            Client::new(Target::at(address, false), Tuning::default(), self.sockets.clone());
+        links::fetch(&client).await.map_err(|failure| Error::new(failure.why))
+    }
+}
+
 impl Adapter for Coap {
     fn name(&self) -> &'static str {
         "coap"
@@ -47,12 +66,20 @@ impl Adapter for Coap {
         interface: &Interface,
         options: &mut Options,
     ) -> Result<Arc<dyn Service>, OptionError> {
-        let mut target: Target = options.required("url", "coap://192.168.1.20")?;
+        let tuning = Tuning::new(options)?;
+        let example =
+            if tuning.psk.is_some() { "coaps://192.168.1.20" } else { "coap://192.168.1.20" };
+        let mut target: Target = options.required("url", example)?;
         target.is_secret = options.is_secret("url");
+        match (target.is_secure, &tuning.psk) {
+            (true, None) => return Err(options.missing("psk_identity", "gateway")),
+            (false, Some(_)) => return Err(OptionError::invalid("url", "a key needs coaps://")),
+            _ => {}
+        }
         Ok(Arc::new(Device {
             heartbeat: Some(options.duration("heartbeat")?.unwrap_or(HEARTBEAT)),
-            client: Client::new(target, Tuning::new(options)?, self.sockets.clone()),
-            routes: Arc::new(Routes::new(interface, options)?),
+            client: Client::new(target, tuning, self.sockets.clone()),
+            resources: Resources::new(Arc::new(Mapping::new(interface, options)?)),
         }))
     }
 
@@ -62,12 +89,16 @@ impl Adapter for Coap {
         options: &mut Options,
     ) -> Result<Box<dyn Discovery>, OptionError> {
         let (tuning, sockets) = (Tuning::new(options)?, self.sockets.clone());
-        let routes = Arc::new(Routes::new(interface, options)?);
-        let connect = move |address| -> Arc<dyn Service> {
-            let client = Client::new(Target::at(address), tuning, sockets.clone());
-            Arc::new(Device { client, routes: routes.clone(), heartbeat: None })
+        let mapping = Arc::new(Mapping::new(interface, options)?);
+        let is_secure = tuning.psk.is_some();
+        let connect = move |address, _: &Announcement| -> Arc<dyn Candidate> {
+            let client =
+                Client::new(Target::at(address, is_secure), tuning.clone(), sockets.clone());
+            let resources = Resources::new(mapping.clone());
+            Arc::new(Announced(Arc::new(Device { client, resources, heartbeat: None })))
         };
-        Ok(Box::new(DnsSd::new(options, "_coap._udp", connect)?))
+        let service_type = if is_secure { "_coaps._udp" } else { "_coap._udp" };
+        Ok(Box::new(DnsSd::examining(options, service_type, connect)?))
     }
 }
 

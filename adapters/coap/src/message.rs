@@ -5,6 +5,7 @@ use coap_lite::option_value::OptionValueU32;
 use coap_lite::{CoapOption, MessageClass, MessageType, Packet, RequestType, ResponseType};
 use transom_sdk::{excerpt, plain};
 
+use crate::content;
 use crate::failure::Failure;
 use crate::target::Target;
 
@@ -23,13 +24,8 @@ pub struct Request {
 }
 
 impl Request {
-    /// `key` is there for an action, and only then.
-    pub fn new(
-        mut plain: plain::Request,
-        target: &Target,
-        key: Option<&str>,
-    ) -> Result<Self, Failure> {
-        plain.target.insert_str(0, &target.prefix);
+    /// A request that is safe to repeat. `key` goes in its query.
+    pub fn new(plain: plain::Request, target: &Target, key: Option<&str>) -> Result<Self, Failure> {
         let key = key.map(|key| format!("key={key}"));
         let path = plain.segments().into_iter().map(|part| (CoapOption::UriPath, part));
         let query = plain.query().into_iter().chain(key.clone().map(String::into_bytes));
@@ -44,16 +40,27 @@ impl Request {
             }
             head.add_option(option, part);
         }
-        if let Some(format) = plain.body.as_ref().and_then(|body| content_format(&body.media_type))
+        if let Some(format) =
+            plain.body.as_ref().and_then(|body| content::format_of(&body.media_type))
         {
             set_number(&mut head, CoapOption::ContentFormat, format);
         }
         Ok(Self {
             head,
             body: plain.body.map(|body| body.content).unwrap_or_default(),
-            is_action: key.is_some(),
+            is_action: false,
             resource: format!("{}&{}", plain.target, key.unwrap_or_default()),
         })
+    }
+
+    /// The request for a device's list of resources.
+    pub fn for_links(target: &Target) -> Self {
+        let mut head = harmless_request();
+        target
+            .name()
+            .into_iter()
+            .for_each(|name| head.add_option(CoapOption::UriHost, name.into()));
+        Self { head, body: Bytes::new(), resource: "/.well-known/core".into(), is_action: false }
     }
 }
 
@@ -64,17 +71,6 @@ fn method(method: plain::Method) -> RequestType {
         plain::Method::Put => RequestType::Put,
         plain::Method::Patch => RequestType::Patch,
         plain::Method::Delete => RequestType::Delete,
-    }
-}
-
-fn content_format(media_type: &str) -> Option<u32> {
-    match media_type.split(';').next()? {
-        "text/plain" => Some(0),
-        "image/jpeg" => Some(22),
-        "image/png" => Some(23),
-        "application/octet-stream" => Some(42),
-        "application/json" => Some(50),
-        _ => None,
     }
 }
 

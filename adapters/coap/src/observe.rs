@@ -12,46 +12,58 @@ use crate::exchange::Exchange;
 use crate::failure::Failure;
 use crate::message::{self, Request};
 use crate::peer::Signal;
+use crate::resources::Resources;
 use crate::transfer::Transfer;
 
-/// A restarted device forgets its observers without a word, so no Max-Age is trusted for longer.
-const MAX_QUIET: Duration = Duration::from_secs(20);
+/// In seconds (RFC 7252, section 5.10.5).
+const DEFAULT_MAX_AGE: u32 = 60;
 /// How long a registration may take, and so may the rest of a notification that comes in blocks.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Keeps one event of one device observed.
 pub struct Observer<'a> {
     pub client: &'a Client,
+    pub resources: &'a Resources,
     pub event: &'a EventRoute,
     pub link: &'a dyn ServiceLink,
 }
 
 impl Observer<'_> {
     pub async fn run(self) {
-        let request = match Request::new(self.event.request.clone(), &self.client.target, None) {
-            Ok(request) => request,
-            Err(failure) => return self.report(&failure.why).await,
-        };
         let mut backoff = Backoff::default();
         let mut reported = None;
         loop {
             // A problem is reported once, until a registration succeeds.
-            if let Err(Failure { why, .. }) = self.observe(&request, &mut reported).await
-                && reported.as_ref() != Some(&why)
-            {
-                self.report(reported.insert(why)).await;
+            if let Err(Failure { why, .. }) = self.observe(&mut reported).await {
+                self.resources.forget();
+                if reported.as_ref() != Some(&why) {
+                    self.report(reported.insert(why)).await;
+                }
             }
             backoff.wait().await;
         }
     }
 
+    async fn observe(&self, reported: &mut Option<String>) -> Result<(), Failure> {
+        let Self { client, resources, event, .. } = self;
+        let request = resources.request(client, &event.name, event.request.clone(), None);
+        let request =
+            timeout(PATIENCE, request).await.map_err(|_| Failure::lost("no answer"))??;
+        let peer = client.peer().await?;
+        tokio::select! {
+            biased;
+            ended = self.stay_registered(&request, Exchange::new(peer.clone()), reported) => ended,
+            () = peer.retirement() => Ok(()),
+        }
+    }
+
     /// Registers and renews under one token, for as long as its local port lasts.
-    async fn observe(
+    async fn stay_registered(
         &self,
         request: &Request,
+        mut exchange: Exchange,
         reported: &mut Option<String>,
     ) -> Result<(), Failure> {
-        let mut exchange = Exchange::new(self.client.peer().await?);
         let mut order = Order::default();
         while !exchange.peer.is_spent() {
             let state = self.register(request, &mut exchange).await;
@@ -63,14 +75,14 @@ impl Observer<'_> {
             order = Order::default();
             order.admits(sequence(&state).unwrap_or_default(), Instant::now());
 
-            let mut renew_at = renewal(&state);
+            let mut renew_at = self.renewal(&state);
             while let Ok(signal) = timeout_at(renew_at, exchange.next()).await {
                 match signal? {
                     Signal::Separate(last) if sequence(&last).is_none() => {
                         return message::success(last, self.client.tuning.may_quote).map(drop);
                     }
                     Signal::Separate(notification) => {
-                        renew_at = renewal(&notification);
+                        renew_at = self.renewal(&notification);
                         self.notified(request, &exchange, &mut order, notification).await;
                     }
                     Signal::Revived => break,
@@ -126,6 +138,14 @@ impl Observer<'_> {
         }
     }
 
+    /// When to register again, if nothing comes after this.
+    fn renewal(&self, packet: &Packet) -> Instant {
+        let max_age = message::number(packet, CoapOption::MaxAge).unwrap_or(DEFAULT_MAX_AGE);
+        let stale = Duration::from_secs(max_age.into()) + Duration::from_secs(1);
+        // Observations that began together drift apart.
+        Instant::now() + stale.min(self.client.tuning.renew).mul_f64(1.0 + fastrand::f64() / 10.0)
+    }
+
     async fn report(&self, why: &str) {
         self.link.report(Error::new(format!("event `{}`: {why}", self.event.name))).await;
     }
@@ -133,13 +153,6 @@ impl Observer<'_> {
 
 fn sequence(packet: &Packet) -> Option<u32> {
     message::number(packet, CoapOption::Observe)
-}
-
-/// When to register again, if nothing comes after this.
-fn renewal(packet: &Packet) -> Instant {
-    let max_age = message::number(packet, CoapOption::MaxAge);
-    let fresh = max_age.map_or(MAX_QUIET, |seconds| Duration::from_secs(seconds.into()));
-    Instant::now() + fresh.min(MAX_QUIET) + Duration::from_millis(fastrand::u64(1000..3000))
 }
 
 /// The newest notification so far: its 24-bit number, and when it came.

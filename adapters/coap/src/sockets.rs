@@ -11,8 +11,10 @@ use std::sync::{Arc, Mutex, Weak};
 use tokio::net::UdpSocket;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::dtls::Credentials;
 use crate::lock;
 use crate::peer::Peer;
+use crate::wire::Wire;
 
 const MAX_CONNECTED: usize = 256;
 /// Few enough that a receive buffer holds an answer from each of them at once.
@@ -27,7 +29,7 @@ pub struct Sockets(Mutex<Vec<Weak<Socket>>>);
 
 impl Sockets {
     /// A new endpoint from which to talk to `address`.
-    pub fn open(&self, address: SocketAddr) -> io::Result<Arc<Peer>> {
+    pub fn open(&self, address: SocketAddr, psk: Option<&Credentials>) -> io::Result<Arc<Peer>> {
         let mut all = lock(&self.0);
         all.retain(|socket| socket.strong_count() > 0);
         let open: Vec<_> = all.iter().filter_map(Weak::upgrade).collect();
@@ -40,7 +42,7 @@ impl Sockets {
                 socket
             }
         };
-        let peer = Arc::new(Peer::new(socket.clone(), address));
+        let peer = Arc::new(Peer::new(Wire::new(socket.clone(), address, psk)));
         lock(&socket.peers).insert((address.ip(), address.port()), Arc::downgrade(&peer));
         Ok(peer)
     }
@@ -75,6 +77,15 @@ impl Socket {
         } else {
             self.udp.send_to(datagram, to).await.map(drop)
         }
+    }
+
+    /// Sends what may as well be lost, without waiting.
+    pub fn send_or_drop(&self, datagram: &[u8], to: SocketAddr) {
+        _ = if self.is_connected {
+            self.udp.try_send(datagram)
+        } else {
+            self.udp.try_send_to(datagram, to)
+        };
     }
 
     fn has_room_for(&self, address: SocketAddr) -> bool {

@@ -5,8 +5,11 @@ use std::str::FromStr;
 use std::{fmt, io};
 
 const DEFAULT_PORT: u16 = 5683;
+const DEFAULT_SECURE_PORT: u16 = 5684;
 
-/// A `coap://` URL. It is read by hand, as URL crates refuse the zone in `[fe80::1%eth0]`.
+/// A `coap://` or `coaps://` URL.
+///
+/// It is read by hand, as URL crates refuse the zone in `[fe80::1%eth0]`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Target {
     /// A name or an address, without brackets.
@@ -14,17 +17,19 @@ pub struct Target {
     port: u16,
     /// What goes before each path: nothing, or such as `/api`.
     pub prefix: String,
+    /// Whether it is reached through DTLS.
+    pub is_secure: bool,
     /// Whether no part of it may be shown.
     pub is_secret: bool,
 }
 
 impl Target {
-    pub fn at(address: SocketAddr) -> Self {
+    pub fn at(address: SocketAddr, is_secure: bool) -> Self {
         let host = match address {
             SocketAddr::V6(v6) if v6.scope_id() != 0 => format!("{}%{}", v6.ip(), v6.scope_id()),
             _ => address.ip().to_string(),
         };
-        Self { host, port: address.port(), prefix: String::new(), is_secret: false }
+        Self { host, port: address.port(), prefix: String::new(), is_secure, is_secret: false }
     }
 
     /// The host, if it is a name and not an address.
@@ -49,22 +54,28 @@ impl FromStr for Target {
     fn from_str(url: &str) -> Result<Self, Self::Err> {
         const EXPECTED: &str = "expected a URL such as 'coap://192.168.1.20:5683'";
         let (scheme, rest) = url.trim().split_once("://").ok_or(EXPECTED)?;
-        match scheme.to_ascii_lowercase().as_str() {
-            "coap" => {}
-            "coaps" => return Err("CoAP over DTLS is not supported"),
+        let (is_secure, default_port) = match scheme.to_ascii_lowercase().as_str() {
+            "coap" => (false, DEFAULT_PORT),
+            "coaps" => (true, DEFAULT_SECURE_PORT),
             _ => return Err(EXPECTED),
-        }
+        };
         if rest.contains(['?', '#', '@']) {
             return Err("a device's URL has no user, query or fragment; see the option `f.path`");
         }
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let (host, port) = split_host(authority).ok_or(EXPECTED)?;
         let port = match port {
-            "" => Some(DEFAULT_PORT),
+            "" => Some(default_port),
             port => port.strip_prefix(':').and_then(|port| port.parse().ok()).filter(|&p| p != 0),
         };
         let port = port.ok_or("expected a port from 1 to 65535")?;
-        Ok(Self { host, port, prefix: path.trim_end_matches('/').into(), is_secret: false })
+        Ok(Self {
+            host,
+            port,
+            prefix: path.trim_end_matches('/').into(),
+            is_secure,
+            is_secret: false,
+        })
     }
 }
 
@@ -87,11 +98,12 @@ fn split_host(authority: &str) -> Option<(String, &str)> {
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port, prefix, is_secret } = self;
+        let Self { host, port, prefix, is_secure, is_secret } = self;
+        let scheme = if *is_secure { "coaps" } else { "coap" };
         match (is_secret, host.contains(':')) {
             (true, _) => f.write_str("(a secret URL)"),
-            (false, true) => write!(f, "coap://[{host}]:{port}{prefix}"),
-            (false, false) => write!(f, "coap://{host}:{port}{prefix}"),
+            (false, true) => write!(f, "{scheme}://[{host}]:{port}{prefix}"),
+            (false, false) => write!(f, "{scheme}://{host}:{port}{prefix}"),
         }
     }
 }
@@ -105,6 +117,7 @@ mod tests {
         for (written, meant) in [
             ("coap://192.0.2.1", "coap://192.0.2.1:5683"),
             ("COAP://Lamp.example:99/api/", "coap://lamp.example:99/api"),
+            ("coaps://a", "coaps://a:5684"),
             ("coap://[::1]:7", "coap://[::1]:7"),
             ("coap://[fe80::1%25eth0]", "coap://[fe80::1%eth0]:5683"),
             ("coap://[fe80::1%25]", "coap://[fe80::1%25]:5683"),
@@ -115,7 +128,7 @@ mod tests {
 
     #[test]
     fn what_is_no_coap_url_is_refused() {
-        let wrong = "lamp http://a coaps://a coap:// coap://a:0 coap://a:x coap://::1 coap://[a] \
+        let wrong = "lamp http://a coapz://a coap:// coap://a:0 coap://a:x coap://::1 coap://[a] \
                      coap://[::1]7 coap://u:p@a coap://a/?b coap://é";
         for url in wrong.split(' ') {
             assert!(url.parse::<Target>().is_err(), "{url}");
@@ -125,6 +138,6 @@ mod tests {
     #[tokio::test]
     async fn an_announced_address_keeps_its_scope() {
         let address = "[fe80::1%1]:5683".parse().unwrap();
-        assert_eq!(Target::at(address).resolve().await.unwrap(), [address]);
+        assert_eq!(Target::at(address, false).resolve().await.unwrap(), [address]);
     }
 }

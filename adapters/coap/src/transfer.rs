@@ -7,6 +7,7 @@ use coap_lite::{CoapOption, Packet, ResponseType};
 
 use crate::block::{self, Block};
 use crate::client::Client;
+use crate::content;
 use crate::exchange::Exchange;
 use crate::failure::Failure;
 use crate::message::{self, Request};
@@ -25,7 +26,7 @@ pub struct Transfer<'a> {
 }
 
 impl Transfer<'_> {
-    /// Makes the request, and returns the body of a successful answer.
+    /// Makes the request, and returns the body of a successful answer, decoded.
     pub async fn run(&self) -> Result<Bytes, Failure> {
         let turn = self.client.turns.at(&self.request.resource);
         let mut first = None;
@@ -35,7 +36,10 @@ impl Transfer<'_> {
             if Block::of(&response, CoapOption::Block2)?
                 .is_none_or(|b| !b.has_more && b.offset == 0)
             {
-                return Ok(response.payload.into());
+                return decode(
+                    message::number(&response, CoapOption::ContentFormat),
+                    response.payload,
+                );
             }
             first = Some(response);
         }
@@ -56,6 +60,7 @@ impl Transfer<'_> {
     /// The body that `first` begins, or `None` if its ETag changed on the way.
     pub async fn download(&self, first: Packet) -> Result<Option<Bytes>, Failure> {
         let etag = first.get_first_option(CoapOption::ETag).cloned();
+        let format = message::number(&first, CoapOption::ContentFormat);
         let (mut response, mut body) = (first, Vec::new());
         loop {
             let block = Block::of(&response, CoapOption::Block2)?;
@@ -66,7 +71,7 @@ impl Transfer<'_> {
             }
             body.append(&mut response.payload);
             if !has_more {
-                return Ok(Some(body.into()));
+                return decode(format, body).map(Some);
             }
             if body.len() >= MAX_ANSWER {
                 return Err(Failure::unclear(format!(
@@ -157,6 +162,10 @@ impl Transfer<'_> {
     fn success(&self, response: Packet) -> Result<Packet, Failure> {
         message::success(response, self.client.tuning.may_quote)
     }
+}
+
+fn decode(format: Option<u32>, body: Vec<u8>) -> Result<Bytes, Failure> {
+    content::decode(format, body).map_err(Failure::unclear)
 }
 
 /// The block size that a server asks for, if it found `sent` bytes too many.

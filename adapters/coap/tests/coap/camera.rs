@@ -6,7 +6,7 @@ use transom_sdk::Value;
 
 use crate::gateway::{Answer, Watch, call, outcome, service, service_of, soon};
 
-async fn camera() -> Camera {
+pub async fn camera() -> Camera {
     let mut config = CameraConfig::new(1, PLACES);
     config.speed = 10_000.0;
     Camera::start(config).await.unwrap()

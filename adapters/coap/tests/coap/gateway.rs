@@ -48,7 +48,8 @@ pub fn service_of(coap: &Coap, address: SocketAddr, given: &[(&str, &str)]) -> A
 
 /// A service that retransmits too late for a slow test machine to matter.
 pub fn service(address: SocketAddr) -> Arc<dyn Service> {
-    service_of(&Coap::default(), address, &[("ack_timeout", "30 s"), ("heartbeat", "1 hour")])
+    let patient = [("ack_timeout", "30 s"), ("heartbeat", "1 hour"), ("renew", "1 hour")];
+    service_of(&Coap::default(), address, &patient)
 }
 
 /// Starts a call, whose key is `k-{target}`.

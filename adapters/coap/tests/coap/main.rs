@@ -5,7 +5,9 @@
 mod blocks;
 mod calls;
 mod camera;
+mod conformance;
 mod discovery;
 mod events;
 mod gateway;
 mod puppet;
+mod sensor;

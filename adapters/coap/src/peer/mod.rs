@@ -1,24 +1,23 @@
 //! The messages between one local port and one device (RFC 7252, section 4).
 
-use std::collections::{HashMap, VecDeque};
-use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+mod state;
+
+use std::sync::Mutex;
 use std::time::Duration;
 use std::{io, mem};
 
-use coap_lite::{CoapOption, MessageType, Packet};
+use coap_lite::{MessageType, Packet};
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::failure::Failure;
-use crate::sockets::Socket;
+use crate::wire::Wire;
 use crate::{lock, message};
+use state::{Slot, State, token_of};
 
 /// A message id must not come round again within minutes, so a busy peer moves to a new port.
 /// The rest of the 65,536 is left for transfers that are under way.
 const IDS_PER_PORT: u32 = 32_768;
-/// How many of the device's messages are remembered, to tell their duplicates.
-const REMEMBERED: usize = 256;
 /// How many notifications may wait for the gateway.
 const INBOX: usize = 1024;
 /// Whatever ICMP has to say about a datagram, it has said by then.
@@ -42,46 +41,57 @@ pub enum Signal {
 }
 
 pub struct Peer {
-    socket: Arc<Socket>,
-    address: SocketAddr,
+    wire: Wire,
     state: Mutex<State>,
     /// Marked whenever the device is heard, or the peer fails.
     contact: watch::Sender<()>,
-}
-
-#[derive(Default)]
-struct State {
-    last_id: u16,
-    ids_used: u32,
-    slots: HashMap<Token, Slot>,
-    /// The id, token and Observe value of the device's latest messages.
-    remembered: VecDeque<(u16, Token, Option<u32>)>,
-    /// When a confirmable message last left, if nothing has been heard since.
-    unanswered_at: Option<Instant>,
-    /// The one request that an ICMP error could now be about.
-    suspect: Option<Token>,
-    is_doubted: bool,
-    /// What ended this peer. It never works again.
-    error: Option<io::Error>,
-}
-
-struct Slot {
-    inbox: mpsc::Sender<Signal>,
-    /// The id of the request that awaits its ACK.
-    request: Option<u16>,
-    overflow: u64,
+    /// Marked whenever the handshake may have moved on, or the peer fails.
+    progress: watch::Sender<()>,
+    /// Whether its DTLS session met silence, which is all that a restarted device answers it with.
+    is_retired: watch::Sender<bool>,
 }
 
 impl Peer {
-    pub fn new(socket: Arc<Socket>, address: SocketAddr) -> Self {
+    pub fn new(wire: Wire) -> Self {
         let state = Mutex::new(State { last_id: fastrand::u16(..), ..State::default() });
-        Self { socket, address, state, contact: watch::Sender::new(()) }
+        let (contact, progress, is_retired) = Default::default();
+        Self { wire, state, contact, progress, is_retired }
     }
 
     /// Whether new work should go to a new peer.
     pub fn is_spent(&self) -> bool {
         let state = lock(&self.state);
-        state.error.is_some() || state.ids_used >= IDS_PER_PORT
+        state.error.is_some() || state.ids_used >= IDS_PER_PORT || self.is_retired()
+    }
+
+    pub fn is_retired(&self) -> bool {
+        *self.is_retired.borrow()
+    }
+
+    pub async fn retirement(&self) {
+        _ = self.is_retired.subscribe().wait_for(|is_retired| *is_retired).await;
+    }
+
+    /// Whether the device is there, and did not take our key.
+    pub fn was_rejected(&self) -> bool {
+        let kind = lock(&self.state).error.as_ref().map(io::Error::kind);
+        self.wire.is_secure() && kind == Some(io::ErrorKind::PermissionDenied)
+    }
+
+    /// Waits until messages can be sent. Whoever waits drives the handshake, so any may give up.
+    pub async fn shake_hands(&self) -> Result<(), Failure> {
+        let mut progress = self.progress.subscribe();
+        while let Some(deadline) = self.wire.handshake_deadline() {
+            if let Some(error) = &lock(&self.state).error {
+                return Err(Failure::unreachable(error));
+            }
+            if timeout_at(deadline.into(), progress.changed()).await.is_err()
+                && let Err(error) = self.wire.shake_hands().await
+            {
+                self.fail(error);
+            }
+        }
+        Ok(())
     }
 
     pub fn has_failed(&self) -> bool {
@@ -130,7 +140,7 @@ impl Peer {
             let is_alone = before.is_none_or(|at| at.elapsed() > ICMP_DELAY);
             state.suspect = token_of(packet).filter(|_| is_alone);
         }
-        self.socket.send(&datagram, self.address).await.map_err(|error| {
+        self.wire.send(&datagram).await.map_err(|error| {
             let failure = Failure::unreachable(&error);
             self.fail(error);
             failure
@@ -142,6 +152,7 @@ impl Peer {
         let mut state = lock(&self.state);
         state.error.get_or_insert(error);
         state.slots.clear();
+        self.progress.send_replace(());
         self.contact.send_replace(());
     }
 
@@ -169,6 +180,7 @@ impl Peer {
             self.send(&request).await?;
             tokio::time::sleep(PING_STEP).await;
             lock(&self.state).is_doubted = true;
+            self.is_retired.send_replace(self.wire.is_secure());
             std::future::pending().await
         };
         tokio::select! {
@@ -181,80 +193,26 @@ impl Peer {
         }
     }
 
-    /// Takes in a datagram from the device. What is not CoAP is ignored.
+    /// Takes in a datagram from the device.
     pub async fn receive(&self, datagram: &[u8]) {
-        let packet = Packet::from_bytes(datagram).ok();
+        let messages = self.wire.receive(datagram).await.map_err(|error| self.fail(error));
+        self.progress.send_replace(());
+        for message in messages.unwrap_or_default() {
+            self.receive_message(&message).await;
+        }
+    }
+
+    /// What is not CoAP is ignored.
+    async fn receive_message(&self, message: &[u8]) {
+        let packet = Packet::from_bytes(message).ok();
         let Some(packet) = packet.filter(|packet| packet.header.get_version() == 1) else { return };
         let id = packet.header.message_id;
         let reply = lock(&self.state).receive(packet);
         self.contact.send_replace(());
         if let Some(Ok(reply)) = reply.map(|kind| message::empty(kind, id).to_bytes())
-            && let Err(error) = self.socket.send(&reply, self.address).await
+            && let Err(error) = self.wire.send(&reply).await
         {
             self.fail(error);
         }
     }
-}
-
-impl State {
-    /// Hands a message to whatever awaits it, and tells what to reply.
-    fn receive(&mut self, packet: Packet) -> Option<MessageType> {
-        self.unanswered_at = None;
-        if mem::take(&mut self.is_doubted) {
-            self.slots.values().for_each(|slot| _ = slot.inbox.try_send(Signal::Revived));
-        }
-        match packet.header.get_type() {
-            MessageType::Acknowledgement | MessageType::Reset => {
-                self.receive_reply(packet);
-                None
-            }
-            kind => match self.accept(packet) {
-                true => (kind == MessageType::Confirmable).then_some(MessageType::Acknowledgement),
-                // This is also how an observation is cancelled.
-                false => Some(MessageType::Reset),
-            },
-        }
-    }
-
-    fn receive_reply(&mut self, packet: Packet) {
-        let id = Some(packet.header.message_id);
-        let Some((token, slot)) = self.slots.iter_mut().find(|(_, slot)| slot.request == id) else {
-            return;
-        };
-        let signal = match packet.header.get_type() {
-            MessageType::Reset => Signal::Reset,
-            _ if !message::is_response(&packet) => Signal::Acknowledged,
-            _ if packet.get_token() == token => Signal::Piggybacked(packet),
-            _ => return,
-        };
-        slot.request = None;
-        slot.deliver(signal);
-    }
-
-    /// Whether a message is a response that is, or was, awaited.
-    fn accept(&mut self, packet: Packet) -> bool {
-        let Some(token) = token_of(&packet).filter(|_| message::is_response(&packet)) else {
-            return false;
-        };
-        // A restarted device reuses ids, so an id alone does not make a duplicate.
-        let mark = (packet.header.message_id, token, message::number(&packet, CoapOption::Observe));
-        if self.remembered.contains(&mark) {
-            return true;
-        }
-        let Some(slot) = self.slots.get_mut(&token) else { return false };
-        slot.deliver(Signal::Separate(packet));
-        self.remembered.truncate(REMEMBERED - 1);
-        self.remembered.push_front(mark);
-        true
-    }
-}
-
-impl Slot {
-    fn deliver(&mut self, signal: Signal) {
-        self.overflow += u64::from(self.inbox.try_send(signal).is_err());
-    }
-}
-
-fn token_of(packet: &Packet) -> Option<Token> {
-    packet.get_token().try_into().ok()
 }
