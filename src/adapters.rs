@@ -41,6 +41,11 @@ fn built_in() -> Vec<Box<dyn Adapter>> {
         Box::new(transom_mqtt::Mqtt::default()),
         #[cfg(feature = "mms")]
         Box::new(transom_mms::Twilio::default()),
+        #[cfg(feature = "wot")]
+        Box::new(transom_wot::Wot::new(
+            transom_http::Http::default(),
+            transom_coap::Coap::default(),
+        )),
     ]
 }
 

@@ -44,6 +44,12 @@ install_python_peers() {
     "$peers/venv/bin/pip" install --quiet --requirement "$interop/requirements.txt"
 }
 
+install_node_peers() {
+    mkdir -p "$peers/node"
+    cp "$interop"/package{,-lock}.json "$peers/node"
+    npm ci --prefix "$peers/node" --ignore-scripts --no-audit --no-fund --loglevel error
+}
+
 install_peers() {
     mkdir -p "$peers/done"
     {
@@ -51,6 +57,9 @@ install_peers() {
         install_packages iproute2 libcoap3-bin openssl python3-venv
         once unpack_daemons avahi-daemon mosquitto </dev/null
         once install_python_peers <"$interop/requirements.txt"
+        command -v npm >/dev/null || install_packages npm
+        once install_node_peers <"$interop/package-lock.json"
     } 9>"$peers/lock"
-    export PATH=$peers/venv/bin:$PATH TRANSOM_INTEROP_PEERS=$peers
+    ln -sfn "$peers/node/node_modules" "$interop/node_modules"
+    export PATH=$peers/venv/bin:$peers/node/node_modules/.bin:$PATH TRANSOM_INTEROP_PEERS=$peers
 }

@@ -8,7 +8,7 @@ use reqwest::header::ACCEPT;
 use reqwest::{RequestBuilder, Response, StatusCode};
 use tokio::time::{sleep, timeout};
 use transom_sdk::plain::{EventRoute, Request, Routes};
-use transom_sdk::{Backoff, Call, CallError, Error, Host, Service, ServiceLink, Value};
+use transom_sdk::{Backoff, Call, CallError, Error, Host, Service, ServiceLink, Text, Value};
 use url::Url;
 
 use crate::client::Client;
@@ -17,6 +17,8 @@ use crate::sse;
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 /// A missed ping is repeated at least this soon.
 const PING_AGAIN: Duration = Duration::from_secs(1);
+/// Keeps a device that answers each poll at once from being asked in a tight loop.
+const SHORTEST_POLL: Duration = Duration::from_millis(20);
 const MISSES_TO_BE_ABSENT: u8 = 3;
 
 pub struct Device {
@@ -26,6 +28,8 @@ pub struct Device {
     pub heartbeat: Option<Duration>,
     pub client: Arc<Client>,
     pub routes: Arc<Routes>,
+    /// The events that come by long polling, and not as server-sent events.
+    pub polled: Arc<[Text]>,
 }
 
 impl Device {
@@ -83,6 +87,32 @@ impl Device {
         }
     }
 
+    /// Asks again after each answer. What is raised between an answer and the next poll is missed.
+    async fn keep_polling(&self, event: &EventRoute, link: &dyn ServiceLink) {
+        let mut backoff = Backoff::default();
+        let mut reported = None;
+        loop {
+            let pause = sleep(SHORTEST_POLL);
+            let problem = self.poll(event, link).await.err();
+            if let Some(why) = problem.as_ref().filter(|_| problem != reported) {
+                link.report(Error::new(format!("event `{}`: {why}", event.name))).await;
+            }
+            reported = problem;
+            match reported {
+                Some(_) => backoff.wait().await,
+                None => pause.await,
+            }
+        }
+    }
+
+    async fn poll(&self, event: &EventRoute, link: &dyn ServiceLink) -> Result<(), CallError> {
+        let response = self.send(event.request.clone(), |request| request).await?;
+        if response.status() != StatusCode::NO_CONTENT {
+            event.deliver(self.client.body(response).await?, link).await;
+        }
+        Ok(())
+    }
+
     async fn subscribe(&self, event: &EventRoute, parser: &sse::Parser) -> Result<Response, Error> {
         let add_headers = |request: RequestBuilder| match parser.last_id() {
             Some(id) => request.header(ACCEPT, sse::MEDIA_TYPE).header("Last-Event-ID", id),
@@ -127,7 +157,12 @@ impl Service for Device {
     }
 
     async fn watch(&self, host: &Arc<dyn Host>, link: Arc<dyn ServiceLink>) {
-        let events = self.routes.events().iter().map(|event| self.keep_listening(event, &*link));
+        let events = self.routes.events().iter().map(|event| async {
+            match self.polled.contains(&event.name) {
+                true => self.keep_polling(event, &*link).await,
+                false => self.keep_listening(event, &*link).await,
+            }
+        });
         tokio::join!(join_all(events), self.keep_track(host, &*link));
     }
 

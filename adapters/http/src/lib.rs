@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use transom_sdk::plain::Routes;
 use transom_sdk::{Adapter, Discovery, DnsSd, Interface, OptionError, Options, Schema};
-use transom_sdk::{Service, Sink};
+use transom_sdk::{Service, Sink, Text};
 
 use client::Client;
 use device::Device;
@@ -42,6 +42,7 @@ impl Adapter for Http {
             heartbeat: Some(options.duration("heartbeat")?.unwrap_or(HEARTBEAT)),
             client: Arc::new(Client::for_devices(options)?.calling(&url)),
             routes: Arc::new(Routes::new(interface, options)?),
+            polled: polled_events(interface, options)?,
             base: Ok(url),
         }))
     }
@@ -54,15 +55,28 @@ impl Adapter for Http {
         let client = Arc::new(Client::for_discovered_devices(options)?);
         let scheme = if options.has("ca") { "https" } else { "http" };
         let routes = Arc::new(Routes::new(interface, options)?);
+        let polled = polled_events(interface, options)?;
         let connect = move |address| -> Arc<dyn Service> {
             let base = client::parse_url(&format!("{scheme}://{address}"));
             Arc::new(Device {
                 base,
                 heartbeat: None,
+                polled: polled.clone(),
                 client: client.clone(),
                 routes: routes.clone(),
             })
         };
         Ok(Box::new(DnsSd::new(options, &format!("_{scheme}._tcp"), connect)?))
     }
+}
+
+/// The events whose option `longpoll` is set.
+fn polled_events(interface: &Interface, options: &mut Options) -> Result<Arc<[Text]>, OptionError> {
+    let mut polled = Vec::new();
+    for event in &interface.events {
+        if options.boolean(&Options::key(&event.name, "longpoll"))? == Some(true) {
+            polled.push(event.name.clone());
+        }
+    }
+    Ok(polled.into())
 }

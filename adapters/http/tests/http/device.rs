@@ -127,3 +127,20 @@ async fn an_announced_device_is_found_and_pinged_without_the_login() {
     assert_eq!(heard.next().await, format!("found door at {}", device.url));
     assert_eq!(device.requests.recv().await.unwrap(), "OPTIONS /");
 }
+
+#[tokio::test]
+async fn a_long_poll_is_an_event_for_each_answer() {
+    let mut device = mock(200, r#"{"times":2}"#).await;
+    let pressed = Event::new("pressed", vec![Field::new("times", Type::Integer)]);
+    let heard =
+        watch(service(vec![pressed], &[("url", &device.url), ("pressed.longpoll", "true")]));
+    assert_eq!([heard.next().await, heard.next().await], ["pressed(2)"; 2]);
+    while device.requests.recv().await.unwrap() != "GET /pressed" {}
+}
+
+#[tokio::test]
+async fn a_sole_input_can_travel_as_a_bare_value() {
+    let mut device = mock(200, "true").await;
+    call(&[("url", &device.url), ("open.format", "value")]).await.unwrap();
+    assert_eq!(device.requests.recv().await.unwrap(), r#"POST /open key-1 "a b""#);
+}

@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod conformance;
 mod device;
 mod webhook;
 

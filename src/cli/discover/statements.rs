@@ -1,95 +1,31 @@
-//! `transom discover`
+//! The findings as SQL.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io::{self, Write};
-use std::pin::pin;
-use std::time::Duration;
 
-use anyhow::Result;
-use futures_util::StreamExt;
-use serde_json::json;
-use transom_mdns::{Interfaces, Mdns};
-use transom_sdk::{Announcement, Sighting, Text};
+use transom_sdk::{Announcement, Field, Interface, Text};
 
-use super::client::Format;
-use super::values::parse_period;
+use super::Findings;
+use super::offers::Offers;
 use crate::format::text::printable;
-
-#[derive(clap::Args)]
-pub struct Args {
-    /// Only this service type, such as _coap._udp
-    #[arg(value_name = "TYPE")]
-    service_type: Option<String>,
-    /// Where to look
-    #[arg(long, env = "TRANSOM_MDNS", value_name = "loopback|all|IFACE,…", default_value = "all")]
-    mdns: Interfaces,
-    /// How long to listen
-    #[arg(long = "for", value_name = "TIME", default_value = "3 seconds", value_parser = parse_period)]
-    period: Duration,
-    /// Text is SQL, with the findings as its comments
-    #[arg(long, default_value = "text")]
-    format: Format,
-}
-
-/// By service type and instance.
-type Findings = BTreeMap<(Text, Text), Announcement>;
-
-pub async fn run(args: Args) -> Result<()> {
-    let findings = listen(&args).await?;
-    if findings.is_empty() {
-        _ = writeln!(io::stderr(), "Nothing announced itself by mDNS.");
-    }
-    let mut out = io::stdout().lock();
-    match args.format {
-        Format::Text => write_statements(&mut out, &findings)?,
-        Format::Json => write_objects(&mut out, &findings)?,
-    }
-    Ok(())
-}
-
-async fn listen(args: &Args) -> Result<Findings> {
-    let mdns = Mdns::new(args.mdns.clone());
-    let sightings = match args.service_type.as_deref().map(Text::from) {
-        Some(only) => mdns.browse(&only)?.map(move |sighting| (only.clone(), sighting)).boxed(),
-        None => mdns.browse_all()?,
-    };
-    let mut sightings = pin!(sightings.take_until(tokio::time::sleep(args.period)));
-    let mut findings = Findings::new();
-    while let Some((service_type, sighting)) = sightings.next().await {
-        match sighting {
-            Sighting::Seen(seen) => {
-                _ = findings.insert((service_type, seen.instance.clone()), seen)
-            }
-            Sighting::Gone(instance) => _ = findings.remove(&(service_type, instance)),
-            Sighting::Problem(problem) => tracing::warn!("{}", printable(&problem.to_string())),
-            _ => {}
-        }
-    }
-    Ok(findings)
-}
-
-fn write_objects(out: &mut dyn Write, findings: &Findings) -> io::Result<()> {
-    findings.iter().try_for_each(|((service_type, instance), seen)| {
-        let txt: BTreeMap<_, _> = seen.txt.iter().cloned().collect();
-        let object = json!({
-            "type": service_type,
-            "instance": instance,
-            "name": seen.name(),
-            "addresses": seen.addresses,
-            "txt": txt,
-        });
-        writeln!(out, "{object}")
-    })
-}
 
 /// Anyone can announce anything, so announced text is either in a comment that it cannot end, or
 /// in quotes, or known to be a plain word.
-fn write_statements(out: &mut dyn Write, findings: &Findings) -> io::Result<()> {
+pub fn write(out: &mut dyn Write, findings: &Findings, offers: &Offers) -> io::Result<()> {
     let mut declared = BTreeSet::new();
-    for ((service_type, instance), seen) in findings {
+    let mut things = Vec::new();
+    for (key @ (service_type, instance), seen) in findings {
         comment(out, &format!("{service_type} {instance:?} at {}", addresses(seen)))?;
         for (key, value) in &seen.txt {
             comment(out, &format!("  {key} = {:?}", value.as_deref().unwrap_or_default()))?;
+        }
+        let offer = offers.get(key).cloned().unwrap_or_default();
+        for line in offer.resources.iter().chain(&offer.problem) {
+            comment(out, &format!("  {line}"))?;
+        }
+        if let Some(interface) = offer.interface {
+            thing(out, service_type, interface, &mut things)?;
+            admit(out, seen)?;
         }
         match (service_type.as_str(), seen.addresses.first()) {
             ("_coap._udp", _) => admission(out, "coap", seen, &mut declared)?,
@@ -134,11 +70,62 @@ fn admission(
         writeln!(out, "CREATE DISCOVERY IF NOT EXISTS {discovery} IMPLEMENTS {interface}")?;
         writeln!(out, "  USING {adapter}{options};")?;
     }
-    match seen.name() {
-        name if name.is_empty() || name.contains(char::is_control) => {
-            comment(out, "Its name cannot be typed; give it another.")
-        }
-        name => writeln!(out, "ADMIT SERVICE \"{}\";", name.replace('"', "\"\"")),
+    admit(out, seen)
+}
+
+/// An interface that a Thing covers and a discovery of it, unless an earlier Thing had the same.
+fn thing(
+    out: &mut dyn Write,
+    service_type: &Text,
+    mut interface: Interface,
+    declared: &mut Vec<Interface>,
+) -> io::Result<()> {
+    let can_be_typed = |name: &Text, fields: &[&[Field]]| {
+        let fields = fields.iter().copied().flatten().map(|field| &field.name);
+        fields.chain([name]).all(|name| quoted(name).is_some())
+    };
+    interface.functions.retain(|it| can_be_typed(&it.name, &[&it.inputs, &it.outputs]));
+    interface.events.retain(|it| !it.fields.is_empty() && can_be_typed(&it.name, &[&it.fields]));
+    interface.name = service_type.clone();
+    if declared.contains(&interface)
+        || (interface.functions.is_empty() && interface.events.is_empty())
+    {
+        return Ok(());
+    }
+    let number = declared.len() + 1;
+    writeln!(out, "CREATE SERVICE INTERFACE IF NOT EXISTS thing_{number} {{")?;
+    for it in &interface.functions {
+        let kind = if it.is_action { "ACTION" } else { "FUNCTION" };
+        let name = quoted(&it.name).unwrap_or_default();
+        writeln!(out, "  {kind} {name}({}) : ({})", listed(&it.inputs), listed(&it.outputs))?;
+    }
+    for it in &interface.events {
+        writeln!(
+            out,
+            "  EVENT {} : ({})",
+            quoted(&it.name).unwrap_or_default(),
+            listed(&it.fields)
+        )?;
+    }
+    writeln!(out, "}};\nCREATE DISCOVERY IF NOT EXISTS things_{number} IMPLEMENTS thing_{number}")?;
+    declared.push(interface);
+    writeln!(out, "  USING wot WITH (browse = '{service_type}');")
+}
+
+fn listed(fields: &[Field]) -> String {
+    let fields = fields.iter().filter_map(|it| Some(format!("{} {}", quoted(&it.name)?, it.ty)));
+    fields.collect::<Vec<_>>().join(", ")
+}
+
+fn quoted(name: &str) -> Option<String> {
+    let can_be_typed = !name.is_empty() && !name.contains(char::is_control);
+    can_be_typed.then(|| format!("\"{}\"", name.replace('"', "\"\"")))
+}
+
+fn admit(out: &mut dyn Write, seen: &Announcement) -> io::Result<()> {
+    match quoted(seen.name()) {
+        Some(name) => writeln!(out, "ADMIT SERVICE {name};"),
+        None => comment(out, "Its name cannot be typed; give it another."),
     }
 }
 
@@ -155,7 +142,7 @@ mod tests {
             (("_coap._udp".into(), name.into()), Announcement::new(name, Vec::new(), txt))
         });
         let mut out = Vec::new();
-        write_statements(&mut out, &findings.into()).unwrap();
+        write(&mut out, &findings.into(), &Offers::new()).unwrap();
         let statements = crate::sql::parse(str::from_utf8(&out).unwrap()).unwrap();
         let kinds: Vec<_> = statements.into_iter().map(|statement| statement.kind).collect();
         assert!(matches!(

@@ -1,0 +1,55 @@
+//! Asks the devices that can say what they offer.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use transom_sdk::{Announcement, Error, Interface, Text};
+
+use super::Findings;
+
+const AT_ONCE: usize = 64;
+/// For all of them together.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// By service type and instance, as the findings are.
+pub type Offers = BTreeMap<(Text, Text), Offer>;
+
+#[derive(Clone, Default)]
+pub struct Offer {
+    /// What a CoAP device lists, a line each.
+    pub resources: Vec<String>,
+    /// What a Thing's description covers.
+    pub interface: Option<Interface>,
+    pub problem: Option<String>,
+}
+
+pub async fn ask(findings: &Findings) -> Offers {
+    let offers = stream::iter(findings).map(|(key, seen)| async move {
+        let failed = |why: Error| Offer { problem: Some(why.to_string()), ..Offer::default() };
+        (key.clone(), offer(&key.0, seen).await.unwrap_or_else(failed))
+    });
+    offers.buffer_unordered(AT_ONCE).take_until(tokio::time::sleep(PATIENCE)).collect().await
+}
+
+async fn offer(service_type: &str, seen: &Announcement) -> Result<Offer, Error> {
+    match (service_type, seen.addresses.first()) {
+        #[cfg(feature = "coap")]
+        ("_coap._udp", Some(&address)) => {
+            let links = transom_coap::Coap::default().links(address).await?;
+            let resources = links.iter().map(|link| {
+                let types = link.types.iter().map(|rt| format!(" rt={rt}")).collect::<String>();
+                format!("{}{types}{}", link.path, if link.is_observable { " obs" } else { "" })
+            });
+            Ok(Offer { resources: resources.collect(), ..Offer::default() })
+        }
+        #[cfg(feature = "wot")]
+        ("_wot._tcp" | "_wot._udp", _) => {
+            let wot =
+                transom_wot::Wot::new(transom_http::Http::default(), transom_coap::Coap::default());
+            let interface = wot.offer(service_type, seen).await?;
+            Ok(Offer { interface: Some(interface), ..Offer::default() })
+        }
+        _ => Ok(Offer::default()),
+    }
+}
