@@ -4,10 +4,11 @@ use std::io::{self, Write};
 
 use anyhow::{Result, bail};
 use reqwest::{Method, header};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::client::{Format, Remote};
 use crate::format::text::printable;
+use crate::format::unknown;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,6 +35,12 @@ struct Filter {
     /// Only the decision with this number
     #[arg(long)]
     id: Option<u64>,
+    /// Only decisions in which a call went wrong or an event was not served
+    #[arg(long)]
+    failed: bool,
+    /// Only decisions up to this date and time, which is in the gateway's zone unless it says otherwise
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
     /// How many of the latest to show
     #[arg(long, value_name = "N", default_value = "5")]
     limit: usize,
@@ -56,15 +63,42 @@ pub async fn run(Args { subject, mut filter, format, remote }: Args) -> Result<(
             decisions.iter().map(ToString::to_string).collect()
         }
     };
+    if let Some(query) = &filter.query {
+        tell_standing(&remote, query, lines.is_empty()).await?;
+    }
     match filter.id {
         _ if !lines.is_empty() => {}
         Some(id) => bail!("decision {id} is not among those that are kept"),
         None => {
             _ = writeln!(
                 io::stderr(),
-                "No such decision is kept. One is made when a row reaches a call."
+                "No such decision is kept. One is made for a row that has passed the conditions that need no call."
             )
         }
     }
     Ok(lines.iter().try_for_each(|line| writeln!(io::stdout(), "{line}"))?)
+}
+
+/// A row of `sys.queries`.
+#[derive(Deserialize)]
+struct Standing {
+    name: String,
+    reason: Option<String>,
+}
+
+/// A query that is misspelt, has stopped or is outside its hours leaves no decision to say so.
+async fn tell_standing(remote: &Remote, query: &str, must_exist: bool) -> Result<()> {
+    let request = remote.request(Method::GET, &["tables", "sys.queries", "rows"])?;
+    let queries: Vec<Standing> = remote.send(request).await?.json().await?;
+    match queries.iter().find(|it| it.name.eq_ignore_ascii_case(query)) {
+        Some(Standing { name, reason: Some(reason) }) => {
+            let line = format!("`{name}` takes no events now: {reason}");
+            _ = writeln!(io::stderr(), "{}", printable(&line));
+        }
+        None if must_exist => {
+            bail!(unknown("query", query, queries.iter().map(|it| it.name.as_str())))
+        }
+        _ => {}
+    }
+    Ok(())
 }

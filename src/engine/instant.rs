@@ -35,9 +35,6 @@ impl Engine {
         if takes_census || self.driving.end.is_some() {
             self.census = None;
         }
-        if self.driving.end.is_some() {
-            self.dispatcher.wind_down();
-        }
     }
 
     /// Takes each query that has work one instant further, and says whether there is more to do.
@@ -165,9 +162,7 @@ impl Engine {
                 ),
             }
         }
-        unserved
-            .into_iter()
-            .for_each(|(function, reason)| self.report_unserved(&caller, function, reason));
+        unserved.into_iter().for_each(|unserved| self.report_unserved(&caller, unserved));
         let has_changes = !changes.is_empty();
         self.publish(
             &name,
@@ -279,6 +274,7 @@ impl Engine {
     }
 
     pub(super) fn unlink_query(&mut self, id: QueryId) -> Option<Query> {
+        self.report_unfinished(id);
         let mut query = self.queries.remove(&id)?;
         self.agenda.reset(&mut query.timer, None, &id);
         for source in &query.feed.sources {

@@ -110,7 +110,7 @@ impl Engine {
 
     pub(super) fn forget_service(&mut self, key: &Text) {
         self.update_service(key, |service| service.is_reachable = false);
-        if let Some(service) = self.services.known.remove(key) {
+        if let Some(service) = self.services.remove(key) {
             self.table_to_change(SERVICES)
                 .into_iter()
                 .for_each(|table| table.delete(&[service.name.clone().into()]));
@@ -134,9 +134,9 @@ impl Engine {
             }
             _ => self.dispatcher.close_lane(&service.name),
         }
-        for table in
-            self.services.followers.get(&fold_case(&service.interface)).cloned().unwrap_or_default()
-        {
+        let interface = fold_case(&service.interface);
+        self.services.file(&key);
+        for table in self.services.followers.get(&interface).cloned().unwrap_or_default() {
             self.update_virtual_row(&table, &key);
         }
         self.show_service(&key);

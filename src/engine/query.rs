@@ -94,6 +94,11 @@ impl Feed {
         }
     }
 
+    /// Whether it is outside its schedule.
+    pub fn is_closed(&self) -> bool {
+        self.schedule.as_ref().is_some_and(|schedule| schedule.is_closed)
+    }
+
     pub fn is_loaded(&self) -> bool {
         !matches!(self.start, Start::Unloaded)
     }
@@ -218,9 +223,9 @@ impl Query {
     pub fn answer(&mut self, run: RunKey, call: CallId, ending: Ending, world: &mut World<'_>) {
         let Some(ending) = self.circuit.answer(run, call, ending, world) else { return };
         self.circuit.inheritance.record(call, ending.clone());
-        // A kept action that succeeds at last shows at the latest timestamp, so that results stay in order.
+        // A kept call that succeeds at last shows at the latest timestamp, so that results stay in order.
         if let Some(latest) = self.circuit.latest().filter(|_| ending.is_ok()) {
-            let is_closed = self.feed.schedule.as_ref().is_some_and(|schedule| schedule.is_closed);
+            let is_closed = self.feed.is_closed();
             self.circuit.open(
                 latest,
                 Opening {

@@ -1,6 +1,6 @@
 //! The services that are known, and which of them may be called.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use transom_sdk::{Text, Timestamp, Value};
@@ -8,9 +8,6 @@ use transom_sdk::{Text, Timestamp, Value};
 use super::batch::Map;
 use super::decision::Fields;
 use crate::catalog::fold_case;
-
-/// With more services than this, a decision record does not list those that were no candidates.
-const MAX_LISTED: usize = 100;
 
 /// Names are in lower case.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -20,6 +17,8 @@ pub struct Services {
     pub verdicts: BTreeMap<Text, Verdict>,
     /// The virtual tables and event streams of each interface.
     pub followers: Map<Text, Vec<Text>>,
+    /// The services of each interface, by its name as declared: those not present, then the others.
+    members: Map<Text, [BTreeSet<Text>; 2]>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -169,14 +168,34 @@ impl Services {
         }
     }
 
-    /// The services of an interface, each with why it is not present, if it is not.
-    pub fn states_of<'a>(
+    /// Files a service under its state, which has just been judged.
+    pub fn file(&mut self, key: &Text) {
+        let Some(service) = self.known.get(key) else { return };
+        let is_present = matches!(service.state, State::Present { .. });
+        let members = self.members.entry(service.interface.clone()).or_default();
+        members[usize::from(!is_present)].remove(key);
+        members[usize::from(is_present)].insert(key.clone());
+    }
+
+    pub fn remove(&mut self, key: &Text) -> Option<Service> {
+        let service = self.known.remove(key)?;
+        let members = self.members.get_mut(&service.interface).into_iter().flatten();
+        members.for_each(|members| _ = members.remove(key));
+        Some(service)
+    }
+
+    /// How many services of an interface are known.
+    pub fn count(&self, interface: &Text) -> usize {
+        self.members.get(interface).into_iter().flatten().map(BTreeSet::len).sum()
+    }
+
+    /// The services of an interface that are present, or those that are not.
+    pub fn of_interface<'a>(
         &'a self,
-        interface: &'a Text,
-    ) -> impl Iterator<Item = (&'a Text, Option<&'static str>)> {
-        let listed = self.known.values().take_while(|_| self.known.len() <= MAX_LISTED);
-        listed
-            .filter(move |service| service.interface == *interface)
-            .map(|service| (&service.name, service.state.describe().1))
+        interface: &Text,
+        is_present: bool,
+    ) -> impl Iterator<Item = &'a Service> + use<'a> {
+        let members = self.members.get(interface).map(|members| &members[usize::from(is_present)]);
+        members.into_iter().flatten().filter_map(|key| self.known.get(key))
     }
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use transom_sdk::{Text, Timestamp, Value};
 
-use super::decision::{MAX_ROWS, Note, object};
+use super::circuit::Unserved;
+use super::decision::{Note, object};
 use super::dispatch::{Attempted, Caller, Outcome, QueryId, Request};
 use super::query::Destination;
 use super::{Engine, Output, Row};
@@ -99,10 +100,7 @@ impl Engine {
                 .zip(request.target.inputs.iter().cloned())
                 .collect(),
             sent,
-            outcome: match outcome {
-                Outcome::Ok(rows) if rows.len() > MAX_ROWS => Outcome::Ok(rows[..MAX_ROWS].into()),
-                other => other,
-            },
+            outcome,
             outputs: function.outputs.iter().map(|output| output.name.clone()).collect(),
             is_cached,
         };
@@ -110,18 +108,30 @@ impl Engine {
     }
 
     /// An event that no service could serve is a failed call with no service.
-    pub(super) fn report_unserved(&mut self, caller: &Caller, function: Text, reason: Text) {
+    pub(super) fn report_unserved(&mut self, caller: &Caller, unserved: Unserved) {
+        let Unserved { function, event, reason } = unserved;
         let row = [
             Value::Null,
             caller.name.clone().into(),
             Value::Null,
             function.into(),
-            Value::Null,
+            object(event.iter().map(|(name, value)| (name, value))).into(),
             "failed".into(),
             reason.into(),
             0.0.into(),
         ];
         self.append(CALLS, Row::from(row), caller.is_observer);
+        self.queries.entry(caller.id).and_modify(|query| query.gauge.errors += 1);
+    }
+
+    /// Accounts for the events that a query, which is about to go, has not finished with.
+    pub(super) fn report_unfinished(&mut self, id: QueryId) {
+        let unfinished = self.with_world(id, |query, world| {
+            (query.circuit.caller().clone(), query.circuit.cut_short(world))
+        });
+        if let Some((caller, events)) = unfinished {
+            events.into_iter().for_each(|unserved| self.report_unserved(&caller, unserved));
+        }
     }
 
     /// Why a query cannot go on, if it has outgrown its bounds.
@@ -203,7 +213,7 @@ impl Engine {
                     (gauge.state_bytes as i64).into(),
                     lag.into(),
                     gauge.errors.into(),
-                    Value::Null,
+                    query.feed.is_closed().then_some("it is outside its schedule").into(),
                 ]
             }
             Ok(None) => return,

@@ -10,6 +10,7 @@ use utoipa::IntoParams;
 use super::access::{Caller, Scope};
 use super::problem::Problem;
 use crate::engine::Decision;
+use crate::format::time;
 use crate::gateway::Handle;
 
 const DEFAULT_LIMIT: usize = 20;
@@ -25,6 +26,11 @@ pub struct Filter {
     /// Only this one.
     #[param(format = "uint64")]
     id: Option<u64>,
+    /// Only those in which a call went wrong or an event was not served.
+    #[serde(default)]
+    failed: bool,
+    /// Only those up to this date and time, in the gateway's zone unless it has an offset.
+    until: Option<String>,
     /// This many of the latest; 20 by default.
     #[param(format = "uint64")]
     limit: Option<usize>,
@@ -35,6 +41,7 @@ impl Filter {
         let is_its_query =
             |name: &String| decision.query.as_ref().is_some_and(|q| q.eq_ignore_ascii_case(name));
         self.id.is_none_or(|id| decision.id == id)
+            && (decision.has_failure || !self.failed)
             && self.query.as_ref().is_none_or(is_its_query)
             && self.service.as_ref().is_none_or(|service| decision.involves(service))
     }
@@ -58,7 +65,12 @@ pub async fn latest(
 ) -> Result<Response, Problem> {
     caller.need(&Scope::Read)?;
     let limit = filter.limit.unwrap_or(DEFAULT_LIMIT);
-    let decisions = gateway.decisions(limit, move |decision| filter.takes(decision)).await?;
+    let until = filter.until.as_ref().map(|text| time::instant(text, gateway.zone())).transpose();
+    let until = until.map_err(|why| Problem::bad_request(format!("`until`: {why}")))?;
+    let is_wanted = move |decision: &Decision| {
+        filter.takes(decision) && until.is_none_or(|until| decision.at <= until)
+    };
+    let decisions = gateway.decisions(limit, is_wanted).await?;
     // Many clients accept plain text as a second choice.
     if super::accepts(&headers, "text/plain") && !super::accepts(&headers, "application/json") {
         let texts: Vec<_> =

@@ -4,6 +4,7 @@
 
 mod access;
 mod api;
+mod burst;
 mod cli;
 mod client;
 mod devices;

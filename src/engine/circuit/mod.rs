@@ -5,7 +5,6 @@
 //! has its own progress: it is complete up to the oldest run that is not yet past it.
 
 mod build;
-
 mod run;
 mod trace;
 
@@ -16,7 +15,8 @@ pub use run::Opening;
 use run::{Progress, Run, Sweep};
 use serde::{Deserialize, Serialize};
 use trace::Trace;
-use transom_sdk::{Text, Timestamp};
+pub use trace::Unserved;
+use transom_sdk::Timestamp;
 
 use super::batch::{Batch, Map};
 use super::decision::Decisions;
@@ -111,8 +111,7 @@ pub struct Finished {
     pub decision: Option<DecisionId>,
     /// The decisions that its input came from.
     pub causes: Vec<DecisionId>,
-    /// For each virtual table that could not serve it: the function that was wanted, and why not.
-    pub unserved: Vec<(Text, Text)>,
+    pub unserved: Vec<Unserved>,
 }
 
 impl Node {
@@ -164,6 +163,12 @@ impl Circuit {
         }
         self.advance(run, world);
         (!is_awaited).then_some(ending)
+    }
+
+    /// The query is going, so its open instants will have no result. Gives their events.
+    pub fn cut_short(&mut self, world: &mut World<'_>) -> Vec<Unserved> {
+        let open = self.runs.values_mut().filter(|run| !run.is_finished());
+        open.flat_map(|run| run.cut_short(&self.nodes, world)).collect()
     }
 
     pub fn take_finished(&mut self) -> Option<Finished> {

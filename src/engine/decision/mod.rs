@@ -1,19 +1,20 @@
 //! Decision records: for each event that reaches a call, what was tried, chosen and done, and why.
 
+mod abridge;
 mod render;
+mod store;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 pub use render::object;
 use serde::{Deserialize, Serialize};
+pub use store::Decisions;
 use transom_sdk::{Schema, Text, Timestamp, Value};
 
 use super::batch::Row;
 use super::dispatch::{DecisionId, Outcome};
 
-/// How many records are kept.
-const MAX_DECISIONS: usize = 1000;
 /// How many steps a record keeps. Of more, it keeps the first and the last.
 const MAX_STEPS: usize = 200;
 /// How many rows of an event, an answer or a result a record keeps.
@@ -32,6 +33,10 @@ pub struct Decision {
     pub steps: VecDeque<Step>,
     /// How many steps were dropped from the middle.
     pub omitted: usize,
+    /// Whether the instant has had its result.
+    pub is_finished: bool,
+    /// Whether a call did not end `ok` or an event went unserved, here or in what followed.
+    pub has_failure: bool,
 }
 
 /// A row that entered or left a relation.
@@ -58,10 +63,19 @@ pub enum Note {
     /// The services of a virtual table that met the event.
     Candidates {
         table: Text,
+        /// The first of them.
         services: Vec<Text>,
+        count: usize,
+        /// How many services of its interface there are, present or not.
+        known: usize,
     },
     Rejected {
         service: Text,
+        reason: Text,
+        values: Fields,
+    },
+    /// A row that names no service went no further.
+    Dropped {
         reason: Text,
         values: Fields,
     },
@@ -80,9 +94,28 @@ pub enum Note {
     },
     Unserved {
         reason: Text,
+        values: Fields,
+    },
+    /// Nothing more is tried, though there may be more to try.
+    Halted {
+        reason: Text,
     },
     /// What the query's result got, which may be nothing.
     Result(Vec<Change>),
+}
+
+impl Note {
+    /// Whether it tells what was done, rather than what was considered.
+    fn is_deed(&self) -> bool {
+        matches!(self, Self::Call { .. } | Self::Result(_)) || self.is_failure()
+    }
+
+    fn is_failure(&self) -> bool {
+        match self {
+            Self::Call { outcome, .. } => outcome.error().is_some(),
+            other => matches!(other, Self::Unserved { .. } | Self::Halted { .. }),
+        }
+    }
 }
 
 impl Decision {
@@ -95,86 +128,19 @@ impl Decision {
             Note::Rejected { service: name, .. }
             | Note::Chosen { service: name, .. }
             | Note::Call { service: name, .. } => name.eq_ignore_ascii_case(service),
-            Note::Unserved { .. } | Note::Result(_) => false,
+            Note::Dropped { .. }
+            | Note::Unserved { .. }
+            | Note::Halted { .. }
+            | Note::Result(_) => false,
         })
     }
 
     fn push(&mut self, step: Step) {
+        self.has_failure |= step.note.is_failure();
         if self.steps.len() == MAX_STEPS {
             self.steps.remove(MAX_STEPS / 2);
             self.omitted += 1;
         }
         self.steps.push_back(step);
-    }
-}
-
-/// The latest decisions, oldest first.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Decisions {
-    records: VecDeque<Decision>,
-    last_id: DecisionId,
-}
-
-impl Decisions {
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Decision> {
-        self.records.iter()
-    }
-
-    pub fn open(
-        &mut self,
-        query: Option<Text>,
-        at: Timestamp,
-        event: Vec<Change>,
-        causes: Vec<DecisionId>,
-    ) -> DecisionId {
-        if self.records.len() == MAX_DECISIONS {
-            self.records.pop_front();
-        }
-        self.last_id += 1;
-        self.records.push_back(Decision {
-            id: self.last_id,
-            query,
-            at,
-            event,
-            causes,
-            steps: VecDeque::new(),
-            omitted: 0,
-        });
-        self.last_id
-    }
-
-    /// Adds a step to a record. What was done is also told to the records that caused it.
-    pub fn note(&mut self, id: DecisionId, at: Timestamp, note: Note) {
-        let Some(decision) = self.get_mut(id) else { return };
-        let is_deed = matches!(note, Note::Call { .. } | Note::Unserved { .. } | Note::Result(_));
-        let followed =
-            is_deed.then(|| (decision.causes.clone(), decision.query.clone(), note.clone()));
-        decision.push(Step { at, follower: None, note });
-        if let Some((causes, query, note)) = followed {
-            self.note_follower(&causes, query.as_ref(), at, &note);
-        }
-    }
-
-    /// Tells `causes`, and their causes in turn, what another query made of their results.
-    pub fn note_follower(
-        &mut self,
-        causes: &[DecisionId],
-        query: Option<&Text>,
-        at: Timestamp,
-        note: &Note,
-    ) {
-        let mut untold: std::collections::BTreeSet<_> = causes.iter().copied().collect();
-        // A cause is always older, so going from the newest tells each once.
-        while let Some(id) = untold.pop_last() {
-            if let Some(decision) = self.get_mut(id) {
-                decision.push(Step { at, follower: query.cloned(), note: note.clone() });
-                untold.extend(&decision.causes);
-            }
-        }
-    }
-
-    fn get_mut(&mut self, id: DecisionId) -> Option<&mut Decision> {
-        let index = id.checked_sub(self.records.front()?.id)?;
-        self.records.get_mut(usize::try_from(index).ok()?)
     }
 }

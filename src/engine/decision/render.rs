@@ -5,7 +5,7 @@ use std::fmt;
 use serde_json::{Value as Json, json};
 use transom_sdk::{Text, Timestamp, Value};
 
-use super::{Change, Decision, Note, Step};
+use super::{Change, Decision, MAX_STEPS, Note, Step};
 use crate::engine::dispatch::Outcome;
 
 /// Names with their values, as a JSON object.
@@ -58,9 +58,9 @@ fn answer_rows(outcome: &Outcome) -> &[crate::engine::Row] {
 impl Step {
     fn to_json(&self) -> Json {
         let mut json = match &self.note {
-            Note::Candidates { table, services } => {
-                json!({ "step": "candidates", "table": table, "services": services })
-            }
+            Note::Candidates { table, services, count, known } => json!({
+                "step": "candidates", "table": table, "services": services, "count": count, "known": known,
+            }),
             Note::Rejected { service, reason, values } => {
                 json!({ "step": "rejected", "service": service, "reason": reason, "values": object(pairs(values)) })
             }
@@ -79,7 +79,13 @@ impl Step {
                 "rows": answer_rows(outcome).iter().map(|row| object(outputs.iter().zip(row.iter()))).collect::<Json>(),
                 "cached": is_cached,
             }),
-            Note::Unserved { reason } => json!({ "step": "unserved", "reason": reason }),
+            Note::Unserved { reason, values } => {
+                json!({ "step": "unserved", "reason": reason, "values": object(pairs(values)) })
+            }
+            Note::Dropped { reason, values } => {
+                json!({ "step": "dropped", "reason": reason, "values": object(pairs(values)) })
+            }
+            Note::Halted { reason } => json!({ "step": "halted", "reason": reason }),
             Note::Result(changes) => {
                 json!({ "step": "result", "changes": changes.iter().map(Change::to_json).collect::<Json>() })
             }
@@ -96,14 +102,16 @@ impl Step {
             if values.is_empty() { String::new() } else { format!(" ({})", list(pairs(values))) }
         };
         match &self.note {
-            Note::Candidates { table, services } if services.is_empty() => {
-                format!("no candidate in {table}")
+            Note::Candidates { table, known: 0, .. } => {
+                format!("no candidate in {table}: no service of its interface has been found")
             }
-            Note::Candidates { table, services } => {
-                format!(
-                    "candidates in {table}: {}",
-                    services.iter().map(Text::as_str).collect::<Vec<_>>().join(", ")
-                )
+            Note::Candidates { table, count: 0, .. } => format!("no candidate in {table}"),
+            Note::Candidates { table, services, count, known } => {
+                let share =
+                    if count < known { format!(" ({count} of {known})") } else { String::new() };
+                let names = services.iter().map(Text::as_str).collect::<Vec<_>>().join(", ");
+                let more = if services.len() < *count { ", …" } else { "" };
+                format!("candidates in {table}{share}: {names}{more}")
             }
             Note::Rejected { service, reason, values } => {
                 format!("rejected {service}: {reason}{}", because(values))
@@ -124,7 +132,11 @@ impl Step {
                     rows.collect::<String>()
                 )
             }
-            Note::Unserved { reason } => format!("unserved: {reason}"),
+            Note::Unserved { reason, values } => format!("unserved: {reason}{}", because(values)),
+            Note::Dropped { reason, values } => {
+                format!("dropped a row: {reason}{}", because(values))
+            }
+            Note::Halted { reason } => reason.to_string(),
             Note::Result(changes) if changes.is_empty() => "no result".to_owned(),
             Note::Result(changes) => format!(
                 "result {}",
@@ -144,6 +156,8 @@ impl Decision {
             "causes": self.causes,
             "steps": self.steps.iter().map(Step::to_json).collect::<Json>(),
             "omitted": self.omitted,
+            "finished": self.is_finished,
+            "failed": self.has_failure,
         })
     }
 }
@@ -159,12 +173,15 @@ impl fmt::Display for Decision {
                 step.follower.as_ref().map(|query| format!("then {query}: ")).unwrap_or_default();
             format!("{:>+8.3}  {follower}{}", seconds(self.at, step.at), step.describe())
         });
-        let omitted = (self.omitted > 0)
-            .then(|| format!("{} steps in the middle were not kept", self.omitted));
+        let mut steps: Vec<_> = steps.collect();
+        if self.omitted > 0 {
+            steps.insert(MAX_STEPS / 2, format!("       …  {} steps were not kept", self.omitted));
+        }
+        let waiting = "       …  under way: it waits for a call, or for an earlier event's result";
         // Devices name themselves and word their own errors, which must not steer a terminal.
         event
             .chain(steps)
-            .chain(omitted)
+            .chain((!self.is_finished).then(|| waiting.to_owned()))
             .try_for_each(|line| write!(f, "\n{}", line.replace(char::is_control, " ")))
     }
 }

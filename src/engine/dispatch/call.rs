@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use transom_sdk::{CallError, Function, Text, Timestamp, Value};
+use transom_sdk::{CallError, Function, Text, Timestamp, Value, Zone};
 
 use crate::catalog::{Keep, Method};
 use crate::engine::batch::Row;
@@ -68,6 +68,7 @@ pub struct Target {
 /// What the query adds to the interface's policy.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Terms {
+    /// Whether it is tried until it ends `ok`, for as long as its row stands.
     pub keep: Option<Keep>,
     /// `WITHIN`, counted from the instant.
     pub within: Option<Duration>,
@@ -90,7 +91,7 @@ impl Request {
         self.method.function.is_action
     }
 
-    /// When it is too late to send. A kept action never is.
+    /// When it is too late to send. A kept call never is.
     pub(super) fn expiry(&self) -> Option<Timestamp> {
         let expiry = self.owner.caused.saturating_add(self.method.policy.expire);
         self.terms.keep.is_none().then_some(expiry)
@@ -156,6 +157,31 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// An answer in the types that the interface declares, whatever the adapter made of it.
+    pub(super) fn read(function: &Function, rows: Vec<Vec<Value>>, zone: &Zone) -> Self {
+        let read_row = |row: Vec<Value>| -> Result<Row, String> {
+            if row.len() != function.outputs.len() {
+                return Err(format!(
+                    "the answer has {} values for {} outputs",
+                    row.len(),
+                    function.outputs.len()
+                ));
+            }
+            let values = row.iter().zip(&function.outputs);
+            values
+                .map(|(value, output)| {
+                    value
+                        .convert(output.ty, zone)
+                        .map_err(|error| format!("output `{}`: {error}", output.name))
+                })
+                .collect()
+        };
+        rows.into_iter()
+            .map(read_row)
+            .collect::<Result<_, _>>()
+            .map_or_else(|error| Self::Unknown(error.into()), Self::Ok)
+    }
+
     pub fn word(&self) -> &'static str {
         match self {
             Self::Ok(_) => "ok",

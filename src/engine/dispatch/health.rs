@@ -38,9 +38,8 @@ impl Dispatcher {
     /// Takes note of whether the device answered an attempt, which has just ended.
     pub(super) fn judge_health(&mut self, attempt: &Attempt, was_answered: bool) {
         let request = attempt.call.and_then(|call| self.calls.get(&call)).map(|call| &call.request);
-        let Some(health) = self.lanes.get_mut(&attempt.service).map(|lane| &mut lane.health) else {
-            return;
-        };
+        let lane = self.lanes.get_mut(&attempt.service).filter(|lane| lane.is_open);
+        let Some(health) = lane.map(|lane| &mut lane.health) else { return };
         // One that was answered is preferred, lest an input that hangs the device keep it out for good.
         if let Some(Request { method, target, .. }) = request.filter(|request| !request.is_action())
             && (was_answered || health.sample.is_none())
@@ -58,7 +57,8 @@ impl Dispatcher {
         let (service, is_hung) = (attempt.service.clone(), health.is_hung);
         if was_hung != is_hung || attempt.is_probe {
             health.probes = health.probes.saturating_add(u32::from(is_hung));
-            let at = is_hung.then(|| self.now.saturating_add(capped_backoff(health.probes)));
+            let at = (is_hung && !self.is_winding_down)
+                .then(|| self.now.saturating_add(capped_backoff(health.probes)));
             self.timers.reset(&mut health.probe_at, at, &Timer::Probe(service.clone()));
         }
         if was_hung != is_hung {

@@ -7,10 +7,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use transom_sdk::Timestamp;
 
-use super::call::{AttemptId, CallId, QueryId, Request, Target};
+use super::call::{AttemptId, CallId, Target};
 use super::health::Health;
+use super::queue::{ActionQueue, Place};
 use crate::engine::batch::{Map, Row};
-use crate::engine::time::{RunKey, Timers};
+use crate::engine::time::Timers;
 
 /// The most unfinished calls that one device may have. More fail at once.
 pub const MAX_CALLS: usize = 10_000;
@@ -19,22 +20,11 @@ const MAX_FUNCTIONS_IN_FLIGHT: usize = 256;
 /// The most answers of one device that are cached.
 const MAX_CACHED: usize = 4096;
 
-/// A call's place in event order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Place {
-    run: RunKey,
-    pub call: CallId,
-    query: QueryId,
-}
-
-impl Place {
-    pub fn of(call: CallId, request: &Request) -> Self {
-        Self { run: request.owner.run, call, query: request.owner.caller.id }
-    }
-}
-
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Lane {
+    /// Whether its service is there. If not, it lasts only to keep the calls that will be tried
+    /// again in their order, in case the service returns.
+    pub is_open: bool,
     /// How many actions the device does at once.
     pub concurrency: usize,
     /// Whether its calls wait because it has yet to be found again.
@@ -46,35 +36,24 @@ pub struct Lane {
     pub load: Duration,
     /// What was sent and not answered: functions, then actions.
     pub in_flight: [BTreeSet<AttemptId>; 2],
-    /// What waits to be sent, likewise.
-    pub waiting: [BTreeSet<Place>; 2],
-    /// Calls that later actions of their query wait behind: an action between its attempts, or a
-    /// function whose row is on its way to an action.
-    guards: BTreeSet<(QueryId, RunKey, CallId)>,
+    pub waiting_functions: BTreeSet<Place>,
+    pub actions: ActionQueue,
     pub cache: Cache,
 }
 
 impl Lane {
-    pub fn set_guard(&mut self, Place { run, call, query }: Place, is_guard: bool) {
-        match is_guard {
-            true => self.guards.insert((query, run, call)),
-            false => self.guards.remove(&(query, run, call)),
-        };
-    }
-
-    fn is_behind_a_guard(&self, place: &Place) -> bool {
-        let earlier = self.guards.range(..(place.query, place.run, CallId(0))).next_back();
-        earlier.is_some_and(|(query, ..)| *query == place.query)
+    /// The calls that wait to be sent.
+    pub fn waiting(&self) -> Vec<CallId> {
+        let places = self.waiting_functions.iter().chain(self.actions.waiting());
+        places.map(|place| place.call).collect()
     }
 
     /// The call to send now, if any may go.
     pub fn next(&self) -> Option<CallId> {
-        let ([functions, actions], [reading, acting]) = (&self.waiting, &self.in_flight);
-        let function = functions.first().filter(|_| reading.len() < MAX_FUNCTIONS_IN_FLIGHT);
-        let action = || match acting.len() < self.concurrency {
-            true => actions.iter().find(|place| !self.is_behind_a_guard(place)),
-            false => None,
-        };
+        let [reading, acting] = &self.in_flight;
+        let function =
+            self.waiting_functions.first().filter(|_| reading.len() < MAX_FUNCTIONS_IN_FLIGHT);
+        let action = || self.actions.next().filter(|_| acting.len() < self.concurrency);
         function.or_else(action).filter(|_| !self.is_paused).map(|place| place.call)
     }
 }

@@ -1,69 +1,13 @@
 //! The life of one call: it waits, is sent, and then ends or rests before its next attempt.
 
-use serde::{Deserialize, Serialize};
 use transom_sdk::{Text, Timestamp};
 
-use super::call::{AttemptId, Attempted, CallId, Ending, Outcome, QueryId, Report, Request};
+use super::call::{Attempted, CallId, Ending, Outcome, QueryId, Report, Request};
 use super::health::{backoff, capped_backoff};
-use super::lane::{MAX_CALLS, Place};
+use super::lane::{Lane, MAX_CALLS};
+use super::live::{LiveCall, State};
+use super::queue::{Place, set_member};
 use super::{Dispatcher, Timer};
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct LiveCall {
-    pub request: Request,
-    state: State,
-    /// How many attempts in a row have not ended `ok`.
-    failures: u32,
-    /// How often a kept action has been done. Each time is a new action, with a key of its own.
-    successes: u32,
-    /// Whether its row has left, so that the attempt under way is its last.
-    is_unwanted: bool,
-    timer: Option<Timestamp>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-enum State {
-    /// In its device's queue.
-    Waiting,
-    Sent(AttemptId),
-    /// Between attempts, until that time.
-    Resting(Timestamp),
-}
-
-impl LiveCall {
-    fn new(request: Request) -> Self {
-        let state = State::Resting(request.owner.run.stamp.time);
-        Self { request, state, failures: 0, successes: 0, is_unwanted: false, timer: None }
-    }
-
-    fn wake_time(&self, state: State) -> Option<Timestamp> {
-        let (expiry, cutoff) = (self.request.expiry(), self.request.cutoff());
-        match state {
-            State::Waiting => expiry.into_iter().chain(cutoff).min(),
-            State::Sent(_) => cutoff,
-            State::Resting(until) => expiry.into_iter().chain(cutoff).chain([until]).min(),
-        }
-    }
-
-    /// Whether later actions of its query on its device must wait for it. The rows of a `KEEP`
-    /// query all stand together, so one that keeps failing need not hold up the others.
-    fn is_guard(&self, state: State) -> bool {
-        let is_between_attempts =
-            matches!(state, State::Resting(_)) && self.request.terms.keep.is_none();
-        self.request.terms.leads_to_action || (self.request.is_action() && is_between_attempts)
-    }
-
-    /// Whether it is a kept action that only waits to be repeated.
-    fn is_done_for_now(&self) -> bool {
-        matches!(self.state, State::Resting(_)) && self.successes > 0 && self.failures == 0
-    }
-
-    fn may_try_again_after(&self, outcome: &Outcome) -> bool {
-        let is_repeatable =
-            !self.request.is_action() || self.request.method.policy.is_at_least_once;
-        is_repeatable || !matches!(outcome, Outcome::Unknown(_))
-    }
-}
 
 impl Dispatcher {
     /// Starts a call. Its ending is reported later, even if it is known at once.
@@ -79,9 +23,19 @@ impl Dispatcher {
             ]);
             return call;
         }
-        self.calls.insert(call, LiveCall::new(request));
+        self.register(call, LiveCall::new(request));
         self.enqueue(call);
         call
+    }
+
+    fn register(&mut self, id: CallId, call: LiveCall) {
+        self.calls_by_query.insert((call.request.owner.caller.id, id));
+        self.calls.insert(id, call);
+    }
+
+    /// One more row wants this call.
+    pub fn share(&mut self, id: CallId) {
+        self.calls.entry(id).and_modify(|call| call.rows += 1);
     }
 
     /// Gives an action of a replaced query to its successor, which has `request` for the same row.
@@ -89,28 +43,30 @@ impl Dispatcher {
         if let Some(state) = self.calls.get(&id).map(|call| call.state) {
             self.set_state(id, None);
             let call = &mut self.calls[&id];
-            (call.request, call.is_unwanted) = (request, false);
+            (call.request, call.rows, call.is_unwanted) = (request, 1, false);
             self.set_state(id, Some(state));
         } else if let Some(every) =
             request.terms.keep.and_then(|keep| keep.every).filter(|_| has_ended)
         {
-            self.calls.insert(id, LiveCall { successes: 1, ..LiveCall::new(request) });
+            self.register(id, LiveCall { successes: 1, ..LiveCall::new(request) });
             self.set_state(id, Some(State::Resting(self.now.saturating_add(every))));
         }
     }
 
-    /// The row of a kept action left, so nothing more is sent for it. Other calls go on.
+    /// A row has left. When the last of a kept call's has, no more is sent for it. Other calls go on.
     pub fn stop_keeping(&mut self, id: CallId) {
-        if self.calls.get(&id).is_some_and(|call| call.request.terms.keep.is_some()) {
+        let Some(call) = self.calls.get_mut(&id) else { return };
+        call.rows = call.rows.saturating_sub(1);
+        if call.rows == 0 && call.request.terms.keep.is_some() {
             self.cancel(id);
         }
     }
 
     /// Cancels those calls of `query` that `is_cancelled` picks.
     pub fn cancel_calls_of(&mut self, query: QueryId, is_cancelled: impl Fn(&Request) -> bool) {
-        let calls = self.calls.iter().filter(|(_, call)| call.request.owner.caller.id == query);
+        let calls = self.calls_by_query.range((query, CallId(0))..=(query, CallId(i64::MAX)));
         let cancelled: Vec<_> =
-            calls.filter(|(_, call)| is_cancelled(&call.request)).map(|(id, _)| *id).collect();
+            calls.map(|(_, id)| *id).filter(|id| is_cancelled(&self.calls[id].request)).collect();
         cancelled.into_iter().for_each(|id| self.cancel(id));
     }
 
@@ -125,19 +81,18 @@ impl Dispatcher {
     /// Moves a call to `state`, or out of its lane, and keeps the lane and the timer in step.
     fn set_state(&mut self, id: CallId, state: Option<State>) {
         let Some(call) = self.calls.get_mut(&id) else { return };
+        let is_endless = call.request.terms.keep.is_some();
         let wake_time = state.and_then(|state| call.wake_time(state));
+        let wake_time = wake_time.filter(|_| !(is_endless && self.is_winding_down));
         self.timers.reset(&mut call.timer, wake_time, &Timer::Call(id));
         call.state = state.unwrap_or(call.state);
 
-        let Some(lane) = self.lanes.get_mut(&call.request.target.service) else { return };
-        let place = Place::of(id, &call.request);
-        let waiting = &mut lane.waiting[usize::from(call.request.is_action())];
-        _ = if state == Some(State::Waiting) {
-            waiting.insert(place)
-        } else {
-            waiting.remove(&place)
-        };
-        lane.set_guard(place, state.is_some_and(|state| call.is_guard(state)));
+        let lane = self.lanes.entry(call.request.target.service.clone()).or_default();
+        let (place, is_action) = (Place::of(id, &call.request), call.request.is_action());
+        let is_waiting = state == Some(State::Waiting);
+        let is_guard = state.is_some_and(|state| call.is_guard(state));
+        set_member(&mut lane.waiting_functions, place, is_waiting && !is_action);
+        lane.actions.update(place, is_waiting && is_action, is_guard);
         let is_unfinished = state.is_some() && !call.is_done_for_now();
         if is_unfinished && lane.calls.insert(id) {
             lane.load += call.request.cost;
@@ -149,18 +104,22 @@ impl Dispatcher {
 
     /// Puts a call in its device's queue, or fails the attempt if it cannot go there.
     fn enqueue(&mut self, id: CallId) {
-        if self.give_up_if_late(id) || self.fail_if_absent(id) {
+        if self.give_up_if_late(id) {
             return;
         }
-        let lane = &self.lanes[&self.calls[&id].request.target.service];
-        if lane.calls.len() >= MAX_CALLS && !lane.calls.contains(&id) {
+        let Request { target, terms, .. } = &self.calls[&id].request;
+        let is_full = |lane: &Lane| lane.calls.len() >= MAX_CALLS && !lane.calls.contains(&id);
+        // A kept call is never given up. Its row bounds it, as part of the query's state.
+        if terms.keep.is_none() && self.lanes.get(&target.service).is_some_and(is_full) {
             // No retry, which would only hold the call here instead.
             let outcome =
                 Outcome::Failed(format!("the device's queue is full at {MAX_CALLS} calls").into());
             self.report_attempt(id, None, &outcome);
             return self.finish(id, Ending::Failed, outcome);
         }
-        self.set_state(id, Some(State::Waiting));
+        if !self.fail_if_absent(id) {
+            self.set_state(id, Some(State::Waiting));
+        }
     }
 
     pub(super) fn send(&mut self, id: CallId) {
@@ -205,7 +164,7 @@ impl Dispatcher {
 
     fn fail_if_absent(&mut self, id: CallId) -> bool {
         let lane = self.lanes.get(&self.calls[&id].request.target.service);
-        let is_absent = lane.is_none_or(|lane| lane.health.is_hung);
+        let is_absent = lane.is_none_or(|lane| !lane.is_open || lane.health.is_hung);
         if is_absent {
             self.fail_unsent(id, "the service is absent");
         }
@@ -236,7 +195,7 @@ impl Dispatcher {
             _ if call.may_try_again_after(&outcome) => Ending::Failed,
             _ => Ending::InDoubt,
         };
-        // The query hears of a kept action's first attempt and of its first success.
+        // The query hears of a kept call's first attempt and of its first success.
         let is_news = call.successes == 0 && (ending.is_ok() || call.failures == 0);
         call.failures = if ending.is_ok() { 0 } else { call.failures.saturating_add(1) };
         call.successes += u32::from(ending.is_ok());
@@ -270,6 +229,7 @@ impl Dispatcher {
     fn finish(&mut self, id: CallId, ending: Ending, outcome: Outcome) {
         self.set_state(id, None);
         if let Some(call) = self.calls.swap_remove(&id) {
+            self.calls_by_query.remove(&(call.request.owner.caller.id, id));
             self.reports.push_back(Report::Ended {
                 call: id,
                 owner: call.request.owner,

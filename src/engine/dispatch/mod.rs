@@ -7,6 +7,8 @@ mod call;
 mod health;
 mod lane;
 mod lifecycle;
+mod live;
+mod queue;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
@@ -16,11 +18,11 @@ pub use call::{
     Request, Target, Terms, device_time,
 };
 use lane::Lane;
-use lifecycle::LiveCall;
+use live::LiveCall;
 use serde::{Deserialize, Serialize};
-use transom_sdk::{CallError, Function, Text, Timestamp, Value, Zone};
+use transom_sdk::{CallError, Text, Timestamp, Value, Zone};
 
-use super::batch::{Map, Row};
+use super::batch::Map;
 use super::time::Timers;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -30,11 +32,15 @@ pub struct Dispatcher {
     lag: Duration,
     #[serde(skip)]
     was_used: bool,
+    /// Whether a replay's input has ended, so that nothing is tried for ever.
+    #[serde(skip)]
+    is_winding_down: bool,
     pub key_prefix: Text,
     last_id: i64,
     calls: Map<CallId, LiveCall>,
+    calls_by_query: BTreeSet<(QueryId, CallId)>,
     attempts: Map<AttemptId, Attempt>,
-    /// A lane for each service that can be called, and for each hung one.
+    /// A lane for each service that can be called, is hung, or has unfinished calls.
     lanes: Map<Text, Lane>,
     /// The lanes that may have something to send.
     stirred: BTreeSet<Text>,
@@ -66,9 +72,11 @@ impl Dispatcher {
             now,
             lag: Duration::ZERO,
             was_used: false,
+            is_winding_down: false,
             key_prefix: key_prefix.into(),
             last_id: 0,
             calls: Map::default(),
+            calls_by_query: BTreeSet::new(),
             attempts: Map::default(),
             lanes: Map::default(),
             stirred: BTreeSet::new(),
@@ -79,6 +87,11 @@ impl Dispatcher {
 
     pub fn set_time(&mut self, now: Timestamp) {
         self.now = self.own_time(now);
+    }
+
+    /// The present, in its own time.
+    pub fn now(&self) -> Timestamp {
+        self.now
     }
 
     pub fn own_time(&self, time: Timestamp) -> Timestamp {
@@ -107,6 +120,19 @@ impl Dispatcher {
         self.timers.next().map(|next| next.saturating_add(self.lag))
     }
 
+    /// Whether it holds nothing of any call.
+    #[cfg(test)]
+    pub fn is_idle(&self) -> bool {
+        self.calls.is_empty()
+            && self.calls_by_query.is_empty()
+            && self.attempts.is_empty()
+            && self.timers.next().is_none()
+            && self
+                .lanes
+                .values()
+                .all(|lane| lane.is_open && lane.calls.is_empty() && lane.load.is_zero())
+    }
+
     /// A number that no call has.
     pub fn unused_id(&mut self) -> CallId {
         self.was_used = true;
@@ -126,15 +152,18 @@ impl Dispatcher {
     /// Lets `service` be called.
     pub fn open_lane(&mut self, service: &Text, concurrency: usize, is_paused: bool) {
         let lane = self.lanes.entry(service.clone()).or_default();
-        (lane.concurrency, lane.is_paused) = (concurrency, is_paused);
+        (lane.is_open, lane.concurrency, lane.is_paused) = (true, concurrency, is_paused);
         self.stirred.insert(service.clone());
     }
 
     /// The service left: what it was sent is unknown, and what waited for it has failed.
     pub fn close_lane(&mut self, service: &Text) {
-        let Some(mut lane) = self.lanes.swap_remove(service) else { return };
+        let Some(lane) = self.lanes.get_mut(service).filter(|lane| lane.is_open) else { return };
         self.timers.reset(&mut lane.health.probe_at, None, &Timer::Probe(service.clone()));
-        for attempt in lane.in_flight.into_iter().flatten() {
+        (lane.is_open, lane.health, lane.cache) = Default::default();
+        self.stirred.insert(service.clone());
+        let (in_flight, waiting) = (lane.in_flight.clone(), lane.waiting());
+        for attempt in in_flight.into_iter().flatten() {
             self.reports.push_back(Report::Abandon(attempt));
             self.end_attempt(
                 attempt,
@@ -142,8 +171,8 @@ impl Dispatcher {
                 false,
             );
         }
-        for place in lane.waiting.into_iter().flatten() {
-            self.fail_unsent(place.call, "the service left before it was sent");
+        for call in waiting {
+            self.fail_unsent(call, "the service left before it was sent");
         }
     }
 
@@ -157,7 +186,7 @@ impl Dispatcher {
         let call = self.attempts.get(&attempt).and_then(|attempt| self.calls.get(&attempt.call?));
         let was_answered = !matches!(answer, Err(CallError::Unreachable(_) | CallError::Lost(_)));
         let outcome = match (answer, call) {
-            (Ok(rows), Some(call)) => read_answer(&call.request.method.function, rows, zone),
+            (Ok(rows), Some(call)) => Outcome::read(&call.request.method.function, rows, zone),
             (Ok(_), None) => Outcome::Ok([].into()),
             (Err(error), _) => Outcome::from(&error),
         };
@@ -200,11 +229,15 @@ impl Dispatcher {
             while let Some(call) = self.lanes.get(&service).and_then(Lane::next) {
                 self.send(call);
             }
+            if self.lanes.get(&service).is_some_and(|lane| !lane.is_open && lane.calls.is_empty()) {
+                self.lanes.swap_remove(&service);
+            }
         }
     }
 
-    /// Cancels what would go on for ever: probes, and the repeats of kept actions.
+    /// Cancels what would go on for ever: probes, and the repeats of kept calls.
     pub fn wind_down(&mut self) {
+        self.is_winding_down = true;
         let calls = &self.calls;
         self.timers.retain(|timer| match timer {
             Timer::Timeout(_) => true,
@@ -255,29 +288,4 @@ impl Dispatcher {
             self.conclude(call, Some(attempt.sent), outcome);
         }
     }
-}
-
-/// An answer in the types that the interface declares, whatever the adapter made of it.
-fn read_answer(function: &Function, rows: Vec<Vec<Value>>, zone: &Zone) -> Outcome {
-    let read_row = |row: Vec<Value>| -> Result<Row, String> {
-        if row.len() != function.outputs.len() {
-            return Err(format!(
-                "the answer has {} values for {} outputs",
-                row.len(),
-                function.outputs.len()
-            ));
-        }
-        let values = row.iter().zip(&function.outputs);
-        values
-            .map(|(value, output)| {
-                value
-                    .convert(output.ty, zone)
-                    .map_err(|error| format!("output `{}`: {error}", output.name))
-            })
-            .collect()
-    };
-    rows.into_iter()
-        .map(read_row)
-        .collect::<Result<_, _>>()
-        .map_or_else(|error| Outcome::Unknown(error.into()), Outcome::Ok)
 }

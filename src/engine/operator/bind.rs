@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use transom_sdk::Value;
 
 use super::invoke::CallShape;
-use super::{Context, Inputs, Operator};
+use super::{Closure, Context, Inputs, Operator};
 use crate::engine::batch::{Bag, Batch, Map, Row, consolidate, extend, nulls, pick};
 use crate::engine::dispatch::{CallId, Ending};
 
@@ -18,17 +18,16 @@ pub struct Bind {
     unanswered: usize,
 }
 
-/// What becomes of a row whose call does not end `ok`.
+/// What becomes of a row whose call does not end `ok`, besides being dropped.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub enum OnFailure {
-    Drop,
-    /// It goes on with NULLs, to rank last.
-    Null,
-    /// It is struck from the candidates, which know it by these columns.
-    Strike {
-        key: Vec<usize>,
-        fails_over: bool,
-    },
+pub struct OnFailure {
+    /// It goes on with NULLs instead.
+    pub ranks_last: bool,
+    /// It is struck from the candidates, which know it by these columns. So is one whose answer
+    /// has no row.
+    pub strike: Option<Vec<usize>>,
+    /// The next candidate then takes over.
+    pub fails_over: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -60,18 +59,32 @@ impl Bind {
         output: &mut Batch,
     ) {
         output.extend(ending.rows().iter().map(|answer| (extend(row, answer), weight)));
-        match &self.on_failure {
-            OnFailure::Null if !ending.is_ok() => output.push((self.with_nulls(row), weight)),
-            OnFailure::Strike { key, fails_over } if ending.rows().is_empty() && weight > 0 => {
-                // An action that was done, or may have been, is not done again elsewhere.
-                let was_done = ending.is_ok() && self.call.method.function.is_action;
-                if *fails_over && (was_done || *ending == Ending::InDoubt) {
-                    cx.ledger.closed.insert((self.call.site, pick(row, &self.call.group)));
-                }
-                let copies = if *fails_over { i64::MAX } else { weight };
-                cx.ledger.strikes.push((self.call.site, pick(row, key), copies));
+        let OnFailure { ranks_last, strike, fails_over } = &self.on_failure;
+        if *ranks_last && !ending.is_ok() {
+            output.push((self.with_nulls(row), weight));
+        } else if let Some(key) = strike.as_ref().filter(|_| ending.rows().is_empty() && weight > 0)
+        {
+            // An action that was done, or may have been, is not done again elsewhere.
+            let was_done = ending.is_ok() && self.call.method.function.is_action;
+            if *fails_over && (was_done || *ending == Ending::InDoubt) {
+                self.close_group(row, was_done, cx);
             }
-            _ => {}
+            let copies = if *fails_over { i64::MAX } else { weight };
+            cx.ledger.strikes.push((self.call.site, pick(row, key), copies));
+        }
+    }
+
+    /// Lets no further candidate be tried for the group of `row`.
+    fn close_group(&self, row: &[Value], was_done: bool, cx: &mut Context<'_>) {
+        let group = pick(row, &self.call.group);
+        if cx.ledger.closed.insert((self.call.site, group.clone())) {
+            let is_late = |within| cx.owner.caused.saturating_add(within) <= cx.dispatcher.now();
+            let closure = match self.call.terms.within.is_some_and(is_late) {
+                _ if was_done => Closure::Done,
+                true => Closure::OutOfTime,
+                false => Closure::InDoubt,
+            };
+            cx.ledger.closures.push((group, closure));
         }
     }
 
@@ -102,7 +115,7 @@ impl Bind {
         }
     }
 
-    /// A call ends once, except that a `KEEP` action that failed ends again when at last it is `ok`.
+    /// A call ends once, except that a kept one that failed ends again when at last it is `ok`.
     fn answer(&mut self, call: CallId, ending: &Ending, cx: &mut Context<'_>, output: &mut Batch) {
         let Some(bound) = self.bound.get_mut(&call) else { return };
         match &bound.ending {
@@ -110,8 +123,11 @@ impl Bind {
             Some(earlier) if earlier.is_ok() || !ending.is_ok() => return,
             Some(_) => {}
         }
-        bound.ending = Some(ending.clone());
+        let failure = bound.ending.replace(ending.clone());
         for (row, weight) in self.bound[&call].rows.iter() {
+            if let Some(failure) = &failure {
+                self.emit(row, -weight, failure, cx, output);
+            }
             self.emit(row, weight, ending, cx, output);
         }
     }

@@ -131,8 +131,17 @@ pub struct CallLedger {
     pub closed: BTreeSet<(CallSite, Row)>,
     /// Candidates to remove: the call that failed, the candidate's key, and how many copies.
     pub strikes: Vec<(CallSite, Row, i64)>,
-    /// The calls that some row with a service has reached.
-    pub reached: BTreeSet<CallSite>,
+    /// The groups that have just been closed, for the decision record.
+    pub closures: Vec<(Row, Closure)>,
+}
+
+/// Why no further candidate may be tried.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum Closure {
+    /// The action was done, though it answered with no row.
+    Done,
+    InDoubt,
+    OutOfTime,
 }
 
 impl CallLedger {

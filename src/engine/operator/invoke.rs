@@ -47,7 +47,6 @@ impl CallShape {
 
     /// The call for a row that enters: one already made if that will do, else a new one.
     fn call_for(&self, row: &[Value], target: Target, cx: &mut Context<'_>) -> CallId {
-        cx.ledger.reached.insert(self.site);
         if cx.moment.is_revising
             && let Some(call) =
                 cx.ledger.spare.get_mut(&(self.site, target.clone())).and_then(Vec::pop)
@@ -55,6 +54,7 @@ impl CallShape {
             return call;
         }
         if let Some(&call) = cx.ledger.shared.get(&target) {
+            cx.dispatcher.share(call);
             return call;
         }
         if cx.ledger.closed.contains(&(self.site, pick(row, &self.group))) {

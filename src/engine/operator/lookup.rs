@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::join::Matcher;
 use super::{Context, Inputs, Operator};
-use crate::engine::batch::{Bag, Batch, Map, Row, negate};
+use crate::engine::batch::{Bag, Batch, Map, Row};
 use crate::engine::time::RunKey;
 
 /// Joins each event with a table as it stands at the event's instant, and never revisits it.
@@ -13,19 +13,60 @@ pub struct Lookup {
     matcher: Matcher,
     keeps_unmatched: bool,
     index: Map<Row, Bag>,
-    /// The table's changes since the oldest unfinished instant, if calls can make events late.
-    recent: Option<VecDeque<(RunKey, Batch)>>,
+    /// What it takes to see the table as it stood, if calls can make events late.
+    recent: Option<Recent>,
+}
+
+/// The table's changes since the oldest unfinished instant.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+struct Recent {
+    by_key: Map<Row, VecDeque<(RunKey, Row, i64)>>,
+    /// Their keys, oldest first.
+    keys: VecDeque<(RunKey, Row)>,
+}
+
+impl Recent {
+    fn push(&mut self, run: RunKey, key: Row, row: Row, weight: i64) {
+        self.by_key.entry(key.clone()).or_default().push_back((run, row, weight));
+        self.keys.push_back((run, key));
+    }
+
+    fn forget_before(&mut self, oldest: RunKey) {
+        while let Some((_, key)) = self.keys.pop_front_if(|(run, _)| *run < oldest) {
+            let changes = self.by_key.entry(key.clone()).or_default();
+            changes.pop_front();
+            if changes.is_empty() {
+                self.by_key.swap_remove(&key);
+            }
+        }
+    }
+
+    /// The rows of `key` as they stood at `run`, if they have changed since.
+    fn rewind(&self, key: &Row, present: Option<&Bag>, run: RunKey) -> Option<Bag> {
+        let changes = self.by_key.get(key)?.iter().rev();
+        let mut ahead = changes.take_while(|(at, ..)| *at > run).peekable();
+        ahead.peek()?;
+        let mut rows = present.cloned().unwrap_or_default();
+        rows.extend(ahead.map(|(_, row, weight)| (row.clone(), -weight)));
+        Some(rows)
+    }
 }
 
 impl Lookup {
     pub fn new(matcher: Matcher, keeps_unmatched: bool, events_can_be_late: bool) -> Self {
-        let recent = events_can_be_late.then(VecDeque::new);
+        let recent = events_can_be_late.then(Recent::default);
         Self { matcher, keeps_unmatched, index: Map::default(), recent }
     }
 
-    fn update(&mut self, changes: impl IntoIterator<Item = (Row, i64)>, cx: &mut Context<'_>) {
+    fn update(&mut self, changes: Batch, cx: &mut Context<'_>) {
+        if let Some(recent) = &mut self.recent {
+            recent.forget_before(cx.moment.oldest_run);
+        }
         for (row, weight) in changes {
             let Some(key) = self.matcher.key(1, &row, cx.env(weight)) else { continue };
+            if let Some(recent) = &mut self.recent {
+                recent.push(cx.moment.run, key.clone(), row.clone(), weight);
+            }
             let bucket = self.index.entry(key.clone()).or_default();
             bucket.add(row, weight);
             if bucket.is_empty() {
@@ -34,25 +75,15 @@ impl Lookup {
         }
     }
 
-    /// Notes this instant's changes, and gives those of later instants.
-    fn changes_ahead(&mut self, changes: &Batch, cx: &Context<'_>) -> Batch {
-        let Some(recent) = &mut self.recent else { return Batch::new() };
-        while recent.pop_front_if(|(run, _)| *run < cx.moment.oldest_run).is_some() {}
-        if !changes.is_empty() {
-            recent.push_back((cx.moment.run, changes.clone()));
-        }
-        let ahead = recent.partition_point(|(run, _)| *run <= cx.moment.run);
-        recent.range(ahead..).flat_map(|(_, changes)| changes.iter().cloned()).collect()
-    }
-
     fn probe(&self, events: Batch, cx: &mut Context<'_>) -> Batch {
         let (mut output, mut compared) = (Batch::new(), 0);
         for (event, weight) in events {
             let before = output.len();
             let key = self.matcher.key(0, &event, cx.env(weight));
-            for (row, copies) in
-                key.and_then(|key| self.index.get(&key)).into_iter().flat_map(Bag::iter)
-            {
+            let present = key.as_ref().and_then(|key| self.index.get(key));
+            let past = key.as_ref().zip(self.recent.as_ref());
+            let past = past.and_then(|(key, recent)| recent.rewind(key, present, cx.moment.run));
+            for (row, copies) in past.as_ref().or(present).into_iter().flat_map(Bag::iter) {
                 if let Some(joined) = self.matcher.join(&event, row, cx.env(weight)) {
                     output.push((joined, weight.saturating_mul(copies)));
                 }
@@ -71,11 +102,7 @@ impl Lookup {
 
 impl Operator for Lookup {
     fn step(&mut self, [events, table]: Inputs, cx: &mut Context<'_>) -> Batch {
-        let ahead = self.changes_ahead(&table, cx);
         self.update(table, cx);
-        self.update(negate(&ahead), cx);
-        let output = self.probe(events, cx);
-        self.update(ahead, cx);
-        output
+        self.probe(events, cx)
     }
 }

@@ -21,7 +21,7 @@ pub mod throttle;
 pub mod top;
 pub mod window;
 
-pub use context::{CallLedger, Context, Evaluator, Moment};
+pub use context::{CallLedger, Closure, Context, Evaluator, Moment};
 use serde::{Deserialize, Serialize};
 
 use super::batch::Batch;

@@ -1,9 +1,11 @@
 //! Tests that drive the engine directly, on a virtual clock.
 
+mod calls;
 mod language;
 mod limits;
 mod oracle;
 mod recovery;
 mod reload;
 mod rig;
+mod simulation;
 mod state;

@@ -27,6 +27,7 @@ pub struct Calls {
     pub group: Option<Vec<ColumnId>>,
     /// The action that `BALANCED` counts, with its cost.
     pub balanced: Option<(usize, ColumnId)>,
+    follows_schedule: bool,
 }
 
 struct Possible {
@@ -125,24 +126,30 @@ impl Block<'_, '_> {
         Ok(())
     }
 
+    /// Has standing rows leave at STOP and enter again at START. Events are stopped at their source.
+    pub fn follow_schedule(&mut self, node: &mut Node) -> Bound<()> {
+        let is_first = !std::mem::replace(&mut self.calls.follows_schedule, true);
+        let Mode::Continuous { schedule: Some(hours), .. } = &self.planner.mode else {
+            return Ok(());
+        };
+        if is_first && node.nature() == Nature::Table {
+            let dial = Dial::During(hours.clone());
+            let is_open = self.planner.column("schedule");
+            self.providers.insert(is_open, Provider::Clock(dial));
+            self.filter_without_calls(node, &mut vec![Expr::Column(is_open)])?;
+        }
+        Ok(())
+    }
+
     /// Before the first call, drops the rows that the schedule or a throttle is sure to stop.
     fn spare_needless_calls(&mut self, node: &mut Node) -> Bound<()> {
-        let is_first = self.calls.possible.iter().all(|call| !call.is_made);
-        match (node.nature(), &self.planner.mode, self.calls.gate.take()) {
-            // Standing rows leave at STOP and enter again at START. Events are stopped at their source.
-            (Nature::Table, Mode::Continuous { schedule: Some(hours), .. }, _) if is_first => {
-                let dial = Dial::During(hours.clone());
-                let is_open = self.planner.column("schedule");
-                self.providers.insert(is_open, Provider::Clock(dial));
-                self.filter_without_calls(node, &mut vec![Expr::Column(is_open)])?;
-            }
-            (Nature::Instant, _, Some(key))
-                if self.needs(key.iter().copied(), &node.column_set()).are_met() =>
-            {
-                self.compute(node, &key)?;
-                node.push(Op::Gate(key));
-            }
-            _ => {}
+        self.follow_schedule(node)?;
+        if let Some(key) = self.calls.gate.take()
+            && node.nature() == Nature::Instant
+            && self.needs(key.iter().copied(), &node.column_set()).are_met()
+        {
+            self.compute(node, &key)?;
+            node.push(Op::Gate(key));
         }
         Ok(())
     }
@@ -153,8 +160,9 @@ impl Block<'_, '_> {
         if matches!(self.planner.mode, Mode::Continuous { is_kept: true, .. }) {
             return Ok(());
         }
+        // One that only ranks is among them, since an answer with no row leaves nothing to rank.
         let may_strike = |call: &Possible| {
-            !call.ranks && !call.can_strike && service.is_none_or(|service| service == call.service)
+            !call.can_strike && service.is_none_or(|service| service == call.service)
         };
         let calls: Vec<_> =
             self.calls.pending().filter(|call| may_strike(&self.calls.possible[*call])).collect();

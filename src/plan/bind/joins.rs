@@ -163,10 +163,7 @@ impl Block<'_, '_> {
                 || !self.call_for_one_of(&mut node, wants.map(|column| vec![column]))?
             {
                 let link = links.remove(ready.unwrap_or(0));
-                let is_last = is_final
-                    && links.is_empty()
-                    && conditions.is_empty()
-                    && self.virtuals.len() == 1;
+                let is_last = is_final && links.is_empty() && conditions.is_empty();
                 self.attach(&mut node, link, is_last)?;
             }
         }
@@ -264,7 +261,7 @@ impl Block<'_, '_> {
     }
 
     /// `LEFT JOIN` on a virtual table. A row that no service serves is padded, also if that shows
-    /// only when a later call fails.
+    /// only when a later call fails. `is_last`: nothing after it can reject a row.
     fn offer_optionally(
         &mut self,
         node: &mut Node,
@@ -274,16 +271,21 @@ impl Block<'_, '_> {
     ) -> Bound<()> {
         let service = self.virtuals[table].service;
         let calls = self.calls.pending().filter(|call| self.calls.service(*call) == service);
-        let reads: Vec<_> =
-            calls.flat_map(|call| self.calls.reads(call)).chain(columns_of(&conditions)).collect();
-        let deciding = self.provide_unless(node, &reads, &|needs| !needs.missing.is_empty())?;
+        let inputs: Vec<_> = calls.flat_map(|call| self.calls.reads(call)).collect();
+        conditions.retain(|condition| !self.calls.bindings.contains(condition));
+        self.follow_schedule(node)?;
+        let reads = columns_of(&conditions);
+        let mut deciding = self.provide_unless(node, &reads, &|needs| !needs.missing.is_empty())?;
+        // Another table's call that only gives an input waits for the clauses that may reject its row.
+        deciding.extend(self.provide_unless(node, &inputs, &|needs| {
+            !needs.missing.is_empty() || !(is_last || needs.calls.is_empty())
+        })?);
         self.planner.share(node);
         let mut served = node.clone();
         self.offer(&mut served, table);
-        conditions.retain(|condition| !self.calls.bindings.contains(condition));
         self.filter_lazily(&mut served, &mut conditions)?;
         self.provide(&mut served, &columns_of(&conditions))?;
-        if is_last {
+        if is_last && self.virtuals.len() == 1 {
             self.provide(&mut served, &self.calls.pending_outputs())?;
         }
         self.allow_strikes(&mut served, Some(service))?;

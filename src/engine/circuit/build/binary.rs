@@ -87,9 +87,7 @@ impl Builder<'_> {
             ),
         };
         let joined = Built { node, columns, nature };
-        if let Some(offer) = &spec.offer {
-            self.trace_offer(offer, &joined);
-        }
+        self.trace_join(spec, &left, &joined);
         joined
     }
 }

@@ -2,6 +2,7 @@
 
 mod binary;
 mod calls;
+mod traces;
 mod unary;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -47,6 +48,7 @@ pub fn build(plan: &Plan, caller: Caller, settings: Settings) -> (Circuit, Vec<S
         sources: Vec::new(),
         shared: BTreeMap::new(),
         strikes: Map::default(),
+        events: Map::default(),
         gates: Vec::new(),
     };
     let root = builder.build(&plan.root);
@@ -79,6 +81,8 @@ struct Builder<'a> {
     shared: BTreeMap<usize, Built>,
     /// Each call's strike node, and the columns by which that knows a candidate.
     strikes: Map<CallSite, (usize, Vec<ColumnId>)>,
+    /// For each call that serves events, the columns by which it knows one.
+    events: Map<CallSite, Vec<ColumnId>>,
     /// The gates whose throttle is yet to come.
     gates: Vec<usize>,
 }

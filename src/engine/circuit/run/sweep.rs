@@ -1,128 +1,12 @@
-//! One instant on its way through a circuit.
+//! Takes a run as far through its circuit as it can go.
 
-use serde::{Deserialize, Serialize};
-
-use super::trace::Account;
-use super::{Finished, Meter, Node, Pace, Work, World};
+use super::{Progress, Run, append};
 use crate::engine::batch::{Batch, Map, consolidate, pick};
-use crate::engine::decision::Change;
-use crate::engine::dispatch::{CallId, DecisionId, Ending, Owner};
+use crate::engine::circuit::{Meter, Node, Pace, Work, World};
 use crate::engine::inheritance::Inheritance;
-use crate::engine::operator::{AnyOperator, CallLedger, Context, Inputs, Moment, Operator};
+use crate::engine::operator::{AnyOperator, Context, Inputs, Moment, Operator};
 use crate::engine::time::{RunKey, Stamp};
 use crate::plan::CallSite;
-
-/// What an instant starts with.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Opening {
-    /// The changes for each source node that has any.
-    pub inputs: Vec<(usize, Batch)>,
-    /// Kept actions that have succeeded at last.
-    pub late_answers: Vec<(CallId, Ending)>,
-    /// The first rows of the inputs, for a decision record.
-    pub event: Vec<Change>,
-    pub causes: Vec<DecisionId>,
-    /// Whether the query is outside its schedule.
-    pub is_closed: bool,
-    /// Whether it was until this instant.
-    pub was_closed: bool,
-    /// Whether every operator steps, input or not: at the start, or when the clock was stepped.
-    pub wakes_all: bool,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Run {
-    pub owner: Owner,
-    slots: Vec<Slot>,
-    pub ledger: CallLedger,
-    pub account: Account,
-    is_closed: bool,
-    was_closed: bool,
-    /// Whether a failed call has sent changes through the circuit again.
-    is_revised: bool,
-    /// The result so far, until it is let out.
-    output: Option<Batch>,
-}
-
-/// A run's standing with one node.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-struct Slot {
-    inbox: Inputs,
-    own_operator: Option<Box<AnyOperator>>,
-    must_step: bool,
-    has_stepped: bool,
-    seen_answers: usize,
-    /// The node has given all its output, unless a failure revises its input.
-    is_settled: bool,
-    /// This run and every earlier one are done with the node for good.
-    is_past: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Progress {
-    Done,
-    /// It got past more nodes, which later runs may have waited for.
-    Further,
-    Stuck,
-    /// A node that lags behind a call has a timer before this instant, which needs a run of its own.
-    MissedTimer(Stamp),
-}
-
-impl Run {
-    pub fn new(owner: Owner, nodes: usize, opening: Opening) -> Self {
-        let Opening { inputs, late_answers, event, causes, is_closed, was_closed, wakes_all } =
-            opening;
-        let must_step = wakes_all || is_closed != was_closed;
-        let mut slots: Vec<_> = (0..nodes).map(|_| Slot { must_step, ..Slot::default() }).collect();
-        for (node, changes) in inputs {
-            append(&mut slots[node].inbox[0], changes);
-        }
-        let mut ledger = CallLedger::default();
-        late_answers.into_iter().for_each(|(call, ending)| ledger.record(call, ending));
-        let account = Account::new(event, causes);
-        Self {
-            owner,
-            slots,
-            ledger,
-            account,
-            is_closed,
-            was_closed,
-            is_revised: false,
-            output: Some(Batch::new()),
-        }
-    }
-
-    pub fn key(&self) -> RunKey {
-        self.owner.run
-    }
-
-    pub fn is_settled(&self) -> bool {
-        self.slots.last().is_some_and(|root| root.is_settled)
-    }
-
-    /// The opening of an instant with no input, between the one before and this one.
-    pub fn opening_before(&self) -> Opening {
-        Opening { is_closed: self.was_closed, was_closed: self.was_closed, ..Opening::default() }
-    }
-
-    /// The result, the first time that it is asked for.
-    pub fn finish(&mut self, nodes: &[Node], world: &mut World<'_>) -> Option<Finished> {
-        let changes = self.output.take()?;
-        let unserved = self.unserved(nodes, world);
-        let causes = std::mem::take(&mut self.account.causes);
-        Some(Finished {
-            stamp: self.key().stamp,
-            changes,
-            decision: self.owner.decision,
-            causes,
-            unserved,
-        })
-    }
-}
-
-fn append(batch: &mut Batch, more: Batch) {
-    if batch.is_empty() { *batch = more } else { batch.extend(more) }
-}
 
 /// One attempt to take a run further.
 pub struct Sweep<'a, 'w> {
@@ -170,10 +54,15 @@ impl Sweep<'_, '_> {
         let is_in_turn = self.earlier.is_none_or(|earlier| earlier.slots[index].is_past);
         let deadline =
             node.operator().and_then(Operator::deadline).filter(|_| has_all_input && is_in_turn);
-        if deadline.is_some()
-            && let Some(timer) = node.wake_time(self.world.clock).filter(|timer| *timer < stamp)
-        {
-            return Err(timer);
+        if has_all_input && is_in_turn {
+            // Failover in a timer's instant goes back to the candidates, so this one must not have
+            // changed them yet.
+            let last = node.revised_until.filter(|_| node.pace == Pace::InOrder).unwrap_or(index);
+            let timers =
+                self.nodes[index..=last].iter().filter_map(|it| it.wake_time(self.world.clock));
+            if let Some(timer) = timers.min().filter(|timer| *timer < stamp) {
+                return Err(timer);
+            }
         }
         let may_step = match node.pace {
             Pace::RowByRow => true,
@@ -193,8 +82,9 @@ impl Sweep<'_, '_> {
 
         let (node, slots) = (&self.nodes[index], &mut self.run.slots);
         let operator = slots[index].own_operator.as_deref().or(node.operator());
-        let is_waiting =
-            operator.is_some_and(Operator::is_waiting) || !self.run.ledger.strikes.is_empty();
+        // A timer's run may come to an operator that is waiting for the calls of a later one.
+        let has_calls_out = slots[index].has_stepped && operator.is_some_and(Operator::is_waiting);
+        let is_waiting = has_calls_out || !self.run.ledger.strikes.is_empty();
         slots[index].is_settled = may_step && has_all_input && !is_waiting;
         let is_final = node.revised_until.is_none_or(|binding| slots[binding].is_settled);
         slots[index].is_past = slots[index].is_settled && is_in_turn && is_final;
@@ -223,6 +113,7 @@ impl Sweep<'_, '_> {
         if let (Some(trace), Some(input)) = (&node.trace, traced) {
             self.run.trace_output(trace, &input, &output, self.world);
         }
+        self.run.trace_closures(self.world);
         match node.consumers.split_last() {
             None => append(self.run.output.get_or_insert_default(), output),
             Some((&(last, port), others)) => {
