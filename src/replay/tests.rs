@@ -68,6 +68,22 @@ fn until_moves_the_end_either_way() {
 }
 
 #[test]
+fn the_end_of_the_input_loses_no_row_that_is_still_being_sorted() {
+    let rules = "CREATE STREAM s (ts TIMESTAMP, v INTEGER) TIME BY ts LATENESS 5 SECONDS;
+        CREATE QUERY q AS SELECT v FROM s;";
+    let lines = r#"{"at":10,"table":"s","row":{"ts":10,"v":2}}
+        {"at":11,"table":"s","row":{"ts":9,"v":1}}"#;
+    check(
+        rules,
+        lines,
+        expect![[r#"
+        {"at":"00:00:09Z","table":"q","op":"+","row":{"v":1}}
+        {"at":"00:00:10Z","table":"q","op":"+","row":{"v":2}}
+    "#]],
+    );
+}
+
+#[test]
 fn with_no_line_the_rules_run_at_zero() {
     let rules = "CREATE TABLE t (x INTEGER); INSERT INTO t VALUES (2), (1), (2);
         CREATE QUERY q AS SELECT x FROM t; EXPLAIN q;";

@@ -16,13 +16,14 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
+use transom_sdk::Zone;
 
 use self::difference::{Difference, Place};
 use self::run::Run;
 pub use self::verdict::{Outcome, Verdict, junit};
 use crate::format::text;
-use crate::rules::{self, Report, Secrets};
+use crate::rules::{self, Checked, Report, RulesFile, Secrets};
 use crate::sql::Diagnostic;
 
 pub struct Options {
@@ -58,7 +59,7 @@ pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     Ok(scripts)
 }
 
-/// Runs the tests of the script at `path`. The rules' errors and warnings go to `report`.
+/// Runs the tests of the script at `path`. The rules' warnings go to `report`.
 pub fn run(path: &Path, options: &Options, report: &mut Report) -> Vec<Verdict> {
     let name = path.display().to_string();
     let broken = |details: String| {
@@ -90,7 +91,7 @@ impl ScriptFile<'_> {
             [] => rules::read_folder(folder)?,
             named => rules::read(&named.iter().map(|name| folder.join(name)).collect::<Vec<_>>())?,
         };
-        let rules = rules::check(&files, &script.zone, Secrets::Unread, report)?;
+        let rules = check(&files, &script.zone, report)?;
 
         let only = self.options.only.to_lowercase();
         let (mut verdicts, mut differences) = (Vec::new(), Vec::new());
@@ -134,6 +135,17 @@ impl ScriptFile<'_> {
             None => format!("{error:#}\n"),
         }
     }
+}
+
+/// Warnings go to `report`. Errors are the script's failure, so that they reach JUnit's readers too.
+fn check<'a>(files: &'a [RulesFile], zone: &Zone, report: &mut Report) -> Result<Checked<'a>> {
+    let mut said = Vec::new();
+    let checked = rules::check(files, zone, Secrets::Unread, &mut Report::new(&mut said, false));
+    let said = String::from_utf8_lossy(&said);
+    if checked.is_ok() && !said.is_empty() {
+        report.note(said.trim_end());
+    }
+    checked.map_err(|error| anyhow!("{said}{error}"))
 }
 
 fn can_be_updated(difference: &Difference) -> bool {

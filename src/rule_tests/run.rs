@@ -10,7 +10,7 @@ use super::devices::Devices;
 use super::difference::{Difference, Entry, Place, compare};
 use super::notation::{FIRST_DAY, Notation};
 use super::script::{Action, Script, Step, Test};
-use super::witness::{ACTIONS, FUNCTIONS, QUERIES, Witness};
+use super::witness::{ACTIONS, ERRORS, FUNCTIONS, QUERIES, Witness};
 use super::words::{Line, Parsed, Piece};
 use crate::catalog::system::CALLS;
 use crate::catalog::{Kind, Object, Relation, fold_case};
@@ -150,7 +150,7 @@ impl<'a> Run<'a> {
     fn subject(&mut self, written: Piece) -> Parsed<(String, Option<Relation>)> {
         let (name, catalog) = (written.plain()?, self.player.engine().catalog());
         let mut known: Vec<String> = self.devices.names().collect();
-        known.extend([QUERIES, ACTIONS, FUNCTIONS].map(str::to_owned));
+        known.extend([QUERIES, ACTIONS, FUNCTIONS, ERRORS].map(str::to_owned));
         known.extend(catalog.relation_names().map(str::to_owned));
         for entry in catalog.entries() {
             if let Object::Interface(interface) = &entry.object {

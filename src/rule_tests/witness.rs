@@ -17,6 +17,7 @@ const MAX_HAPPENINGS: usize = 100_000;
 pub const QUERIES: &str = "queries";
 pub const ACTIONS: &str = "actions";
 pub const FUNCTIONS: &str = "functions";
+pub const ERRORS: &str = "errors";
 
 pub struct Witness {
     pub watched: Vec<String>,
@@ -61,7 +62,7 @@ impl Audience for Witness {
                     at: Some(now),
                     head,
                     detail,
-                    names: vec!["errors".into()],
+                    names: vec![ERRORS.into()],
                 });
             }
             _ => {}

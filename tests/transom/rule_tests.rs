@@ -263,6 +263,14 @@ async fn junit_tells_passes_failures_and_errors_apart() {
 }
 
 #[tokio::test]
+async fn a_mistake_in_the_rules_fails_their_script_and_no_other() {
+    let bad = ("bad/rules.sql", "CREATE QUERY q AS SELECT x FROM nowhere;");
+    let folder = folder(&[bad, ("bad/a.test", "expect nothing"), ("good.test", "expect nothing")]);
+    let Ended { stdout, .. } = Ended::of(&mut transom(&folder, &["test"])).await;
+    assert!(stdout.contains("bad/rules.sql:1:33") && stdout.ends_with("1 passed, 1 failed\n"));
+}
+
+#[tokio::test]
 async fn running_no_test_is_no_success() {
     run("test a\n expect nothing", &["--only", "b"]).await.0.expect(1, &["no test has `b`"]);
     let empty = folder(&[]);
