@@ -143,10 +143,13 @@ impl Feeder {
         loop {
             let flushed = timeout(TIMEOUT, shielded(self.sink.flush())).await;
             match flushed.unwrap_or_else(|_| Err(no_answer())).flatten() {
-                Ok(()) => return,
+                Ok(()) => break,
                 Err(why) => self.pause(why).await,
             }
             self.report_drops().await;
+        }
+        for why in self.sink.take_refusals() {
+            self.refused(why).await;
         }
     }
 

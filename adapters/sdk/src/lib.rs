@@ -43,7 +43,7 @@ pub use excerpt::excerpt;
 pub use host::Host;
 pub use json::Json;
 pub use options::{OptionError, Options, Setting, nearest};
-pub use payload::{Body, Decoder, Encoder, Template};
+pub use payload::{Body, BodyTemplate, Decoder, Encoder, Template};
 pub use schema::{Column, Event, Field, Function, Interface, Schema};
 pub use service::{Call, CallError, Service, ServiceLink};
 pub use sink::{Change, Sink, SinkError};

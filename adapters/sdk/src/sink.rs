@@ -16,6 +16,12 @@ pub trait Sink: Send {
     async fn flush(&mut self) -> Result<(), Error> {
         Ok(())
     }
+
+    /// Why each change was refused that [`write`](Self::write) had already let go, as one that does
+    /// not wait for its target's answer has. The gateway asks after each flush.
+    fn take_refusals(&mut self) -> Vec<Error> {
+        Vec::new()
+    }
 }
 
 /// A row that entered or left.

@@ -1,6 +1,6 @@
 use std::borrow::Cow;
 
-use serde_json::{Map, Value as Tree};
+use serde_json::{Value as Tree, to_writer};
 
 use super::template::{Body, BodyTemplate, Template};
 use crate::{Change, Error, OptionError, Options, Schema, Text, Value};
@@ -71,6 +71,18 @@ pub(crate) fn json_object<'a>(
     members: impl Iterator<Item = (&'a Text, &'a Value)>,
     to_json: fn(&Value) -> Tree,
 ) -> Body {
-    let object: Map<_, _> = members.map(|(key, value)| (key.to_string(), to_json(value))).collect();
-    Body::new(Tree::Object(object).to_string(), Body::JSON)
+    let mut object = Vec::with_capacity(128);
+    object.push(b'{');
+    // Writing to memory cannot fail. No tree is built, since every row of a sink comes this way.
+    for (key, value) in members {
+        object.extend((object.len() > 1).then_some(b','));
+        _ = to_writer(&mut object, key.as_str());
+        object.push(b':');
+        _ = match value {
+            Value::Text(text) => to_writer(&mut object, text.as_str()),
+            _ => to_writer(&mut object, &to_json(value)),
+        };
+    }
+    object.push(b'}');
+    Body::new(object, Body::JSON)
 }

@@ -8,7 +8,7 @@ pub(crate) mod template;
 
 pub use decoder::Decoder;
 pub use encoder::Encoder;
-pub use template::{Body, Template};
+pub use template::{Body, BodyTemplate, Template};
 
 use crate::{OptionError, Options, Zone};
 

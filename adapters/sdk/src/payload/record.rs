@@ -17,7 +17,9 @@ pub(crate) fn text_of(payload: &[u8]) -> Result<&str, Error> {
         let near = payload.get(position.saturating_sub(20)..).unwrap_or_default();
         Error::new(format!("invalid UTF-8 at byte {position}: {}", excerpt(near)))
     })?;
-    Ok(text.trim_start_matches('\u{feff}').trim_end_matches('\0'))
+    let unpadded = text.trim_end_matches(['\0', '\r', '\n']).len();
+    let end = text[unpadded..].find('\0').map_or(text.len(), |nul| unpadded + nul);
+    Ok(text[..end].trim_start_matches('\u{feff}'))
 }
 
 /// What makes one row: a whole payload, or an element of a top-level array.

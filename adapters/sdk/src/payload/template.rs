@@ -93,13 +93,14 @@ pub(crate) fn url_escaped(text: &str) -> PercentEncode<'_> {
 
 /// A template for a message's body. If it is JSON, it stays JSON whatever the values are.
 #[derive(Debug, Clone)]
-pub(crate) struct BodyTemplate {
+pub struct BodyTemplate {
     pub(crate) template: Template,
     is_json: bool,
 }
 
 impl BodyTemplate {
-    pub(crate) fn parse(text: &str, names: &[&str]) -> Result<Self, Error> {
+    /// Reads a template whose placeholders are among `names`, in any case.
+    pub fn parse(text: &str, names: &[&str]) -> Result<Self, Error> {
         let template = Template::parse(text, names)?;
         let start = template.holes.first().map_or(&template.tail, |(literal, _)| literal);
         let start = start.trim_start();
@@ -111,6 +112,11 @@ impl BodyTemplate {
             parsed => parsed.is_ok() && start.starts_with(['{', '[', '"']),
         };
         Ok(Self { template, is_json })
+    }
+
+    /// The body for a device, with a value for each name.
+    pub fn fill(&self, values: &[Value]) -> Body {
+        self.render(values, crate::plain::device_json)
     }
 
     /// The body and its media type. A template that is only a BLOB gives the bytes.

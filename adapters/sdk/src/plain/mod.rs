@@ -115,7 +115,7 @@ pub fn inputs(call: &Call) -> Bytes {
 }
 
 /// As [`Value::to_json`], except that a device needs a BLOB's bytes.
-fn device_json(value: &Value) -> Tree {
+pub(crate) fn device_json(value: &Value) -> Tree {
     if let Value::Blob(blob) = value
         && let Some(content) = blob.content()
     {

@@ -26,7 +26,8 @@ impl Outputs {
         Self::of_member(&function.name, &function.outputs, function.is_action, options)
     }
 
-    pub(super) fn of_event(event: &Event, options: &mut Options) -> Result<Self, OptionError> {
+    /// A reader for `event`, which reads the options `event.field.path` and `zone`.
+    pub fn of_event(event: &Event, options: &mut Options) -> Result<Self, OptionError> {
         Self::of_member(&event.name, &event.fields, true, options)
     }
 
@@ -54,11 +55,8 @@ impl Outputs {
             .map_err(|why| CallError::Unclear(Error::new(format!("unreadable answer: {why}"))))
     }
 
-    pub(super) fn read(
-        &self,
-        body: &Bytes,
-        problems: &mut Vec<Error>,
-    ) -> Result<Vec<Vec<Value>>, Error> {
+    /// The rows in `body`, with NULL and a problem for each value that cannot be read.
+    pub fn read(&self, body: &Bytes, problems: &mut Vec<Error>) -> Result<Vec<Vec<Value>>, Error> {
         if body.trim_ascii().is_empty() || self.fields.is_empty() {
             let nulls = vec![Value::Null; self.fields.len()];
             return Ok(Vec::from_iter(self.empty_is_a_row.then_some(nulls)));

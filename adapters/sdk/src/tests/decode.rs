@@ -1,13 +1,11 @@
-use serde_json::Value as Tree;
-
 use crate::testing::{configure, describe, stream, table};
 use crate::{Blob, Decoder, Reading, Schema, Type, Value};
 
-fn decoder(schema: &Schema, addressed: &[usize]) -> Result<Decoder, String> {
+pub fn decoder(schema: &Schema, addressed: &[usize]) -> Result<Decoder, String> {
     configure(&[("zone", "America/Los_Angeles")], |it| Decoder::new(schema, addressed, it))
 }
 
-fn at(path: &str, ty: Type) -> Schema {
+pub fn at(path: &str, ty: Type) -> Schema {
     let mut schema = stream(&[("x", ty)]);
     schema.columns[0].path = Some(path.into());
     schema
@@ -15,46 +13,6 @@ fn at(path: &str, ty: Type) -> Schema {
 
 fn decode(schema: &Schema, payload: &str) -> Vec<String> {
     describe(&decoder(schema, &[]).unwrap().decode("a/b", &[], payload.as_bytes()))
-}
-
-/// Oddities that real devices send, each with its right result (model-labelled).
-#[test]
-fn every_odd_payload_gives_its_result() {
-    for line in include_str!("payloads.jsonl").lines() {
-        let case: Tree = line.parse().unwrap();
-        let text = |pointer| case.pointer(pointer).and_then(Tree::as_str).unwrap_or_default();
-        let types = [Type::Boolean, Type::Integer, Type::Float, Type::Text, Type::Timestamp];
-        let ty = types.into_iter().find(|ty| ty.to_string() == text("/column/type")).unwrap();
-        let payload =
-            [hex::decode(text("/payload_hex")).unwrap(), text("/payload").into()].concat();
-        let decoder = decoder(&at(text("/column/path"), ty), &[]).unwrap();
-        let message = decoder.decode(text("/topic"), &[], &payload);
-        let values = message.readings.iter().map(|reading| match reading {
-            Reading::Row(row) => row[0].clone().unwrap_or_default().to_json(),
-            Reading::Deletion(_) => panic!("{line}"),
-        });
-        let values: Vec<Tree> = values.collect();
-        let expected = match text("/expect/result") {
-            // It reads well. A stream that is TIME BY it is what refuses it, as late.
-            _ if text("/id") == "clock-1970" => vec!["1970-01-01T11:12:45Z".into()],
-            "value" => vec![case["expect"]["value"].clone()],
-            "rows" => case["expect"]["values"].as_array().unwrap().clone(),
-            "null" => vec![Tree::Null],
-            "no_row" => Vec::new(),
-            _ => {
-                let problem = message.problems[0].to_string();
-                let cause = text("/expect/cause").split([',']).next().unwrap();
-                let cause = cause.trim_end_matches(" on the column path");
-                assert!(
-                    problem.starts_with(text("/topic")) && problem.contains(cause),
-                    "{problem}"
-                );
-                assert!(values.iter().all(Tree::is_null), "{line}");
-                continue;
-            }
-        };
-        assert_eq!((values, message.problems), (expected, Vec::new()), "{}", text("/id"));
-    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 mod convert;
 mod decode;
 mod encode;
+mod oddities;
 mod options;
 mod plain;
