@@ -4,7 +4,8 @@
 //! - A [`CoapSensor`] is observed for motion, in JSON, CBOR or SenML, in the clear or by DTLS.
 //! - A [`Lamp`] is known only by its Thing Description.
 //! - A [`Sensor`] publishes motion over MQTT.
-//! - A [`Carrier`] takes picture messages by Twilio's Messages API.
+//! - A [`Gadget`] is an off-the-shelf MQTT device, and a [`Meter`] speaks Modbus.
+//! - A [`Carrier`] takes picture messages by Twilio's Messages API, as an MMSC, and by SMTP.
 //!
 //! They share no code with the gateway's adapters, so that a mistake on one side shows on the other.
 
@@ -12,7 +13,10 @@ mod camera;
 mod carrier;
 mod coap_sensor;
 mod fault;
+mod gadget;
 mod lamp;
+mod meter;
+mod port;
 mod scene;
 mod sensor;
 mod web;
@@ -21,7 +25,9 @@ pub use camera::{Camera, CameraConfig};
 pub use carrier::{Carrier, CarrierConfig, Media, Message};
 pub use coap_sensor::{CoapSensor, CoapSensorConfig, Encoding};
 pub use fault::{Fault, Faults};
+pub use gadget::{Gadget, Make};
 pub use lamp::{Lamp, LampConfig};
+pub use meter::{Framing, Meter};
 pub use scene::{PLACES, place_shown};
 pub use sensor::{Rhythm, Sensor};
 pub use web::{Announce, Protocol, Psk};

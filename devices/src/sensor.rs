@@ -8,7 +8,7 @@ use rumqttc::{AsyncClient, Event, MqttOptions, Outgoing, Packet, PublishOptions,
 use serde_json::json;
 use url::{Host, Url};
 
-use crate::Error;
+use crate::{Error, Faults};
 
 /// How long a broker may take to accept a reading.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -20,16 +20,22 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub struct Sensor {
     id: u32,
     location: String,
+    broker: Broker,
+    faults: Faults,
+}
+
+/// Where a device publishes.
+#[derive(Clone)]
+pub struct Broker {
     host: String,
     port: u16,
     credentials: Option<(String, Vec<u8>)>,
 }
 
-impl Sensor {
-    /// A sensor at a place, for the broker at `mqtt://[user:password@]host[:port]`. It does no I/O.
-    pub fn new(broker: &str, id: u32, location: impl Into<String>) -> Result<Self, Error> {
+impl Broker {
+    pub fn parse(url: &str) -> Result<Self, Error> {
         let wrong = || Error("expected a broker's URL, such as mqtt://127.0.0.1:1883".into());
-        let url = Url::parse(broker).ok().filter(|url| url.scheme() == "mqtt").ok_or_else(wrong)?;
+        let url = Url::parse(url).ok().filter(|url| url.scheme() == "mqtt").ok_or_else(wrong)?;
         let host = match url.host().ok_or_else(wrong)? {
             Host::Ipv6(address) => address.to_string(),
             other => other.to_string(),
@@ -37,13 +43,28 @@ impl Sensor {
         let user = percent_decode_str(url.username()).decode_utf8_lossy().into_owned();
         let password = percent_decode_str(url.password().unwrap_or_default()).collect();
         let credentials = (!user.is_empty()).then_some((user, password));
-        Ok(Self {
-            id,
-            location: location.into(),
-            host,
-            port: url.port().unwrap_or(1883),
-            credentials,
-        })
+        Ok(Self { host, port: url.port().unwrap_or(1883), credentials })
+    }
+
+    pub fn options(&self, client_id: String) -> MqttOptions {
+        let mut options = MqttOptions::new(client_id, (self.host.as_str(), self.port));
+        if let Some((user, password)) = self.credentials.clone() {
+            options.set_credentials(user, password);
+        }
+        options
+    }
+}
+
+impl Sensor {
+    /// A sensor at a place, for the broker at `mqtt://[user:password@]host[:port]`. It does no I/O.
+    pub fn new(broker: &str, id: u32, location: impl Into<String>) -> Result<Self, Error> {
+        let (broker, faults) = (Broker::parse(broker)?, Faults::default());
+        Ok(Self { id, location: location.into(), broker, faults })
+    }
+
+    /// Its faults. One that is hung or off publishes nothing.
+    pub fn faults(&self) -> &Faults {
+        &self.faults
     }
 
     /// The place that it watches.
@@ -54,20 +75,18 @@ impl Sensor {
     /// Publishes a reading, and returns once the broker has it. Above 500 is someone moving.
     pub async fn report(&self, accel_x: f64) -> Result<(), Error> {
         let payload = json!({ "accel_x": accel_x, "location": self.location }).to_string();
+        let Some(payload) = self.faults.distort(payload.into()).await else { return Ok(()) };
         let published = tokio::time::timeout(PATIENCE, self.publish(payload)).await;
         let published = published.unwrap_or_else(|_| Err("the broker did not answer".into()));
-        published.map_err(Error::cannot(format!("publish to {}:{}", self.host, self.port)))
+        published
+            .map_err(Error::cannot(format!("publish to {}:{}", self.broker.host, self.broker.port)))
     }
 
     async fn publish(
         &self,
-        payload: String,
+        payload: Vec<u8>,
     ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-        let client_id = format!("sensor-{}-{:04x}", self.id, fastrand::u16(..));
-        let mut options = MqttOptions::new(client_id, (self.host.as_str(), self.port));
-        if let Some((user, password)) = self.credentials.clone() {
-            options.set_credentials(user, password);
-        }
+        let options = self.broker.options(format!("sensor-{}-{:04x}", self.id, fastrand::u16(..)));
         let (client, mut connection) = AsyncClient::builder(options).capacity(2).try_build()?;
         let topic = format!("sensors/{}", self.id);
         client.publish(topic, payload, PublishOptions::new(QoS::AtLeastOnce)).await?;

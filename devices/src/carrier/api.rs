@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use axum::extract::{Path, Query, State};
+use axum::body::Bytes;
+use axum::extract::{Path, Query, Request, State};
 use axum::http::header::{AUTHORIZATION, CONTENT_SECURITY_POLICY, CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Form, Json, Router};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -16,7 +18,8 @@ use url::Url;
 
 use super::CarrierConfig;
 use super::inbox::{Inbox, Message, Status, Submission};
-use crate::place_shown;
+use crate::fault::Manner;
+use crate::{Faults, place_shown};
 
 type Fields = Vec<(String, String)>;
 
@@ -25,14 +28,29 @@ struct Api {
     inbox: Arc<Inbox>,
 }
 
-pub fn routes(config: CarrierConfig, inbox: Arc<Inbox>) -> Router {
+pub fn routes(config: CarrierConfig, inbox: Arc<Inbox>, faults: Faults) -> Router {
     Router::new()
         .route("/2010-04-01/Accounts/{account}/Messages.json", get(list).post(create))
         .route("/2010-04-01/Accounts/{account}/Messages/{file}", get(fetch))
+        .route("/mmsc", post(submit))
         .route("/inbox", get(read_inbox))
         .route("/inbox/{sid}/{index}", get(read_media))
         .fallback(async || NOT_FOUND)
+        .layer(middleware::from_fn_with_state(faults, misbehave))
         .with_state(Arc::new(Api { config, inbox }))
+}
+
+async fn misbehave(State(faults): State<Faults>, request: Request, next: Next) -> Response {
+    let response = next.run(request).await;
+    match faults.manner().await {
+        Manner::Honest => response,
+        Manner::Noise(noise) => noise.into_response(),
+        Manner::Silent => std::future::pending().await,
+    }
+}
+
+async fn submit(State(api): State<Arc<Api>>, request: Bytes) -> impl IntoResponse {
+    ([(CONTENT_TYPE, "application/vnd.wap.mms-message")], super::mmsc::take(&request, &api.inbox))
 }
 
 /// An error in Twilio's form: an HTTP status, Twilio's code, and a message.
@@ -137,7 +155,7 @@ fn submission(fields: &Fields) -> Result<Submission, Refusal> {
 }
 
 /// E.164.
-fn is_phone_number(text: &str) -> bool {
+pub fn is_phone_number(text: &str) -> bool {
     text.strip_prefix('+').is_some_and(|digits| {
         (7..=15).contains(&digits.len())
             && !digits.starts_with('0')

@@ -40,7 +40,14 @@ pub struct Message {
     pub media: Vec<Media>,
 }
 
-/// What was fetched from a `MediaUrl`.
+impl Message {
+    pub(super) fn blank() -> Self {
+        let (sid, from, to, body, media) = Default::default();
+        Self { number: 0, sid, from, to, body, media }
+    }
+}
+
+/// A picture of a message.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Media {
@@ -103,6 +110,13 @@ impl Inbox {
         submissions.truncate(MAX_MESSAGES);
         tokio::spawn(self.clone().deliver(submission.clone()));
         true
+    }
+
+    /// Delivers a message that came with its pictures, and gives its id.
+    pub fn receive(&self, message: Message) -> String {
+        let sid = format!("MM{:032x}", fastrand::u128(..));
+        self.file(Message { sid: sid.clone(), ..message });
+        sid
     }
 
     /// What was handed in, newest first.

@@ -1,15 +1,17 @@
-//! An MMS carrier that speaks Twilio's Messages API.
+//! An MMS carrier that speaks Twilio's Messages API, takes M-Send.req, and takes mail.
 
 mod api;
 mod inbox;
+mod mmsc;
+mod smtp;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use tokio::net::TcpListener;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio::task::JoinSet;
 
-use crate::Error;
+use crate::port::Port;
+use crate::{Error, Faults};
 use inbox::Inbox;
 pub use inbox::{Media, Message};
 
@@ -19,6 +21,8 @@ pub use inbox::{Media, Message};
 pub struct CarrierConfig {
     /// Where it listens: a free port of 127.0.0.1 by default.
     pub listen: SocketAddr,
+    /// Where it takes mail: another free port by default.
+    pub smtp_listen: SocketAddr,
     /// The account's SID, which is also the user name.
     pub account: String,
     /// The account's password.
@@ -29,7 +33,7 @@ impl CarrierConfig {
     /// A carrier with one account.
     pub fn new(account: impl Into<String>, token: impl Into<String>) -> Self {
         let listen = (Ipv4Addr::LOCALHOST, 0).into();
-        Self { listen, account: account.into(), token: token.into() }
+        Self { listen, smtp_listen: listen, account: account.into(), token: token.into() }
     }
 }
 
@@ -40,25 +44,44 @@ impl CarrierConfig {
 pub struct Carrier {
     address: SocketAddr,
     inbox: Arc<Inbox>,
-    _running: DropGuard,
+    smtp_address: SocketAddr,
+    faults: Faults,
+    _running: JoinSet<()>,
 }
 
 impl Carrier {
     /// Starts to listen.
     pub async fn start(config: CarrierConfig) -> Result<Self, Error> {
-        let cannot_listen = || Error::cannot(format!("listen on {}", config.listen));
-        let listener = TcpListener::bind(config.listen).await.map_err(cannot_listen())?;
-        let address = listener.local_addr().map_err(cannot_listen())?;
+        let (mut web, mail) =
+            (Port::bind(config.listen).await?, Port::bind(config.smtp_listen).await?);
+        let (address, smtp_address, faults) = (web.address, mail.address, Faults::default());
         let inbox = Arc::new(Inbox::new().map_err(Error::cannot("set up an HTTP client"))?);
-        let running = CancellationToken::new();
-        let server = axum::serve(listener, api::routes(config, inbox.clone()));
-        tokio::spawn(
-            server.with_graceful_shutdown(running.clone().cancelled_owned()).into_future(),
-        );
-        Ok(Self { address, inbox, _running: running.drop_guard() })
+        let (routes, power) = (api::routes(config, inbox.clone(), faults.clone()), faults.clone());
+        let mut running = JoinSet::new();
+        running.spawn(async move {
+            loop {
+                power
+                    .while_powered(async { axum::serve(web.open().await, routes.clone()).await })
+                    .await;
+            }
+        });
+        let (mailbox, manners) = (inbox.clone(), faults.clone());
+        let converse = move |socket| smtp::converse(socket, mailbox.clone(), manners.clone());
+        running.spawn(mail.serve(faults.clone(), converse));
+        Ok(Self { address, smtp_address, inbox, faults, _running: running })
     }
 
-    /// What stands in for `https://api.twilio.com`.
+    /// Its faults.
+    pub fn faults(&self) -> &Faults {
+        &self.faults
+    }
+
+    /// Where it takes mail.
+    pub fn smtp_address(&self) -> SocketAddr {
+        self.smtp_address
+    }
+
+    /// What stands in for `https://api.twilio.com`. Its MMSC is at `/mmsc`.
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
     }

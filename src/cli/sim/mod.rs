@@ -3,7 +3,9 @@
 mod camera;
 mod coap_motion;
 mod fault;
+mod gadget;
 mod lamp;
+mod meter;
 mod network;
 
 use std::io::{self, Write};
@@ -28,7 +30,11 @@ pub enum Device {
     Lamp(lamp::Args),
     /// A motion sensor that publishes to sensors/ID over MQTT
     Motion(MotionArgs),
-    /// An MMS carrier with Twilio's Messages API, which prints what it delivers
+    /// An off-the-shelf MQTT device with a motion sensor and a relay, which prints each switching
+    Mqtt(gadget::Args),
+    /// An electricity meter with relays, which speaks Modbus
+    Modbus(meter::Args),
+    /// An MMS carrier with Twilio's API, an MMSC and SMTP, which prints what it delivers
     Carrier(CarrierArgs),
 }
 
@@ -49,6 +55,8 @@ pub struct MotionArgs {
     /// Report this one reading, and end. Above 500 is someone moving
     #[arg(long, value_name = "ACCEL_X", num_args = 0..=1, default_missing_value = "750")]
     once: Option<f64>,
+    #[command(flatten)]
+    fault: fault::FaultArg,
 }
 
 #[derive(clap::Args)]
@@ -56,6 +64,11 @@ pub struct CarrierArgs {
     /// Where it listens
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7421", value_parser = parse_address)]
     listen: SocketAddr,
+    /// Where it takes mail, with no TLS
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = parse_address)]
+    smtp_listen: SocketAddr,
+    #[command(flatten)]
+    fault: fault::FaultArg,
     /// The account's SID
     #[arg(long, default_value = "ACsimulated")]
     account: String,
@@ -71,6 +84,8 @@ pub async fn run(device: Device) -> Result<()> {
             Device::CoapMotion(args) => coap_motion::run(args).await,
             Device::Lamp(args) => lamp::run(args).await,
             Device::Motion(args) => motion(args).await,
+            Device::Mqtt(args) => gadget::run(args).await,
+            Device::Modbus(args) => meter::run(args).await,
             Device::Carrier(args) => carrier(args).await,
         }
     })
@@ -80,24 +95,39 @@ pub async fn run(device: Device) -> Result<()> {
 async fn motion(args: MotionArgs) -> Result<()> {
     let sensor = Sensor::new(&args.mqtt, args.id, args.location);
     let sensor = sensor.map_err(|why| Usage(format!("--mqtt: {why}")))?;
-    if let Some(accel_x) = args.once {
-        return Ok(sensor.report(accel_x).await?);
-    }
-    for (wait, accel_x) in Rhythm::new(args.every, args.id.into()) {
-        match sensor.report(accel_x).await {
-            Ok(()) => tracing::info!("reported {accel_x} in the {}", sensor.location()),
-            Err(why) => tracing::warn!("{why}"),
+    let sense = async {
+        if let Some(accel_x) = args.once {
+            return Ok(sensor.report(accel_x).await?);
         }
-        tokio::time::sleep(wait).await;
+        for (wait, accel_x) in Rhythm::new(args.every, args.id.into()) {
+            match sensor.report(accel_x).await {
+                Ok(()) => tracing::info!("reported {accel_x} in the {}", sensor.location()),
+                Err(why) => tracing::warn!("{why}"),
+            }
+            tokio::time::sleep(wait).await;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        biased;
+        never = args.fault.apply(sensor.faults()) => match never {},
+        sensed = sense => sensed,
     }
-    Ok(())
 }
 
 async fn carrier(args: CarrierArgs) -> Result<()> {
     let mut config = CarrierConfig::new(args.account, args.token);
-    config.listen = args.listen;
+    (config.listen, config.smtp_listen) = (args.listen, args.smtp_listen);
     let carrier = Carrier::start(config).await?;
+    tracing::info!("the carrier takes mail on smtp://{}", carrier.smtp_address());
     tracing::info!("the carrier is listening on {}", carrier.url());
+    tokio::select! {
+        never = args.fault.apply(carrier.faults()) => match never {},
+        printed = print_deliveries(&carrier) => printed,
+    }
+}
+
+async fn print_deliveries(carrier: &Carrier) -> Result<()> {
     let mut delivered = 0;
     loop {
         let message = carrier.delivery_after(delivered).await;
