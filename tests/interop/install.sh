@@ -55,6 +55,7 @@ install_peers() {
     {
         flock 9
         install_packages iproute2 libcoap3-bin openssl python3-venv
+        install_packages socat tshark
         once unpack_daemons avahi-daemon mosquitto </dev/null
         once install_python_peers <"$interop/requirements.txt"
         command -v npm >/dev/null || install_packages npm

@@ -1,7 +1,12 @@
-//! MMS senders for Transom.
+//! MMS senders for Transom. All take the same interface, so a query does not know which it has.
 
 mod message;
+mod mmsc;
+mod pdu;
+mod photo;
+mod smtp;
 mod twilio;
+mod web;
 
 use std::sync::Arc;
 
@@ -12,17 +17,47 @@ use transom_sdk::{Adapter, Interface, OptionError, Options, Service};
 #[non_exhaustive]
 pub struct Twilio;
 
+/// `USING mmsc`: posts an M-Send.req to a carrier's MMSC, as a phone does.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Mmsc;
+
+/// `USING smtp`: sends a mail, to a person or to an e-mail-to-MMS gateway.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Smtp;
+
+type Made = Result<Arc<dyn Service>, OptionError>;
+
 impl Adapter for Twilio {
     fn name(&self) -> &'static str {
         "twilio"
     }
 
-    fn service(
-        &self,
-        interface: &Interface,
-        options: &mut Options,
-    ) -> Result<Arc<dyn Service>, OptionError> {
+    fn service(&self, interface: &Interface, options: &mut Options) -> Made {
         message::check_interface(interface)?;
         Ok(Arc::new(twilio::Sender::new(options)?))
+    }
+}
+
+impl Adapter for Mmsc {
+    fn name(&self) -> &'static str {
+        "mmsc"
+    }
+
+    fn service(&self, interface: &Interface, options: &mut Options) -> Made {
+        message::check_interface(interface)?;
+        Ok(Arc::new(mmsc::Sender::new(options)?))
+    }
+}
+
+impl Adapter for Smtp {
+    fn name(&self) -> &'static str {
+        "smtp"
+    }
+
+    fn service(&self, interface: &Interface, options: &mut Options) -> Made {
+        message::check_interface(interface)?;
+        Ok(Arc::new(smtp::Sender::new(options)?))
     }
 }

@@ -1,6 +1,9 @@
 //! What a sender's interface looks like, whichever way the message then travels.
 
-use transom_sdk::{Blob, Call, Error, Field, Function, Interface, OptionError, Type, Value};
+use tokio::task::spawn_blocking;
+use transom_sdk::{
+    Blob, Call, Error, Field, Function, Interface, OptionError, Options, Type, Value,
+};
 
 const FORM: &str = "ACTION send(number TEXT, body TEXT, photo BLOB) : (id TEXT)";
 
@@ -35,26 +38,62 @@ fn misfit(function: &Function) -> Option<String> {
     Some(format!("`{}` {why}", function.name))
 }
 
-/// What a call asks to have sent.
-pub struct Message<'a> {
-    pub number: &'a str,
-    pub body: Option<&'a str>,
-    pub photo: Option<&'a Blob>,
+/// The option `max_bytes`.
+pub fn largest_photo(options: &mut Options, usual: usize) -> Result<usize, OptionError> {
+    Ok(options.integer("max_bytes", 10_000..=20_000_000)?.unwrap_or(usual))
 }
 
-impl<'a> Message<'a> {
-    pub fn of(call: &'a Call) -> Result<Self, Error> {
+/// Letters and digits that are the same for every attempt at one call.
+pub fn reference(call: &Call) -> String {
+    Blob::new(call.key.to_string()).digest().to_string().chars().take(24).collect()
+}
+
+/// What a call asks to have sent.
+pub struct Message {
+    pub number: String,
+    pub body: Option<String>,
+    pub photo: Option<Blob>,
+}
+
+impl Message {
+    /// Its photo is scaled down to `largest_photo` bytes.
+    pub async fn of(call: &Call, largest_photo: usize) -> Result<Self, Error> {
         let [Value::Text(number), rest @ ..] = call.inputs.as_slice() else {
             return Err(Error::new("the number is NULL"));
         };
-        let body = rest.iter().find_map(Value::as_text).map(|body| body.as_str());
+        let body = rest.iter().find_map(Value::as_text).filter(|body| !body.is_empty());
         let photo = rest.iter().find_map(|value| match value {
-            Value::Blob(photo) => Some(photo),
+            Value::Blob(photo) => Some(photo.clone()),
             _ => None,
         });
-        match (body.filter(|body| !body.is_empty()), photo) {
-            (None, None) => Err(Error::new("the message has neither a body nor a photo")),
-            (body, photo) => Ok(Self { number, body, photo }),
+        let (body, photo) = match (body.map(ToString::to_string), photo) {
+            (None, None) => return Err(Error::new("the message has neither a body nor a photo")),
+            (body, Some(photo)) if photo.size() > largest_photo as u64 => {
+                let shrunk =
+                    spawn_blocking(move || crate::photo::shrink(&photo, largest_photo)).await;
+                match (shrunk.unwrap_or_else(|_| Err(Error::new("it is damaged"))), body) {
+                    (Ok(photo), body) => (body, Some(photo)),
+                    // An alarm matters more than its picture.
+                    (Err(why), Some(body)) => (
+                        Some(format!("{body}\n(The photo is too large to send, and {why}.)")),
+                        None,
+                    ),
+                    (Err(why), None) => {
+                        return Err(Error::new(format!("the photo is too large, and {why}")));
+                    }
+                }
+            }
+            as_given => as_given,
+        };
+        Ok(Self { number: number.to_string(), body, photo })
+    }
+
+    pub fn file_name(&self) -> &'static str {
+        match self.photo.as_ref().map(Blob::media_type) {
+            Some("image/jpeg") => "photo.jpg",
+            Some("image/png") => "photo.png",
+            Some("image/gif") => "photo.gif",
+            _ => "photo.bin",
         }
     }
 }

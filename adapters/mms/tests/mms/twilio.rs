@@ -1,7 +1,5 @@
 //! The Twilio sender against a mock on loopback.
 
-#![cfg(test)]
-
 use std::sync::Arc;
 
 use axum::http::{HeaderMap, StatusCode, Uri};

@@ -1,0 +1,89 @@
+//! Posting to a provider once, and knowing whether the request left.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use reqwest::{Client, Proxy, RequestBuilder, Response, Url, redirect, retry};
+use transom_sdk::{CallError, Error};
+
+/// Well within an action's timeout, so that a message that never left is known not to have.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const LARGEST_ANSWER: usize = 64 << 10;
+
+pub struct Provider {
+    pub url: Url,
+    /// What messages call it.
+    pub label: String,
+    proxy: Option<Url>,
+    client: OnceLock<Result<Client, Error>>,
+}
+
+impl Provider {
+    /// `alias` stands for a URL that is a secret.
+    pub fn new(url: Url, alias: Option<&str>, proxy: Option<Url>) -> Self {
+        let label = alias.map_or_else(|| url.origin().ascii_serialization(), str::to_owned);
+        Self { url, label, proxy, client: OnceLock::new() }
+    }
+
+    pub fn client(&self) -> Result<&Client, Error> {
+        self.client
+            .get_or_init(|| {
+                self.build().map_err(|why| self.explain("cannot set up a client for", why))
+            })
+            .as_ref()
+            .map_err(Error::clone)
+    }
+
+    fn build(&self) -> reqwest::Result<Client> {
+        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let mut builder = Client::builder()
+            .redirect(redirect::Policy::none())
+            .retry(retry::never())
+            // On a kept connection that the peer has closed, a message's fate would be unknown.
+            .pool_max_idle_per_host(0)
+            .connect_timeout(CONNECT_TIMEOUT);
+        if self.url.scheme() == "http" {
+            // It is close by, and needs neither the system's proxy nor a CA bundle.
+            builder = builder.no_proxy().tls_certs_only([]);
+        }
+        if let Some(proxy) = &self.proxy {
+            builder = builder.proxy(Proxy::all(proxy.clone())?);
+        }
+        builder.build()
+    }
+
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response, CallError> {
+        request.send().await.map_err(|why| match why.is_connect() {
+            true => CallError::Unreachable(self.explain("cannot reach", why)),
+            false => CallError::Lost(self.explain("no answer from", why)),
+        })
+    }
+
+    pub async fn ping(&self) -> Result<(), Error> {
+        self.send(self.client()?.head(self.url.clone())).await.map(drop).map_err(Error::new)
+    }
+
+    fn explain(&self, what: &str, error: reqwest::Error) -> Error {
+        let error = error.without_url();
+        let causes = std::iter::successors(Some::<&dyn std::error::Error>(&error), |e| e.source());
+        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+        Error::new(format!("{what} {}: {cause}", self.label))
+    }
+}
+
+pub fn parse_url(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("expected a URL that starts with http:// or https://")
+}
+
+/// As much of the answer as came, within reason.
+pub async fn read(mut response: Response) -> Vec<u8> {
+    let mut body = Vec::new();
+    while body.len() <= LARGEST_ANSWER
+        && let Ok(Some(chunk)) = response.chunk().await
+    {
+        body.extend(chunk);
+    }
+    body
+}

@@ -1,0 +1,6 @@
+//! The senders against mocks and the simulated carrier, on loopback.
+
+#![cfg(test)]
+
+mod carrier;
+mod twilio;
