@@ -41,6 +41,12 @@ fn built_in() -> Vec<Box<dyn Adapter>> {
         Box::new(transom_mqtt::Mqtt::default()),
         #[cfg(feature = "mms")]
         Box::new(transom_mms::Twilio::default()),
+        #[cfg(feature = "mms")]
+        Box::new(transom_mms::Mmsc::default()),
+        #[cfg(feature = "mms")]
+        Box::new(transom_mms::Smtp::default()),
+        #[cfg(feature = "modbus")]
+        Box::new(transom_modbus::Modbus::default()),
         #[cfg(feature = "wot")]
         Box::new(transom_wot::Wot::new(
             transom_http::Http::default(),

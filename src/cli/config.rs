@@ -27,7 +27,12 @@ const KEYS: &[&str] = &[
     "zone",
     "mdns",
     "mqtt",
+    "mqtt-ca",
     "mqtt-listen",
+    "mqtt-passwords",
+    "mqtt-tls-listen",
+    "mqtt-cert",
+    "mqtt-key",
     "public-url",
     "token",
     "tokens",
@@ -63,9 +68,24 @@ pub struct Config {
     /// The MQTT broker's URL, or `mdns` to find one [default: start one if a rule needs it]
     #[arg(long, env = "TRANSOM_MQTT", value_name = "URL", hide_env_values = true)]
     pub mqtt: Option<String>,
+    /// The PEM certificates that vouch for an mqtts:// broker [default: the system's]
+    #[arg(long, env = "TRANSOM_MQTT_CA", value_name = "FILE")]
+    pub mqtt_ca: Option<PathBuf>,
     /// The address of the gateway's own MQTT broker [default: 127.0.0.1:1883]
     #[arg(long, env = "TRANSOM_MQTT_LISTEN", value_name = "ADDR", value_parser = parse_address)]
     pub mqtt_listen: Option<SocketAddr>,
+    /// A file of USER:PASSWORD lines for that broker, or Mosquitto's; needed off loopback
+    #[arg(long, env = "TRANSOM_MQTT_PASSWORDS", value_name = "FILE")]
+    pub mqtt_passwords: Option<PathBuf>,
+    /// An address on which that broker speaks TLS
+    #[arg(long, env = "TRANSOM_MQTT_TLS_LISTEN", value_name = "ADDR", value_parser = parse_address)]
+    pub mqtt_tls_listen: Option<SocketAddr>,
+    /// Its certificate chain, as PEM
+    #[arg(long, env = "TRANSOM_MQTT_CERT", value_name = "FILE")]
+    pub mqtt_cert: Option<PathBuf>,
+    /// That certificate's private key, as PEM
+    #[arg(long, env = "TRANSOM_MQTT_KEY", value_name = "FILE")]
+    pub mqtt_key: Option<PathBuf>,
     /// Where an outside provider reaches this gateway, to fetch photos [default: the listener]
     #[arg(long, env = "TRANSOM_PUBLIC_URL", value_name = "URL", value_parser = parse_public_url)]
     pub public_url: Option<String>,
@@ -155,6 +175,11 @@ impl Config {
                 .and_then(|names| fill(&mut self.mdns, &names.join(",").into(), str::parse)),
             "mqtt" => fill(&mut self.mqtt, value, as_is),
             "mqtt-listen" => fill(&mut self.mqtt_listen, value, parse_address),
+            "mqtt-ca" => fill(&mut self.mqtt_ca, value, beside),
+            "mqtt-passwords" => fill(&mut self.mqtt_passwords, value, beside),
+            "mqtt-tls-listen" => fill(&mut self.mqtt_tls_listen, value, parse_address),
+            "mqtt-cert" => fill(&mut self.mqtt_cert, value, beside),
+            "mqtt-key" => fill(&mut self.mqtt_key, value, beside),
             "public-url" => fill(&mut self.public_url, value, parse_public_url),
             "token" => fill(&mut self.token, value, as_is),
             "tokens" => fill(&mut self.tokens, value, beside),

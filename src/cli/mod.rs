@@ -1,6 +1,7 @@
 //! The command line. Results go to standard output, and all else to standard error.
 
 mod backup;
+mod broker;
 mod check;
 mod client;
 mod config;

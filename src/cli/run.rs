@@ -8,16 +8,16 @@ use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use transom_mdns::{Announced, Interfaces, Mdns};
 use transom_sdk::Zone;
-use url::Url;
 
 use super::Usage;
 use super::config::Config;
 use super::terminal::{self, Interrupts};
-use crate::gateway::{BrokerChoice, Gateway, Handle, Settings};
+use crate::gateway::{Gateway, Handle, Settings};
 use crate::http::{Api, Serving};
 use crate::rules::{self, Checked, Report, RulesFile, Secrets};
 
 pub const DEFAULT_LISTEN: SocketAddr = loopback(7420);
+#[cfg(feature = "broker")]
 pub const DEFAULT_MQTT_LISTEN: SocketAddr = loopback(1883);
 
 pub const fn loopback(port: u16) -> SocketAddr {
@@ -80,8 +80,8 @@ impl Server {
     /// Starts nothing unless the settings and all the rules are right.
     pub async fn start(files: &[RulesFile], config: Config) -> Result<Self> {
         let api = config.api(DEFAULT_LISTEN)?;
-        let broker = broker(&config)?;
         let data = super::data::settings(&config)?;
+        let broker = super::broker::choose(&config)?;
         let zone = config.zone.unwrap_or_else(Zone::system);
         let rules = check(files, &zone)?;
 
@@ -119,21 +119,6 @@ impl Server {
 fn check<'a>(files: &'a [RulesFile], zone: &Zone) -> Result<Checked<'a>> {
     let mut stderr = io::stderr();
     rules::check(files, zone, Secrets::Read, &mut Report::new(&mut stderr, terminal::has_colour()))
-}
-
-/// The URL is never shown back, since it may hold a password.
-fn broker(config: &Config) -> Result<BrokerChoice, Usage> {
-    let is_broker =
-        |url: Url| matches!(url.scheme(), "mqtt" | "mqtts" | "tcp" | "ssl") && url.has_host();
-    match config.mqtt.as_deref() {
-        None => Ok(BrokerChoice::Embedded(config.mqtt_listen.unwrap_or(DEFAULT_MQTT_LISTEN))),
-        Some("mdns") if config.mdns == Some(Interfaces::Off) => {
-            Err(Usage("--mqtt mdns cannot find a broker with --mdns off".into()))
-        }
-        Some("mdns") => Ok(BrokerChoice::Announced),
-        Some(url) if Url::parse(url).is_ok_and(is_broker) => Ok(BrokerChoice::Url(url.to_owned())),
-        Some(_) => Err(Usage("--mqtt takes `mdns`, or a URL such as mqtt://10.0.0.5:1883".into())),
-    }
 }
 
 fn announce(mdns: &Mdns, port: u16) -> Option<Announced> {

@@ -1,6 +1,5 @@
 //! What the gateway does for its adapters.
 
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -18,8 +17,11 @@ use crate::store::Store;
 /// The MQTT broker for statements that name none.
 #[derive(Clone)]
 pub enum BrokerChoice {
-    /// One of its own, started on this address when a rule first needs it.
-    Embedded(SocketAddr),
+    /// One of its own, started when a rule first needs it.
+    #[cfg(feature = "broker")]
+    Embedded(transom_mqtt::BrokerConfig),
+    #[cfg(not(feature = "broker"))]
+    Missing,
     Url(String),
     /// The first that announces itself by mDNS.
     Announced,
@@ -72,7 +74,12 @@ impl Facilities {
 
     async fn connect(&self) -> Result<Broker, Error> {
         let url = match &self.broker_choice {
-            BrokerChoice::Embedded(address) => return embedded_broker(*address),
+            #[cfg(feature = "broker")]
+            BrokerChoice::Embedded(config) => return embedded_broker(config.clone()),
+            #[cfg(not(feature = "broker"))]
+            BrokerChoice::Missing => {
+                return Err(Error::new("this build has no broker; name one with --mqtt"));
+            }
             BrokerChoice::Url(url) => url.clone(),
             BrokerChoice::Announced => self.announced_broker().await?,
         };
@@ -95,19 +102,17 @@ impl Facilities {
 }
 
 #[cfg(feature = "broker")]
-fn embedded_broker(address: SocketAddr) -> Result<Broker, Error> {
-    let broker = transom_mqtt::Broker::start(address).map_err(|why| {
+fn embedded_broker(config: transom_mqtt::BrokerConfig) -> Result<Broker, Error> {
+    let broker = transom_mqtt::Broker::start(config).map_err(|why| {
         Error::new(format!(
             "{why}; name another address with --mqtt-listen, or a broker with --mqtt"
         ))
     })?;
     tracing::info!("the MQTT broker listens on mqtt://{}", broker.address());
+    if let Some(address) = broker.tls_address() {
+        tracing::info!("the MQTT broker also listens on mqtts://{address}");
+    }
     Ok(Broker { url: broker.url(), _embedded: Some(Box::new(broker)) })
-}
-
-#[cfg(not(feature = "broker"))]
-fn embedded_broker(address: SocketAddr) -> Result<Broker, Error> {
-    Err(Error::new(format!("this build has no broker to start on {address}; name one with --mqtt")))
 }
 
 #[async_trait]

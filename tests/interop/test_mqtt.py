@@ -8,6 +8,7 @@ from rig.gateway import Gateway
 from rig.mosquitto import Mosquitto, Mqtt, certify
 from rig.network import Lan
 from rig.responders import Avahi, Service
+from rig.wait import until
 
 PASSWORD = "p@ss/w:rd"
 
@@ -101,3 +102,48 @@ def test_a_broker_that_avahi_announces_is_found(lan: Lan, broker: Mosquitto) -> 
     Avahi(broker.start().host).announce(Service("Mosquitto", port=1883, kind="_mqtt._tcp"))
     gateway.ready()
     expect_relayed(broker, 1)
+
+
+def test_the_authority_can_be_given_as_a_flag(lan: Lan, broker: Mosquitto) -> None:
+    ca = broker.add_tls("gateway", "sesame")
+    url = f"mqtts://gateway:sesame@{broker.start().address}"
+    Gateway(lan.gateway, relay(), "--mqtt", url, "--mqtt-ca", ca).ready()
+    expect_relayed(broker, 1)
+
+
+@pytest.mark.parametrize("version", ["3.1.1", "5"])
+def test_nothing_is_lost_while_the_gateway_is_killed_and_the_broker_restarts(
+    lan: Lan, broker: Mosquitto, version: str
+) -> None:
+    rules = "CREATE TABLE seen (n INTEGER PRIMARY KEY) USING mqtt WITH (topic = 'seen');"
+    flags = ["--mqtt", f"{broker.persist().start().url}?version={version}"]
+    gateway = Gateway(lan.gateway, rules, *flags).ready()
+    with Mqtt(broker, "none") as client:
+        for n in range(200):
+            client.publish("seen", {"n": n})
+            if n == 100:
+                gateway.process.stop(signal.SIGKILL)
+    broker.process.stop()
+    broker.start()
+
+    gateway = Gateway(lan.gateway, rules, *flags).ready()
+    until("every row", lambda: gateway.sql("SELECT count(*) AS n FROM seen") == [{"n": 200}])
+
+
+def test_a_clean_stop_under_load_neither_loses_nor_repeats(lan: Lan, broker: Mosquitto) -> None:
+    rules = """
+        CREATE STREAM seen (n INTEGER) USING mqtt WITH (topic = 'seen');
+        CREATE QUERY total AS SELECT count(*) AS rows, sum(n) AS sum, max(n) AS last FROM seen;
+    """
+    flags = ["--mqtt", broker.start().url]
+    gateway = Gateway(lan.gateway, rules, *flags).ready()
+    with Mqtt(broker, "none") as client:
+        for n in range(1, 501):
+            client.publish("seen", {"n": n})
+            if n == 200:
+                gateway.process.send(signal.SIGTERM)
+    gateway.process.stop()
+
+    gateway = Gateway(lan.gateway, rules, *flags).ready()
+    total = until("the last row", lambda: gateway.sql("SELECT * FROM total WHERE last = 500"))
+    assert total == [{"rows": 500, "sum": 125250, "last": 500}]

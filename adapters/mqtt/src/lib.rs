@@ -1,27 +1,34 @@
-//! MQTT sources and sinks for Transom, and the broker that runs when no other is named.
+//! MQTT for Transom: sources, sinks, services and discovery, and the broker that runs when no other
+//! is named.
 
+mod availability;
 #[cfg(feature = "broker")]
 mod broker;
-mod connection;
-mod endpoint;
-mod inbox;
+mod client;
+mod discovery;
+mod jinja;
+mod service;
 mod sink;
 mod source;
-mod subscriptions;
+mod tls;
 mod topic;
 
-use rumqttc::QoS;
-use transom_sdk::{Adapter, OptionError, Options, Schema, Sink, Source};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rumqttc_v5::QoS;
+use transom_sdk::{Adapter, Discovery, Interface, OptionError, Options, Schema};
+use transom_sdk::{Service, Sink, Source};
 
 #[cfg(feature = "broker")]
-pub use broker::Broker;
-use connection::Pool;
-use endpoint::Target;
+pub use self::broker::{Broker, BrokerConfig, Passwords};
+use self::client::{Pool, Target};
 
 /// The largest payload that is read or written, in bytes.
 const LARGEST_PAYLOAD: usize = 16 << 20;
+/// The largest payload, and room for a topic and properties.
+const LARGEST_PACKET: usize = LARGEST_PAYLOAD + (1 << 20);
 
-/// `USING mqtt`. Its sources and sinks share one connection to each broker.
+/// `USING mqtt`. Its statements share their connections to each broker.
 #[derive(Default)]
 pub struct Mqtt {
     pool: Pool,
@@ -45,6 +52,24 @@ impl Adapter for Mqtt {
         let target = Target::new(self.pool.clone(), options)?;
         Ok(Box::new(sink::MqttSink::new(target, schema, options)?))
     }
+
+    fn service(
+        &self,
+        interface: &Interface,
+        options: &mut Options,
+    ) -> Result<Arc<dyn Service>, OptionError> {
+        let target = Target::new(self.pool.clone(), options)?;
+        Ok(Arc::new(service::MqttService::new(target, interface, options)?))
+    }
+
+    fn discovery(
+        &self,
+        interface: &Interface,
+        options: &mut Options,
+    ) -> Result<Box<dyn Discovery>, OptionError> {
+        let target = Target::new(self.pool.clone(), options)?;
+        Ok(Box::new(discovery::MqttDiscovery::new(target, interface, options)?))
+    }
 }
 
 fn qos_option(options: &mut Options) -> Result<QoS, OptionError> {
@@ -53,4 +78,9 @@ fn qos_option(options: &mut Options) -> Result<QoS, OptionError> {
         Some(2) => QoS::ExactlyOnce,
         _ => QoS::AtLeastOnce,
     })
+}
+
+/// Locks a mutex whose data stays sound even if a holder panicked.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

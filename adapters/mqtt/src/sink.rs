@@ -1,23 +1,35 @@
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use rumqttc::{AsyncClient, PublishOptions, QoS};
+use rumqttc_v5::{Publish, QoS};
+use tokio::sync::oneshot::error::TryRecvError;
 use transom_sdk::{Change, Encoder, Error, Host, OptionError, Options, Schema};
 use transom_sdk::{Sink, SinkError, Template};
 
-use crate::connection::{Connection, State};
-use crate::endpoint::Target;
+use crate::client::{Connection, Fate, OnLoss, Purpose, Receipt, Target, lost};
 use crate::{LARGEST_PAYLOAD, topic};
+
+/// How many bytes of messages may be written and not yet acknowledged.
+const WINDOW: usize = 1 << 20;
+/// What each one counts for beside its topic and payload.
+const OVERHEAD: usize = 1 << 10;
 
 pub struct MqttSink {
     target: Target,
     connection: Option<Arc<Connection>>,
     encoder: Encoder,
-    topic: Template,
+    topic: Topic,
     qos: QoS,
     retain: bool,
     /// Whether a row that left is an empty message, which is how a retained one is taken back.
     clears: bool,
+    unacknowledged: Unacknowledged,
+}
+
+enum Topic {
+    Fixed(Bytes),
+    Filled(Template),
 }
 
 impl MqttSink {
@@ -29,64 +41,99 @@ impl MqttSink {
         let encoder = Encoder::new(schema, options)?;
         let topic = options.required_with("topic", "alarms", |text| {
             let template = encoder.template(text)?;
-            topic::render(&template, &[]).map(|_| template)
+            let is_fixed = topic::render(&template, &[])? == text;
+            let fixed = is_fixed.then(|| Topic::Fixed(text.to_owned().into()));
+            Ok::<_, Error>(fixed.unwrap_or(Topic::Filled(template)))
         })?;
         let qos = crate::qos_option(options)?;
         let retain = options.boolean("retain")?.unwrap_or(false);
         let clears = retain && !options.has("payload_left");
-        Ok(Self { target, connection: None, encoder, topic, qos, retain, clears })
+        let unacknowledged = Unacknowledged::default();
+        Ok(Self { target, connection: None, encoder, topic, qos, retain, clears, unacknowledged })
     }
 
-    fn message(&self, change: &Change) -> Result<(String, Bytes), Error> {
-        let topic = topic::render(&self.topic, &self.encoder.values(change))?;
-        if change.is_deletion && self.clears {
-            return Ok((topic, Bytes::new()));
-        }
-        let payload = self.encoder.encode(change).content;
+    fn message(&self, change: &Change) -> Result<Publish, Error> {
+        let topic = match &self.topic {
+            Topic::Fixed(topic) => topic.clone(),
+            Topic::Filled(template) => {
+                topic::render(template, &self.encoder.values(change))?.into()
+            }
+        };
+        let payload = match change.is_deletion && self.clears {
+            true => Bytes::new(),
+            false => self.encoder.encode(change).content,
+        };
         if payload.len() > LARGEST_PAYLOAD {
+            let topic = String::from_utf8_lossy(&topic);
             return Err(Error::new(format!("the message for `{topic}` is larger than 16 MiB")));
         }
-        Ok((topic, payload))
-    }
-
-    async fn send(&mut self, host: &dyn Host, topic: String, payload: Bytes) -> Result<(), Error> {
-        let mut states = match &self.connection {
-            Some(connection) => connection.state(),
-            None => self.connection.insert(self.target.connection(host).await?).state(),
-        };
-        loop {
-            let state = states.borrow_and_update().clone();
-            match state {
-                State::Connecting => states.changed().await.map_err(Error::new)?,
-                State::Down(why) => return Err(why),
-                State::Up(client) => {
-                    let outcome = tokio::select! {
-                        biased;
-                        outcome = self.publish(&client, topic, payload) => outcome,
-                        _ = states.changed() => None,
-                    };
-                    let lost = "lost the MQTT broker before it acknowledged a message";
-                    return outcome.ok_or_else(|| Error::new(lost));
-                }
-            }
-        }
-    }
-
-    /// Waits for the broker's acknowledgement, where the quality of service has one.
-    async fn publish(&self, client: &AsyncClient, topic: String, payload: Bytes) -> Option<()> {
-        let options = PublishOptions::new(self.qos).retain(self.retain);
-        if self.qos == QoS::AtMostOnce {
-            return client.publish(topic, payload, options).await.ok();
-        }
-        let notice = client.publish_tracked(topic, payload, options).await.ok()?;
-        notice.wait_completion_async().await.ok()
+        Ok(Publish { topic, payload, qos: self.qos, retain: self.retain, ..Publish::default() })
     }
 }
 
 #[transom_sdk::async_trait]
 impl Sink for MqttSink {
+    /// Returns once the message is queued. The connection sends it until it is acknowledged.
     async fn write(&mut self, host: &Arc<dyn Host>, change: &Change) -> Result<(), SinkError> {
-        let (topic, payload) = self.message(change).map_err(SinkError::Refused)?;
-        self.send(&**host, topic, payload).await.map_err(SinkError::Away)
+        let message = self.message(change).map_err(SinkError::Refused)?;
+        let connection = match &mut self.connection {
+            Some(connection) => connection,
+            none => {
+                let opened = self.target.connection(&**host, Purpose::Others).await;
+                none.insert(opened.map_err(SinkError::Away)?)
+            }
+        };
+        connection.up().await.map_err(SinkError::Away)?;
+        connection.outbox.room().await;
+        let away = || SinkError::Away(lost());
+        if message.qos == QoS::AtMostOnce {
+            return connection.outbox.cast(message).ok_or_else(away)?.map_err(SinkError::Refused);
+        }
+        self.unacknowledged.shrink_to(WINDOW, connection).await.map_err(SinkError::Away)?;
+        let size = OVERHEAD + message.topic.len() + message.payload.len();
+        let receipt = connection.outbox.post(message, OnLoss::Repeat).ok_or_else(away)?;
+        self.unacknowledged.receipts.push_back((receipt, size));
+        self.unacknowledged.bytes += size;
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> Result<(), Error> {
+        let Some(connection) = &self.connection else { return Ok(()) };
+        self.unacknowledged.shrink_to(0, connection).await
+    }
+
+    fn take_refusals(&mut self) -> Vec<Error> {
+        std::mem::take(&mut self.unacknowledged.refusals)
+    }
+}
+
+#[derive(Default)]
+struct Unacknowledged {
+    /// Each with its message's size.
+    receipts: VecDeque<(Receipt, usize)>,
+    bytes: usize,
+    refusals: Vec<Error>,
+}
+
+impl Unacknowledged {
+    /// Collects the receipts that have come, and waits for more while over `limit`.
+    async fn shrink_to(&mut self, limit: usize, connection: &Connection) -> Result<(), Error> {
+        while let Some((receipt, size)) = self.receipts.front_mut() {
+            let fate = match receipt.try_recv() {
+                Err(TryRecvError::Empty) if self.bytes <= limit => break,
+                Err(TryRecvError::Empty) => tokio::select! {
+                    biased;
+                    fate = receipt => fate.ok(),
+                    why = connection.down() => return Err(why),
+                },
+                fate => fate.ok(),
+            };
+            self.bytes -= *size;
+            self.receipts.pop_front();
+            if let Fate::Refused(why) = fate.unwrap_or_else(|| Fate::Refused(lost())) {
+                self.refusals.push(why);
+            }
+        }
+        Ok(())
     }
 }

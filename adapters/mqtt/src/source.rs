@@ -1,13 +1,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rumqttc::QoS;
+use rumqttc_v5::{Publish, QoS};
 use tokio::sync::watch;
-use transom_sdk::{Decoder, Error, Host, Inlet, Message, OptionError, Options, Schema, Source};
+use transom_sdk::{Decoder, Error, Host, Inlet, Message, OptionError, Options, Schema};
+use transom_sdk::{Source, excerpt};
 
-use crate::connection::State;
-use crate::endpoint::Target;
-use crate::inbox::{Subscriber, Troubles};
+use crate::client::{Listener, Purpose, Recipient, State, Target};
 use crate::topic::Pattern;
 
 /// Dropped messages are reported together, at most this often.
@@ -36,15 +35,68 @@ impl MqttSource {
 #[transom_sdk::async_trait]
 impl Source for MqttSource {
     async fn run(self: Box<Self>, host: Arc<dyn Host>, inlet: Arc<dyn Inlet>) -> Result<(), Error> {
-        let connection = self.target.connection(&*host).await?;
-        let subscriber = Arc::new(Subscriber::new(self.pattern, self.qos, self.decoder, inlet));
-        let troubles = subscriber.troubles.subscribe();
-        let _subscription = connection.subscribe(subscriber.clone());
+        let Self { target, pattern, qos, decoder } = *self;
+        let connection = target.connection(&*host, Purpose::Sources).await?;
+        // A retained message is old news, which only a table of the latest rows has a use for.
+        let (filter, takes_retained) = (pattern.filter.clone(), decoder.is_keyed_table());
+        let (troubles, changes) = watch::channel(Troubles::default());
+        let reader = Arc::new(Reader { pattern, decoder, inlet, troubles });
+        let listener = Listener::new(filter, qos, reader.clone()).with_retained(takes_retained);
+        let _listening = connection.listen(listener);
         tokio::select! {
-            () = report_outages(connection.state(), &*subscriber.inlet) => {}
-            () = report_troubles(troubles, &subscriber) => {}
+            () = report_outages(connection.state(), &*reader.inlet) => {}
+            () = report_troubles(changes, &reader) => {}
         }
         Err(Error::new("the connection to the MQTT broker was shut down"))
+    }
+}
+
+/// A running source.
+struct Reader {
+    pattern: Pattern,
+    decoder: Decoder,
+    inlet: Arc<dyn Inlet>,
+    troubles: watch::Sender<Troubles>,
+}
+
+/// What a source has yet to report.
+#[derive(Default)]
+struct Troubles {
+    dropped: u64,
+    last_cause: String,
+    refusal: Option<Error>,
+}
+
+#[transom_sdk::async_trait]
+impl Recipient for Reader {
+    fn subscribed(&self, outcome: Result<(), Error>) {
+        match outcome {
+            Ok(()) => self.inlet.ready(),
+            Err(why) => self.troubles.send_modify(|troubles| troubles.refusal = Some(why)),
+        }
+    }
+
+    fn dropped(&self, topic: &str, why: &str) {
+        self.troubles.send_modify(|troubles| {
+            troubles.dropped += 1;
+            troubles.last_cause = format!("{}: {why}", excerpt(topic));
+        });
+    }
+
+    async fn hear(&self, topic: &str, message: &Publish) {
+        let message = self.decoder.decode(topic, &self.pattern.parts(topic), &message.payload);
+        if !message.readings.is_empty() || !message.problems.is_empty() {
+            // The source holds the only receiver, and may be dropped while the gateway is behind.
+            tokio::select! {
+                biased;
+                () = self.inlet.deliver(message) => {}
+                () = self.troubles.closed() => {}
+            }
+        }
+    }
+
+    async fn stored(&self) -> Result<(), Error> {
+        self.inlet.stored().await
     }
 }
 
@@ -58,10 +110,10 @@ async fn report_outages(mut states: watch::Receiver<State>, inlet: &dyn Inlet) {
     }
 }
 
-async fn report_troubles(mut changes: watch::Receiver<Troubles>, subscriber: &Subscriber) {
+async fn report_troubles(mut changes: watch::Receiver<Troubles>, reader: &Reader) {
     while changes.changed().await.is_ok() {
         let mut troubles = Troubles::default();
-        subscriber.troubles.send_if_modified(|unreported| {
+        reader.troubles.send_if_modified(|unreported| {
             std::mem::swap(unreported, &mut troubles);
             false
         });
@@ -71,7 +123,7 @@ async fn report_troubles(mut changes: watch::Receiver<Troubles>, subscriber: &Su
             1 => Some(format!("dropped a message on {last_cause}")),
             _ => Some(format!("dropped {dropped} messages, the last on {last_cause}")),
         };
-        report(&*subscriber.inlet, loss.map(Error::new).into_iter().chain(refusal).collect()).await;
+        report(&*reader.inlet, loss.map(Error::new).into_iter().chain(refusal).collect()).await;
         tokio::time::sleep(REPORT_INTERVAL).await;
     }
 }

@@ -1,6 +1,7 @@
 //! Topic filters, and the patterns and templates that rules write topics with.
 
 use std::fmt::{self, Write};
+use std::str::FromStr;
 
 use transom_sdk::{Error, Schema, Template, Value, excerpt, nearest};
 
@@ -36,9 +37,30 @@ impl Filter {
         parts.next().is_none()
     }
 
+    /// The filter that matches this topic alone.
+    pub fn exactly(topic: &str) -> Result<Self, Error> {
+        check_name(topic).and_then(|()| topic.parse())
+    }
+
+    pub fn is_wild(&self) -> bool {
+        self.0.iter().any(|level| !matches!(level, Level::Literal(_)))
+    }
+
+    pub fn only_topic(&self) -> Option<String> {
+        (!self.is_wild()).then(|| self.to_string())
+    }
+
     /// If some topic matches both filters, the narrowest one that matches all that either does.
     pub fn merge(&self, other: &Self) -> Option<Self> {
         if self.is_reserved() != other.is_reserved() {
+            return None;
+        }
+        let differ = |(a, b): (&Level, &Level)| match (a, b) {
+            (Level::Literal(a), Level::Literal(b)) => a != b,
+            _ => false,
+        };
+        // Most do not overlap, and this spares them the copies.
+        if self.0.iter().zip(&other.0).any(differ) {
             return None;
         }
         let (mut ours, mut theirs) = (self.0.iter(), other.0.iter());
@@ -62,6 +84,24 @@ impl Filter {
     /// Whether it asks for topics like `$SYS/…`, which no leading wildcard matches.
     fn is_reserved(&self) -> bool {
         matches!(self.0.first(), Some(Level::Literal(first)) if first.starts_with('$'))
+    }
+}
+
+impl FromStr for Filter {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        check_topic(text)?;
+        let last = text.matches('/').count();
+        let levels = text.split('/').enumerate().map(|(depth, part)| match part {
+            "+" => Ok(Level::One),
+            "#" if depth == last => Ok(Level::Rest),
+            _ if part.contains(['+', '#']) => {
+                Err(Error::new(format!("a wildcard is out of place in `{}`", excerpt(text))))
+            }
+            _ => Ok(Level::Literal(part.to_owned())),
+        });
+        levels.collect::<Result<_, _>>().map(Self)
     }
 }
 
@@ -158,11 +198,15 @@ pub fn render(template: &Template, values: &[Value]) -> Result<String, Error> {
             }
         }
     });
-    check_topic(&topic)?;
+    check_name(&topic).map(|()| topic)
+}
+
+/// Refuses what cannot be published on.
+pub fn check_name(topic: &str) -> Result<(), Error> {
     if topic.contains(['+', '#']) {
         return Err(Error::new("a topic to publish on cannot have the wildcards `+` and `#`"));
     }
-    Ok(topic)
+    check_topic(topic)
 }
 
 fn check_topic(topic: &str) -> Result<(), Error> {

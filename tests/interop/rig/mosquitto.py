@@ -35,7 +35,7 @@ def certify(host: Host, name: str) -> Path:
 
 
 class Mosquitto:
-    """A broker that admits anyone on port 1883. It keeps nothing across a restart."""
+    """A broker that admits anyone on port 1883. By default a restart empties it."""
 
     def __init__(self, host: Host) -> None:
         self.host = host
@@ -52,6 +52,11 @@ class Mosquitto:
         self._config += ["listener 8883", f"password_file {folder}/logins"]
         self._config += [f"certfile {folder}/ca-server.pem", f"keyfile {folder}/ca-server.key"]
         return authority
+
+    def persist(self) -> Self:
+        """Has it keep its sessions across a clean restart."""
+        self._config += ["persistence true", f"persistence_location {self.host.folder}/"]
+        return self
 
     def start(self) -> Self:
         config = self.host.write("mosquitto.conf", "\n".join(self._config) + "\n")

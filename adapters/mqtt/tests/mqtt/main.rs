@@ -2,7 +2,13 @@
 
 #![cfg(test)]
 
+mod broker;
+mod conformance;
+mod discovery;
+mod durability;
 mod outage;
+mod puppet;
 mod rig;
+mod service;
 mod sink;
 mod source;

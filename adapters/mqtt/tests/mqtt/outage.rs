@@ -4,17 +4,7 @@ use transom_mqtt::Broker;
 use transom_sdk::SinkError;
 use transom_sdk::testing::{change, stream};
 
-use crate::rig::{COLUMNS, Rig};
-
-#[test]
-fn a_taken_port_is_an_error_until_its_broker_is_dropped() {
-    let first = Broker::start("127.0.0.1:0".parse().unwrap()).unwrap();
-    let address = first.address();
-    let error = Broker::start(address).unwrap_err().to_string();
-    assert!(error.starts_with(&format!("cannot start a broker on {address}: ")), "{error}");
-    drop(first);
-    assert_eq!(Broker::start(address).unwrap().url(), format!("mqtt://{address}"));
-}
+use crate::rig::{COLUMNS, Rig, open};
 
 #[tokio::test]
 async fn sources_and_sinks_come_back_when_the_broker_does() {
@@ -24,21 +14,21 @@ async fn sources_and_sinks_come_back_when_the_broker_does() {
     let row = change(&["a".into(), 1.into()], false);
 
     let address = rig.broker.take().unwrap().address();
-    // The first is written before the loss is known, and the second after.
-    for _ in 0..2 {
-        assert!(matches!(sink.write(&rig.host, &row).await, Err(SinkError::Away(_))));
-    }
+    // The loss may not be known yet, and then the row is queued.
+    let is_queued = sink.write(&rig.host, &row).await.is_ok();
+    assert!(!is_queued || sink.flush().await.is_err());
+    assert!(matches!(sink.write(&rig.host, &row).await, Err(SinkError::Away(_))));
     assert!(source.heard.next().await.contains(&format!("the MQTT broker at {address}")));
 
-    rig.broker = Some(Broker::start(address).unwrap());
-    let mut line = source.heard.next().await;
-    while line.starts_with('!') {
-        line = source.heard.next().await;
+    rig.broker = Some(Broker::start(open(address)).unwrap());
+    source.expect_after_problems("ready").await;
+    let later = change(&["b".into(), 2.into()], false);
+    while sink.write(&rig.host, &later).await.is_err() {
+        tokio::time::sleep(Duration::from_millis(10)).await;
     }
-    assert_eq!(line, "ready");
-    sink.write(&rig.host, &row).await.unwrap();
-    rig.send("s/b", 2).await;
-    source.expect(&["+ a, 1", "+ b, 2"]).await;
+    sink.flush().await.unwrap();
+    let line = source.heard.next().await;
+    assert_eq!(if line == "+ a, 1" { source.heard.next().await } else { line }, "+ b, 2");
 }
 
 #[tokio::test]
@@ -59,10 +49,12 @@ async fn sinks_go_on_while_the_gateway_is_behind_and_nothing_is_lost() {
 }
 
 #[tokio::test]
-async fn what_overflows_the_inbox_is_counted() {
+async fn what_overflows_the_inbox_at_qos_0_is_counted() {
     let rig = Rig::new();
-    let stalled = rig.listen(&stream(COLUMNS), "s/{id}").await;
-    let other = rig.listen(&stream(COLUMNS), "t/{id}").await;
+    let start = |topic| rig.start(&stream(COLUMNS), &[("topic", topic), ("qos", "0")]);
+    let (stalled, other) = (start("s/{id}"), start("t/{id}"));
+    stalled.expect(&["ready"]).await;
+    other.expect(&["ready"]).await;
     stalled.heard.set_behind(true);
     let payload = format!(r#"{{"v":1}}{}"#, " ".repeat(12 << 20));
     for topic in ["s/a", "s/b", "t/c"] {
@@ -71,4 +63,18 @@ async fn what_overflows_the_inbox_is_counted() {
     other.expect(&["! dropped a message on t/c: the gateway is 32 MiB of messages behind"]).await;
     stalled.heard.set_behind(false);
     stalled.expect(&["+ a, 1", "+ b, 1"]).await;
+}
+
+#[tokio::test]
+async fn at_qos_1_the_broker_is_made_to_wait_instead() {
+    let rig = Rig::new();
+    let stalled = rig.listen(&stream(COLUMNS), "s/{id}").await;
+    stalled.heard.set_behind(true);
+    let payload = format!(r#"{{"v":1}}{}"#, " ".repeat(12 << 20));
+    for topic in ["s/a", "s/b", "s/c"] {
+        rig.publish(topic, &payload, false).await;
+    }
+    rig.send("s/d", 2).await;
+    stalled.heard.set_behind(false);
+    stalled.expect(&["+ a, 1", "+ b, 1", "+ c, 1", "+ d, 2"]).await;
 }

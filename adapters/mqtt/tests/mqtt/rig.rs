@@ -1,18 +1,46 @@
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rumqttc::{AsyncClient, MqttOptions, PublishOptions};
 use tokio::task::JoinSet;
-use transom_mqtt::{Broker, Mqtt};
-use transom_sdk::testing::{Recorder, TestHost, configure, stream};
-use transom_sdk::{Adapter, Host, Schema, Sink, Type};
+use transom_mqtt::{Broker, BrokerConfig, Mqtt};
+use transom_sdk::testing::{Recorder, TestHost, action, configure, stream};
+use transom_sdk::{
+    Adapter, Call, Event, Function, Host, Interface, Schema, Service, Sink, Type, Value,
+};
 
 pub const COLUMNS: &[(&str, Type)] = &[("id", Type::Text), ("v", Type::Integer)];
+
+pub const ANY_PORT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+
+pub fn open(address: SocketAddr) -> BrokerConfig {
+    BrokerConfig::new(address, None).unwrap()
+}
+
+pub async fn within<T>(future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_secs(60), future).await.expect("waited in vain")
+}
+
+pub fn function(name: &str, inputs: &[(&str, Type)], outputs: &[(&str, Type)]) -> Function {
+    let mut function = action(name, inputs, outputs);
+    function.is_action = false;
+    function
+}
+
+pub fn event(name: &str, fields: &[(&str, Type)]) -> Event {
+    Event::new(name, action(name, fields, &[]).inputs)
+}
+
+pub fn call(function: &Function, inputs: &[Value]) -> Call {
+    Call::new(function.clone().into(), inputs.to_vec(), "k")
+}
 
 /// A broker, and a gateway's adapter that uses it.
 pub struct Rig {
     pub broker: Option<Broker>,
     pub host: Arc<dyn Host>,
-    mqtt: Mqtt,
+    pub mqtt: Mqtt,
 }
 
 /// A source that runs until this is dropped.
@@ -22,6 +50,22 @@ pub struct Running {
 }
 
 impl Running {
+    pub fn start<F: Future<Output = ()> + Send + 'static>(
+        run: impl FnOnce(Arc<Recorder>) -> F,
+    ) -> Self {
+        let heard = Recorder::new();
+        Self { _task: JoinSet::from_iter([run(heard.clone())]), heard }
+    }
+
+    /// Passes over problems, such as those of an outage.
+    pub async fn expect_after_problems(&self, wanted: &str) {
+        let mut line = self.heard.next().await;
+        while line.starts_with('!') {
+            line = self.heard.next().await;
+        }
+        assert_eq!(line, wanted);
+    }
+
     pub async fn expect(&self, lines: &[&str]) {
         for line in lines {
             assert_eq!(self.heard.next().await, *line);
@@ -31,7 +75,7 @@ impl Running {
 
 impl Rig {
     pub fn new() -> Self {
-        let broker = Broker::start("127.0.0.1:0".parse().unwrap()).unwrap();
+        let broker = Broker::start(open(ANY_PORT)).unwrap();
         let mut host = TestHost::default();
         host.broker = Some(broker.url());
         Self { broker: Some(broker), host: host.shared(), mqtt: Mqtt::default() }
@@ -39,9 +83,21 @@ impl Rig {
 
     pub fn start(&self, schema: &Schema, given: &[(&str, &str)]) -> Running {
         let source = configure(given, |options| self.mqtt.source(schema, options)).unwrap();
-        let heard = Recorder::new();
-        let run = source.run(self.host.clone(), heard.clone());
-        Running { heard, _task: JoinSet::from_iter([async { run.await.unwrap() }]) }
+        let host = self.host.clone();
+        Running::start(|inlet| async { source.run(host, inlet).await.unwrap() })
+    }
+
+    pub fn url(&self) -> String {
+        self.broker.as_ref().unwrap().url()
+    }
+
+    pub fn service(&self, interface: &Interface, given: &[(&str, &str)]) -> Arc<dyn Service> {
+        configure(given, |options| self.mqtt.service(interface, options)).unwrap()
+    }
+
+    pub fn watch(&self, service: &Arc<dyn Service>) -> Running {
+        let (service, host) = (service.clone(), self.host.clone());
+        Running::start(|link| async move { service.watch(&host, link).await })
     }
 
     pub async fn listen(&self, schema: &Schema, topic: &str) -> Running {

@@ -23,6 +23,7 @@ async fn a_retained_table_is_mirrored_rows_that_left_included() {
     for (id, is_deletion) in [("gone", false), ("kept", false), ("gone", true)] {
         sink.write(&rig.host, &change(&[id.into(), 1.into()], is_deletion)).await.unwrap();
     }
+    sink.flush().await.unwrap();
     let mirror = rig.start(&table(COLUMNS), &[("topic", "s/{id}")]);
     assert!([mirror.heard.next().await, mirror.heard.next().await].contains(&"+ kept, 1".into()));
     rig.send("s/last", 2).await;

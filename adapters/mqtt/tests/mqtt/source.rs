@@ -58,7 +58,7 @@ async fn a_large_message_is_read_and_an_oversized_one_is_reported() {
     let padded = |size| format!(r#"{{"v":1,"padding":"{}"}}"#, "x".repeat(size));
     rig.publish("s/large", &padded(2 << 20), false).await;
     source.expect(&["+ large, 1"]).await;
-    rig.publish("s/huge", &padded(16 << 20), false).await;
+    rig.publish("s/huge", &padded(18 << 20), false).await;
     source.expect(&["! dropped a message on s/huge: it is larger than 16 MiB"]).await;
     rig.send("s/small", 2).await;
     source.expect(&["+ small, 2"]).await;

@@ -1,0 +1,180 @@
+//! The MQTT client: connections that stay up for as long as anything uses them.
+//!
+//! The packets are rumqttc's, but its event loops are not used. There is one for each version of
+//! the protocol, and neither lets a new process take over the session of the last.
+
+mod dial;
+mod endpoint;
+mod inbox;
+mod listener;
+mod outbox;
+mod session;
+mod subscriptions;
+mod tap;
+mod wire;
+
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use transom_sdk::{Error, Host};
+
+use self::dial::{Dialler, Memory};
+use self::endpoint::Endpoint;
+pub use self::endpoint::Target;
+use self::inbox::Inbox;
+use self::listener::Listeners;
+pub use self::listener::{Listener, Recipient};
+use self::outbox::Outbox;
+pub use self::outbox::{Fate, OnLoss, Receipt};
+use self::session::Session;
+use self::subscriptions::Subscriptions;
+pub use self::tap::{Heard, Message, Tap};
+pub use self::wire::Version;
+use crate::lock;
+
+/// How long after a listener leaves another may take its place, with nothing lost between.
+const SETTLE: Duration = Duration::from_secs(1);
+
+/// Each has a connection of its own, so that a slow disk holds up no command and no answer.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// The broker keeps their messages while the gateway is away.
+    Sources,
+    /// Sinks, services and discoveries, for which it keeps nothing.
+    Others,
+}
+
+/// The connections that are or were in use.
+#[derive(Clone, Default)]
+pub struct Pool(Arc<Mutex<Vec<Entry>>>);
+
+struct Entry {
+    endpoint: Endpoint,
+    purpose: Purpose,
+    connection: Weak<Connection>,
+}
+
+impl Pool {
+    fn connection(&self, endpoint: Endpoint, purpose: Purpose, host: &dyn Host) -> Arc<Connection> {
+        let mut all = lock(&self.0);
+        let is_it = |entry: &Entry| entry.purpose == purpose && entry.endpoint.is_same(&endpoint);
+        if let Some(open) = all.iter().find(|it| is_it(it)).and_then(|it| it.connection.upgrade()) {
+            return open;
+        }
+        let is_stale = purpose == Purpose::Sources && all.iter().any(is_it);
+        all.retain(|entry| {
+            !is_it(entry)
+                && (entry.purpose == Purpose::Sources || entry.connection.strong_count() > 0)
+        });
+        let connection = Arc::new(Connection::open(endpoint.clone(), purpose, is_stale, host));
+        all.push(Entry { endpoint, purpose, connection: Arc::downgrade(&connection) });
+        connection
+    }
+}
+
+#[derive(Clone)]
+pub enum State {
+    /// The first attempt is under way.
+    Connecting,
+    Up,
+    Down(Error),
+}
+
+/// A handle to the task that owns the socket. The task ends when this is dropped.
+pub struct Connection {
+    pub outbox: Arc<Outbox>,
+    state: watch::Receiver<State>,
+    listeners: watch::Sender<Listeners>,
+}
+
+impl Connection {
+    fn open(endpoint: Endpoint, purpose: Purpose, is_stale: bool, host: &dyn Host) -> Self {
+        let fingerprint = endpoint.fingerprint(host.identity());
+        let client_id = match (purpose, &endpoint.login.client_id) {
+            (Purpose::Sources, Some(id)) => id.to_string(),
+            (Purpose::Others, Some(id)) => format!("{id}-out"),
+            (Purpose::Sources, None) => format!("transom{fingerprint}"),
+            (Purpose::Others, None) => format!("transom{:016x}", fastrand::u64(..)),
+        };
+        let (memory, file) = match (purpose, host.folder()) {
+            (Purpose::Others, _) => (Memory::None, None),
+            (Purpose::Sources, None) => (Memory::ThisRun, None),
+            (Purpose::Sources, Some(folder)) => {
+                (Memory::AcrossRuns, Some(folder.join(format!("mqtt-{fingerprint}.topics"))))
+            }
+        };
+        let (state_sender, state) = watch::channel(State::Connecting);
+        let (listeners, outbox) = (watch::Sender::default(), Arc::<Outbox>::default());
+        let session = Session {
+            dialler: Dialler::new(endpoint, client_id),
+            memory,
+            is_stale,
+            state: state_sender,
+            listeners: listeners.subscribe(),
+            subscriptions: Subscriptions::new(listeners.subscribe(), file),
+            inbox: Inbox::new(listeners.subscribe()),
+            outbox: outbox.clone(),
+        };
+        tokio::spawn(session.run());
+        Self { outbox, state, listeners }
+    }
+
+    pub fn state(&self) -> watch::Receiver<State> {
+        self.state.clone()
+    }
+
+    /// Waits out the first attempt to connect, and says why there is no link if there is none.
+    pub async fn up(&self) -> Result<(), Error> {
+        if matches!(*self.state.borrow(), State::Up) {
+            return Ok(());
+        }
+        let mut states = self.state();
+        match states.wait_for(|state| !matches!(state, State::Connecting)).await.as_deref() {
+            Ok(State::Up) => Ok(()),
+            Ok(State::Down(why)) => Err(why.clone()),
+            _ => Err(lost()),
+        }
+    }
+
+    /// Waits until there is no link, and says why.
+    pub async fn down(&self) -> Error {
+        let mut states = self.state();
+        match states.wait_for(|state| matches!(state, State::Down(_))).await.as_deref() {
+            Ok(State::Down(why)) => why.clone(),
+            _ => lost(),
+        }
+    }
+
+    /// Sends `listener` its messages until the result is dropped.
+    pub fn listen(self: &Arc<Self>, listener: Listener) -> Listening {
+        let listener = Arc::new(listener);
+        self.listeners.send_modify(|all| all.add(listener.clone()));
+        Listening { connection: self.clone(), listener }
+    }
+}
+
+pub fn lost() -> Error {
+    Error::new("lost the MQTT broker")
+}
+
+pub struct Listening {
+    connection: Arc<Connection>,
+    listener: Arc<Listener>,
+}
+
+impl Drop for Listening {
+    fn drop(&mut self) {
+        self.connection.listeners.send_modify(|all| all.remove(&self.listener));
+        if self.connection.listeners.borrow().is_empty()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            // A reload may be about to put another in its place.
+            let connection = self.connection.clone();
+            runtime.spawn(async move {
+                tokio::time::sleep(SETTLE).await;
+                drop(connection);
+            });
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! The task that owns a connection's socket, from one link to the next.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use bytes::BytesMut;
+use rumqttc_v5::{Packet, PubAckReason, PubComp, PubRecReason};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use transom_sdk::{Backoff, Error};
+
+use super::State;
+use super::dial::{Dialler, Link, Memory, goodbye};
+use super::inbox::Inbox;
+use super::listener::Listeners;
+use super::outbox::{Fate, Outbox, refusal};
+use super::subscriptions::Subscriptions;
+use super::wire::Input;
+
+/// How long the last messages get once nobody uses the connection.
+const FAREWELL: Duration = Duration::from_secs(2);
+/// Sources that start together are all listening once none has joined for this long.
+const GATHERING: Duration = Duration::from_millis(25);
+
+pub struct Session {
+    pub dialler: Dialler,
+    pub memory: Memory,
+    /// Whether the broker may hold messages for sources that have since been dropped.
+    pub is_stale: bool,
+    pub state: watch::Sender<State>,
+    pub listeners: watch::Receiver<Listeners>,
+    pub subscriptions: Subscriptions,
+    pub inbox: Inbox,
+    pub outbox: Arc<Outbox>,
+}
+
+enum End {
+    /// The broker ended the link.
+    Rebuff(Error),
+    Silence,
+    Unused,
+}
+
+impl Session {
+    pub async fn run(mut self) {
+        if self.memory != Memory::None {
+            while let Ok(Ok(())) = timeout(GATHERING, self.listeners.changed()).await {}
+        }
+        let mut backoff = Backoff::default();
+        let mut is_retry = false;
+        loop {
+            let Self { dialler, inbox, outbox, is_stale, memory, state, .. } = &mut self;
+            let attempt = async {
+                if std::mem::replace(&mut is_retry, true) {
+                    backoff.wait().await;
+                }
+                if *is_stale {
+                    dialler.forget().await?;
+                    *is_stale = false;
+                }
+                dialler.dial(*memory).await
+            };
+            let deliver = poll_fn(|context| {
+                inbox.advance(outbox, context);
+                Poll::<Infallible>::Pending
+            });
+            let link = tokio::select! {
+                link = attempt => link,
+                never = deliver => match never {},
+                () = state.closed() => return,
+            };
+            let problem = match link {
+                Ok(link) => self.converse(link).await,
+                Err(why) => Some(why),
+            };
+            let Some(problem) = problem else { return };
+            // Sources report each change, so an outage is told once and not at every attempt.
+            self.state.send_if_modified(|state| {
+                let is_news = !matches!(state, State::Down(known) if *known == problem);
+                *state = State::Down(problem);
+                is_news
+            });
+        }
+    }
+
+    /// Says why the link was lost, unless it was closed because nobody uses it.
+    async fn converse(&mut self, link: Link) -> Option<Error> {
+        let Link { socket, input, terms, is_resumed } = link;
+        let Self { inbox, outbox, state, subscriptions, .. } = self;
+        let label = self.dialler.endpoint.label();
+        tracing::info!(version = ?terms.version, is_resumed, "connected to {label}");
+        self.listeners.borrow().all().for_each(|listener| listener.forget_topics());
+        inbox.open(is_resumed, self.memory != Memory::None);
+        outbox.open(terms);
+        state.send_replace(State::Up);
+
+        let (reader, writer) = tokio::io::split(socket);
+        let is_alive = AtomicBool::new(true);
+        let end = tokio::select! {
+            biased;
+            why = read(reader, input, inbox, outbox, &is_alive) => End::Rebuff(why),
+            why = write(writer, outbox) => End::Rebuff(why),
+            never = subscriptions.maintain(outbox, is_resumed) => match never {},
+            () = keep_alive(terms.keep_alive, outbox, &is_alive) => End::Silence,
+            () = part(state, outbox) => End::Unused,
+        };
+        inbox.close();
+        outbox.close(matches!(end, End::Rebuff(_)));
+        match end {
+            End::Unused => None,
+            _ if state.is_closed() => None,
+            End::Rebuff(why) => Some(Error::new(format!("lost {label}: {why}"))),
+            End::Silence => Some(Error::new(format!("lost {label}: it fell silent"))),
+        }
+    }
+}
+
+async fn read(
+    mut socket: impl AsyncRead + Unpin,
+    mut input: Input,
+    inbox: &mut Inbox,
+    outbox: &Outbox,
+    is_alive: &AtomicBool,
+) -> Error {
+    let reading = poll_fn(|context| -> Poll<Result<Infallible, Error>> {
+        loop {
+            while let Some(packet) = input.next_packet()? {
+                handle(packet, inbox, outbox)?;
+            }
+            inbox.advance(outbox, context);
+            if inbox.is_full() {
+                // Its silence is then our doing.
+                is_alive.store(true, Ordering::Relaxed);
+                return Poll::Pending;
+            }
+            input.reserve();
+            let read = ready!(pin!(socket.read_buf(&mut input.bytes)).poll(context));
+            if read.map_err(Error::new)? == 0 {
+                return Poll::Ready(Err(Error::new("it hung up")));
+            }
+            is_alive.store(true, Ordering::Relaxed);
+        }
+    });
+    let Err(why) = reading.await;
+    why
+}
+
+fn handle(packet: Packet, inbox: &mut Inbox, outbox: &Outbox) -> Result<(), Error> {
+    match packet {
+        Packet::Publish(message) => inbox.accept(message),
+        Packet::PubRel(release) => {
+            inbox.release(release.pkid);
+            outbox.send(&Packet::PubComp(PubComp::new(release.pkid, None)));
+        }
+        Packet::PubAck(ack) => outbox.settle(ack.pkid, |message| match ack.reason {
+            PubAckReason::Success => Fate::Taken,
+            PubAckReason::NoMatchingSubscribers => Fate::Unheard,
+            other => refusal(message, format_args!("{other:?}")),
+        }),
+        Packet::PubRec(ack) => match ack.reason {
+            PubRecReason::Success | PubRecReason::NoMatchingSubscribers => {
+                outbox.received(ack.pkid)
+            }
+            other => outbox.settle(ack.pkid, |message| refusal(message, format_args!("{other:?}"))),
+        },
+        Packet::PubComp(ack) => outbox.settle(ack.pkid, |_| Fate::Taken),
+        Packet::SubAck(ref ack) => outbox.answered(ack.pkid, packet),
+        Packet::UnsubAck(ref ack) => outbox.answered(ack.pkid, packet),
+        Packet::PingResp => {}
+        Packet::Disconnect(notice) => {
+            return Err(Error::new(format!("it hung up ({:?})", notice.reason_code)));
+        }
+        other => return Err(Error::new(format!("it sent {:?} out of turn", other.packet_type()))),
+    }
+    Ok(())
+}
+
+async fn write(mut socket: impl AsyncWrite + Unpin, outbox: &Outbox) -> Error {
+    const LARGEST_KEPT: usize = 1 << 20;
+    let mut buffer = BytesMut::new();
+    loop {
+        outbox.take(&mut buffer).await;
+        let written = async { socket.write_all(&buffer).await.and(socket.flush().await) };
+        if let Err(why) = written.await {
+            return Error::new(why);
+        }
+        buffer.clear();
+        if buffer.capacity() > LARGEST_KEPT {
+            buffer = BytesMut::new();
+        }
+    }
+}
+
+/// Ends when a whole period has passed with nothing heard, not even the answer to a ping.
+async fn keep_alive(period: Duration, outbox: &Outbox, is_alive: &AtomicBool) {
+    sleep(period).await;
+    while is_alive.swap(false, Ordering::Relaxed) {
+        outbox.send(&Packet::PingReq);
+        sleep(period).await;
+    }
+}
+
+/// Says goodbye once nobody uses the connection, and leaves the broker time to hang up.
+async fn part(state: &watch::Sender<State>, outbox: &Outbox) {
+    state.closed().await;
+    _ = timeout(FAREWELL, outbox.emptied()).await;
+    outbox.send(&goodbye());
+    sleep(FAREWELL).await;
+}

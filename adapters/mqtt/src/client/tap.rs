@@ -1,0 +1,135 @@
+//! Messages on a few topics, read one by one: how services and discoveries listen.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use rumqttc_v5::{Publish, QoS};
+use tokio::sync::{mpsc, watch};
+use transom_sdk::{Error, excerpt};
+
+use super::{Connection, Listener, Listening, Recipient, State};
+use crate::topic::Filter;
+
+/// How many messages wait in a tap before the connection waits for it.
+const DEPTH: usize = 16;
+
+pub enum Heard {
+    Message(Message),
+    /// The broker has granted every filter, as it does again on each new link.
+    Ready,
+    /// A filter was refused, or a message was dropped.
+    Problem(Error),
+    /// There is no link.
+    Down(Error),
+}
+
+pub struct Message {
+    pub topic: String,
+    pub payload: Bytes,
+    pub is_retained: bool,
+    pub correlation: Option<Bytes>,
+}
+
+enum Notice {
+    Granted(usize),
+    Problem(Error),
+}
+
+pub struct Tap {
+    state: watch::Receiver<State>,
+    messages: mpsc::Receiver<Message>,
+    notices: mpsc::Receiver<Notice>,
+    is_granted: Vec<bool>,
+    _filters: Vec<Listening>,
+}
+
+impl Tap {
+    /// Hears each message once, however many of `filters` it matches, retained ones included.
+    pub fn new(connection: &Arc<Connection>, filters: impl IntoIterator<Item = Filter>) -> Self {
+        let mut distinct = Vec::new();
+        for filter in filters {
+            if !distinct.contains(&filter) {
+                distinct.push(filter);
+            }
+        }
+        let (message_sender, messages) = mpsc::channel(DEPTH);
+        let (notice_sender, notices) = mpsc::channel(DEPTH + 2 * distinct.len());
+        let all: Arc<[Filter]> = distinct.into();
+        let filters = all.iter().enumerate().map(|(number, filter)| {
+            let (messages, notices) = (message_sender.clone(), notice_sender.clone());
+            let spout = Arc::new(Spout { all: all.clone(), number, messages, notices });
+            connection
+                .listen(Listener::new(filter.clone(), QoS::AtLeastOnce, spout).with_retained(true))
+        });
+        let mut state = connection.state();
+        state.mark_changed();
+        Self {
+            state,
+            messages,
+            notices,
+            is_granted: vec![false; all.len()],
+            _filters: filters.collect(),
+        }
+    }
+
+    /// Safe to cancel.
+    pub async fn next(&mut self) -> Heard {
+        loop {
+            tokio::select! {
+                biased;
+                Some(notice) = self.notices.recv() => match notice {
+                    Notice::Problem(why) => return Heard::Problem(why),
+                    Notice::Granted(number) => {
+                        self.is_granted.get_mut(number).into_iter().for_each(|it| *it = true);
+                        if !self.is_granted.contains(&false) {
+                            return Heard::Ready;
+                        }
+                    }
+                },
+                Some(message) = self.messages.recv() => return Heard::Message(message),
+                Ok(()) = self.state.changed() => match &*self.state.borrow_and_update() {
+                    State::Up if self.is_granted.is_empty() => return Heard::Ready,
+                    State::Down(why) => {
+                        self.is_granted.fill(false);
+                        return Heard::Down(why.clone());
+                    }
+                    _ => {}
+                },
+                else => std::future::pending().await,
+            }
+        }
+    }
+}
+
+/// Feeds a tap from one of its filters.
+struct Spout {
+    all: Arc<[Filter]>,
+    number: usize,
+    messages: mpsc::Sender<Message>,
+    notices: mpsc::Sender<Notice>,
+}
+
+#[transom_sdk::async_trait]
+impl Recipient for Spout {
+    fn subscribed(&self, outcome: Result<(), Error>) {
+        let notice = outcome.map_or_else(Notice::Problem, |()| Notice::Granted(self.number));
+        _ = self.notices.try_send(notice);
+    }
+
+    fn dropped(&self, topic: &str, why: &str) {
+        let problem = Error::new(format!("dropped a message on {}: {why}", excerpt(topic)));
+        _ = self.notices.try_send(Notice::Problem(problem));
+    }
+
+    async fn hear(&self, topic: &str, message: &Publish) {
+        if self.all.iter().take(self.number).any(|earlier| earlier.matches(topic)) {
+            return;
+        }
+        let correlation = message.properties.as_ref().and_then(|it| it.correlation_data.clone());
+        let (topic, payload) = (topic.to_owned(), message.payload.clone());
+        _ = self
+            .messages
+            .send(Message { topic, payload, is_retained: message.retain, correlation })
+            .await;
+    }
+}

@@ -1,0 +1,183 @@
+//! Devices found by Zigbee2MQTT's list and by Home Assistant's configs.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use serde_json::json;
+use transom_devices::{Fault, Gadget, Make};
+use transom_sdk::Type::{Boolean, Float, Text};
+use transom_sdk::testing::{Recorder, action, configure};
+use transom_sdk::{Adapter, Error, Event, Found, Function, Interface, Registry, Service, Value};
+
+use crate::rig::{Rig, Running, call, event, function, within};
+
+type Finds = Arc<Mutex<HashMap<String, Found>>>;
+
+struct Keeper(Arc<Recorder>, Finds);
+
+#[transom_sdk::async_trait]
+impl Registry for Keeper {
+    async fn found(&self, device: Found) {
+        self.1.lock().unwrap().insert(device.name.to_string(), device.clone());
+        self.0.found(device).await;
+    }
+
+    async fn lost(&self, name: &str) {
+        self.0.lost(name).await;
+    }
+
+    async fn report(&self, problem: Error) {
+        self.0.report(problem).await;
+    }
+}
+
+struct Search {
+    running: Running,
+    finds: Finds,
+}
+
+impl Search {
+    fn start(rig: &Rig, functions: &[&Function], events: &[Event], given: &[(&str, &str)]) -> Self {
+        let functions = functions.iter().copied().cloned().collect();
+        let interface = Interface::new("i", functions, events.to_vec());
+        let discovery = configure(given, |it| rig.mqtt.discovery(&interface, it)).unwrap();
+        let (finds, host) = (Finds::default(), rig.host.clone());
+        let keeper = |heard| Arc::new(Keeper(heard, finds.clone()));
+        let running = Running::start(|heard| {
+            let run = discovery.run(host, keeper(heard));
+            async { run.await.unwrap() }
+        });
+        Self { running, finds }
+    }
+
+    async fn finds(&self, id: &str, topic: &str) -> Arc<dyn Service> {
+        self.running.expect(&[&format!("found {id}/i at mqtt:{topic}")]).await;
+        self.finds.lock().unwrap()[&format!("{id}/i")].service.clone()
+    }
+}
+
+const ZIGBEE: &[(&str, &str)] = &[("browse", "zigbee2mqtt")];
+const HOME_ASSISTANT: &[(&str, &str)] = &[("browse", "homeassistant")];
+
+async fn ask(
+    rig: &Rig,
+    service: &Arc<dyn Service>,
+    function: &Function,
+    inputs: &[Value],
+) -> Vec<Value> {
+    within(service.call(&rig.host, &call(function, inputs))).await.unwrap().remove(0)
+}
+
+#[tokio::test]
+async fn a_battery_report_that_repeats_old_motion_is_no_event() {
+    let rig = Rig::new();
+    let bridge = Gadget::start(Make::Zigbee2Mqtt, "hall", &rig.url()).unwrap();
+    let search = Search::start(&rig, &[], &[event("moved", &[("occupancy", Boolean)])], ZIGBEE);
+    let sensor = search.finds("0x00124b0000000001", "zigbee2mqtt/hall/pir").await;
+    let attributes = search.finds.lock().unwrap()["0x00124b0000000001/i"].attributes.clone();
+    assert!(attributes.contains(&("name".into(), "hall/pir".into())));
+    let watch = rig.watch(&sensor);
+    bridge.sense(true);
+    bridge.report(20.0);
+    bridge.sense(false);
+    watch.expect(&["moved(true)", "moved(false)"]).await;
+
+    for (word, line) in [("offline", "lost 0x"), (r#"{"state":"online"}"#, "found 0x")] {
+        rig.publish("zigbee2mqtt/hall/pir/availability", word, true).await;
+        assert!(search.running.heard.next().await.starts_with(line));
+    }
+    bridge.faults().set(Fault::Off);
+    search.running.expect(&["lost 0x00124b0000000001/i"]).await;
+}
+
+#[tokio::test]
+async fn a_zigbee_plug_is_asked_and_switched_and_leaves_with_the_list() {
+    let rig = Rig::new();
+    let bridge = Gadget::start(Make::Zigbee2Mqtt, "hall", &rig.url()).unwrap();
+    let read = function("read", &[], &[("state", Boolean)]);
+    let turn = action("turn", &[("on", Boolean)], &[("power", Float), ("done", Boolean)]);
+    let search =
+        Search::start(&rig, &[&read, &turn], &[], &[ZIGBEE[0], ("turn.on.property", "state")]);
+    let plug = search.finds("0x00124b0000000002", "zigbee2mqtt/hall/plug").await;
+    assert_eq!(ask(&rig, &plug, &read, &[]).await, [false.into()]);
+    assert_eq!(ask(&rig, &plug, &turn, &[true.into()]).await, [40.5.into(), true.into()]);
+    within(bridge.switched(true)).await;
+
+    rig.publish("zigbee2mqtt/bridge/devices", "[{", true).await;
+    assert!(
+        search.running.heard.next().await.starts_with("! zigbee2mqtt/bridge/devices: not JSON")
+    );
+    rig.publish("zigbee2mqtt/bridge/devices", "[]", true).await;
+    search.running.expect(&["lost 0x00124b0000000002/i"]).await;
+}
+
+#[tokio::test]
+async fn esphome_s_entities_fit_by_class_and_its_retained_state_is_no_event() {
+    let rig = Rig::new();
+    let node = crate::service::power_up(&rig, Make::EspHome, "hall/status").await;
+    let turn = action("turn", &[("state", Boolean)], &[("done", Boolean)]);
+    let relay = Search::start(&rig, &[&turn], &[], HOME_ASSISTANT);
+    let switch = relay.finds("hall-relay", "hall/switch/relay/state").await;
+    // The second changes nothing, and so is not answered.
+    for _ in 0..2 {
+        assert_eq!(ask(&rig, &switch, &turn, &[true.into()]).await, [true.into()]);
+    }
+
+    let fields = [("temperature", Float)];
+    let air = Search::start(&rig, &[], &[event("measured", &fields)], HOME_ASSISTANT);
+    let watch = rig.watch(&air.finds("hall-air", "hall/sensor/air/state").await);
+    node.report(19.0);
+    node.report(f64::NAN);
+    watch.expect(&["measured(19)", "measured(NULL)"]).await;
+    rig.publish("homeassistant/sensor/hall/air/config", "", true).await;
+    air.running.expect(&["lost hall-air/i"]).await;
+}
+
+#[tokio::test]
+async fn a_device_config_shares_its_topics_and_templates_pick_the_values() {
+    let rig = Rig::new();
+    let sensor = |id, template| {
+        json!({ "p": "binary_sensor", "uniq_id": id, "dev_cla": "door", "val_tpl": template,
+                "pl_on": false, "pl_off": true })
+    };
+    let config = json!({
+        "~": "site/r12", "dev": { "sa": "Lobby" }, "stat_t": "~/state",
+        "avty": [{ "t": "~/up", "val_tpl": "{{ value_json.up }}", "pl_avail": 1, "pl_not_avail": 0 }],
+        "cmps": {
+            "good": sensor("good", "{{ value_json.contact }}"),
+            "looping": sensor("looping", "{% for a in value %}{% endfor %}"),
+            "removed": { "p": "binary_sensor" },
+            "other": { "p": "climate", "uniq_id": "other" },
+        },
+    });
+    rig.publish("ha/device/r12/config", &config.to_string(), true).await;
+    let given = [HOME_ASSISTANT[0], ("topic", "ha"), ("match", "area=Lobby")];
+    let search = Search::start(&rig, &[], &[event("opened", &[("door", Boolean)])], &given);
+    assert!(search.running.heard.next().await.ends_with("only `if` is supported"));
+    rig.publish("site/r12/up", r#"{"up":1}"#, true).await;
+    let watch = rig.watch(&search.finds("good", "site/r12/state").await);
+    for payload in [r#"{"contact":false}"#, r#"{"battery":9}"#, r#"{"contact":true}"#] {
+        rig.publish("site/r12/state", payload, false).await;
+    }
+    watch.expect(&["opened(true)", "opened(false)"]).await;
+}
+
+#[tokio::test]
+async fn a_sensor_goes_off_and_expires_by_itself_and_a_button_repeats() {
+    let rig = Rig::new();
+    let config = json!({ "stat_t": "pir", "off_dly": 1, "exp_aft": "3" }).to_string();
+    rig.publish("homeassistant/binary_sensor/pir/config", &config, true).await;
+    rig.publish("homeassistant/event/bell/config", r#"{"stat_t":"bell"}"#, true).await;
+    let sensors = Search::start(&rig, &[], &[event("moved", &[("pir", Boolean)])], HOME_ASSISTANT);
+    let watch = rig.watch(&sensors.finds("binary_sensor/pir", "pir").await);
+    rig.publish("pir", "ON", false).await;
+    watch.expect(&["moved(true)", "moved(false)"]).await;
+    sensors.running.expect(&["lost binary_sensor/pir/i"]).await;
+
+    let bells = Search::start(&rig, &[], &[event("rang", &[("event", Text)])], HOME_ASSISTANT);
+    let watch = rig.watch(&bells.finds("event/bell", "bell").await);
+    for _ in 0..2 {
+        rig.publish("bell", r#"{"event_type":"press"}"#, false).await;
+        watch.expect(&["rang(press)"]).await;
+    }
+}

@@ -1,0 +1,230 @@
+//! When input is acknowledged, what outlasts the gateway, and what a sink repeats.
+
+use std::path::Path;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use rumqttc::{Packet, PubAck, PubComp, PubRec, PubRel, QoS, UnsubAck};
+use tempfile::TempDir;
+use tokio::sync::watch;
+use transom_mqtt::Mqtt;
+use transom_sdk::testing::{Recorder, change, configure, stream};
+use transom_sdk::{Adapter, Blob, Error, Host, Inlet, Message, Sighting, async_trait};
+
+use crate::puppet::{Puppet, Talk};
+use crate::rig::{COLUMNS, Rig, Running, within};
+
+/// A gateway with a data folder.
+#[derive(Clone)]
+struct Gateway {
+    broker: String,
+    folder: Arc<TempDir>,
+    disk: watch::Sender<Disk>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Disk {
+    Quick,
+    Stalled,
+    Full,
+}
+
+struct Door(Arc<Recorder>, watch::Sender<Disk>);
+
+impl Gateway {
+    fn new(broker: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap().into();
+        Self { broker: broker.into(), folder, disk: watch::Sender::new(Disk::Quick) }
+    }
+
+    fn start(&self, mqtt: &Mqtt, topic: &str) -> Running {
+        let source =
+            configure(&[("topic", topic)], |it| mqtt.source(&stream(COLUMNS), it)).unwrap();
+        let (host, disk) = (Arc::new(self.clone()), self.disk.clone());
+        Running::start(|heard| async {
+            source.run(host, Arc::new(Door(heard, disk))).await.unwrap()
+        })
+    }
+}
+
+#[async_trait]
+impl Host for Gateway {
+    fn identity(&self) -> &str {
+        "durable"
+    }
+
+    fn folder(&self) -> Option<&Path> {
+        Some(self.folder.path())
+    }
+
+    fn browse(
+        &self,
+        _: &str,
+    ) -> Result<Pin<Box<dyn futures_util::Stream<Item = Sighting> + Send>>, Error> {
+        Err(Error::new("no mDNS"))
+    }
+
+    async fn broker(&self) -> Result<String, Error> {
+        Ok(self.broker.clone())
+    }
+
+    async fn publish(&self, _: &Blob) -> Result<String, Error> {
+        Err(Error::new("no links"))
+    }
+}
+
+#[async_trait]
+impl Inlet for Door {
+    fn ready(&self) {
+        self.0.ready();
+    }
+
+    async fn deliver(&self, message: Message) {
+        self.0.deliver(message).await;
+    }
+
+    async fn stored(&self) -> Result<(), Error> {
+        let disk = *self.1.subscribe().wait_for(|disk| *disk != Disk::Stalled).await.unwrap();
+        if disk == Disk::Full { Err(Error::new("full")) } else { Ok(()) }
+    }
+}
+
+/// Shows that the client has sent nothing else so far, by having it answer something.
+async fn expect_silence(talk: &mut Talk) {
+    talk.say(Packet::PubRel(PubRel::new(999))).await;
+    assert_eq!(talk.hear().await, Packet::PubComp(PubComp::new(999)));
+}
+
+#[tokio::test]
+async fn input_flows_on_and_is_acknowledged_in_order_only_once_it_is_stored() {
+    for trouble in [Disk::Stalled, Disk::Full] {
+        let puppet = Puppet::new().await;
+        let gateway = Gateway::new(&puppet.url);
+        gateway.disk.send_replace(trouble);
+        let source = gateway.start(&Mqtt::default(), "s/{id}");
+        let (mut talk, connect) = puppet.admit(false).await;
+        assert!(!connect.clean_session);
+        talk.grant("s/+").await;
+        source.expect(&["ready"]).await;
+        for (id, qos) in [(1, QoS::AtLeastOnce), (2, QoS::ExactlyOnce), (3, QoS::AtLeastOnce)] {
+            talk.publish(id, qos, false).await;
+            source.expect(&[&format!("+ a, {id}")]).await;
+        }
+        expect_silence(&mut talk).await;
+
+        gateway.disk.send_replace(Disk::Quick);
+        assert_eq!(talk.hear().await, Packet::PubAck(PubAck::new(1)));
+        assert_eq!(talk.hear().await, Packet::PubRec(PubRec::new(2)));
+        assert_eq!(talk.hear().await, Packet::PubAck(PubAck::new(3)));
+    }
+}
+
+#[tokio::test]
+async fn a_message_that_is_sent_again_on_a_new_link_is_one_row() {
+    let puppet = Puppet::new().await;
+    let gateway = Gateway::new(&puppet.url);
+    gateway.disk.send_replace(Disk::Stalled);
+    let source = gateway.start(&Mqtt::default(), "s/{id}");
+    let (mut talk, first) = puppet.admit(false).await;
+    talk.grant("s/+").await;
+    source.expect(&["ready"]).await;
+    talk.publish(1, QoS::AtLeastOnce, false).await;
+    source.expect(&["+ a, 1"]).await;
+    drop(talk);
+
+    let (mut talk, second) = puppet.admit(true).await;
+    assert_eq!(first.client_id, second.client_id);
+    talk.grant("s/+").await;
+    source.expect_after_problems("ready").await;
+    talk.publish(1, QoS::AtLeastOnce, true).await;
+    talk.publish(2, QoS::AtLeastOnce, true).await;
+    source.expect_after_problems("+ a, 2").await;
+    gateway.disk.send_replace(Disk::Quick);
+    assert_eq!(talk.hear().await, Packet::PubAck(PubAck::new(1)));
+    assert_eq!(talk.hear().await, Packet::PubAck(PubAck::new(2)));
+}
+
+#[tokio::test]
+async fn the_next_run_resumes_the_session_and_drops_the_filters_that_its_rules_lack() {
+    let puppet = Puppet::new().await;
+    let gateway = Gateway::new(&puppet.url);
+    let source = gateway.start(&Mqtt::default(), "old/{id}");
+    let (mut talk, first) = puppet.admit(false).await;
+    talk.grant("old/+").await;
+    source.expect(&["ready"]).await;
+    drop(source);
+    // It might have been stopping, so it neither acknowledges this nor unsubscribes.
+    tokio::task::yield_now().await;
+    talk.publish(1, QoS::AtLeastOnce, false).await;
+    assert_eq!(talk.hear().await, Packet::Disconnect);
+
+    let source = gateway.start(&Mqtt::default(), "s/{id}");
+    let (mut talk, second) = puppet.admit(true).await;
+    assert_eq!(first.client_id, second.client_id);
+    talk.grant("s/+").await;
+    source.expect(&["ready"]).await;
+    let Packet::Unsubscribe(request) = talk.hear().await else { panic!("it kept the filter") };
+    assert_eq!(request.topics, ["old/+"]);
+    talk.say(Packet::UnsubAck(UnsubAck::new(request.pkid))).await;
+    talk.publish(1, QoS::AtLeastOnce, true).await;
+    source.expect(&["+ a, 1"]).await;
+}
+
+#[tokio::test]
+async fn what_was_published_between_two_runs_reaches_every_source() {
+    let rig = Rig::new();
+    let gateway = Gateway::new(&rig.url());
+    let first_run = gateway.clone();
+    let run = move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async {
+            let mqtt = Mqtt::default();
+            for source in ["s/{id}", "t/{id}"].map(|topic| first_run.start(&mqtt, topic)) {
+                source.expect(&["ready"]).await;
+                std::mem::forget(source);
+            }
+        });
+    };
+    tokio::task::spawn_blocking(run).await.unwrap();
+    rig.send("t/a", 1).await;
+    rig.send("s/b", 2).await;
+
+    let mqtt = Mqtt::default();
+    let sources = ["s/{id}", "t/{id}"].map(|topic| gateway.start(&mqtt, topic));
+    for (source, row) in sources.iter().zip(["+ b, 2", "+ a, 1"]) {
+        let mut lines = [source.heard.next().await, source.heard.next().await];
+        lines.sort();
+        assert_eq!(lines, [row, "ready"]);
+    }
+}
+
+#[tokio::test]
+async fn a_sink_repeats_what_is_unacknowledged_and_gives_up_a_row_that_the_broker_hangs_up_on() {
+    let (rig, puppet) = (Rig::new(), Puppet::new().await);
+    let mut sink = rig.sink(&stream(COLUMNS), &[("url", &puppet.url), ("topic", "{id}")]);
+    let write = async {
+        for id in ["poison", "good"] {
+            sink.write(&rig.host, &change(&[id.into(), 1.into()], false)).await.unwrap();
+        }
+        while sink.flush().await.is_err() {
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        }
+        let [refusal] = sink.take_refusals().try_into().unwrap();
+        refusal.to_string()
+    };
+    let broker = async {
+        loop {
+            let (mut talk, _) = puppet.admit(false).await;
+            let Packet::Publish(message) = talk.hear().await else { panic!("no message") };
+            if message.topic == "good" {
+                talk.say(Packet::PubAck(PubAck::new(message.pkid))).await;
+                return talk;
+            }
+        }
+    };
+    let (problem, _talk) = within(async { tokio::join!(write, broker) }).await;
+    assert!(
+        problem.starts_with("the broker refused a message on poison: it hangs up"),
+        "{problem}"
+    );
+}
