@@ -113,6 +113,8 @@ fn explain_says_what_bounds_each_state() {
         "AS SELECT * FROM t JOIN (SELECT k, count(*) FROM s GROUP BY k) n USING (k)",
         "AS SELECT k FROM s [PARTITION BY k ROWS 2] EXCEPT (SELECT k FROM t ORDER BY v LIMIT 3)",
         "AS SELECT ISTREAM k FROM s [RANGE 1 HOUR] HELD FOR 1 MINUTE THROTTLE 5 MINUTES BY k",
+        "AS SELECT t.v FROM t, t u, t w, s WHERE s.k = w.k AND t.k = u.v AND u.k = w.v AND t.v > 1 + 1",
+        "AS SELECT v FROM s ORDER BY v DESC LIMIT 3",
         "AS SELECT lag(s.v) OVER () FROM s JOIN t USING (k)",
         "START atTime(8, 0, 0) STOP atTime(9, 0, 0) AS SELECT median(v) FROM s",
     ];
@@ -143,6 +145,17 @@ fn explain_says_what_bounds_each_state() {
             Held for 00:01:00  -- keeps the rows of 01:00:00
               Window [range 01:00:00]  -- keeps the rows of 01:00:00
                 Table "s"
+        Join on t.k = u.v  -- keeps the rows of "t"
+          Join on u.k = w.v  -- keeps the rows of "t"
+            Join on s.k = w.k  -- keeps the rows of "t"
+              Table "s"
+              Table "t"
+            Table "t"
+          Selection: t.v > 2
+            Table "t"
+        Top: first 3 using s.v DESC  -- keeps the leading rows
+          Window [unbounded]
+            Table "s"
         Over: lag()  -- keeps one value
           Join on s.k = t.k  -- keeps the rows of "t"
             Table "s"

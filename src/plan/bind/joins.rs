@@ -127,7 +127,10 @@ impl Block<'_, '_> {
         right: &mut Node,
         conditions: &[Expr],
     ) -> Bound<()> {
-        for column in columns_of(conditions) {
+        let available = &left.column_set() | &right.column_set();
+        for column in
+            columns_of(conditions).into_iter().filter(|column| !available.contains(column))
+        {
             let is_left = self.needs([column], &left.column_set()).missing.is_empty();
             self.provide(if is_left { left } else { right }, &[column])?;
         }

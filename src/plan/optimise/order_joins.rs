@@ -10,19 +10,27 @@ pub fn order_joins(node: Node) -> Node {
     }
     let (mut inputs, mut conditions) = (Vec::new(), Vec::new());
     flatten(node, &mut inputs, &mut conditions);
-    let first = inputs.iter().position(|input| input.nature() != Nature::Table).unwrap_or(0);
-    let mut joined = inputs.remove(first);
-    while !inputs.is_empty() {
-        let mut columns = joined.column_set();
-        let best =
-            (0..inputs.len()).min_by_key(|&index| tie(&columns, &inputs[index], &conditions));
-        let next = inputs.remove(best.unwrap_or(0));
-        columns.extend(next.columns());
+    let mut inputs = in_order(inputs, &conditions).into_iter();
+    let first = inputs.next().unwrap_or_else(Node::unit);
+    inputs.fold(first, |joined, next| {
+        let columns = &joined.column_set() | &next.column_set();
         let checkable =
             conditions.extract_if(.., |condition| reads_only(condition, &columns)).collect();
-        joined = joined.join(JoinKind::Inner, next, checkable);
+        joined.join(JoinKind::Inner, next, checkable)
+    })
+}
+
+fn in_order(inputs: Vec<Node>, conditions: &[Expr]) -> Vec<Node> {
+    let mut next = inputs.iter().position(|input| input.nature() != Nature::Table).or(Some(0));
+    let mut left: Vec<_> =
+        inputs.into_iter().map(|node| Candidate::new(node, conditions)).collect();
+    let (mut ordered, mut joined) = (Vec::new(), Columns::new());
+    while let Some(Candidate { node, columns, .. }) = next.map(|index| left.remove(index)) {
+        ordered.push(node);
+        joined.extend(columns);
+        next = (0..left.len()).min_by_key(|&index| left[index].tie(&joined));
     }
-    joined
+    ordered
 }
 
 /// Where a join brings in services that are called is the planner's decision.
@@ -48,13 +56,28 @@ enum Tie {
     None,
 }
 
-fn tie(joined: &Columns, input: &Node, conditions: &[Expr]) -> Tie {
-    let own = input.column_set();
-    let both = joined | &own;
-    let tie = |condition| match join_key(condition, joined, &own) {
-        Some(_) => Tie::Equality,
-        None if reads_only(condition, &both) => Tie::Condition,
-        None => Tie::None,
-    };
-    conditions.iter().map(tie).min().unwrap_or(Tie::None)
+/// An input that is yet to be joined, and the conditions that read it.
+struct Candidate<'a> {
+    node: Node,
+    columns: Columns,
+    conditions: Vec<&'a Expr>,
+}
+
+impl<'a> Candidate<'a> {
+    fn new(node: Node, conditions: &'a [Expr]) -> Self {
+        let columns = node.column_set();
+        let reads_it =
+            |condition: &&Expr| condition.columns().iter().any(|read| columns.contains(read));
+        Self { node, conditions: conditions.iter().filter(reads_it).collect(), columns }
+    }
+
+    fn tie(&self, joined: &Columns) -> Tie {
+        let is_there = |column| joined.contains(&column) || self.columns.contains(&column);
+        let tie = |condition: &&Expr| match join_key(condition, joined, &self.columns) {
+            Some(_) => Tie::Equality,
+            None if condition.columns().into_iter().all(is_there) => Tie::Condition,
+            None => Tie::None,
+        };
+        self.conditions.iter().map(tie).min().unwrap_or(Tie::None)
+    }
 }

@@ -21,7 +21,10 @@ impl Name {
 
     /// Whether `other` is this name.
     pub fn is(&self, other: &str) -> bool {
-        folded(&self.text).eq(folded(other))
+        match self.text.is_ascii() && other.is_ascii() {
+            true => self.text.eq_ignore_ascii_case(other),
+            false => folded(&self.text).eq(folded(other)),
+        }
     }
 
     /// The name in lower case, to look it up by.
