@@ -7,7 +7,7 @@ use super::{Checked, Command, Prepared, attributes};
 use crate::calendar::Hours;
 use crate::catalog::{
     Connection, Discovery, End, Entry, Interface, Keep, Key, Kind, NamedExpr, Object, OwnOptions,
-    Relation, Retention, noun, refuse_repeats,
+    Relation, Retention, fold_case, noun, refuse_repeats,
 };
 use crate::engine::gauge::DEFAULT_MAX_STATE;
 use crate::engine::services::{Provenance, Service};
@@ -58,11 +58,14 @@ impl Gathered {
 
 /// The names of a result's columns, with `_2`, `_3`… after a repeated one.
 pub fn column_names(outputs: &[Output]) -> Vec<Text> {
+    let written: std::collections::BTreeSet<_> =
+        outputs.iter().map(|output| fold_case(&output.name)).collect();
     let mut taken = std::collections::BTreeSet::new();
     let name = |output: &Output| {
         let numbered = (2..).map(|number| format!("{}_{number}", output.name).into());
-        let mut names = std::iter::once(output.name.clone()).chain(numbered);
-        names.find(|name: &Text| taken.insert(crate::catalog::fold_case(name))).unwrap_or_default()
+        let free = numbered.filter(|name: &Text| !written.contains(&fold_case(name)));
+        let mut names = std::iter::once(output.name.clone()).chain(free);
+        names.find(|name: &Text| taken.insert(fold_case(name))).unwrap_or_default()
     };
     outputs.iter().map(name).collect()
 }

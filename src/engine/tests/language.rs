@@ -107,6 +107,26 @@ fn what_cannot_be_answered_rightly_is_refused() {
 }
 
 #[test]
+fn an_unknown_column_may_be_text_or_an_alias() {
+    let help = |query| rig().try_run(query).unwrap_err().help.unwrap();
+    assert!(help(r#"SELECT k FROM t WHERE v = "hall""#).contains("single quotes"));
+    assert!(
+        help("SELECT v * 2 AS twice FROM t WHERE twice > 1").contains("alias of the select list")
+    );
+}
+
+#[test]
+fn a_repeated_name_takes_no_other_columns_name() {
+    let mut rig = rig();
+    rig.run("CREATE QUERY q AS SELECT k, k, v AS k_2 FROM t");
+    rig.move_to(millis(1));
+    assert_eq!(
+        rig.engine.rows("q").unwrap().columns,
+        ["k", "k_3", "k_2"].map(transom_sdk::Text::from)
+    );
+}
+
+#[test]
 fn explain_says_what_bounds_each_state() {
     let queries = [
         "AS SELECT * FROM t JOIN (SELECT max(v) AS v FROM s) m USING (v)",

@@ -24,6 +24,8 @@ pub struct Block<'p, 'a> {
     pub names: Names,
     /// The aliases of the select list, once other clauses may use them.
     pub aliases: Vec<(Text, Typed)>,
+    /// The aliases as they are written, to explain why an earlier clause cannot.
+    pub written_aliases: Vec<ast::Name>,
     /// The clause at hand, if it is one in which aggregates and `OVER` have no place.
     pub plain_clause: Option<&'static str>,
     /// How to get each column that no input simply has.
@@ -65,6 +67,7 @@ impl<'p, 'a> Block<'p, 'a> {
             span: Span::default(),
             names: Names::default(),
             aliases: Vec::new(),
+            written_aliases: Vec::new(),
             plain_clause: None,
             providers: BTreeMap::new(),
             bound: Vec::new(),

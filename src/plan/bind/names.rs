@@ -102,5 +102,10 @@ pub fn unknown_column<'a>(
     let columns = scopes
         .flat_map(|names| &names.columns)
         .filter(|named| table.is_none_or(|table| named.is_of(table)));
-    Diagnostic::error(name.span, message).suggesting(&name.text, columns.map(|named| &named.name))
+    let mut error = Diagnostic::error(name.span, message);
+    let is_quoted = name.span.end - name.span.start > name.text.len();
+    if is_quoted && table.is_none() {
+        error = error.with_help("double quotes make a name; text goes in single quotes");
+    }
+    error.suggesting(&name.text, columns.map(|named| &named.name))
 }

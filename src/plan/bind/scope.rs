@@ -78,7 +78,11 @@ impl Block<'_, '_> {
             }
         }
         let scopes = self.planner.enclosing.iter().chain([&self.names]);
-        let typed = found.ok_or_else(|| names::unknown_column(scopes, table, name))?;
+        let typed = found.ok_or_else(|| {
+let error = names::unknown_column(scopes, table, name);
+match self.plain_clause.filter(|_| table.is_none() && self.written_aliases.contains(name)) {
+Some(clause) => error.with_help(format!("an alias of the select list cannot be used in {clause}: repeat the expression, or use a subquery")),
+None => error, } })?;
         self.mention(&typed, span);
         self.count_repeated(typed.expr.nodes().count() - 1, span)?;
         Ok(typed)

@@ -24,6 +24,10 @@ pub struct Item {
 impl Block<'_, '_> {
     pub fn select(mut self, select: &ast::Select, query: &ast::Query) -> Bound<Planned> {
         self.span = select.span;
+        self.written_aliases.extend(select.items.iter().filter_map(|item| match item {
+            SelectItem::Expr { alias, .. } => alias.clone(),
+            SelectItem::Wildcard { .. } => None,
+        }));
         let inputs =
             select.from.iter().map(|input| self.input(input)).collect::<Bound<Vec<_>>>()?;
         let is_joined = select.from.len() > 1
