@@ -58,6 +58,7 @@ struct Node {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[allow(clippy::large_enum_variant, reason = "nearly every node is an operator")]
 enum Work {
     Operator(AnyOperator),
     /// Drops rows whose key a later throttle node has closed, before calls are made for them.

@@ -1,6 +1,7 @@
 //! What an operator may know and touch while it steps.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use transom_sdk::{Interval, Timestamp, Zone};
@@ -9,7 +10,7 @@ use crate::calendar;
 use crate::engine::batch::{Batch, Map, Row};
 use crate::engine::dispatch::{CallId, Dispatcher, Ending, Owner, Target};
 use crate::engine::inheritance::Inheritance;
-use crate::engine::time::{RunKey, WallClock};
+use crate::engine::time::{Phase, RunKey, WallClock};
 use crate::expr::Env;
 use crate::plan::CallSite;
 
@@ -49,6 +50,15 @@ pub struct Moment {
 impl Context<'_> {
     pub fn now(&self) -> Timestamp {
         self.moment.run.stamp.time
+    }
+
+    /// The time up to which timers are due. The step in which rows leave `[NOW]` comes before the
+    /// timers of its own timestamp, whether or not it brings the operator any input.
+    pub fn elapsed(&self) -> Timestamp {
+        match self.moment.run.stamp.phase {
+            Phase::Leaving => self.now().saturating_sub(Duration::from_nanos(1)),
+            Phase::Main => self.now(),
+        }
     }
 
     pub fn zone(&self) -> &Zone {

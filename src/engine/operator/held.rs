@@ -134,8 +134,8 @@ impl Operator for Held {
     fn step(&mut self, [changes, _]: Inputs, cx: &mut Context<'_>) -> Batch {
         let changes = consolidate(changes);
         // What takes over from a failed call stands for a row that has been held already.
-        let due = if cx.moment.is_revising { cx.now() } else { cx.after(self.period) };
-        let times = Times { now: cx.now(), due };
+        let due = if cx.moment.is_revising { cx.elapsed() } else { cx.after(self.period) };
+        let times = Times { now: cx.elapsed(), due };
         match &mut self.holds {
             Holds::OfRows(rows) => hold_rows(rows, &mut self.due, changes, times),
             Holds::OfKeys(key, keys) => {

@@ -44,6 +44,25 @@ fn rstream_follows_the_windows_that_it_reads_and_no_others() {
 }
 
 #[test]
+fn the_leaving_of_now_rows_sets_off_no_timer_early() {
+    let mut rig = rig();
+    rig.run("CREATE QUERY q AS SELECT v FROM (SELECT DSTREAM v FROM s [NOW]) [RANGE 1 SECOND]");
+    let mut weights = Vec::new();
+    for second in 1..=2 {
+        rig.insert("s", &[0.into(), second.into()]);
+        weights.extend(rig.move_to(millis(second * 1000)).into_iter().filter_map(|output| {
+            match output {
+                Output::Changes { changes, .. } => {
+                    Some(changes.iter().map(|(_, weight)| *weight).collect::<Vec<_>>())
+                }
+                _ => None,
+            }
+        }));
+    }
+    assert_eq!(weights, [[1], [1], [-1]]);
+}
+
+#[test]
 fn a_bare_select_reads_what_a_stream_or_a_query_retains() {
     let mut rig = rig();
     rig.run("CREATE QUERY kept WITH (retain = '3 seconds') AS SELECT v FROM s");

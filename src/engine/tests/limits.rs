@@ -6,6 +6,9 @@ use crate::gateway::STACK_BYTES;
 const SCHEMA: &str =
     "CREATE TABLE t (a INTEGER); CREATE STREAM s (a INTEGER); INSERT INTO t VALUES (1)";
 
+/// Writes a query of the size that it is given.
+type Shape = fn(usize) -> String;
+
 /// `n` pieces, in which `#` is the piece's number from 1 and `@` is the number before it.
 fn chain(piece: &str, n: usize) -> String {
     let numbered = |n: usize| piece.replace('#', &n.to_string()).replace('@', &(n - 1).to_string());
@@ -45,7 +48,7 @@ fn on_a_real_stack(check: fn()) {
 fn the_longest_chains_run_and_longer_ones_are_refused() {
     on_a_real_stack(|| {
         const T: &str = "SELECT a FROM t";
-        let shapes: [(usize, fn(usize) -> String); 12] = [
+        let shapes: [(usize, Shape); 12] = [
             (90, |n| {
                 entries(
                     T,

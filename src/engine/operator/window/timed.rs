@@ -57,7 +57,7 @@ impl Range {
 impl Operator for Range {
     fn step(&mut self, [arrivals, _]: Inputs, cx: &mut Context<'_>) -> Batch {
         let has_left =
-            |(leaves, ..): &mut (Timestamp, _, _)| *leaves <= cx.now() || !cx.moment.is_open;
+            |(leaves, ..): &mut (Timestamp, _, _)| *leaves <= cx.elapsed() || !cx.moment.is_open;
         let departures = std::iter::from_fn(|| self.rows.pop_front_if(has_left));
         let mut output: Batch = departures.map(|(_, row, weight)| (row, -weight)).collect();
         if !arrivals.is_empty() {

@@ -150,9 +150,10 @@ impl Generator {
     }
 
     fn collapse(&mut self, outer: &[String], width: usize, depth: u8) -> String {
-        let input = match self.one_in(5) && !self.reads_only_tables {
-            true => self.bare_stream(0),
-            false => self.tables(outer, depth),
+        // A subquery would meet a bare stream's rows only once, which this model does not say.
+        let (input, depth) = match self.one_in(5) && !self.reads_only_tables {
+            true => (self.bare_stream(0), 0),
+            false => (self.tables(outer, depth), depth),
         };
         let [key, using, first, second] = [(); 4].map(|()| self.pick(&input.columns[..3]));
         let (top, direction, rows) =
