@@ -13,10 +13,9 @@ from rig.process import Process
 from rig.responders import Avahi, Service
 from rig.wait import until
 
-PHOTO = b"\xff\xd8\xff\xe0" + random.Random(1).randbytes(20_000) + b"\xff\xd9"
+# node-wot's CoAP server cannot send an answer in blocks.
+PHOTO = b"\xff\xd8\xff\xe0" + random.Random(1).randbytes(600) + b"\xff\xd9"
 ANNOUNCED = {"http": ("_wot._tcp", 8080), "coap": ("_wot._udp", 5683)}
-
-with_each_protocol = pytest.mark.parametrize("protocol", list(ANNOUNCED))
 
 
 def start_thing(lan: Lan, protocol: str) -> Process:
@@ -35,23 +34,20 @@ def start_thing(lan: Lan, protocol: str) -> Process:
     return thing
 
 
-@with_each_protocol
+@pytest.mark.parametrize("protocol", list(ANNOUNCED))
 def test_a_thing_implements_an_interface_with_no_mapping(lan: Lan, protocol: str) -> None:
+    thing = start_thing(lan, protocol)
     rules = f"""
         CREATE SERVICE INTERFACE camera {{
           FUNCTION covers(target TEXT)    : (status BOOLEAN)
           FUNCTION zoom()                 : (factor FLOAT)
           ACTION   setZoom(factor FLOAT)  : (done BOOLEAN)
           ACTION   takePhoto(target TEXT) : (photo BLOB)
-          EVENT    tampered               : (level FLOAT)
         }};
         CREATE DISCOVERY things IMPLEMENTS camera USING wot
           WITH (browse = '{ANNOUNCED[protocol][0]}', admit = 'auto');
-        CREATE STREAM tamper (title TEXT, level FLOAT) FROM EVENT camera.tampered;
     """
-    thing = start_thing(lan, protocol)
     gateway = Gateway(lan.gateway, rules).ready()
-    tamper = gateway.watch("tamper")
     gateway.service("eye", state="present")
 
     for place, status in [("hall", True), ("the yard", False)]:
@@ -61,7 +57,19 @@ def test_a_thing_implements_an_interface_with_no_mapping(lan: Lan, protocol: str
     [answer] = gateway.sql("CALL eye.takePhoto('hall')")
     assert answer["photo"]["sha256"] == hashlib.sha256(PHOTO).hexdigest()
     assert thing.said("photographing ") == ['{"target":"hall"}']
+    assert gateway.errors() == []
 
+
+def test_events_come_by_long_polling(lan: Lan) -> None:
+    """Over CoAP, node-wot 0.8.16 ends each observation as it registers it."""
+    rules = """
+        CREATE SERVICE INTERFACE guarded { EVENT tampered : (level FLOAT) };
+        CREATE DISCOVERY things IMPLEMENTS guarded USING wot WITH (admit = 'auto');
+        CREATE STREAM tamper (title TEXT, level FLOAT) FROM EVENT guarded.tampered;
+    """
+    thing = start_thing(lan, "http")
+    gateway = Gateway(lan.gateway, rules).ready()
+    tamper = gateway.watch("tamper")
     for number, level in enumerate([0.25, 0.75], start=1):
         thing.wait_for("subscribed", times=number)
         thing.tell(str(level))

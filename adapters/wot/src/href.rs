@@ -18,6 +18,7 @@ impl Href {
         is_given: impl Fn(&str) -> bool,
     ) -> Result<Self, String> {
         let mut variables = Vec::new();
+        let template = unescaped(template);
         let mut pieces = template.split('{');
         let mut reference = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
@@ -51,6 +52,14 @@ impl Href {
     }
 }
 
+/// node-wot's CoAP server escapes its templates, as in `level%7B%3Fa%2Cb%7D`.
+fn unescaped(template: &str) -> String {
+    match template.strip_suffix("%7D").and_then(|start| start.split_once("%7B%3F")) {
+        Some((path, names)) => format!("{path}{{?{}}}", names.replace("%2C", ",")),
+        None => template.to_owned(),
+    }
+}
+
 /// What the transport calls the variable at this position.
 pub fn input_name(position: usize) -> String {
     format!("v{position}")
@@ -75,6 +84,7 @@ mod tests {
             ("../level#top", "/level"),
             ("http://other/é", "/%C3%A9"),
             ("/r/{a}/on{?x,b,c}", "/r/{v0}/on?b={v1}&c={v2}"),
+            ("/r%7B%3Fa%2Cb%7D", "/r?a={v0}&b={v1}"),
             ("/r?k=1{&a}{?x}", "/r?k=1&a={v0}"),
             ("/r{/a,b}/{c,d}", "/r/{v0}/{v1}/{v2},{v3}"),
         ] {

@@ -32,24 +32,22 @@ pub async fn ask(findings: &Findings) -> Offers {
     offers.buffer_unordered(AT_ONCE).take_until(tokio::time::sleep(PATIENCE)).collect().await
 }
 
+#[cfg_attr(not(feature = "coap"), expect(unused_variables, reason = "no adapter can ask"))]
 async fn offer(service_type: &str, seen: &Announcement) -> Result<Offer, Error> {
-    match (service_type, seen.addresses.first()) {
-        #[cfg(feature = "coap")]
-        ("_coap._udp", Some(&address)) => {
-            let links = transom_coap::Coap::default().links(address).await?;
-            let resources = links.iter().map(|link| {
-                let types = link.types.iter().map(|rt| format!(" rt={rt}")).collect::<String>();
-                format!("{}{types}{}", link.path, if link.is_observable { " obs" } else { "" })
-            });
-            Ok(Offer { resources: resources.collect(), ..Offer::default() })
-        }
-        #[cfg(feature = "wot")]
-        ("_wot._tcp" | "_wot._udp", _) => {
-            let wot =
-                transom_wot::Wot::new(transom_http::Http::default(), transom_coap::Coap::default());
-            let interface = wot.offer(service_type, seen).await?;
-            Ok(Offer { interface: Some(interface), ..Offer::default() })
-        }
-        _ => Ok(Offer::default()),
+    #[cfg(feature = "coap")]
+    if let ("_coap._udp", Some(&address)) = (service_type, seen.addresses.first()) {
+        let links = transom_coap::Coap::default().links(address).await?;
+        let resources = links.iter().map(|link| {
+            let types = link.types.iter().map(|rt| format!(" rt={rt}")).collect::<String>();
+            format!("{}{types}{}", link.path, if link.is_observable { " obs" } else { "" })
+        });
+        return Ok(Offer { resources: resources.collect(), ..Offer::default() });
     }
+    #[cfg(feature = "wot")]
+    if matches!(service_type, "_wot._tcp" | "_wot._udp") {
+        let (http, coap) = (transom_http::Http::default(), transom_coap::Coap::default());
+        let interface = transom_wot::Wot::new(http, coap).offer(service_type, seen).await?;
+        return Ok(Offer { interface: Some(interface), ..Offer::default() });
+    }
+    Ok(Offer::default())
 }
