@@ -104,10 +104,9 @@ fn no_action_for_a_rejected_row(query: &Query, history: &History, record: &Recor
         };
         let stood = |at| record.scene_at(at).wanted.iter().any(|other| other.id == job.id);
         let was_held = shot.at >= scene.at + HOLD && stood(scene.at + HOLD - 1);
-        let was_cancelled = query.is_kept()
-            && !query.calls_functions()
-            && !query.pages
-            && !(stood(shot.at - 1) || stood(shot.at));
+        let waits_for_answers = query.calls_functions() || query.pages;
+        let still_stood = stood(shot.at - 1) || stood(shot.at);
+        let was_cancelled = query.is_kept() && !waits_for_answers && !still_stood;
         let lacks_rival = query.source == Source::Events
             && query.has(|collapse| collapse.needs_rival)
             && naive::candidates(query, job, scene).len() < 2
