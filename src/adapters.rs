@@ -47,6 +47,18 @@ fn built_in() -> Vec<Box<dyn Adapter>> {
         Box::new(transom_mms::Smtp::default()),
         #[cfg(feature = "modbus")]
         Box::new(transom_modbus::Modbus::default()),
+        #[cfg(feature = "onvif")]
+        Box::new(transom_onvif::Onvif::default()),
+        #[cfg(feature = "serial")]
+        Box::new(transom_serial::Serial::Lines),
+        #[cfg(feature = "serial")]
+        Box::new(transom_serial::Serial::Ld2410),
+        #[cfg(feature = "serial")]
+        Box::new(transom_serial::Serial::PelcoD),
+        #[cfg(feature = "serial")]
+        Box::new(transom_serial::Serial::Vc0706),
+        #[cfg(feature = "serial")]
+        Box::new(transom_serial::Serial::Visca),
         #[cfg(feature = "wot")]
         Box::new(transom_wot::Wot::new(
             transom_http::Http::default(),

@@ -6,6 +6,8 @@
 //! - A [`Sensor`] publishes motion over MQTT.
 //! - A [`Gadget`] is an off-the-shelf MQTT device, and a [`Meter`] speaks Modbus.
 //! - A [`Carrier`] takes picture messages by Twilio's Messages API, as an MMSC, and by SMTP.
+//! - A [`SerialLine`] carries VISCA and Pelco-D heads, a VC0706, an LD2410 and sensors that print.
+//! - An [`OnvifCamera`] has PTZ, snapshots and WS-Discovery.
 //!
 //! They share no code with the gateway's adapters, so that a mistake on one side shows on the other.
 
@@ -16,9 +18,12 @@ mod fault;
 mod gadget;
 mod lamp;
 mod meter;
+mod onvif;
 mod port;
+mod ptz;
 mod scene;
 mod sensor;
+mod serial;
 mod web;
 
 pub use camera::{Camera, CameraConfig};
@@ -28,8 +33,11 @@ pub use fault::{Fault, Faults};
 pub use gadget::{Gadget, Make};
 pub use lamp::{Lamp, LampConfig};
 pub use meter::{Framing, Meter};
+pub use onvif::{OnvifCamera, OnvifConfig};
+pub use ptz::{Gimbal, Login, Snapshots};
 pub use scene::{PLACES, place_shown};
 pub use sensor::{Rhythm, Sensor};
+pub use serial::{Occupant, Plug, Printer, Room, SerialDevice, SerialLine};
 pub use web::{Announce, Protocol, Psk};
 
 /// Why a simulated device could not do something.

@@ -57,6 +57,7 @@ install_peers() {
         install_packages iproute2 libcoap3-bin openssl python3-venv
         install_packages socat tshark
         once unpack_daemons avahi-daemon mosquitto </dev/null
+        once unpack_daemons ser2net </dev/null
         once install_python_peers <"$interop/requirements.txt"
         command -v npm >/dev/null || install_packages npm
         once install_node_peers <"$interop/package-lock.json"

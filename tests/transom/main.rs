@@ -5,12 +5,14 @@
 mod access;
 mod api;
 mod burst;
+mod camera_pages;
 mod cli;
 mod client;
 mod devices;
 mod disk;
 mod golden;
 mod kills;
+mod mixed_building;
 mod restarts;
 mod rule_tests;
 mod support;

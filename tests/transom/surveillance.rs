@@ -15,11 +15,16 @@ const EXAMPLE: &str = "examples/night-surveillance";
 
 /// The example's gateway, in a zone where it is night.
 async fn night_gateway(carrier: &str) -> Gateway {
+    night_gateway_with(carrier, "").await
+}
+
+/// The same, with more statements after the example's.
+pub async fn night_gateway_with(carrier: &str, more: &str) -> Gateway {
     let read = |name| std::fs::read_to_string(project(EXAMPLE).join(name)).unwrap();
     let hour = jiff::Timestamp::now().as_second() / 3600 % 24;
     // These zones' names give the hours west of Greenwich.
     let zone = format!("Etc/GMT{:+}", (hour + 11) % 24 - 12);
-    Gateway::start_with(&(read("rules.sql") + &read("sender.sql")), |command| {
+    Gateway::start_with(&(read("rules.sql") + &read("sender.sql") + more), |command| {
         command
             .env("MMS_URL", carrier)
             .env("MMS_ACCOUNT", "ACsimulated")

@@ -1,1 +1,85 @@
 //! ONVIF cameras for Transom.
+
+mod camera;
+mod client;
+mod discovery;
+mod operation;
+mod probe;
+mod soap;
+mod space;
+
+use std::sync::Arc;
+
+use transom_pantilt::{Setup, Target, Web, parse_url, with_heartbeat};
+use transom_sdk::{Adapter, Discovery, Interface, OptionError, Options, Service, Text};
+use url::Url;
+
+use space::Space;
+
+/// Where the standard puts the device service.
+const DEVICE_SERVICE: &str = "/onvif/device_service";
+
+/// `USING onvif`.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Onvif;
+
+impl Adapter for Onvif {
+    fn name(&self) -> &'static str {
+        "onvif"
+    }
+
+    fn service(
+        &self,
+        interface: &Interface,
+        options: &mut Options,
+    ) -> Result<Arc<dyn Service>, OptionError> {
+        let url = options.required_with("url", "http://192.168.1.64", parse_url)?;
+        with_heartbeat(Model::new(interface, options)?.at(url), options)
+    }
+
+    fn discovery(
+        &self,
+        interface: &Interface,
+        options: &mut Options,
+    ) -> Result<Box<dyn Discovery>, OptionError> {
+        Ok(Box::new(discovery::WsDiscovery::new(Model::new(interface, options)?, options)?))
+    }
+}
+
+/// The options that all cameras of a statement share.
+struct Model {
+    setup: Setup,
+    web: Web,
+    space: Space,
+    profile: Option<Text>,
+}
+
+impl Model {
+    fn new(interface: &Interface, options: &mut Options) -> Result<Self, OptionError> {
+        let space = Space::new(options)?;
+        let check = |target: &Target| match target {
+            Target::Aim(aim) => space.position(*aim).map(drop),
+            Target::Here | Target::Preset(_) => Ok(()),
+        };
+        Ok(Self {
+            setup: Setup::new(interface, options, check)?,
+            web: Web::new(options, "url")?,
+            space,
+            profile: options.text("profile")?,
+        })
+    }
+
+    fn at(&self, mut url: Url) -> Arc<dyn Service> {
+        if url.path() == "/" {
+            url.set_path(DEVICE_SERVICE);
+        }
+        let client = client::Client::new(self.web.for_camera(&url), url);
+        self.setup.camera(camera::Camera::new(client, self.space, self.profile.clone()))
+    }
+}
+
+/// Locks a mutex whose data stays sound even if a holder panicked.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,1 +1,40 @@
 //! What Transom's pan/tilt camera adapters share.
+//!
+//! An adapter implements [`Head`]: go there, say where you are, give a frame. A [`Setup`] makes of
+//! that a service with `checkCoverage`, `checkCost`, `takePhoto`, `position` and `shoot`, whose
+//! frames are never taken before the head has settled.
+
+mod aim;
+mod camera;
+mod challenge;
+mod head;
+mod heartbeat;
+mod member;
+mod places;
+mod settling;
+mod web;
+
+pub use aim::{Aim, Target};
+pub use camera::Setup;
+pub use head::{Head, Status};
+pub use heartbeat::with_heartbeat;
+pub use web::{Answer, Login, Web, parse_url};
+
+use std::fmt::Display;
+
+use transom_sdk::{CallError, Error};
+
+/// The camera said no, or was not asked.
+pub fn refused(why: impl Display) -> CallError {
+    CallError::Refused(Error::new(why))
+}
+
+/// The camera's answer cannot be used.
+pub fn unclear(why: impl Display) -> CallError {
+    CallError::Unclear(Error::new(why))
+}
+
+/// Locks a mutex whose data stays sound even if a holder panicked.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -150,6 +150,18 @@ impl Options {
         })
     }
 
+    /// A number in `range`, whole or not.
+    pub fn number(
+        &mut self,
+        name: &str,
+        range: RangeInclusive<f64>,
+    ) -> Result<Option<f64>, OptionError> {
+        self.read(name, |value| match value.convert(Type::Float, &Zone::UTC) {
+            Ok(Value::Float(x)) if range.contains(&x) => Ok(x),
+            _ => Err(format!("expected a number from {} to {}", range.start(), range.end())),
+        })
+    }
+
     /// `true` or `false`.
     pub fn boolean(&mut self, name: &str) -> Result<Option<bool>, OptionError> {
         self.read(name, |value| match value.convert(Type::Boolean, &Zone::UTC) {

@@ -1,6 +1,6 @@
 //! What the devices that have resources share: a CoAP server, an HTTP server and an mDNS responder.
 
-mod beacon;
+pub mod beacon;
 mod coap;
 mod http;
 mod site;

@@ -4,9 +4,12 @@ mod camera;
 mod coap_motion;
 mod fault;
 mod gadget;
+mod gimbal;
 mod lamp;
 mod meter;
 mod network;
+mod onvif;
+mod serial;
 
 use std::io::{self, Write};
 use std::net::SocketAddr;
@@ -26,6 +29,18 @@ pub enum Device {
     Camera(camera::Args),
     /// A motion sensor that is observed over CoAP, and announces itself by mDNS
     CoapMotion(coap_motion::Args),
+    /// A VISCA pan/tilt head, on a serial line or over IP
+    Visca(serial::HeadArgs),
+    /// A Pelco-D pan/tilt head
+    PelcoD(serial::HeadArgs),
+    /// An ONVIF pan/tilt camera that answers WS-Discovery
+    Onvif(onvif::Args),
+    /// A VC0706 serial JPEG camera
+    Vc0706(serial::CameraArgs),
+    /// An LD2410 presence radar
+    Ld2410(serial::SensorArgs),
+    /// A motion sensor that prints lines of JSON or CSV on a serial line
+    Serial(serial::PrinterArgs),
     /// A lamp that announces a Web of Things description
     Lamp(lamp::Args),
     /// A motion sensor that publishes to sensors/ID over MQTT
@@ -82,6 +97,12 @@ pub async fn run(device: Device) -> Result<()> {
         match device {
             Device::Camera(args) => camera::run(args).await,
             Device::CoapMotion(args) => coap_motion::run(args).await,
+            Device::Visca(args) => serial::visca(args).await,
+            Device::PelcoD(args) => serial::pelco_d(args).await,
+            Device::Onvif(args) => onvif::run(args).await,
+            Device::Vc0706(args) => serial::vc0706(args).await,
+            Device::Ld2410(args) => serial::ld2410(args).await,
+            Device::Serial(args) => serial::printer(args).await,
             Device::Lamp(args) => lamp::run(args).await,
             Device::Motion(args) => motion(args).await,
             Device::Mqtt(args) => gadget::run(args).await,

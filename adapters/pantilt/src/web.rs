@@ -1,0 +1,219 @@
+//! HTTP as cameras speak it: a connection per request, and a login only when challenged.
+
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use percent_encoding::percent_decode_str;
+use reqwest::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE};
+use reqwest::{Certificate, Client, Method, RequestBuilder, Response, StatusCode, redirect, retry};
+use transom_sdk::{CallError, Error, OptionError, Options, Text};
+use url::{Position, Url};
+
+use crate::challenge::Challenge;
+use crate::{lock, refused, unclear};
+
+/// Well within an action's timeout, so that a request that never left is known not to have.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+const LARGEST_ANSWER: usize = 16 << 20;
+
+/// Reads an `http://` or `https://` URL.
+pub fn parse_url(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("expected an http:// or https:// URL")
+}
+
+/// An account on a camera.
+#[derive(Clone)]
+pub struct Login {
+    /// Its name.
+    pub user: Text,
+    /// Its password.
+    pub password: Text,
+}
+
+/// What a camera's web server said.
+pub struct Answer {
+    /// The HTTP status.
+    pub status: StatusCode,
+    /// The whole body.
+    pub body: Bytes,
+}
+
+/// A client for one camera's web server, made from the options `user`, `password` and `ca`.
+pub struct Web {
+    login: Option<Login>,
+    ca: Option<Vec<Certificate>>,
+    is_url_secret: bool,
+    has_secrets: bool,
+    /// For plain HTTP, which needs no CA bundle, and for HTTPS. They are made on first use.
+    clients: Arc<[OnceLock<reqwest::Result<Client>>; 2]>,
+    /// The latest challenge, which saves a round trip for as long as it holds.
+    challenge: Mutex<Option<Challenge>>,
+}
+
+impl Web {
+    /// A client for the URL that the option `url_option` gives.
+    pub fn new(options: &mut Options, url_option: &str) -> Result<Self, OptionError> {
+        let login = match (options.text("user")?, options.text("password")?) {
+            (None, Some(_)) => return Err(options.missing("user", "…")),
+            (user, password) => {
+                user.map(|user| Login { user, password: password.unwrap_or_default() })
+            }
+        };
+        let ca = options.parsed_with("ca", |pem| {
+            let bundle = Certificate::from_pem_bundle(pem.as_bytes()).ok();
+            let bundle = bundle.filter(|certificates| !certificates.is_empty());
+            bundle.ok_or("expected a PEM certificate, as file('ca.pem') gives")
+        })?;
+        let (clients, challenge) = Default::default();
+        let (is_url_secret, has_secrets) = (options.is_secret(url_option), options.has_secrets());
+        Ok(Self { login, ca, is_url_secret, has_secrets, clients, challenge })
+    }
+
+    /// A client with the same options for the camera at `url`, whose own login comes first.
+    pub fn for_camera(&self, url: &Url) -> Self {
+        let decode = |text| Text::from(&*percent_decode_str(text).decode_utf8_lossy());
+        let own = (!url.username().is_empty()).then(|| Login {
+            user: decode(url.username()),
+            password: decode(url.password().unwrap_or_default()),
+        });
+        Self { login: own.or_else(|| self.login.clone()), ..self.without_login() }
+    }
+
+    /// A client for a peer that may not have been admitted.
+    pub fn without_login(&self) -> Self {
+        Self {
+            login: None,
+            ca: self.ca.clone(),
+            is_url_secret: self.is_url_secret,
+            has_secrets: self.has_secrets,
+            clients: self.clients.clone(),
+            challenge: Mutex::default(),
+        }
+    }
+
+    /// The account, for protocols that log in above HTTP.
+    pub fn login(&self) -> Option<&Login> {
+        self.login.as_ref()
+    }
+
+    /// Whether the server's words can be shown, with no secret for them to repeat.
+    pub fn may_quote(&self) -> bool {
+        self.login.is_none() && !self.has_secrets
+    }
+
+    /// What messages call the server. A URL's user, path and query can hold secrets.
+    pub fn label(&self, url: &Url) -> String {
+        if self.is_url_secret { "(secret URL)".into() } else { url.origin().ascii_serialization() }
+    }
+
+    /// Fetches a picture, and asks that it come from no cache.
+    pub async fn snapshot(&self, url: &Url) -> Result<Bytes, CallError> {
+        let fresh = |request: RequestBuilder| Ok(request.header(CACHE_CONTROL, "no-cache"));
+        let Answer { status, body } = self.exchange(Method::GET, url, fresh).await?;
+        let why = || format!("{} answered {status} for the snapshot", self.label(url));
+        if status.is_success() { Ok(body) } else { Err(refused(why())) }
+    }
+
+    /// Posts what `body` makes. It is made anew if the server asks for a login first.
+    pub async fn post(
+        &self,
+        url: &Url,
+        media_type: &str,
+        body: impl Fn() -> Result<String, CallError> + Sync,
+    ) -> Result<Answer, CallError> {
+        let fill = |to: RequestBuilder| Ok(to.header(CONTENT_TYPE, media_type).body(body()?));
+        self.exchange(Method::POST, url, fill).await
+    }
+
+    /// Any answer is a sign of life. It carries no login, as the peer may not have been admitted.
+    pub async fn ping(&self, url: &Url) -> Result<(), CallError> {
+        let root = parse_url(&url.origin().ascii_serialization()).map_err(refused)?;
+        self.send(self.request(Method::HEAD, &root)?, url).await.map(drop)
+    }
+
+    async fn exchange(
+        &self,
+        method: Method,
+        url: &Url,
+        fill: impl Fn(RequestBuilder) -> Result<RequestBuilder, CallError>,
+    ) -> Result<Answer, CallError> {
+        let request = |challenge: Option<&mut Challenge>| {
+            let request = fill(self.request(method.clone(), url)?)?;
+            let Some((challenge, login)) = challenge.zip(self.login()) else { return Ok(request) };
+            let cnonce = format!("{:016x}", getrandom::u64().map_err(refused)?);
+            let uri = &url[Position::BeforePath..Position::AfterQuery];
+            Ok(request
+                .header(AUTHORIZATION, challenge.answer(login, method.as_str(), uri, &cnonce)))
+        };
+        let first = request(lock(&self.challenge).as_mut())?;
+        let mut response = self.send(first, url).await?;
+        if response.status() == StatusCode::UNAUTHORIZED && self.login.is_some() {
+            let offered = response.headers().get_all(WWW_AUTHENTICATE).iter();
+            let challenge = Challenge::best_of(offered.filter_map(|header| header.to_str().ok()));
+            if let Some(challenge) = challenge {
+                let second = request(Some(lock(&self.challenge).insert(challenge)))?;
+                response = self.send(second, url).await?;
+            }
+        }
+        self.read(response, url).await
+    }
+
+    async fn read(&self, mut response: Response, url: &Url) -> Result<Answer, CallError> {
+        let broken = |why| CallError::Lost(self.explain("broken answer from", url, &why));
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(broken)? {
+            if body.len() + chunk.len() > LARGEST_ANSWER {
+                return Err(unclear("the answer is larger than 16 MiB"));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(Answer { status: response.status(), body: body.into() })
+    }
+
+    async fn send(&self, request: RequestBuilder, url: &Url) -> Result<Response, CallError> {
+        request.send().await.map_err(|why| match &why {
+            _ if why.is_builder() => CallError::Refused(self.explain("bad request for", url, &why)),
+            _ if why.is_connect() => {
+                CallError::Unreachable(self.explain("cannot reach", url, &why))
+            }
+            _ => CallError::Lost(self.explain("no answer from", url, &why)),
+        })
+    }
+
+    fn request(&self, method: Method, url: &Url) -> Result<RequestBuilder, CallError> {
+        let is_secure = url.scheme() == "https";
+        let client = self.clients[usize::from(is_secure)].get_or_init(|| self.build(is_secure));
+        let unusable =
+            |why| CallError::Unreachable(self.explain("cannot set up TLS for", url, why));
+        // A login in the URL would be sent as Basic, unasked.
+        let mut bare = url.clone();
+        _ = (bare.set_username(""), bare.set_password(None));
+        Ok(client.as_ref().map_err(unusable)?.request(method, bare))
+    }
+
+    fn build(&self, is_secure: bool) -> reqwest::Result<Client> {
+        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let mut builder = Client::builder()
+            .user_agent(concat!("transom/", env!("CARGO_PKG_VERSION")))
+            .http1_title_case_headers()
+            .redirect(redirect::Policy::none())
+            .retry(retry::never())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .pool_max_idle_per_host(0)
+            .no_proxy();
+        if self.ca.is_some() || !is_secure {
+            builder = builder.tls_certs_only(self.ca.clone().unwrap_or_default());
+        }
+        builder.build()
+    }
+
+    /// Gives only the deepest cause, since the error itself quotes the URL.
+    fn explain(&self, what: &str, url: &Url, error: &reqwest::Error) -> Error {
+        let causes = std::iter::successors(std::error::Error::source(error), |it| it.source());
+        let cause = causes.last().map(|cause| format!(": {cause}")).unwrap_or_default();
+        Error::new(format!("{what} {}{cause}", self.label(url)))
+    }
+}

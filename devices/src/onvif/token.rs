@@ -1,0 +1,45 @@
+//! Checks a WS-Security UsernameToken.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use jiff::Timestamp;
+use roxmltree::Node;
+use sha1::{Digest, Sha1};
+
+use super::element;
+use crate::{Login, lock};
+
+const SECURITY: &str =
+    "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss-wssecurity-secext-1.0.xsd";
+const UTILITY: &str =
+    "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss-wssecurity-utility-1.0.xsd";
+const MOST_SECONDS_OFF: i64 = 60;
+const NONCES_KEPT: usize = 1024;
+
+/// Those of the latest tokens, which are good only once.
+#[derive(Default)]
+pub struct Nonces(Mutex<VecDeque<Vec<u8>>>);
+
+impl Nonces {
+    pub fn admit(&self, message: Node, login: &Login, now: Timestamp) -> Option<()> {
+        let token = element(message, SECURITY, "UsernameToken")?;
+        let text = |namespace, name| element(token, namespace, name)?.text();
+        let (nonce, created) =
+            (BASE64.decode(text(SECURITY, "Nonce")?).ok()?, text(UTILITY, "Created")?);
+        let digest =
+            Sha1::new().chain_update(&nonce).chain_update(created).chain_update(&login.password);
+        let age = now.as_second() - created.parse::<Timestamp>().ok()?.as_second();
+
+        let mut seen = lock(&self.0);
+        let is_good = text(SECURITY, "Username")? == login.user
+            && text(SECURITY, "Password")? == BASE64.encode(digest.finalize())
+            && age.abs() <= MOST_SECONDS_OFF
+            && !seen.contains(&nonce);
+        seen.push_front(nonce);
+        seen.truncate(NONCES_KEPT);
+        is_good.then_some(())
+    }
+}
