@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use sha2::{Digest, Sha256};
 use transom_sdk::{
     Adapter, Discovery, Interface, OptionError, Options, Schema, Service, Setting, Sink, Source,
     Text, Zone,
@@ -131,6 +132,17 @@ impl Adapters {
         }
         Ok(adapter.as_ref())
     }
+}
+
+/// Stands for what a connection's `env()` and `file()` give at present.
+pub fn digest_of_secrets(connection: &Connection, access: Access) -> Result<[u8; 32], Diagnostic> {
+    let mut digest = Sha256::new();
+    for option in &connection.options {
+        if let Setting::Secret(secret) = setting(option, access)? {
+            digest.update(Sha256::digest(secret.as_bytes()));
+        }
+    }
+    Ok(digest.finalize().into())
 }
 
 fn part(adapter: &dyn Adapter, end: &End, mut options: Options) -> Result<Part, OptionError> {

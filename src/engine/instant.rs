@@ -195,6 +195,7 @@ impl Engine {
             relation: key,
             schema: &table.schema,
             time_by: table.time_by(),
+            clock: self.clock,
             stamp,
             changes: &changes,
             causes,

@@ -71,6 +71,7 @@ pub struct Delivery<'a> {
     pub schema: &'a Arc<Schema>,
     /// The column that gives each row's own timestamp.
     pub time_by: Option<usize>,
+    pub clock: WallClock,
     pub stamp: Stamp,
     pub changes: &'a Batch,
     pub causes: &'a [DecisionId],
@@ -121,7 +122,11 @@ impl Feed {
         };
         for change in delivery.changes {
             if let Value::Timestamp(time) = change.0[column] {
-                self.add(time.into(), std::slice::from_ref(change), delivery);
+                self.add(
+                    delivery.clock.to_engine(time).into(),
+                    std::slice::from_ref(change),
+                    delivery,
+                );
             }
         }
     }

@@ -12,6 +12,8 @@ pub struct Writer<'a> {
     relation: &'a Relation,
     table: &'a mut Table,
     env: &'a mut Env,
+    /// The time by the wall clock, which is the one that devices go by.
+    wall: Timestamp,
     /// Why rows were left out of a `TIME BY` stream.
     problems: Vec<String>,
 }
@@ -43,9 +45,10 @@ impl Engine {
             return Err(Refusal(format!("`{name}` is not a table or a stream that takes rows")));
         };
         self.evaluator.env.now = self.now.time;
+        let wall = self.clock.to_wall(self.now.time);
         let kept = table.staged.len();
         let mut writer =
-            Writer { relation, table, env: self.evaluator.muted(), problems: Vec::new() };
+            Writer { relation, table, env: self.evaluator.muted(), wall, problems: Vec::new() };
         let written = write(&mut writer).inspect_err(|_| writer.table.roll_back(kept));
         let (source, problems) = (relation.schema.name.clone(), writer.problems);
         let written = written.map_err(|why| Refusal(format!("`{source}`: {why}")))?;
@@ -118,7 +121,7 @@ impl Writer<'_> {
                 if column.is_key { "is the key" } else { "is NOT NULL" }
             ));
         }
-        match self.lateness_problem(&row, self.env.now) {
+        match self.lateness_problem(&row, self.wall) {
             Some(problem) => self.problems.push(problem),
             None => self.table.upsert(row),
         }

@@ -40,10 +40,6 @@ impl Clock {
         Self { origin: last.saturating_sub(uptime), skew: last.since(wall), last }
     }
 
-    pub fn skew(&self) -> Duration {
-        self.skew
-    }
-
     /// How far schedules are behind. They follow the wall clock, unless that has lost its time:
     /// midnight in 1970 must not start the night's rules.
     pub fn schedule_skew(&self) -> Duration {

@@ -11,6 +11,7 @@ use super::clock::{Clock, Readings};
 use super::handle::Handle;
 use super::links::Links;
 use super::meters::Meters;
+use super::rules::Secrets;
 use super::services::Services;
 use super::subscribers::Subscribers;
 use crate::adapters::{Access, Adapters, Link, Part};
@@ -43,6 +44,7 @@ pub struct Driver {
     pub(super) started: Instant,
     pub(super) adapters: Adapters,
     pub(super) links: Links,
+    pub(super) secrets: Secrets,
     pub(super) services: Services,
     pub(super) meters: Meters,
     pub(super) tickets: HashMap<Ticket, oneshot::Sender<Result<Answer, String>>>,
@@ -53,9 +55,7 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn new(handle: Handle, mut engine: Engine, journal: Journal) -> Self {
-        // For the meters.
-        engine.watch(CALLS);
+    pub fn new(handle: Handle, engine: Engine, journal: Journal) -> Self {
         let started = Instant::now();
         Self {
             clock: Clock::new(Readings::now(started), engine.now()),
@@ -67,6 +67,7 @@ impl Driver {
             links: Links::new(handle.clone()),
             services: Services::new(handle.clone()),
             meters: Meters::default(),
+            secrets: Secrets::new(),
             tickets: HashMap::new(),
             new_sinks: Vec::new(),
             for_devices: Vec::new(),
@@ -80,7 +81,12 @@ impl Driver {
         let readings = Readings::now(self.started);
         let (now, new_skew) = self.clock.tick(readings);
         if let Some(skew) = new_skew {
-            tracing::warn!("the wall clock was stepped; timestamps are now {skew:.0?} ahead of it");
+            match skew.is_zero() {
+                true => tracing::warn!("the wall clock was stepped forward"),
+                false => tracing::warn!(
+                    "the wall clock was stepped; timestamps are now {skew:.0?} ahead of it"
+                ),
+            }
             self.engine.clock_stepped(now, self.clock.schedule_skew());
             self.journal.checkpoint();
         }

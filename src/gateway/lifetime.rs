@@ -10,6 +10,7 @@ use super::clock::Readings;
 use super::driver::Driver;
 use super::handle::Job;
 use super::rules::Rules;
+use crate::catalog::system::CALLS;
 use crate::engine::{Reconnect, ReloadError};
 
 /// Timers run on the monotonic clock, so a far one is cut into waits this long, in case the wall
@@ -31,6 +32,8 @@ impl Driver {
         let (now, _) = self.clock.tick(Readings::now(self.started));
         self.journal.restart(&mut self.engine, now, self.clock.schedule_skew(), zone);
         let changes = self.follow(rules, Reconnect::All)?;
+        // For the meters. The rules come first, since they may renew the system tables.
+        self.engine.watch(CALLS);
         self.end_instant(began);
         Ok(changes)
     }

@@ -97,6 +97,7 @@ impl Gateway {
         let now = Readings::now(Instant::now()).wall;
         let Recovered { engine, journal, database, identity, is_new, mut problems } =
             store::recover(&folder, budget / 4, &zone, now)?;
+        let saved_at = engine.now();
         let blobs = BlobFiles::open(folder.blobs(), budget / 2, *blob_lifetime);
         let blobs = blobs.with_context(|| format!("cannot use `{}`", folder.blobs().display()))?;
         let (store, blobs) = (journal.store().clone(), Blobs::new(blobs));
@@ -108,7 +109,7 @@ impl Gateway {
         let own_rules = Rules::from(rules);
         let drive = async move || {
             let mut driver = Driver::new(own_handle, engine, journal);
-            let outcome = driver.start(&own_rules).map(|changes| (changes, driver.clock.skew()));
+            let outcome = driver.start(&own_rules);
             let has_started = outcome.is_ok();
             drop(own_rules);
             if start.send(outcome).is_ok() && has_started {
@@ -121,15 +122,16 @@ impl Gateway {
             .spawn(move || runtime.block_on(drive()))
             .context("cannot start the engine's thread")?;
         let started = started.await.map_err(|_| anyhow!("the engine failed"))?;
-        let (changes, skew) = started.map_err(|error| anyhow!(explain(&error, rules)))?;
+        let changes = started.map_err(|error| anyhow!(explain(&error, rules)))?;
 
         let writer = Writer::start(store, database)?;
         if !is_new {
             log_changes(&changes);
         }
-        if skew >= Duration::from_secs(1) {
-            problems
-                .push(format!("the wall clock is {skew:.0?} behind the last time that was saved"));
+        if saved_at.since(now) >= Duration::from_secs(1) {
+            problems.push(format!(
+                "the wall clock shows {now}, but the data was saved at {saved_at}; timestamps go on from there"
+            ));
         }
         for problem in problems {
             handle.report("store", problem).await?;

@@ -1,12 +1,19 @@
 //! Makes the running gateway match its rules files: at a start, and at each reload.
 
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
+use transom_sdk::Text;
+
 use super::driver::Driver;
-use crate::adapters::Access;
+use crate::adapters::{Access, Part, digest_of_secrets};
+use crate::catalog::{Connection, Role, fold_case};
 use crate::engine::{Input, Reconnect, ReloadError};
 use crate::rules::Checked;
 use crate::sql::ast::Statement;
+
+/// A digest of the secrets that each of the files' connections was made with.
+pub type Secrets = HashMap<(Role, Text), [u8; 32]>;
 
 /// The statements of the rules files.
 pub struct Rules {
@@ -29,24 +36,49 @@ impl Driver {
     /// Changes what differs from `rules` in the open instant, or nothing, and says what it did.
     pub fn follow(&mut self, rules: &Rules, which: Reconnect) -> Result<Vec<String>, ReloadError> {
         let reload = self.engine.plan_reload(&rules.statements)?;
-        let (mut links, mut problems) = (Vec::new(), Vec::new());
-        for (statement, connection) in reload.connections(&rules.statements, which) {
+        let key = |connection: &Connection| (connection.role(), fold_case(&connection.name));
+        let due = reload.connections(&rules.statements, which);
+        let due: HashSet<_> = due.iter().map(|(_, connection)| key(connection)).collect();
+        let (mut links, mut problems, mut secrets) = (Vec::new(), Vec::new(), Secrets::new());
+        let mut renewals = Vec::new();
+        for (statement, connection) in reload.connections(&rules.statements, Reconnect::All) {
+            let at_fault = |diagnostic| ReloadError { statement, diagnostic };
             let folder = statement.map(|place| rules.folders[place].as_path());
-            match self.adapters.link(&connection, folder.map_or(Access::Request, Access::RulesFile))
-            {
+            let (key, access) =
+                (key(&connection), folder.map_or(Access::Request, Access::RulesFile));
+            if folder.is_some() {
+                secrets
+                    .insert(key.clone(), digest_of_secrets(&connection, access).map_err(at_fault)?);
+            }
+            match (
+                due.contains(&key),
+                folder.is_none() || secrets.get(&key) == self.secrets.get(&key),
+            ) {
+                (true, _) => {}
+                (false, true) => continue,
+                (false, false) => renewals.push(connection.name.clone()),
+            }
+            match self.adapters.link(&connection, access) {
                 Ok(link) => links.push(link),
-                Err(diagnostic) if statement.is_some() => {
-                    return Err(ReloadError { statement, diagnostic });
-                }
+                Err(diagnostic) if folder.is_some() => return Err(at_fault(diagnostic)),
                 // Only a request can mend what a request made, and that takes a running gateway.
                 Err(why) => problems.push((connection.name, format!("not connected: {why}"))),
             }
         }
-        let changes = reload.changes().to_vec();
+        let mut changes = reload.changes().to_vec();
         if !changes.is_empty() {
             self.engine.apply_reload(reload);
             self.journal.checkpoint();
         }
+        changes.extend(
+            renewals.iter().map(|name| format!("`{name}` has a new secret, and connects again")),
+        );
+        for link in links.iter().filter(|link| matches!(link.part, Part::Service(_))) {
+            // It is watched afresh, with its new secret, and a watch starts from its being present.
+            self.services.remove(&link.name, None);
+            _ = self.admit(Input::Presence { name: link.name.clone(), is_present: true });
+        }
+        self.secrets = secrets;
         self.connect(links);
         for (source, message) in problems {
             _ = self.admit(Input::Problem { source, message });

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use crate::support::{Device, Ended, Gateway, folder, until};
+use crate::support::{Device, Ended, Gateway, folder, project, until};
 
 const NOTES: &str = "CREATE TABLE notes (n INTEGER PRIMARY KEY, body TEXT);";
 
@@ -168,4 +168,15 @@ async fn a_photo_is_collected_once_no_row_has_it_and_its_time_has_passed() {
     let gateway = Gateway::resume(folder, |command| command.args(["--keep-photos", "1ms"])).await;
     until("collection", async || size_of(&gateway, &dropped).await.is_none()).await;
     assert_eq!(size_of(&gateway, &kept).await, Some(9000));
+}
+
+#[tokio::test]
+async fn the_binary_opens_a_folder_of_the_first_format() {
+    let fixture = folder(&[]);
+    copy_files(&project("tests/fixtures/format-1"), fixture.path());
+    let gateway = Gateway::resume(fixture, in_data).await;
+    assert_eq!(gateway.rows("requested").await, json!([{ "sum": 6600 }]));
+    let photos = gateway.sql("SELECT photo FROM album WHERE length(photo) > 9").await;
+    let route = format!("/v1/blobs/{}", photos[0]["photo"]["sha256"].as_str().unwrap());
+    assert_eq!(size_of(&gateway, &route).await, Some(5700));
 }

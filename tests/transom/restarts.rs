@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Device, Gateway, Mqtt, until};
+use crate::support::{Device, Gateway, Mqtt, folder, until};
 
 const PRESSES: &str = "CREATE STREAM presses (n INTEGER);";
 
@@ -154,4 +154,40 @@ async fn a_reload_with_anything_wrong_changes_nothing() {
     let refusals = "SELECT count(*) AS n FROM sys.errors WHERE message LIKE 'not reloaded%'";
     until("three refusals", async || gateway.sql(refusals).await == json!([{ "n": 3 }])).await;
     assert_eq!(gateway.rows("high").await, json!([{ "n": 1 }]));
+}
+
+#[tokio::test]
+async fn a_reload_takes_up_a_new_secret_and_keeps_the_backlog() {
+    let (old, new) = (Device::start().await, Device::start().await);
+    old.is_up.send_replace(false);
+    let rules =
+        format!("{PRESSES} CREATE SINK out FROM presses USING http WITH (url = file('url'))");
+    let files = folder(&[("rules.sql", &rules), ("url", &old.url)]);
+    let gateway = Gateway::resume(files, |command| command).await;
+    gateway.insert("presses", json!({ "n": 1 })).await;
+    gateway.process.send("HUP").await;
+    gateway.process.stderr.after("nothing has changed").await;
+    std::fs::write(gateway.folder.path().join("url"), &new.url).unwrap();
+    gateway.process.send("HUP").await;
+    gateway.process.stderr.after("`out` has a new secret").await;
+    gateway.insert("presses", json!({ "n": 2 })).await;
+    assert_eq!(new.until(2).await, [1, 2]);
+}
+
+#[tokio::test]
+async fn a_zone_with_no_name_outlasts_a_kill() {
+    // A TZif file with one offset, of an hour, as a copied /etc/localtime might be.
+    let zone = [&b"TZif"[..], &[0; 35], &[1, 0, 0, 0, 4], &3600_u32.to_be_bytes(), b"\0\0CET\0"];
+    let files = folder(&[("rules.sql", "CREATE TABLE t (since TIMESTAMP)")]);
+    let path = files.path().join("localtime");
+    std::fs::write(&path, zone.concat()).unwrap();
+    let start = async |files| {
+        Gateway::resume(files, |command| command.env_remove("TRANSOM_ZONE").env("TZ", &path)).await
+    };
+    let gateway = start(files).await;
+    // The first write is part of a checkpoint, and the second is in the journal.
+    gateway.sql("CREATE TABLE first (n INTEGER)").await;
+    gateway.sql("INSERT INTO t VALUES (TIMESTAMP '2026-01-01 12:00:00')").await;
+    let gateway = start(gateway.end("KILL").await).await;
+    assert_eq!(gateway.rows("t").await, json!([{ "since": "2026-01-01T11:00:00Z" }]));
 }

@@ -163,3 +163,20 @@ fn only_input_that_state_depends_on_is_a_lasting_change() {
     rig.run("SELECT count(*) FROM t");
     assert!(!lasts(&mut rig));
 }
+
+#[test]
+fn rows_with_times_of_their_own_are_not_late_after_the_clock_is_stepped_back() {
+    let mut rig = Rig::new();
+    rig.reload(
+        "CREATE STREAM s (taken TIMESTAMP) TIME BY taken LATENESS 5 SECONDS;
+         CREATE QUERY q AS SELECT count(*) FROM s [RANGE 1 MINUTE]",
+    );
+    rig.engine.commit();
+    rig.engine.clock_stepped(millis(2 * HOUR), Duration::from_secs(3600));
+    rig.move_to(millis(2 * HOUR + 10_000));
+    rig.insert("s", &[millis(HOUR + 9000).into()]);
+    for (seconds, count) in [(13, "0"), (14, "1"), (73, "1"), (74, "0")] {
+        rig.move_to(millis(2 * HOUR + seconds * 1000));
+        assert_eq!(rig.shown("q"), count, "at {seconds} s");
+    }
+}

@@ -1,8 +1,11 @@
 //! A reload changes only what has changed, or nothing.
 
+use std::sync::Arc;
+
 use expect_test::expect;
 
 use super::rig::{Rig, millis};
+use crate::catalog::{Key, Object};
 use crate::engine::Output;
 use crate::sql;
 
@@ -114,4 +117,34 @@ fn an_admission_that_leaves_the_file_is_withdrawn() {
     assert!(rig.shown("sys.services").starts_with("lobby i present"));
     rig.reload(rules);
     assert!(rig.shown("sys.services").starts_with("lobby i waiting"));
+}
+
+#[test]
+fn a_query_that_has_failed_starts_afresh() {
+    let rules = "CREATE STREAM s (v INTEGER);
+                 CREATE QUERY q WITH (max_state = '1 kB') AS SELECT median(v) FROM s [RANGE 1 HOUR]";
+    let mut rig = Rig::new();
+    rig.reload(rules);
+    (0..1000).for_each(|v| rig.insert("s", &[v.into()]));
+    assert!(rig.shown("sys.queries").starts_with("q failed"));
+    assert!(rig.reload(rules).starts_with("replaced the query `q`"));
+    rig.insert("s", &[7.into()]);
+    assert!(rig.shown("sys.queries").starts_with("q running"));
+}
+
+#[test]
+fn a_system_table_that_an_earlier_version_defined_otherwise_is_renewed_with_its_readers() {
+    let rules = "CREATE QUERY q AS SELECT max(message) FROM sys.errors [ROWS 1]";
+    let mut rig = Rig::new();
+    rig.reload(rules);
+    let mut earlier = rig.engine.catalog.remove(&Key::relation("sys.errors")).unwrap();
+    let Object::Relation(relation) = &mut earlier.object else { panic!("it is a stream") };
+    Arc::make_mut(&mut relation.schema).columns.remove(0);
+    rig.engine.catalog.insert(earlier);
+    expect![[r#"
+        renewed the stream `sys.errors`, as this version defines it
+        replaced the query `q`, discarding its windows and timers"#]]
+    .assert_eq(&rig.reload(rules));
+    rig.engine.report("somewhere".into(), "heard".to_owned(), false);
+    assert_eq!(rig.shown("q"), "heard");
 }
