@@ -14,7 +14,7 @@ pub struct Lookup {
     keeps_unmatched: bool,
     index: Map<Row, Bag>,
     /// What it takes to see the table as it stood, if calls can make events late.
-    recent: Option<Recent>,
+    recent: Option<Box<Recent>>,
 }
 
 /// The table's changes since the oldest unfinished instant.
@@ -54,7 +54,7 @@ impl Recent {
 
 impl Lookup {
     pub fn new(matcher: Matcher, keeps_unmatched: bool, events_can_be_late: bool) -> Self {
-        let recent = events_can_be_late.then(Recent::default);
+        let recent = events_can_be_late.then(Box::default);
         Self { matcher, keeps_unmatched, index: Map::default(), recent }
     }
 
