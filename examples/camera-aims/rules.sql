@@ -10,9 +10,10 @@ CREATE SERVICE INTERFACE head {
   FUNCTION position() : (pan FLOAT, tilt FLOAT, zoom FLOAT)
   ACTION   shoot(pan FLOAT, tilt FLOAT, zoom FLOAT) : (photo BLOB) AT LEAST ONCE
 };
-CREATE DISCOVERY heads IMPLEMENTS head USING coap WITH (match = 'kind=camera');
+CREATE DISCOVERY heads IMPLEMENTS head USING onvif WITH (user = 'guard', password = env('CAMERA_PASSWORD'));
 
 CREATE VIRTUAL TABLE camera (
+  name TEXT,   -- as set in the camera, or by ADMIT SERVICE … ATTRIBUTES (name = 'cam-07')
   now_pan FLOAT VIRTUAL, now_tilt FLOAT VIRTUAL, now_zoom FLOAT VIRTUAL,
   pan FLOAT VIRTUAL, tilt FLOAT VIRTUAL, zoom FLOAT VIRTUAL, photo BLOB VIRTUAL
 )
@@ -26,13 +27,15 @@ CREATE QUERY shots AS
 SELECT m.place, best.camera, best.photo
 FROM motion m
 JOIN aims a ON a.place = m.place
-JOIN camera c ON c.service = a.camera AND c.pan = a.pan AND c.tilt = a.tilt AND c.zoom = a.zoom
+JOIN camera c ON c.name = a.camera AND c.pan = a.pan AND c.tilt = a.tilt AND c.zoom = a.zoom
 GROUP BY m.place
 COLLAPSE (a.camera, c.photo) INTO best
 USING greatest(abs(c.now_pan - a.pan), abs(c.now_tilt - a.tilt));
 
 -- A name in the spreadsheet that is mistyped, or whose camera is down or not yet admitted.
 CREATE QUERY missing AS
-SELECT DISTINCT camera FROM aims WHERE camera NOT IN (SELECT service FROM camera) HELD FOR 5 MINUTES;
+SELECT DISTINCT camera FROM aims
+WHERE camera NOT IN (SELECT name FROM camera WHERE name IS NOT NULL)
+HELD FOR 5 MINUTES;
 
 CREATE SINK photos FROM shots USING mqtt WITH (topic = 'photos/{place}', payload = '{photo}');

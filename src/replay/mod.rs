@@ -13,13 +13,14 @@ use std::io::{Read, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-use transom_sdk::{Timestamp, Zone};
+use transom_sdk::{Interval, Timestamp, Zone};
 
 pub use self::events::{change, writable};
 use self::feed::{Feeds, Placed};
 pub use self::player::{Audience, Player};
 use self::printer::Printer;
 pub use self::script::Answer;
+use crate::catalog::Catalog;
 use crate::catalog::system::CALLS;
 use crate::rules::{self, Report, RulesFile, Secrets};
 
@@ -82,8 +83,25 @@ pub fn replay(
     player.move_to(options.until.unwrap_or(start))?;
     player.wind_down()?;
     player.audience.out.flush()?;
+    if let Some(warning) = unsorted_rows(rules.engine.catalog()).filter(|_| options.until.is_none())
+    {
+        player.audience.report.note(warning);
+    }
     if options.why {
         player.decisions().iter().for_each(|decision| player.audience.report.note(decision));
     }
     Ok(())
+}
+
+/// Says so if the clock may stop before the last rows of a `TIME BY` stream have been sorted.
+fn unsorted_rows(catalog: &Catalog) -> Option<String> {
+    let lateness = |name: &str| Some((catalog.relation(name)?.time_by()?.1, name.to_owned()));
+    let (lateness, name) = catalog.relation_names().filter_map(lateness).max()?;
+    (!lateness.is_zero()).then(|| {
+        format!(
+            "what reads `{name}` runs {} behind, and stopped that far short of the last line; \
+             --until lets it catch up",
+            Interval::from(lateness)
+        )
+    })
 }

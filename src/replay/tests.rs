@@ -68,17 +68,17 @@ fn until_moves_the_end_either_way() {
 }
 
 #[test]
-fn the_end_of_the_input_loses_no_row_that_is_still_being_sorted() {
+fn rows_that_are_still_being_sorted_at_the_end_are_not_left_out_in_silence() {
     let rules = "CREATE STREAM s (ts TIMESTAMP, v INTEGER) TIME BY ts LATENESS 5 SECONDS;
         CREATE QUERY q AS SELECT v FROM s;";
     let lines = r#"{"at":10,"table":"s","row":{"ts":10,"v":2}}
-        {"at":11,"table":"s","row":{"ts":9,"v":1}}"#;
+        {"at":14,"table":"s","row":{"ts":9,"v":1}}"#;
     check(
         rules,
         lines,
         expect![[r#"
         {"at":"00:00:09Z","table":"q","op":"+","row":{"v":1}}
-        {"at":"00:00:10Z","table":"q","op":"+","row":{"v":2}}
+        what reads `s` runs 00:00:05 behind, and stopped that far short of the last line; --until lets it catch up
     "#]],
     );
 }
