@@ -34,6 +34,8 @@ fn built_in() -> Vec<Box<dyn Adapter>> {
         Box::new(transom_coap::Coap::default()),
         #[cfg(feature = "exec")]
         Box::new(transom_exec::Exec::default()),
+        #[cfg(feature = "exec")]
+        Box::new(transom_exec::Program::default()),
         #[cfg(feature = "file")]
         Box::new(transom_file::File::default()),
         #[cfg(feature = "http")]

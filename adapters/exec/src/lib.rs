@@ -1,7 +1,8 @@
-//! Programs as services for Transom: each call runs a command once.
+//! Programs as adapters for Transom: [`Exec`] runs one for each call, and [`Program`] keeps one running.
 
 mod command;
 mod process;
+mod program;
 
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use transom_sdk::{Adapter, Call, CallError, Error, Function, Host, Interface, Op
 use transom_sdk::{Options, Service, Text, Value};
 
 use command::CommandLine;
+pub use program::Program;
 
 /// `USING exec`.
 #[derive(Debug, Default)]

@@ -2,13 +2,14 @@
 
 use std::io;
 use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 use transom_sdk::{CallError, Error, excerpt};
 
-const LARGEST_ANSWER: usize = 16 << 20;
+pub const LARGEST_ANSWER: usize = 16 << 20;
 /// How much of the end of standard error is kept.
 const LARGEST_COMPLAINT: usize = 4 << 10;
 
@@ -37,9 +38,14 @@ pub async fn run(
 }
 
 /// A process that leads its own group. If it is abandoned, so is all that it started.
-struct Group(Child);
+pub struct Group(pub Child);
 
 impl Group {
+    /// How it ended, if it does so in time.
+    pub async fn status_within(&mut self, time: Duration) -> Option<ExitStatus> {
+        tokio::time::timeout(time, self.0.wait()).await.ok()?.ok()
+    }
+
     async fn finish(mut self, input: &[u8]) -> io::Result<(ExitStatus, Vec<u8>, Vec<u8>)> {
         let pipes = (self.0.stdin.take(), self.0.stdout.take(), self.0.stderr.take());
         let (Some(mut stdin), Some(stdout), Some(stderr)) = pipes else {

@@ -1,14 +1,15 @@
-//! The adapter on real processes.
-
-#![cfg(test)]
+//! A command that runs once for each call.
 
 use std::sync::Arc;
 
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use transom_exec::Exec;
+use transom_sdk::conformance::{Case, Check, Kit};
 use transom_sdk::testing::{TestHost, action, configure};
 use transom_sdk::{Adapter, Call, CallError, Error, Function, Interface, Service, Type, Value};
+
+use crate::script::Script;
 
 fn say() -> Function {
     action("say", &[("text", Type::Text)], &[("reply", Type::Text)])
@@ -99,4 +100,19 @@ fn mistakes_are_refused_without_running_anything() {
         let error = service(&[mistake]).err().unwrap();
         assert!(error.contains(expected), "{error}");
     }
+}
+
+#[tokio::test]
+async fn it_conforms() {
+    let script = Script::new(
+        r#"case $(cat how) in Slow) sleep 1;; Hung) sleep 60;; Garbage) printf '\377'; exit;; Off) exit 1;; esac
+        echo "$1""#,
+    );
+    let service = service(&[("command", &format!("{} {{text}}", script.command()))]).unwrap();
+    let case = |text: &str| {
+        Case::new(Call::new(say().into(), vec![text.into()], "key"), vec![vec![text.into()]])
+    };
+    // A ping runs nothing, so it cannot tell what the script would find.
+    let kit = Kit::new(&script).waive(Check::Presence);
+    kit.service(service, &[case("a"), case("b")]).await.unwrap();
 }

@@ -1,0 +1,7 @@
+//! The adapters on real processes.
+
+#![cfg(test)]
+
+mod command;
+mod program;
+mod script;
