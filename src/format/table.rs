@@ -3,31 +3,51 @@
 use std::io::{self, Write};
 
 use serde_json::Value as Tree;
+use unicode_width::UnicodeWidthStr;
 
 use super::text::printable;
 
-/// Writes `rows` under their headings. Numbers are aligned on the right.
-pub fn write(out: &mut dyn Write, headings: &[String], rows: &[Vec<Tree>]) -> io::Result<()> {
-    let cells: Vec<Vec<String>> = rows.iter().map(|row| row.iter().map(cell).collect()).collect();
-    if headings == ["plan"] {
-        return cells.iter().flatten().try_for_each(|line| writeln!(out, "{line}"));
+/// Rows under their headings. Numbers are aligned on the right.
+pub struct Table {
+    headings: Vec<String>,
+    /// Each column's width and whether it holds numbers, as of the last header.
+    layout: Vec<(usize, bool)>,
+}
+
+impl Table {
+    pub fn new(headings: &[String]) -> Self {
+        Self { headings: headings.iter().map(|it| printable(it)).collect(), layout: Vec::new() }
     }
-    let headings: Vec<String> = headings.iter().map(|heading| printable(heading)).collect();
-    let layout = |column: usize| {
-        let texts = cells.iter().chain([&headings]).filter_map(|row| row.get(column));
-        let is_numeric = rows.iter().any(|row| row.get(column).is_some_and(Tree::is_number));
-        (texts.map(|text| text.chars().count()).max().unwrap_or_default(), is_numeric)
-    };
-    let layouts: Vec<(usize, bool)> = (0..headings.len()).map(layout).collect();
-    let rule: Vec<String> = layouts.iter().map(|(width, _)| "-".repeat(*width)).collect();
-    for row in [&headings, &rule].into_iter().chain(&cells) {
-        let padded = row.iter().zip(&layouts).map(|(text, &(width, is_numeric))| {
-            let padding = " ".repeat(width.saturating_sub(text.chars().count()));
+
+    /// Writes more rows, under a new header if they do not fit the last one.
+    pub fn write(&mut self, out: &mut dyn Write, rows: &[Vec<Tree>]) -> io::Result<()> {
+        let cells: Vec<Vec<String>> =
+            rows.iter().map(|row| row.iter().map(cell).collect()).collect();
+        if self.headings == ["plan"] {
+            return cells.iter().flatten().try_for_each(|line| writeln!(out, "{line}"));
+        }
+        let fit = |column: usize| {
+            let (width, is_numeric) = self.layout.get(column).copied().unwrap_or_default();
+            let texts = cells.iter().chain([&self.headings]).filter_map(|row| row.get(column));
+            let has_number = rows.iter().any(|row| row.get(column).is_some_and(Tree::is_number));
+            (texts.map(|text| text.width()).fold(width, usize::max), is_numeric || has_number)
+        };
+        let layout: Vec<_> = (0..self.headings.len()).map(fit).collect();
+        if layout != self.layout {
+            self.layout = layout;
+            let rule: Vec<_> = self.layout.iter().map(|(width, _)| "-".repeat(*width)).collect();
+            writeln!(out, "{}\n{}", self.line(&self.headings), self.line(&rule))?;
+        }
+        cells.iter().try_for_each(|row| writeln!(out, "{}", self.line(row)))
+    }
+
+    fn line(&self, cells: &[String]) -> String {
+        let padded = cells.iter().zip(&self.layout).map(|(text, &(width, is_numeric))| {
+            let padding = " ".repeat(width.saturating_sub(text.width()));
             if is_numeric { padding + text } else { format!("{text}{padding}") }
         });
-        writeln!(out, "{}", padded.collect::<Vec<_>>().join("  ").trim_end())?;
+        padded.collect::<Vec<_>>().join("  ").trim_end().to_owned()
     }
-    Ok(())
 }
 
 fn cell(value: &Tree) -> String {
@@ -43,11 +63,14 @@ mod tests {
     use serde_json::json;
 
     #[test]
-    fn columns_are_aligned() {
-        let rows = [vec![json!(7), json!("café\n")], vec![json!(1200), json!(null)]];
-        let mut out = Vec::new();
-        super::write(&mut out, &["id".into(), "room".into()], &rows).unwrap();
-        let table = "  id  room\n----  ------\n   7  café\\n\n1200  NULL\n";
-        assert_eq!(String::from_utf8(out).unwrap(), table);
+    fn columns_are_aligned_and_widen_under_a_new_header() {
+        let (mut table, mut out) = (super::Table::new(&["id".into(), "room".into()]), Vec::new());
+        table
+            .write(&mut out, &[vec![json!(7), json!("café\n")], vec![json!(12), json!(null)]])
+            .unwrap();
+        table.write(&mut out, &[vec![json!(8), json!("hall")]]).unwrap();
+        table.write(&mut out, &[vec![json!(1200), json!("会議室")]]).unwrap();
+        let expected = "id  room\n--  ------\n 7  café\\n\n12  NULL\n 8  hall\n  id  room\n----  ------\n1200  会議室\n";
+        assert_eq!(String::from_utf8(out).unwrap(), expected);
     }
 }

@@ -1,4 +1,4 @@
-//! Text as editors save it: UTF-8 with or without a byte order mark, or UTF-16 with one.
+//! Text as editors save it: UTF-8 or UTF-16, with or without a byte order mark.
 
 use std::io::{self, BufReader, Cursor, Read};
 
@@ -15,6 +15,9 @@ pub fn decode<'a>(mut input: impl Read + 'a) -> io::Result<Utf8<'a>> {
         [0xEF, 0xBB, 0xBF] => Box::new(input),
         [0xFF, 0xFE, rest @ ..] => Box::new(utf16(rest.chain(input), u16::from_le_bytes)?),
         [0xFE, 0xFF, rest @ ..] => Box::new(utf16(rest.chain(input), u16::from_be_bytes)?),
+        // With no mark, the first letter's empty half gives it away.
+        [1..=255, 0, _] => Box::new(utf16(Cursor::new(start).chain(input), u16::from_le_bytes)?),
+        [0, 1..=255, _] => Box::new(utf16(Cursor::new(start).chain(input), u16::from_be_bytes)?),
         _ => Box::new(Cursor::new(start).chain(input)),
     };
     Ok(BufReader::with_capacity(64 * 1024, decoded))

@@ -1,6 +1,6 @@
 //! `/v1/tables/{name}/rows`
 
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 use super::access::{Caller, Scope};
 use super::problem::{Details, Problem};
 use super::upload::Upload;
-use crate::format::csv::Sheet;
+use crate::format::csv::{Hints, Sheet};
 use crate::format::json::{self, Object, RowObject, RowReader};
 use crate::format::{LineError, text};
 use crate::gateway::Handle;
@@ -23,6 +23,9 @@ type Rows = Vec<Vec<Option<Value>>>;
 pub struct Inserted {
     /// How many rows there were.
     inserted: usize,
+    /// The headings of a CSV body that name no column.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    ignored: Vec<String>,
 }
 
 /// Get a table's present rows
@@ -56,7 +59,7 @@ pub async fn present(
     post,
     path = "/v1/tables/{name}/rows",
     operation_id = "insertRows",
-    params(("name" = String, Path, description = "A table or stream", example = "rooms")),
+    params(("name" = String, Path, description = "A table or stream", example = "rooms"), Hints),
     request_body(
         description = "An object, an array of objects, JSON Lines, or CSV with a header",
         content(
@@ -77,20 +80,29 @@ pub async fn insert(
     State(gateway): State<Handle>,
     Extension(caller): Extension<Caller>,
     Path(table): Path<String>,
+    Query(hints): Query<Hints>,
     headers: HeaderMap,
     upload: Upload,
 ) -> Result<Json<Inserted>, Problem> {
     caller.need(&Scope::write(&table))?;
     let schema = gateway.writable(table).await?;
-    let body = text::read_all(&upload.bytes[..]).map_err(Problem::bad_request)?;
-    if body.trim().is_empty() {
-        return Err(Problem::bad_request("the body is empty; send JSON or CSV"));
-    }
-    let read = if is_json(&headers, &body) { from_json } else { from_csv };
-    let rows = tokio::task::block_in_place(|| read(&body, &schema.columns, gateway.zone()))?;
+    let (columns, zone) = (&schema.columns, gateway.zone());
+    let (rows, ignored) =
+        tokio::task::block_in_place(|| match text::read_all(&upload.bytes[..]) {
+            Ok(body) if body.trim().is_empty() => {
+                Err(Problem::bad_request("the body is empty; send JSON or CSV"))
+            }
+            Ok(body) if is_json(&headers, &body) => {
+                Ok((from_json(&body, columns, zone)?, Vec::new()))
+            }
+            Err(why) if is_json(&headers, &String::from_utf8_lossy(&upload.bytes)) => {
+                Err(Problem::bad_request(why))
+            }
+            _ => Ok(from_csv(&upload.bytes, columns, hints, zone)?),
+        })?;
     let inserted = rows.len();
     gateway.insert(schema, rows).await?;
-    Ok(Json(Inserted { inserted }))
+    Ok(Json(Inserted { inserted, ignored }))
 }
 
 /// `curl -d` calls everything a form, so the body speaks for itself unless its type is plain.
@@ -129,13 +141,16 @@ fn line_of(part: &str, whole: &str) -> u64 {
     1 + whole.bytes().take(offset).filter(|&byte| byte == b'\n').count() as u64
 }
 
-fn from_csv(body: &str, columns: &[Column], zone: &Zone) -> Result<Rows, LineError> {
-    let mut sheet = Sheet::open(body.as_bytes())?;
-    let layout = sheet.layout(columns)?;
-    if let Some((_, unknown)) = layout.strays.first() {
-        return Err(sheet.fault(unknown));
+/// The rows, and the headings that were left out.
+fn from_csv(
+    body: &[u8],
+    columns: &[Column],
+    hints: Hints,
+    zone: &Zone,
+) -> Result<(Rows, Vec<String>), LineError> {
+    let (mut sheet, mut rows) = (Sheet::open(body, columns, hints, zone)?, Vec::new());
+    while let Some(record) = sheet.record()? {
+        rows.push(sheet.row(&record)?);
     }
-    std::iter::from_fn(|| sheet.record().transpose())
-        .map(|record| layout.row(columns, &record?, zone))
-        .collect()
+    Ok((rows, sheet.header.strays(&[]).map(str::to_owned).collect()))
 }

@@ -15,8 +15,8 @@ use super::words::{Line, Parsed, Piece};
 use crate::catalog::system::CALLS;
 use crate::catalog::{Kind, Object, Relation, fold_case};
 use crate::engine::{Origin, Reply};
-use crate::format::csv::Sheet;
-use crate::format::{text, unknown};
+use crate::format::csv::{Hints, Sheet};
+use crate::format::unknown;
 use crate::replay::{self, Player};
 use crate::rules::RulesFile;
 use crate::sql::Diagnostic;
@@ -118,11 +118,10 @@ impl<'a> Run<'a> {
     }
 
     fn load(&mut self, relation: &Relation, path: &Path) -> Result<()> {
-        let mut sheet = Sheet::open(text::decode(File::open(path)?)?)?;
-        let (columns, layout) = (&relation.schema.columns, sheet.layout(&relation.schema.columns)?);
-        anyhow::ensure!(!layout.is_empty(), "no heading is a column of `{}`", relation.schema.name);
+        let (file, columns) = (File::open(path)?, &relation.schema.columns);
+        let mut sheet = Sheet::open(file, columns, Hints::default(), self.zone)?;
         while let Some(record) = sheet.record()? {
-            let change = replay::change(relation, layout.row(columns, &record, self.zone)?, false);
+            let change = replay::change(relation, sheet.row(&record)?, false);
             self.player.engine().handle(change).with_context(|| format!("line {}", record.line))?;
         }
         Ok(())

@@ -1,11 +1,9 @@
-//! Rows as CSV in which a spreadsheet finds no formula.
+//! Rows as CSV.
 
 use transom_sdk::{Change, OptionError, Options, Schema, Text, Value};
 
 use crate::appender::Header;
 
-/// What a spreadsheet takes for the start of a formula, in either width.
-const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
 const SEPARATORS: [(&str, char); 4] = [(",", ','), (";", ';'), ("tab", '\t'), ("|", '|')];
 
 pub struct Csv {
@@ -36,13 +34,13 @@ impl Csv {
     }
 
     pub fn header(&self) -> Header {
-        let names = self.columns.iter().map(|name| text_cell(name));
+        let names = self.columns.iter().map(|name| Value::from(name.clone()).to_csv_cell());
         Header { text: self.join(names.chain(self.op.map(Into::into))), has_mark: self.has_mark }
     }
 
     pub fn line(&self, change: &Change) -> String {
         let op = self.op.map(|_| if change.is_deletion { "-" } else { "+" }.to_owned());
-        match self.join(change.row.iter().map(cell).chain(op)) {
+        match self.join(change.row.iter().map(Value::to_csv_cell).chain(op)) {
             // Readers skip a blank line.
             line if line.is_empty() => "\"\"\n".to_owned(),
             line => line + "\n",
@@ -51,23 +49,5 @@ impl Csv {
 
     fn join(&self, cells: impl Iterator<Item = String>) -> String {
         cells.collect::<Vec<_>>().join(&self.separator.to_string())
-    }
-}
-
-fn cell(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::Integer(_) | Value::Float(_) => value.to_string(),
-        _ => text_cell(&value.to_string()),
-    }
-}
-
-fn text_cell(text: &str) -> String {
-    let is_special = |c| matches!(c, '"' | '\n' | '\r') || SEPARATORS.iter().any(|(_, s)| *s == c);
-    let guard = if text.trim_start().starts_with(FORMULA_STARTS) { "'" } else { "" };
-    if text.is_empty() || text.contains(is_special) {
-        format!("\"{guard}{}\"", text.replace('"', "\"\""))
-    } else {
-        format!("{guard}{text}")
     }
 }

@@ -10,6 +10,7 @@ mod blob;
 #[cfg(any(test, feature = "testing"))]
 pub mod conformance;
 mod convert;
+mod csv;
 mod discovery;
 mod dns_sd;
 mod excerpt;
