@@ -10,15 +10,25 @@ use serde_json::value::RawValue;
 use transom_sdk::{Interface, Reading, Text, Timestamp, Value, Zone};
 
 use super::feed::{Feed, Line};
-use super::script::Script;
+use super::script::{Revision, Script};
 use crate::catalog::{Catalog, Kind, Relation};
 use crate::engine::Input;
 use crate::format::json::{self, Lines, Object, RowReader};
 use crate::format::{LineError, text, time, unknown};
 use crate::sql::ast::ObjectKind;
 
-const KEYS: [&str; 9] =
-    ["at", "op", "table", "row", "service", "implements", "attributes", "answers", "event"];
+const KEYS: [&str; 10] = [
+    "at",
+    "op",
+    "table",
+    "row",
+    "service",
+    "implements",
+    "attributes",
+    "answers",
+    "answered",
+    "event",
+];
 
 /// The members of an object, unparsed so that a number keeps all its digits.
 pub struct Members<'a>(IndexMap<String, &'a RawValue>);
@@ -128,13 +138,22 @@ impl<'a> Events<'a> {
             Some(other) => return Err(format!("`op` is \"+\" or \"-\", not {other:?}")),
         };
         let (input, script) = match members.get::<Text>("service")? {
-            None => (self.change(&members, is_deletion)?, None),
-            Some(name) if members.raw("event").is_some() => (self.event(name, &members)?, None),
+            // Time passes, and nothing else happens.
+            None if members.0.len() == 1 => (None, None),
+            None => (Some(self.change(&members, is_deletion)?), None),
+            Some(name) if members.raw("event").is_some() => {
+                (Some(self.event(name, &members)?), None)
+            }
+            Some(name) if members.raw("answered").is_some() => {
+                (None, Some(self.answered(name, &members)?))
+            }
             Some(name) if is_deletion => {
                 self.service(&name)?;
-                (Input::ServiceLost { name }, None)
+                (Some(Input::ServiceLost { name }), None)
             }
-            Some(name) => self.arrival(name, &members)?,
+            Some(name) => {
+                self.arrival(name, &members).map(|(input, script)| (Some(input), script))?
+            }
         };
         Ok(Line { number, at, input, script })
     }
@@ -172,12 +191,19 @@ impl<'a> Events<'a> {
         Ok(Input::Event { service, event: event.name.clone(), values })
     }
 
+    fn answered(&self, service: Text, members: &Members) -> Result<(Text, Revision), String> {
+        members.only(&["service", "answered"], "a recorded answer")?;
+        let (answers, interface) =
+            (members.raw("answered").unwrap_or_default(), &self.service(&service)?.interface);
+        Ok((service, Revision::Recorded(Script::parse(answers, interface, &self.reader())?)))
+    }
+
     /// A service comes or changes. What the line leaves out stays as an earlier line gave it.
     fn arrival(
         &mut self,
         name: Text,
         members: &Members,
-    ) -> Result<(Input, Option<(Text, Script)>), String> {
+    ) -> Result<(Input, Option<(Text, Revision)>), String> {
         members
             .only(&["service", "op", "implements", "attributes", "answers"], "a service's line")?;
         let earlier = self.service(&name).ok();
@@ -189,11 +215,9 @@ impl<'a> Events<'a> {
             Some(all) => all.iter().map(|(k, v)| (k.as_str().into(), Value::untyped(v))).collect(),
             None => earlier.map(|service| service.attributes.clone()).unwrap_or_default(),
         };
-        let script = match (members.raw("answers"), earlier) {
-            (Some(answers), _) => Some(Script::parse(answers, &interface, &self.reader())?),
-            (None, Some(_)) => None,
-            (None, None) => Some(Script::default()),
-        };
+        let answers =
+            members.raw("answers").map(|it| Script::parse(it, &interface, &self.reader()));
+        let script = answers.transpose()?.map(Revision::Scripted);
         let input = Input::ServiceFound {
             name: name.clone(),
             interface: interface.name.clone(),

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, anyhow};
 use transom_sdk::{Text, Timestamp};
 
 use super::events::Events;
-use super::script::Script;
-use super::sheet::{self, Rows};
+use super::script::Revision;
+use super::sheet::Rows;
 use super::{Form, Options, Recording};
 use crate::catalog::Catalog;
 use crate::engine::Input;
@@ -20,9 +20,9 @@ pub struct Line {
     pub number: u64,
     /// A line with no time belongs to the first instant.
     pub at: Option<Timestamp>,
-    pub input: Input,
-    /// How the service that this line brings answers calls.
-    pub script: Option<(Text, Script)>,
+    pub input: Option<Input>,
+    /// How a service answers calls from now on.
+    pub script: Option<(Text, Revision)>,
 }
 
 /// A [`Line`] and the recording that it is in.
@@ -92,26 +92,25 @@ impl<'a> Feeds<'a> {
         let is_alone = recordings.len() == 1;
         let mut tracks = Vec::new();
         for Recording { name, content, form } in recordings {
-            let content = text::decode(content).with_context(|| format!("cannot read `{name}`"))?;
-            let (name, is_sheet) = (Rc::from(name), matches!(form, Form::Sheet { .. }));
+            let name = Rc::from(name);
             let feed: Box<dyn Feed> = match form {
                 Form::Events { folder } => {
-                    Box::new(Events::new(content, folder, catalog, &options.zone))
+                    let text =
+                        text::decode(content).with_context(|| format!("cannot read `{name}`"))?;
+                    Box::new(Events::new(text, folder, catalog, &options.zone))
                 }
                 Form::Sheet { table } => {
                     let rows = Rows::open(content, &table, catalog, options, is_alone);
                     let rows = rows.map_err(|error| located(&name, error))?;
-                    for stray in rows.strays() {
-                        report.note(format_args!("{name}: a heading is left out: {stray}"));
+                    let strays = text::printable(&rows.strays().join(", "));
+                    if !strays.is_empty() {
+                        report.note(format_args!("{name}: headings that are left out: {strays}"));
                     }
                     Box::new(rows)
                 }
             };
             let mut track = Track { name, feed, ahead: None, latest: None, has_ended: false };
             track.read_ahead()?;
-            if let Some(doubt) = track.latest.filter(|_| is_sheet).and_then(sheet::doubt) {
-                report.note(format_args!("{}: {doubt}", track.name));
-            }
             tracks.push(track);
         }
         Ok(Self(tracks))

@@ -22,6 +22,7 @@ use self::printer::Printer;
 pub use self::script::Answer;
 use crate::catalog::Catalog;
 use crate::catalog::system::CALLS;
+use crate::format::csv::Hints;
 use crate::rules::{self, Report, RulesFile, Secrets};
 
 /// One file of input.
@@ -46,6 +47,7 @@ pub struct Options {
     pub until: Option<Timestamp>,
     /// The headings under which sheets give each row's time.
     pub time_columns: Vec<String>,
+    pub hints: Hints,
     /// Whether calls are printed too.
     pub calls: bool,
     /// Whether the decision records are reported at the end.
@@ -72,9 +74,11 @@ pub fn replay(
     }
     while let Some(Placed { place, line }) = feeds.next(options.until)? {
         player.move_to(line.at.unwrap_or(start))?;
-        player.engine().handle(line.input).map_err(|refusal| anyhow!("{place}: {refusal}"))?;
-        if let Some((service, script)) = line.script {
-            *player.script(&service) = script;
+        if let Some(input) = line.input {
+            player.engine().handle(input).map_err(|refusal| anyhow!("{place}: {refusal}"))?;
+        }
+        if let Some((service, revision)) = line.script {
+            player.script(&service).apply(revision);
         }
         if !feeds.is_ready() {
             player.audience.out.flush()?;

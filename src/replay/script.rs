@@ -1,5 +1,6 @@
 //! How a service that a line stands in for answers its calls.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -13,10 +14,23 @@ use crate::format::{time, unknown};
 /// A service with an answer this quick is alive, and so answers a ping.
 const PING_PATIENCE: Duration = Duration::from_secs(10);
 
+const NO_ANSWER: &str = "no scripted answer matches the inputs";
+
 pub type Outcome = Result<Vec<Vec<Value>>, CallError>;
 
 #[derive(Default)]
-pub struct Script(Vec<Answer>);
+pub struct Script {
+    /// The first that matches is given.
+    answers: Vec<Answer>,
+    /// What a real device last answered to a function and its inputs. These come first.
+    recorded: HashMap<(Text, Vec<Value>), Answer>,
+}
+
+/// What a line says of a service's answers.
+pub enum Revision {
+    Scripted(Vec<Answer>),
+    Recorded(Vec<Answer>),
+}
 
 pub struct Answer {
     pub function: Text,
@@ -27,8 +41,12 @@ pub struct Answer {
 }
 
 impl Script {
-    /// Reads the `answers` of a service's line.
-    pub fn parse(answers: &str, interface: &Interface, reader: &RowReader) -> Result<Self, String> {
+    /// Reads the `answers` of a service's line, or what it has `answered`.
+    pub fn parse(
+        answers: &str,
+        interface: &Interface,
+        reader: &RowReader,
+    ) -> Result<Vec<Answer>, String> {
         let lists: IndexMap<String, Vec<&RawValue>> = serde_json::from_str(answers)
             .map_err(|_| "`answers` is an object with a list of answers for each function")?;
         let mut script = Vec::new();
@@ -41,41 +59,62 @@ impl Script {
                 script.push(answer.map_err(|why| format!("an answer of `{name}`: {why}"))?);
             }
         }
-        Ok(Self(script))
+        Ok(script)
+    }
+
+    pub fn apply(&mut self, revision: Revision) {
+        match revision {
+            Revision::Scripted(answers) => self.answers = answers,
+            Revision::Recorded(answers) => {
+                self.recorded.extend(answers.into_iter().map(|answer| {
+                    let inputs =
+                        answer.when.iter().cloned().map(Option::unwrap_or_default).collect();
+                    ((answer.function.clone(), inputs), answer)
+                }))
+            }
+        }
     }
 
     /// Takes `answers` in place of those that it had for the same functions.
     pub fn revise(&mut self, answers: Vec<Answer>) {
-        self.0.retain(|old| answers.iter().all(|new| new.function != old.function));
-        self.0.extend(answers);
+        self.answers.retain(|old| answers.iter().all(|new| new.function != old.function));
+        self.answers.extend(answers);
     }
 
     /// How `call` ends, and after how long.
     pub fn answer(&self, call: &Call) -> (Duration, Outcome) {
-        match self.0.iter().find(|answer| answer.matches(call)) {
+        let recorded = self.recorded.get(&(call.function.name.clone(), call.inputs.clone()));
+        match recorded.or_else(|| self.answers.iter().find(|answer| answer.matches(call))) {
             Some(answer) => (answer.after, answer.outcome.clone()),
-            None => (Duration::ZERO, Err(refusal("no scripted answer matches the inputs"))),
+            None => (Duration::ZERO, Err(CallError::Refused(Error::new(NO_ANSWER)))),
         }
     }
 
     pub fn answers_pings(&self) -> bool {
-        self.0.iter().any(|answer| answer.after <= PING_PATIENCE)
+        self.answers
+            .iter()
+            .chain(self.recorded.values())
+            .any(|answer| answer.after <= PING_PATIENCE)
     }
 }
 
 impl Answer {
     fn parse(answer: &str, function: &Function, reader: &RowReader) -> Result<Self, String> {
-        let members = Members::parse(answer, &["when", "after", "rows", "error"])?;
+        let members = Members::parse(answer, &["when", "after", "rows", "error", "unknown"])?;
         let when = reader.members(&function.inputs, &members.get("when")?.unwrap_or_default())?;
         let after = members.scalar("after").map(|after| time::seconds(&after)).transpose();
         let rows = members.get::<Vec<Object>>("rows")?.unwrap_or_default();
         let rows = rows.iter().map(|row| reader.row(&function.outputs, row));
         let rows = rows.collect::<Result<_, _>>()?;
+        let failure = match members.get("unknown")? {
+            Some(true) => CallError::Unclear,
+            _ => CallError::Refused,
+        };
         Ok(Self {
             function: function.name.clone(),
             when,
             after: after.map_err(|why| format!("`after`: {why}"))?.unwrap_or_default(),
-            outcome: members.scalar("error").map_or(Ok(rows), |error| Err(refusal(&error))),
+            outcome: members.scalar("error").map_or(Ok(rows), |why| Err(failure(Error::new(why)))),
         })
     }
 
@@ -84,8 +123,4 @@ impl Answer {
             |(wanted, input): (&Option<Value>, _)| wanted.as_ref().is_none_or(|w| w == input);
         self.function == call.function.name && self.when.iter().zip(&call.inputs).all(fits)
     }
-}
-
-fn refusal(why: &str) -> CallError {
-    CallError::Refused(Error::new(why))
 }

@@ -14,7 +14,14 @@ const DOORS: &str = "CREATE STREAM s (id INTEGER);
     CREATE QUERY opened AS SELECT s.id, ok FROM s, locks WHERE door = s.id;";
 
 fn options() -> Options {
-    Options { zone: Zone::UTC, until: None, time_columns: Vec::new(), calls: false, why: false }
+    Options {
+        zone: Zone::UTC,
+        until: None,
+        time_columns: Vec::new(),
+        hints: Default::default(),
+        calls: false,
+        why: false,
+    }
 }
 
 fn events(lines: &str) -> Recording<'_> {
