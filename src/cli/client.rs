@@ -1,6 +1,6 @@
 //! What the commands that talk to a running gateway share.
 
-use std::io::{self, IsTerminal};
+use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -37,6 +37,11 @@ fn parse_url(text: &str) -> Result<Url, &'static str> {
 pub struct Refusal(pub Value);
 
 impl Remote {
+    /// Where the gateway is, for messages.
+    pub fn place(&self) -> String {
+        self.url.origin().ascii_serialization()
+    }
+
     /// A request for `/v1/` and these segments.
     pub fn request(&self, method: Method, segments: &[&str]) -> Result<RequestBuilder> {
         let mut url = self.url.clone();
@@ -62,7 +67,7 @@ impl Remote {
 
     /// The response, if it is a success. The gateway's own errors are a [`Refusal`].
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        let place = self.url.origin().ascii_serialization();
+        let place = self.place();
         let response = request.send().await.map_err(|error| {
             let error = anyhow!(error.without_url());
             let cause = error.root_cause().to_string();
@@ -93,6 +98,49 @@ fn certificates(file: &Path) -> Result<Vec<Certificate>> {
     Ok(certificates)
 }
 
+/// A response of JSON Lines that goes on.
+pub struct Lines {
+    response: Response,
+    unread: Vec<u8>,
+    ready: VecDeque<Value>,
+}
+
+impl Lines {
+    pub fn new(response: Response) -> Self {
+        Self { response, unread: Vec::new(), ready: VecDeque::new() }
+    }
+
+    /// The next line. The end of the response is an error, which says why. Safe to cancel.
+    pub async fn next(&mut self) -> Result<Value> {
+        loop {
+            if let Some(line) = self.ready.pop_front() {
+                return line["error"]
+                    .as_str()
+                    .map(printable)
+                    .map_or(Ok(line), |why| Err(anyhow!(why)));
+            }
+            let chunk =
+                self.response.chunk().await.ok().flatten().context("the gateway is gone")?;
+            self.unread.extend_from_slice(&chunk);
+            let whole =
+                self.unread.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
+            for line in serde_json::Deserializer::from_slice(self.unread.drain(..whole).as_slice())
+                .into_iter()
+            {
+                self.ready.push_back(line.context("the answer is not a Transom gateway's")?);
+            }
+        }
+    }
+
+    /// The next line, and those that came with it.
+    pub async fn batch(&mut self) -> Result<Vec<Value>> {
+        let first = self.next().await?;
+        let rest =
+            std::iter::from_fn(|| self.ready.pop_front_if(|line| line.get("error").is_none()));
+        Ok(std::iter::once(first).chain(rest).collect())
+    }
+}
+
 /// How results are printed.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -102,10 +150,4 @@ pub enum Format {
     /// A JSON object on each line
     #[value(alias = "jsonl")]
     Json,
-}
-
-impl Format {
-    pub fn for_standard_output() -> Self {
-        if io::stdout().is_terminal() { Self::Text } else { Self::Json }
-    }
 }

@@ -1,23 +1,24 @@
 //! `transom sql`
 
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use reqwest::Method;
 use serde::Deserialize;
-use serde_json::Value;
 
-use super::client::{Format, Refusal, Remote};
+use super::client::{Refusal, Remote};
+use super::rows::{Printer, RowFormat};
+use super::shell;
 use crate::format::json::Object;
-use crate::format::{table, text};
+use crate::format::text;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// One or more statements [default: those on standard input]
+    /// One or more statements [default: a shell on a terminal, else those on standard input]
     statement: Option<String>,
     /// How rows are printed [default: text on a terminal, else json]
     #[arg(long)]
-    format: Option<Format>,
+    format: Option<RowFormat>,
     #[command(flatten)]
     remote: Remote,
 }
@@ -26,14 +27,12 @@ pub struct Args {
 struct Results {
     #[serde(default)]
     results: Vec<Outcome>,
-    /// The marked place of an error.
-    excerpt: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Outcome {
+pub struct Outcome {
     columns: Option<Vec<String>>,
-    rows: Vec<Object>,
+    pub rows: Vec<Object>,
     changed: Option<usize>,
     #[serde(default)]
     warnings: Vec<Warning>,
@@ -45,54 +44,55 @@ struct Warning {
 }
 
 pub async fn run(Args { statement, format, remote }: Args) -> Result<()> {
-    let source = statement.filter(|text| text != "-").map_or_else(standard_input, Ok)?;
-    let request = remote.request(Method::POST, &["sql"])?.body(source);
-    let (body, refusal) = match remote.send(request).await {
-        Ok(response) => (response.json::<Value>().await?, None),
-        Err(error) => error.downcast::<Refusal>().map(|no| (no.0.clone(), Some(no)))?,
-    };
-    let Results { results, excerpt } =
-        serde_json::from_value(body).context("the answer is not a Transom gateway's")?;
-    let done = results.len();
-    for outcome in results {
-        print(outcome, format.unwrap_or_else(Format::for_standard_output))?;
-    }
-    match (refusal, excerpt) {
-        (None, _) => Ok(()),
-        (Some(refusal), None) => Err(refusal.into()),
-        (Some(_), Some(excerpt)) => {
-            _ = write!(io::stderr(), "{excerpt}");
-            match done {
-                0 => bail!("no statement was carried out"),
-                _ => bail!("statement {} failed; those before it stay done", done + 1),
-            }
+    let format = format.unwrap_or_else(RowFormat::for_standard_output);
+    match statement {
+        None if io::stdin().is_terminal() => shell::run(&remote, format).await,
+        Some(source) if source != "-" => send(&remote, source, format).await,
+        _ => {
+            let source = text::read_all(io::stdin()).context("cannot read standard input")?;
+            send(&remote, source, format).await
         }
     }
 }
 
-fn standard_input() -> Result<String> {
-    if io::stdin().is_terminal() {
-        _ = writeln!(io::stderr(), "Type statements, then Ctrl-D to send them.");
-    }
-    text::read_all(io::stdin()).context("cannot read standard input")
+pub async fn ask(remote: &Remote, source: String) -> Result<Vec<Outcome>> {
+    let response = remote.send(remote.request(Method::POST, &["sql"])?.body(source)).await?;
+    let answer: Results = response.json().await.context("the answer is not a Transom gateway's")?;
+    Ok(answer.results)
 }
 
-fn print(Outcome { columns, rows, changed, warnings }: Outcome, format: Format) -> io::Result<()> {
+/// Prints the results, also those that came before a statement that failed.
+pub async fn send(remote: &Remote, source: String, format: RowFormat) -> Result<()> {
+    let (outcomes, error) = match ask(remote, source).await {
+        Ok(outcomes) => (outcomes, None),
+        Err(error) => {
+            let done = error.downcast_ref().and_then(|Refusal(it)| Results::deserialize(it).ok());
+            (done.map(|done| done.results).unwrap_or_default(), Some(error))
+        }
+    };
+    let done = outcomes.len();
+    outcomes.into_iter().try_for_each(|outcome| print(outcome, format))?;
+    match error {
+        None => Ok(()),
+        Some(error) if done == 0 => Err(error),
+        Some(error) => {
+            Err(error.context(format!("statement {} failed; those before it stay done", done + 1)))
+        }
+    }
+}
+
+fn print(
+    Outcome { columns, rows, changed, warnings }: Outcome,
+    format: RowFormat,
+) -> io::Result<()> {
     for warning in warnings {
         _ = write!(io::stderr(), "{}", warning.excerpt);
     }
-    let mut out = BufWriter::new(io::stdout().lock());
-    match (format, columns, changed) {
-        (Format::Json, ..) => {
-            rows.into_iter().try_for_each(|row| writeln!(out, "{}", Value::Object(row)))?;
-        }
-        (Format::Text, Some(columns), _) => {
-            let rows: Vec<_> = rows.into_iter().map(|row| row.into_values().collect()).collect();
-            table::write(&mut out, &columns, &rows)?;
-        }
-        (Format::Text, None, Some(1)) => _ = writeln!(io::stderr(), "1 row"),
-        (Format::Text, None, Some(count)) => _ = writeln!(io::stderr(), "{count} rows"),
-        (Format::Text, None, None) => {}
+    if let Some(columns) = columns {
+        let rows = rows.into_iter().map(|row| row.into_values().collect());
+        Printer::new(format, columns).print(rows.collect())?;
+    } else if let (RowFormat::Text, Some(count)) = (format, changed) {
+        _ = writeln!(io::stderr(), "{count} {}", if count == 1 { "row" } else { "rows" });
     }
-    out.flush()
+    Ok(())
 }

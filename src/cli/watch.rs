@@ -2,43 +2,62 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use reqwest::Method;
+use serde::Deserialize;
+use serde_json::Value;
 
-use super::client::Remote;
+use super::client::{Lines, Remote};
+use super::rows::{Printer, RowFormat};
 use super::terminal::Interrupts;
-use crate::format::text::printable;
+use crate::format::json::Object;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A table, stream or query, such as sys.services
-    table: String,
+    /// A table, stream or query, such as sys.services; or a SELECT to run while it is watched
+    #[arg(value_name = "TABLE|SELECT")]
+    subject: String,
+    /// How changes are printed
+    #[arg(long, default_value = "json")]
+    format: RowFormat,
     #[command(flatten)]
     remote: Remote,
 }
 
-#[derive(serde::Deserialize)]
-struct LastLine {
-    error: String,
+#[derive(Deserialize)]
+struct Change {
+    at: Value,
+    op: Value,
+    row: Object,
 }
 
-pub async fn run(args: Args) -> Result<()> {
-    Interrupts::cut_short(follow(args)).await
+pub async fn run(Args { subject, format, remote }: Args) -> Result<()> {
+    Interrupts::cut_short(follow(&remote, &subject, format)).await
 }
 
-async fn follow(Args { table, remote }: Args) -> Result<()> {
-    let request = remote.request(Method::GET, &["tables", &table, "changes"])?;
-    let mut response = remote.send(request).await?;
-    let mut pending = Vec::new();
-    while let Some(chunk) = response.chunk().await.context("the gateway is gone")? {
-        pending.extend_from_slice(&chunk);
-        let whole = pending.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
-        for line in pending.drain(..whole).as_slice().split_inclusive(|&byte| byte == b'\n') {
-            if let Ok(LastLine { error }) = serde_json::from_slice(line) {
-                bail!("{}", printable(&error));
-            }
-            io::stdout().write_all(line)?;
+/// Prints changes until the gateway sends no more.
+pub async fn follow(remote: &Remote, subject: &str, format: RowFormat) -> Result<()> {
+    let first_word = subject.split_whitespace().next().unwrap_or_default().to_uppercase();
+    let request = if ["SELECT", "WITH"].contains(&&*first_word) || first_word.contains('(') {
+        remote.request(Method::POST, &["live"])?.body(subject.to_owned())
+    } else {
+        remote.request(Method::GET, &["tables", subject, "changes"])?
+    };
+    let mut lines = Lines::new(remote.send(request).await?);
+    let mut printer = None;
+    loop {
+        let batch = lines.batch().await?;
+        if format == RowFormat::Json {
+            batch.iter().try_for_each(|line| writeln!(io::stdout(), "{line}"))?;
+            continue;
         }
+        let changes: Vec<Change> = serde_json::from_value(batch.into())?;
+        let printer = printer.get_or_insert_with(|| {
+            let columns = changes.iter().take(1).flat_map(|change| change.row.keys().cloned());
+            Printer::new(format, ["at".into(), "op".into()].into_iter().chain(columns).collect())
+        });
+        let cells =
+            |Change { at, op, row }| [at, op].into_iter().chain(row.into_values()).collect();
+        printer.print(changes.into_iter().map(cells).collect())?;
     }
-    bail!("the gateway is gone")
 }

@@ -53,6 +53,16 @@ pub fn tokenize(source: &str) -> Result<Vec<Token>, Diagnostic> {
     Ok(tokens)
 }
 
+/// Whether more text could add nothing to the last statement of `source`.
+pub fn is_complete(source: &str) -> bool {
+    match tokenize(source) {
+        Ok(tokens) => {
+            tokens.last().is_none_or(|last| &source[last.span.start..last.span.end] == ";")
+        }
+        Err(error) => !error.message.ends_with("is never closed"),
+    }
+}
+
 /// Whether `text` would be read as one word.
 pub fn is_word(text: &str) -> bool {
     text.starts_with(starts_word) && text.chars().all(continues_word)

@@ -13,5 +13,6 @@ mod span;
 mod tests;
 
 pub use diagnostic::{Diagnostic, Severity};
+pub use lexer::is_complete;
 pub use parser::parse;
 pub use span::Span;
