@@ -116,6 +116,7 @@ fn play(rules: &str, content: &[u8], form: Form) {
         zone: Zone::UTC,
         until: None,
         time_columns: Vec::new(),
+        hints: Default::default(),
         calls: true,
         why: true,
     };

@@ -35,7 +35,7 @@ pub use lamp::{Lamp, LampConfig};
 pub use meter::{Framing, Meter};
 pub use onvif::{OnvifCamera, OnvifConfig};
 pub use ptz::{Gimbal, Login, Snapshots};
-pub use scene::{PLACES, place_shown};
+pub use scene::{PLACES, mount, place_shown, spot};
 pub use sensor::{Rhythm, Sensor};
 pub use serial::{Occupant, Plug, Printer, Room, SerialDevice, SerialLine};
 pub use web::{Announce, Protocol, Psk};

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use connection::{Connection, End, Role};
 pub use interface::{Interface, Keep, Method};
 pub use options::{OwnOptions, parse_size};
-pub use relation::{Kind, Relation, Retention, VirtualTable};
+pub use relation::{Kind, PlanLine, Relation, Retention, VirtualTable};
 use serde::{Deserialize, Serialize};
 use transom_sdk::{Text, Type};
 
@@ -62,6 +62,10 @@ pub struct Entry {
 }
 
 impl Entry {
+    pub fn relation(&self) -> Option<&Relation> {
+        if let Object::Relation(relation) = &self.object { Some(relation) } else { None }
+    }
+
     /// What an adapter does for it, if anything.
     pub fn role(&self) -> Option<Role> {
         match (self.kind, &self.object) {

@@ -1,5 +1,6 @@
 //! Things that have rows: tables, streams, virtual tables and the results of queries.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,9 +37,25 @@ pub enum Kind {
     },
     Virtual(VirtualTable),
     Query {
-        plan: Vec<String>,
+        plan: Vec<PlanLine>,
     },
     System,
+}
+
+/// One line of `EXPLAIN`. Its inputs follow it, one deeper.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PlanLine {
+    pub depth: usize,
+    pub title: String,
+    /// What bounds its state, if it has any.
+    pub keeps: Option<String>,
+}
+
+impl fmt::Display for PlanLine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", "  ".repeat(self.depth), self.title)?;
+        self.keeps.iter().try_for_each(|state| write!(f, "  -- keeps {state}"))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -11,8 +11,12 @@ mod demo;
 mod discover;
 mod init;
 mod logs;
+mod progress;
+mod record;
 mod replay;
+mod rows;
 mod run;
+mod shell;
 #[cfg(feature = "sim")]
 mod sim;
 mod sql;
@@ -48,7 +52,7 @@ enum Command {
     Test(test::Args),
     /// Run rules over recorded input on a virtual clock, touching no device
     Replay(replay::Args),
-    /// Send statements to a running gateway
+    /// Send statements to a running gateway, or open a shell on it
     Sql(sql::Args),
     /// Print a table's rows, and then its changes as they happen
     Watch(watch::Args),
@@ -56,6 +60,8 @@ enum Command {
     Why(why::Args),
     /// Copy a data folder, even while its gateway runs
     Backup(backup::Args),
+    /// Write down a running gateway's inputs and its devices' answers, for `replay`
+    Record(record::Args),
     /// Make a token for the API, with scopes
     Token(token::Args),
     /// List what announces itself on the network, with statements to paste
@@ -109,6 +115,7 @@ impl Command {
             Self::Run(args) => block_on(run::run(args)),
             Self::Sql(args) => block_on(sql::run(args)),
             Self::Watch(args) => block_on(watch::run(args)),
+            Self::Record(args) => block_on(record::run(args)),
             Self::Why(args) => block_on(why::run(args)),
             Self::Discover(args) => block_on(discover::run(args)),
             #[cfg(feature = "sim")]
@@ -132,8 +139,18 @@ fn fail(error: &anyhow::Error) -> ExitCode {
     if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    _ = writeln!(io::stderr(), "error: {error:#}");
+    complain(error);
     ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+}
+
+/// Shows an error, with its place marked if the gateway has marked it.
+fn complain(error: &anyhow::Error) {
+    let refusal = error.downcast_ref::<client::Refusal>();
+    _ = match refusal.and_then(|refusal| refusal.0["excerpt"].as_str()) {
+        Some(excerpt) if error.chain().len() == 1 => write!(io::stderr(), "{excerpt}"),
+        Some(excerpt) => writeln!(io::stderr(), "{excerpt}error: {error}"),
+        None => writeln!(io::stderr(), "error: {error:#}"),
+    };
 }
 
 #[cfg(test)]

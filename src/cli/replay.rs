@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use transom_sdk::Zone;
 
+use super::progress::Progress;
 use super::values::parse_zone;
 use super::{Usage, terminal};
+use crate::format::csv::Hints;
 use crate::format::time;
 use crate::replay::{Form, Options, Recording, replay};
 use crate::rules::{self, Report};
@@ -39,6 +41,8 @@ pub struct Args {
     /// Show the decision records on standard error at the end
     #[arg(long)]
     why: bool,
+    #[command(flatten, next_help_heading = "For CSV that can be read in two ways")]
+    hints: Hints,
 }
 
 fn parse_sheet(text: &str) -> Result<(String, PathBuf), &'static str> {
@@ -51,8 +55,8 @@ pub fn run(args: Args) -> Result<()> {
     let until = until.map_err(|why| Usage(format!("--until: {why}")))?;
     let files = rules::read(&args.rules)?;
     let recordings = recordings(&args)?;
-    let Args { zone, time: time_columns, calls, why, .. } = args;
-    let options = Options { zone, until, time_columns, calls, why };
+    let Args { zone, time: time_columns, hints, calls, why, .. } = args;
+    let options = Options { zone, until, time_columns, hints, calls, why };
 
     let mut stderr = io::stderr();
     let mut report = Report::new(&mut stderr, terminal::has_colour());
@@ -80,7 +84,8 @@ fn open(path: &Path, form: Form) -> Result<Recording<'static>> {
         ("standard input".to_owned(), Box::new(io::stdin()))
     } else {
         let file = File::open(path).with_context(|| format!("cannot read `{}`", path.display()))?;
-        (path.display().to_string(), Box::new(file))
+        let name = path.display().to_string();
+        (name.clone(), Progress::of(file, &name))
     };
     Ok(Recording { name, content, form })
 }

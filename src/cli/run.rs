@@ -44,7 +44,7 @@ pub async fn run(Args { mut config, file }: Args) -> Result<()> {
     let mut interrupts = Interrupts::catch()?;
     let mut hangups = signal(SignalKind::hangup()).context("cannot catch signals")?;
     let paths = config.rules.clone();
-    let server = Server::start(&rules::read(&paths)?, config).await?;
+    let server = Server::start(&rules::read(&paths)?, config, None).await?;
     let gateway = server.gateway();
     let serve = async {
         gateway.ready().await;
@@ -78,7 +78,11 @@ pub struct Server {
 
 impl Server {
     /// Starts nothing unless the settings and all the rules are right.
-    pub async fn start(files: &[RulesFile], config: Config) -> Result<Self> {
+    pub async fn start(
+        files: &[RulesFile],
+        config: Config,
+        demo: Option<axum::Router>,
+    ) -> Result<Self> {
         let api = config.api(DEFAULT_LISTEN)?;
         let data = super::data::settings(&config)?;
         let broker = super::broker::choose(&config)?;
@@ -93,7 +97,7 @@ impl Server {
         let settings = Settings { zone, data, mdns: mdns.clone(), broker, public_url };
         let gateway = Gateway::start(&rules, settings).await?;
 
-        let http = api.serve(gateway.handle());
+        let http = api.serve(gateway.handle(), demo);
         let announcement = (interfaces != Interfaces::Off).then(|| announce(&mdns, address.port()));
         Ok(Self { address, gateway, announcement: announcement.flatten(), http })
     }

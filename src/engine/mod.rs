@@ -31,6 +31,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 pub use batch::Row;
 use batch::{Map, canonical, copies};
+pub use circuit::StepFigures;
 pub use decision::Decision;
 use decision::Decisions;
 pub use dispatch::AttemptId;
@@ -108,7 +109,15 @@ fn saved_size(value: &impl Serialize) -> usize {
 impl Engine {
     /// An engine with only the system tables. `key_prefix` starts the key of every call.
     pub fn new(zone: Zone, now: Timestamp, key_prefix: &str) -> Self {
-        let catalog = Catalog::default();
+        Self::with_catalog(Catalog::default(), zone, now, key_prefix)
+    }
+
+    /// An engine with the same definitions, and with no rows or running queries, to try statements on.
+    pub fn blank(&self) -> Self {
+        Self::with_catalog(self.catalog.clone(), self.zone().clone(), self.now.time, "")
+    }
+
+    fn with_catalog(catalog: Catalog, zone: Zone, now: Timestamp, key_prefix: &str) -> Self {
         let tables = catalog.entries().filter_map(|entry| match &entry.object {
             Object::Relation(relation) => Some((entry.name.clone(), Table::new(relation))),
             _ => None,

@@ -24,3 +24,8 @@ pub use library::is_function;
 pub use sort::{SortKey, SortValue};
 pub use tree::{ColumnId, Comparison, Expr};
 pub use types::{Mismatch, Typed, coerce, common_type, compare, unify};
+
+/// The names of all scalar and aggregate functions.
+pub fn function_names() -> impl Iterator<Item = &'static str> {
+    library::names().chain(aggregate::names())
+}

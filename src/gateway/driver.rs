@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use tokio::sync::oneshot;
-use transom_sdk::{Found, Sink, Text};
+use transom_sdk::{Found, Sink, Text, Timestamp};
 
 use super::allowance::Allowance;
 use super::clock::{Clock, Readings};
 use super::handle::Handle;
 use super::links::Links;
 use super::meters::Meters;
+use super::recorder::Recorder;
 use super::rules::Secrets;
 use super::services::Services;
 use super::subscribers::Subscribers;
@@ -40,6 +41,7 @@ pub struct Driver {
     pub(super) journal: Journal,
     pub(super) clock: Clock,
     pub(super) subscribers: Subscribers,
+    pub(super) recorders: Vec<Recorder>,
     pub(super) handle: Handle,
     pub(super) started: Instant,
     pub(super) adapters: Adapters,
@@ -62,6 +64,7 @@ impl Driver {
             engine,
             journal,
             subscribers: Subscribers::default(),
+            recorders: Vec::new(),
             started,
             adapters: Adapters::new(handle.zone().clone()),
             links: Links::new(handle.clone()),
@@ -90,15 +93,28 @@ impl Driver {
             self.engine.clock_stepped(now, self.clock.schedule_skew());
             self.journal.checkpoint();
         }
-        self.journal.begin(&mut self.engine, now);
+        self.begin(now);
         let result = work(self);
         self.end_instant(self.started + readings.uptime);
         result
     }
 
+    fn begin(&mut self, now: Timestamp) {
+        if self.recorders.is_empty() {
+            return self.journal.begin(&mut self.engine, now);
+        }
+        // A replay makes an overdue timer's calls on time, and must have their answers by then.
+        let due = self.engine.next_deadline().map_or(now, |due| due.min(now));
+        self.recorders.iter_mut().for_each(|recorder| recorder.set_time(due));
+        self.journal.begin(&mut self.engine, now);
+        self.drain();
+        self.recorders.iter_mut().for_each(|recorder| recorder.set_time(now));
+    }
+
     pub fn end_instant(&mut self, began: Instant) {
         self.engine.commit();
         self.drain();
+        self.release_recordings();
         let discarded = self.journal.seal(&mut self.engine, began.elapsed());
         for (name, sink, id) in self.new_sinks.drain(..) {
             let meter = self.meters.sinks.entry(name.clone()).or_default().clone();
@@ -120,6 +136,7 @@ impl Driver {
         if let Input::Write { table, readings } = &input {
             *self.meters.rows.entry(table.clone()).or_default() += readings.len() as u64;
         }
+        self.recorders.iter_mut().for_each(|it| it.see_input(&input, self.engine.catalog()));
         self.journal.admit(&mut self.engine, input)
     }
 
@@ -201,6 +218,7 @@ impl Driver {
 
     fn drain(&mut self) {
         while let Some(output) = self.journal.poll(&mut self.engine) {
+            self.recorders.iter_mut().for_each(|recorder| recorder.see_output(&output));
             self.carry_out(output);
         }
     }

@@ -7,10 +7,13 @@ use transom_sdk::Text;
 use super::driver::Driver;
 use super::meters::Meters;
 use super::{Failure, Handle};
-use crate::catalog::Role;
+use crate::adapters::Access;
 use crate::catalog::system::{QUERIES, SERVICES};
-use crate::engine::{Answer, Origin};
-use crate::sql::ast::Statement;
+use crate::catalog::{PlanLine, Role};
+use crate::engine::{Answer, Origin, StepFigures};
+use crate::format::unknown;
+use crate::sql::Diagnostic;
+use crate::sql::ast::{ObjectKind, Statement, StatementKind};
 
 /// How the gateway is doing, at one moment.
 #[derive(Debug)]
@@ -30,6 +33,36 @@ pub struct Figures {
 }
 
 impl Handle {
+    pub async fn plan(&self, query: String) -> Result<Vec<(PlanLine, StepFigures)>, Failure> {
+        self.ask(move |driver| {
+            let queries = driver.engine.catalog().names(ObjectKind::Query);
+            let plan = driver.engine.plan_of(&query);
+            plan.ok_or_else(|| Failure::Unknown(unknown("query", &query, queries)))
+        })
+        .await?
+    }
+
+    /// The warnings of these statements, up to and with their first error.
+    pub async fn check(&self, statements: Vec<Statement>) -> Result<Vec<Diagnostic>, Failure> {
+        self.ask(move |driver| {
+            let (mut engine, mut found) = (driver.engine.blank(), Vec::new());
+            let checked = statements.iter().try_for_each(|statement| {
+                let prepared = engine.prepare(statement, Origin::Request)?;
+                found.extend_from_slice(prepared.warnings());
+                if let Some(connection) = prepared.connection() {
+                    driver.adapters.link(connection, Access::Request)?;
+                }
+                if matches!(statement.kind, StatementKind::Create(_) | StatementKind::Drop { .. }) {
+                    engine.execute(prepared)?;
+                }
+                Ok(())
+            });
+            found.extend(checked.err());
+            found
+        })
+        .await
+    }
+
     /// Whether carrying out this `SELECT` could make a device take an action.
     pub async fn would_act(&self, select: Statement) -> Result<bool, Failure> {
         self.ask(move |driver| {

@@ -14,9 +14,12 @@ mod host;
 mod inspect;
 mod lifetime;
 mod links;
+mod live;
 mod meters;
 mod port;
 mod published;
+mod recorder;
+mod recording;
 mod requests;
 mod rules;
 mod services;
@@ -45,6 +48,7 @@ pub use self::handle::{Failure, Handle, Outcome};
 pub use self::host::BrokerChoice;
 use self::host::{Facilities, Keeping};
 pub use self::inspect::Figures;
+pub use self::recording::Recording;
 use self::rules::Rules;
 pub use self::subscribers::Watcher;
 use crate::engine::ReloadError;
@@ -113,6 +117,7 @@ impl Gateway {
             let has_started = outcome.is_ok();
             drop(own_rules);
             if start.send(outcome).is_ok() && has_started {
+                driver.drop_live_queries();
                 driver.run(jobs).await;
                 _ = end.send(());
             }

@@ -43,7 +43,7 @@ impl Task {
 /// Turns a panic in an adapter into an error. The panic's text may hold a secret, and is left out.
 pub async fn shielded<T>(work: impl Future<Output = T>) -> Result<T, Error> {
     let outcome = AssertUnwindSafe(work).catch_unwind().await;
-    outcome.map_err(|_| Error::new("the adapter panicked, which is a bug in it"))
+    outcome.map_err(|_| Error::new(crate::adapters::PANICKED))
 }
 
 pub struct Port {

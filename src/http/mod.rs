@@ -4,12 +4,16 @@ mod access;
 mod blobs;
 mod changes;
 mod connections;
+mod console;
 mod decisions;
+mod drafts;
 mod fresh;
 mod health;
 mod metrics;
 mod openapi;
+mod plans;
 mod problem;
+mod recording;
 mod rows;
 mod server;
 mod statements;
@@ -51,6 +55,10 @@ fn guarded_routes() -> Routes {
         .routes(routes!(statements::run))
         .routes(routes!(rows::present, rows::insert))
         .routes(routes!(changes::watch))
+        .routes(routes!(changes::live))
+        .routes(routes!(drafts::check))
+        .routes(routes!(plans::plan))
+        .routes(routes!(recording::record))
         .routes(routes!(blobs::by_digest))
         .routes(routes!(decisions::latest))
         .routes(routes!(access::introduce))
@@ -67,7 +75,10 @@ fn link_routes() -> Routes {
     Routes::new().routes(routes!(blobs::by_link))
 }
 
-fn api(gateway: Handle, guard: Guard, with_links: bool) -> Router {
+fn api(gateway: Handle, guard: Guard, with_links: bool, demo: Option<Router>) -> Router {
+    let console = console::routes(demo.is_some());
+    let console =
+        demo.into_iter().fold(console, |console, demo| console.nest_service("/demo", demo));
     let mut guarded = guarded_routes();
     if guard.has_tokens() {
         openapi::require_token(guarded.get_openapi_mut());
@@ -75,6 +86,7 @@ fn api(gateway: Handle, guard: Guard, with_links: bool) -> Router {
     let routes = guarded
         .route_layer(from_fn_with_state(guard.clone(), access::identify))
         .merge(open_routes())
+        .merge(console)
         .route_layer(from_fn_with_state(guard, access::refuse_other_sites));
     let routes = if with_links { routes.merge(link_routes()) } else { routes };
     let (router, paths) = routes.split_for_parts();

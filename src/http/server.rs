@@ -87,13 +87,14 @@ impl Api {
         format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, listener.address)
     }
 
-    pub fn serve(self, gateway: &Handle) -> Serving {
+    /// `demo` has the routes of a simulated building, if there is one.
+    pub fn serve(self, gateway: &Handle, demo: Option<axum::Router>) -> Serving {
         let (mut sites, stop) = (JoinSet::new(), CancellationToken::new());
         let mut open = |listener: Listener, router, max_connections| {
             let site = Site { router, tls: self.tls.clone(), max_connections, stop: stop.clone() };
             sites.spawn(site.serve(listener.socket));
         };
-        let api = super::api(gateway.clone(), self.guard, self.links.is_none());
+        let api = super::api(gateway.clone(), self.guard, self.links.is_none(), demo);
         open(self.main, api, MAX_API_CONNECTIONS);
         if let Some(listener) = self.links {
             open(listener, super::links(gateway.clone()), MAX_LINK_CONNECTIONS);

@@ -123,7 +123,7 @@ impl Remark {
     }
 }
 
-fn problem(error: &Diagnostic, source: &str) -> Problem {
+pub fn problem(error: &Diagnostic, source: &str) -> Problem {
     let Remark { detail, line, column, excerpt } = Remark::of(error, source);
     let mut problem = Problem::bad_request(detail);
     (problem.details.line, problem.details.column) = (Some(line), Some(column));

@@ -5,21 +5,27 @@ use std::collections::BTreeSet;
 use super::{
     Call, Combination, Dial, Expr, JoinKind, Node, OnFailure, Op, Plan, Reading, Top, Window,
 };
+use crate::catalog::PlanLine;
 use crate::expr::ColumnId;
 use crate::sql::ast::StreamKind;
 
 impl Plan {
     /// A line per operator, each above its inputs.
-    pub fn explain(&self) -> Vec<String> {
+    pub fn explain(&self) -> Vec<PlanLine> {
         let mut explainer = Explainer { plan: self, lines: Vec::new(), shown: BTreeSet::new() };
         explainer.node(&self.root, 0);
         explainer.lines
+    }
+
+    /// Whether [`Plan::explain`] has a line for `node`.
+    pub fn has_line(&self, node: &Node) -> bool {
+        Explainer { plan: self, lines: Vec::new(), shown: BTreeSet::new() }.title(node).is_some()
     }
 }
 
 struct Explainer<'a> {
     plan: &'a Plan,
-    lines: Vec<String>,
+    lines: Vec<PlanLine>,
     /// The shared parts that have been spelt out.
     shown: BTreeSet<usize>,
 }
@@ -33,12 +39,7 @@ impl<'a> Explainer<'a> {
         let title = self.title(node);
         let inner = depth + usize::from(title.is_some());
         if let Some(title) = title {
-            let state = self
-                .plan
-                .state(node)
-                .map(|state| format!("  -- keeps {state}"))
-                .unwrap_or_default();
-            self.lines.push(format!("{}{title}{state}", "  ".repeat(depth)));
+            self.lines.push(PlanLine { depth, title, keeps: self.plan.state(node) });
         }
         match node.op {
             Op::Shared { index, .. } if self.shown.insert(index) => {

@@ -58,7 +58,7 @@ impl<'a> Report<'a> {
 fn write_answer(out: &mut dyn Write, answer: &Answer) -> std::io::Result<()> {
     let headings: Vec<String> = answer.columns.iter().map(Text::to_string).collect();
     let rows = answer.rows.iter().map(|row| row.iter().map(Value::to_json).collect());
-    table::write(out, &headings, &rows.collect::<Vec<_>>())
+    table::Table::new(&headings).write(out, &rows.collect::<Vec<_>>())
 }
 
 /// Rules with no error in them.

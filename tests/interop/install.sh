@@ -54,8 +54,8 @@ install_peers() {
     mkdir -p "$peers/done"
     {
         flock 9
-        install_packages iproute2 libcoap3-bin openssl python3-venv
         install_packages socat tshark
+        install_packages chromium iproute2 libcoap3-bin openssl python3-venv
         once unpack_daemons avahi-daemon mosquitto </dev/null
         once unpack_daemons ser2net </dev/null
         once install_python_peers <"$interop/requirements.txt"

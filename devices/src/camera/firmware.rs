@@ -82,6 +82,10 @@ impl Firmware {
         &self.name
     }
 
+    pub fn pan(&self) -> f64 {
+        lock(&self.head).aim(Instant::now()).pan
+    }
+
     pub fn photos_taken(&self) -> u64 {
         self.photos_taken.load(Ordering::Relaxed)
     }

@@ -93,6 +93,11 @@ impl Camera {
         &self.server.faults
     }
 
+    /// Where its head points, in degrees north of east.
+    pub fn pan(&self) -> f64 {
+        self.firmware.pan()
+    }
+
     /// How often its shutter has fired.
     pub fn photos_taken(&self) -> u64 {
         self.firmware.photos_taken()

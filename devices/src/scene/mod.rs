@@ -37,7 +37,7 @@ impl Aim {
     /// From the camera of this id to a place.
     pub fn at(place: &str, camera: u32) -> Self {
         let (x, y) = spot(place);
-        let (from_x, from_y) = MOUNTS[camera as usize % MOUNTS.len()];
+        let (from_x, from_y) = mount(camera);
         let (east, north) = (x - from_x, y - from_y);
         Self {
             pan: north.atan2(east).to_degrees(),
@@ -51,7 +51,13 @@ impl Aim {
     }
 }
 
-fn spot(place: &str) -> (f64, f64) {
+/// Where the camera of this id hangs, in metres east and north.
+pub fn mount(camera: u32) -> (f64, f64) {
+    MOUNTS[camera as usize % MOUNTS.len()]
+}
+
+/// Where a place is, in metres east and north.
+pub fn spot(place: &str) -> (f64, f64) {
     if let Some(position) = PLACES.iter().position(|known| *known == place) {
         return SPOTS[position];
     }

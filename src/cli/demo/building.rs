@@ -1,48 +1,131 @@
-//! The demo's cameras and sensors.
+//! The demo's rooms, cameras and sensors.
 
 use std::collections::BTreeMap;
+use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use transom_devices::{Announce, Camera, CameraConfig, PLACES, Sensor};
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use transom_devices::{
+    Announce, Camera, CameraConfig, Carrier, Fault, PLACES, Sensor, mount, spot,
+};
+
+use crate::store::lock;
 
 /// Each camera's id and the places that it covers. None covers the garage.
-pub const CAMERAS: [(u32, &[&str]); 3] = [
+const CAMERAS: [(u32, &[&str]); 3] = [
     (1, &["vault", "hall", "office"]),
     (2, &["entrance", "hall", "office"]),
     (3, &["yard", "vault"]),
 ];
 
+/// The west, south, east and north walls of each of [`PLACES`], in metres.
+const WALLS: [[u8; 4]; PLACES.len()] = [
+    [0, 6, 10, 16],
+    [10, 6, 30, 16],
+    [30, 0, 40, 16],
+    [20, 16, 36, 24],
+    [4, 16, 20, 24],
+    [14, 0, 30, 6],
+];
+
+/// Slow enough for the eye to follow, in degrees a second.
+const HEAD_SPEED: f64 = 120.0;
+const MOTION_SHOWN: Duration = Duration::from_secs(2);
+/// How long the building is left to someone who has clicked in it.
+const VISIT: Duration = Duration::from_secs(60);
+
 pub struct Building {
-    broker: String,
-    /// By name.
+    pub carrier: Carrier,
+    /// The URL that sensors publish to, once the gateway has a broker.
+    pub broker: OnceLock<String>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Those that are switched on, by name.
     cameras: BTreeMap<String, Camera>,
+    last_motion: BTreeMap<String, Instant>,
+    last_click: Option<Instant>,
 }
 
 impl Building {
-    pub fn new(broker: String) -> Self {
-        Self { broker, cameras: BTreeMap::new() }
+    pub fn new(carrier: Carrier) -> Self {
+        Self { carrier, broker: OnceLock::new(), state: Mutex::default() }
     }
 
     /// Switches on the cameras that are off, and says how many those were.
-    pub async fn switch_on(&mut self) -> Result<usize> {
-        let before = self.cameras.len();
+    pub async fn switch_on(&self) -> Result<usize> {
+        let mut count = 0;
         for (id, places) in CAMERAS {
             let mut config = CameraConfig::new(id, places.iter().copied());
-            config.announce = Announce::Loopback;
-            if !self.cameras.contains_key(&config.name) {
-                self.cameras.insert(config.name.clone(), Camera::start(config).await?);
+            (config.announce, config.speed) = (Announce::Loopback, HEAD_SPEED);
+            if !lock(&self.state).cameras.contains_key(&config.name) {
+                let camera = Camera::start(config).await?;
+                lock(&self.state).cameras.insert(camera.name().to_owned(), camera);
+                count += 1;
             }
         }
-        Ok(self.cameras.len() - before)
+        Ok(count)
     }
 
-    pub fn switch_off(&mut self, camera: &str) {
-        self.cameras.remove(camera).into_iter().for_each(Camera::goodbye);
+    pub fn switch_off(&self, camera: &str) {
+        lock(&self.state).cameras.remove(camera).into_iter().for_each(Camera::goodbye);
+    }
+
+    /// A camera whose plug is pulled says no goodbye.
+    pub async fn pull_or_replug(&self, camera: &str) -> Result<()> {
+        let faults = lock(&self.state).cameras.get(camera).map(|camera| camera.faults().clone());
+        match faults {
+            Some(faults) if faults.current() == Fault::Off => faults.set(Fault::None),
+            Some(faults) => faults.set(Fault::Off),
+            None => _ = self.switch_on().await?,
+        }
+        Ok(())
     }
 
     /// Has the sensor of `place` report someone moving.
     pub async fn walk_into(&self, place: &str) -> Result<()> {
-        let id = (1..).zip(PLACES).find(|(_, known)| *known == place).map_or(0, |(id, _)| id);
-        Ok(Sensor::new(&self.broker, id, place)?.report(750.0).await?)
+        let (id, _) =
+            (1..).zip(PLACES).find(|(_, known)| *known == place).context("no such place")?;
+        let broker = self.broker.get().context("the broker is not ready")?;
+        lock(&self.state).last_motion.insert(place.to_owned(), Instant::now());
+        Ok(Sensor::new(broker, id, place)?.report(750.0).await?)
+    }
+
+    /// Notes that somebody is making things happen by hand.
+    pub fn hand_over(&self) {
+        lock(&self.state).last_click = Some(Instant::now());
+    }
+
+    pub fn has_visitor(&self) -> bool {
+        lock(&self.state).last_click.is_some_and(|click| click.elapsed() < VISIT)
+    }
+
+    pub fn places(&self) -> Value {
+        let state = lock(&self.state);
+        let place = |(name, walls): (&str, _)| {
+            let has_motion =
+                state.last_motion.get(name).is_some_and(|at| at.elapsed() < MOTION_SHOWN);
+            json!({ "name": name, "walls": walls, "spot": spot(name), "has_motion": has_motion })
+        };
+        PLACES.into_iter().zip(WALLS).map(place).collect()
+    }
+
+    pub fn cameras(&self) -> Value {
+        let state = lock(&self.state);
+        let camera = |(id, places): (u32, &[&str])| {
+            let name = CameraConfig::new(id, places.iter().copied()).name;
+            let camera = state.cameras.get(&name);
+            json!({
+                "name": name,
+                "mount": mount(id),
+                "pan": camera.map_or(0.0, Camera::pan),
+                "is_plugged": camera.is_some_and(|it| it.faults().current() != Fault::Off),
+                "photos": camera.map_or(0, Camera::photos_taken),
+            })
+        };
+        CAMERAS.into_iter().map(camera).collect()
     }
 }

@@ -1,9 +1,11 @@
 //! `transom demo`
 
 mod building;
+mod panel;
 mod story;
 
 use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
 
 use anyhow::Result;
 use jiff::tz::Offset;
@@ -11,6 +13,7 @@ use transom_devices::{Carrier, CarrierConfig};
 use transom_mdns::Interfaces;
 use transom_sdk::Zone;
 
+use self::building::Building;
 use self::story::Story;
 use super::config::Config;
 use super::run::{DEFAULT_LISTEN, DEFAULT_MQTT_LISTEN, Server, loopback};
@@ -38,9 +41,10 @@ pub async fn run(args: Args) -> Result<()> {
         zone: Some(night_zone(jiff::Timestamp::now())),
         ..Config::default()
     };
-    let server = Server::start(&rules(&carrier), config).await?;
+    let (rules, building) = (rules(&carrier), Arc::new(Building::new(carrier)));
+    let server = Server::start(&rules, config, Some(panel::routes(building.clone()))).await?;
     let tell = async {
-        let mut story = Story::open(&server, &carrier).await?;
+        let story = Story::open(&server, &building).await?;
         story.tell().await?;
         if args.once { Ok(()) } else { story.go_on().await }
     };

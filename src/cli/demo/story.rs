@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use serde_json::{Value as Tree, json};
-use transom_devices::{Carrier, PLACES, place_shown};
+use transom_devices::{PLACES, place_shown};
 
 use super::building::Building;
 use crate::cli::run::Server;
@@ -19,16 +19,16 @@ const BETWEEN_WALKS: Duration = Duration::from_secs(6);
 
 pub struct Story<'a> {
     gateway: &'a Handle,
-    carrier: &'a Carrier,
-    building: Building,
+    building: &'a Building,
     url: String,
     started: Instant,
 }
 
 impl<'a> Story<'a> {
-    pub async fn open(server: &'a Server, carrier: &'a Carrier) -> Result<Self> {
+    pub async fn open(server: &'a Server, building: &'a Building) -> Result<Self> {
         let (gateway, started) = (server.gateway(), Instant::now());
         let broker = gateway.broker().await?;
+        building.broker.get_or_init(|| broker.clone());
         within("the gateway to listen to the broker", gateway.ready()).await?;
         let url = format!("http://{}", server.address);
         let clock =
@@ -36,13 +36,13 @@ impl<'a> Story<'a> {
         writeln!(
             io::stdout(),
             "A simulated building runs the rules of examples/night-surveillance. Its clock says {clock}.\n\
-             Gateway {url}, MQTT broker {broker}, MMS carrier {}/inbox\n",
-            carrier.url()
+             Console {url}, MQTT broker {broker}, MMS carrier {}/inbox\n",
+            building.carrier.url()
         )?;
-        Ok(Self { gateway, carrier, building: Building::new(broker), url, started })
+        Ok(Self { gateway, building, url, started })
     }
 
-    pub async fn tell(&mut self) -> Result<()> {
+    pub async fn tell(&self) -> Result<()> {
         self.switch_on().await?;
         let chosen = self.walk_into("hall").await?.context("no camera took a photo")?;
         self.switch_off(&chosen).await?;
@@ -50,11 +50,11 @@ impl<'a> Story<'a> {
         Ok(())
     }
 
-    pub async fn go_on(&mut self) -> Result<()> {
+    pub async fn go_on(&self) -> Result<()> {
         let url = &self.url;
         writeln!(
             io::stdout(),
-            "\nThe night goes on until Ctrl-C. In another terminal, try:\n  \
+            "\nThe night goes on until Ctrl-C. Open {url} to take part, or in another terminal try:\n  \
              transom why shots --url {url}\n  \
              transom watch alerts --url {url}\n  \
              transom sql 'SELECT * FROM sys.services' --url {url}\n"
@@ -63,7 +63,9 @@ impl<'a> Story<'a> {
         for place in PLACES.iter().cycle() {
             tokio::time::sleep(BETWEEN_WALKS).await;
             // The rules may have been changed by hand meanwhile.
-            if let Err(why) = self.walk_into(place).await {
+            if !self.building.has_visitor()
+                && let Err(why) = self.walk_into(place).await
+            {
                 self.say("trouble", why)?;
             }
         }
@@ -75,7 +77,7 @@ impl<'a> Story<'a> {
         writeln!(io::stdout(), "{seconds:5.1} s  {what:9}  {}", printable(&words.to_string()))
     }
 
-    async fn switch_on(&mut self) -> Result<()> {
+    async fn switch_on(&self) -> Result<()> {
         let mut cameras = self.gateway.watch("watching".into()).await?.changes_only();
         let mut missing = self.building.switch_on().await?;
         while missing > 0 {
@@ -90,7 +92,7 @@ impl<'a> Story<'a> {
         Ok(())
     }
 
-    async fn switch_off(&mut self, camera: &str) -> Result<()> {
+    async fn switch_off(&self, camera: &str) -> Result<()> {
         let mut cameras = self.gateway.watch("watching".into()).await?.changes_only();
         writeln!(io::stdout())?;
         self.say("leaving", format!("{camera} is switched off"))?;
@@ -104,7 +106,7 @@ impl<'a> Story<'a> {
     /// Returns the camera that took the photo, if one did.
     async fn walk_into(&self, place: &str) -> Result<Option<String>> {
         let mut shots = self.gateway.watch("shots".into()).await?.changes_only();
-        let delivered = self.carrier.inbox().last().map_or(0, |message| message.number);
+        let delivered = self.building.carrier.inbox().last().map_or(0, |message| message.number);
         writeln!(io::stdout())?;
         self.building.walk_into(place).await?;
         self.say("motion", format!("the sensor in the {place} reports someone moving, by MQTT"))?;
@@ -116,7 +118,8 @@ impl<'a> Story<'a> {
             self.say("photo", format!("{bytes} bytes by CoAP: {}/v1/blobs/{sha256}", self.url))?;
         }
 
-        let message = within("the message", self.carrier.delivery_after(delivered)).await?;
+        let message =
+            within("the message", self.building.carrier.delivery_after(delivered)).await?;
         let shown = message.media.first().and_then(|photo| place_shown(&photo.content));
         let photo = shown.map_or("no photo".into(), |place| format!("a photo of the {place}"));
         self.say(

@@ -5,12 +5,15 @@
 //! has its own progress: it is complete up to the oldest run that is not yet past it.
 
 mod build;
+mod figures;
 mod run;
 mod trace;
 
 use std::collections::{BTreeMap, VecDeque};
 
 pub use build::{Settings, Source, build};
+use figures::Stage;
+pub use figures::StepFigures;
 pub use run::Opening;
 use run::{Progress, Run, Sweep};
 use serde::{Deserialize, Serialize};
@@ -32,6 +35,8 @@ pub struct Circuit {
     caller: Caller,
     /// Inputs before their consumers. The last is the result.
     nodes: Vec<Node>,
+    #[serde(default)]
+    stages: Vec<Stage>,
     /// The node that removes the candidates whose call at this site failed.
     strikes: Map<CallSite, usize>,
     runs: BTreeMap<RunKey, Run>,
@@ -55,6 +60,8 @@ struct Node {
     /// The last binding operator whose failures can send changes through here again.
     revised_until: Option<usize>,
     trace: Option<Trace>,
+    #[serde(skip)]
+    rows_out: u64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

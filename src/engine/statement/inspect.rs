@@ -4,8 +4,10 @@ use transom_sdk::{Column, Value};
 
 use super::Checked;
 use crate::catalog::system::SERVICES;
-use crate::catalog::{Entry, Key, Kind, Object, OwnOptions, Relation, VirtualTable, noun};
-use crate::engine::{Answer, Engine, Row};
+use crate::catalog::{
+    Entry, Key, Kind, Object, OwnOptions, PlanLine, Relation, VirtualTable, fold_case, noun,
+};
+use crate::engine::{Answer, Engine, Row, StepFigures};
 use crate::sql::ast::{Explain, Name, ObjectKind, QueryDef};
 use crate::sql::{Diagnostic, secrets};
 
@@ -61,6 +63,20 @@ fn virtual_columns(table: &VirtualTable) -> impl Iterator<Item = [Value; 3]> {
 }
 
 impl Engine {
+    /// A query's plan, with the figures of each step for as long as it runs.
+    pub fn plan_of(&self, query: &str) -> Option<Vec<(PlanLine, StepFigures)>> {
+        let Kind::Query { plan } = &self.catalog.relation(query)?.kind else { return None };
+        let id = self.named_queries.get(&fold_case(query))?.as_ref().ok();
+        let running = id.and_then(|id| self.queries.get(id));
+        let figures = running.into_iter().flat_map(|query| query.circuit.figures());
+        Some(
+            plan.iter()
+                .cloned()
+                .zip(figures.chain(std::iter::repeat(StepFigures::default())))
+                .collect(),
+        )
+    }
+
     pub(super) fn show(&self, kind: ObjectKind) -> Answer {
         if let Some(table) = self.tables.get(SERVICES).filter(|_| kind == ObjectKind::Service) {
             let columns = table.schema.columns.iter().map(|column| column.name.clone()).collect();
@@ -120,6 +136,6 @@ impl Engine {
                 }
             },
         };
-        Ok(answer(["plan"], lines.into_iter().map(|line| [line.into()])))
+        Ok(answer(["plan"], lines.into_iter().map(|line| [line.to_string().into()])))
     }
 }

@@ -1,4 +1,4 @@
-//! `GET /v1/tables/{name}/changes`
+//! `GET /v1/tables/{name}/changes` and `POST /v1/live`
 
 mod feed;
 mod feeds;
@@ -17,13 +17,16 @@ pub use self::feeds::Feeds;
 use super::Shared;
 use super::access::{Caller, Scope};
 use super::problem::{Details, Problem};
-use crate::format::changes;
-use crate::gateway::Watcher;
+use super::statements::problem;
+use super::upload::Upload;
+use crate::format::{changes, text};
+use crate::gateway::{Failure, Handle, Watcher};
+use crate::sql;
 
-const JSON_LINES: &str = "application/x-ndjson";
+pub const JSON_LINES: &str = "application/x-ndjson";
 const EVENT_STREAM: &str = "text/event-stream";
 
-type Chunks = BoxStream<'static, io::Result<Vec<u8>>>;
+pub type Chunks = BoxStream<'static, io::Result<Vec<u8>>>;
 
 /// Follow a table: its present rows, and then every change
 ///
@@ -57,13 +60,47 @@ pub async fn watch(
     } else {
         (JSON_LINES, lines(gateway.watch(table).await?))
     };
+    Ok(respond(chunks, caller, media_type))
+}
+
+/// Run one `SELECT` as a continuous query, for as long as its changes are read
+///
+/// The lines are those of `/v1/tables/{name}/changes`. Needs `admin`.
+#[utoipa::path(
+    post,
+    path = "/v1/live",
+    operation_id = "watchSelect",
+    request_body(content = String, content_type = "text/plain", example = "SELECT count(*) FROM sys.services"),
+    responses((status = OK, content((String = "application/x-ndjson"))))
+)]
+pub async fn live(
+    State(gateway): State<Handle>,
+    Extension(caller): Extension<Caller>,
+    body: Upload,
+) -> Result<Response, Problem> {
+    caller.need(&Scope::Admin)?;
+    let source = text::read_all(&body.bytes[..]).map_err(Problem::bad_request)?;
+    let statements = sql::parse(&source).map_err(|error| problem(&error, &source))?;
+    let [select] = statements.try_into().map_err(|_| Problem::bad_request("send one SELECT"))?;
+    let (watcher, lease) = gateway.live(select).await.map_err(|failure| match failure {
+        Failure::Statement(error) => problem(&error, &source),
+        other => other.into(),
+    })?;
+    // The response owns the lease, so the query goes when the reader does.
+    let chunks = lines(watcher).inspect(move |_| {
+        let _held = &lease;
+    });
+    Ok(respond(chunks.boxed(), caller, JSON_LINES))
+}
+
+pub fn respond(chunks: Chunks, caller: Caller, media_type: &'static str) -> Response {
     let headers = [
         (header::CONTENT_TYPE.as_str(), media_type),
         (header::CACHE_CONTROL.as_str(), "no-store"),
         // nginx would hold the changes back until it had a buffer full.
         ("x-accel-buffering", "no"),
     ];
-    Ok((headers, Body::from_stream(while_allowed(chunks, caller, media_type))).into_response())
+    (headers, Body::from_stream(while_allowed(chunks, caller, media_type))).into_response()
 }
 
 fn lines(watcher: Watcher) -> Chunks {
@@ -96,7 +133,7 @@ fn while_allowed(chunks: Chunks, caller: Caller, media_type: &'static str) -> Ch
 }
 
 /// The last that is sent.
-fn ending(media_type: &str, why: impl ToString) -> Vec<u8> {
+pub fn ending(media_type: &str, why: impl ToString) -> Vec<u8> {
     let reason = json!({ "error": why.to_string() });
     match media_type {
         EVENT_STREAM => format!("event: end\ndata: {reason}\n\n").into(),

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, VecDeque};
 use serde::{Deserialize, Serialize};
 use transom_sdk::Text;
 
-use super::{Circuit, Meter, Node, Pace, Work};
+use super::{Circuit, Meter, Node, Pace, Stage, Work};
 use crate::catalog::{Keep, fold_case};
 use crate::engine::batch::{Map, Row};
 use crate::engine::dispatch::Caller;
@@ -45,6 +45,7 @@ pub fn build(plan: &Plan, caller: Caller, settings: Settings) -> (Circuit, Vec<S
         settings,
         calls,
         nodes: Vec::new(),
+        stages: Vec::new(),
         sources: Vec::new(),
         shared: BTreeMap::new(),
         strikes: Map::default(),
@@ -61,6 +62,7 @@ pub fn build(plan: &Plan, caller: Caller, settings: Settings) -> (Circuit, Vec<S
     let circuit = Circuit {
         caller,
         nodes: builder.nodes,
+        stages: builder.stages,
         strikes: builder.strikes.into_iter().map(|(site, (node, _))| (site, node)).collect(),
         runs: BTreeMap::new(),
         latest: None,
@@ -77,6 +79,7 @@ struct Builder<'a> {
     settings: Settings,
     calls: BTreeMap<CallSite, &'a plan::Call>,
     nodes: Vec<Node>,
+    stages: Vec<Stage>,
     sources: Vec<Source>,
     shared: BTreeMap<usize, Built>,
     /// Each call's strike node, and the columns by which that knows a candidate.
@@ -147,6 +150,7 @@ impl Builder<'_> {
             is_per_run: false,
             revised_until: None,
             trace: None,
+            rows_out: 0,
         });
         index
     }
@@ -199,6 +203,9 @@ impl Builder<'_> {
 
     fn build(&mut self, node: &plan::Node) -> Built {
         let nature = node.nature();
+        // As in `EXPLAIN`, a stage comes before those of its inputs.
+        let stage = self.plan.has_line(node).then_some(self.stages.len());
+        self.stages.extend(stage.map(|_| Stage::default()));
         let mut inputs = Vec::new();
         for input in &node.inputs {
             let built = self.build(input);
@@ -206,12 +213,15 @@ impl Builder<'_> {
                 matches!(node.op, Op::Emit(StreamKind::Dstream)) || nature == Nature::Table;
             inputs.push(if sees_departures { self.as_table(built) } else { built });
         }
-        let mut inputs = inputs.into_iter();
+        let (mut inputs, first) = (inputs.into_iter(), self.nodes.len());
         let built = match (inputs.next(), inputs.next()) {
             (None, _) => self.leaf(node),
             (Some(input), None) => self.unary(node, input, nature),
             (Some(left), Some(right)) => self.binary(node, left, right, nature),
         };
+        if let Some(stage) = stage {
+            self.stages[stage] = Stage::new(&self.nodes, first, built.node);
+        }
         Built { nature, ..built }
     }
 

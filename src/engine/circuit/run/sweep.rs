@@ -109,6 +109,7 @@ impl Sweep<'_, '_> {
             .map(|trace| self.run.trace_input(trace, &inputs[0], self.world));
         let output = self.operate(index, inputs, is_in_turn);
         self.meter.rows += output.len().max(1);
+        self.nodes[index].rows_out += output.len() as u64;
         let node = &self.nodes[index];
         if let (Some(trace), Some(input)) = (&node.trace, traced) {
             self.run.trace_output(trace, &input, &output, self.world);

@@ -1,0 +1,34 @@
+// Colours SQL, and marks its mistakes.
+
+import { h } from "./dom.js";
+
+/** @typedef {{severity: string, detail: string, start: number, end: number}} Mark Counted in characters. */
+
+const KEYWORDS =
+  `action admit all and as asc attributes balanced between binding by call case collapse
+  create cross delete desc describe discovery distinct drop dstream else end event except exists explain
+  false for from full function group having held implements in insert interface intersect into is istream
+  join keep left like limit not null on or order over partition patterns query range replace revoke rows
+  rstream select service set show sink slide start stop stream table then throttle true union update using
+  values virtual when where with within`.split(/\s+/);
+
+const TOKEN =
+  /(?<comment>--.*|\/\*[^]*?(?:\*\/|$))|(?<text>'[^']*'?)|"[^"]*"?|(?<figure>\d[\d.]*)|\w+|[^]/gu;
+
+/**
+ * @param {string} source
+ * @param {Mark[]} marks
+ */
+export function highlight(source, marks = []) {
+  let end = 0;
+  return [...source.matchAll(TOKEN)].map(({ 0: token, groups = {} }) => {
+    const start = end;
+    end += [...token].length;
+    const kind = KEYWORDS.includes(token.toLowerCase())
+      ? "keyword"
+      : Object.keys(groups).find((name) => groups[name]);
+    const mark = marks.find((it) => it.start < end && start < Math.max(it.end, it.start + 1));
+    if (mark) return h("mark", { class: `${kind ?? ""} ${mark.severity}` }, token);
+    return kind ? h("span", { class: kind }, token) : token;
+  });
+}

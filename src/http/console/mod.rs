@@ -1,0 +1,63 @@
+//! The console: static files that are built into the binary, and use the API as any client does.
+
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+
+use super::Routes;
+
+const PAGE: &str = include_str!("index.html");
+
+/// Even a mistake in a script could then load nothing from elsewhere, and run nothing of a device's.
+const POLICY: &str = "default-src 'self'; img-src 'self' blob:; base-uri 'none'; \
+                      form-action 'self'; frame-ancestors 'none'";
+
+macro_rules! files {
+    ($($path:literal),* $(,)?) => { [$((concat!("/console/", $path), include_str!($path))),*] };
+}
+
+const FILES: &[(&str, &str)] = &files![
+    "api.js",
+    "chart.js",
+    "dom.js",
+    "highlight.js",
+    "icon.svg",
+    "live.js",
+    "main.js",
+    "parts.js",
+    "styles/building.css",
+    "styles/frame.css",
+    "styles/parts.css",
+    "styles/views.css",
+    "views/building.js",
+    "views/decisions.js",
+    "views/devices.js",
+    "views/editor.js",
+    "views/errors.js",
+    "views/queries.js",
+    "views/results.js",
+];
+
+pub fn routes(is_demo: bool) -> Routes {
+    let page = if is_demo { PAGE.replace("<body>", "<body data-demo>") } else { PAGE.to_owned() };
+    let routes = Routes::new().route("/", get(async move || file("index.html", page)));
+    FILES.iter().fold(routes, |routes, &(path, text)| {
+        routes.route(path, get(async move || file(path, text)))
+    })
+}
+
+fn file(path: &str, text: impl IntoResponse) -> Response {
+    let media_type = match path.rsplit('.').next() {
+        Some("html") => "text/html; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript; charset=utf-8",
+    };
+    let headers = [
+        (header::CONTENT_TYPE, media_type),
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-cache"),
+    ];
+    (headers, text).into_response()
+}
