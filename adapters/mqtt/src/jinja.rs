@@ -4,8 +4,8 @@
 
 use std::sync::LazyLock;
 
-use minijinja::value::Rest;
-use minijinja::{Environment, ErrorKind, UndefinedBehavior, Value, context, filters, tests};
+use minijinja::value::{Rest, ValueKind};
+use minijinja::{Environment, ErrorKind, UndefinedBehavior, Value, context, filters};
 use transom_sdk::{Error, excerpt};
 
 const LONGEST: usize = 2048;
@@ -31,19 +31,18 @@ static JINJA: LazyLock<Environment> = LazyLock::new(|| {
     // It is there to fit a limit of Home Assistant's, which a TEXT does not have.
     jinja.add_filter("truncate", |value: Value, _: Rest<Value>| value);
     jinja.add_filter("upper", filters::upper);
-    jinja.add_test("defined", tests::is_defined);
-    jinja.add_test("none", tests::is_none);
-    jinja.add_test("number", tests::is_number);
-    jinja.add_test("undefined", tests::is_undefined);
+    jinja.add_test("defined", minijinja::tests::is_defined);
+    jinja.add_test("none", minijinja::tests::is_none);
+    jinja.add_test("number", minijinja::tests::is_number);
+    jinja.add_test("undefined", minijinja::tests::is_undefined);
     jinja
 });
 
 /// A reading that is missing stays so, where Jinja would make it 0.
 fn number(value: Value, fallback: Option<Value>) -> Result<Value, minijinja::Error> {
-    let parsed = if value.is_true() && value == Value::from(true) {
-        Some(1.0)
-    } else {
-        value.to_string().trim().to_lowercase().replace("false", "0").parse::<f64>().ok()
+    let parsed = match value.kind() {
+        ValueKind::Bool => Some(f64::from(value.is_true())),
+        _ => value.to_string().trim().parse().ok(),
     };
     match parsed.map(Value::from).or(fallback) {
         Some(number) => Ok(number),
@@ -95,7 +94,7 @@ impl Jinja {
 }
 
 #[cfg(test)]
-mod test {
+mod tests {
     use super::*;
 
     #[test]

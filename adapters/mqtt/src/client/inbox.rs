@@ -127,6 +127,8 @@ impl Inbox {
 
     /// Does all that can be done now, and has the task woken when there is more.
     pub fn advance(&mut self, outbox: &Outbox, context: &mut Context) {
+        // Before too, since a flood has delivering use up the task's turn.
+        self.acknowledge(outbox, context);
         loop {
             if self.delivering.is_none() && !self.queue.is_empty() {
                 self.delivering_bytes = take(&mut self.queued_bytes);
@@ -137,6 +139,12 @@ impl Inbox {
             let Some(()) = finished(&mut self.delivering, context) else { break };
             self.delivering_bytes = 0;
         }
+        if self.storing.is_none() {
+            self.acknowledge(outbox, context);
+        }
+    }
+
+    fn acknowledge(&mut self, outbox: &Outbox, context: &mut Context) {
         loop {
             if self.storing.is_none() && !lock(&self.unstored).acks.is_empty() {
                 let debts = take(&mut *lock(&self.unstored));

@@ -104,11 +104,12 @@ impl Session {
         let is_alive = AtomicBool::new(true);
         let end = tokio::select! {
             biased;
-            why = read(reader, input, inbox, outbox, &is_alive) => End::Rebuff(why),
             why = write(writer, outbox) => End::Rebuff(why),
             never = subscriptions.maintain(outbox, is_resumed) => match never {},
             () = keep_alive(terms.keep_alive, outbox, &is_alive) => End::Silence,
             () = part(state, outbox) => End::Unused,
+            // Last, since a flood has it use up the task's turn, and pings must still go out.
+            why = read(reader, input, inbox, outbox, &is_alive) => End::Rebuff(why),
         };
         inbox.close();
         outbox.close(matches!(end, End::Rebuff(_)));

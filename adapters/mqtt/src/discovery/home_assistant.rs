@@ -190,3 +190,47 @@ impl<'a> Config<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use transom_sdk::Value;
+
+    use super::super::device::messages;
+    use super::*;
+
+    #[test]
+    fn each_kind_of_entity_is_commanded_in_its_own_form() {
+        let cases: [(_, _, Value, _); 5] = [
+            ("switch", json!({ "pl_off": 0 }), false.into(), "0"),
+            ("light", json!({ "schema": "json" }), true.into(), r#"{"state":"ON"}"#),
+            ("button", json!({}), true.into(), "PRESS"),
+            ("number", json!({ "cmd_tpl": r#"{"t":{{ value }}}"# }), 21.0.into(), r#"{"t":21}"#),
+            ("text", json!({ "cmd_tpl": "{{ value | tojson }}" }), "\"".into(), r#""\"""#),
+        ];
+        for (component, mut config, value, expected) in cases {
+            (config["~"], config["cmd_t"]) = ("lobby".into(), "set/~".into());
+            let found = devices(&format!("{component}/x/config"), &config).unwrap();
+            let command = found[0].properties[0].command.as_ref().unwrap();
+            let sent = messages(&[(command, &value)]).unwrap();
+            assert_eq!(sent, [("set/lobby".to_owned(), expected.to_owned())]);
+        }
+    }
+
+    #[test]
+    fn a_config_of_any_shape_gives_at_most_one_entity() {
+        let values = json!([null, true, -1, 1e30, "", "~", "a/#/b", "{{", "é~", [], [7], [{}], {}]);
+        let mut rng = fastrand::Rng::with_seed(3);
+        for _ in 0..2000 {
+            let mut config = json!({ "stat_t": "s", "~": "b" });
+            for _ in 0..5 {
+                let value = rng.choice(values.as_array().unwrap()).unwrap().clone();
+                config[rng.choice(ABBREVIATIONS).unwrap().1] = value;
+            }
+            let component = rng.choice(["switch", "event", "device"]).unwrap();
+            let found = devices(&format!("{component}/x/config"), &config).unwrap();
+            assert!(found.len() <= 1, "{config}");
+            found.iter().for_each(|device| drop(device.filters()));
+        }
+    }
+}
