@@ -105,3 +105,9 @@ def test_paho_logs_in_to_the_embedded_broker(lan: Lan, protocol: MQTTProtocolVer
     client.publish("climate/lab", '{"temperature": 31}')
     assert heard.get(timeout=PATIENCE) == {"text": "lab is hot", "c": 31}
     client.loop_stop()
+
+
+def test_the_embedded_broker_does_not_start_off_loopback_without_passwords(lan: Lan) -> None:
+    rules = lan.gateway.write("rules.sql", example("adapters/mqtt.md"))
+    flags = ["--mqtt-listen", f"{lan.gateway.addresses[0]}:1883", "--mdns", "off"]
+    lan.gateway.start("transom", transom(), "run", rules, *flags).wait_for("--mqtt-passwords")

@@ -163,16 +163,15 @@ async fn a_device_config_shares_its_topics_and_templates_pick_the_values() {
 }
 
 #[tokio::test]
-async fn a_sensor_goes_off_and_expires_by_itself_and_a_button_repeats() {
+async fn a_sensor_goes_off_by_itself_and_a_button_repeats() {
     let rig = Rig::new();
-    let config = json!({ "stat_t": "pir", "off_dly": 1, "exp_aft": "3" }).to_string();
+    let config = json!({ "stat_t": "pir", "off_dly": 1 }).to_string();
     rig.publish("homeassistant/binary_sensor/pir/config", &config, true).await;
     rig.publish("homeassistant/event/bell/config", r#"{"stat_t":"bell"}"#, true).await;
     let sensors = Search::start(&rig, &[], &[event("moved", &[("pir", Boolean)])], HOME_ASSISTANT);
     let watch = rig.watch(&sensors.finds("binary_sensor/pir", "pir").await);
     rig.publish("pir", "ON", false).await;
     watch.expect(&["moved(true)", "moved(false)"]).await;
-    sensors.running.expect(&["lost binary_sensor/pir/i"]).await;
 
     let bells = Search::start(&rig, &[], &[event("rang", &[("event", Text)])], HOME_ASSISTANT);
     let watch = rig.watch(&bells.finds("event/bell", "bell").await);
@@ -180,4 +179,22 @@ async fn a_sensor_goes_off_and_expires_by_itself_and_a_button_repeats() {
         rig.publish("bell", r#"{"event_type":"press"}"#, false).await;
         watch.expect(&["rang(press)"]).await;
     }
+}
+
+#[tokio::test]
+async fn a_sensor_that_falls_silent_expires() {
+    let rig = Rig::new();
+    let config = r#"{"stat_t":"air","exp_aft":"1"}"#;
+    rig.publish("homeassistant/sensor/air/config", config, true).await;
+    let search = Search::start(&rig, &[], &[event("e", &[("air", Float)])], HOME_ASSISTANT);
+    let report = async {
+        loop {
+            rig.publish("air", "21", false).await;
+        }
+    };
+    tokio::select! {
+        _ = search.finds("sensor/air", "air") => {}
+        () = report => {}
+    }
+    search.running.expect(&["lost sensor/air/i"]).await;
 }
