@@ -9,6 +9,8 @@ use super::batch::Batch;
 pub const DEFAULT_MAX_STATE: usize = 128 << 20;
 /// What a row is taken to add to the state when its size is not known.
 const ROW_BYTES: usize = 32;
+/// Roughly the memory that a narrow row takes on its way between operators.
+const ROW_MEMORY: usize = 128;
 
 /// Measuring takes time in proportion to the state, so it is done only once enough has come in to
 /// use up a good part of the room that was left. The cost to each row is then constant.
@@ -33,7 +35,7 @@ impl Gauge {
 
     /// The most rows that one operator may make at one instant.
     pub fn row_limit(max_state: usize) -> usize {
-        (max_state / ROW_BYTES).max(10_000)
+        (max_state / ROW_MEMORY).max(10_000)
     }
 
     pub fn count_rows(&mut self, rows: usize) {

@@ -15,7 +15,7 @@ use crate::expr::Env;
 use crate::plan::CallSite;
 
 /// How many pairs a join may compare in one step, for each row that it may make.
-const PAIRS_A_ROW: usize = 8;
+const PAIRS_A_ROW: usize = 32;
 
 pub struct Context<'a> {
     pub moment: Moment,
