@@ -39,6 +39,7 @@ pub async fn run(
         refusals: Allowance::new(),
         outage: None,
         failures: 0,
+        unflushed: 0,
         meter,
     };
     while let Some((first, changes)) = feeder.backlog.next(BATCH).await {
@@ -68,6 +69,8 @@ struct Feeder {
     outage: Option<Backoff>,
     /// How often the target has failed on the oldest change.
     failures: u32,
+    /// How many changes were written that the target may yet refuse.
+    unflushed: u64,
     meter: Arc<SinkMeter>,
 }
 
@@ -135,7 +138,7 @@ impl Feeder {
         let writing = self.sink.write(&self.host, filled.as_ref().unwrap_or(change));
         let written = timeout(TIMEOUT, shielded(writing)).await;
         written.map_err(|_| SinkError::Away(no_answer()))?.map_err(SinkError::Refused)??;
-        self.meter.written.fetch_add(1, Relaxed);
+        self.unflushed += 1;
         Ok(())
     }
 
@@ -149,8 +152,10 @@ impl Feeder {
             self.report_drops().await;
         }
         for why in self.sink.take_refusals() {
+            self.unflushed = self.unflushed.saturating_sub(1);
             self.refused(why).await;
         }
+        self.meter.written.fetch_add(std::mem::take(&mut self.unflushed), Relaxed);
     }
 
     async fn pause(&mut self, why: Error) {

@@ -68,7 +68,8 @@ pub async fn run(
 ) -> Result<Json<Results>, Problem> {
     caller.need(&Scope::Read)?;
     let source = text::read_all(&body.bytes[..]).map_err(Problem::bad_request)?;
-    let statements = sql::parse(&source).map_err(|error| problem(&error, &source))?;
+    let statements = tokio::task::block_in_place(|| sql::parse(&source));
+    let statements = statements.map_err(|error| problem(&error, &source))?;
     for statement in &statements {
         caller.need(&needed_scope(&gateway, &caller, statement).await?)?;
     }

@@ -9,7 +9,7 @@ use regex::Regex;
 
 /// The value of an option such as `password` or `api_key`, or the password in a URL.
 static SECRET: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let option = r#"(?:password|token|secret|psk|_key)"?\s*=\s*'((?:[^'\n]|'')+)"#;
+    let option = r#"(?:password|token|secret|psk|psk_hex|_key)"?\s*=\s*'((?:[^'\n]|'')+)"#;
     let url = r"://[^\s/:']*:((?:[^\s/']|'')+)@";
     Regex::new(&format!("(?i){option}|{url}")).ok()
 });
@@ -49,6 +49,7 @@ mod tests {
             ("user = 'me', PASSWORD='it''s é'", "user = 'me', PASSWORD='***'"),
             ("api_key = 'k', token = 'cut short", "api_key = '***', token = '***"),
             ("url = 'mqtt://me:p@ss@host:1883/a@b'", "url = 'mqtt://me:***@host:1883/a@b'"),
+            ("psk_identity = 'me', psk_hex = '0a'", "psk_identity = 'me', psk_hex = '***'"),
             ("url = 'http://host:80/a@b'", "url = 'http://host:80/a@b'"),
             ("password = env('PASSWORD')", "password = env('PASSWORD')"),
         ] {

@@ -17,7 +17,7 @@ RULES = """
 def test_the_api_does_what_its_description_says(lan: Lan, token: str | None) -> None:
     gateway = Gateway(lan.gateway, RULES, env={"TRANSOM_TOKEN": token} if token else None).ready()
     lan.gateway.run(
-        *["env", "--chdir", lan.gateway.folder],
+        *["env", f"--chdir={lan.gateway.folder}"],
         *["schemathesis", "run", f"{gateway.URL}/openapi.json", "--no-color"],
         *["--seed=1", "--max-examples=25", "--generation-database=none"],
         *["--suppress-health-check=all", "--checks=all"],
@@ -43,7 +43,8 @@ def test_prometheus_reads_the_metrics_whatever_the_names(lan: Lan) -> None:
     """)
     fetch(f"{gateway.URL}/v1/tables/air/rows", "room,co2\n1,400\n2,500")
 
-    families = text_string_to_metric_families(fetch(f"{gateway.URL}/metrics").decode())
+    page = fetch(f"{gateway.URL}/metrics").decode()
+    families = text_string_to_metric_families(page)  # type: ignore[no-untyped-call]
     values = {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
     assert values["transom_source_rows_total", "air"] == 2
     assert values["transom_query_rows", name] == 2

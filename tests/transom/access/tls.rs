@@ -3,6 +3,7 @@
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::json;
 use tempfile::TempDir;
+use transom_mdns::{Interfaces, Mdns};
 
 use crate::support::{Ended, Gateway, Process, folder, transom};
 
@@ -116,4 +117,30 @@ async fn a_peer_needs_the_named_authority_and_the_right_name() {
     let arrived = async { while gateway.sql("CALL peer.t()").await != json!([{ "n": 7 }]) {} };
     crate::support::within("the row to arrive", arrived).await;
     assert_eq!(right.sql("ca.pem", "SELECT * FROM t").await.stdout, "{\"n\":7}\n");
+}
+
+#[tokio::test]
+async fn a_discovered_device_needs_the_named_authority_but_may_have_any_name() {
+    let Some(_network) = transom_netns::confine() else { return };
+    let (ours, stranger) = (Secure::start("door.test").await, Secure::start("127.0.0.1").await);
+    let mdns = Mdns::new(Interfaces::Loopback);
+    let _announced = [("ours", &ours), ("stranger", &stranger)].map(|(name, peer)| {
+        let port = peer.url.rsplit(':').next().unwrap().parse().unwrap();
+        mdns.announce("_https._tcp", name, port, &[]).unwrap()
+    });
+    let rules = format!(
+        "CREATE SERVICE INTERFACE i {{ FUNCTION f() : (scopes JSON) TIMEOUT 1 MINUTE }};
+        CREATE DISCOVERY all_doors IMPLEMENTS i USING http WITH (ca = {}, token = 's3cret',
+          admit = 'auto', f.method = 'GET', f.path = '/v1/access');",
+        ours.ca()
+    );
+    let gateway = Gateway::start_with(&rules, |run| run.arg("--mdns=loopback")).await;
+    let mut services = gateway.watch("sys.services").await;
+    let mut unseen = vec![json!("ours"), json!("stranger")];
+    while !unseen.is_empty() {
+        let found = services.find(|_| true).await;
+        unseen.retain(|name| *name != found["name"]);
+    }
+    assert_eq!(gateway.sql("CALL ours.f()").await, json!([{ "scopes": ["admin"] }]));
+    assert_eq!(Gateway::answer(gateway.post("/v1/sql", "CALL stranger.f()")).await.0, 400);
 }
