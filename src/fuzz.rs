@@ -67,6 +67,14 @@ pub fn rules(data: &[u8]) {
     );
 }
 
+/// The script of a rule test.
+pub fn rule_tests(data: &[u8]) {
+    let source = String::from_utf8_lossy(data);
+    if let Err(error) = crate::rule_tests::parse(&source) {
+        assert!(source.get(error.span.start..error.span.end).is_some(), "{error:?}");
+    }
+}
+
 /// Changes and services as JSON Lines.
 pub fn events(data: &[u8]) {
     // A BLOB may name any file, and a fuzzer must open none.
@@ -148,6 +156,11 @@ mod tests {
     #[test]
     fn rules() {
         mutate("fuzz/seeds/rules", 200, super::rules);
+    }
+
+    #[test]
+    fn rule_tests() {
+        mutate("fuzz/seeds/rule_tests", 2000, super::rule_tests);
     }
 
     #[test]

@@ -20,6 +20,8 @@ use anyhow::{Context, Result, anyhow};
 use transom_sdk::Zone;
 
 use self::difference::{Difference, Place};
+#[cfg(any(test, feature = "workbench"))]
+pub use self::parser::parse;
 use self::run::Run;
 pub use self::verdict::{Outcome, Verdict, junit};
 use crate::format::text;

@@ -11,6 +11,9 @@ mod device;
 mod dtls;
 mod exchange;
 mod failure;
+#[cfg(any(test, feature = "workbench"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod links;
 mod mapping;
 mod message;

@@ -38,7 +38,7 @@ pub(crate) async fn fetch(client: &Client) -> Result<Vec<Link>, Failure> {
 }
 
 /// Links to other hosts are left out.
-fn parse(list: &str) -> Option<Vec<Link>> {
+pub(crate) fn parse(list: &str) -> Option<Vec<Link>> {
     let mut links = Vec::new();
     for link in LinkFormatParser::new(list.trim()) {
         let (path, attributes) = link.ok()?;

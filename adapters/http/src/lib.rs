@@ -2,6 +2,9 @@
 
 mod client;
 mod device;
+#[cfg(any(test, feature = "workbench"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod sse;
 mod webhook;
 

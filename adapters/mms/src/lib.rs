@@ -1,5 +1,8 @@
 //! MMS senders for Transom. All take the same interface, so a query does not know which it has.
 
+#[cfg(any(test, feature = "workbench"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod message;
 mod mmsc;
 mod pdu;

@@ -1,6 +1,9 @@
 //! Modbus TCP and RTU for Transom: meters are polled into tables, and relays are called.
 
 mod bus;
+#[cfg(any(test, feature = "workbench"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod line;
 mod map;
 mod number;

@@ -6,6 +6,9 @@ mod availability;
 mod broker;
 mod client;
 mod discovery;
+#[cfg(any(test, feature = "workbench"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod jinja;
 mod service;
 mod sink;

@@ -3,6 +3,9 @@
 mod camera;
 mod client;
 mod discovery;
+#[cfg(any(test, feature = "workbench"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod operation;
 mod probe;
 mod soap;

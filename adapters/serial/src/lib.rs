@@ -4,6 +4,9 @@
 //! bridge over TCP, or UDP. Statements that name the same port share it.
 
 mod eye;
+#[cfg(any(test, feature = "workbench"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod pelco;
 mod port;
 mod sensor;

@@ -7,6 +7,9 @@
 mod binding;
 mod cover;
 mod description;
+#[cfg(any(test, feature = "workbench"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod home;
 mod href;
 mod offer;

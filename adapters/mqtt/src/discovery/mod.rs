@@ -2,10 +2,10 @@
 
 mod device;
 mod follower;
-mod home_assistant;
+pub(crate) mod home_assistant;
 mod needs;
 mod twin;
-mod zigbee2mqtt;
+pub(crate) mod zigbee2mqtt;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -2,8 +2,8 @@
 
 mod dialect;
 mod feed;
-mod ld2410;
-mod lines;
+pub(crate) mod ld2410;
+pub(crate) mod lines;
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ use feed::{Feed, News};
 
 /// What a sensor said, in the form that columns are read from.
 pub struct Reading {
-    json: String,
+    pub json: String,
     /// What must differ for a reading to be a change.
     state: Option<u8>,
 }

@@ -1,0 +1,48 @@
+//! What the targets in `fuzz/` do with their input. A panic is a finding.
+
+use transom_sdk::{Type, Zone};
+
+use crate::discovery::{home_assistant, zigbee2mqtt};
+use crate::topic::Filter;
+
+/// Two filters and a topic, a line each. Filters that are merged miss nothing that either matched.
+pub fn mqtt_topics(data: &[u8]) {
+    let text = String::from_utf8_lossy(data);
+    let [a, b, topic] = text.splitn(3, '\n').collect::<Vec<_>>()[..] else { return };
+    let (Ok(a), Ok(b)) = (a.parse::<Filter>(), b.parse::<Filter>()) else { return };
+    if let Some(merged) = a.merge(&b) {
+        assert!(merged.matches(topic) || !a.matches(topic) && !b.matches(topic), "{merged}");
+    }
+}
+
+/// A description of devices on one line, and then a message from them.
+pub fn mqtt_discovery(data: &[u8]) {
+    let text = String::from_utf8_lossy(data);
+    let (description, message) = text.split_once('\n').unwrap_or((&text, "ON"));
+    let Ok(description) = description.parse() else { return };
+    let paths = ["sensor/a/config", "switch/a/b/config", "device/a/config"];
+    let entities = paths.map(|path| home_assistant::devices(path, &description));
+    let devices = entities.into_iter().chain([zigbee2mqtt::devices("z", &description)]);
+    for device in devices.flatten().flatten().filter(|device| device.filters().is_ok()) {
+        for report in device.properties.iter().filter_map(|property| property.report.as_ref()) {
+            if let Ok(Some(said)) = report.read(message) {
+                _ = [Type::Boolean, Type::Float].map(|ty| report.typed(&said, ty, &Zone::UTC));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use transom_sdk::testing::mutate;
+
+    #[test]
+    fn mqtt_topics() {
+        mutate("../../fuzz/seeds/mqtt_topics", 2000, super::mqtt_topics);
+    }
+
+    #[test]
+    fn mqtt_discovery() {
+        mutate("../../fuzz/seeds/mqtt_discovery", 2000, super::mqtt_discovery);
+    }
+}

@@ -1,0 +1,34 @@
+//! What the targets in `fuzz/` do with their input. A panic is a finding.
+
+use std::net::Ipv4Addr;
+
+use crate::soap::{self, Fault};
+use crate::{operation, probe};
+
+/// A message as the answer to a probe, and to each operation.
+pub fn onvif(data: &[u8]) {
+    let sender = Ipv4Addr::LOCALHOST.into();
+    for found in probe::matches(data, "id", sender) {
+        assert_eq!(found.url.host_str(), Some("127.0.0.1"), "a sender named another host");
+    }
+    soap::parse(data, |message| {
+        operation::time().answer_in(message);
+        operation::services().answer_in(message);
+        operation::capabilities().answer_in(message);
+        operation::profiles().answer_in(message);
+        operation::snapshot_uri("p").answer_in(message);
+        operation::presets("p").answer_in(message);
+        operation::status("p").answer_in(message);
+        Fault::within(message)
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use transom_sdk::testing::mutate;
+
+    #[test]
+    fn onvif() {
+        mutate("../../fuzz/seeds/onvif", 2000, super::onvif);
+    }
+}
