@@ -174,7 +174,9 @@ async fn a_photo_is_collected_once_no_row_has_it_and_its_time_has_passed() {
 async fn the_binary_opens_a_folder_of_the_first_format() {
     let fixture = folder(&[]);
     copy_files(&project("tests/fixtures/format-1"), fixture.path());
-    let gateway = Gateway::resume(fixture, in_data).await;
+    let away = Device::start().await;
+    away.is_up.send_replace(false);
+    let gateway = Gateway::resume(fixture, |run| in_data(run).env("DEVICE_URL", &away.url)).await;
     assert_eq!(gateway.rows("requested").await, json!([{ "sum": 6600 }]));
     let photos = gateway.sql("SELECT photo FROM album WHERE length(photo) > 9").await;
     let route = format!("/v1/blobs/{}", photos[0]["photo"]["sha256"].as_str().unwrap());
