@@ -102,10 +102,7 @@ impl<'a> Feeds<'a> {
                 Form::Sheet { table } => {
                     let rows = Rows::open(content, &table, catalog, options, is_alone);
                     let rows = rows.map_err(|error| located(&name, error))?;
-                    let strays = text::printable(&rows.strays().join(", "));
-                    if !strays.is_empty() {
-                        report.note(format_args!("{name}: headings that are left out: {strays}"));
-                    }
+                    rows.notes().for_each(|note| report.note(format_args!("{name}: {note}")));
                     Box::new(rows)
                 }
             };

@@ -11,6 +11,7 @@ use crate::catalog::Catalog;
 use crate::engine::Input;
 use crate::format::LineError;
 use crate::format::csv::{Header, Record, Sheet};
+use crate::format::text::printable;
 
 /// The headings that give a stream's times when `--time` names none.
 const USUAL_TIME_HEADINGS: [&[&str]; 6] =
@@ -46,9 +47,14 @@ impl<'a> Rows<'a> {
         Ok(Self { sheet, schema, zone: &options.zone, time_cells, latest: None })
     }
 
-    /// The headings whose cells go nowhere.
-    pub fn strays(&self) -> Vec<&str> {
-        self.sheet.header.strays(&self.time_cells).collect()
+    /// Words on where the sheet and its table differ.
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        let strays: Vec<_> = self.sheet.header.strays(&self.time_cells).collect();
+        let missing: Vec<_> = self.sheet.header.missing(&self.schema.columns).collect();
+        [("headings that are left out", strays), ("columns that have no heading", missing)]
+            .into_iter()
+            .filter(|(_, names)| !names.is_empty())
+            .map(|(what, names)| format!("{what}: {}", printable(&names.join(", "))))
     }
 
     fn time(&mut self, record: &Record) -> Result<Timestamp, LineError> {

@@ -239,14 +239,26 @@ fn sheets_and_lines_are_merged_by_time() {
         {"at":"00:00:01Z","table":"q","op":"+","row":{"room":"hall"}}
         {"at":"00:00:02Z","table":"q","op":"+","row":{"room":"yard"}}
         {"at":"00:00:03Z","table":"q","op":"+","row":{"room":"hall"}}
-        s.csv: a heading is left out: there is no column `Note`
+        s.csv: headings that are left out: Note
     "#]]
     .assert_eq(&run(rules, recordings, &Options { zone, time_columns, ..options() }));
 }
 
 #[test]
+fn the_hour_that_local_time_repeats_is_read_as_two() {
+    let rules = "CREATE STREAM s (id INTEGER); CREATE QUERY q AS SELECT id FROM s;";
+    let csv =
+        "at,id\n26.10.2025 02:45,1\n26.10.2025 02:15,2\n26.10.2025 02:45,3\n26.10.2025 03:15,4";
+    let zone = Zone::get("Europe/Paris").unwrap();
+    let printed = run(rules, vec![sheet("s", csv)], &Options { zone, ..options() });
+    let times: Vec<_> = printed.lines().map(|line| &line[18..23]).collect();
+    assert_eq!(times, ["00:45", "01:15", "01:45", "02:15"]);
+}
+
+#[test]
 fn a_spreadsheet_s_day_numbers_do_not_pass_for_seconds_in_silence() {
-    let is_doubted = |csv| run(READINGS, vec![sheet("s", csv)], &options()).contains("day numbers");
+    let is_doubted =
+        |csv| run(READINGS, vec![sheet("s", csv)], &options()).contains("--dates days");
     assert_eq!(["time,id\n46083.41,1", "time,id\n0,1\n46083,1"].map(is_doubted), [true, false]);
 }
 

@@ -66,6 +66,7 @@ def test_the_demo_answers_a_click_and_every_view_tells_of_it(lan: Lan, page: Pag
     page.get_by_role("button", name="Walk into the yard").press("Enter")
     expect(phone.first).to_contain_text("Motion: yard")
     expect(phone.first.get_by_role("img")).to_have_js_property("naturalWidth", 320)
+    page.locator("main").focus()
     photograph(page, "building")
 
     visit(page, "Decisions")
@@ -82,7 +83,7 @@ def test_the_demo_answers_a_click_and_every_view_tells_of_it(lan: Lan, page: Pag
     visit(page, "Building")
 
     # Only this camera sees the yard, so without it the guard gets words alone.
-    page.get_by_role("switch", name="camera-3").click()
+    page.get_by_role("switch", name="camera-3").locator("circle").click()
     expect(page.get_by_role("switch", name="camera-3")).not_to_be_checked()
     page.get_by_role("button", name="Walk into the yard").click()
     expect(phone.first).to_contain_text("No camera could see it")

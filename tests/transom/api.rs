@@ -76,7 +76,7 @@ async fn one_bad_row_refuses_them_all() {
         ("{\"id\":1,\"name\":\"a\"}\n{\"id\":2", "line 2: the JSON is cut short"),
         ("[{\"id\":1,\"name\":\"a\"}, 7]", "a row is a JSON object"),
         ("id,name\n1,a\n2,\n", "name"),
-        ("id,name,floor\n1,a,2\n", "line 1: there is no column `floor`"),
+        ("id,nmae\n1,a\n", "line 1: there is no column `nmae`"),
         ("", "empty"),
     ] {
         let (status, problem) = Gateway::answer(gateway.post("/v1/tables/rooms/rows", body)).await;

@@ -73,10 +73,10 @@ impl Header {
             }
         }
         self.join_date_and_time(columns);
-        let unfilled = || columns.iter().zip(&self.cells).filter(|(_, cells)| cells.is_empty());
-        let unfilled = || unfilled().map(|(column, _)| column.name.as_str());
+        let unfilled = || self.missing(columns);
         // Leaving out a misspelt heading would lose its values without a word.
-        let is_misspelt = |heading: &&str| nearest(heading, unfilled()).is_some();
+        let is_misspelt =
+            |heading: &&str| heading.len() > 2 && nearest(heading, unfilled()).is_some();
         if let Some(heading) = self.strays(&[]).find(is_misspelt) {
             return Err(self.fault(unknown("column", heading, unfilled())));
         }
@@ -113,6 +113,12 @@ impl Header {
         let is_stray = |cell| self.column_at(cell).is_none() && !used.contains(&cell);
         let headings = self.record.cells().enumerate();
         headings.filter_map(move |(cell, it)| (is_stray(cell) && !it.is_empty()).then_some(it))
+    }
+
+    /// The names of the columns that no heading fills.
+    pub fn missing<'a>(&'a self, columns: &'a [Column]) -> impl Iterator<Item = &'a str> {
+        let unfilled = columns.iter().zip(&self.cells).filter(|(_, cells)| cells.is_empty());
+        unfilled.map(|(column, _)| column.name.as_str())
     }
 
     pub fn fault(&self, message: impl ToString) -> LineError {

@@ -13,7 +13,7 @@ const KEYWORDS =
   values virtual when where with within`.split(/\s+/);
 
 const TOKEN =
-  /(?<comment>--.*|\/\*[^]*?(?:\*\/|$))|(?<text>'[^']*'?)|"[^"]*"?|(?<figure>\d[\d.]*)|\w+|[^]/gu;
+  /(?<comment>--.*|\/\*[^]*?(?:\*\/|$))|(?<text>'[^']*'?)|"[^"]*"?|(?<figure>\d[\d.]*)|[\p{L}\w]+|[^]/gu;
 
 /**
  * @param {string} source
