@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from playwright.sync_api import Page, expect, sync_playwright
+
 from rig.gateway import Gateway, transom
 from rig.network import Lan
 from rig.wait import PATIENCE, until

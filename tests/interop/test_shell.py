@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pexpect
+
 from rig.gateway import Gateway, transom
 from rig.network import Lan
 from rig.wait import PATIENCE, until
@@ -14,7 +15,7 @@ def shell(home: Path) -> "pexpect.spawn[str]":
     environment = {"HOME": str(home), "TERM": "xterm"}
     return pexpect.spawn(
         str(transom()), ["sql"], env=environment, timeout=PATIENCE, encoding="utf-8"
-    )  # type: ignore[arg-type]
+    )
 
 
 def enter(terminal: "pexpect.spawn[str]", keys: str, answer: str) -> None:
