@@ -45,7 +45,8 @@ impl FromStr for Passwords {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let mut users = HashMap::new();
-        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let lines = text.split(['\r', '\n']).map(str::trim).zip(1..);
         for (line, number) in lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')) {
             let fault = |why| Error::new(format!("line {number}: {why}"));
             let parts = line.split_once(':').map(|(user, secret)| (user.trim(), secret.trim()));
@@ -105,6 +106,7 @@ mod tests {
     fn a_mistake_is_named_by_its_line_and_not_quoted() {
         for (text, expected) in [
             ("a:b\nhunter2", "line 2: expected USER:PASSWORD"),
+            ("a:b\rc:d\r\nhunter2", "line 3: expected USER:PASSWORD"),
             ("a:", "line 1: expected USER:PASSWORD"),
             ("a:b\na:c", "line 2: this user has a line already"),
             ("a:$2b$10$hunter2", "line 1: a hash must be Mosquitto's $6$ or $7$"),
