@@ -39,7 +39,7 @@ pub struct Mark {
     post,
     path = "/v1/check",
     operation_id = "checkStatements",
-    request_body(content = String, content_type = "text/plain", example = "SELECT nmae FROM sys.services"),
+    request_body(content = Option<String>, content_type = "text/plain", example = "SELECT nmae FROM sys.services"),
     responses((status = OK, body = Verdict))
 )]
 pub async fn check(

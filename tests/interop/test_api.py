@@ -23,8 +23,8 @@ def test_the_api_does_what_its_description_says(lan: Lan, token: str | None) -> 
         *["--suppress-health-check=all", "--checks=all"],
         # No schema can say which texts are SQL, or rows of a table.
         "--exclude-checks=positive_data_acceptance",
-        # Its answer has no end.
-        "--exclude-path=/v1/tables/{name}/changes",
+        # Their answers have no end.
+        "--exclude-path-regex=/(changes|live|recording)$",
         *([f"--header=Authorization: Bearer {token}"] if token else []),
     )
     assert b"ready" in fetch(f"{gateway.URL}/healthz")
