@@ -18,7 +18,7 @@ const FRAME_MS = 100;
 export function show(page, signal) {
   const [trouble, tell] = notice();
   const floor = svg("svg", {
-    viewBox: `-2.5 -2.5 ${WIDTH + 5} ${DEPTH + 4}`,
+    viewBox: `-2.5 -2.5 ${WIDTH + 6} ${DEPTH + 4}`,
     role: "group",
     "aria-label": "Floor plan",
   });

@@ -58,6 +58,8 @@ export function show(page, signal, subject) {
     samples.splice(0, samples.length - SAMPLES);
     const rates = ratesOver(samples);
     redraw(plan, [steps, rates], () => tree(steps, rates));
+    // The result is at the top, in the middle of a plan that may be wider than the screen.
+    if (samples.length === 1) plan.scrollLeft = (plan.scrollWidth - plan.clientWidth) / 2;
   }
 }
 
