@@ -7,9 +7,9 @@ from time import monotonic
 import cbor2
 import pytest
 
-from rig.docs import example
 from rig.figures import record
 from rig.gateway import Gateway, transom
+from rig.manual import example
 from rig.network import Host, Lan
 from rig.process import Process, peer
 from rig.responders import Service, Zeroconf

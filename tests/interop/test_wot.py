@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from rig.docs import example
 from rig.gateway import Gateway, transom
+from rig.manual import example
 from rig.network import Lan
 from rig.process import Process
 from rig.responders import Avahi, Service
