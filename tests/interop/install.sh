@@ -57,7 +57,6 @@ install_peers() {
         install_packages socat tshark
         install_packages chromium iproute2 libcoap3-bin openssl python3-venv
         once unpack_daemons avahi-daemon mosquitto </dev/null
-        once unpack_daemons ser2net </dev/null
         once install_python_peers <"$interop/requirements.txt"
         command -v npm >/dev/null || install_packages npm
         once install_node_peers <"$interop/package-lock.json"

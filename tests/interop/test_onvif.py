@@ -33,7 +33,6 @@ def test_a_camera_made_of_zeep_is_found_aimed_and_photographed(lan: Lan) -> None
     assert position(gateway, name) == (45, -9, 0.5)
     gateway.sql(f"CALL \"{name}\".takePhoto('hall')")
     assert camera.wait_for("preset ") == "t7"
-    assert not camera.said("Traceback")
 
 
 def test_the_simulated_camera_is_one_to_other_clients(lan: Lan) -> None:

@@ -1,4 +1,4 @@
-"""The serial protocols against Python packages for them, and bridges against ser2net.
+"""The serial protocols against Python packages for them, and bridges against socat.
 
 These packages are clients, as the adapters are. So each must agree with the adapter on where one
 simulated head points, whichever of the two has sent it there.
@@ -18,7 +18,7 @@ from visca_over_ip.exceptions import NoQueryResponse
 
 from rig.gateway import Gateway, transom
 from rig.network import Host, Lan
-from rig.process import Word, daemon
+from rig.process import Word
 from rig.ptz import INTERFACE, position
 from rig.responders import Service, Zeroconf
 from rig.wait import PATIENCE, until
@@ -117,22 +117,18 @@ def test_reports_that_aio_ld2410_builds_are_read(lan: Lan) -> None:
     room.expect("+", {"moving": False, "moving_distance": None, **still})
 
 
-def test_a_head_behind_ser2net_is_discovered_and_outlasts_its_cable(lan: Lan) -> None:
+def test_a_head_behind_socat_is_discovered_and_outlasts_its_cable(lan: Lan) -> None:
     host = lan.host("bridge", "192.0.2.11/24")
     simulate(host, "visca", host.folder / "tty", "--snapshots", "192.0.2.11:80")
-    settings = f"""connection: &head
-  accepter: tcp,192.0.2.11,4001
-  connector: serialdev,{host.folder / "tty"},9600n81,local,nouucplock
-  options:
-    kickolduser: true
-"""
-    host.start("ser2net", *daemon("ser2net"), "-n", "-d", "-c", host.write("s.yaml", settings))
+    # It serves one caller, and gives up on one that has been silent for 5 s.
+    ends = ["TCP4-LISTEN:4001,reuseaddr,fork,max-children=1", f"OPEN:{host.folder / 'tty'},rawer"]
+    host.start("socat", "socat", "-T", 5, *ends)
     Zeroconf(host).announce(Service("attic", port=4001, kind="_iostream._tcp"))
     rules = """CREATE DISCOVERY heads IMPLEMENTS ptz USING visca WITH (admit = 'auto',
         places = 'hall: preset 2', snapshot = 'http://{host}/snapshot.jpg');"""
     gateway = Gateway(lan.gateway, INTERFACE + rules).ready()
     gateway.service("attic", state="present", address="tcp://192.0.2.11:4001 #1")
-    until("ser2net to listen", lambda: host.run("ss", "--listening", "--no-header", "sport = 4001"))
+    until("socat to listen", lambda: f":{4001:04X} " in host.run("cat", "/proc/net/tcp"))
     assert gateway.sql("CALL attic.takePhoto('hall')")[0]["photo"]["type"] == "image/jpeg"
 
     host.unplug()
