@@ -70,6 +70,7 @@ pub async fn run(Args { mut config, file }: Args) -> Result<()> {
 
 /// A gateway with its HTTP API and its announcement.
 pub struct Server {
+    #[cfg_attr(not(feature = "demo"), expect(dead_code, reason = "only the demo tells it"))]
     pub address: SocketAddr,
     gateway: Gateway,
     announcement: Option<Announced>,

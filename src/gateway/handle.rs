@@ -195,6 +195,7 @@ impl Handle {
     }
 
     /// The URL of the MQTT broker for statements that name none.
+    #[cfg(feature = "demo")]
     pub async fn broker(&self) -> Result<String, transom_sdk::Error> {
         self.facilities.broker().await
     }

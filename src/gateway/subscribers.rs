@@ -26,6 +26,7 @@ pub struct Watcher {
 
 impl Watcher {
     /// Skips the present rows.
+    #[cfg(feature = "demo")]
     pub fn changes_only(self) -> Self {
         Self { present: Default::default(), ..self }
     }
