@@ -61,7 +61,14 @@ pub struct Entry {
     pub object: Object,
 }
 
+/// What the name of a query starts with if it lasts only as long as somebody watches it.
+pub const LIVE: &str = "live:";
+
 impl Entry {
+    pub fn is_live(&self) -> bool {
+        self.kind == ObjectKind::Query && !self.is_from_file && self.name.starts_with(LIVE)
+    }
+
     pub fn relation(&self) -> Option<&Relation> {
         if let Object::Relation(relation) = &self.object { Some(relation) } else { None }
     }

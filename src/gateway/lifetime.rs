@@ -31,6 +31,7 @@ impl Driver {
         let (began, zone) = (Instant::now(), self.handle.zone().clone());
         let (now, _) = self.clock.tick(Readings::now(self.started));
         self.journal.restart(&mut self.engine, now, self.clock.schedule_skew(), zone);
+        self.drop_live_queries();
         let changes = self.follow(rules, Reconnect::All)?;
         // For the meters. The rules come first, since they may renew the system tables.
         self.engine.watch(CALLS);

@@ -2,13 +2,11 @@
 
 use super::driver::Driver;
 use super::{Failure, Handle, Watcher, random_hex};
+use crate::catalog::LIVE;
 use crate::sql::Span;
 use crate::sql::ast::{
     Create, Definition, IfExists, Name, ObjectKind, QueryDef, Statement, StatementKind,
 };
-
-/// What their names start with, so that those which a crash left behind can be found.
-const PREFIX: &str = "live:";
 
 /// Drops its query when it is dropped.
 pub struct Lease {
@@ -19,7 +17,8 @@ pub struct Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let (name, handle) = (std::mem::take(&mut self.name), self.handle.clone());
-        tokio::spawn(async move { handle.tell(move |driver| driver.drop_query(&name)).await });
+        let end = move |driver: &mut Driver| _ = driver.request(&dropping(&name));
+        tokio::spawn(async move { handle.tell(end).await });
     }
 }
 
@@ -30,7 +29,7 @@ impl Handle {
             return Err(Failure::Refused("only a SELECT can be followed live".into()));
         };
         let serial = random_hex::<4>().map_err(|why| Failure::Busy(why.to_string()))?;
-        let lease = Lease { name: format!("{PREFIX}{serial}"), handle: self.clone() };
+        let lease = Lease { name: format!("{LIVE}{serial}"), handle: self.clone() };
         let name = Name { text: lease.name.as_str().into(), span: select.span };
         let query = QueryDef { schedule: None, keep: None, options: Vec::new(), query: *query };
         let definition = Definition::Query(query);
@@ -45,15 +44,17 @@ impl Handle {
 }
 
 impl Driver {
-    pub fn drop_live_queries(&mut self) {
-        let queries = self.engine.catalog().entries().filter(|entry| !entry.is_from_file);
-        let names = queries.map(|entry| entry.name.clone()).filter(|name| name.starts_with(PREFIX));
-        names.collect::<Vec<_>>().iter().for_each(|name| self.drop_query(name));
+    /// Drops those that an earlier run left behind, in the open instant, before they can act.
+    pub(super) fn drop_live_queries(&mut self) {
+        let live = self.engine.catalog().entries().filter(|entry| entry.is_live());
+        for statement in live.map(|entry| dropping(&entry.name)).collect::<Vec<_>>() {
+            _ = self.execute(&statement);
+        }
     }
+}
 
-    fn drop_query(&mut self, name: &str) {
-        let name = Name { text: name.into(), span: Span::default() };
-        let kind = StatementKind::Drop { kind: ObjectKind::Query, if_exists: true, name };
-        _ = self.request(&Statement { kind, span: Span::default() });
-    }
+fn dropping(query: &str) -> Statement {
+    let name = Name { text: query.into(), span: Span::default() };
+    let kind = StatementKind::Drop { kind: ObjectKind::Query, if_exists: true, name };
+    Statement { kind, span: Span::default() }
 }

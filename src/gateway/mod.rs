@@ -117,7 +117,6 @@ impl Gateway {
             let has_started = outcome.is_ok();
             drop(own_rules);
             if start.send(outcome).is_ok() && has_started {
-                driver.drop_live_queries();
                 driver.run(jobs).await;
                 _ = end.send(());
             }

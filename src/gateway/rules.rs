@@ -11,6 +11,7 @@ use crate::catalog::{Connection, Role, fold_case};
 use crate::engine::{Input, Reconnect, ReloadError};
 use crate::rules::Checked;
 use crate::sql::ast::Statement;
+use crate::sql::{Diagnostic, Span};
 
 /// A digest of the secrets that each of the files' connections was made with.
 pub type Secrets = HashMap<(Role, Text), [u8; 32]>;
@@ -35,6 +36,7 @@ impl From<&Checked<'_>> for Rules {
 impl Driver {
     /// Changes what differs from `rules` in the open instant, or nothing, and says what it did.
     pub fn follow(&mut self, rules: &Rules, which: Reconnect) -> Result<Vec<String>, ReloadError> {
+        self.refuse_if_vanished(rules)?;
         let reload = self.engine.plan_reload(&rules.statements)?;
         let key = |connection: &Connection| (connection.role(), fold_case(&connection.name));
         let due = reload.connections(&rules.statements, which);
@@ -84,5 +86,19 @@ impl Driver {
             _ = self.admit(Input::Problem { source, message });
         }
         Ok(changes)
+    }
+
+    /// A power cut can leave a file that was just saved empty, and a folder may not be mounted yet.
+    fn refuse_if_vanished(&self, rules: &Rules) -> Result<(), ReloadError> {
+        let mut entries = self.engine.catalog().entries();
+        if !rules.statements.is_empty()
+            || !entries.any(|entry| entry.is_from_file && !entry.definition.is_empty())
+        {
+            return Ok(());
+        }
+        let why = "the rules are empty, which would discard all that they defined";
+        let help = "put them back, or if that is meant, leave one statement such as SELECT 1";
+        let diagnostic = Diagnostic::error(Span::default(), why).with_help(help);
+        Err(ReloadError { statement: None, diagnostic })
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Device, Gateway, Mqtt, folder, until};
+use crate::support::{Device, Gateway, Lines, Mqtt, folder, until};
 
 const PRESSES: &str = "CREATE STREAM presses (n INTEGER);";
 
@@ -190,4 +190,30 @@ async fn a_zone_with_no_name_outlasts_a_kill() {
     gateway.sql("INSERT INTO t VALUES (TIMESTAMP '2026-01-01 12:00:00')").await;
     let gateway = start(gateway.end("KILL").await).await;
     assert_eq!(gateway.rows("t").await, json!([{ "since": "2026-01-01T11:00:00Z" }]));
+}
+
+#[tokio::test]
+async fn a_live_query_stands_in_the_way_of_neither_a_reload_nor_a_start() {
+    let gateway = Gateway::start(&counters(0)).await;
+    let mut high = Lines::of(gateway.post("/v1/live", "SELECT n FROM high")).await;
+    let _every_one = Lines::of(gateway.post("/v1/live", "SELECT n FROM every_one")).await;
+    assert_eq!(high.row("+").await, json!({ "n": 0 }));
+    write_rules(&gateway.folder, &counters(0).replace("QUERY high", "QUERY higher"));
+    gateway.process.send("HUP").await;
+    gateway.process.stderr.after("dropped the query `high`").await;
+    assert_eq!(high.json().await, json!({ "error": "the table was dropped or replaced" }));
+
+    write_rules(&gateway.folder, PRESSES);
+    let gateway = gateway.restart("KILL").await;
+    assert_eq!(gateway.sql("SHOW QUERIES").await, json!([]));
+}
+
+#[tokio::test]
+async fn rules_that_have_vanished_discard_nothing() {
+    let gateway = Gateway::start(&counters(0)).await;
+    gateway.insert("presses", json!({ "n": 5 })).await;
+    write_rules(&gateway.folder, "");
+    gateway.process.send("HUP").await;
+    gateway.process.stderr.after("the rules are empty").await;
+    assert_eq!(gateway.rows("high").await, json!([{ "n": 1 }]));
 }

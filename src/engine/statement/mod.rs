@@ -1,5 +1,6 @@
 //! Statements. Each is checked in full before anything changes, and then carried out.
 
+mod carry;
 mod create;
 mod deeds;
 mod define;

@@ -208,13 +208,19 @@ impl Reload {
         )?;
         self.redefined.insert(key.clone());
         let (old, rows) = (self.engine.catalog.get(&key).cloned(), self.engine.count_rows(&key));
+        let keepsake = self.engine.keepsake(&key);
         self.engine.execute(prepared)?;
-        let Some(new) = self.engine.catalog.get(&key) else { return Ok(()) };
+        let Some(new) = &self.engine.catalog.get(&key).cloned() else { return Ok(()) };
         let keeps_shape = old.as_ref().is_some_and(|old| old.can_become(new));
+        let is_carried =
+            !keeps_shape && keepsake.is_some_and(|keepsake| self.engine.carry_over(&keepsake));
         self.changes.push(match old {
             None => format!("created {}", title(new)),
             Some(old) if old.kind == ObjectKind::Query => {
                 format!("replaced {}, discarding its windows and timers", title(&old))
+            }
+            Some(old) if is_carried && rows > 0 => {
+                format!("replaced {}, carrying over its {}", title(&old), count(rows))
             }
             Some(old) if !keeps_shape && rows > 0 && old.kind != ObjectKind::VirtualTable => {
                 format!("replaced {}, discarding its {}", title(&old), count(rows))
@@ -246,9 +252,20 @@ impl Reload {
                 let remade = definition_of(&entry).and_then(|statement| {
                     self.define(None, Key::new(entry.kind, &entry.name), &statement)
                 });
-                remade.map_err(|error| in_the_way(&entry, &error.message))?;
+                remade.or_else(|error| self.give_way(&entry, &error.message))?;
             }
         }
+        Ok(())
+    }
+
+    /// What a request made refuses rules that it does not fit, unless it is only being watched.
+    fn give_way(&mut self, entry: &Entry, why: &str) -> Checked<()> {
+        let key = Key::new(entry.kind, &entry.name);
+        if !entry.is_live() || self.engine.catalog.users(&key).next().is_some() {
+            return Err(in_the_way(entry, why));
+        }
+        self.changes.push(format!("ended {}: {why}", title(entry)));
+        self.engine.drop_object(&key);
         Ok(())
     }
 
@@ -259,8 +276,8 @@ impl Reload {
             .iter()
             .rev()
         {
-            if let Some(user) = self.engine.catalog.users(&key(entry)).next() {
-                return Err(in_the_way(user, &format!("it uses {}", title(entry))));
+            for user in self.engine.catalog.users(&key(entry)).cloned().collect::<Vec<_>>() {
+                self.give_way(&user, &format!("it uses {}", title(entry)))?;
             }
             self.changes.push(match (&entry.object, self.engine.count_rows(&key(entry))) {
                 _ if entry.kind == ObjectKind::Query => {

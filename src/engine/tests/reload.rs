@@ -148,3 +148,27 @@ fn a_system_table_that_an_earlier_version_defined_otherwise_is_renewed_with_its_
     rig.engine.report("somewhere".into(), "heard".to_owned(), false);
     assert_eq!(rig.shown("q"), "heard");
 }
+
+#[test]
+fn a_table_keeps_its_rows_when_its_columns_change_but_not_its_key() {
+    let rules = |columns: &str| {
+        format!(
+            "CREATE TABLE keypad ({columns});
+             INSERT INTO keypad (id, mode) VALUES (1, 'off') ON CONFLICT DO NOTHING;
+             CREATE QUERY armed AS SELECT id FROM keypad WHERE mode = 'on'"
+        )
+    };
+    let mut rig = Rig::new();
+    rig.reload(&rules("id INTEGER PRIMARY KEY, mode TEXT, note TEXT"));
+    rig.insert("keypad", &[1.into(), "on".into(), "at dusk".into()]);
+    rig.move_to(millis(1));
+    let changes = rig.reload(&rules("delay INTEGER DEFAULT 30, mode TEXT, id INTEGER PRIMARY KEY"));
+    assert!(changes.contains("`keypad`, carrying over its one row"), "{changes}");
+    rig.move_to(millis(2));
+    assert_eq!([rig.shown("keypad"), rig.shown("armed")], ["30 on 1", "1"]);
+
+    let changes = rig.reload(&rules("id INTEGER, mode TEXT PRIMARY KEY"));
+    assert!(changes.contains("`keypad`, discarding its one row"), "{changes}");
+    rig.move_to(millis(3));
+    assert_eq!([rig.shown("keypad"), rig.shown("armed")], ["1 off", ""]);
+}
