@@ -27,6 +27,8 @@ pub struct Recorder {
     /// The interface and the attributes of each service that is present, by name in lower case.
     present: BTreeMap<Text, (Text, Tree)>,
     now: Timestamp,
+    /// Whether the open instant is a recorded event's, from which a replay makes the streams' rows.
+    is_in_event: bool,
     is_broken: bool,
 }
 
@@ -38,7 +40,7 @@ enum Entry {
 impl Recorder {
     pub fn new(lines: mpsc::Sender<Tree>, relations: Vec<Text>, now: Timestamp) -> Self {
         let (held, present) = Default::default();
-        Self { lines, relations, held, present, now, is_broken: false }
+        Self { lines, relations, held, present, now, is_in_event: false, is_broken: false }
     }
 
     /// What follows happens at `now`.
@@ -49,6 +51,14 @@ impl Recorder {
     /// Writes a line that only tells the time.
     pub fn mark(&mut self) {
         self.write(json!({}));
+    }
+
+    /// Writes a table's present rows, to stand in the place of any that the rules seed it with.
+    pub fn start_table(&mut self, table: &Schema, rows: &[(Row, i64)]) {
+        if *table.name != *SERVICES {
+            self.write(json!({ "table": table.name, "op": "clear" }));
+        }
+        self.see_changes(table, rows);
     }
 
     pub fn see_input(&mut self, input: &Input, catalog: &Catalog) {
@@ -63,6 +73,7 @@ impl Recorder {
                 {
                     let row = object(&event.fields, values);
                     self.write(json!({ "service": service, "event": event.name, "row": row }));
+                    self.is_in_event = true;
                 }
             }
             _ => {}
@@ -93,10 +104,10 @@ impl Recorder {
         }
     }
 
-    pub fn see_changes(&mut self, relation: &Schema, changes: &[(Row, i64)]) {
+    fn see_changes(&mut self, relation: &Schema, changes: &[(Row, i64)]) {
         if *relation.name == *SERVICES {
             return self.see_services(relation, changes);
-        } else if !self.relations.contains(&relation.name) {
+        } else if self.is_in_event || !self.relations.contains(&relation.name) {
             return;
         }
         for change in unweighted(self.now, changes) {
@@ -170,8 +181,10 @@ impl Recorder {
         self.held.push_back(Entry::Line(line));
     }
 
-    /// Hands over the lines that wait for nothing, and says whether the recording goes on.
+    /// Ends an instant. Hands over the lines that wait for nothing, and says whether the recording
+    /// goes on.
     pub fn release(&mut self) -> bool {
+        self.is_in_event = false;
         while let Some(Entry::Line(line)) =
             self.held.pop_front_if(|it| matches!(it, Entry::Line(_)))
         {

@@ -71,7 +71,7 @@ impl Driver {
         for schema in &schemas {
             if !schema.is_stream {
                 let rows = self.rows(&schema.name)?.rows.into_iter().map(|row| (row, 1));
-                recorder.see_changes(schema, &rows.collect::<Vec<_>>());
+                recorder.start_table(schema, &rows.collect::<Vec<_>>());
             }
         }
         schemas.iter().for_each(|schema| _ = self.engine.watch(&schema.name));

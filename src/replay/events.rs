@@ -135,7 +135,11 @@ impl<'a> Events<'a> {
         let is_deletion = match members.get::<String>("op")?.as_deref() {
             None | Some("+") => false,
             Some("-") => true,
-            Some(other) => return Err(format!("`op` is \"+\" or \"-\", not {other:?}")),
+            Some("clear") => {
+                let cleared = Some(self.table_to_clear(&members)?);
+                return Ok(Line { number, at, input: None, cleared, script: None });
+            }
+            Some(other) => return Err(format!(r#"`op` is "+", "-" or "clear", not {other:?}"#)),
         };
         let (input, script) = match members.get::<Text>("service")? {
             // Time passes, and nothing else happens.
@@ -155,7 +159,7 @@ impl<'a> Events<'a> {
                 self.arrival(name, &members).map(|(input, script)| (Some(input), script))?
             }
         };
-        Ok(Line { number, at, input, script })
+        Ok(Line { number, at, input, cleared: None, script })
     }
 
     fn time(&self, members: &Members) -> Result<Timestamp, String> {
@@ -173,6 +177,15 @@ impl<'a> Events<'a> {
         let relation = writable(self.catalog, &table)?;
         let row = self.reader().members(&relation.schema.columns, &members.required("row")?)?;
         Ok(change(relation, row, is_deletion))
+    }
+
+    fn table_to_clear(&self, members: &Members) -> Result<Text, String> {
+        members.only(&["table", "op"], "the clearing of a table")?;
+        let schema = &writable(self.catalog, &members.required::<String>("table")?)?.schema;
+        if schema.is_stream {
+            return Err(format!("`{}` is a stream, whose rows only arrive", schema.name));
+        }
+        Ok(schema.name.clone())
     }
 
     fn service(&self, name: &str) -> Result<&StandIn, String> {

@@ -21,6 +21,8 @@ pub struct Line {
     /// A line with no time belongs to the first instant.
     pub at: Option<Timestamp>,
     pub input: Option<Input>,
+    /// A table that loses all its rows.
+    pub cleared: Option<Text>,
     /// How a service answers calls from now on.
     pub script: Option<(Text, Revision)>,
 }

@@ -13,7 +13,7 @@ use std::io::{Read, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-use transom_sdk::{Interval, Timestamp, Zone};
+use transom_sdk::{Interval, Reading, Text, Timestamp, Zone};
 
 pub use self::events::{change, writable};
 use self::feed::{Feeds, Placed};
@@ -22,6 +22,7 @@ use self::printer::Printer;
 pub use self::script::Answer;
 use crate::catalog::Catalog;
 use crate::catalog::system::CALLS;
+use crate::engine::{Engine, Input, Refusal};
 use crate::format::csv::Hints;
 use crate::rules::{self, Report, RulesFile, Secrets};
 
@@ -77,6 +78,9 @@ pub fn replay(
         if let Some(input) = line.input {
             player.engine().handle(input).map_err(|refusal| anyhow!("{place}: {refusal}"))?;
         }
+        if let Some(table) = line.cleared {
+            clear(player.engine(), table).map_err(|refusal| anyhow!("{place}: {refusal}"))?;
+        }
         if let Some((service, revision)) = line.script {
             player.script(&service).apply(revision);
         }
@@ -95,6 +99,13 @@ pub fn replay(
         player.decisions().iter().for_each(|decision| player.audience.report.note(decision));
     }
     Ok(())
+}
+
+fn clear(engine: &mut Engine, table: Text) -> Result<(), Refusal> {
+    let rows = engine.rows(&table)?.rows;
+    let deletions =
+        rows.iter().map(|row| Reading::Deletion(row.iter().cloned().map(Some).collect()));
+    engine.handle(Input::Write { table, readings: deletions.collect() })
 }
 
 /// Says so if the clock may stop before the last rows of a `TIME BY` stream have been sorted.

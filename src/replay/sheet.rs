@@ -84,6 +84,6 @@ impl Feed for Rows<'_> {
         let at = (!self.time_cells.is_empty()).then(|| self.time(&record)).transpose()?;
         let readings = vec![Reading::Row(self.sheet.row(&record)?)];
         let input = Input::Write { table: self.schema.name.clone(), readings };
-        Ok(Some(Line { number: record.line, at, input: Some(input), script: None }))
+        Ok(Some(Line { number: record.line, at, input: Some(input), cleared: None, script: None }))
     }
 }

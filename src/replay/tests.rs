@@ -48,6 +48,20 @@ fn check(rules: &str, lines: &str, expected: Expect) {
 }
 
 #[test]
+fn a_table_can_be_cleared_and_a_stream_cannot() {
+    let rules = "CREATE TABLE t (n INTEGER); CREATE STREAM s (n INTEGER);
+        CREATE QUERY total AS SELECT sum(n) FROM t;
+        INSERT INTO t VALUES (1), (1), (2) ON CONFLICT DO NOTHING;";
+    let lines = r#"{"at":1,"table":"t","op":"clear"}
+        {"at":1,"table":"t","row":{"n":7}}"#;
+    let total = r#"{"at":"00:00:01Z","table":"total","op":"+","row":{"sum":7}}"#;
+    assert_eq!(run(rules, vec![events(lines)], &options()).trim(), total);
+
+    let line = r#"{"at":1,"table":"s","op":"clear"}"#;
+    check(rules, line, expect!["error: events:1: `s` is a stream, whose rows only arrive"]);
+}
+
+#[test]
 fn lines_with_one_time_are_one_instant_together_with_the_timers_due_then() {
     let lines = r#"{"at":0.1,"table":"s","row":{"id":1}}
         {"at":"1970-01-01T00:00:00.1Z","table":"S","row":{"ID":"2"}}
@@ -213,7 +227,7 @@ fn a_mistake_names_its_line_and_the_nearest_name() {
         error: events:2: there is no column `idd`; did you mean `id`?
         error: events:2: column `id`: `one` is not an INTEGER: expected a number
         error: events:2: `s`: rows cannot leave a stream
-        error: events:2: `op` is "+" or "-", not "*"
+        error: events:2: `op` is "+", "-" or "clear", not "*"
         error: events:2: there is no service `frontt`; did you mean `front`?
         error: events:2: there is no service interface `lok`; did you mean `lock`?
         error: events:2: there is no function `opn`; did you mean `open`?

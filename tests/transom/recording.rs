@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Ended, Gateway, Process};
+use crate::support::{Ended, Gateway, Process, folder, project};
 
 /// The quicker camera jams in the yard. No two photos are alike.
 const RULES: &str = r#"
@@ -25,13 +25,26 @@ const RULES: &str = r#"
     GROUP BY m.place COLLAPSE (c.id, c.photo) INTO best USING c.cost;
 "#;
 
+async fn record(gateway: &Gateway) -> Process {
+    let recorder = Process::start(&mut gateway.command(&["record", "night.jsonl"]));
+    recorder.stderr.after("recording until").await;
+    recorder
+}
+
+async fn replay(gateway: &Gateway, rules: &str) -> Vec<Value> {
+    std::fs::write(gateway.folder.path().join("replayed.sql"), rules).unwrap();
+    let command = ["replay", "replayed.sql", "--events", "night.jsonl"];
+    let ended = Ended::of(&mut gateway.command(&command)).await;
+    ended.expect(0, &[]);
+    ended.stdout.lines().map(|line| line.parse().unwrap()).collect()
+}
+
 #[tokio::test]
 async fn a_recording_replays_to_the_same_changes_and_to_others_under_edited_rules() {
     let gateway = Gateway::start(RULES).await;
     gateway.sql("INSERT INTO armed VALUES ('hall')").await;
     let mut shots = gateway.watch("shots").await;
-    let recorder = Process::start(&mut gateway.command(&["record", "night.jsonl"]));
-    recorder.stderr.after("recording until").await;
+    let recorder = record(&gateway).await;
 
     let mut live = Vec::new();
     for (statement, place, level) in [
@@ -48,18 +61,49 @@ async fn a_recording_replays_to_the_same_changes_and_to_others_under_edited_rule
     assert_eq!(cameras, [1, 2, 1, 2]);
     recorder.signal("INT").await.expect(0, &[]);
 
-    let replay = async |rules: &str| {
-        std::fs::write(gateway.folder.path().join("replayed.sql"), rules).unwrap();
-        let ended =
-            Ended::of(&mut gateway.command(&["replay", "replayed.sql", "--events", "night.jsonl"]))
-                .await;
-        ended.expect(0, &[]);
-        ended.stdout.lines().map(|line| line.parse().unwrap()).collect::<Vec<Value>>()
-    };
-    assert_eq!(replay(RULES).await, live);
+    assert_eq!(replay(&gateway, RULES).await, live);
     live.remove(1);
-    assert_eq!(replay(&RULES.replace("level > 5", "level > 7")).await, live);
+    assert_eq!(replay(&gateway, &RULES.replace("level > 5", "level > 7")).await, live);
 
     let again = Ended::of(&mut gateway.command(&["record", "night.jsonl"])).await;
     again.expect(1, &["cannot create `night.jsonl`"]);
+}
+
+#[tokio::test]
+async fn a_replay_starts_from_a_table_s_rows_and_not_from_its_seeds() {
+    let rules = "
+        CREATE TABLE keyed (n INTEGER PRIMARY KEY);
+        CREATE TABLE bag (m INTEGER);
+        INSERT INTO keyed VALUES (1), (2) ON CONFLICT DO NOTHING;
+        INSERT INTO bag VALUES (3) ON CONFLICT DO NOTHING;
+        CREATE STREAM go (id INTEGER);
+        CREATE QUERY met AS SELECT n, m FROM go, keyed, bag;";
+    let gateway = Gateway::start(rules).await;
+    gateway.sql("DELETE FROM keyed WHERE n = 1").await;
+    let (mut met, recorder) = (gateway.watch("met").await, record(&gateway).await);
+    gateway.insert("go", json!({ "id": 1 })).await;
+    let live = met.json().await;
+    assert_eq!(live["row"], json!({ "n": 2, "m": 3 }));
+    recorder.signal("INT").await.expect(0, &[]);
+    assert_eq!(replay(&gateway, rules).await, [live]);
+}
+
+#[tokio::test]
+async fn an_event_is_replayed_once_and_so_is_a_row_put_into_its_stream_by_hand() {
+    let switches = folder(&[("hall-lamp", "0")]);
+    let example = project("examples/python-adapter");
+    let arguments = format!("{:?} {:?}", example.join("switches.py"), switches.path());
+    let rules = std::fs::read_to_string(example.join("rules.sql")).unwrap();
+    let rules = rules.replace("switches.py switches", &arguments)
+        + "CREATE QUERY seen AS SELECT * FROM switched;";
+    let gateway = Gateway::start(&rules).await;
+    gateway.watch("sys.services").await.find(|row| row["state"] == "present").await;
+    let (mut seen, recorder) = (gateway.watch("seen").await, record(&gateway).await);
+
+    gateway.sql("CALL \"hall-lamp\".turn(true)").await;
+    let raised = seen.json().await;
+    gateway.insert("switched", json!({ "room": "attic", "is_on": false })).await;
+    let inserted = seen.json().await;
+    recorder.signal("INT").await.expect(0, &[]);
+    assert_eq!(replay(&gateway, &rules).await, [raised, inserted]);
 }
