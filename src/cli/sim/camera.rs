@@ -15,7 +15,7 @@ pub struct Args {
     #[arg(long)]
     name: Option<String>,
     /// The places that it covers. It starts out pointing at the first
-    #[arg(long, value_delimiter = ',', default_values = PLACES)]
+    #[arg(long, value_name = "PLACE,…", value_delimiter = ',', default_values = PLACES)]
     places: Vec<String>,
     /// How fast its head turns, in degrees a second
     #[arg(long, default_value = "240")]

@@ -11,7 +11,7 @@ pub struct GimbalArgs {
     #[arg(long, default_value = "1")]
     id: u32,
     /// Its presets, from 1 on. It starts out pointing at the first
-    #[arg(long, value_delimiter = ',', default_values = PLACES)]
+    #[arg(long, value_name = "PLACE,…", value_delimiter = ',', default_values = PLACES)]
     places: Vec<String>,
     /// How fast its head turns, in degrees a second
     #[arg(long, default_value = "120")]
