@@ -73,7 +73,11 @@ pub fn unify<'a>(
     Ok(all.fold(settled, |ty, typed| match (ty, typed.text_literal()) {
         (None, Some(_)) => Some(Type::Text),
         (Some(Type::Json), Some(text)) if !is_json_document(text) => Some(Type::Text),
-        (Some(Type::Integer), Some(_)) if !typed.spells(Type::Integer, zone) => Some(Type::Float),
+        (Some(Type::Integer), Some(_))
+            if !typed.spells(Type::Integer, zone) && typed.spells(Type::Float, zone) =>
+        {
+            Some(Type::Float)
+        }
         _ => ty,
     }))
 }

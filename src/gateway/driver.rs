@@ -1,7 +1,7 @@
 //! Owns the engine: it gives each input its instant, and carries out what comes back.
 
 use std::collections::HashMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 use transom_sdk::{Found, Sink, Text, Timestamp};
@@ -23,6 +23,9 @@ use crate::format::text::printable;
 use crate::sql::Diagnostic;
 use crate::sql::ast::Statement;
 use crate::store::{Barrier, Journal, SinkId};
+
+/// Overdue timers that take this long to run are falling due faster than they can be served.
+const LONGEST_CATCHING_UP: Duration = Duration::from_secs(2);
 
 /// Where the answer to a `SELECT` or a `CALL` will come.
 pub type Later = oneshot::Receiver<Result<Answer, String>>;
@@ -54,6 +57,7 @@ pub struct Driver {
     new_sinks: Vec<(Text, Box<dyn Sink>, SinkId)>,
     for_devices: Vec<Output>,
     log: Allowance,
+    is_behind: bool,
 }
 
 impl Driver {
@@ -75,6 +79,7 @@ impl Driver {
             new_sinks: Vec::new(),
             for_devices: Vec::new(),
             log: Allowance::new(),
+            is_behind: false,
             handle,
         }
     }
@@ -90,13 +95,22 @@ impl Driver {
                     "the wall clock was stepped; timestamps are now {skew:.0?} ahead of it"
                 ),
             }
-            self.engine.clock_stepped(now, self.clock.schedule_skew());
-            self.journal.checkpoint();
+            self.skip_to(now);
+        } else if self.is_behind && self.engine.next_deadline().is_some_and(|due| due < now) {
+            tracing::warn!("the queries cannot keep up with the clock, so ticks are skipped");
+            self.skip_to(now);
         }
         self.begin(now);
+        self.is_behind = (self.started + readings.uptime).elapsed() > LONGEST_CATCHING_UP;
         let result = work(self);
         self.end_instant(self.started + readings.uptime);
         result
+    }
+
+    /// Has the engine pass over the ticks before `now`.
+    fn skip_to(&mut self, now: Timestamp) {
+        self.engine.clock_stepped(now, self.clock.schedule_skew());
+        self.journal.checkpoint();
     }
 
     fn begin(&mut self, now: Timestamp) {

@@ -1,5 +1,7 @@
 //! How large a statement may be. Whatever walks a tree that passed may recurse freely.
 
+use std::time::Duration;
+
 use super::ast::*;
 use super::{Diagnostic, Span};
 
@@ -15,6 +17,9 @@ pub const MAX_DEPTH: usize = 100;
 
 /// The most keys that rows may be grouped, ordered or partitioned by.
 pub const MAX_KEYS: usize = 1000;
+
+/// The shortest time between ticks, slides or the repeats of `KEEP`.
+pub const MIN_RECURRENCE: Duration = Duration::from_millis(10);
 
 /// The levels that a query inside another counts for.
 pub const QUERY_DEPTH: usize = 3;

@@ -96,6 +96,7 @@ fn a_short_text_that_stands_for_a_vast_plan_is_refused() {
         let cases = [
             (format!("{wide} SELECT 1 FROM w{}", chain(", w w#", 80)), "columns in all"),
             (format!("{long} ORDER BY x{}", ", 1".repeat(900)), "written out"),
+            (format!("SELECT coalesce(0{}) FROM t", chain(", sum(a + #)", 10_000)), "aggregates"),
             (format!("SELECT 1 FROM t GROUP BY a{}", chain(", a + #", 1000)), "list is too long"),
             (
                 nested("x@.a NOT IN (SELECT 2 FROM t x# WHERE x#.a <= x0.a AND {})", 12),

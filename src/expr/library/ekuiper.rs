@@ -54,7 +54,20 @@ pub const EQUIVALENTS: &[(&[&str], &str)] = &[
     (&["vars"], "var_samp(x)"),
 ];
 
+/// Its windows, which it writes as calls in `GROUP BY`.
+const WINDOWS: &[(&[&str], &str)] = &[
+    (&["countwindow"], "FROM s [ROWS 10 SLIDE 10]"),
+    (&["hoppingwindow"], "FROM s [RANGE 10 SECONDS SLIDE 5 SECONDS]"),
+    (&["sessionwindow"], "FROM s [SESSION 10 SECONDS]"),
+    (&["slidingwindow"], "FROM s [RANGE 10 SECONDS]"),
+    (&["tumblingwindow"], "FROM s [RANGE 10 SECONDS SLIDE 10 SECONDS]"),
+];
+
 /// What to write for the eKuiper function of that name.
 pub fn equivalent(name: &str) -> Option<&'static str> {
-    EQUIVALENTS.iter().find(|(names, _)| names.contains(&name)).map(|&(_, ours)| ours)
+    EQUIVALENTS
+        .iter()
+        .chain(WINDOWS)
+        .find(|(names, _)| names.contains(&name))
+        .map(|&(_, ours)| ours)
 }

@@ -8,6 +8,8 @@ use crate::sql::{Diagnostic, Span};
 const MAX_PARTS: usize = 500;
 /// The most columns, counting those of every input, select list and key.
 const MAX_COLUMNS: usize = 20_000;
+/// The most aggregates.
+const MAX_AGGREGATES: usize = 1000;
 /// The most terms that named functions, aliases, `IN`, `BETWEEN` and `CASE` may repeat.
 const MAX_REPEATED_TERMS: usize = 2_000_000;
 
@@ -29,6 +31,11 @@ impl Planner<'_> {
 
     pub(super) fn check_columns(&self, span: Span) -> Bound<()> {
         check(self.labels.len(), MAX_COLUMNS, "columns in all its parts", span)
+    }
+
+    pub(super) fn count_aggregate(&mut self, span: Span) -> Bound<()> {
+        self.aggregate_count += 1;
+        check(self.aggregate_count, MAX_AGGREGATES, "aggregates", span)
     }
 
     pub(super) fn count_repeated(&mut self, terms: usize, span: Span) -> Bound<()> {

@@ -68,6 +68,7 @@ pub struct Planner<'a> {
     parts: usize,
     /// The terms of expression that the text stands for without spelling them out.
     repeated_terms: usize,
+    aggregate_count: usize,
 }
 
 /// An entry of `WITH`.
@@ -103,6 +104,7 @@ impl<'a> Planner<'a> {
             mentions: BTreeMap::new(),
             parts: 0,
             repeated_terms: 0,
+            aggregate_count: 0,
         }
     }
 

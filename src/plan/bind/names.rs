@@ -1,6 +1,6 @@
 //! What the names in one `SELECT` stand for.
 
-use transom_sdk::Text;
+use transom_sdk::{Text, Type};
 
 use super::Bound;
 use crate::expr::{ColumnId, Typed};
@@ -94,7 +94,14 @@ pub fn unknown_column<'a>(
 ) -> Diagnostic {
     let message = match table {
         Some(table) if !scopes.clone().any(|names| names.has_table(table)) => {
-            return unknown_table(scopes, table);
+            let is_document =
+                |named: &Named| table.is(&named.name) && named.value.ty == Some(Type::Json);
+            let error = unknown_table(scopes.clone(), table);
+            return match scopes.flat_map(|names| &names.columns).any(is_document) {
+                true => error
+                    .with_help(format!("for a member of JSON, write `{table} -> '{}'`", name.text)),
+                false => error,
+            };
         }
         Some(table) => format!("`{}` has no column `{}`", table.text, name.text),
         None => format!("there is no column `{}`", name.text),
@@ -106,6 +113,11 @@ pub fn unknown_column<'a>(
     let is_quoted = name.span.end - name.span.start > name.text.len();
     if is_quoted && table.is_none() {
         error = error.with_help("double quotes make a name; text goes in single quotes");
+    } else if name.is("DEFAULT") {
+        error = error.with_help("a column that an INSERT does not list gets its default");
+    } else if name.is("current_time") {
+        error =
+            error.with_help("for hours of the day use during('22:00', '06:00'), or hour(now())");
     }
     error.suggesting(&name.text, columns.map(|named| &named.name))
 }

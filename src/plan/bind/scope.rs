@@ -11,7 +11,7 @@ use crate::catalog::{Key, NamedExpr};
 use crate::expr::{self, ColumnId, Scope, Typed, aggregate};
 use crate::plan::predicate::substitute;
 use crate::plan::{Expr, Op, Recall};
-use crate::sql::ast::{self, ExprKind, Name, ObjectKind};
+use crate::sql::ast::{self, BinaryOp, ExprKind, Name, ObjectKind};
 use crate::sql::{Diagnostic, Span};
 
 const RECALLS: [(&str, Recall); 4] = [
@@ -44,6 +44,16 @@ impl Scope for Block<'_, '_> {
                 self.once(e, |block| block.any(operands, *op, query))
             }
             ExprKind::Call(call) => self.call(e, call),
+            ExprKind::Binary { op: BinaryOp::Eq | BinaryOp::NotEq, left, right }
+                // With a virtual table, it may bind an input.
+                if is_null(left) != is_null(right) && self.virtuals.is_empty() =>
+            {
+                self.planner.warnings.push(
+                    Diagnostic::warning(e.span, "a comparison with NULL is never true")
+                        .with_help("write IS NULL or IS NOT NULL"),
+                );
+                Ok(None)
+            }
             _ => Ok(None),
         }
     }
@@ -77,15 +87,22 @@ impl Block<'_, '_> {
                 found = names.find(table, name)?.map(|named| named.value.clone());
             }
         }
-        let scopes = self.planner.enclosing.iter().chain([&self.names]);
-        let typed = found.ok_or_else(|| {
-let error = names::unknown_column(scopes, table, name);
-match self.plain_clause.filter(|_| table.is_none() && self.written_aliases.contains(name)) {
-Some(clause) => error.with_help(format!("an alias of the select list cannot be used in {clause}: repeat the expression, or use a subquery")),
-None => error, } })?;
+        let typed = found.ok_or_else(|| self.unknown_column(table, name))?;
         self.mention(&typed, span);
         self.count_repeated(typed.expr.nodes().count() - 1, span)?;
         Ok(typed)
+    }
+
+    fn unknown_column(&self, table: Option<&Name>, name: &Name) -> Diagnostic {
+        let scopes = self.planner.enclosing.iter().chain([&self.names]);
+        let error = names::unknown_column(scopes, table, name);
+        match self.plain_clause.filter(|_| table.is_none() && self.written_aliases.contains(name)) {
+            Some(clause) => error.with_help(format!(
+                "an alias of the select list cannot be used in {clause}: \
+                 repeat the expression, or use a subquery"
+            )),
+            None => error,
+        }
     }
 
     pub fn mention(&mut self, typed: &Typed, span: Span) {
@@ -143,6 +160,7 @@ None => error, } })?;
     }
 
     fn aggregate(&mut self, e: &ast::Expr) -> Bound<Typed> {
+        self.planner.count_aggregate(e.span)?;
         let arrival = self.arrival_of_stream_read_by(e).map(|columns| columns.map(Expr::Column));
         let (aggregate, ty) =
             self.in_clause("an aggregate", |block| aggregate::bind(e, block, arrival.as_ref()))?;
@@ -268,6 +286,10 @@ None => error, } })?;
         expr::check_depth(&body, span)?;
         Ok(Typed { expr: body, ty: function.returns })
     }
+}
+
+fn is_null(e: &ast::Expr) -> bool {
+    matches!(&e.kind, ExprKind::Literal(value) if value.is_null())
 }
 
 /// Whether a call has none of the trimmings of an aggregate.

@@ -137,7 +137,7 @@ impl Parser<'_> {
 
     fn keep(&mut self) -> Parsed<Keep> {
         let start = self.previous();
-        Ok(Keep { every: self.clause("EVERY", Self::duration)?, span: self.since(start) })
+        Ok(Keep { every: self.clause("EVERY", Self::recurrence)?, span: self.since(start) })
     }
 
     /// `atTime(h, m[, s])`

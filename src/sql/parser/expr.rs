@@ -180,6 +180,13 @@ impl Parser<'_> {
     fn quantified(&mut self, left: Expr, op: BinaryOp) -> Parsed<ExprKind> {
         let (start, is_all) = (left.span, self.at("ALL"));
         self.advance();
+        let is_membership = op == if is_all { NotEq } else { Eq };
+        if is_membership && self.eat("( ARRAY [") {
+            let list = self.nested(1, |parser| parser.list(Self::expr))?;
+            self.expect("] )")?;
+            let test = ExprKind::InList { operand: left.into(), list };
+            return Ok(self.negate_if(is_all, start, test));
+        }
         if !self.at_subquery() {
             self.advance();
             let help = "for a list write `x IN (a, b)`, and for an array use UNNEST in a subquery";

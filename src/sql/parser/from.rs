@@ -71,7 +71,7 @@ impl Parser<'_> {
         } else if self.eat_either("UNNEST (", "LATERAL UNNEST (") {
             self.unnest()
         } else if self.eat("EVERY (") {
-            let step = self.duration()?;
+            let step = self.recurrence()?;
             self.expect(")").map(|()| TableSource::Every(step))
         } else if self.at("LATERAL (") {
             Err(Diagnostic::error(self.here(), "LATERAL is supported only before UNNEST")
@@ -86,8 +86,11 @@ impl Parser<'_> {
     fn named_source(&mut self) -> Parsed<TableSource> {
         let name = self.table_name()?;
         if self.at("(") {
+            let help = format!(
+                "only every() and UNNEST() can: for an array's elements, write `UNNEST({name}(…))`"
+            );
             return Err(Diagnostic::error(name.span, format!("{name}() cannot stand in FROM"))
-                .with_help("only every() and UNNEST() can")
+                .with_help(help)
                 .suggesting(&name.text, ["every", "UNNEST"]));
         }
         Ok(TableSource::Named(name))

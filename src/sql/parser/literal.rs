@@ -5,6 +5,7 @@ use transom_sdk::{Blob, Interval, Text, Value};
 use super::{Parsed, Parser};
 use crate::sql::Diagnostic;
 use crate::sql::lexer::Kind;
+use crate::sql::limits::MIN_RECURRENCE;
 
 /// The units that make an interval of a number anywhere, with or without a final `S`. A short one
 /// such as `h` could be an alias, so it must touch the number or stand where a duration is due.
@@ -78,6 +79,9 @@ impl Parser<'_> {
 
     /// A whole number that is not negative.
     pub(super) fn count(&mut self) -> Parsed<u64> {
+        if self.at("(") {
+            return self.parenthesized(|parser| parser.nested(1, Self::count));
+        }
         let token = self.peek();
         match (token.kind, number("", self.text(token))) {
             (Kind::Number, Ok(Value::Integer(count))) => {
@@ -92,6 +96,18 @@ impl Parser<'_> {
         match self.count()? {
             0 => Err(Diagnostic::error(self.previous(), "this must be at least 1")),
             count => Ok(count),
+        }
+    }
+
+    /// The time between things that happen by the clock alone.
+    pub(super) fn recurrence(&mut self) -> Parsed<Interval> {
+        let start = self.here();
+        match self.duration()? {
+            length if length.to_duration() >= MIN_RECURRENCE => Ok(length),
+            _ => {
+                let message = format!("this is too often: the limit is every {MIN_RECURRENCE:?}");
+                Err(Diagnostic::error(self.since(start), message))
+            }
         }
     }
 

@@ -24,12 +24,26 @@ impl Parser<'_> {
         } else if self.eat("ARRAY [") {
             self.nested(1, Self::array)
         } else if !self.at_name() || self.at("GROUP BY") || self.at("ORDER BY") {
-            Err(self.expected("an expression"))
+            Err(self.missing_operand())
         } else if self.has(self.position + 1, "(") {
             self.nested(1, Self::call)
         } else {
             self.named_value()
         }
+    }
+
+    /// The second half of another language's operator looks like a missing operand.
+    fn missing_operand(&self) -> Diagnostic {
+        let error = self.expected("an expression");
+        let before = self.token(self.position.saturating_sub(1));
+        let ours = match (self.text(before), self.text(self.peek())) {
+            ("=", "=") => "=",
+            ("=", ">") => ">=",
+            ("=", "<") => "<=",
+            ("&", "&") => "AND",
+            _ => return error,
+        };
+        error.with_help(format!("in SQL this operator is written `{ours}`"))
     }
 
     fn prefixed(&mut self) -> Parsed<ExprKind> {

@@ -89,6 +89,7 @@ impl Parser<'_> {
         }
         let columns = self.optional_names()?;
         self.expect("AS")?;
+        self.eat_either("MATERIALIZED", "NOT MATERIALIZED");
         self.subquery().map(|query| NamedQuery { name, columns, query: *query })
     }
 
@@ -175,7 +176,7 @@ impl Parser<'_> {
     }
 
     fn offset(&mut self) -> Parsed<u64> {
-        let count = self.count()?;
+        let count = if self.eat("NULL") { 0 } else { self.count()? };
         self.eat_either("ROWS", "ROW");
         Ok(count)
     }

@@ -40,7 +40,7 @@ impl Parser<'_> {
         if self.at("ON") {
             return self.range_on(literal(range, self.since(start)));
         }
-        Ok(WindowKind::Range { range, slide: self.clause("SLIDE", Self::duration)? })
+        Ok(WindowKind::Range { range, slide: self.clause("SLIDE", Self::recurrence)? })
     }
 
     fn range_on_number(&mut self) -> Parsed<WindowKind> {
