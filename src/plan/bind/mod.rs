@@ -17,6 +17,7 @@ mod patterns;
 mod query;
 mod scope;
 mod select;
+mod slips;
 mod subquery;
 mod window;
 

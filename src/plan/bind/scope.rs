@@ -11,7 +11,7 @@ use crate::catalog::{Key, NamedExpr};
 use crate::expr::{self, ColumnId, Scope, Typed, aggregate};
 use crate::plan::predicate::substitute;
 use crate::plan::{Expr, Op, Recall};
-use crate::sql::ast::{self, BinaryOp, ExprKind, Name, ObjectKind};
+use crate::sql::ast::{self, ExprKind, Name, ObjectKind};
 use crate::sql::{Diagnostic, Span};
 
 const RECALLS: [(&str, Recall); 4] = [
@@ -44,17 +44,11 @@ impl Scope for Block<'_, '_> {
                 self.once(e, |block| block.any(operands, *op, query))
             }
             ExprKind::Call(call) => self.call(e, call),
-            ExprKind::Binary { op: BinaryOp::Eq | BinaryOp::NotEq, left, right }
-                // With a virtual table, it may bind an input.
-                if is_null(left) != is_null(right) && self.virtuals.is_empty() =>
-            {
-                self.planner.warnings.push(
-                    Diagnostic::warning(e.span, "a comparison with NULL is never true")
-                        .with_help("write IS NULL or IS NOT NULL"),
-                );
+            _ => {
+                let warning = self.always_null(e);
+                self.planner.warnings.extend(warning);
                 Ok(None)
             }
-            _ => Ok(None),
         }
     }
 
@@ -286,10 +280,6 @@ impl Block<'_, '_> {
         expr::check_depth(&body, span)?;
         Ok(Typed { expr: body, ty: function.returns })
     }
-}
-
-fn is_null(e: &ast::Expr) -> bool {
-    matches!(&e.kind, ExprKind::Literal(value) if value.is_null())
 }
 
 /// Whether a call has none of the trimmings of an aggregate.
