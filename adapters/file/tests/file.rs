@@ -7,8 +7,9 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 use transom_file::File;
+use transom_sdk::conformance::{Behaviour, Check, Device, Kit};
 use transom_sdk::testing::{TestHost, change, configure, stream, table};
-use transom_sdk::{Adapter, Change, Schema, Sink, SinkError, Timestamp, Type, Value};
+use transom_sdk::{Adapter, Change, Schema, Sink, SinkError, Timestamp, Type, Value, async_trait};
 
 const COLUMNS: [(&str, Type); 2] = [("n", Type::Integer), ("note", Type::Text)];
 
@@ -154,4 +155,30 @@ fn wrong_options_are_explained() {
         let error = made.err().unwrap();
         assert!(error.contains(words), "{error}");
     }
+}
+
+/// A file's place, which a folder takes while it is off.
+struct Place(PathBuf);
+
+#[async_trait]
+impl Device for Place {
+    async fn behave(&self, how: Behaviour) {
+        if how == Behaviour::Off {
+            fs::remove_file(&self.0).unwrap();
+            fs::create_dir(&self.0).unwrap();
+        } else if self.0.is_dir() {
+            fs::remove_dir(&self.0).unwrap();
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_sink_conforms() {
+    let Rig { sink, path, folder: _folder } = Rig::new(&stream(&COLUMNS), "t.jsonl", &[]);
+    let place = Place(path);
+    let lines = async || fs::read_to_string(&place.0).unwrap_or_default().lines().count();
+    // A file gives no answers that could be late, missing or noise.
+    let kit =
+        Kit::new(&place).waive(Check::Timeout).waive(Check::Cancellation).waive(Check::Garbage);
+    kit.sink(sink, &change(&[1.into(), "x".into()], false), lines).await.unwrap();
 }
