@@ -97,7 +97,7 @@ impl Driver {
             return Ok(());
         }
         let why = "the rules are empty, which would discard all that they defined";
-        let help = "put them back, or if that is meant, leave one statement such as SELECT 1";
+        let help = "put them back, or if that is meant, leave one CREATE statement in them";
         let diagnostic = Diagnostic::error(Span::default(), why).with_help(help);
         Err(ReloadError { statement: None, diagnostic })
     }
