@@ -98,7 +98,7 @@ impl Operator for Ticks {
         if let Some(first_missed) = self.next.filter(|next| *next < now) {
             let step = self.grid.next_after(first_missed, cx.zone()).since(first_missed);
             let missed = now.since(first_missed).as_nanos().div_ceil(step.as_nanos().max(1));
-            cx.env(1).faults.push(format!("{missed} ticks were skipped when the clock jumped"));
+            cx.env(1).faults.push(format!("{missed} ticks were skipped in a jump or a stall"));
         }
         self.next = Some(self.grid.next_after(now, cx.zone())).filter(|next| *next > now);
         if is_boundary && cx.moment.is_open { vec![(Row::default(), 1)] } else { Batch::new() }
