@@ -45,7 +45,7 @@ enum Command {
     /// Write a starter project: a rule, its test and the gateway's settings
     Init(init::Args),
     /// Run the gateway
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Find the mistakes in rules, touching no device
     Check(check::Args),
     /// Run the tests of rules on a virtual clock, touching no device
@@ -112,7 +112,7 @@ impl Command {
             Self::Token(args) => token::run(args),
             #[cfg(feature = "demo")]
             Self::Demo(args) => block_on(demo::run(args)),
-            Self::Run(args) => block_on(run::run(args)),
+            Self::Run(args) => block_on(run::run(*args)),
             Self::Sql(args) => block_on(sql::run(args)),
             Self::Watch(args) => block_on(watch::run(args)),
             Self::Record(args) => block_on(record::run(args)),

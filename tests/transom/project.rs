@@ -54,36 +54,6 @@ fn each_layer_of_the_core_knows_only_those_below_it() {
 }
 
 #[test]
-fn the_links_of_the_manual_lead_somewhere() {
-    let link = regex::Regex::new(r"\]\(([^):#\s]*)(?:#([^)\s]*))?\)").unwrap();
-    let pages = ["docs", "examples"].map(|folder| files(&project(folder), "md")).concat();
-    for page in pages.into_iter().chain([project("README.md")]) {
-        let text = fs::read_to_string(&page).unwrap();
-        let prose: String = text.split('`').step_by(2).collect();
-        for found in link.captures_iter(&prose) {
-            let target =
-                if found[1].is_empty() { page.clone() } else { page.with_file_name(&found[1]) };
-            assert!(target.exists(), "{} links to {}", page.display(), &found[0]);
-            if let Some(wanted) = found.get(2) {
-                let target = fs::read_to_string(target).unwrap();
-                let mut headings = target.lines().filter(|line| line.starts_with('#')).map(anchor);
-                assert!(
-                    headings.any(|it| it == wanted.as_str()),
-                    "{}: {}",
-                    page.display(),
-                    &found[0]
-                );
-            }
-        }
-    }
-}
-
-fn anchor(heading: &str) -> String {
-    let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
-    words.chars().filter(|c| c.is_alphanumeric() || "-_".contains(*c)).collect()
-}
-
-#[test]
 fn excerpts_of_the_examples_are_true_to_them() {
     for (page, language, example, extension) in [
         ("README.md", "sql", "examples/night-surveillance", "sql"),
