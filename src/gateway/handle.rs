@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, oneshot, watch};
-use transom_sdk::{Blob, Digest, Host, Reading, Schema, Text, Value, Zone};
+use transom_sdk::{Blob, Digest, Reading, Schema, Text, Value, Zone};
 
 use super::Watcher;
 use super::driver::Driver;
@@ -197,7 +197,7 @@ impl Handle {
     /// The URL of the MQTT broker for statements that name none.
     #[cfg(feature = "demo")]
     pub async fn broker(&self) -> Result<String, transom_sdk::Error> {
-        self.facilities.broker().await
+        transom_sdk::Host::broker(self.facilities.as_ref()).await
     }
 
     /// The sources that are not listening yet. An answer also shows that the engine runs and the

@@ -29,9 +29,8 @@ fn pages_under(folder: &Path) -> Vec<PathBuf> {
 }
 
 fn manual() -> Vec<PathBuf> {
-    let readme = Some(project("README.md")).filter(|path| path.exists());
     let pages = ["docs", "examples"].into_iter().flat_map(|folder| pages_under(&project(folder)));
-    pages.chain(readme).collect()
+    pages.chain([project("README.md")]).collect()
 }
 
 #[tokio::test]
