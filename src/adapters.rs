@@ -70,6 +70,11 @@ fn built_in() -> Vec<Box<dyn Adapter>> {
     ]
 }
 
+/// Where a service says that it is. The engine's thread asks, and must outlive a panic.
+pub fn address_of(service: &dyn Service) -> String {
+    catch_unwind(AssertUnwindSafe(|| service.address())).unwrap_or_else(|_| PANICKED.to_owned())
+}
+
 /// What a statement may reach on this machine.
 #[derive(Clone, Copy)]
 pub enum Access<'a> {
@@ -189,4 +194,49 @@ fn locate(error: &OptionError, connection: &Connection) -> Diagnostic {
         None => connection.adapter.span,
     };
     Diagnostic::error(span, error.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use transom_sdk::{Call, CallError, Error, Host, Timestamp, Value, async_trait};
+
+    use super::*;
+    use crate::engine::Engine;
+
+    struct Faulty;
+
+    impl Adapter for Faulty {
+        fn name(&self) -> &'static str {
+            "faulty"
+        }
+
+        fn source(&self, _: &Schema, _: &mut Options) -> Result<Box<dyn Source>, OptionError> {
+            panic!("secret")
+        }
+    }
+
+    #[async_trait]
+    impl Service for Faulty {
+        async fn call(&self, _: &Arc<dyn Host>, _: &Call) -> Result<Vec<Vec<Value>>, CallError> {
+            Ok(Vec::new())
+        }
+
+        async fn ping(&self, _: &Arc<dyn Host>) -> Result<(), Error> {
+            Ok(())
+        }
+
+        fn address(&self) -> String {
+            panic!("secret")
+        }
+    }
+
+    #[test]
+    fn a_panic_on_the_engine_s_thread_becomes_words() {
+        let statements = crate::sql::parse("CREATE STREAM s (n INTEGER) USING faulty").unwrap();
+        let engine = Engine::new(Zone::UTC, Timestamp::default(), "test");
+        let prepared = engine.prepare(&statements[0], Origin::Request).unwrap();
+        let adapters = Adapters { all: vec![Box::new(Faulty)], ..Adapters::new(Zone::UTC) };
+        let refusal = adapters.link(prepared.connection().unwrap(), Access::Request).err().unwrap();
+        assert_eq!([refusal.message, address_of(&Faulty)], [PANICKED; 2]);
+    }
 }

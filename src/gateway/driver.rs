@@ -15,7 +15,7 @@ use super::recorder::Recorder;
 use super::rules::Secrets;
 use super::services::Services;
 use super::subscribers::Subscribers;
-use crate::adapters::{Access, Adapters, Link, Part};
+use crate::adapters::{Access, Adapters, Link, Part, address_of};
 use crate::catalog::Role;
 use crate::catalog::system::CALLS;
 use crate::engine::{Answer, Engine, Input, Origin, Output, Refusal, Reply, Ticket};
@@ -175,7 +175,7 @@ impl Driver {
             name: device.name.clone(),
             interface: interface.clone(),
             discovery: Some(discovery.clone()),
-            address: device.service.address().into(),
+            address: address_of(device.service.as_ref()).into(),
             attributes: device.attributes,
             rival: device.rival,
         };

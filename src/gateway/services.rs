@@ -8,6 +8,7 @@ use transom_sdk::{Call, CallError, Error, Host, Service, ServiceLink, Text, Valu
 
 use super::Handle;
 use super::port::{Task, shielded};
+use crate::adapters::address_of;
 use crate::engine::{AttemptId, Engine, Input};
 use crate::store::Barrier;
 
@@ -44,7 +45,7 @@ impl Services {
         let key = name.to_lowercase();
         self.in_doubt.push(key.clone());
         if let Some(known) = self.devices.get_mut(&key)
-            && known.service.address() == service.address()
+            && address_of(known.service.as_ref()) == address_of(service.as_ref())
         {
             (known.service, known.finder) = (service, finder);
             return;
