@@ -13,7 +13,6 @@ mod disk;
 mod golden;
 mod kills;
 mod mixed_building;
-mod program;
 mod project;
 mod recording;
 mod restarts;
