@@ -25,11 +25,13 @@ impl Timestamp {
     }
 
     /// That much later, or the end of time.
+    #[inline]
     pub fn saturating_add(self, duration: Duration) -> Self {
         Self(self.0.saturating_add_unsigned(saturating_nanos(duration)))
     }
 
     /// That much earlier, or the beginning of time.
+    #[inline]
     pub fn saturating_sub(self, duration: Duration) -> Self {
         Self(self.0.saturating_sub_unsigned(saturating_nanos(duration)))
     }
@@ -40,6 +42,7 @@ impl Timestamp {
     }
 }
 
+#[inline]
 fn saturating_nanos(duration: Duration) -> u64 {
     u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
 }

@@ -72,11 +72,13 @@ pub enum Value {
 
 impl Value {
     /// A float, or NULL for NaN and the infinities. Negative zero becomes zero.
+    #[inline]
     pub fn float(x: f64) -> Self {
         if x.is_finite() { Self::Float(x + 0.0) } else { Self::Null }
     }
 
     /// The value's type. NULL has none.
+    #[inline]
     pub fn type_of(&self) -> Option<Type> {
         Some(match self {
             Self::Null => return None,
@@ -112,6 +114,7 @@ impl Value {
 }
 
 impl Ord for Value {
+    #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
         match (self, other) {
             (Self::Boolean(a), Self::Boolean(b)) => a.cmp(b),
@@ -131,20 +134,27 @@ impl Ord for Value {
 }
 
 impl PartialOrd for Value {
+    #[inline]
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
 impl PartialEq for Value {
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
+        match (self, other) {
+            (Self::Integer(a), Self::Integer(b)) => a == b,
+            (Self::Text(a), Self::Text(b)) => a == b,
+            _ => self.cmp(other).is_eq(),
+        }
     }
 }
 
 impl Eq for Value {}
 
 impl Hash for Value {
+    #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self {
             Self::Null => state.write_u8(0xFF),
