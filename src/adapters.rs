@@ -201,7 +201,7 @@ mod tests {
     use transom_sdk::{Call, CallError, Error, Host, Timestamp, Value, async_trait};
 
     use super::*;
-    use crate::engine::Engine;
+    use crate::engine::{Engine, Origin};
 
     struct Faulty;
 
