@@ -11,6 +11,8 @@ mod demo;
 mod discover;
 mod init;
 mod logs;
+#[cfg(feature = "manual")]
+mod manual;
 mod progress;
 mod record;
 mod replay;
@@ -20,6 +22,7 @@ mod shell;
 #[cfg(feature = "sim")]
 mod sim;
 mod sql;
+mod systemd;
 mod terminal;
 mod test;
 mod token;
@@ -70,6 +73,12 @@ enum Command {
     #[cfg(feature = "sim")]
     #[command(subcommand)]
     Sim(sim::Device),
+    /// Print the script with which a shell completes these commands
+    #[cfg(feature = "manual")]
+    Completions(manual::Completions),
+    /// Write a man page for each command
+    #[cfg(feature = "manual")]
+    ManPages(manual::ManPages),
 }
 
 /// The command was used wrongly, in a way that the parser of arguments cannot see.
@@ -110,6 +119,10 @@ impl Command {
             Self::Test(args) => test::run(&args),
             Self::Replay(args) => replay::run(args),
             Self::Token(args) => token::run(args),
+            #[cfg(feature = "manual")]
+            Self::Completions(args) => manual::print_completions(args),
+            #[cfg(feature = "manual")]
+            Self::ManPages(args) => manual::write_man_pages(&args),
             #[cfg(feature = "demo")]
             Self::Demo(args) => block_on(demo::run(args)),
             Self::Run(args) => block_on(run::run(*args)),

@@ -9,9 +9,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use transom_mdns::{Announced, Interfaces, Mdns};
 use transom_sdk::Zone;
 
-use super::Usage;
 use super::config::Config;
 use super::terminal::{self, Interrupts};
+use super::{Usage, systemd};
 use crate::gateway::{Gateway, Handle, Settings};
 use crate::http::{Api, Serving};
 use crate::rules::{self, Checked, Report, RulesFile, Secrets};
@@ -46,6 +46,7 @@ pub async fn run(Args { mut config, file }: Args) -> Result<()> {
     let paths = config.rules.clone();
     let server = Server::start(&rules::read(&paths)?, config, None).await?;
     let gateway = server.gateway();
+    let _watchdog = systemd::started(gateway);
     let serve = async {
         gateway.ready().await;
         tracing::info!("ready");
@@ -53,7 +54,7 @@ pub async fn run(Args { mut config, file }: Args) -> Result<()> {
     };
     let reload = async {
         while hangups.recv().await.is_some() {
-            if let Err(error) = server.reload(&paths).await {
+            if let Err(error) = systemd::reloading(server.reload(&paths)).await {
                 let message = format!("not reloaded, and the old rules go on: {error:#}");
                 _ = gateway.report("rules", message).await;
             }
@@ -65,6 +66,7 @@ pub async fn run(Args { mut config, file }: Args) -> Result<()> {
         () = serve => {}
         () = reload => {}
     }
+    systemd::stopping();
     server.stop().await
 }
 

@@ -127,6 +127,7 @@ impl Driver {
 
     pub fn end_instant(&mut self, began: Instant) {
         self.engine.commit();
+        self.handle.note_progress();
         self.drain();
         self.release_recordings();
         let discarded = self.journal.seal(&mut self.engine, began.elapsed());

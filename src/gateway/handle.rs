@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, oneshot, watch};
@@ -66,6 +66,7 @@ pub struct Handle {
     /// The sources that are not listening yet.
     pub(super) deaf: watch::Sender<BTreeSet<Text>>,
     pub(super) is_stopping: Arc<AtomicBool>,
+    has_progressed: Arc<AtomicBool>,
 }
 
 impl Handle {
@@ -78,6 +79,7 @@ impl Handle {
                 facilities,
                 deaf: watch::Sender::default(),
                 is_stopping: Arc::default(),
+                has_progressed: Arc::default(),
             },
             inbox,
         )
@@ -206,6 +208,18 @@ impl Handle {
         self.ask(|_| ()).await?;
         self.facilities.store.failure().map_or(Ok(()), |why| Err(Failure::CannotStore(why)))?;
         Ok(self.deaf.borrow().iter().cloned().collect())
+    }
+
+    /// Whether the engine has finished any work since this was last asked. It is given a trifle to
+    /// do meanwhile, so that an idle one does not pass for hung.
+    pub fn take_progress(&self) -> bool {
+        let has_progressed = self.has_progressed.swap(false, Ordering::Relaxed);
+        _ = self.jobs.try_send(Box::new(|driver| driver.handle.note_progress()));
+        has_progressed
+    }
+
+    pub(super) fn note_progress(&self) {
+        self.has_progressed.store(true, Ordering::Relaxed);
     }
 
     /// Waits until every source listens.
