@@ -50,6 +50,26 @@ install_node_peers() {
     npm ci --prefix "$peers/node" --ignore-scripts --no-audit --no-fund --loglevel error
 }
 
+# Flink's own Python packages hold the whole distribution: the scripts in one, the jars in the other.
+unpack_flink() {
+    rm -rf "$peers/flink"
+    python3 -m venv "$peers/flink/venv"
+    "$peers/flink/venv/bin/pip" install --quiet --no-deps --no-compile --target "$peers/flink" \
+        "apache-flink==$1" "apache-flink-libraries==$1"
+}
+
+# Installs Flink and Java, and sets FLINK_HOME.
+install_flink() {
+    mkdir -p "$peers/done"
+    {
+        flock 9
+        install_packages python3-venv
+        command -v javac >/dev/null || install_packages default-jdk-headless
+        once unpack_flink 2.3.0 </dev/null
+    } 9>"$peers/lock"
+    export FLINK_HOME=$peers/flink/pyflink
+}
+
 install_peers() {
     mkdir -p "$peers/done"
     {
@@ -61,6 +81,7 @@ install_peers() {
         command -v npm >/dev/null || install_packages npm
         once install_node_peers <"$interop/package-lock.json"
     } 9>"$peers/lock"
+    install_flink
     ln -sfn "$peers/node/node_modules" "$interop/node_modules"
     export PATH=$peers/venv/bin:$peers/node/node_modules/.bin:$PATH TRANSOM_INTEROP_PEERS=$peers
 }
