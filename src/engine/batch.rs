@@ -1,5 +1,6 @@
 //! Rows with signed weights: the one currency of the engine.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use foldhash::fast::FixedState;
@@ -24,6 +25,26 @@ pub fn pick(row: &[Value], positions: &[usize]) -> Row {
     positions.iter().map(|&position| row[position].clone()).collect()
 }
 
+/// [`pick`], to look something up by. Columns that stand together are not copied.
+pub fn key_of<'a>(row: &'a [Value], positions: &[usize]) -> Cow<'a, [Value]> {
+    let first = positions.first().copied().unwrap_or(0);
+    match positions.iter().copied().eq(first..first + positions.len()) {
+        true => row[first..first + positions.len()].into(),
+        false => positions.iter().map(|&position| row[position].clone()).collect(),
+    }
+}
+
+/// Where `key` is in `map`. Only a new key is copied, and given the value that `new` makes.
+pub fn place_of<V>(map: &mut Map<Row, V>, key: &[Value], new: impl FnOnce() -> V) -> usize {
+    map.get_index_of(key).unwrap_or_else(|| map.insert_full(key.into(), new()).0)
+}
+
+/// Removes the entries at `places`. Each removal moves the last entry, so the last go first.
+pub fn remove_places<V>(map: &mut Map<Row, V>, mut places: Vec<usize>) {
+    places.sort_unstable();
+    places.into_iter().rev().for_each(|place| drop(map.swap_remove_index(place)));
+}
+
 /// `row` followed by `more`.
 pub fn extend(row: &[Value], more: &[Value]) -> Row {
     row.iter().chain(more).cloned().collect()
@@ -41,7 +62,7 @@ pub fn negate(batch: &[(Row, i64)]) -> impl Iterator<Item = (Row, i64)> {
 
 /// Sums the weights of equal rows and drops the zeros, keeping the order of first appearance.
 pub fn consolidate(batch: Batch) -> Batch {
-    if batch.len() < 2 {
+    if batch.len() < 2 || matches!(&batch[..], [(a, _), (b, _)] if a != b) {
         return batch;
     }
     let mut sums = Map::with_capacity_and_hasher(batch.len(), FixedState::default());
@@ -52,9 +73,18 @@ pub fn consolidate(batch: Batch) -> Batch {
 }
 
 /// The net change, with deletions first and rows sorted column by column.
-pub fn canonical(batch: Batch) -> Batch {
-    let mut batch = consolidate(batch);
-    batch.sort_by(|(a, a_weight), (b, b_weight)| (*a_weight > 0, a).cmp(&(*b_weight > 0, b)));
+pub fn canonical(mut batch: Batch) -> Batch {
+    if batch.len() < 2 {
+        return batch;
+    }
+    batch.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+    batch.dedup_by(|(row, weight), (kept, sum)| {
+        let is_repeat = row == kept;
+        *sum += if is_repeat { *weight } else { 0 };
+        is_repeat
+    });
+    batch.retain(|(_, weight)| *weight != 0);
+    batch.sort_by_key(|(_, weight)| *weight > 0);
     batch
 }
 

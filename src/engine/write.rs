@@ -1,6 +1,6 @@
 //! Writing rows to tables and streams: all of them, or none.
 
-use transom_sdk::{Column, Reading, Timestamp, Value};
+use transom_sdk::{Column, Reading, Timestamp, Type, Value};
 
 use super::table::Table;
 use super::{Engine, Refusal, Row};
@@ -21,10 +21,10 @@ pub struct Writer<'a> {
 impl Engine {
     pub(super) fn write(&mut self, name: &str, readings: Vec<Reading>) -> Result<(), Refusal> {
         self.transact(name, |writer| {
+            writer.table.staged.reserve(readings.len());
             readings.into_iter().try_for_each(|reading| match reading {
                 Reading::Row(values) => writer.merge(values),
-                Reading::Deletion(values) => writer
-                    .delete(&writer.conform(values.into_iter().map(Option::unwrap_or_default))?),
+                Reading::Deletion(values) => writer.delete(&writer.conform(values)?),
                 _ => Err("this kind of reading is not known".to_owned()),
             })
         })
@@ -63,7 +63,7 @@ impl Writer<'_> {
     }
 
     /// Values as a row of the columns' types, whatever an adapter made of them.
-    fn conform(&self, values: impl ExactSizeIterator<Item = Value>) -> Result<Row, String> {
+    fn conform(&self, mut values: Vec<Option<Value>>) -> Result<Row, String> {
         if values.len() != self.columns().len() {
             return Err(format!(
                 "a row has {} values for {} columns",
@@ -71,34 +71,42 @@ impl Writer<'_> {
                 self.columns().len()
             ));
         }
-        let conform = |(value, column): (Value, &Column)| match value {
-            Value::Float(x) if column.ty == transom_sdk::Type::Float => Ok(Value::float(x)),
-            _ if value.type_of().is_none_or(|ty| ty == column.ty) => Ok(value),
-            _ => value
-                .convert(column.ty, &self.env.zone)
-                .map_err(|error| format!("column `{}`: {error}", column.name)),
-        };
-        values.zip(self.columns()).map(conform).collect()
+        for (value, column) in values.iter_mut().zip(self.columns()) {
+            match value {
+                Some(Value::Float(x)) if column.ty == Type::Float => {
+                    *value = Some(Value::float(*x))
+                }
+                Some(other) if other.type_of().is_some_and(|ty| ty != column.ty) => {
+                    *other = std::mem::take(other)
+                        .convert(column.ty, &self.env.zone)
+                        .map_err(|error| format!("column `{}`: {error}", column.name))?;
+                }
+                _ => {}
+            }
+        }
+        Ok(values.into_iter().map(Option::unwrap_or_default).collect())
     }
 
     /// A row in which each column that was not given has its default.
-    pub fn complete(&mut self, values: Vec<Option<Value>>) -> Result<Row, String> {
+    pub fn complete(&mut self, mut values: Vec<Option<Value>>) -> Result<Row, String> {
         let Kind::Stored { defaults, .. } = &self.relation.kind else {
             return Err("it takes no rows".to_owned());
         };
-        let mut values = values;
         for (value, default) in values.iter_mut().zip(defaults).filter(|(value, _)| value.is_none())
         {
             *value = default.as_ref().map(|default| default.eval(&[], self.env));
         }
-        self.conform(values.into_iter().map(Option::unwrap_or_default))
+        self.conform(values)
     }
 
     /// Puts in a row. Where it has the key of another, that one gives the columns that it lacks.
     fn merge(&mut self, values: Vec<Option<Value>>) -> Result<(), String> {
-        let is_given: Vec<_> = values.iter().map(Option::is_some).collect();
+        let may_inherit = !self.relation.schema.is_stream && values.contains(&None);
+        let is_given = may_inherit.then(|| values.iter().map(Option::is_some).collect::<Vec<_>>());
         let mut row = self.complete(values)?;
-        if let Some(earlier) = self.table.conflict(&row) {
+        if let Some(is_given) = is_given
+            && let Some(earlier) = self.table.conflict(&row)
+        {
             let merged = row.iter().zip(earlier.iter()).zip(is_given);
             row = merged
                 .map(|((new, old), is_given)| if is_given { new } else { old })

@@ -58,9 +58,19 @@ impl Env {
 
 impl Expr<usize> {
     /// The value for that row.
+    #[inline]
     pub fn eval(&self, row: &[Value], env: &mut Env) -> Value {
+        if let Self::Column(position) = self {
+            row[*position].clone()
+        } else {
+            self.compute(row, env)
+        }
+    }
+
+    fn compute(&self, row: &[Value], env: &mut Env) -> Value {
         match self {
-            Self::Column(_) | Self::Literal(_) => self.eval_borrowed(row, env).into_owned(),
+            Self::Column(position) => row[*position].clone(),
+            Self::Literal(value) => value.clone(),
             Self::Now => env.now.into(),
             Self::Arrival => {
                 env.arrivals += 1;
@@ -100,7 +110,7 @@ impl Expr<usize> {
         match self {
             Self::Column(position) => Cow::Borrowed(&row[*position]),
             Self::Literal(value) => Cow::Borrowed(value),
-            _ => Cow::Owned(self.eval(row, env)),
+            _ => Cow::Owned(self.compute(row, env)),
         }
     }
 

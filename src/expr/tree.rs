@@ -1,5 +1,3 @@
-use std::cmp::Ordering;
-
 use serde::{Deserialize, Serialize};
 use transom_sdk::{Type, Value};
 
@@ -49,21 +47,22 @@ pub enum Comparison {
 
 impl Comparison {
     /// The three-valued result.
+    #[inline]
     pub fn apply(self, left: &Value, right: &Value) -> Option<bool> {
-        let accepts = match self {
-            Self::Same => return Some(left == right),
-            _ if left.is_null() || right.is_null() => return None,
-            Self::Eq | Self::AsLong => Ordering::is_eq,
-            Self::NotEq => Ordering::is_ne,
-            Self::Less => Ordering::is_lt,
-            Self::LessOrEq => Ordering::is_le,
-            Self::Greater => Ordering::is_gt,
-            Self::GreaterOrEq => Ordering::is_ge,
-        };
-        Some(accepts(match (left, right) {
+        let order = || match (left, right) {
             (Value::Interval(left), Value::Interval(right)) => left.cmp(right),
             _ => left.cmp(right),
-        }))
+        };
+        Some(match self {
+            Self::Same => left == right,
+            _ if left.is_null() || right.is_null() => return None,
+            Self::Eq | Self::AsLong => order().is_eq(),
+            Self::NotEq => order().is_ne(),
+            Self::Less => order().is_lt(),
+            Self::LessOrEq => order().is_le(),
+            Self::Greater => order().is_gt(),
+            Self::GreaterOrEq => order().is_ge(),
+        })
     }
 }
 

@@ -1,7 +1,8 @@
 use serde::{Deserialize, Serialize};
+use transom_sdk::Value;
 
 use super::{Context, Inputs, Operator};
-use crate::engine::batch::{Batch, Map, Row, pick};
+use crate::engine::batch::{Batch, Map, Row, key_of, place_of, remove_places};
 use crate::expr::aggregate::{Accumulator, Aggregate};
 
 /// A row per group: its key, then its aggregates. With no aggregates this is `DISTINCT`.
@@ -27,23 +28,22 @@ impl Aggregation {
         Self { key, aggregates, is_total, groups: Map::default() }
     }
 
-    fn touch(&mut self, key: Row, touched: &mut Vec<Row>) -> usize {
-        let entry = self.groups.entry(key.clone());
-        let index = entry.index();
-        let group = entry.or_insert_with(|| Group {
+    fn touch(&mut self, key: &[Value], touched: &mut Vec<usize>) -> usize {
+        let place = place_of(&mut self.groups, key, || Group {
             rows: 0,
             accumulators: self.aggregates.iter().map(Accumulator::new).collect(),
             shown: None,
             is_touched: false,
         });
-        if !std::mem::replace(&mut group.is_touched, true) {
-            touched.push(key);
+        if !std::mem::replace(&mut self.groups[place].is_touched, true) {
+            touched.push(place);
         }
-        index
+        place
     }
 
-    fn show(&mut self, key: &Row, cx: &mut Context<'_>, output: &mut Batch) {
-        let Some(group) = self.groups.get_mut(key) else { return };
+    /// Brings a group's row up to date, and says whether it has one.
+    fn show(&mut self, place: usize, cx: &mut Context<'_>, output: &mut Batch) -> bool {
+        let Some((key, group)) = self.groups.get_index_mut(place) else { return false };
         group.is_touched = false;
         let row = (group.rows > 0 || self.is_total).then(|| {
             let accumulators = group.accumulators.iter().zip(&self.aggregates);
@@ -55,28 +55,27 @@ impl Aggregation {
             output.extend(std::mem::replace(&mut group.shown, row.clone()).map(|old| (old, -1)));
             output.extend(row.map(|new| (new, 1)));
         }
-        if group.shown.is_none() {
-            self.groups.swap_remove(key);
-        }
+        group.shown.is_some()
     }
 }
 
 impl Operator for Aggregation {
-    fn step(&mut self, [changes, _]: Inputs, cx: &mut Context<'_>) -> Batch {
+    fn step(&mut self, [mut changes, _]: Inputs, cx: &mut Context<'_>) -> Batch {
         let mut touched = Vec::new();
         if self.is_total && self.groups.is_empty() {
-            self.touch(Row::default(), &mut touched);
+            self.touch(&[], &mut touched);
         }
-        for (row, weight) in changes {
-            let index = self.touch(pick(&row, &self.key), &mut touched);
-            let group = &mut self.groups[index];
+        for (row, weight) in changes.drain(..) {
+            let place = self.touch(&key_of(&row, &self.key), &mut touched);
+            let group = &mut self.groups[place];
             group.rows += weight;
             for (accumulator, aggregate) in group.accumulators.iter_mut().zip(&self.aggregates) {
                 accumulator.update(aggregate, &row, weight, cx.env(weight));
             }
         }
-        let mut output = Batch::new();
-        touched.iter().for_each(|key| self.show(key, cx, &mut output));
+        let (mut output, mut emptied) = (changes, touched);
+        emptied.retain(|place| !self.show(*place, cx, &mut output));
+        remove_places(&mut self.groups, emptied);
         output
     }
 }

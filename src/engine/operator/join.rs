@@ -1,8 +1,10 @@
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 use transom_sdk::Value;
 
 use super::{Context, Inputs, Operator};
-use crate::engine::batch::{Batch, Map, Row, consolidate, extend, nulls};
+use crate::engine::batch::{Batch, Map, Row, consolidate, extend, nulls, place_of};
 use crate::expr::{Env, Expr};
 
 const LEFT: usize = 0;
@@ -27,7 +29,18 @@ pub struct KeyPart {
 
 impl Matcher {
     /// The key of a row of `side`, unless a NULL keeps it from matching anything.
-    pub fn key(&self, side: usize, row: &[Value], env: &mut Env) -> Option<Row> {
+    pub fn key<'a>(
+        &self,
+        side: usize,
+        row: &'a [Value],
+        env: &mut Env,
+    ) -> Option<Cow<'a, [Value]>> {
+        if let [part] = &self.keys[..]
+            && let Expr::Column(column) = part.sides[side]
+        {
+            return (part.null_matches || !row[column].is_null())
+                .then(|| row[column..=column].into());
+        }
         let part = |part: &KeyPart| {
             Some(part.sides[side].eval(row, env))
                 .filter(|value| part.null_matches || !value.is_null())
@@ -79,37 +92,40 @@ impl Join {
         output: &mut Batch,
     ) -> usize {
         let key = self.matcher.key(side, &row, cx.env(weight));
-        let matches =
-            key.as_ref().map_or(0, |key| self.probe(side, key, (&row, weight), cx, output));
+        let (compared, matches) =
+            key.as_ref().map_or((0, 0), |key| self.probe(side, key, (&row, weight), cx, output));
         if matches == 0 && self.keeps_unmatched[side] {
             output.push((self.matcher.pad(side, &row), weight));
         }
         let Some(key) = key else { return 0 };
-        let compared = self.indexes[1 - side].get(&key).map_or(0, Map::len);
-        let bucket = self.indexes[side].entry(key.clone()).or_default();
-        let entry = bucket.entry(row.clone()).or_insert(Entry { copies: 0, matches });
+        let index = &mut self.indexes[side];
+        let place = place_of(index, &key, Map::default);
+        let entry = index[place].entry(row);
+        let held = entry.index();
+        let entry = entry.or_insert(Entry { copies: 0, matches });
         entry.copies += weight;
         if entry.copies == 0 {
-            bucket.swap_remove(&row);
-            if bucket.is_empty() {
-                self.indexes[side].swap_remove(&key);
+            index[place].swap_remove_index(held);
+            if index[place].is_empty() {
+                index.swap_remove_index(place);
             }
         }
         compared
     }
 
-    /// Pairs a change with the other side, and says how many rows it matched.
+    /// Pairs a change with the other side, and says how many rows it met and how many it matched.
     fn probe(
         &mut self,
         side: usize,
-        key: &Row,
+        key: &[Value],
         (row, weight): (&Row, i64),
         cx: &mut Context<'_>,
         output: &mut Batch,
-    ) -> i64 {
+    ) -> (usize, i64) {
         let other_side = 1 - side;
+        let Some(bucket) = self.indexes[other_side].get_mut(key) else { return (0, 0) };
         let mut matches = 0;
-        for (other, entry) in self.indexes[other_side].get_mut(key).into_iter().flatten() {
+        for (other, entry) in bucket.iter_mut() {
             let (left, right) = if side == LEFT { (row, other) } else { (other, row) };
             let Some(joined) = self.matcher.join(left, right, cx.env(weight)) else { continue };
             output.push((joined, weight.saturating_mul(entry.copies)));
@@ -121,7 +137,7 @@ impl Join {
                 output.push((self.matcher.pad(other_side, other), copies));
             }
         }
-        matches
+        (bucket.len(), matches)
     }
 }
 

@@ -1,10 +1,11 @@
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
+use transom_sdk::Value;
 
 use super::join::Matcher;
 use super::{Context, Inputs, Operator};
-use crate::engine::batch::{Bag, Batch, Map, Row};
+use crate::engine::batch::{Bag, Batch, Map, Row, place_of};
 use crate::engine::time::RunKey;
 
 /// Joins each event with a table as it stands at the event's instant, and never revisits it.
@@ -42,7 +43,7 @@ impl Recent {
     }
 
     /// The rows of `key` as they stood at `run`, if they have changed since.
-    fn rewind(&self, key: &Row, present: Option<&Bag>, run: RunKey) -> Option<Bag> {
+    fn rewind(&self, key: &[Value], present: Option<&Bag>, run: RunKey) -> Option<Bag> {
         let changes = self.by_key.get(key)?.iter().rev();
         let mut ahead = changes.take_while(|(at, ..)| *at > run).peekable();
         ahead.peek()?;
@@ -65,23 +66,23 @@ impl Lookup {
         for (row, weight) in changes {
             let Some(key) = self.matcher.key(1, &row, cx.env(weight)) else { continue };
             if let Some(recent) = &mut self.recent {
-                recent.push(cx.moment.run, key.clone(), row.clone(), weight);
+                recent.push(cx.moment.run, Row::from(&*key), row.clone(), weight);
             }
-            let bucket = self.index.entry(key.clone()).or_default();
-            bucket.add(row, weight);
-            if bucket.is_empty() {
-                self.index.swap_remove(&key);
+            let place = place_of(&mut self.index, &key, Bag::default);
+            self.index[place].add(row, weight);
+            if self.index[place].is_empty() {
+                self.index.swap_remove_index(place);
             }
         }
     }
 
     fn probe(&self, events: Batch, cx: &mut Context<'_>) -> Batch {
-        let (mut output, mut compared) = (Batch::new(), 0);
+        let (mut output, mut compared) = (Batch::with_capacity(events.len()), 0);
         for (event, weight) in events {
             let before = output.len();
             let key = self.matcher.key(0, &event, cx.env(weight));
-            let present = key.as_ref().and_then(|key| self.index.get(key));
-            let past = key.as_ref().zip(self.recent.as_ref());
+            let present = key.as_deref().and_then(|key| self.index.get(key));
+            let past = key.as_deref().zip(self.recent.as_ref());
             let past = past.and_then(|(key, recent)| recent.rewind(key, present, cx.moment.run));
             for (row, copies) in past.as_ref().or(present).into_iter().flat_map(Bag::iter) {
                 if let Some(joined) = self.matcher.join(&event, row, cx.env(weight)) {

@@ -6,7 +6,7 @@ use crate::engine::operator::{
     AnyOperator, aggregate, emit, held, over, rowwise, throttle, top, window,
 };
 use crate::expr::{ColumnId, Expr, SortKey};
-use crate::plan::{self, Nature, Op, Window};
+use crate::plan::{self, Columns, Nature, Op, Window};
 use crate::sql::ast::StreamKind;
 
 fn count(count: u64) -> i64 {
@@ -140,7 +140,13 @@ impl Builder<'_> {
                 only_grows: spec.only_grows,
             },
         };
-        top::Top::new(input.positions(&spec.key), input.sort_keys(&spec.order), choice)
+        // A column that all of a group share, or that has been sorted by, breaks no tie.
+        let mut order = spec.order.clone();
+        if spec.balances.is_none() {
+            let mut settled: Columns = spec.key.iter().copied().collect();
+            order.retain(|key| !matches!(key.expr, Expr::Column(it) if !settled.insert(it)));
+        }
+        top::Top::new(input.positions(&spec.key), input.sort_keys(&order), choice)
     }
 
     fn emit(&mut self, kind: StreamKind, input: Built, columns: &[ColumnId]) -> Built {

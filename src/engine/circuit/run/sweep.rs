@@ -52,16 +52,18 @@ impl Sweep<'_, '_> {
         let (node, slots, stamp) = (&self.nodes[index], &self.run.slots, self.run.key().stamp);
         let has_all_input = node.inputs.iter().all(|&input| slots[input].is_settled);
         let is_in_turn = self.earlier.is_none_or(|earlier| earlier.slots[index].is_past);
-        let deadline =
-            node.operator().and_then(Operator::deadline).filter(|_| has_all_input && is_in_turn);
+        let mut deadline = None;
         if has_all_input && is_in_turn {
+            deadline = node.operator().and_then(Operator::deadline);
             // Failover in a timer's instant goes back to the candidates, so this one must not have
             // changed them yet.
             let last = node.revised_until.filter(|_| node.pace == Pace::InOrder).unwrap_or(index);
-            let timers =
-                self.nodes[index..=last].iter().filter_map(|it| it.wake_time(self.world.clock));
-            if let Some(timer) = timers.min().filter(|timer| *timer < stamp) {
-                return Err(timer);
+            if last > index || deadline.is_some_and(|deadline| deadline < stamp) {
+                let nodes = self.nodes[index..=last].iter();
+                let timers = nodes.filter_map(|it| it.wake_time(self.world.clock));
+                if let Some(timer) = timers.min().filter(|timer| *timer < stamp) {
+                    return Err(timer);
+                }
             }
         }
         let may_step = match node.pace {
@@ -172,6 +174,9 @@ impl Sweep<'_, '_> {
 
     /// Sends failed candidates back to be struck, and says from which node the run must go again.
     fn deliver_strikes(&mut self) -> Option<usize> {
+        if self.run.ledger.strikes.is_empty() {
+            return None;
+        }
         let mut first = None;
         for (site, key, copies) in self.run.ledger.strikes.drain(..) {
             let node = self.strikes[&site];

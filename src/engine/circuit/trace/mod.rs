@@ -124,6 +124,9 @@ impl Run {
 
     /// Says why failover has stopped, for the groups where it just has.
     pub fn trace_closures(&mut self, world: &mut World<'_>) {
+        if self.ledger.closures.is_empty() {
+            return;
+        }
         for (group, closure) in std::mem::take(&mut self.ledger.closures) {
             self.account.closed.insert(group);
             let why = match closure {

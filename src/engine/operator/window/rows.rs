@@ -3,7 +3,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 use transom_sdk::{Interval, Timestamp};
 
-use crate::engine::batch::{Batch, Map, Row, copies, pick};
+use crate::engine::batch::{Batch, Map, Row, copies, key_of, place_of};
 use crate::engine::operator::{Context, Inputs, Operator};
 use crate::engine::time::{Stamp, Timers};
 
@@ -62,9 +62,10 @@ impl Operator for Rows {
 
         let forget_at = self.idle.map(|idle| cx.after(idle));
         for row in copies(arrivals) {
-            let key = pick(&row, &self.key);
-            let partition = self.partitions.entry(key.clone()).or_default();
-            self.forgetting.reset(&mut partition.forget_at, forget_at, &key);
+            let place =
+                place_of(&mut self.partitions, &key_of(&row, &self.key), Partition::default);
+            let Some((key, partition)) = self.partitions.get_index_mut(place) else { continue };
+            self.forgetting.reset(&mut partition.forget_at, forget_at, key);
             partition.waiting.push(row);
             if partition.waiting.len() == self.slide {
                 partition.slide(self.size, &mut output);

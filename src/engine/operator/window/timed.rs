@@ -59,7 +59,9 @@ impl Operator for Range {
         let has_left =
             |(leaves, ..): &mut (Timestamp, _, _)| *leaves <= cx.elapsed() || !cx.moment.is_open;
         let departures = std::iter::from_fn(|| self.rows.pop_front_if(has_left));
-        let mut output: Batch = departures.map(|(_, row, weight)| (row, -weight)).collect();
+        // In a steady stream as many leave as arrive.
+        let mut output = Batch::with_capacity(2 * arrivals.len());
+        output.extend(departures.map(|(_, row, weight)| (row, -weight)));
         if !arrivals.is_empty() {
             let leaves = cx.after(self.range);
             for (row, weight) in &arrivals {
