@@ -1,6 +1,7 @@
 //! Moves each condition as near to its rows' source as it can go, and into joins.
 //!
-//! Nothing moves past a call or a choice, or into a window whose contents depend on other rows.
+//! Nothing moves past a call or a choice, or into a window whose contents depend on other rows,
+//! unless it takes or leaves whole partitions of that window.
 
 use crate::plan::predicate::{conjuncts, is_volatile, reads_only, substitute};
 use crate::plan::{Columns, Expr, JoinKind, Node, Op, Window};
@@ -50,7 +51,8 @@ fn push(mut node: Node, mut conditions: Vec<Expr>) -> Node {
                 JoinKind::Full => {}
             }
         }
-        Op::Aggregate { key, is_total: false, .. } => {
+        Op::Aggregate { key, is_total: false, .. }
+        | Op::Window(Window::Rows { key, .. } | Window::Session { key, .. }) => {
             below[0] = take_within(&mut conditions, &key.iter().copied().collect())
         }
         Op::Unnest { .. }
