@@ -49,7 +49,8 @@ impl Engine {
             let staged = std::mem::take(&mut table.staged);
             // Changes that cancel out can still reorder the rows.
             self.has_lasting_change |= !staged.is_empty() && table.is_lasting();
-            self.publish(&key, self.now.time, staged, &[]);
+            let changes = if table.schema.is_stream { staged } else { canonical(staged) };
+            self.publish(&key, self.now.time, changes, &[]);
         }
         let mut unfinished = Vec::new();
         while let Some(place @ (_, id)) = self.ready.pop_first() {
@@ -90,10 +91,12 @@ impl Engine {
 
     /// Gives a query the present rows of its tables if it has not had them, and runs what is due.
     pub(super) fn advance_query(&mut self, id: QueryId) {
-        let (now, tables, zone) = (self.now, &self.tables, &self.evaluator.env.zone);
+        let (now, tables, zone) = (self.now, &mut self.tables, &self.evaluator.env.zone);
         if let Some(query) = self.queries.get_mut(&id).filter(|query| !query.feed.is_loaded()) {
             query.feed.load(now, |name| {
-                tables.get(name).map(|table| table.rows(now.time, zone)).unwrap_or_default()
+                let Some(table) = tables.get_mut(name) else { return Batch::new() };
+                table.readers.note_loaded(id);
+                table.rows(now.time, zone)
             });
         }
         let timers_until = self.driving.end.unwrap_or(now);
@@ -174,7 +177,7 @@ impl Engine {
     }
 
     /// Tells a relation's watchers and readers of its changes at `at`. To readers they arrive now,
-    /// less the lateness of the query that made them.
+    /// less the lateness of the query that made them. A table's must be [`canonical`].
     pub(super) fn publish(
         &mut self,
         key: &str,
@@ -184,30 +187,32 @@ impl Engine {
     ) {
         let stamp = Stamp { time: self.now.time.saturating_sub(self.lateness_of(key)), ..self.now };
         let Some(table) = self.tables.get_mut(key) else { return };
-        let changes = if table.schema.is_stream { changes } else { canonical(changes) };
         if changes.is_empty() {
             return;
         }
         self.has_lasting_change |= table.is_lasting();
         let pushed_out = table.retain(&changes, at, &self.evaluator.env.zone);
-        let bulk = if table.readers.is_empty() { 0 } else { gauge::bulk(&changes) };
         let delivery = Delivery {
             relation: key,
             schema: &table.schema,
             time_by: table.time_by(),
             clock: self.clock,
             stamp,
-            changes: &changes,
             causes,
         };
-        for id in &table.readers {
-            if let Some(query) = self.queries.get_mut(id) {
-                query.feed.receive(&delivery);
+        let mut give = |id, changes: Batch| {
+            if let Some(query) = self.queries.get_mut(&id) {
                 self.has_lasting_change |= !query.feed.lateness.is_zero();
-                query.gauge.count_bytes(bulk);
+                query.gauge.count_bytes(gauge::bulk(&changes));
                 query.gauge.count_rows(changes.len());
-                self.ready.insert((query.depth, *id));
+                query.feed.receive(changes, &delivery);
+                self.ready.insert((query.depth, id));
             }
+        };
+        match causes {
+            [] => table.readers.deal(&changes, &mut self.evaluator, give),
+            // A decision's record names even the queries that made nothing of its result.
+            _ => table.readers.iter().for_each(|id| give(id, changes.clone())),
         }
         let relation = table.schema.clone();
         if table.watchers > 0 {
@@ -276,11 +281,11 @@ impl Engine {
 
     pub(super) fn unlink_query(&mut self, id: QueryId) -> Option<Query> {
         self.report_unfinished(id);
-        let mut query = self.queries.remove(&id)?;
+        let mut query = self.queries.swap_remove(&id)?;
         self.agenda.reset(&mut query.timer, None, &id);
         for source in &query.feed.sources {
             if let Some(table) = self.tables.get_mut(&source.relation) {
-                table.readers.retain(|reader| *reader != id);
+                table.readers.remove(id);
             }
         }
         Some(query)

@@ -16,6 +16,7 @@ mod io;
 mod operator;
 mod presence;
 mod query;
+mod readers;
 mod recovery;
 mod saved_input;
 mod services;
@@ -27,7 +28,7 @@ mod tests;
 mod time;
 mod write;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 
 pub use batch::Row;
 use batch::{Map, canonical, copies};
@@ -59,9 +60,9 @@ pub struct Engine {
     tables: Map<Text, Table>,
     /// The tables that have staged changes.
     changed: Vec<Text>,
-    queries: BTreeMap<QueryId, Query>,
+    queries: Map<QueryId, Query>,
     /// The continuous queries, by name in lower case: each one's id, or why it has failed.
-    named_queries: BTreeMap<Text, Result<QueryId, Text>>,
+    named_queries: Map<Text, Result<QueryId, Text>>,
     /// When each query next has something to do.
     agenda: Timers<QueryId, Stamp>,
     /// The queries that have something to do in this instant, by depth.
@@ -98,6 +99,8 @@ struct Driving {
     end: Option<Stamp>,
     #[cfg(test)]
     skips_optimiser: bool,
+    #[cfg(test)]
+    skips_index: bool,
 }
 
 /// How many bytes `value` would take to save.
@@ -128,8 +131,8 @@ impl Engine {
             now: now.into(),
             clock: WallClock::default(),
             changed: Vec::new(),
-            queries: BTreeMap::new(),
-            named_queries: BTreeMap::new(),
+            queries: Map::default(),
+            named_queries: Map::default(),
             agenda: Timers::default(),
             ready: BTreeSet::new(),
             manual_calls: Map::default(),

@@ -64,7 +64,7 @@ struct Schedule {
     next_change: Option<Timestamp>,
 }
 
-/// One instant of a relation, as it is handed to its readers.
+/// What a relation's readers are told with its changes of one instant.
 pub struct Delivery<'a> {
     /// In lower case.
     pub relation: &'a str,
@@ -73,7 +73,6 @@ pub struct Delivery<'a> {
     pub time_by: Option<usize>,
     pub clock: WallClock,
     pub stamp: Stamp,
-    pub changes: &'a Batch,
     pub causes: &'a [DecisionId],
 }
 
@@ -105,37 +104,30 @@ impl Feed {
     }
 
     /// Starts it at `stamp`, with the rows that `rows_of` gives for each source that is not a stream.
-    pub fn load(&mut self, stamp: Stamp, rows_of: impl Fn(&str) -> Batch) {
+    pub fn load(&mut self, stamp: Stamp, mut rows_of: impl FnMut(&str) -> Batch) {
         let tables = self.sources.iter().filter(|source| source.reading != Reading::Stream);
         self.start =
             Start::Loaded(tables.map(|source| (source.node, rows_of(&source.relation))).collect());
         self.waiting.entry(stamp).or_default();
     }
 
-    pub fn receive(&mut self, delivery: &Delivery<'_>) {
+    pub fn receive(&mut self, changes: Batch, delivery: &Delivery<'_>) {
         // Until it is loaded, a table's changes are among the rows that it is yet to be given.
         if !delivery.schema.is_stream && !self.is_loaded() {
             return;
         }
         let Some(column) = delivery.time_by else {
-            return self.add(delivery.stamp, delivery.changes, delivery);
+            return self.add(delivery.stamp, changes, delivery);
         };
-        for change in delivery.changes {
+        for change in changes {
             if let Value::Timestamp(time) = change.0[column] {
-                self.add(
-                    delivery.clock.to_engine(time).into(),
-                    std::slice::from_ref(change),
-                    delivery,
-                );
+                self.add(delivery.clock.to_engine(time).into(), vec![change], delivery);
             }
         }
     }
 
-    fn add(&mut self, stamp: Stamp, changes: &[(super::Row, i64)], delivery: &Delivery<'_>) {
+    fn add(&mut self, stamp: Stamp, changes: Batch, delivery: &Delivery<'_>) {
         let opening = self.waiting.entry(stamp).or_default();
-        let sources =
-            self.sources.iter().filter(|source| source.relation.as_str() == delivery.relation);
-        opening.inputs.extend(sources.map(|source| (source.node, changes.to_vec())));
         opening.causes.extend(delivery.causes);
         if self.has_calls {
             let change = |(row, weight): &(super::Row, i64)| Change {
@@ -145,6 +137,11 @@ impl Feed {
             };
             opening.event.extend(changes.iter().take(MAX_ROWS - opening.event.len()).map(change));
         }
+        let mut sources =
+            self.sources.iter().filter(|source| source.relation.as_str() == delivery.relation);
+        let Some(last) = sources.next_back() else { return };
+        opening.inputs.extend(sources.map(|source| (source.node, changes.clone())));
+        opening.inputs.push((last.node, changes));
     }
 
     /// Has every operator look at the clock again at `stamp`.

@@ -178,7 +178,7 @@ impl Engine {
             && self
                 .tables
                 .get(QUERIES)
-                .is_some_and(|table| table.watchers + table.readers.len() > 0)
+                .is_some_and(|table| table.watchers > 0 || !table.readers.is_empty())
         {
             self.census = Some(self.now.time.saturating_add(CENSUS_PERIOD));
         }

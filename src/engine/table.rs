@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use transom_sdk::{Schema, Timestamp, Value, Zone};
 
 use super::batch::{Bag, Batch, Map, Row, extend, negate, pick};
-use super::dispatch::QueryId;
+use super::readers::Readers;
 use crate::calendar;
 use crate::catalog::{Relation, Retention};
 
@@ -18,7 +18,7 @@ pub struct Table {
     /// The changes that readers have yet to be told. They have been applied to a table's rows.
     pub staged: Batch,
     /// The continuous queries that read it.
-    pub readers: Vec<QueryId>,
+    pub readers: Readers,
     #[serde(skip)]
     pub watchers: usize,
 }
@@ -79,8 +79,13 @@ impl Table {
             (false, true) => Contents::Unkeyed(Bag::default()),
             (false, false) => Contents::Keyed { key, rows: Map::default() },
         };
-        let mut table =
-            Self { schema, contents, staged: Batch::new(), readers: Vec::new(), watchers: 0 };
+        let mut table = Self {
+            schema,
+            contents,
+            staged: Batch::new(),
+            readers: Readers::default(),
+            watchers: 0,
+        };
         table.redefine(relation);
         table
     }

@@ -35,9 +35,11 @@ fn size(nodes: &[Node]) -> usize {
 
 impl Circuit {
     /// In the order of `EXPLAIN`'s lines. It takes time in proportion to the state.
-    pub fn figures(&self) -> impl Iterator<Item = StepFigures> {
-        self.stages.iter().map(|stage| StepFigures {
-            rows: self.nodes[stage.output].rows_out,
+    ///
+    /// `withheld` gives the rows that a node was spared, because the next would have dropped them.
+    pub fn figures(&self, withheld: impl Fn(usize) -> u64) -> impl Iterator<Item = StepFigures> {
+        self.stages.iter().map(move |stage| StepFigures {
+            rows: self.nodes[stage.output].rows_out + withheld(stage.output),
             state_bytes: size(&self.nodes[stage.nodes.clone()]).saturating_sub(stage.empty_size),
         })
     }

@@ -28,6 +28,7 @@ use super::inheritance::Inheritance;
 use super::operator::{AnyOperator, Evaluator, Operator};
 use super::services::Services;
 use super::time::{Phase, RunKey, Stamp, WallClock};
+use crate::expr::Expr;
 use crate::plan::CallSite;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -59,7 +60,7 @@ struct Node {
     is_per_run: bool,
     /// The last binding operator whose failures can send changes through here again.
     revised_until: Option<usize>,
-    trace: Option<Trace>,
+    trace: Option<Box<Trace>>,
     #[serde(skip)]
     rows_out: u64,
 }
@@ -139,6 +140,17 @@ impl Node {
 impl Circuit {
     pub fn caller(&self) -> &Caller {
         &self.caller
+    }
+
+    /// The condition without which a row of `node` goes no further, and leaves no trace.
+    pub fn condition_after(&self, node: usize) -> Option<&Expr<usize>> {
+        let [(consumer, _)] = self.nodes[node].consumers[..] else { return None };
+        match &self.nodes[consumer] {
+            Node { work: Work::Operator(AnyOperator::Filter(filter)), trace: None, .. } => {
+                Some(&filter.0)
+            }
+            _ => None,
+        }
     }
 
     /// Starts an instant, no earlier than the last, and takes it as far as it can go.

@@ -87,7 +87,7 @@ impl Engine {
             self.drop_table(key.name());
         }
         if entry.kind == ObjectKind::Query {
-            if let Some(Ok(id)) = self.named_queries.remove(key.name()) {
+            if let Some(Ok(id)) = self.named_queries.swap_remove(key.name()) {
                 self.remove_query(id);
             }
             self.table_to_change(QUERIES)

@@ -68,7 +68,13 @@ impl Engine {
         let Kind::Query { plan } = &self.catalog.relation(query)?.kind else { return None };
         let id = self.named_queries.get(&fold_case(query))?.as_ref().ok();
         let running = id.and_then(|id| self.queries.get(id));
-        let figures = running.into_iter().flat_map(|query| query.circuit.figures());
+        let figures = running.into_iter().flat_map(|query| {
+            query.circuit.figures(|node| {
+                let scan = query.feed.sources.iter().find(|source| source.node == node);
+                let table = scan.and_then(|scan| self.tables.get(&scan.relation));
+                table.map_or(0, |table| table.readers.withheld_from(query.circuit.caller().id))
+            })
+        });
         Some(
             plan.iter()
                 .cloned()

@@ -1,5 +1,6 @@
 //! Sets queries running.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use transom_sdk::Text;
@@ -52,18 +53,28 @@ impl Engine {
                 .into_iter()
                 .for_each(|table| table.delete(&[old.circuit.caller().name.clone().into()]));
         }
-        for source in &query.feed.sources {
-            let readers = self.tables.get_mut(&source.relation).map(|table| &mut table.readers);
-            readers
-                .filter(|readers| readers.last() != Some(&id))
-                .into_iter()
-                .for_each(|readers| readers.push(id));
-        }
+        // A kept call's late success shows at the query's latest instant, so that one sees them all.
+        self.subscribe(id, &query, launch.keep.is_none());
         self.queries.insert(id, query);
         self.named_queries.insert(key.clone(), Ok(id));
         self.set_depth(id);
         self.ready.insert((self.queries[&id].depth, id));
         self.show_query(key);
+    }
+
+    /// Makes a query a reader of its sources: of all their rows, or of those that it would not drop.
+    fn subscribe(&mut self, id: QueryId, query: &Query, is_indexed: bool) {
+        #[cfg(test)]
+        let is_indexed = is_indexed && !self.driving.skips_index;
+        let sources = &query.feed.sources;
+        for relation in sources.iter().map(|source| &source.relation).collect::<BTreeSet<_>>() {
+            let scans = sources.iter().filter(|source| source.relation == *relation);
+            let conditions: Option<_> =
+                scans.map(|scan| query.circuit.condition_after(scan.node)).collect();
+            if let Some(table) = self.tables.get_mut(relation) {
+                table.readers.add(id, conditions.filter(|_| is_indexed));
+            }
+        }
     }
 
     /// Starts a query that is answered as the open instant closes, or when its calls have ended.
@@ -155,8 +166,9 @@ impl Engine {
                 continue;
             }
             if let Destination::Table { name, .. } = &query.destination {
-                unsettled
-                    .extend(self.tables.get(name).into_iter().flat_map(|table| &table.readers));
+                unsettled.extend(
+                    self.tables.get(name).into_iter().flat_map(|table| table.readers.iter()),
+                );
             }
             if self.ready.remove(&(query.depth, id)) {
                 self.ready.insert((depth, id));

@@ -1,6 +1,7 @@
 //! Tests that drive the engine directly, on a virtual clock.
 
 mod calls;
+mod indexing;
 mod language;
 mod limits;
 mod oracle;

@@ -59,6 +59,7 @@ pub fn build(plan: &Plan, caller: Caller, settings: Settings) -> (Circuit, Vec<S
     if root.node + 1 != builder.nodes.len() || !builder.nodes[root.node].consumers.is_empty() {
         builder.add(rowwise::Concat, Pace::RowByRow, &[&root]);
     }
+    builder.nodes.shrink_to_fit();
     let circuit = Circuit {
         caller,
         nodes: builder.nodes,

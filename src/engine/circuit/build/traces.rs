@@ -18,11 +18,11 @@ impl Builder<'_> {
     }
 
     pub fn trace_call(&mut self, call: &plan::Call, invoked: &Built) {
-        self.nodes[invoked.node].trace = Some(Trace::Call {
+        self.nodes[invoked.node].trace = Some(Box::new(Trace::Call {
             site: call.site,
             service: position(&invoked.columns, call.service),
             event: self.events.get(&call.site).map(|event| invoked.positions(event)),
-        });
+        }));
     }
 
     pub fn trace_join(&mut self, join: &plan::Join, left: &Built, joined: &Built) {
@@ -51,13 +51,13 @@ impl Builder<'_> {
             let function = call.method.function.name.clone();
             Wish { site: call.site, function, event: positions, labels }
         });
-        self.nodes[joined.node].trace = Some(Trace::Offer(Offer {
+        self.nodes[joined.node].trace = Some(Box::new(Trace::Offer(Offer {
             table: offer.table.clone(),
             interface: offer.interface.clone(),
             service: position(&joined.columns, offer.service),
             picks: offer.picks,
             wish,
-        }));
+        })));
     }
 
     /// The columns of `events` that reach `call` and tell one event, or one group, from another.
@@ -121,12 +121,12 @@ impl Builder<'_> {
         let evidence =
             evidence.map(|expr| (self.plan.describe(expr).into(), input.compile(expr))).collect();
         let sieve = Sieve { role, service, reason: reason.into(), evidence };
-        self.nodes[node].trace = Some(Trace::Sieve(sieve));
+        self.nodes[node].trace = Some(Box::new(Trace::Sieve(sieve)));
     }
 
     fn follows_a_call(&self, node: usize) -> bool {
         let mut upstream = self.nodes.iter().zip(self.ancestors(node)).filter(|(_, flows)| *flows);
-        upstream.any(|(node, _)| matches!(node.trace, Some(Trace::Call { .. })))
+        upstream.any(|(node, _)| matches!(node.trace.as_deref(), Some(Trace::Call { .. })))
     }
 
     /// Where `input` has the service whose answers are in `evidence`, or else any service.

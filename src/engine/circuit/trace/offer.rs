@@ -47,7 +47,7 @@ pub struct Unserved {
 }
 
 fn offers(nodes: &[Node]) -> impl Iterator<Item = (&Offer, &Wish)> {
-    nodes.iter().filter_map(|node| match &node.trace {
+    nodes.iter().filter_map(|node| match node.trace.as_deref() {
         Some(Trace::Offer(offer)) => Some((offer, offer.wish.as_ref()?)),
         _ => None,
     })
@@ -55,7 +55,7 @@ fn offers(nodes: &[Node]) -> impl Iterator<Item = (&Offer, &Wish)> {
 
 /// The first of the calls that serve. If an event reaches that, its failures speak for themselves.
 fn first_wish(nodes: &[Node]) -> Option<(&Offer, &Wish)> {
-    let first = nodes.iter().find_map(|node| match &node.trace {
+    let first = nodes.iter().find_map(|node| match node.trace.as_deref() {
         Some(Trace::Call { site, event: Some(_), .. }) => Some(*site),
         _ => None,
     })?;
