@@ -83,6 +83,24 @@ impl<C> Aggregate<C> {
         }
     }
 
+    /// The name of its function, and never an alias.
+    pub fn name(&self) -> &'static str {
+        self.kind.name()
+    }
+
+    /// What it aggregates, and the type of that.
+    pub fn argument(&self) -> (&Expr<C>, Type) {
+        (&self.argument, self.input)
+    }
+
+    pub fn is_distinct(&self) -> bool {
+        self.is_distinct
+    }
+
+    pub fn filter(&self) -> Option<&Expr<C>> {
+        self.filter.as_ref()
+    }
+
     /// Promises that no row will be taken back, so that only the leading one need be remembered.
     pub fn never_retract(&mut self) {
         self.only_grows = true;

@@ -1,0 +1,212 @@
+//! Starts, watches and cancels jobs on an Apache Flink cluster, over its REST API.
+//!
+//! A job is a script of Flink SQL. The jar that runs it is built from the folder `java`.
+
+mod jar;
+mod rest;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use reqwest::{Method, Url};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use transom_sdk::{Error, OptionError, Options};
+
+use self::rest::{Rest, root_cause};
+
+const DEFAULT_PARALLELISM: u16 = 2;
+const DEFAULT_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
+/// Flink takes no shorter one.
+const LEAST_CHECKPOINT_INTERVAL: Duration = Duration::from_millis(10);
+/// Flink answers once it has planned the script.
+const SUBMIT_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a job that Flink has accepted may take to be listed.
+const LISTING_DELAY: Duration = Duration::from_secs(2);
+
+/// What `CREATE NODE … USING flink` names.
+pub struct Cluster {
+    rest: Rest,
+    broker: Url,
+    parallelism: u16,
+    checkpoint_interval: Duration,
+    checkpoint_folder: Option<Url>,
+    jar: Option<PathBuf>,
+}
+
+/// A job that runs, is starting or restarting, or has failed for good.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Job {
+    /// The name that it was submitted under.
+    pub name: String,
+    /// Why it has failed for good, if it has.
+    pub failure: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Slots {
+    #[serde(rename = "slots-total")]
+    total: u32,
+    #[serde(rename = "slots-available")]
+    free: u32,
+}
+
+#[derive(Deserialize)]
+struct Listed {
+    jid: String,
+    name: String,
+    state: String,
+}
+
+impl Listed {
+    fn is_cancelled(&self) -> bool {
+        matches!(self.state.as_str(), "CANCELLING" | "CANCELED")
+    }
+
+    fn has_stopped(&self) -> bool {
+        matches!(self.state.as_str(), "FAILED" | "FINISHED")
+    }
+}
+
+impl Cluster {
+    /// Reads the options of a node. It does no I/O.
+    pub fn new(options: &mut Options) -> Result<Self, OptionError> {
+        let rest = Rest::new(options)?;
+        let broker = options.required_with("broker", "mqtt://broker", |text| {
+            let url = Url::parse(text).ok().filter(Url::has_host);
+            url.filter(|url| matches!(url.scheme(), "mqtt" | "mqtts"))
+                .ok_or("expected the broker's mqtt:// or mqtts:// URL, as the cluster reaches it")
+        })?;
+        let parallelism = options.integer("parallelism", 1..=1024)?;
+        let checkpoint_interval = options.duration("checkpoint_interval")?;
+        if checkpoint_interval.is_some_and(|interval| interval < LEAST_CHECKPOINT_INTERVAL) {
+            return Err(OptionError::invalid("checkpoint_interval", "expected 10 ms or more"));
+        }
+        let checkpoint_folder = options.parsed_with("checkpoint_folder", |text| {
+            Url::parse(text).map_err(|_| "expected a URL, such as 'file:///mnt/checkpoints'")
+        })?;
+        Ok(Self {
+            rest,
+            broker,
+            parallelism: parallelism.unwrap_or(DEFAULT_PARALLELISM),
+            checkpoint_interval: checkpoint_interval.unwrap_or(DEFAULT_CHECKPOINT_INTERVAL),
+            checkpoint_folder,
+            jar: options.parsed("jar")?,
+        })
+    }
+
+    /// Where it is, without anything secret.
+    pub fn address(&self) -> String {
+        self.rest.address().to_owned()
+    }
+
+    /// Makes sure that it answers, has the jar or takes it, and has the slots for a job.
+    pub async fn check(&self) -> Result<(), Error> {
+        self.needs_slots(self.slots().await?.total, "in all")?;
+        jar::provide(&self.rest, self.jar.as_deref()).await.map(drop)
+    }
+
+    /// Its jobs, whoever submitted them, but for those that were cancelled.
+    pub async fn jobs(&self) -> Result<Vec<Job>, Error> {
+        let mut jobs = Vec::new();
+        for job in self.listed().await?.into_iter().filter(|job| !job.is_cancelled()) {
+            let failure = if job.has_stopped() { Some(self.failure(&job).await?) } else { None };
+            jobs.push(Job { name: job.name, failure });
+        }
+        Ok(jobs)
+    }
+
+    /// Starts `script` as the node `node` of a deployment, unless [`Self::jobs`] has that name.
+    pub async fn submit(
+        &self,
+        name: &str,
+        deployment: &str,
+        node: &str,
+        script: &str,
+    ) -> Result<(), Error> {
+        let mut settings = json!({
+            "pipeline.name": name,
+            "parallelism.default": self.parallelism.to_string(),
+            "execution.checkpointing.interval": format!("{} ms", self.checkpoint_interval.as_millis()),
+            "transom.secret-broker": self.broker.as_str(),
+            "transom.deployment": deployment,
+            "transom.node": node,
+        });
+        if let Some(folder) = &self.checkpoint_folder {
+            settings["execution.checkpointing.storage"] = "filesystem".into();
+            settings["execution.checkpointing.dir"] = folder.as_str().into();
+        }
+        // Flink takes an ID only once, so two requests that cross start one job. It remembers
+        // those of jobs that have ended too, even after it has stopped listing them.
+        let mut generation = 0_u32;
+        loop {
+            let listed = self.listed().await?;
+            if listed.iter().any(|job| job.name == name && !job.is_cancelled()) {
+                return Ok(());
+            }
+            let id = fingerprint(format!("{generation} {deployment} {node} {name}").as_bytes());
+            generation += 1;
+            if listed.iter().any(|job| job.jid == id) {
+                continue;
+            }
+            // Flink would take the job, and restart it for ever.
+            self.needs_slots(self.slots().await?.free, "free")?;
+            let jar = jar::provide(&self.rest, self.jar.as_deref()).await?;
+            let run =
+                json!({"jobId": id, "programArgsList": [script], "flinkConfiguration": settings});
+            let request = self.rest.request(Method::POST, &format!("jars/{jar}/run"))?;
+            match self.rest.send::<IgnoredAny>(request.json(&run).timeout(SUBMIT_TIMEOUT)).await {
+                Err(error) if error.to_string().contains("already been submitted") => {
+                    tokio::time::sleep(LISTING_DELAY).await;
+                }
+                outcome => return outcome.map(drop),
+            }
+        }
+    }
+
+    /// Cancels the job of that name, if there is one.
+    pub async fn cancel(&self, name: &str) -> Result<(), Error> {
+        for job in self.listed().await? {
+            if job.name == name && !job.is_cancelled() && !job.has_stopped() {
+                let path = format!("jobs/{}?mode=cancel", job.jid);
+                self.rest.send::<IgnoredAny>(self.rest.request(Method::PATCH, &path)?).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn slots(&self) -> Result<Slots, Error> {
+        self.rest.get("overview").await
+    }
+
+    fn needs_slots(&self, slots: u32, which: &str) -> Result<(), Error> {
+        let (address, needed) = (self.rest.address(), self.parallelism);
+        if slots >= needed.into() {
+            return Ok(());
+        }
+        let has = format!("Flink at {address} has {slots} {which}");
+        Err(Error::new(format!("a job needs {needed} task slots, and {has}")))
+    }
+
+    async fn listed(&self) -> Result<Vec<Listed>, Error> {
+        #[derive(Deserialize)]
+        struct Overview {
+            jobs: Vec<Listed>,
+        }
+        Ok(self.rest.get::<Overview>("jobs/overview").await?.jobs)
+    }
+
+    async fn failure(&self, job: &Listed) -> Result<String, Error> {
+        let path = format!("jobs/{}/exceptions?maxExceptions=1", job.jid);
+        let answer: serde_json::Value = self.rest.get(&path).await?;
+        let trace = answer["exceptionHistory"]["entries"][0]["stacktrace"].as_str();
+        Ok(trace.map_or_else(|| "the job has ended".to_owned(), root_cause))
+    }
+}
+
+/// 32 hexadecimal digits, which is also the form of a job's ID.
+fn fingerprint(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().take(16).map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,248 @@
+//! Expressions. Whatever is not listed here stays off Flink.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use transom_sdk::{Interval, Type, Value};
+
+use super::rows::{Rows, Shape, Slot};
+use super::{Written, sort_key};
+use crate::expr::Comparison;
+use crate::plan::Expr;
+
+/// What is encoded in a text, so that a script holds nothing of a user's that could be syntax.
+const ENCODED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b' ').remove(b'-').remove(b'_').remove(b'.').remove(b'/').remove(b':');
+
+pub const BOOLEAN: Kind = Kind::Value(Type::Boolean);
+pub const INTEGER: Kind = Kind::Value(Type::Integer);
+pub const FLOAT: Kind = Kind::Value(Type::Float);
+pub const TEXT: Kind = Kind::Value(Type::Text);
+pub const TIMESTAMP: Kind = Kind::Value(Type::Timestamp);
+const INTERVAL: Kind = Kind::Value(Type::Interval);
+
+/// An expression of Flink SQL that can stand as an operand.
+#[derive(Clone)]
+pub struct Sql {
+    pub text: String,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Value(Type),
+    /// It is only ever NULL.
+    Null,
+    /// Bytes that are good only for sorting by.
+    Order,
+    /// One of Flink's own times.
+    Time,
+}
+
+pub fn flink_type(ty: Type) -> &'static str {
+    match ty {
+        Type::Boolean => "BOOLEAN",
+        Type::Integer | Type::Timestamp => "BIGINT",
+        Type::Float => "DOUBLE",
+        Type::Text | Type::Json | Type::Blob => "STRING",
+        Type::Interval => "ARRAY<BIGINT>",
+    }
+}
+
+impl Sql {
+    pub fn new(text: impl Into<String>, kind: Kind) -> Self {
+        Self { text: text.into(), kind }
+    }
+
+    pub fn integer(n: i64) -> Self {
+        Self::new(n.to_string(), INTEGER)
+    }
+
+    pub fn call(function: &str, arguments: &[Self], kind: Kind) -> Self {
+        Self::new(format!("{function}({})", joined(arguments, ", ")), kind)
+    }
+
+    /// For `WHERE`, where Flink's planner is not to reason about it.
+    pub fn holds(condition: &str) -> Self {
+        Self::new(format!("holds({condition})"), BOOLEAN)
+    }
+
+    pub fn is_name(&self) -> bool {
+        self.text.starts_with(|c: char| c.is_ascii_lowercase()) && !self.text.contains('(')
+    }
+
+    /// Gives a NULL that kind, and refuses any other.
+    pub fn of_kind(self, kind: Kind) -> Written<Self> {
+        match (self.kind, kind) {
+            _ if self.kind == kind => Ok(self),
+            (Kind::Null, Kind::Value(ty)) => {
+                Ok(Self::new(format!("CAST(NULL AS {})", flink_type(ty)), kind))
+            }
+            _ => Err("it does not number a stream's rows".into()),
+        }
+    }
+
+    /// Refuses the types that Flink only carries.
+    pub fn comparable(self) -> Written<Self> {
+        match self.kind {
+            Kind::Value(ty @ (Type::Interval | Type::Json | Type::Blob)) => {
+                Err(format!("it cannot compare or sort {ty}"))
+            }
+            _ => Ok(self),
+        }
+    }
+}
+
+fn joined(all: &[Sql], separator: &str) -> String {
+    all.iter().map(|sql| sql.text.as_str()).collect::<Vec<_>>().join(separator)
+}
+
+/// Expressions of one kind, with their NULLs made so too.
+pub fn alike<const N: usize>(all: [Sql; N]) -> Written<[Sql; N]> {
+    let unified = unify(all.into())?;
+    Ok(std::array::from_fn(|index| unified[index].clone()))
+}
+
+fn unify(all: Vec<Sql>) -> Written<Vec<Sql>> {
+    let kind = all.iter().map(|sql| sql.kind).find(|kind| *kind != Kind::Null);
+    all.into_iter().map(|sql| sql.of_kind(kind.unwrap_or(Kind::Null))).collect()
+}
+
+impl Rows {
+    pub fn scalar(&self, expr: &Expr) -> Written<Sql> {
+        let truth = |text: String| Sql::new(format!("({text})"), BOOLEAN);
+        let connect = |all: &[Expr], word: &str| {
+            let all: Written<Vec<_>> = all.iter().map(|it| self.truth(it)).collect();
+            all.map(|all| truth(joined(&all, word)))
+        };
+        Ok(match expr {
+            Expr::Column(column) => self.get(Slot::Column(*column))?,
+            Expr::Literal(value) => literal(value)?,
+            Expr::Now | Expr::Arrival if self.shape != Shape::Events => {
+                return Err("it has no `now()` for a table".into());
+            }
+            Expr::Now => self.get(Slot::At)?,
+            Expr::Arrival => {
+                sort_key([self.get(Slot::At)?, self.get(Slot::Step)?, self.get(Slot::Place)?])?
+            }
+            Expr::And(all) => connect(all, " AND ")?,
+            Expr::Or(all) => connect(all, " OR ")?,
+            Expr::Not(inner) => truth(format!("NOT {}", self.truth(inner)?.text)),
+            Expr::IsNull(inner) => truth(format!("{} IS NULL", self.scalar(inner)?.text)),
+            Expr::Compare(how, left, right) => {
+                truth(compare(*how, self.scalar(left)?, self.scalar(right)?)?)
+            }
+            Expr::Cast(inner, ty) => cast(self.scalar(inner)?, *ty)?,
+            Expr::Coalesce(all) => {
+                let all = unify(self.scalars(all)?)?;
+                Sql::call("COALESCE", &all, all.first().map_or(Kind::Null, |sql| sql.kind))
+            }
+            Expr::Case(arms, otherwise) => self.case(arms, otherwise)?,
+            Expr::Call(function, arguments) => self.call(function.name(), arguments)?,
+        })
+    }
+
+    pub fn truth(&self, expr: &Expr) -> Written<Sql> {
+        self.scalar(expr)?.of_kind(BOOLEAN)
+    }
+
+    /// Keeps the rows for which `predicate` holds.
+    pub fn require(&mut self, predicate: &Expr) -> Written<()> {
+        let Sql { text, .. } = self.truth(predicate)?;
+        let bare = text.strip_prefix('(').and_then(|text| text.strip_suffix(')'));
+        self.conditions.push(Sql::holds(bare.unwrap_or(&text)));
+        Ok(())
+    }
+
+    fn scalars<'e>(&self, all: impl IntoIterator<Item = &'e Expr>) -> Written<Vec<Sql>> {
+        all.into_iter().map(|expr| self.scalar(expr)).collect()
+    }
+
+    fn case(&self, arms: &[(Expr, Expr)], otherwise: &Expr) -> Written<Sql> {
+        let results = unify(self.scalars(arms.iter().map(|(_, then)| then).chain([otherwise]))?)?;
+        let Sql { text: last, kind } = &results[arms.len()];
+        let mut text = String::new();
+        for ((when, _), then) in arms.iter().zip(&results) {
+            text += &format!("WHEN {} THEN {} ", self.truth(when)?.text, then.text);
+        }
+        Ok(Sql::new(
+            if arms.is_empty() { last.clone() } else { format!("CASE {text}ELSE {last} END") },
+            *kind,
+        ))
+    }
+
+    fn call(&self, name: &str, arguments: &[Expr]) -> Written<Sql> {
+        let operation = match name {
+            "+" => "add",
+            "-" => "subtract",
+            "*" => "multiply",
+            "/" => "divide",
+            "%" => "remainder",
+            "abs" => "abs",
+            _ => return Err(format!("it has no `{name}`")),
+        };
+        // Days and months would need the calendar.
+        if let [time, Expr::Literal(Value::Interval(Interval { months: 0, days: 0, nanos }))] =
+            arguments
+            && let time @ Sql { kind: TIMESTAMP, .. } = self.scalar(time)?
+        {
+            let operands = [time, Sql::integer(*nanos)];
+            return Ok(Sql::call(&format!("int_{operation}"), &operands, TIMESTAMP));
+        }
+        let operands = unify(self.scalars(arguments)?);
+        let mut operands = operands.map_err(|_| format!("it has `{name}` only for numbers"))?;
+        let kind = operands.first().map_or(Kind::Null, |operand| operand.kind);
+        let (family, zero) = match kind {
+            FLOAT if name == "abs" => return Ok(Sql::call("ABS", &operands, FLOAT)),
+            FLOAT => ("float", Value::float(0.0)),
+            INTEGER => ("int", Value::Integer(0)),
+            Kind::Null => return literal(&Value::Null),
+            _ => return Err(format!("it has `{name}` only for numbers")),
+        };
+        if name == "-" && operands.len() == 1 {
+            operands.insert(0, literal(&zero)?);
+        }
+        Ok(Sql::call(&format!("{family}_{operation}"), &operands, kind))
+    }
+}
+
+fn literal(value: &Value) -> Written<Sql> {
+    Ok(match value {
+        Value::Null => Sql::new("CAST(NULL AS BOOLEAN)", Kind::Null),
+        Value::Boolean(truth) => Sql::new(if *truth { "TRUE" } else { "FALSE" }, BOOLEAN),
+        Value::Integer(n) => Sql::integer(*n),
+        Value::Float(x) => Sql::new(format!("{x:E}"), FLOAT),
+        Value::Text(text) => {
+            Sql::new(format!("text('{}')", utf8_percent_encode(text, ENCODED)), TEXT)
+        }
+        Value::Timestamp(time) => Sql::new(time.nanos().to_string(), TIMESTAMP),
+        Value::Interval(Interval { months, days, nanos }) => {
+            Sql::new(format!("CAST(ARRAY[{months}, {days}, {nanos}] AS ARRAY<BIGINT>)"), INTERVAL)
+        }
+        Value::Json(_) | Value::Blob(_) => return Err("it has no constant of JSON or BLOB".into()),
+    })
+}
+
+fn compare(how: Comparison, left: Sql, right: Sql) -> Written<String> {
+    let [left, right] = alike([left.comparable()?, right.comparable()?])?;
+    let (operator, is_of_order) = match how {
+        Comparison::Eq | Comparison::AsLong => ("=", false),
+        Comparison::NotEq => ("<>", false),
+        Comparison::Same => ("IS NOT DISTINCT FROM", false),
+        Comparison::Less => ("<", true),
+        Comparison::LessOrEq => ("<=", true),
+        Comparison::Greater => (">", true),
+        Comparison::GreaterOrEq => (">=", true),
+    };
+    Ok(match left.kind {
+        TEXT if is_of_order => format!("text_compare({}, {}) {operator} 0", left.text, right.text),
+        _ => format!("{} {operator} {}", left.text, right.text),
+    })
+}
+
+fn cast(operand: Sql, to: Type) -> Written<Sql> {
+    match (operand.kind, to) {
+        (INTEGER, Type::Float) => Ok(Sql::new(format!("CAST({} AS DOUBLE)", operand.text), FLOAT)),
+        (FLOAT, Type::Integer) => Ok(Sql::call("float_to_int", &[operand], INTEGER)),
+        (Kind::Value(from), _) if from != to => Err(format!("it has no cast of {from} to {to}")),
+        _ => operand.of_kind(Kind::Value(to)),
+    }
+}
