@@ -3,6 +3,7 @@
 //! This library is the `transom` command. Adapters are written against `transom-sdk`.
 
 mod adapters;
+mod aql;
 mod calendar;
 mod catalog;
 mod cli;

@@ -103,7 +103,7 @@ pub enum Object {
     Interface(Interface),
     Function(NamedExpr),
     Discovery(Discovery),
-    /// A sink or a declared service, of which the catalog needs no more than the entry.
+    /// A sink, a declared service or an AQL query, of which the catalog needs no more than the entry.
     Link,
 }
 
@@ -162,8 +162,16 @@ impl Catalog {
             } else {
                 noun(kind)
             };
-            Diagnostic::error(name.span, format!("there is no {what} called `{}`", name.text))
-                .suggesting(&name.text, self.names(key.0))
+            let error =
+                Diagnostic::error(name.span, format!("there is no {what} called `{}`", name.text));
+            match self.aql(&name.text).filter(|_| key.0 == ObjectKind::Table) {
+                Some(aql) => {
+                    let sinks: Vec<_> = self.sinks(aql).map(|sink| &*sink.name).collect();
+                    error
+                        .with_help(format!("that AQL query's rows are in `{}`", sinks.join("`, `")))
+                }
+                None => error.suggesting(&name.text, self.names(key.0)),
+            }
         })
     }
 
@@ -184,6 +192,21 @@ impl Catalog {
     /// The objects that cannot do without this one.
     pub fn users<'a>(&'a self, key: &'a Key) -> impl Iterator<Item = &'a Entry> {
         self.entries().filter(move |entry| entry.uses.contains(key))
+    }
+
+    /// The AQL query of this name.
+    pub fn aql(&self, name: &str) -> Option<&Entry> {
+        self.get(&Key::new(ObjectKind::Aql, name))
+    }
+
+    /// The queries that an AQL query consists of, each after those that it reads.
+    pub fn sinks<'a>(&'a self, aql: &'a Entry) -> impl Iterator<Item = &'a Entry> {
+        aql.uses.iter().filter_map(|key| self.get(key))
+    }
+
+    /// The AQL query of which this is a sink.
+    pub fn maker<'a>(&'a self, key: &'a Key) -> Option<&'a Entry> {
+        self.users(key).find(|user| user.kind == ObjectKind::Aql)
     }
 
     /// `keys`, and all that they use in turn.
@@ -256,7 +279,7 @@ impl Catalog {
 
 /// What to call an object of this kind in a message.
 pub fn noun(kind: ObjectKind) -> String {
-    kind.keywords().to_lowercase()
+    if kind == ObjectKind::Aql { "AQL query".to_owned() } else { kind.keywords().to_lowercase() }
 }
 
 /// Refuses the second of two equal names.

@@ -102,7 +102,11 @@ fn window_extent(window: &Window) -> String {
         Window::Rows { rows, idle: Some(idle), .. } => {
             format!("the last {rows} rows of each key seen in {idle}")
         }
-        Window::ByValue { range, .. } => format!("the rows within {range} of the greatest"),
+        Window::ByValue { key, range, .. } if key.is_empty() => {
+            format!("the rows within {range} of the greatest")
+        }
+        Window::ByValue { range, .. } => format!("the rows within {range} of each key's greatest"),
+        Window::Batch { .. } => "the batches under way".to_owned(),
         Window::Session { .. } => "the bursts under way".to_owned(),
     }
 }

@@ -190,8 +190,12 @@ impl<'a> Explainer<'a> {
                     idle.map(|idle| format!(" range {idle}")).unwrap_or_default()
                 )
             }
-            Window::ByValue { column, range } => {
-                format!("range {range} on {}", self.plan.label(*column))
+            Window::ByValue { key, column, range } => {
+                format!("range {range} on {}{}", self.plan.label(*column), self.by(key))
+            }
+            Window::Batch { key, on, size, slide, .. } => {
+                let unit = on.map_or("rows".to_owned(), |on| format!("on {}", self.plan.label(on)));
+                format!("batch {size} {unit} slide {slide}{}", self.by(key))
             }
             Window::Session { key, gap } => format!("session {gap}{}", self.by(key)),
         }

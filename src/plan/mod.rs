@@ -9,7 +9,7 @@ mod op;
 mod optimise;
 pub mod predicate;
 
-pub use bind::{Mode, Planner, is_built_in};
+pub use bind::{Mode, Planner, is_built_in, takes_over};
 pub use node::{Columns, Expr, Nature, Node};
 pub use op::{
     Call, CallSite, Combination, Dial, Join, JoinKind, Offer, OnFailure, Op, Reading, Recall, Top,

@@ -67,6 +67,7 @@ impl Node {
             }
             Op::Unnest { element, place, .. } => of_inputs(&[*element, *place]),
             Op::Over { output, .. } => of_inputs(&[*output]),
+            Op::Window(Window::Batch { number, .. }) => of_inputs(&[*number]),
             Op::Bind { outputs, .. } => of_inputs(outputs),
             Op::Emit(_) => self.inputs[0].columns(),
             Op::Pad(_) => self.inputs[1].columns(),
@@ -84,7 +85,7 @@ impl Node {
         let only_if = |is_instant: bool| if is_instant { Instant } else { Table };
         match &self.op {
             Op::Scan { reading: Reading::Stream, .. } | Op::Ticks(..) | Op::Emit(_) => Stream,
-            Op::Window(Window::Now | Window::Session { .. }) => Instant,
+            Op::Window(Window::Now | Window::Session { .. } | Window::Batch { .. }) => Instant,
             Op::Scan { .. }
             | Op::Values { .. }
             | Op::Clock(..)

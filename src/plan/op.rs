@@ -122,12 +122,21 @@ pub enum Window {
         idle: Option<Interval>,
     },
     ByValue {
+        key: Vec<ColumnId>,
         column: ColumnId,
         range: Value,
     },
     Session {
         key: Vec<ColumnId>,
         gap: Interval,
+    },
+    /// With no column to go by, it counts rows. It adds the column `number`.
+    Batch {
+        key: Vec<ColumnId>,
+        on: Option<ColumnId>,
+        size: Value,
+        slide: Value,
+        number: ColumnId,
     },
 }
 
@@ -185,6 +194,14 @@ pub enum Recall {
     Changed,
     Increase,
     Latch,
+    RowNumber,
+    Newest,
+    AllSeen,
+}
+
+impl Recall {
+    /// The most numbers that `all_seen` can wait for: each is a bit of an INTEGER.
+    pub const MAX_SEEN: i64 = 60;
 }
 
 /// Tells the calls of one plan apart.
@@ -261,7 +278,8 @@ impl Op {
             Self::Over { arguments, key, .. } => {
                 [key.clone(), of(arguments.iter().collect())].concat()
             }
-            Self::Window(Window::ByValue { column, .. }) => vec![*column],
+            Self::Window(Window::ByValue { key, column, .. }) => [key, &[*column][..]].concat(),
+            Self::Window(Window::Batch { key, on, .. }) => [key, on.as_slice()].concat(),
             Self::Window(Window::Rows { key, .. } | Window::Session { key, .. })
             | Self::Held { key: Some(key), .. }
             | Self::Throttle { key, .. }

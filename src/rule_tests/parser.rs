@@ -15,7 +15,7 @@ const STEPS: &str = "test wait load device watch expect";
 const STATEMENTS: &str = "ADMIT CALL CREATE DELETE DESCRIBE DROP EXPLAIN INSERT REVOKE SELECT \
     SERVICE SHOW STREAM TABLE UPDATE VALUES VIRTUAL WITH";
 /// What SQL's lexer marks when the text ends inside a string or a comment.
-const OPENERS: [&str; 5] = ["'", "\"", "$$", "/*", "E'"];
+const OPENERS: [&str; 4] = ["'", "\"", "/*", "E'"];
 const OUTCOMES: [&str; 4] = ["after", "gives", "fails", "hangs"];
 
 struct Parser<'a> {
@@ -130,7 +130,9 @@ impl<'a> Parser<'a> {
                     }
                 }
                 let marked = self.source.get(error.span.start..error.span.end).unwrap_or_default();
-                if error.span.end < line.span().end && !OPENERS.contains(&marked) {
+                let is_open =
+                    OPENERS.contains(&marked) || sql::dollar_quote(marked) == Some(marked);
+                if error.span.end < line.span().end && !is_open {
                     return Err(error);
                 }
             }

@@ -7,6 +7,8 @@ use transom_sdk::{Text, Timestamp, Value, Zone};
 
 use super::{RulesFile, pitfalls};
 use crate::adapters::{Access, Adapters};
+use crate::aql;
+use crate::catalog::Key;
 use crate::engine::{Answer, Engine, Origin, Reply};
 use crate::format::table;
 use crate::sql::ast::{Definition, Explain, Name, Statement, StatementKind};
@@ -74,8 +76,9 @@ impl Checked<'_> {
     pub fn explain(&mut self, out: &mut dyn Write) -> Result<()> {
         for (_, statement) in &self.statements {
             let StatementKind::Create(create) = &statement.kind else { continue };
-            let is_query = matches!(create.definition, Definition::Query(_));
-            if !is_query || self.engine.catalog().relation(&create.name.text).is_none() {
+            let is_query = matches!(create.definition, Definition::Query(_) | Definition::Aql(_));
+            let key = Key::new(create.definition.kind(), &create.name.text);
+            if !is_query || self.engine.catalog().get(&key).is_none() {
                 continue;
             }
             let kind = StatementKind::Explain(Explain::Named(create.name.clone()));
@@ -172,6 +175,9 @@ impl DryRun {
         }
         if let StatementKind::Create(create) = &statement.kind {
             self.broken.push(create.name.clone());
+            if let Definition::Aql(definition) = &create.definition {
+                self.broken.extend(aql::sink_names(&definition.query));
+            }
         }
     }
 }

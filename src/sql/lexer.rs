@@ -23,6 +23,8 @@ pub enum Kind {
     EscapedString,
     /// `x'00ff'`
     Blob,
+    /// `$$ text $$` or `$tag$ text $tag$`
+    DollarQuoted,
     Number,
     Symbol,
     End,
@@ -68,6 +70,13 @@ pub fn is_word(text: &str) -> bool {
     text.starts_with(starts_word) && text.chars().all(continues_word)
 }
 
+/// The `$$` or `$tag$` that `text` starts with.
+pub fn dollar_quote(text: &str) -> Option<&str> {
+    let inside = text.strip_prefix('$')?;
+    let (tag, rest) = inside.split_at(inside.find(|c| !continues_word(c))?);
+    (rest.starts_with('$') && (tag.is_empty() || is_word(tag))).then(|| &text[..tag.len() + 2])
+}
+
 fn starts_word(c: char) -> bool {
     c.is_alphabetic() || c == '_'
 }
@@ -97,6 +106,7 @@ impl Lexer<'_> {
             ('"' | '`', _) => self.quoted(Kind::QuotedName, 1, first)?,
             ('x' | 'X', Some('\'')) => self.quoted(Kind::Blob, 2, '\'')?,
             ('e' | 'E', Some('\'')) => self.quoted(Kind::EscapedString, 2, '\'')?,
+            ('$', _) => self.dollar_quoted()?,
             ('0', Some('x' | 'X')) => self.run(Kind::Number),
             ('0'..='9', _) | ('.', Some('0'..='9')) => self.decimal(),
             _ if starts_word(first) => self.run(Kind::Word),
@@ -178,6 +188,17 @@ impl Lexer<'_> {
             self.rest = digits.trim_start_matches(is_digit);
         }
         Kind::Number
+    }
+
+    fn dollar_quoted(&mut self) -> Result<Kind, Diagnostic> {
+        let quote = dollar_quote(self.rest).ok_or_else(|| stray('$', self.next_bytes(1)))?;
+        let opening = self.next_bytes(quote.len());
+        let (_, rest) = self.rest[quote.len()..].split_once(quote).ok_or_else(|| {
+            Diagnostic::error(opening, "this quote is never closed")
+                .with_help(format!("end it with {quote}"))
+        })?;
+        self.rest = rest;
+        Ok(Kind::DollarQuoted)
     }
 
     fn quoted(&mut self, kind: Kind, opening_len: usize, quote: char) -> Result<Kind, Diagnostic> {

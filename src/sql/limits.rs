@@ -63,7 +63,7 @@ pub fn check_depth(statement: &Statement) -> Checked {
             room.query(query)
         }
         StatementKind::Explain(Explain::Create { definition, .. }) => room.query(&definition.query),
-        StatementKind::Explain(Explain::Named(_))
+        StatementKind::Explain(Explain::Named(_) | Explain::Aql { .. })
         | StatementKind::Drop { .. }
         | StatementKind::Show(_)
         | StatementKind::Describe(_)
@@ -167,7 +167,12 @@ impl Room {
             Some(WindowKind::Rows { partition_by: by, .. } | WindowKind::Session { by, .. }) => {
                 self.keys(by)?;
             }
-            Some(WindowKind::RangeOn { column, .. }) => self.expr(column)?,
+            Some(WindowKind::RangeOn { column, by, .. }) => {
+                self.expr(column).and_then(|()| self.keys(by))?;
+            }
+            Some(WindowKind::Batch { on, by, .. }) => {
+                self.exprs(on).and_then(|()| self.keys(by))?
+            }
             Some(WindowKind::Now | WindowKind::Unbounded | WindowKind::Range { .. }) | None => {}
         }
         match &factor.source {

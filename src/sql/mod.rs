@@ -13,6 +13,7 @@ mod span;
 mod tests;
 
 pub use diagnostic::{Diagnostic, Severity};
-pub use lexer::is_complete;
-pub use parser::parse;
+pub use lexer::{dollar_quote, is_complete};
+pub use limits::{MAX_DEPTH, MIN_RECURRENCE, QUERY_DEPTH, check_depth, too_deep};
+pub use parser::{parse, parse_expr};
 pub use span::Span;

@@ -27,7 +27,7 @@ fn sources(module: &str) -> Vec<(PathBuf, String)> {
 }
 
 /// Each may use only those before it.
-const CORE: [&str; 6] = ["calendar", "sql", "expr", "catalog", "plan", "engine"];
+const CORE: [&str; 7] = ["calendar", "sql", "expr", "catalog", "plan", "aql", "engine"];
 
 #[test]
 fn the_core_has_no_io_clock_thread_or_chance() {

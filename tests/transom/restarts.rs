@@ -217,3 +217,21 @@ async fn rules_that_have_vanished_discard_nothing() {
     gateway.process.stderr.after("the rules are empty").await;
     assert_eq!(gateway.rows("high").await, json!([{ "n": 1 }]));
 }
+
+#[tokio::test]
+async fn a_query_in_aql_outlasts_a_kill_and_a_stop() {
+    let rules = "CREATE STREAM a (x INTEGER); CREATE STREAM b (y INTEGER);
+                 CREATE QUERY filed WITH (retain = '1 day') AS AQL $$ a, b : Merge() : pairs; $$";
+    let mut gateway = Gateway::start(rules).await;
+    let sums = "pairs : Aggregate(sum(x), sum(y), window = 2) : sums";
+    gateway.sql(&format!("CREATE QUERY sent WITH (retain = '1 day') AS AQL $$ {sums} $$")).await;
+    for (n, signal) in [(1, "KILL"), (2, "TERM")] {
+        gateway.insert("a", json!({ "x": n })).await;
+        gateway = gateway.restart(signal).await;
+        gateway.insert("b", json!({ "y": 10 * n })).await;
+    }
+    assert_eq!(gateway.sql("SELECT * FROM sums").await, json!([{ "sum_x": 3, "sum_y": 30 }]));
+    gateway.sql("DROP QUERY sent").await;
+    let gateway = gateway.restart("KILL").await;
+    assert_eq!(gateway.sql("SELECT name FROM sys.queries").await, json!([{ "name": "pairs" }]));
+}

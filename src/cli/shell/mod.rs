@@ -113,9 +113,15 @@ mod tests {
 
     #[test]
     fn an_entry_goes_on_until_its_semicolon() {
-        for open in
-            ["SELECT 1", "SELECT ';", "SELECT 1 -- ;", "SELECT /* ;", "watch t", "SELECT 1; SELECT"]
-        {
+        for open in [
+            "SELECT 1",
+            "SELECT ';",
+            "SELECT 1 -- ;",
+            "SELECT /* ;",
+            "watch t",
+            "CREATE QUERY q AS AQL $$ s : : t;",
+            "SELECT 1; SELECT",
+        ] {
             assert!(!Command::is_complete(open), "{open}");
         }
         for whole in [
@@ -124,6 +130,7 @@ mod tests {
             "SELECT\n1; -- note",
             "SELECT `;`;",
             "SELECT \\;",
+            "CREATE QUERY q AS AQL $$ s : Filter(’a;’) : t; $$;",
             "help",
             "\\format csv",
         ] {

@@ -114,4 +114,5 @@ any_operator! {
     Bind(bind::Bind),
     Strike(strike::Strike),
     Pad(pad::Pad),
+    BatchWindow(window::Batches),
 }

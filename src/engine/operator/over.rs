@@ -12,7 +12,7 @@ pub struct Over {
     function: Recall,
     arguments: Vec<Expr<usize>>,
     key: Vec<usize>,
-    /// Each key's last value that was not NULL, or its latch.
+    /// Each key's last value, its latch, its count, or a bit for each number that it waits for.
     memory: Map<Row, Value>,
 }
 
@@ -38,12 +38,42 @@ impl Over {
                 let is_set = is_true(&first) || (was_set && !is_true(&second));
                 (is_set.into(), is_set.into())
             }
+            Recall::RowNumber => {
+                let number = Value::from(integer(earlier).unwrap_or(0).saturating_add(1));
+                (number.clone(), number)
+            }
+            Recall::Newest if is_true(&second) => {
+                self.memory.insert(key, first.clone());
+                return first;
+            }
+            Recall::Newest => return earlier.unwrap_or_default(),
+            Recall::AllSeen => {
+                let count = integer(Some(second)).unwrap_or(0);
+                let awaited = integer(earlier).unwrap_or((1 << count) - 1);
+                let seen = integer(Some(first)).filter(|n| (1..=count).contains(n));
+                (false.into(), (awaited & !seen.map_or(0, |n| 1 << (n - 1))).into())
+            }
         };
         if !remembered.is_null() {
             self.memory.insert(key, remembered);
         }
         result
     }
+
+    /// Makes `all_seen` true for the instant's last row of each key that waits for nothing more.
+    fn end_rounds(&mut self, output: &mut Batch) {
+        for (row, _) in output.iter_mut().rev() {
+            let key = pick(row, &self.key);
+            if self.memory.get(&key) == Some(&Value::Integer(0)) {
+                self.memory.swap_remove(&key);
+                *row = extend(&row[..row.len() - 1], &[true.into()]);
+            }
+        }
+    }
+}
+
+fn integer(value: Option<Value>) -> Option<i64> {
+    if let Some(Value::Integer(integer)) = value { Some(integer) } else { None }
 }
 
 /// The step of a counter. One that went down was reset, and has counted up from zero since.
@@ -58,6 +88,15 @@ fn increase(earlier: &Value, later: &Value) -> Value {
 
 impl Operator for Over {
     fn step(&mut self, [arrivals, _]: Inputs, cx: &mut Context<'_>) -> Batch {
-        copies(arrivals).map(|row| (extend(&row, &[self.next(&row, cx.env(1))]), 1)).collect()
+        let rows = copies(arrivals).map(|row| (extend(&row, &[self.next(&row, cx.env(1))]), 1));
+        let mut output = rows.collect();
+        if self.function == Recall::AllSeen {
+            self.end_rounds(&mut output);
+            // Like a window, a round that is under way does not outlast its query's hours.
+            if !cx.moment.is_open {
+                self.memory.clear();
+            }
+        }
+        output
     }
 }

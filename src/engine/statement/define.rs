@@ -78,19 +78,18 @@ impl Engine {
         origin: Origin,
     ) -> Checked<Prepared> {
         let name = &create.name;
+        if let Some(prepared) = self.prepare_around_aql(create, statement, origin)? {
+            return Ok(prepared);
+        }
         let Some(old) = self.catalog.get(&Key::new(create.definition.kind(), &name.text)) else {
             return self.prepare_definition(statement, origin);
         };
-        let has_failed = old.kind == ObjectKind::Query
-            && self.named_queries.get(&name.key()).is_some_and(Result::is_err);
         match create.if_exists {
             IfExists::Skip => Ok(Command::Nothing.into()),
-            IfExists::Fail => Err(Diagnostic::error(
-                name.span,
-                format!("there is already a {} called `{}`", noun(old.kind), old.name),
-            )
-            .with_help("choose another name, or write CREATE OR REPLACE")),
-            IfExists::Replace if old.definition == definition_text(create) && !has_failed => {
+            IfExists::Fail => Err(taken(name, old)),
+            IfExists::Replace
+                if old.definition == definition_text(create) && !self.has_failed(old) =>
+            {
                 Ok(Command::Nothing.into())
             }
             IfExists::Replace => {
@@ -103,7 +102,12 @@ impl Engine {
         }
     }
 
-    /// Checks a `CREATE` as if its name were free.
+    pub(super) fn has_failed(&self, entry: &Entry) -> bool {
+        entry.kind == ObjectKind::Query
+            && self.named_queries.get(&fold_case(&entry.name)).is_some_and(Result::is_err)
+    }
+
+    /// Checks a `CREATE` as if its name were free. Of AQL it makes the entry, and not the sinks.
     pub(super) fn prepare_definition(
         &self,
         statement: &ast::Statement,
@@ -149,6 +153,11 @@ impl Engine {
             Definition::Interface(written) => Object::Interface(Interface::define(name, written)?),
             Definition::Query(written) => {
                 Object::Relation(self.define_query(name, written, gathered)?)
+            }
+            Definition::Aql(written) => {
+                let sinks = crate::aql::compile(name, written, &self.catalog)?.sinks;
+                gathered.uses.extend(sinks.iter().map(|sink| Key::relation(&sink.name.text)));
+                Object::Link
             }
             Definition::Function { parameters, returns, body } => {
                 Object::Function(self.define_function(name, parameters, *returns, body, gathered)?)
@@ -325,7 +334,7 @@ impl Engine {
     }
 
     /// What others use can be replaced only by something that is the same to them.
-    fn check_replacement(&self, old: &Entry, new: &Entry, name: &Name) -> Checked<()> {
+    pub(super) fn check_replacement(&self, old: &Entry, new: &Entry, name: &Name) -> Checked<()> {
         if old.kind != new.kind {
             return Err(Diagnostic::error(
                 name.span,
@@ -347,7 +356,7 @@ impl Engine {
         }
     }
 
-    fn refuse_if_used(&self, key: &Key, name: &Name, fate: &str) -> Checked<()> {
+    pub(super) fn refuse_if_used(&self, key: &Key, name: &Name, fate: &str) -> Checked<()> {
         let users: Vec<_> = self
             .catalog
             .users(key)
@@ -369,6 +378,9 @@ impl Engine {
         if_exists: bool,
         name: &Name,
     ) -> Checked<Command> {
+        if let Some(aql) = self.catalog.aql(&name.text).filter(|_| kind == ObjectKind::Query) {
+            return self.prepare_drop_of_aql(aql, name);
+        }
         let key = Key::new(kind, &name.text);
         if if_exists && self.catalog.get(&key).is_none() {
             return Ok(Command::Nothing);
@@ -385,9 +397,17 @@ impl Engine {
             )
             .with_help(format!("write DROP {}", entry.kind.keywords())));
         }
+        self.refuse_if_sink(&key, name)?;
         self.refuse_if_used(&key, name, "dropped")?;
         Ok(Command::Drop(key))
     }
+}
+
+pub(super) fn taken(name: &Name, old: &Entry) -> Diagnostic {
+    let article = if old.kind == ObjectKind::Aql { "an" } else { "a" };
+    let message = format!("there is already {article} {} called `{}`", noun(old.kind), old.name);
+    Diagnostic::error(name.span, message)
+        .with_help("choose another name, or write CREATE OR REPLACE")
 }
 
 /// The statement in one spelling, by which two definitions are compared.

@@ -3,6 +3,7 @@
 use transom_sdk::{Column, Value};
 
 use super::Checked;
+use super::aql::headed;
 use crate::catalog::system::SERVICES;
 use crate::catalog::{
     Entry, Key, Kind, Object, OwnOptions, PlanLine, Relation, VirtualTable, fold_case, noun,
@@ -94,6 +95,7 @@ impl Engine {
         definitions(self.catalog.entries().filter(|entry| {
             entry.kind == kind
                 || (entry.kind, kind) == (ObjectKind::VirtualTable, ObjectKind::Table)
+                || (entry.kind, kind) == (ObjectKind::Aql, ObjectKind::Query)
         }))
     }
 
@@ -117,6 +119,13 @@ impl Engine {
         }
     }
 
+    fn saved_plan(&self, name: &Name) -> Checked<Vec<PlanLine>> {
+        match &self.catalog.find_relation(name)?.kind {
+            Kind::Query { plan } => Ok(plan.clone()),
+            _ => Err(Diagnostic::error(name.span, format!("`{}` is not a query", name.text))),
+        }
+    }
+
     pub(super) fn explain(&self, subject: &Explain) -> Checked<Answer> {
         let of_definition = |definition: &QueryDef| {
             Ok(self
@@ -132,13 +141,16 @@ impl Engine {
                 options: Vec::new(),
                 query: (**query).clone(),
             })?,
-            Explain::Named(name) => match &self.catalog.find_relation(name)?.kind {
-                Kind::Query { plan } => plan.clone(),
-                _ => {
-                    return Err(Diagnostic::error(
-                        name.span,
-                        format!("`{}` is not a query", name.text),
-                    ));
+            Explain::Aql { name, definition } => self.explain_aql(name, definition)?,
+            Explain::Named(name) => match self.catalog.aql(&name.text) {
+                None => self.saved_plan(name)?,
+                Some(aql) => {
+                    let mut lines = Vec::new();
+                    for sink in self.catalog.sinks(aql) {
+                        let plan = self.saved_plan(&Name::new(sink.name.clone(), name.span))?;
+                        lines.extend(headed(&sink.name, plan));
+                    }
+                    lines
                 }
             },
         };

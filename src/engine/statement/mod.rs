@@ -1,5 +1,6 @@
 //! Statements. Each is checked in full before anything changes, and then carried out.
 
+mod aql;
 mod carry;
 mod create;
 mod deeds;
@@ -43,6 +44,8 @@ enum Command {
     Nothing,
     Create(Box<Creation>),
     Drop(Key),
+    /// Creations and drops.
+    Several(Vec<Command>),
     Modify(Box<Modification>),
     Show(Answer),
     Select(Box<Plan>),
@@ -132,6 +135,9 @@ impl Engine {
             Command::Nothing => {}
             Command::Create(creation) => self.create(*creation),
             Command::Drop(key) => self.drop_object(&key),
+            Command::Several(commands) => {
+                commands.into_iter().try_for_each(|it| self.execute(it.into()).map(drop))?;
+            }
             Command::Modify(modification) => return self.modify(*modification).map(Reply::Changed),
             Command::Show(answer) => return Ok(Reply::Rows(answer)),
             Command::Select(plan) => return Ok(Reply::Later(Ticket(self.start_one_time(&plan)))),

@@ -159,6 +159,9 @@ impl Reload {
         let is_remade = table.as_ref().is_some_and(|table| self.remade.contains(table));
         let is_due = match (&statement.kind, table.filter(|table| new.fills.contains_key(table))) {
             (StatementKind::Create(create), _) => {
+                for (_, sink) in self.engine.sinks_of(create)? {
+                    self.follow(index, &sink, defined, [old, new])?;
+                }
                 let key = Key::new(create.definition.kind(), &create.name.text);
                 let wanted = defined.catalog.get(&key).map(|wanted| &wanted.definition);
                 let is_current = |entry: &Entry| {
@@ -194,9 +197,7 @@ impl Reload {
     }
 
     fn is_stale(&self, entry: &Entry) -> bool {
-        let standing = self.engine.named_queries.get(Key::relation(&entry.name).name());
-        let has_failed = entry.kind == ObjectKind::Query && standing.is_some_and(Result::is_err);
-        (has_failed && entry.is_from_file)
+        (self.engine.has_failed(entry) && entry.is_from_file)
             || entry.uses.iter().any(|used| self.remade.contains(used))
     }
 
@@ -249,20 +250,32 @@ impl Reload {
     fn remake_requested(&mut self) -> Checked<()> {
         for entry in self.in_order(|entry| !entry.is_from_file) {
             if self.is_stale(&entry) {
-                let remade = definition_of(&entry).and_then(|statement| {
-                    self.define(None, Key::new(entry.kind, &entry.name), &statement)
-                });
+                let remade = self.remake(&entry);
                 remade.or_else(|error| self.give_way(&entry, &error.message))?;
             }
         }
         Ok(())
     }
 
+    fn remake(&mut self, entry: &Entry) -> Checked<()> {
+        let key = Key::new(entry.kind, &entry.name);
+        let mut statement = definition_of(entry)?;
+        // A sink's SQL names the columns that its sources had, so it is compiled anew.
+        if let Some(aql) = self.engine.catalog.maker(&key)
+            && let StatementKind::Create(create) = definition_of(aql)?.kind
+            && let Some((_, anew)) =
+                self.engine.sinks_of(&create)?.into_iter().find(|it| it.0 == key)
+        {
+            statement = anew;
+        }
+        self.define(None, key, &statement)
+    }
+
     /// What a request made refuses rules that it does not fit, unless it is only being watched.
     fn give_way(&mut self, entry: &Entry, why: &str) -> Checked<()> {
         let key = Key::new(entry.kind, &entry.name);
         if !entry.is_live() || self.engine.catalog.users(&key).next().is_some() {
-            return Err(in_the_way(entry, why));
+            return Err(in_the_way(self.engine.catalog.maker(&key).unwrap_or(entry), why));
         }
         self.changes.push(format!("ended {}: {why}", title(entry)));
         self.engine.drop_object(&key);

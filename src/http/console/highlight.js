@@ -1,19 +1,20 @@
-// Colours SQL, and marks its mistakes.
+// Colours SQL and AQL, and marks its mistakes.
 
 import { h } from "./dom.js";
 
 /** @typedef {{severity: string, detail: string, start: number, end: number}} Mark Counted in characters. */
 
 const KEYWORDS =
-  `action admit all and as asc attributes balanced between binding by call case collapse
-  create cross delete desc describe discovery distinct drop dstream else end event except exists explain
-  false for from full function group having held implements in insert interface intersect into is istream
-  join keep left like limit not null on or order over partition patterns query range replace revoke rows
-  rstream select service set show sink slide start stop stream table then throttle true union update using
-  values virtual when where with within`.split(/\s+/);
+  `action admit aggregate all and aql as asc attributes balanced batch between binding by call case
+  collapse create cross delete desc describe discovery distinct drop dstream else end event except
+  exists explain false filter for from full function group having held implements in insert interface
+  intersect into is istream join keep left like limit map merge not null on operator or order over
+  partition patterns query range replace revoke rows rstream select service set show sink slide split
+  start stop stream table then throttle true union update using values virtual when where window with
+  within`.split(/\s+/);
 
 const TOKEN =
-  /(?<comment>--.*|\/\*[^]*?(?:\*\/|$))|(?<text>'[^']*'?)|"[^"]*"?|(?<figure>\d[\d.]*)|[\p{L}\w]+|[^]/gu;
+  /(?<comment>--.*|\/\*[^]*?(?:\*\/|$))|(?<text>'[^']*'?|[‘’][^‘’]*[‘’]?)|"[^"]*"?|(?<figure>[$#]\d+|\d[\d.]*)|[\p{L}\w]+|[^]/gu;
 
 /**
  * @param {string} source

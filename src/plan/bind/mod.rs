@@ -15,6 +15,7 @@ mod limits;
 mod names;
 mod patterns;
 mod query;
+mod recall;
 mod scope;
 mod select;
 mod slips;
@@ -25,6 +26,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use block::Block;
 use names::Names;
+pub use recall::takes_over;
 pub use scope::is_built_in;
 use transom_sdk::{Text, Timestamp, Type, Zone};
 

@@ -4,29 +4,22 @@ use transom_sdk::{Text, Type, Zone};
 
 use super::block::Block;
 use super::clock::CLOCKS;
-use super::lazy::Provider;
+use super::recall::{RECALLS, takes_over};
 use super::{Bound, names};
 
 use crate::catalog::{Key, NamedExpr};
 use crate::expr::{self, ColumnId, Scope, Typed, aggregate};
+use crate::plan::Expr;
 use crate::plan::predicate::substitute;
-use crate::plan::{Expr, Op, Recall};
 use crate::sql::ast::{self, ExprKind, Name, ObjectKind};
 use crate::sql::{Diagnostic, Span};
-
-const RECALLS: [(&str, Recall); 4] = [
-    ("lag", Recall::Lag),
-    ("changed", Recall::Changed),
-    ("increase", Recall::Increase),
-    ("latch", Recall::Latch),
-];
 
 /// Whether the planner or the library has a function of this name.
 pub fn is_built_in(name: &str) -> bool {
     expr::is_function(name)
         || aggregate::is_aggregate(name)
         || CLOCKS.contains(&name)
-        || RECALLS.iter().any(|(recall, _)| *recall == name)
+        || takes_over(name)
 }
 
 impl Scope for Block<'_, '_> {
@@ -141,7 +134,7 @@ impl Block<'_, '_> {
             }
             (None, Some(_)) => {
                 return Err(Diagnostic::error(e.span, format!("`{name}` cannot be used with OVER"))
-                    .with_help("OVER goes with lag, changed, increase and latch; for the rest use a window and GROUP BY"));
+                    .with_help("OVER goes with lag, changed, increase, latch, row_number, newest and all_seen; for the rest use a window and GROUP BY"));
             }
             (None, None) if is_aggregate => return self.once(e, |block| block.aggregate(e)),
             (None, None) => {}
@@ -197,48 +190,6 @@ impl Block<'_, '_> {
                 .any(|named| named.is_of(table) && named.value.expr == Expr::Column(at))
         };
         self.names.arrivals.iter().copied().find(|[at, _]| is_its(*at))
-    }
-
-    fn over(
-        &mut self,
-        function: Recall,
-        call: &ast::Call,
-        key: &[ast::Expr],
-        span: Span,
-    ) -> Bound<Typed> {
-        let (counts, form) = match function {
-            Recall::Lag => (1..=1, "lag(x)"),
-            Recall::Increase => (1..=1, "increase(counter)"),
-            Recall::Changed => (1..=2, "changed(x [, first value])"),
-            Recall::Latch => (2..=3, "latch(set, reset [, first value])"),
-        };
-        if !counts.contains(&call.args.len()) || !is_bare(call) {
-            return Err(Diagnostic::error(span, format!("expected {form}")));
-        }
-        let arguments = call
-            .args
-            .iter()
-            .map(|argument| self.plain("OVER", argument))
-            .collect::<Bound<Vec<_>>>()?;
-        let (input, output) = match (function, arguments[0].ty.unwrap_or(Type::Text)) {
-            (Recall::Latch, _) => (Type::Boolean, Type::Boolean),
-            (Recall::Changed, ty) => (ty, Type::Boolean),
-            (Recall::Lag, ty) | (Recall::Increase, ty @ Type::Integer) => (ty, ty),
-            (Recall::Increase, _) => (Type::Float, Type::Float),
-        };
-        let arguments = arguments
-            .into_iter()
-            .zip(&call.args)
-            .map(|(typed, written)| expr::coerce(typed, input, written.span, self.zone()));
-        let arguments = arguments.collect::<Bound<_>>()?;
-        let key = self.key_columns("OVER", key)?;
-        self.planner.grow(span)?;
-        let column = self.planner.column(format!("{}()", call.name.key()));
-        self.providers.insert(
-            column,
-            Provider::Over(Op::Over { function, arguments, key, output: column }, span),
-        );
-        Ok(Typed::new(Expr::Column(column), output))
     }
 
     /// A column for each of the expressions that rows are told apart by.

@@ -4,9 +4,10 @@ use transom_sdk::{Interval, Type, Value};
 
 use super::block::Block;
 use super::from::{Input, grid};
+use super::names::Visibility;
 use super::{Bound, Mode};
 use crate::calendar;
-use crate::expr::{self, Comparison, Scope, SortKey};
+use crate::expr::{self, ColumnId, Comparison, Scope, SortKey};
 use crate::plan::{Expr, Node, Op, Reading, Top, Window};
 use crate::sql::ast::{self, WindowKind};
 use crate::sql::{Diagnostic, Span};
@@ -55,12 +56,26 @@ impl Block<'_, '_> {
                 slide: slide.unwrap_or(1),
                 idle: *range,
             },
-            WindowKind::RangeOn { width, column } => self.by_value(width, column)?,
+            WindowKind::RangeOn { width, column, by } => {
+                let range = self.plain("a window", width)?.expr.as_literal().cloned();
+                let range = range.unwrap_or_default();
+                let column = self.measured(column, &range, width.span)?;
+                Window::ByValue { key: self.key_columns("a window", by)?, column, range }
+            }
+            WindowKind::Batch { size, on, slide, by } => {
+                let on = on.as_ref().map(|on| self.measured(on, size, written.span)).transpose()?;
+                let key = self.key_columns("a window", by)?;
+                let table = self.names.columns.last().and_then(|named| named.table.clone());
+                let number =
+                    self.declare(table.as_ref(), "batch", Some(Type::Integer), Visibility::Hidden);
+                let slide = slide.as_ref().unwrap_or(size).clone();
+                Window::Batch { key, on, size: size.clone(), slide, number }
+            }
             WindowKind::Session { gap, by } => {
                 Window::Session { key: self.key_columns("a window", by)?, gap: *gap }
             }
         };
-        if !matches!(window, Window::Session { .. }) {
+        if !matches!(window, Window::Session { .. } | Window::Batch { .. }) {
             self.windows.lasting.extend(self.names.arrivals.last().map(|[at, _]| *at));
         }
         let window = Op::Window(window);
@@ -68,7 +83,9 @@ impl Block<'_, '_> {
         stream.push(window);
         if matches!(
             written.kind,
-            WindowKind::Rows { slide: Some(_), .. } | WindowKind::Session { .. }
+            WindowKind::Rows { slide: Some(_), .. }
+                | WindowKind::Session { .. }
+                | WindowKind::Batch { .. }
         ) {
             self.trigger_by(&mut stream);
         }
@@ -88,14 +105,14 @@ impl Block<'_, '_> {
         }
     }
 
-    fn by_value(&mut self, width: &ast::Expr, column: &ast::Expr) -> Bound<Window> {
-        let (range, typed) = (self.plain("a window", width)?, self.plain("a window", column)?);
-        let range = range.expr.as_literal().cloned().unwrap_or_default();
-        let ty = match (&range, typed.ty) {
+    /// The column that a window goes by, as a type that `range`, written at `span`, can measure.
+    fn measured(&mut self, column: &ast::Expr, range: &Value, span: Span) -> Bound<ColumnId> {
+        let typed = self.plain("a window", column)?;
+        let ty = match (range, typed.ty) {
             (Value::Interval(_), _) => Type::Timestamp,
             (_, Some(Type::Timestamp)) => {
                 return Err(Diagnostic::error(
-                    width.span,
+                    span,
                     "a range on a TIMESTAMP needs a unit, such as 5 MINUTES",
                 ));
             }
@@ -103,7 +120,7 @@ impl Block<'_, '_> {
             _ => Type::Float,
         };
         let expr = expr::coerce(typed, ty, column.span, self.zone())?;
-        Ok(Window::ByValue { column: self.computed(expr), range })
+        Ok(self.computed(expr))
     }
 
     /// What a window would hold at present, out of a stream's retained rows.

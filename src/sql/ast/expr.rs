@@ -216,4 +216,29 @@ impl Expr {
                 .collect(),
         }
     }
+
+    /// As [`children`](Self::children), to change them.
+    pub fn children_mut(&mut self) -> Vec<&mut Self> {
+        use ExprKind::*;
+        match &mut self.kind {
+            Literal(_) | Column { .. } | Exists(_) | Subquery(_) => Vec::new(),
+            Negate(operand) | Not(operand) | IsNull(operand) | Cast(operand, _) => vec![operand],
+            And(operands) | Or(operands) | Any { operands, .. } => operands.iter_mut().collect(),
+            Binary { left, right, .. } => vec![left, right],
+            Between { operand, low, high } => vec![operand, low, high],
+            Like { operand, pattern, escape, .. } => {
+                [&mut **operand, pattern].into_iter().chain(escape.as_deref_mut()).collect()
+            }
+            InList { operand, list } => [&mut **operand].into_iter().chain(list).collect(),
+            Case { operand, branches, otherwise } => (operand.as_deref_mut().into_iter())
+                .chain(branches.iter_mut().flat_map(|(when, then)| [when, then]))
+                .chain(otherwise.as_deref_mut())
+                .collect(),
+            Call(call) => (call.args.iter_mut())
+                .chain(call.order_by.iter_mut().map(|key| &mut key.expr))
+                .chain(&mut call.filter)
+                .chain(call.over.iter_mut().flatten())
+                .collect(),
+        }
+    }
 }

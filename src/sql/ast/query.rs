@@ -1,4 +1,4 @@
-use transom_sdk::Interval;
+use transom_sdk::{Interval, Value};
 
 use super::{Expr, Name};
 use crate::sql::Span;
@@ -250,8 +250,11 @@ pub enum WindowKind {
     Range { range: Interval, slide: Option<Interval> },
     /// `[[PARTITION BY keys] ROWS rows [SLIDE slide] [RANGE range]]`
     Rows { partition_by: Vec<Expr>, rows: u64, slide: Option<u64>, range: Option<Interval> },
-    /// `[RANGE width ON column]`, where `width` is a literal number or interval.
-    RangeOn { width: Expr, column: Expr },
+    /// `[RANGE width ON column [BY keys]]`, where `width` is a literal number or interval.
+    RangeOn { width: Expr, column: Expr, by: Vec<Expr> },
     /// `[SESSION gap [BY keys]]`
     Session { gap: Interval, by: Vec<Expr> },
+    /// `[BATCH size {ROWS | ON column} [SLIDE slide] [BY keys]]`. The size and the slide are both
+    /// numbers or both intervals, and with `ROWS` whole numbers.
+    Batch { size: Value, on: Option<Expr>, slide: Option<Value>, by: Vec<Expr> },
 }

@@ -71,6 +71,8 @@ pub enum ObjectKind {
     Sink,
     Query,
     Function,
+    /// A query in AQL. Each of its sinks is a [`Self::Query`].
+    Aql,
 }
 
 impl ObjectKind {
@@ -84,7 +86,7 @@ impl ObjectKind {
             Self::Service => "SERVICE",
             Self::Discovery => "DISCOVERY",
             Self::Sink => "SINK",
-            Self::Query => "QUERY",
+            Self::Query | Self::Aql => "QUERY",
             Self::Function => "FUNCTION",
         }
     }
@@ -135,6 +137,7 @@ pub enum Definition {
         options: Vec<WithOption>,
     },
     Query(QueryDef),
+    Aql(QueryDef<Aql>),
     /// `(parameters) [RETURNS type] AS body`
     Function {
         parameters: Vec<Field>,
@@ -155,6 +158,7 @@ impl Definition {
             Self::Discovery { .. } => ObjectKind::Discovery,
             Self::Sink { .. } => ObjectKind::Sink,
             Self::Query(_) => ObjectKind::Query,
+            Self::Aql(_) => ObjectKind::Aql,
             Self::Function { .. } => ObjectKind::Function,
         }
     }
@@ -249,11 +253,29 @@ pub struct EventDef {
 
 /// `[schedule] [KEEP [EVERY d]] [WITH (…)] AS query`
 #[derive(Debug, Clone, PartialEq)]
-pub struct QueryDef {
+pub struct QueryDef<Q = Query> {
     pub schedule: Option<Schedule>,
     pub keep: Option<Keep>,
     pub options: Vec<WithOption>,
-    pub query: Query,
+    pub query: Q,
+}
+
+impl<Q> QueryDef<Q> {
+    /// Another query that runs on the same terms.
+    pub fn with_query<R>(&self, query: R) -> QueryDef<R> {
+        let (schedule, keep) = (self.schedule.clone(), self.keep.clone());
+        QueryDef { schedule, keep, options: self.options.clone(), query }
+    }
+}
+
+/// `AQL $$ text $$`
+#[derive(Debug, Clone, PartialEq)]
+pub struct Aql {
+    /// `$$` or `$tag$`
+    pub quote: Text,
+    pub text: Text,
+    /// Where the text is.
+    pub span: Span,
 }
 
 /// `START atTime(…) STOP atTime(…) [ON days]`. With `ON` alone, both times are midnight.
@@ -318,6 +340,11 @@ pub enum Explain {
     Create {
         name: Name,
         definition: Box<QueryDef>,
+    },
+    /// The same in AQL.
+    Aql {
+        name: Name,
+        definition: Box<QueryDef<Aql>>,
     },
     /// A query that exists.
     Named(Name),

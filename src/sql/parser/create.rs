@@ -9,6 +9,7 @@ use super::name::qualified;
 use super::{Parsed, Parser};
 use crate::sql::ast::*;
 use crate::sql::keywords::DAYS;
+use crate::sql::lexer::dollar_quote;
 use crate::sql::{Diagnostic, Span};
 
 /// A kind comes before any shorter one that it starts with.
@@ -48,7 +49,7 @@ impl Parser<'_> {
             ObjectKind::Service => self.service(&name),
             ObjectKind::Discovery => self.discovery(),
             ObjectKind::Sink => self.sink(),
-            ObjectKind::Query => self.query_def().map(Definition::Query),
+            ObjectKind::Query | ObjectKind::Aql => self.query_def(),
             ObjectKind::Function => self.function(),
         }?;
         Ok(Box::new(Create { if_exists, name, definition }))
@@ -122,7 +123,7 @@ impl Parser<'_> {
         Ok(Definition::Function { parameters, returns, body: self.expr()? })
     }
 
-    fn query_def(&mut self) -> Parsed<QueryDef> {
+    fn query_def(&mut self) -> Parsed<Definition> {
         let (mut start, mut stop, mut days, mut keep, mut options) = (None, None, None, None, None);
         while self.clause_once("START", &mut start, Self::time_of_day)?
             || self.clause_once("STOP", &mut stop, Self::time_of_day)?
@@ -132,7 +133,21 @@ impl Parser<'_> {
         {}
         self.expect("AS")?;
         let schedule = schedule(start, stop, days)?;
-        Ok(QueryDef { schedule, keep, options: options.unwrap_or_default(), query: *self.query()? })
+        let terms = QueryDef { schedule, keep, options: options.unwrap_or_default(), query: () };
+        Ok(match self.clause("AQL", Self::aql)? {
+            Some(aql) => Definition::Aql(terms.with_query(aql)),
+            None => Definition::Query(terms.with_query(*self.query()?)),
+        })
+    }
+
+    fn aql(&mut self) -> Parsed<Aql> {
+        let token = self.peek();
+        let quote = dollar_quote(self.text(token))
+            .ok_or_else(|| self.expected("the query between `$$` and `$$`"))?;
+        self.advance();
+        let span =
+            Span { start: token.span.start + quote.len(), end: token.span.end - quote.len() };
+        Ok(Aql { quote: quote.into(), text: self.source[span.start..span.end].into(), span })
     }
 
     fn keep(&mut self) -> Parsed<Keep> {

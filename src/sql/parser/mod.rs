@@ -17,7 +17,7 @@ mod window;
 
 use std::collections::HashMap;
 
-use super::ast::Statement;
+use super::ast::{Expr, Statement};
 use super::lexer::{Kind, Token, tokenize};
 use super::limits::{MAX_NESTING, check_depth, too_deep};
 use super::{Diagnostic, Span, keywords};
@@ -36,6 +36,16 @@ pub fn parse(source: &str) -> Result<Vec<Statement>, Diagnostic> {
         let statement = parser.statement()?;
         check_depth(&statement)?;
         statements.push(statement);
+    }
+}
+
+/// The expression that is the whole of `source`.
+pub fn parse_expr(source: &str) -> Result<Expr, Diagnostic> {
+    let mut parser = Parser::new(source)?;
+    let expr = parser.expr()?;
+    match parser.peek().kind {
+        Kind::End => Ok(expr),
+        _ => Err(parser.expected("the end of the expression")),
     }
 }
 
@@ -256,7 +266,9 @@ impl<'a> Parser<'a> {
         let found = match token.kind {
             Kind::End => "the end of the text".to_owned(),
             // It may be a password.
-            Kind::String | Kind::EscapedString | Kind::Blob => "text in quotes".to_owned(),
+            Kind::String | Kind::EscapedString | Kind::Blob | Kind::DollarQuoted => {
+                "text in quotes".to_owned()
+            }
             _ => format!("`{:.40}`", self.text(token)),
         };
         let error = Diagnostic::error(token.span, format!("expected {what}, found {found}"));

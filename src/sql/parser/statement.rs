@@ -152,6 +152,9 @@ impl Parser<'_> {
             Definition::Query(query) => {
                 Ok(Explain::Create { name: create.name, definition: query.into() })
             }
+            Definition::Aql(query) => {
+                Ok(Explain::Aql { name: create.name, definition: query.into() })
+            }
             _ => {
                 Err(Diagnostic::error(start.to(create.name.span), "only a query can be explained"))
             }

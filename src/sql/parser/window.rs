@@ -1,5 +1,7 @@
 //! What stands in square brackets after a stream.
 
+use transom_sdk::Value;
+
 use super::expr::literal;
 use super::{Parsed, Parser};
 use crate::sql::Diagnostic;
@@ -25,12 +27,16 @@ impl Parser<'_> {
         } else if self.eat("SESSION") {
             let gap = self.duration()?;
             Ok(WindowKind::Session { gap, by: self.list_clause("BY", Self::expr)? })
+        } else if self.eat("BATCH") {
+            self.batch()
         } else if self.begins("PARTITION BY")? {
             self.list(Self::expr).and_then(|keys| self.rows(keys))
         } else if self.at("ROWS") {
             self.rows(Vec::new())
         } else {
-            Err(self.expected("`NOW`, `RANGE`, `ROWS`, `PARTITION BY`, `SESSION` or `UNBOUNDED`"))
+            Err(self.expected(
+                "`NOW`, `RANGE`, `ROWS`, `PARTITION BY`, `SESSION`, `BATCH` or `UNBOUNDED`",
+            ))
         }
     }
 
@@ -45,15 +51,36 @@ impl Parser<'_> {
 
     fn range_on_number(&mut self) -> Parsed<WindowKind> {
         let span = self.here();
-        match self.literal()?.filter(|width| width.as_f64().is_some_and(|width| width > 0.0)) {
-            Some(width) => self.range_on(literal(width, span)),
-            None => Err(Diagnostic::error(span, "this must be a number above zero")),
-        }
+        self.positive_number().and_then(|width| self.range_on(literal(width, span)))
+    }
+
+    fn positive_number(&mut self) -> Parsed<Value> {
+        let span = self.here();
+        let number = self.literal()?.filter(|it| it.as_f64().is_some_and(|it| it > 0.0));
+        number.ok_or_else(|| Diagnostic::error(span, "this must be a number above zero"))
+    }
+
+    fn batch(&mut self) -> Parsed<WindowKind> {
+        let amount: fn(&mut Self) -> Parsed<Value> = if self.has(self.position + 1, "ROWS") {
+            |parser| parser.positive_count().map(|count| count.cast_signed().into())
+        } else if self.peek().kind == Kind::Number && self.has(self.position + 1, "ON") {
+            Self::positive_number
+        } else {
+            |parser| parser.duration().map(Value::from)
+        };
+        let size = amount(self)?;
+        let on = match matches!(size, Value::Integer(_)) && self.eat("ROWS") {
+            true => None,
+            false => Some(self.expect("ON").and_then(|()| self.expr())?),
+        };
+        let slide = self.clause("SLIDE", amount)?;
+        Ok(WindowKind::Batch { size, on, slide, by: self.list_clause("BY", Self::expr)? })
     }
 
     fn range_on(&mut self, width: Expr) -> Parsed<WindowKind> {
         self.expect("ON")?;
-        self.expr().map(|column| WindowKind::RangeOn { width, column })
+        let column = self.expr()?;
+        Ok(WindowKind::RangeOn { width, column, by: self.list_clause("BY", Self::expr)? })
     }
 
     fn rows(&mut self, partition_by: Vec<Expr>) -> Parsed<WindowKind> {

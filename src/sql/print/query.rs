@@ -1,6 +1,6 @@
 use std::fmt::{self, Display, Formatter, from_fn};
 
-use super::{clause, commas, duration, list_clause, table, tuple, when};
+use super::{clause, commas, duration, list_clause, literal, table, tuple, when};
 use crate::sql::ast::*;
 
 impl Display for Query {
@@ -166,7 +166,16 @@ impl Display for Window {
                 clause(f, "SLIDE", *slide)?;
                 clause(f, "RANGE", range.map(duration))
             }
-            WindowKind::RangeOn { width, column } => write!(f, "RANGE {width} ON {column}"),
+            WindowKind::RangeOn { width, column, by } => {
+                write!(f, "RANGE {width} ON {column}")?;
+                list_clause(f, "BY", by)
+            }
+            WindowKind::Batch { size, on, slide, by } => {
+                write!(f, "BATCH {}{}", literal(size), when(on.is_none(), " ROWS"))?;
+                clause(f, "ON", on.as_ref())?;
+                clause(f, "SLIDE", slide.as_ref().map(literal))?;
+                list_clause(f, "BY", by)
+            }
             WindowKind::Session { gap, by } => {
                 write!(f, "SESSION {}", duration(*gap))?;
                 list_clause(f, "BY", by)

@@ -39,6 +39,9 @@ impl Display for Statement {
             StatementKind::Explain(Explain::Create { name, definition }) => {
                 write!(f, "EXPLAIN CREATE QUERY {name}{definition}")
             }
+            StatementKind::Explain(Explain::Aql { name, definition }) => {
+                write!(f, "EXPLAIN CREATE QUERY {name}{definition}")
+            }
             StatementKind::Call { service, function, args } => {
                 write!(f, "CALL {service}.{function}({})", commas(args))
             }
@@ -99,6 +102,7 @@ impl Display for Create {
                 tuple(f, " WITH ", options)
             }
             Definition::Query(query) => query.fmt(f),
+            Definition::Aql(query) => query.fmt(f),
             Definition::Function { parameters, returns, body } => {
                 write!(f, "({})", commas(parameters))?;
                 clause(f, "RETURNS", *returns)?;
@@ -183,7 +187,7 @@ impl Display for FunctionDef {
 }
 
 /// What follows the name.
-impl Display for QueryDef {
+impl<Q: Display> Display for QueryDef<Q> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.schedule.iter().try_for_each(|schedule| write!(f, " {schedule}"))?;
         if let Some(keep) = &self.keep {
@@ -192,6 +196,12 @@ impl Display for QueryDef {
         }
         tuple(f, " WITH ", &self.options)?;
         write!(f, " AS {}", self.query)
+    }
+}
+
+impl Display for Aql {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "AQL {0}{1}{0}", self.quote, self.text)
     }
 }
 

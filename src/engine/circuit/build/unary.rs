@@ -36,9 +36,13 @@ impl Builder<'_> {
                     of,
                 )
             }
-            Op::Window(window) => self
-                .window(window, &input)
-                .map_or(input.node, |window| self.add(window, Pace::InOrder, of)),
+            Op::Window(window) => {
+                if let Window::Batch { number, .. } = window {
+                    columns.push(*number);
+                }
+                self.window(window, &input)
+                    .map_or(input.node, |window| self.add(window, Pace::InOrder, of))
+            }
             Op::Aggregate { key, aggregates, is_total } => {
                 let aggregates = aggregates.iter().map(|(_, aggregate)| {
                     aggregate.map_columns(&mut |column| position(&input.columns, *column))
@@ -121,8 +125,13 @@ impl Builder<'_> {
             Window::Rows { key, rows, slide, idle } => {
                 window::Rows::new(input.positions(key), size(*rows), size(*slide), *idle).into()
             }
-            Window::ByValue { column, range } => {
-                window::ByValue::new(position(&input.columns, *column), range.clone()).into()
+            Window::ByValue { key, column, range } => {
+                let column = position(&input.columns, *column);
+                window::ByValue::new(input.positions(key), column, range.clone()).into()
+            }
+            Window::Batch { key, on, size, slide, .. } => {
+                let on = on.map(|on| position(&input.columns, on));
+                window::Batches::new(input.positions(key), on, size.clone(), slide.clone()).into()
             }
             Window::Session { key, gap } => window::Session::new(input.positions(key), *gap).into(),
         })

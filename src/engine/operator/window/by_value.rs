@@ -4,20 +4,21 @@ use serde::{Deserialize, Serialize};
 use transom_sdk::{Value, Zone};
 
 use crate::calendar;
-use crate::engine::batch::{Batch, negate};
+use crate::engine::batch::{Batch, Map, Row, negate, pick};
 use crate::engine::operator::{Context, Inputs, Operator};
 
-/// `[RANGE r ON c]`: the rows with c in (greatest − r, greatest].
+/// `[RANGE r ON c BY k]`: each key's rows with c in (greatest − r, greatest].
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ByValue {
+    key: Vec<usize>,
     column: usize,
     range: Value,
-    rows: BTreeMap<Value, Batch>,
+    partitions: Map<Row, BTreeMap<Value, Batch>>,
 }
 
 impl ByValue {
-    pub fn new(column: usize, range: Value) -> Self {
-        Self { column, range, rows: BTreeMap::new() }
+    pub fn new(key: Vec<usize>, column: usize, range: Value) -> Self {
+        Self { key, column, range, partitions: Map::default() }
     }
 }
 
@@ -42,15 +43,17 @@ fn is_behind(value: &Value, greatest: &Value, range: &Value, zone: &Zone) -> boo
 impl Operator for ByValue {
     fn step(&mut self, [arrivals, _]: Inputs, cx: &mut Context<'_>) -> Batch {
         if !cx.moment.is_open {
-            let rows: Batch = std::mem::take(&mut self.rows).into_values().flatten().collect();
+            let partitions = std::mem::take(&mut self.partitions).into_values();
+            let rows: Batch = partitions.flat_map(BTreeMap::into_values).flatten().collect();
             return negate(&rows).collect();
         }
         let mut output = Batch::new();
         for (row, weight) in arrivals.into_iter().filter(|(row, _)| !row[self.column].is_null()) {
-            self.rows.entry(row[self.column].clone()).or_default().push((row.clone(), weight));
+            let rows = self.partitions.entry(pick(&row, &self.key)).or_default();
+            rows.entry(row[self.column].clone()).or_default().push((row.clone(), weight));
             output.push((row, weight));
-            let greatest = self.rows.keys().next_back().cloned().unwrap_or_default();
-            while let Some(least) = self.rows.first_entry()
+            let greatest = rows.keys().next_back().cloned().unwrap_or_default();
+            while let Some(least) = rows.first_entry()
                 && is_behind(least.key(), &greatest, &self.range, cx.zone())
             {
                 output.extend(negate(&least.remove()));

@@ -1,11 +1,13 @@
 //! Windows turn a stream into a table. Each empties when its query's schedule closes.
 
+mod batches;
 mod by_value;
 mod rows;
 mod session;
 mod sliding;
 mod timed;
 
+pub use batches::Batches;
 pub use by_value::ByValue;
 pub use rows::Rows;
 pub use session::Session;

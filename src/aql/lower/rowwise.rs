@@ -1,0 +1,154 @@
+//! Filter, Map and Split, which take one item at a time and pass a window on.
+
+use std::slice::from_ref;
+
+use super::flow::{Column, Flow, distinct};
+use super::input::Input;
+use super::{Graph, sql};
+use crate::aql::Checked;
+use crate::aql::syntax::{Element, Extent};
+use crate::sql::ast::{Expr, ExprKind, Name, Query, Select};
+use crate::sql::{Diagnostic, Span};
+
+impl Graph<'_> {
+    /// A part whose items have the elements of `flow`, and its window.
+    fn like(&mut self, stem: &str, query: Query, flow: Flow) -> Checked<Flow> {
+        let made = self.parts.add(stem, query, from_ref(&flow), flow.columns.clone())?;
+        Ok(Flow { window: flow.window, kept: flow.kept, ..made })
+    }
+
+    pub fn copied(&mut self, flow: Flow, span: Span) -> Checked<Flow> {
+        let input = Input::new(&flow, span)?;
+        self.like(
+            "copy",
+            sql::query(sql::select(input.items(), vec![input.from(None)], span)),
+            flow,
+        )
+    }
+
+    /// Only the items that were kept, for a reader that does not take the window.
+    pub fn settled(&mut self, flow: Flow, span: Span) -> Checked<Flow> {
+        if flow.kept.is_none() {
+            return Ok(flow);
+        }
+        let input = Input::new(&flow, span)?;
+        let mut items = input.items();
+        items.pop();
+        let select =
+            Select { filter: input.kept(), ..sql::select(items, vec![input.from(None)], span) };
+        self.like("kept", sql::query(select), Flow { window: None, kept: None, ..flow })
+    }
+
+    pub fn filter(
+        &mut self,
+        flow: Flow,
+        predicate: &Expr,
+        partition: &[Expr],
+        operator: &Name,
+    ) -> Checked<Flow> {
+        self.check_predicate(predicate);
+        let (input, span) = (Input::new(&flow, operator.span)?, operator.span);
+        let condition = input.rowwise(predicate, partition)?;
+        let (mut items, from) = (input.items(), vec![input.from(None)]);
+        let counts_rejects =
+            flow.window.as_ref().is_some_and(|it| !matches!(it.extent, Extent::Time { .. }));
+        if !counts_rejects && !remembers(&condition) {
+            let select = Select { filter: Some(condition), ..sql::select(items, from, span) };
+            return self.like(&operator.key(), sql::query(select), flow);
+        }
+        let kept = flow.kept.clone().unwrap_or_else(|| flow.spare_name("kept", span));
+        items.truncate(flow.columns.len());
+        items.push((sql::only_if(condition, sql::literal(true, span)), kept.clone()));
+        let marked = sql::query(sql::select(items, from, span));
+        if counts_rejects {
+            return self.like(&operator.key(), marked, Flow { kept: Some(kept), ..flow });
+        }
+        let query =
+            sql::around(marked, flow.columns.iter().map(|column| &column.name), Some(&kept));
+        self.like(&operator.key(), query, flow)
+    }
+
+    pub fn split(
+        &mut self,
+        flow: Flow,
+        predicates: &[(usize, Expr)],
+        wanted: usize,
+        operator: &Name,
+    ) -> Checked<Vec<Flow>> {
+        let count = predicates.iter().map(|(number, _)| *number).fold(wanted.max(2), usize::max);
+        let output = |number| match predicates.iter().find(|(its, _)| *its == number) {
+            Some((_, predicate)) => self.filter(flow.clone(), predicate, &[], operator),
+            None => self.copied(flow.clone(), operator.span),
+        };
+        (1..=count).map(output).collect()
+    }
+
+    pub fn map(
+        &mut self,
+        flow: Flow,
+        keeps_all: bool,
+        elements: &[Element],
+        partition: &[Expr],
+        operator: &Name,
+    ) -> Checked<Flow> {
+        let (input, span) = (Input::new(&flow, operator.span)?, operator.span);
+        let mut made: Vec<_> =
+            input.columns().zip(flow.columns.clone()).filter(|_| keeps_all).collect();
+        let inherited = made.len();
+        for element in elements {
+            let value =
+                (input.rowwise(&element.expr, partition)?, column_for(element, &flow, made.len()));
+            match made[..inherited].iter_mut().find(|(_, column)| column.name == value.1.name) {
+                Some(replaced) => *replaced = value,
+                None => made.push(value),
+            }
+        }
+        let (values, columns): (Vec<_>, Vec<_>) = made.into_iter().unzip();
+        let mut result = Flow { columns: distinct(columns), kept: None, ..flow.clone() };
+        let mut items: Vec<_> =
+            values.into_iter().zip(result.columns.iter().map(|it| it.name.clone())).collect();
+        check_window(&input, &items, operator)?;
+        result.kept = flow.kept.as_ref().map(|_| result.spare_name("kept", span));
+        items.extend(input.kept().zip(result.kept.clone()));
+        self.like("map", sql::query(sql::select(items, vec![input.from(None)], span)), result)
+    }
+}
+
+/// Refuses a Map that takes away what a window on its way downstream goes by.
+fn check_window(input: &Input, items: &[(Expr, Name)], operator: &Name) -> Checked<()> {
+    let Some(window) = &input.flow.window else { return Ok(()) };
+    let on = if let Extent::Value { on, .. } = &window.extent { Some(on) } else { None };
+    for reference in window.partition.iter().chain(on) {
+        let position = input.flow.find(reference)?;
+        let name = &input.flow.columns[position].name;
+        if !items.contains(&(input.column(position), name.clone())) {
+            let message =
+                format!("a window goes by `{}`, so this Map must keep that as it is", name.text);
+            return Err(Diagnostic::error(operator.span, message));
+        }
+    }
+    Ok(())
+}
+
+fn remembers(expr: &Expr) -> bool {
+    matches!(&expr.kind, ExprKind::Call(call) if call.over.is_some())
+        || expr.children().into_iter().any(remembers)
+}
+
+/// The column for an element that has `before` others before it. `avg(price)` is `avg_price`.
+pub fn column_for(element: &Element, flow: &Flow, before: usize) -> Column {
+    let Element { expr, name } = element;
+    let source = |expr: &Expr| flow.find(expr).ok().map(|position| &flow.columns[position]);
+    let value = if let ExprKind::Cast(operand, _) = &expr.kind { operand } else { expr };
+    let text = match (&value.kind, source(value)) {
+        (_, Some(column)) => column.name.text.to_string(),
+        (ExprKind::Column { name, .. }, None) => name.text.to_string(),
+        (ExprKind::Call(call), None) => match call.args.first().and_then(source) {
+            Some(column) => format!("{}_{}", call.name.key(), column.name.text),
+            None => call.name.key().to_string(),
+        },
+        _ => format!("column{}", before + 1),
+    };
+    let origins = source(expr).map(|column| column.origins.clone()).unwrap_or_default();
+    Column { name: name.clone().unwrap_or_else(|| Name::new(text, expr.span)), origins }
+}

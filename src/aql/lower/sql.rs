@@ -1,0 +1,107 @@
+//! Short ways to write SQL's syntax tree.
+
+use transom_sdk::Value;
+
+use crate::sql::Span;
+use crate::sql::ast::{
+    BinaryOp, Call, Expr, ExprKind, Name, Query, QueryBody, Select, SelectItem, SetOp, StreamKind,
+    TableFactor, TableRef, TableSource,
+};
+
+pub fn column(table: Option<&Name>, name: &Name) -> Expr {
+    Expr { kind: ExprKind::Column { table: table.cloned(), name: name.clone() }, span: name.span }
+}
+
+pub fn literal(value: impl Into<Value>, span: Span) -> Expr {
+    Expr { kind: ExprKind::Literal(value.into()), span }
+}
+
+pub fn binary(left: Expr, op: BinaryOp, right: Expr) -> Expr {
+    Expr { span: right.span, kind: ExprKind::Binary { op, left: left.into(), right: right.into() } }
+}
+
+fn bare_call(name: &str, args: Vec<Expr>, span: Span) -> Call {
+    let (name, order_by) = (Name::new(name, span), Vec::new());
+    Call { name, args, star: false, distinct: false, order_by, filter: None, over: None }
+}
+
+/// `name(args)`, with `OVER (PARTITION BY keys)` if there is a list of keys.
+pub fn call(name: &str, args: Vec<Expr>, over: Option<Vec<Expr>>, span: Span) -> Expr {
+    Expr { kind: ExprKind::Call(Call { over, ..bare_call(name, args, span) }.into()), span }
+}
+
+/// `count(*) > 0`
+pub fn has_rows(span: Span) -> Expr {
+    let count = Call { star: true, ..bare_call("count", Vec::new(), span) };
+    binary(Expr { kind: ExprKind::Call(count.into()), span }, BinaryOp::Greater, literal(0, span))
+}
+
+/// `CASE WHEN condition THEN value END`
+pub fn only_if(condition: Expr, value: Expr) -> Expr {
+    let span = value.span;
+    let branches = vec![(condition, value)];
+    Expr { kind: ExprKind::Case { operand: None, branches, otherwise: None }, span }
+}
+
+/// The conditions joined by `AND`, if there are any.
+pub fn all(conditions: impl IntoIterator<Item = Expr>) -> Option<Expr> {
+    let terms = conditions.into_iter().flat_map(|condition| match condition.kind {
+        ExprKind::And(terms) => terms,
+        _ => vec![condition],
+    });
+    match <[Expr; 1]>::try_from(terms.collect::<Vec<_>>()) {
+        Ok([only]) => Some(only),
+        Err(terms) => Some(Expr { span: terms.first()?.span, kind: ExprKind::And(terms) }),
+    }
+}
+
+pub fn table(source: TableSource, span: Span) -> TableRef {
+    let factor = TableFactor { source, window: None, alias: None, columns: Vec::new(), span };
+    TableRef::Factor(Box::new(factor))
+}
+
+/// `SELECT expr AS name, … FROM from`
+pub fn select(items: Vec<(Expr, Name)>, from: Vec<TableRef>, span: Span) -> Select {
+    let item = |(expr, name): (Expr, Name)| {
+        let is_its_own =
+            matches!(&expr.kind, ExprKind::Column { name: own, .. } if own.text == name.text);
+        SelectItem::Expr { expr, alias: (!is_its_own).then_some(name) }
+    };
+    Select {
+        distinct: false,
+        items: items.into_iter().map(item).collect(),
+        from,
+        filter: None,
+        group_by: Vec::new(),
+        collapse: None,
+        having: None,
+        held_for: None,
+        span,
+    }
+}
+
+pub fn query(select: Select) -> Query {
+    let span = select.span;
+    Query::of(QueryBody::Select(Box::new(select)), span)
+}
+
+pub fn stream(kind: StreamKind, select: Select) -> Query {
+    Query { stream: Some((kind, select.span)), ..query(select) }
+}
+
+/// `SELECT names FROM (inner) [WHERE condition]`
+pub fn around<'a>(
+    inner: Query,
+    names: impl IntoIterator<Item = &'a Name>,
+    condition: Option<&Name>,
+) -> Query {
+    let span = inner.span;
+    let items = names.into_iter().map(|name| (column(None, name), name.clone())).collect();
+    let from = vec![table(TableSource::Subquery(Box::new(inner)), span)];
+    query(Select { filter: condition.map(|name| column(None, name)), ..select(items, from, span) })
+}
+
+pub fn union_all(left: Query, right: Query) -> Query {
+    let (span, left, right) = (left.span, left.into(), right.into());
+    Query::of(QueryBody::SetOperation { op: SetOp::Union, all: true, left, right, span }, span)
+}
