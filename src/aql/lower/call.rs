@@ -65,9 +65,8 @@ impl Graph<'_> {
             collapse,
             ..sql::select(items, from, span)
         };
-        // This part becomes a stream of the catalog if several sinks need it.
-        let stem = format!("{}_{}", self.name.text, call.function.text);
-        let result = self.parts.add(&stem, sql::query(select), from_ref(&flow), columns)?;
+        let result =
+            self.parts.add(&call.function.text, sql::query(select), from_ref(&flow), columns)?;
         self.parts.note_calls(&result);
         Ok(Flow { window: flow.timed_window().cloned(), ..result })
     }

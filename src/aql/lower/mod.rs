@@ -31,7 +31,6 @@ type Lowered = (Vec<(Name, ast::Query)>, Vec<Diagnostic>);
 pub fn lower(name: &Name, script: &Script, catalog: &Catalog) -> Checked<Lowered> {
     refuse_repeats("operator", script.operators.iter().map(|(name, _)| name))?;
     let mut graph = Graph {
-        name,
         catalog,
         operators: &script.operators,
         parts: Parts::new(script.words.clone()),
@@ -42,7 +41,11 @@ pub fn lower(name: &Name, script: &Script, catalog: &Catalog) -> Checked<Lowered
         steps: 0,
         depth: 0,
     };
-    script.queries.iter().try_for_each(|query| graph.query(query).map(drop))?;
+    for query in &script.queries {
+        // So that editing one query of the text does not change the SQL of another.
+        graph.parts.prefix = query.sinks.first().unwrap_or(name).text.clone();
+        graph.query(query)?;
+    }
     let idle = graph.idle_windows.iter().map(|span| {
         Diagnostic::warning(*span, "this window has no effect: no Aggregate or Join takes it")
             .with_help("an operator takes it with `propagated_window`, in place of one of its own")
@@ -52,7 +55,6 @@ pub fn lower(name: &Name, script: &Script, catalog: &Catalog) -> Checked<Lowered
 }
 
 struct Graph<'a> {
-    name: &'a Name,
     catalog: &'a Catalog,
     /// The abstract operators that may be used here.
     operators: &'a [(Name, Vec<Step>)],

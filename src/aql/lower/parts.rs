@@ -34,6 +34,8 @@ struct Part {
 pub struct Parts {
     all: Vec<Part>,
     namer: Namer,
+    /// What the names of new parts start with.
+    pub prefix: Text,
     bytes: usize,
 }
 
@@ -53,10 +55,10 @@ fn check_bytes(bytes: usize, span: Span) -> Checked<()> {
 impl Parts {
     /// `words`: what no part may be called, unless the user says so.
     pub fn new(words: BTreeSet<Text>) -> Self {
-        Self { all: Vec::new(), namer: Namer(words), bytes: 0 }
+        Self { all: Vec::new(), namer: Namer(words), prefix: Text::default(), bytes: 0 }
     }
 
-    /// Adds a part with a name like `stem`, and gives its stream.
+    /// Adds a part whose name ends like `stem`, and gives its stream.
     pub fn add(
         &mut self,
         stem: &str,
@@ -74,7 +76,7 @@ impl Parts {
             Place::Part(index) => Some(index),
             Place::Catalog | Place::Clock => None,
         });
-        let name = self.namer.fresh(stem, span);
+        let name = self.namer.fresh(&format!("{}_{stem}", self.prefix), span);
         let flow = Flow::new(name.clone(), Place::Part(self.all.len()), columns);
         let (is_named, is_sink, calls, is_shared) = Default::default();
         self.all.push(Part {
