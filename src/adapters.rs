@@ -12,6 +12,7 @@ use transom_sdk::{
 
 use crate::catalog::{Connection, End};
 use crate::format::text;
+use crate::nodes::{self, Node};
 use crate::sql::Diagnostic;
 use crate::sql::ast::{OptionValue, WithOption};
 
@@ -97,6 +98,7 @@ pub enum Part {
     Sink(Box<dyn Sink>, Arc<Schema>),
     Service(Arc<dyn Service>),
     Discovery(Box<dyn Discovery>, Arc<Interface>),
+    Node(Arc<dyn Node>),
 }
 
 /// The adapters of one gateway. They may share connections among its statements.
@@ -114,7 +116,8 @@ impl Adapters {
 
     /// Has the adapter read its options. This touches no device.
     pub fn link(&self, connection: &Connection, access: Access) -> Result<Link, Diagnostic> {
-        let adapter = self.named(connection, access)?;
+        let is_node = matches!(connection.end, End::Node(_));
+        let adapter = (!is_node).then(|| self.named(connection, access)).transpose()?;
         let settings = connection.options.iter().map(|option| {
             setting(option, access).map(|setting| (option.name.text.clone(), setting))
         });
@@ -152,14 +155,21 @@ pub fn digest_of_secrets(connection: &Connection, access: Access) -> Result<[u8;
     Ok(digest.finalize().into())
 }
 
-fn part(adapter: &dyn Adapter, end: &End, mut options: Options) -> Result<Part, OptionError> {
+/// A node needs no `adapter`.
+fn part(
+    adapter: Option<&dyn Adapter>,
+    end: &End,
+    mut options: Options,
+) -> Result<Part, OptionError> {
+    let adapter = adapter.ok_or_else(|| OptionError::new("there is no such adapter"));
     let part = match end {
-        End::Source(schema) => Part::Source(adapter.source(schema, &mut options)?),
-        End::Sink(schema) => Part::Sink(adapter.sink(schema, &mut options)?, schema.clone()),
-        End::Service(interface) => Part::Service(adapter.service(interface, &mut options)?),
+        End::Source(schema) => Part::Source(adapter?.source(schema, &mut options)?),
+        End::Sink(schema) => Part::Sink(adapter?.sink(schema, &mut options)?, schema.clone()),
+        End::Service(interface) => Part::Service(adapter?.service(interface, &mut options)?),
         End::Discovery(interface) => {
-            Part::Discovery(adapter.discovery(interface, &mut options)?, interface.clone())
+            Part::Discovery(adapter?.discovery(interface, &mut options)?, interface.clone())
         }
+        End::Node(kind) => Part::Node(nodes::connect(*kind, &mut options)?),
     };
     options.finish()?;
     Ok(part)

@@ -3,8 +3,10 @@
 //! This library is the `transom` command. Adapters are written against `transom-sdk`.
 
 mod adapters;
+mod api_client;
 mod aql;
 mod calendar;
+mod campus;
 mod catalog;
 mod cli;
 mod engine;
@@ -15,6 +17,8 @@ mod format;
 pub mod fuzz;
 mod gateway;
 mod http;
+mod nodes;
+mod placement;
 mod plan;
 mod replay;
 mod rule_tests;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use transom_sdk::{Interface, Schema, Text};
 
+use super::NodeKind;
 use crate::sql::ast::{Name, WithOption};
 
 #[derive(Debug, Clone)]
@@ -22,6 +23,7 @@ pub enum End {
     Sink(Arc<Schema>),
     Service(Arc<Interface>),
     Discovery(Arc<Interface>),
+    Node(NodeKind),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -30,6 +32,7 @@ pub enum Role {
     Sink,
     Service,
     Discovery,
+    Node,
 }
 
 impl Connection {
@@ -39,16 +42,18 @@ impl Connection {
             End::Sink(_) => Role::Sink,
             End::Service(_) => Role::Service,
             End::Discovery(_) => Role::Discovery,
+            End::Node(_) => Role::Node,
         }
     }
 
     /// The options that the engine reads in such a statement, to suggest for a misspelt one.
     pub fn engine_options(&self) -> &'static [&'static str] {
         match self.role() {
-            Role::Source => &["retain"],
+            Role::Source => &["rate", "retain"],
             Role::Sink => &[],
             Role::Service => &["concurrency"],
             Role::Discovery => &["admit", "concurrency"],
+            Role::Node => &["capacity", "link_cost"],
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What exists: tables, streams, queries, interfaces, functions, and their links to the outside.
 
+mod campus;
 mod connection;
 mod interface;
 mod options;
@@ -8,6 +9,7 @@ pub mod system;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use campus::{Bridge, Home, MANAGER, Node, NodeKind, PART, is_plain, some_of};
 pub use connection::{Connection, End, Role};
 pub use interface::{Interface, Keep, Method};
 pub use options::{OwnOptions, parse_size};
@@ -69,6 +71,10 @@ impl Entry {
         self.kind == ObjectKind::Query && !self.is_from_file && self.name.starts_with(LIVE)
     }
 
+    pub fn is_part(&self) -> bool {
+        self.kind == ObjectKind::Query && !self.is_from_file && self.name.starts_with(PART)
+    }
+
     pub fn relation(&self) -> Option<&Relation> {
         if let Object::Relation(relation) = &self.object { Some(relation) } else { None }
     }
@@ -79,6 +85,7 @@ impl Entry {
             (ObjectKind::Sink, _) => Some(Role::Sink),
             (ObjectKind::Service, _) => Some(Role::Service),
             (ObjectKind::Discovery, _) => Some(Role::Discovery),
+            (ObjectKind::Node, _) => Some(Role::Node),
             (_, Object::Relation(Relation { kind: Kind::Stored { has_source: true, .. }, .. })) => {
                 Some(Role::Source)
             }
@@ -92,6 +99,7 @@ impl Entry {
             (Object::Relation(old), Object::Relation(relation)) => {
                 self.kind == new.kind && old.can_become(relation)
             }
+            (Object::Node(old), Object::Node(node)) => old.kind == node.kind,
             _ => false,
         }
     }
@@ -105,6 +113,7 @@ pub enum Object {
     Discovery(Discovery),
     /// A sink, a declared service or an AQL query, of which the catalog needs no more than the entry.
     Link,
+    Node(Node),
 }
 
 /// `CREATE FUNCTION`. The body's n-th column is the n-th parameter.

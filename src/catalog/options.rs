@@ -1,9 +1,9 @@
 //! The options in `WITH (…)` that the engine reads itself.
 
-use transom_sdk::{Interval, Value};
+use transom_sdk::{Interval, Text, Value};
 
-use crate::sql::Diagnostic;
 use crate::sql::ast::{OptionValue, WithOption};
+use crate::sql::{Diagnostic, Span};
 
 /// A statement's options, from which the engine takes its own.
 pub struct OwnOptions {
@@ -48,6 +48,19 @@ impl OwnOptions {
 
     pub fn count(&mut self, name: &'static str) -> Read<usize> {
         self.take(name, "a whole number above 0", whole_number)
+    }
+
+    pub fn quantity(&mut self, name: &'static str) -> Read<f64> {
+        self.take(name, "a number from 0.000001 to 1e12", |value| {
+            let number = value.as_f64().or_else(|| value.as_text()?.trim().parse().ok());
+            number.filter(|number| (1e-6..=1e12).contains(number))
+        })
+    }
+
+    /// Text, and where it is.
+    pub fn text(&mut self, name: &'static str) -> Read<(Text, Span)> {
+        let span = self.left.iter().find(|option| option.name.is(name)).map(|option| option.span);
+        Ok(self.take(name, "text in quotes", |value| value.as_text().cloned())?.zip(span))
     }
 
     pub fn bytes(&mut self, name: &'static str) -> Read<usize> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use transom_sdk::{Column, Field, Interval, Schema, Text, Type};
 
-use super::{Catalog, Method, OwnOptions, position_of, refuse_repeats};
+use super::{Catalog, Home, Method, OwnOptions, position_of, refuse_repeats};
 use crate::expr::Expr;
 use crate::sql::ast::{self, Name};
 use crate::sql::{Diagnostic, Span};
@@ -21,6 +21,8 @@ pub struct Relation {
     pub retention: Option<Retention>,
     /// Whether a rules file says what it holds, so that it refuses other writes.
     pub is_fixed: bool,
+    #[serde(default)]
+    pub home: Home,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -38,6 +40,9 @@ pub enum Kind {
     Virtual(VirtualTable),
     Query {
         plan: Vec<PlanLine>,
+        /// How it is split over nodes, if it is.
+        #[serde(default)]
+        layout: Vec<String>,
     },
     System,
 }
@@ -102,7 +107,7 @@ impl Retention {
 
 impl Relation {
     pub fn new(schema: Schema, kind: Kind, retention: Option<Retention>) -> Self {
-        Self { schema: Arc::new(schema), kind, retention, is_fixed: false }
+        Self { schema: Arc::new(schema), kind, retention, is_fixed: false, home: Home::default() }
     }
 
     pub fn is_writable(&self) -> bool {
@@ -128,6 +133,7 @@ impl Relation {
             |column: &Column| (column.name.clone(), column.ty, column.is_key, column.not_null);
         let is_plain = |relation: &Self| !matches!(relation.kind, Kind::Virtual(_));
         is_plain(self)
+            && (&self.home.nodes, self.home.by) == (&new.home.nodes, new.home.by)
             && (self.schema.is_stream, self.time_by()) == (new.schema.is_stream, new.time_by())
             && self.schema.columns.iter().map(shape).eq(new.schema.columns.iter().map(shape))
     }
@@ -172,7 +178,10 @@ impl Relation {
             has_source: written.adapter.is_some(),
         };
         let retention = Retention::read(options, written.is_stream, name.span)?;
-        Ok(Self::new(Schema::new(name.text.clone(), columns, written.is_stream), kind, retention))
+        let schema = Schema::new(name.text.clone(), columns, written.is_stream);
+        let home = Home::define(written.home.as_ref(), &schema, catalog)?;
+        let home = Home { rate: options.quantity("rate")?, ..home };
+        Ok(Self { home, ..Self::new(schema, kind, retention) })
     }
 
     pub fn define_virtual(
@@ -208,7 +217,9 @@ impl Relation {
             .map(|(field, _)| Column::new(field.name.clone(), field.ty))
             .chain([service])
             .collect();
-        Ok(Self::new(Schema::new(name.text.clone(), columns, false), Kind::Virtual(table), None))
+        let schema = Schema::new(name.text.clone(), columns, false);
+        let home = Home::define(written.home.as_ref(), &schema, catalog)?;
+        Ok(Self { home, ..Self::new(schema, Kind::Virtual(table), None) })
     }
 }
 

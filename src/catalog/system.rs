@@ -8,6 +8,7 @@ use crate::sql::ast::ObjectKind;
 
 pub const SERVICES: &str = "sys.services";
 pub const QUERIES: &str = "sys.queries";
+pub const NODES: &str = "sys.nodes";
 pub const CALLS: &str = "sys.calls";
 pub const ERRORS: &str = "sys.errors";
 
@@ -34,6 +35,14 @@ pub(super) fn entries() -> impl Iterator<Item = Entry> {
         ("errors", Integer),
         ("reason", Text),
     ];
+    let nodes = [
+        ("name", Text),
+        ("kind", Text),
+        ("state", Text),
+        ("address", Text),
+        ("parts", Json),
+        ("reason", Text),
+    ];
     let calls = [
         ("key", Text),
         ("query", Text),
@@ -47,6 +56,7 @@ pub(super) fn entries() -> impl Iterator<Item = Entry> {
     [
         entry(ObjectKind::Table, SERVICES, &services),
         entry(ObjectKind::Table, QUERIES, &queries),
+        entry(ObjectKind::Table, NODES, &nodes),
         entry(ObjectKind::Stream, CALLS, &calls),
         entry(ObjectKind::Stream, ERRORS, &[("source", Text), ("message", Text)]),
     ]

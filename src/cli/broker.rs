@@ -9,30 +9,46 @@ use super::config::Config;
 use crate::format::text;
 use crate::gateway::BrokerChoice;
 
-/// The URL is never shown back, since it may hold a password.
 pub fn choose(config: &Config) -> Result<BrokerChoice, Usage> {
-    let is_broker =
-        |url: &Url| matches!(url.scheme(), "mqtt" | "mqtts" | "tcp" | "ssl") && url.has_host();
-    let url = config.mqtt.as_deref().and_then(|url| Url::parse(url).ok()).filter(is_broker);
-    if config.mqtt_ca.is_some()
-        && !url.as_ref().is_some_and(|it| matches!(it.scheme(), "mqtts" | "ssl"))
-    {
-        return Err(Usage("--mqtt-ca needs a --mqtt that starts with mqtts://".into()));
-    }
+    let url = url(config.mqtt.as_deref(), config.mqtt_ca.as_deref(), ["--mqtt", "--mqtt-ca"])?;
     match (config.mqtt.as_deref(), url) {
         (None, _) => embedded(config),
         (Some("mdns"), _) if config.mdns == Some(transom_mdns::Interfaces::Off) => {
             Err(Usage("--mqtt mdns cannot find a broker with --mdns off".into()))
         }
         (Some("mdns"), _) => Ok(BrokerChoice::Announced),
-        (_, Some(mut url)) => {
-            if let Some(path) = &config.mqtt_ca {
-                url.query_pairs_mut().append_pair("ca", &read(path)?);
-            }
-            Ok(BrokerChoice::Url(url.into()))
-        }
+        (_, Some(url)) => Ok(BrokerChoice::Url(url)),
         _ => Err(Usage("--mqtt takes `mdns`, or a URL such as mqtt://10.0.0.5:1883".into())),
     }
+}
+
+pub fn for_bridges(config: &Config) -> Result<Option<String>, Usage> {
+    let given = config.bridge_broker.as_deref();
+    match url(given, config.bridge_ca.as_deref(), ["--bridge-broker", "--bridge-ca"])? {
+        None if given.is_some() => {
+            Err(Usage("--bridge-broker takes a URL such as mqtt://10.0.0.5:1883".into()))
+        }
+        url => Ok(url),
+    }
+}
+
+/// `given` with its authorities, if it is a broker's URL. It is never shown back, since it may hold
+/// a password.
+fn url(
+    given: Option<&str>,
+    ca: Option<&Path>,
+    [flag, ca_flag]: [&str; 2],
+) -> Result<Option<String>, Usage> {
+    let is_broker =
+        |url: &Url| matches!(url.scheme(), "mqtt" | "mqtts" | "tcp" | "ssl") && url.has_host();
+    let mut url = given.and_then(|url| Url::parse(url).ok()).filter(is_broker);
+    if let Some(path) = ca {
+        let secure = url.as_mut().filter(|it| matches!(it.scheme(), "mqtts" | "ssl"));
+        let secure = secure
+            .ok_or_else(|| Usage(format!("{ca_flag} needs a {flag} that starts with mqtts://")))?;
+        secure.query_pairs_mut().append_pair("ca", &read(path)?);
+    }
+    Ok(url.map(String::from))
 }
 
 #[cfg(feature = "broker")]

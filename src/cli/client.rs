@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::{Certificate, Method, RequestBuilder, Response};
 use serde_json::Value;
 use url::Url;
 
+use crate::api_client::{client, parse_url};
 use crate::format::text::printable;
 
 #[derive(clap::Args)]
@@ -22,13 +22,6 @@ pub struct Remote {
     /// The PEM certificate to trust for an https URL [default: the system's]
     #[arg(long, env = "TRANSOM_CA", value_name = "FILE")]
     ca: Option<PathBuf>,
-}
-
-fn parse_url(text: &str) -> Result<Url, &'static str> {
-    let url =
-        Url::parse(&if text.contains("://") { text.into() } else { format!("http://{text}") });
-    let url = url.ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or("expected a URL such as http://127.0.0.1:7420")
 }
 
 /// What the gateway answered when it refused a request.
@@ -48,21 +41,9 @@ impl Remote {
         if let Ok(mut path) = url.path_segments_mut() {
             path.pop_if_empty().push("v1").extend(segments);
         }
-        let request = self.client()?.request(method, url);
+        let authorities = self.ca.as_deref().filter(|_| url.scheme() == "https").map(certificates);
+        let request = client(&url, authorities.transpose()?)?.request(method, url);
         Ok(self.token.iter().fold(request, RequestBuilder::bearer_auth))
-    }
-
-    fn client(&self) -> Result<reqwest::Client> {
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let mut client = reqwest::Client::builder().no_proxy();
-        if self.url.scheme() == "http" {
-            // A small box may have no certificates, and a client that looks for them fails.
-            client = client.tls_certs_only([]);
-        } else if let Some(file) = &self.ca {
-            client = client.tls_certs_only(certificates(file)?);
-        }
-        Ok(client.connect_timeout(Duration::from_secs(10)).build()?)
     }
 
     /// The response, if it is a success. The gateway's own errors are a [`Refusal`].

@@ -14,7 +14,7 @@ use transom_sdk::Zone;
 use super::Usage;
 use super::data::parse_budget;
 use super::logs::LogFormat;
-use super::values::{parse_address, parse_period, parse_public_url, parse_zone};
+use super::values::{parse_address, parse_node_name, parse_period, parse_public_url, parse_zone};
 use crate::format::{text, unknown};
 use crate::http;
 
@@ -25,6 +25,7 @@ const KEYS: &[&str] = &[
     "disk-budget",
     "keep-photos",
     "zone",
+    "name",
     "mdns",
     "mqtt",
     "mqtt-ca",
@@ -33,6 +34,8 @@ const KEYS: &[&str] = &[
     "mqtt-tls-listen",
     "mqtt-cert",
     "mqtt-key",
+    "bridge-broker",
+    "bridge-ca",
     "public-url",
     "token",
     "tokens",
@@ -62,6 +65,9 @@ pub struct Config {
     /// The time zone, such as Europe/Paris [default: the system's]
     #[arg(long, env = "TRANSOM_ZONE", value_parser = parse_zone)]
     pub zone: Option<Zone>,
+    /// The name by which a manager finds this gateway as a node [default: the host's]
+    #[arg(long, env = "TRANSOM_NAME", value_parser = parse_node_name)]
+    pub name: Option<String>,
     /// Where mDNS is spoken [default: all]
     #[arg(long, env = "TRANSOM_MDNS", value_name = "off|loopback|all|IFACE,…")]
     pub mdns: Option<Interfaces>,
@@ -86,6 +92,12 @@ pub struct Config {
     /// That certificate's private key, as PEM
     #[arg(long, env = "TRANSOM_MQTT_KEY", value_name = "FILE")]
     pub mqtt_key: Option<PathBuf>,
+    /// The URL of the MQTT broker that joins the nodes of a campus [default: that of --mqtt]
+    #[arg(long, env = "TRANSOM_BRIDGE_BROKER", value_name = "URL", hide_env_values = true)]
+    pub bridge_broker: Option<String>,
+    /// The PEM certificates that vouch for that broker [default: the system's]
+    #[arg(long, env = "TRANSOM_BRIDGE_CA", value_name = "FILE")]
+    pub bridge_ca: Option<PathBuf>,
     /// Where an outside provider reaches this gateway, to fetch photos [default: the listener]
     #[arg(long, env = "TRANSOM_PUBLIC_URL", value_name = "URL", value_parser = parse_public_url)]
     pub public_url: Option<String>,
@@ -180,6 +192,9 @@ impl Config {
             "mqtt-tls-listen" => fill(&mut self.mqtt_tls_listen, value, parse_address),
             "mqtt-cert" => fill(&mut self.mqtt_cert, value, beside),
             "mqtt-key" => fill(&mut self.mqtt_key, value, beside),
+            "bridge-broker" => fill(&mut self.bridge_broker, value, as_is),
+            "bridge-ca" => fill(&mut self.bridge_ca, value, beside),
+            "name" => fill(&mut self.name, value, parse_node_name),
             "public-url" => fill(&mut self.public_url, value, parse_public_url),
             "token" => fill(&mut self.token, value, as_is),
             "tokens" => fill(&mut self.tokens, value, beside),

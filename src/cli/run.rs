@@ -89,6 +89,8 @@ impl Server {
         let api = config.api(DEFAULT_LISTEN)?;
         let data = super::data::settings(&config)?;
         let broker = super::broker::choose(&config)?;
+        let bridge_broker = super::broker::for_bridges(&config)?;
+        let has_tls = config.tls_cert.is_some();
         let zone = config.zone.unwrap_or_else(Zone::system);
         let rules = check(files, &zone)?;
 
@@ -97,11 +99,13 @@ impl Server {
         let interfaces = config.mdns.unwrap_or(Interfaces::All);
         let mdns = Mdns::new(interfaces.clone());
         let public_url = config.public_url.or(api.links_url());
-        let settings = Settings { zone, data, mdns: mdns.clone(), broker, public_url };
+        let settings =
+            Settings { zone, data, mdns: mdns.clone(), broker, bridge_broker, public_url };
         let gateway = Gateway::start(&rules, settings).await?;
 
         let http = api.serve(gateway.handle(), demo);
-        let announcement = (interfaces != Interfaces::Off).then(|| announce(&mdns, address.port()));
+        let announce = || announce(&mdns, address.port(), config.name, gateway.handle(), has_tls);
+        let announcement = (interfaces != Interfaces::Off).then(announce);
         Ok(Self { address, gateway, announcement: announcement.flatten(), http })
     }
 
@@ -128,10 +132,19 @@ fn check<'a>(files: &'a [RulesFile], zone: &Zone) -> Result<Checked<'a>> {
     rules::check(files, zone, Secrets::Read, &mut Report::new(&mut stderr, terminal::has_colour()))
 }
 
-fn announce(mdns: &Mdns, port: u16) -> Option<Announced> {
+fn announce(
+    mdns: &Mdns,
+    port: u16,
+    name: Option<String>,
+    gateway: &Handle,
+    has_tls: bool,
+) -> Option<Announced> {
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-    let name = format!("Transom {}:{port}", host.split('.').next().unwrap_or_default().trim());
-    let txt = [("version", env!("CARGO_PKG_VERSION")), ("api", "/v1")];
-    let announced = mdns.announce("_transom._tcp", &name, port, &txt);
+    let name = name.as_deref().or(host.trim().split('.').next()).unwrap_or_default();
+    let mut txt = vec![("version", env!("CARGO_PKG_VERSION")), ("api", "/v1")];
+    txt.extend([("node", name), ("id", gateway.identity())]);
+    txt.extend(has_tls.then_some(("tls", "1")));
+    let announced =
+        mdns.announce(crate::nodes::SERVICE_TYPE, &format!("Transom {name}:{port}"), port, &txt);
     announced.inspect_err(|why| tracing::warn!("the gateway is not announced: {why}")).ok()
 }

@@ -29,3 +29,8 @@ pub fn parse_public_url(text: &str) -> Result<String, &'static str> {
     let url = url.ok_or("expected a URL such as https://gateway.example.org")?;
     Ok(url.as_str().trim_end_matches('/').to_owned())
 }
+
+pub fn parse_node_name(text: &str) -> Result<String, &'static str> {
+    let name = crate::catalog::is_plain(text).then(|| text.to_owned());
+    name.ok_or("a node's name has only ASCII letters, digits, `_` and `-`")
+}

@@ -50,7 +50,7 @@ impl Engine {
             // Changes that cancel out can still reorder the rows.
             self.has_lasting_change |= !staged.is_empty() && table.is_lasting();
             let changes = if table.schema.is_stream { staged } else { canonical(staged) };
-            self.publish(&key, self.now.time, changes, &[]);
+            self.publish(&key, self.now.time, self.now, changes, &[]);
         }
         let mut unfinished = Vec::new();
         while let Some(place @ (_, id)) = self.ready.pop_first() {
@@ -75,7 +75,7 @@ impl Engine {
         let query = self.queries.get_mut(&id)?;
         let mut world = World {
             now: self.now.time,
-            clock: self.clock,
+            clock: query.feed.clock(self.clock),
             last_serial: &mut self.last_serial,
             evaluator: &mut self.evaluator,
             dispatcher: &mut self.dispatcher,
@@ -120,6 +120,12 @@ impl Engine {
         if let Some(query) = self.queries.get_mut(&id).filter(|_| self.driving.end.is_none()) {
             let deadline = query.next_deadline(self.clock);
             self.agenda.reset(&mut query.timer, deadline, &id);
+            if let (Some(_), Destination::Table { name, .. }) =
+                (query.feed.frontier(), &query.destination)
+            {
+                let name = name.clone();
+                self.pass_on_frontier(&name);
+            }
         }
         self.plan_census();
     }
@@ -128,7 +134,12 @@ impl Engine {
     fn release(&mut self, id: QueryId, finished: Finished) -> bool {
         let Finished { stamp, mut changes, decision, causes, unserved } = finished;
         let Some(query) = self.queries.get_mut(&id) else { return false };
-        let caller = query.circuit.caller().clone();
+        let (caller, is_bridged) = (query.circuit.caller().clone(), query.feed.is_bridged);
+        // The readers of a query that waits for other nodes wait with it.
+        let arrival = match query.feed.frontier() {
+            Some(_) => stamp,
+            None => Stamp { time: self.now.time.saturating_sub(query.feed.lateness), ..self.now },
+        };
         let (name, is_stale) = match &mut query.destination {
             Destination::Table { name, is_stale } => (name.clone(), std::mem::take(is_stale)),
             Destination::Answer(columns) => {
@@ -167,25 +178,29 @@ impl Engine {
         }
         unserved.into_iter().for_each(|unserved| self.report_unserved(&caller, unserved));
         let has_changes = !changes.is_empty();
+        if has_changes && is_bridged {
+            self.send_on(id, stamp, &changes);
+        }
         self.publish(
             &name,
             stamp.time,
+            arrival,
             changes,
             &decision.map_or(causes, |decision| vec![decision]),
         );
         has_changes
     }
 
-    /// Tells a relation's watchers and readers of its changes at `at`. To readers they arrive now,
-    /// less the lateness of the query that made them. A table's must be [`canonical`].
+    /// Tells a relation's watchers and readers of its changes at `at`. To readers they arrive at
+    /// `stamp`. A table's must be [`canonical`].
     pub(super) fn publish(
         &mut self,
         key: &str,
         at: Timestamp,
+        stamp: Stamp,
         changes: Batch,
         causes: &[DecisionId],
     ) {
-        let stamp = Stamp { time: self.now.time.saturating_sub(self.lateness_of(key)), ..self.now };
         let Some(table) = self.tables.get_mut(key) else { return };
         if changes.is_empty() {
             return;
@@ -283,6 +298,7 @@ impl Engine {
         self.report_unfinished(id);
         let mut query = self.queries.swap_remove(&id)?;
         self.agenda.reset(&mut query.timer, None, &id);
+        self.leave_campus(id);
         for source in &query.feed.sources {
             if let Some(table) = self.tables.get_mut(&source.relation) {
                 table.readers.remove(id);
@@ -292,7 +308,7 @@ impl Engine {
     }
 
     /// Stops a query that has outgrown its bounds. Its result stays as it was, and the others go on.
-    fn fail_query(&mut self, id: QueryId, reason: String) {
+    pub(super) fn fail_query(&mut self, id: QueryId, reason: String) {
         let Some(query) = self.remove_query(id) else { return };
         match query.destination {
             Destination::Answer(_) => {
@@ -303,6 +319,7 @@ impl Engine {
                 self.report(source, format!("the query has stopped: {reason}"), false);
                 self.has_lasting_change = true;
                 self.named_queries.insert(name.clone(), Err(reason.into()));
+                self.pass_on_frontier(&name);
                 self.show_query(&name);
             }
         }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use transom_sdk::{Call, CallError, Reading, Schema, Text, Timestamp, Value};
 
 use super::batch::{Batch, Row};
+use super::campus::News;
 use super::dispatch::{AttemptId, QueryId};
 use super::saved_input;
 use crate::catalog::Role;
@@ -51,6 +52,7 @@ pub enum Input {
         #[serde(with = "saved_input::answer")]
         result: Result<Vec<Vec<Value>>, CallError>,
     },
+    Campus(News),
 }
 
 #[derive(Debug, Clone)]
@@ -90,6 +92,10 @@ pub enum Output {
         source: Text,
         message: Text,
     },
+    /// A bridge has rows to send.
+    Mail,
+    /// Bridges have come or gone.
+    Bridges,
 }
 
 /// Why an input was not taken.

@@ -6,6 +6,7 @@
 
 mod admission;
 mod batch;
+mod campus;
 mod circuit;
 mod decision;
 mod dispatch;
@@ -32,6 +33,10 @@ use std::collections::{BTreeSet, VecDeque};
 
 pub use batch::Row;
 use batch::{Map, canonical, copies};
+use campus::Campus;
+#[cfg(test)]
+pub use campus::MAX_WAITING;
+pub use campus::{Carried, Deployment, End, Fate, News, Outlet, Parcel, Route};
 pub use circuit::StepFigures;
 pub use decision::Decision;
 use decision::Decisions;
@@ -45,7 +50,8 @@ use serde::{Deserialize, Serialize};
 use services::Services;
 pub use statement::{Prepared, Reconnect, ReloadError};
 use table::Table;
-use time::{Stamp, Timers, WallClock};
+pub use time::{Phase, Stamp};
+use time::{Timers, WallClock};
 use transom_sdk::{Text, Timestamp, Zone};
 
 use crate::catalog::{Catalog, Object, fold_case};
@@ -80,6 +86,8 @@ pub struct Engine {
     /// When the services that are awaited are given up for lost.
     grace: Option<Timestamp>,
     deeds: statement::Deeds,
+    #[serde(default)]
+    campus: Campus,
     #[serde(skip)]
     has_lasting_change: bool,
     /// Whether the state inside a continuous query has changed.
@@ -144,6 +152,7 @@ impl Engine {
             census: None,
             grace: None,
             deeds: statement::Deeds::default(),
+            campus: Campus::default(),
             has_lasting_change: false,
             has_inner_change: false,
             driving: Driving::default(),
@@ -196,6 +205,7 @@ impl Engine {
                 self.update_service(&name, |service| service.is_reachable = is_present)
             }
             Input::Event { service, event, values } => self.event(&service, &event, &values)?,
+            Input::Campus(news) => self.hear(news),
             Input::Answer { attempt, result } => {
                 self.dispatcher.answer(attempt, result, &self.evaluator.env.zone)
             }

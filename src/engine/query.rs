@@ -46,7 +46,15 @@ pub struct Feed {
     has_calls: bool,
     start: Start,
     waiting: BTreeMap<Stamp, Opening>,
+    /// The inputs that other nodes fill, each with the time before which it is complete.
+    #[serde(default)]
+    frontiers: Vec<(Text, Timestamp)>,
+    #[serde(default)]
+    pub is_bridged: bool,
 }
+
+/// How far back a query that spans nodes makes up for the ticks that it missed.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(30 * 86_400);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 enum Start {
@@ -91,7 +99,35 @@ impl Feed {
             has_calls,
             start: Start::Unloaded,
             waiting: BTreeMap::new(),
+            frontiers: Vec::new(),
+            is_bridged: false,
         }
+    }
+
+    /// The time before which other nodes have nothing more for it, if it depends on any.
+    pub fn frontier(&self) -> Option<Timestamp> {
+        self.frontiers.iter().map(|(_, frontier)| *frontier).min()
+    }
+
+    /// Notes how far an input is complete, or that it always is, and says whether that is news.
+    pub fn wait_for(&mut self, input: &Text, frontier: Option<Timestamp>) -> bool {
+        let earlier = self.frontiers.extract_if(.., |(other, _)| other == input).last();
+        self.frontiers.extend(frontier.map(|frontier| (input.clone(), frontier)));
+        earlier.map(|(_, earlier)| earlier) != frontier
+    }
+
+    fn is_complete_at(&self, stamp: &Stamp) -> bool {
+        self.frontiers.iter().all(|(_, frontier)| stamp.time < *frontier)
+    }
+
+    /// The gateway's clock as it is to this query. Its own outage must not change what it gives
+    /// other nodes, unless that would be calls that are long overdue.
+    pub fn clock(&self, clock: WallClock) -> WallClock {
+        if self.frontiers.is_empty() && (!self.is_bridged || self.has_calls) {
+            return clock;
+        }
+        let present = self.frontier().or(clock.stepped_at);
+        WallClock { stepped_at: present.map(|time| time.saturating_sub(LONGEST_OUTAGE)), ..clock }
     }
 
     /// Whether it is outside its schedule.
@@ -201,8 +237,9 @@ impl Query {
             .next()
             .copied()
             .into_iter()
-            .chain(self.next_timer(clock))
-            .min()?;
+            .chain(self.next_timer(self.feed.clock(clock)))
+            .min()
+            .filter(|next| self.feed.is_complete_at(next))?;
         Some(Stamp { time: next.time.saturating_add(self.feed.lateness), ..next })
     }
 
@@ -215,7 +252,8 @@ impl Query {
         while !self.circuit.meter.has_overflowed {
             let input = self.feed.waiting.keys().next().copied().filter(|stamp| *stamp <= horizon);
             let timer = self.next_timer(world.clock).filter(|stamp| *stamp <= timers_until);
-            let Some(stamp) = input.into_iter().chain(timer).min() else { return };
+            let next = input.into_iter().chain(timer).min();
+            let Some(stamp) = next.filter(|next| self.feed.is_complete_at(next)) else { return };
             let opening = self.feed.take(stamp, world);
             self.circuit.open(stamp, opening, world);
         }

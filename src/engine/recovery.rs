@@ -42,7 +42,7 @@ impl Engine {
     pub fn live_values(&mut self) -> impl Serialize {
         let (now, zone) = (self.now.time, &self.evaluator.env.zone);
         self.tables.values_mut().for_each(|table| table.forget_expired(now, zone));
-        (&self.tables, &self.queries, &self.dispatcher, &self.services)
+        (&self.tables, &self.queries, &self.dispatcher, &self.services, &self.campus)
     }
 
     /// Gives a restored engine this zone, if its own had no name to be saved by.
@@ -94,6 +94,7 @@ impl Engine {
             self.update_service(&name, |service| service.is_reachable = true);
         }
         self.dispatcher.interrupt();
+        self.forsake_copied_bridges();
     }
 
     /// Goes straight to `now`. Each query catches up by itself, so its calls are made in the present.

@@ -199,21 +199,27 @@ impl Engine {
         {
             self.measure(id);
         }
+        let hindrance = standing.as_ref().ok().and_then(|id| self.hindrance(*id));
         let row = match standing.map(|id| self.queries.get(&id)) {
             Ok(Some(query)) => {
                 let waited = query
                     .circuit
                     .oldest_open()
+                    .into_iter()
+                    .chain(query.feed.frontier().filter(|frontier| frontier.nanos() > i64::MIN))
+                    .min()
                     .map_or(Duration::ZERO, |oldest| self.now.time.since(oldest));
                 let (gauge, lag) = (&query.gauge, waited.max(query.feed.lateness).as_secs_f64());
+                let closure = query.feed.is_closed().then(|| "it is outside its schedule".into());
+                let (state, reason) = hindrance.unwrap_or(("running", closure));
                 [
                     name.into(),
-                    "running".into(),
+                    state.into(),
                     gauge.rows.into(),
                     (gauge.state_bytes as i64).into(),
                     lag.into(),
                     gauge.errors.into(),
-                    query.feed.is_closed().then_some("it is outside its schedule").into(),
+                    reason.into(),
                 ]
             }
             Ok(None) => return,

@@ -21,6 +21,12 @@ pub enum Phase {
     Main,
 }
 
+impl Stamp {
+    pub fn first_of(time: Timestamp) -> Self {
+        Self { time, phase: Phase::Leaving }
+    }
+}
+
 impl From<Timestamp> for Stamp {
     fn from(time: Timestamp) -> Self {
         Self { time, phase: Phase::Main }

@@ -37,6 +37,11 @@ impl Engine {
         write: impl FnOnce(&mut Writer<'_>) -> Result<T, String>,
     ) -> Result<T, Refusal> {
         let key = fold_case(name);
+        if let Some(relation) = self.catalog.relation(&key).filter(|it| !it.home.is_also_here())
+            && let Err(elsewhere) = self.check_at_hand(relation, Default::default())
+        {
+            return Err(Refusal(elsewhere.message));
+        }
         self.table_to_change(&key);
         let (Some(relation), Some(table)) = (
             self.catalog.relation(&key).filter(|relation| relation.is_writable()),

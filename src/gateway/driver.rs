@@ -223,6 +223,7 @@ impl Driver {
                 Part::Discovery(discovery, interface) => {
                     self.links.start_discovery(name, discovery, interface.name.clone());
                 }
+                Part::Node(node) => self.handle.facilities.campus.set_node(&name, Some(node)),
                 Part::Sink(sink, schema) => {
                     let id = self.journal.open_sink(&mut self.engine, &name, &schema);
                     self.new_sinks.push((name, sink, id));
@@ -278,6 +279,11 @@ impl Driver {
             Output::Disconnect { role: Role::Service, name } => {
                 self.services.remove(&name, None);
             }
+            Output::Disconnect { role: Role::Node, name } => {
+                self.handle.facilities.campus.set_node(&name, None);
+            }
+            Output::Mail => self.handle.facilities.campus.note_mail(),
+            Output::Bridges => self.handle.facilities.campus.note_bridges(),
             Output::Disconnect { role, name } => {
                 if role == Role::Discovery {
                     self.services.remove_found_by(&name);

@@ -89,6 +89,10 @@ impl Handle {
         &self.zone
     }
 
+    pub fn identity(&self) -> &str {
+        transom_sdk::Host::identity(self.facilities.as_ref())
+    }
+
     pub(super) fn waiting_jobs(&self) -> usize {
         INBOX - self.jobs.capacity()
     }
@@ -111,12 +115,15 @@ impl Handle {
 
     /// Carries out a statement that came in a request, in an instant of its own.
     pub async fn execute(&self, statement: Statement) -> Result<Outcome, Failure> {
-        let span = statement.span;
+        let (span, deployed) = (statement.span, self.consult_nodes(&statement).await?);
         let mut receipt = self.ask(move |driver| driver.request(&statement)).await??;
         receipt.stored.wait().await?;
         if let Some(later) = receipt.later {
             let answer = later.await.map_err(|_| Failure::Stopped)?;
             receipt.outcome.answer = Some(answer.map_err(|why| Diagnostic::error(span, why))?);
+        }
+        if let Some(before) = deployed {
+            receipt.outcome.warnings.extend(self.await_nodes(before, span).await?);
         }
         // A script may publish as soon as its stream is created.
         if let Some(source) = receipt.source {

@@ -11,6 +11,7 @@ use transom_sdk::{Blob, Error, Host, Sighting, async_trait};
 
 use super::Settings;
 use super::blobs::Blobs;
+use super::campus::Campus;
 use super::published::Published;
 use crate::store::Store;
 
@@ -46,6 +47,7 @@ pub struct Facilities {
     pub blobs: Blobs,
     pub published: Published,
     pub store: Store,
+    pub campus: Campus,
     identity: String,
     folder: PathBuf,
     mdns: Mdns,
@@ -56,12 +58,13 @@ pub struct Facilities {
 
 impl Facilities {
     pub fn new(
-        Settings { mdns, broker, public_url, .. }: Settings,
+        Settings { mdns, broker, bridge_broker, public_url, .. }: Settings,
         Keeping { store, blobs, identity, folder }: Keeping,
     ) -> Self {
         Self {
             blobs,
             published: Published::default(),
+            campus: Campus::new(bridge_broker),
             store,
             identity,
             folder,

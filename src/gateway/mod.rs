@@ -7,6 +7,7 @@ mod allowance;
 mod backlog;
 mod blob_files;
 mod blobs;
+mod campus;
 mod clock;
 mod driver;
 mod handle;
@@ -63,6 +64,8 @@ pub struct Settings {
     pub data: Data,
     pub mdns: Mdns,
     pub broker: BrokerChoice,
+    /// The URL of another broker, for bridges.
+    pub bridge_broker: Option<String>,
     /// What published links start with: a scheme and a host, with no `/` at the end.
     pub public_url: Option<String>,
 }

@@ -165,7 +165,14 @@ mod tests {
         let (zone, mut unseen) = (Zone::UTC, std::io::sink());
         let rules = rules::check(&[], &zone, Secrets::Unread, &mut Report::new(&mut unseen, false));
         let (mdns, broker) = (Mdns::new(Interfaces::Off), BrokerChoice::Announced);
-        let settings = Settings { zone, data: Data::default(), mdns, broker, public_url: None };
+        let settings = Settings {
+            zone,
+            data: Data::default(),
+            mdns,
+            broker,
+            bridge_broker: None,
+            public_url: None,
+        };
         let gateway = Gateway::start(&rules.unwrap(), settings).await.unwrap();
 
         let mut errors = gateway.handle().watch("sys.errors".into()).await.unwrap();

@@ -60,7 +60,9 @@ impl Driver {
     }
 
     pub fn rows(&mut self, table: &str) -> Result<Answer, Failure> {
-        self.relation(table)?;
+        if let Some(why) = self.relation(table)?.absence() {
+            return Err(Failure::Refused(why));
+        }
         self.instant(|driver| driver.journal.refresh(&mut driver.engine, table));
         let answer = self.engine.rows(table).map_err(|why| Failure::Refused(why.to_string()))?;
         self.handle.facilities.blobs.remember(&answer.rows);

@@ -1,15 +1,15 @@
-//! Looks after the data folder while the gateway runs.
+//! Looks after the data folder and the other nodes while the gateway runs.
 
 use std::time::{Duration, Instant};
 
 use super::driver::Driver;
-use super::{Failure, Handle};
+use super::{Failure, Handle, campus};
 
 /// The least time between two searches for unused blobs, each of which reads all of the state.
 const PAUSE: Duration = Duration::from_secs(5);
 
 pub async fn run(handle: Handle) {
-    _ = tokio::join!(report_failures(&handle), collect_blobs(&handle));
+    _ = tokio::join!(report_failures(&handle), collect_blobs(&handle), campus::run(&handle));
 }
 
 async fn report_failures(handle: &Handle) -> Result<(), Failure> {

@@ -9,15 +9,17 @@ mod op;
 mod optimise;
 pub mod predicate;
 
+use std::collections::BTreeSet;
+
 pub use bind::{Mode, Planner, is_built_in, takes_over};
 pub use node::{Columns, Expr, Nature, Node};
 pub use op::{
     Call, CallSite, Combination, Dial, Join, JoinKind, Offer, OnFailure, Op, Reading, Recall, Top,
     Window,
 };
-use transom_sdk::{Text, Type};
+use transom_sdk::{Column, Schema, Text, Type};
 
-use crate::catalog::Key;
+use crate::catalog::{Key, fold_case};
 use crate::expr::ColumnId;
 use crate::sql::Diagnostic;
 
@@ -47,6 +49,26 @@ pub struct Output {
 impl Plan {
     pub fn is_stream(&self) -> bool {
         self.root.nature() == Nature::Stream
+    }
+
+    /// The names of its columns, with `_2`, `_3`… after a repeated one.
+    pub fn column_names(&self) -> Vec<Text> {
+        let written: BTreeSet<_> = self.outputs.iter().map(|it| fold_case(&it.name)).collect();
+        let mut taken = BTreeSet::new();
+        let name = |output: &Output| {
+            let numbered = (2..).map(|number| format!("{}_{number}", output.name).into());
+            let free = numbered.filter(|name: &Text| !written.contains(&fold_case(name)));
+            let mut names = std::iter::once(output.name.clone()).chain(free);
+            names.find(|name: &Text| taken.insert(fold_case(name))).unwrap_or_default()
+        };
+        self.outputs.iter().map(name).collect()
+    }
+
+    /// The shape of its result, as a relation of this name.
+    pub fn schema(&self, name: Text) -> Schema {
+        let columns = self.column_names().into_iter().zip(&self.outputs);
+        let columns = columns.map(|(name, it)| Column::new(name, it.ty.unwrap_or(Type::Text)));
+        Schema::new(name, columns.collect(), self.is_stream())
     }
 
     /// Every node that the result depends on. Those of a shared part come once.

@@ -27,7 +27,8 @@ fn sources(module: &str) -> Vec<(PathBuf, String)> {
 }
 
 /// Each may use only those before it.
-const CORE: [&str; 7] = ["calendar", "sql", "expr", "catalog", "plan", "aql", "engine"];
+const CORE: [&str; 9] =
+    ["calendar", "sql", "expr", "catalog", "plan", "aql", "placement", "engine", "campus"];
 
 #[test]
 fn the_core_has_no_io_clock_thread_or_chance() {

@@ -208,6 +208,11 @@ impl Circuit {
         self.runs.first_key_value().map(|(key, _)| key.stamp.time)
     }
 
+    /// The time of the oldest instant whose result has not been taken.
+    pub fn oldest_unreleased(&self) -> Option<Timestamp> {
+        self.finished.front().map(|it| it.stamp.time).into_iter().chain(self.oldest_open()).min()
+    }
+
     /// The next timer. One that an open run has yet to reach is left to that run.
     pub fn next_deadline(&self, clock: WallClock) -> Option<Stamp> {
         let covered = self.runs.last_key_value().map(|(key, _)| key.stamp);

@@ -2,6 +2,7 @@
 //! They are made, replaced and dropped together.
 
 use super::define::taken;
+use super::inspect::laid_out;
 use super::{Checked, Command, Prepared};
 use crate::aql::{self, Compiled};
 use crate::catalog::{Entry, Key, OwnOptions, PlanLine, noun};
@@ -132,8 +133,12 @@ impl Engine {
         let mut trial = self.without(self.catalog.aql(&name.text));
         let mut lines = Vec::new();
         for sink in aql::compile(name, written, &trial.catalog)?.sinks {
-            let launch = trial.plan_query(&sink.query, &mut OwnOptions::new(&written.options))?;
-            lines.extend(headed(&sink.name.text, launch.plan.explain()));
+            let launch = trial.plan_query(
+                &sink.name,
+                &sink.query,
+                &mut OwnOptions::new(&written.options),
+            )?;
+            lines.extend(headed(&sink.name.text, laid_out(&launch.layout, launch.plan.explain())));
             let prepared = trial.prepare_definition(&sink.statement(), Origin::Request)?;
             if let Command::Create(creation) = prepared.command {
                 trial.catalog.insert(creation.entry);

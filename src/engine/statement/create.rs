@@ -35,7 +35,7 @@ impl Engine {
             }
             Object::Discovery(_) => self.await_services(|service| is_found_by(service, name)),
             Object::Interface(_) => self.dispatcher.clear_caches(),
-            Object::Function(_) | Object::Link => {}
+            Object::Function(_) | Object::Link | Object::Node(_) => {}
         }
         self.catalog.insert(entry);
         match work {
@@ -73,7 +73,7 @@ impl Engine {
         self.services.followers.entry(interface).or_default().push(name.clone());
     }
 
-    pub(super) fn drop_object(&mut self, key: &Key) {
+    pub(in crate::engine) fn drop_object(&mut self, key: &Key) {
         let Some(entry) = self.catalog.remove(key) else { return };
         self.disconnect_object(&entry);
         let orphans = self.services.names(|service| match entry.kind {

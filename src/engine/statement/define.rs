@@ -1,19 +1,19 @@
 //! Checks `CREATE` and `DROP` against the catalog.
 
-use transom_sdk::{Column, Schema, Text, Type};
+use transom_sdk::Type;
 
 use super::start::Launch;
 use super::{Checked, Command, Prepared, attributes};
 use crate::calendar::Hours;
 use crate::catalog::{
-    Connection, Discovery, End, Entry, Interface, Keep, Key, Kind, NamedExpr, Object, OwnOptions,
-    Relation, Retention, fold_case, noun, refuse_repeats,
+    Catalog, Connection, Discovery, End, Entry, Interface, Keep, Key, Kind, NamedExpr, Node,
+    Object, OwnOptions, Relation, Retention, fold_case, noun, refuse_repeats,
 };
 use crate::engine::gauge::DEFAULT_MAX_STATE;
 use crate::engine::services::{Provenance, Service};
 use crate::engine::{Engine, Origin};
 use crate::expr::coerce;
-use crate::plan::{Mode, Nature, Op, Output, Plan, Planner, is_built_in};
+use crate::plan::{Mode, Nature, Op, Plan, Planner, is_built_in};
 use crate::sql::Diagnostic;
 use crate::sql::ast::{self, Definition, IfExists, Name, ObjectKind};
 
@@ -54,20 +54,6 @@ impl Gathered {
     fn use_interface(&mut self, name: &Name) {
         self.uses.push(Key::new(ObjectKind::Interface, &name.text));
     }
-}
-
-/// The names of a result's columns, with `_2`, `_3`… after a repeated one.
-pub fn column_names(outputs: &[Output]) -> Vec<Text> {
-    let written: std::collections::BTreeSet<_> =
-        outputs.iter().map(|output| fold_case(&output.name)).collect();
-    let mut taken = std::collections::BTreeSet::new();
-    let name = |output: &Output| {
-        let numbered = (2..).map(|number| format!("{}_{number}", output.name).into());
-        let free = numbered.filter(|name: &Text| !written.contains(&fold_case(name)));
-        let mut names = std::iter::once(output.name.clone()).chain(free);
-        names.find(|name: &Text| taken.insert(fold_case(name))).unwrap_or_default()
-    };
-    outputs.iter().map(name).collect()
 }
 
 impl Engine {
@@ -125,7 +111,10 @@ impl Engine {
         }
         let mut gathered = Gathered::default();
         let object = self.define(name, &create.definition, &mut gathered)?;
-        let Gathered { uses, work, warnings, connection } = gathered;
+        let Gathered { mut uses, work, warnings, connection } = gathered;
+        if let Object::Relation(relation) = &object {
+            uses.extend(relation.home.uses());
+        }
         let (kind, definition, is_from_file) =
             (create.definition.kind(), definition_text(create), origin == Origin::RulesFile);
         let entry = Entry { kind, name: name.text.clone(), definition, is_from_file, uses, object };
@@ -152,7 +141,20 @@ impl Engine {
             }
             Definition::Interface(written) => Object::Interface(Interface::define(name, written)?),
             Definition::Query(written) => {
-                Object::Relation(self.define_query(name, written, gathered)?)
+                let mut options = OwnOptions::new(&written.options);
+                let launch = self.plan_query(name, written, &mut options)?;
+                Object::Relation(define_query(name, launch, options, gathered)?)
+            }
+            Definition::Part(part) => {
+                let mut options = OwnOptions::new(&part.work.query.options);
+                let launch = self.plan_part(name, part, &mut options)?;
+                Object::Relation(define_query(name, launch, options, gathered)?)
+            }
+            Definition::Node { kind, options } => {
+                let mut options = OwnOptions::new(options);
+                let node = Node::define(name, kind, &mut options)?;
+                gathered.connect(name, kind, options, End::Node(node.kind));
+                Object::Node(node)
             }
             Definition::Aql(written) => {
                 let sinks = crate::aql::compile(name, written, &self.catalog)?.sinks;
@@ -163,6 +165,7 @@ impl Engine {
                 Object::Function(self.define_function(name, parameters, *returns, body, gathered)?)
             }
             Definition::Sink { from, adapter, options } => {
+                self.check_at_hand(self.catalog.find_relation(from)?, from.span)?;
                 gathered.uses.push(Key::relation(&from.text));
                 gathered.connect(
                     name,
@@ -251,6 +254,18 @@ impl Engine {
     /// Plans a continuous query, and reads the options that are not the result's.
     pub(super) fn plan_query(
         &self,
+        name: &Name,
+        written: &ast::QueryDef,
+        options: &mut OwnOptions,
+    ) -> Checked<Launch> {
+        let whole = self.plan_whole(&self.catalog, written, options)?;
+        self.distribute(name, written, options, whole)
+    }
+
+    /// Plans it as if all that `catalog` has were here.
+    pub(super) fn plan_whole(
+        &self,
+        catalog: &Catalog,
         written: &ast::QueryDef,
         options: &mut OwnOptions,
     ) -> Checked<Launch> {
@@ -259,8 +274,7 @@ impl Engine {
             .as_ref()
             .map(|schedule| Hours::new(schedule.start, schedule.stop, schedule.days.clone()));
         let mode = Mode::Continuous { schedule: hours.clone(), is_kept: written.keep.is_some() };
-        let plan =
-            self.optimised(Planner::new(&self.catalog, self.zone(), mode).plan(&written.query)?);
+        let plan = self.optimised(Planner::new(catalog, self.zone(), mode).plan(&written.query)?);
         if let Some(keep) = written.keep.as_ref().filter(|_| !has_standing_action(&plan)) {
             return Err(Diagnostic::error(keep.span, "KEEP holds devices in a state, so it needs an action for rows that stay")
                 .with_help("name an action's output, and read a table or a window such as [PARTITION BY room ROWS 1] rather than a stream's events"));
@@ -273,32 +287,7 @@ impl Engine {
             options.is_either("order", "timestamp", "any")?,
             options.bytes("max_state")?.unwrap_or(DEFAULT_MAX_STATE),
         );
-        Ok(Launch { plan, hours, keep, is_unordered, max_state })
-    }
-
-    fn define_query(
-        &self,
-        name: &Name,
-        written: &ast::QueryDef,
-        gathered: &mut Gathered,
-    ) -> Checked<Relation> {
-        let mut options = OwnOptions::new(&written.options);
-        let launch = self.plan_query(written, &mut options)?;
-        let plan = &launch.plan;
-        let retention = Retention::read(&mut options, plan.is_stream(), name.span)?;
-        options.finish()?;
-        let columns = column_names(&plan.outputs)
-            .into_iter()
-            .zip(&plan.outputs)
-            .map(|(name, output)| Column::new(name, output.ty.unwrap_or(Type::Text)));
-        let relation = Relation::new(
-            Schema::new(name.text.clone(), columns.collect(), plan.is_stream()),
-            Kind::Query { plan: plan.explain() },
-            retention,
-        );
-        (gathered.uses, gathered.warnings) = (plan.uses.clone(), plan.warnings.clone());
-        gathered.work = Work::Query(Box::new(launch));
-        Ok(relation)
+        Ok(Launch { hours, keep, is_unordered, max_state, ..Launch::of(plan) })
     }
 
     fn define_function(
@@ -401,6 +390,22 @@ impl Engine {
         self.refuse_if_used(&key, name, "dropped")?;
         Ok(Command::Drop(key))
     }
+}
+
+fn define_query(
+    name: &Name,
+    launch: Launch,
+    mut options: OwnOptions,
+    gathered: &mut Gathered,
+) -> Checked<Relation> {
+    let plan = &launch.plan;
+    let retention = Retention::read(&mut options, plan.is_stream(), name.span)?;
+    options.finish()?;
+    let kind = Kind::Query { plan: plan.explain(), layout: launch.layout.clone() };
+    let relation = Relation::new(plan.schema(name.text.clone()), kind, retention);
+    (gathered.uses, gathered.warnings) = (plan.uses.clone(), plan.warnings.clone());
+    gathered.work = Work::Query(Box::new(launch));
+    Ok(relation)
 }
 
 pub(super) fn taken(name: &Name, old: &Entry) -> Diagnostic {

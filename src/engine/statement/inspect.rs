@@ -63,10 +63,18 @@ fn virtual_columns(table: &VirtualTable) -> impl Iterator<Item = [Value; 3]> {
     })
 }
 
+/// A plan, after what there is to say of the parts that feed it.
+pub fn laid_out(layout: &[String], plan: Vec<PlanLine>) -> Vec<PlanLine> {
+    let line = |title: &String| PlanLine { depth: 0, title: title.clone(), keeps: None };
+    let indent =
+        |line: PlanLine| PlanLine { depth: line.depth + usize::from(!layout.is_empty()), ..line };
+    layout.iter().map(line).chain(plan.into_iter().map(indent)).collect()
+}
+
 impl Engine {
     /// A query's plan, with the figures of each step for as long as it runs.
     pub fn plan_of(&self, query: &str) -> Option<Vec<(PlanLine, StepFigures)>> {
-        let Kind::Query { plan } = &self.catalog.relation(query)?.kind else { return None };
+        let Kind::Query { plan, .. } = &self.catalog.relation(query)?.kind else { return None };
         let id = self.named_queries.get(&fold_case(query))?.as_ref().ok();
         let running = id.and_then(|id| self.queries.get(id));
         let figures = running.into_iter().flat_map(|query| {
@@ -121,26 +129,28 @@ impl Engine {
 
     fn saved_plan(&self, name: &Name) -> Checked<Vec<PlanLine>> {
         match &self.catalog.find_relation(name)?.kind {
-            Kind::Query { plan } => Ok(plan.clone()),
+            Kind::Query { plan, layout } => Ok(laid_out(layout, plan.clone())),
             _ => Err(Diagnostic::error(name.span, format!("`{}` is not a query", name.text))),
         }
     }
 
     pub(super) fn explain(&self, subject: &Explain) -> Checked<Answer> {
-        let of_definition = |definition: &QueryDef| {
-            Ok(self
-                .plan_query(definition, &mut OwnOptions::new(&definition.options))?
-                .plan
-                .explain())
+        let of_definition = |name: &Name, definition: &QueryDef| {
+            let mut options = OwnOptions::new(&definition.options);
+            let launch = self.plan_query(name, definition, &mut options)?;
+            Ok(laid_out(&launch.layout, launch.plan.explain()))
         };
         let lines = match subject {
-            Explain::Create { definition, .. } => of_definition(definition)?,
-            Explain::Query(query) => of_definition(&QueryDef {
-                schedule: None,
-                keep: None,
-                options: Vec::new(),
-                query: (**query).clone(),
-            })?,
+            Explain::Create { name, definition } => of_definition(name, definition)?,
+            Explain::Query(query) => of_definition(
+                &Name::new("SELECT", query.span),
+                &QueryDef {
+                    schedule: None,
+                    keep: None,
+                    options: Vec::new(),
+                    query: (**query).clone(),
+                },
+            )?,
             Explain::Aql { name, definition } => self.explain_aql(name, definition)?,
             Explain::Named(name) => match self.catalog.aql(&name.text) {
                 None => self.saved_plan(name)?,

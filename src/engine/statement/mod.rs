@@ -1,6 +1,7 @@
 //! Statements. Each is checked in full before anything changes, and then carried out.
 
 mod aql;
+mod campus;
 mod carry;
 mod create;
 mod deeds;
@@ -111,7 +112,9 @@ impl Engine {
             StatementKind::Describe(name) => Command::Show(self.describe(name)?),
             StatementKind::Explain(subject) => Command::Show(self.explain(subject)?),
             StatementKind::Select(query) => {
-                Command::Select(Box::new(self.optimised(self.one_time_planner().plan(query)?)))
+                let plan = self.one_time_planner().plan(query)?;
+                self.check_presence(&plan.uses, query.span)?;
+                Command::Select(Box::new(self.optimised(plan)))
             }
             StatementKind::Call { service, function, args } => {
                 self.prepare_call(service, function, args, statement.span)?

@@ -92,6 +92,7 @@ impl Engine {
     fn writable(&self, table: &Name, origin: Origin) -> Checked<&Relation> {
         match self.catalog.find_relation(table)? {
             relation if !relation.is_writable() => Err(Diagnostic::error(table.span, format!("`{}` is not a table or a stream that takes rows", table.text))),
+            relation if !relation.home.is_also_here() => self.check_at_hand(relation, table.span).map(|()| relation),
             relation if relation.is_fixed && origin == Origin::Request => {
                 Err(Diagnostic::error(table.span, format!("`{}` holds exactly the rows that a rules file inserts", table.text))
                     .with_help("change the file, or have it only seed the table with INSERT … ON CONFLICT DO NOTHING"))
@@ -138,6 +139,7 @@ impl Engine {
             (names, _) => positions(relation, names.iter())?,
         };
         let rows = self.plan_rows(&insert.source, &types(relation, targets.iter().copied()))?;
+        self.check_presence(&rows.uses, insert.source.span)?;
         let verb = Verb::Insert {
             skips_conflicts,
             fixes: origin == Origin::RulesFile && !skips_conflicts && !schema.is_stream,
@@ -184,6 +186,8 @@ impl Engine {
         );
         let rows =
             self.plan_rows(&query, &types(relation, (0..width).chain(targets.iter().copied())))?;
+        // Of its own table it changes the share that is here.
+        self.check_presence(rows.uses.iter().filter(|used| !table.is(used.name())), query.span)?;
         Ok(Command::Modify(Box::new(Modification {
             table: relation.schema.name.clone(),
             width,

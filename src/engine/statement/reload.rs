@@ -250,6 +250,10 @@ impl Reload {
     fn remake_requested(&mut self) -> Checked<()> {
         for entry in self.in_order(|entry| !entry.is_from_file) {
             if self.is_stale(&entry) {
+                if entry.is_part() {
+                    self.give_way(&entry, "what it reads has changed")?;
+                    continue;
+                }
                 let remade = self.remake(&entry);
                 remade.or_else(|error| self.give_way(&entry, &error.message))?;
             }
@@ -271,10 +275,12 @@ impl Reload {
         self.define(None, key, &statement)
     }
 
-    /// What a request made refuses rules that it does not fit, unless it is only being watched.
+    /// What a request made refuses rules that it does not fit, unless it is only being watched, or
+    /// is a manager's to make again.
     fn give_way(&mut self, entry: &Entry, why: &str) -> Checked<()> {
         let key = Key::new(entry.kind, &entry.name);
-        if !entry.is_live() || self.engine.catalog.users(&key).next().is_some() {
+        if !(entry.is_live() || entry.is_part()) || self.engine.catalog.users(&key).next().is_some()
+        {
             return Err(in_the_way(self.engine.catalog.maker(&key).unwrap_or(entry), why));
         }
         self.changes.push(format!("ended {}: {why}", title(entry)));

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use transom_sdk::Text;
 
-use super::define::column_names;
 use crate::calendar::{self, Hours};
 use crate::catalog::system::{CALLS, ERRORS, QUERIES};
 use crate::catalog::{Keep, Key};
 use crate::engine::Engine;
+use crate::engine::campus::Joining;
 use crate::engine::circuit::{Settings, build};
 use crate::engine::dispatch::{Caller, QueryId};
 use crate::engine::gauge::{DEFAULT_MAX_STATE, Gauge};
@@ -25,6 +25,24 @@ pub struct Launch {
     pub keep: Option<Keep>,
     pub is_unordered: bool,
     pub max_state: usize,
+    pub joining: Option<Joining>,
+    /// What `EXPLAIN` says of its parts.
+    pub layout: Vec<String>,
+}
+
+impl Launch {
+    pub fn of(plan: Plan) -> Self {
+        let (max_state, layout) = (DEFAULT_MAX_STATE, Vec::new());
+        Self {
+            plan,
+            hours: None,
+            keep: None,
+            is_unordered: false,
+            max_state,
+            joining: None,
+            layout,
+        }
+    }
 }
 
 impl Engine {
@@ -58,6 +76,11 @@ impl Engine {
         self.queries.insert(id, query);
         self.named_queries.insert(key.clone(), Ok(id));
         self.set_depth(id);
+        if let Some(joining) = launch.joining {
+            self.join_campus(id, joining);
+        }
+        self.take_up_frontiers(id);
+        self.pass_on_frontier(key);
         self.ready.insert((self.queries[&id].depth, id));
         self.show_query(key);
     }
@@ -80,17 +103,11 @@ impl Engine {
     /// Starts a query that is answered as the open instant closes, or when its calls have ended.
     pub(super) fn start_one_time(&mut self, plan: &Plan) -> QueryId {
         let id = self.new_query_id();
-        let launch = Launch {
-            plan: plan.clone(),
-            hours: None,
-            keep: None,
-            is_unordered: false,
-            max_state: DEFAULT_MAX_STATE,
-        };
+        let launch = Launch::of(plan.clone());
         let query = self.assemble(
             &launch,
             Caller { id, name: None, is_observer: false },
-            Destination::Answer(column_names(&plan.outputs)),
+            Destination::Answer(plan.column_names()),
         );
         query.feed.sources.iter().for_each(|source| _ = self.refresh(&source.relation));
         self.queries.insert(id, Query { depth: usize::MAX, ..query });
@@ -99,7 +116,7 @@ impl Engine {
     }
 
     fn assemble(&self, launch: &Launch, caller: Caller, destination: Destination) -> Query {
-        let Launch { plan, hours, keep, is_unordered, max_state } = launch;
+        let Launch { plan, hours, keep, is_unordered, max_state, .. } = launch;
         let settings = Settings {
             keep: *keep,
             is_scheduled: hours.is_some(),

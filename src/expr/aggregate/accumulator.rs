@@ -4,6 +4,7 @@ use transom_sdk::Value;
 use super::bag::Bag;
 use super::percentile::Percentile;
 use super::sequence::{self, Item};
+use super::subtotal::Subtotal;
 use super::sums::Sums;
 use super::time_weighted::TimeWeighted;
 use super::{Aggregate, Kind};
@@ -23,6 +24,7 @@ enum State {
     TimeWeighted(Box<TimeWeighted>),
     /// The values that are there, and a state that has one of each.
     Distinct(Bag<Value>, Box<Self>),
+    Subtotal(Box<Subtotal>),
 }
 
 impl Accumulator {
@@ -33,6 +35,7 @@ impl Accumulator {
                 return Self(State::Sequence(Bag::default()));
             }
             Kind::Min | Kind::Max | Kind::Only => State::Extremes(Bag::default()),
+            Kind::Subtotal | Kind::MergedSum | Kind::MergedAvg => State::Subtotal(Box::default()),
             Kind::TimeWeightedAvg => State::TimeWeighted(Box::default()),
             kind @ (Kind::Median | Kind::PercentileCont | Kind::PercentileDisc) => {
                 let fraction = aggregate.parameter.as_ref().and_then(Expr::as_literal);
@@ -79,6 +82,7 @@ impl State {
         match self {
             _ if weight == 0 => {}
             Self::Sums(sums) => sums.add(value, weight),
+            Self::Subtotal(subtotal) => subtotal.add(value, weight),
             Self::Extremes(values) => _ = values.add(value.clone(), weight),
             Self::Sequence(items) => _ = items.add(item(), weight),
             Self::Percentile(percentile) => percentile.add(value.clone(), weight),
@@ -91,6 +95,7 @@ impl State {
         let value_of = |item: Option<&Item>| Ok(item.map(|item| item.value.clone()).into());
         match (self, of.kind) {
             (Self::Sums(sums), kind) => sums.value(kind),
+            (Self::Subtotal(subtotal), kind) => subtotal.value(kind),
             (Self::Extremes(values), Kind::Only) => {
                 match values.iter().take(2).map(|(_, copies)| copies).sum() {
                     0 | 1 => Ok(values.first().cloned().into()),

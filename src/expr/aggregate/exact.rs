@@ -45,6 +45,18 @@ impl Exact {
         product
     }
 
+    /// Its lowest place, and then its digits.
+    pub fn to_digits(&self) -> impl Iterator<Item = i32> {
+        [self.lowest].into_iter().chain(self.digits.iter().copied())
+    }
+
+    /// The reverse, unless no sum of floats has such places.
+    pub fn from_digits(digits: &[i32]) -> Option<Self> {
+        let (&lowest, digits) = digits.split_first()?;
+        let is_possible = (-40..40).contains(&lowest) && digits.len() <= 80;
+        is_possible.then(|| Self { lowest, digits: digits.to_vec() })
+    }
+
     /// The float nearest to the quotient, which is infinite if it is too large.
     /// The divisor is from 1 to 2^94.
     pub fn divided_by(&self, divisor: i128) -> f64 {

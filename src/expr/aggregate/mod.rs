@@ -8,6 +8,7 @@ mod bind;
 mod exact;
 mod percentile;
 mod sequence;
+mod subtotal;
 mod sums;
 mod table;
 mod time_weighted;
@@ -65,6 +66,9 @@ enum Kind {
     TimeWeightedAvg,
     /// The value of a scalar subquery.
     Only,
+    Subtotal,
+    MergedSum,
+    MergedAvg,
 }
 
 impl<C> Aggregate<C> {
@@ -140,7 +144,7 @@ impl<C> Aggregate<C> {
         let is_summed = matches!(
             self.kind,
             Count | Sum | Avg | StddevSamp | StddevPop | VarSamp | VarPop | BoolAnd | BoolOr
-        );
+        ) || matches!(self.kind, Subtotal | MergedSum | MergedAvg);
         let keeps_leader = self.only_grows && matches!(self.kind, Min | Max | First | Last);
         self.is_distinct || !(is_summed || keeps_leader)
     }

@@ -101,6 +101,6 @@ impl Moments {
     }
 }
 
-fn finite(x: f64) -> Outcome<Value> {
+pub fn finite(x: f64) -> Outcome<Value> {
     if x.is_finite() { Ok(x.into()) } else { Err(overflow()) }
 }

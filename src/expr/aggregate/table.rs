@@ -105,6 +105,15 @@ aggregates! {
     /// The mean, each value weighted by the time until the next. Where no time passes between the
     /// first and the last, it is the last value.
     TimeWeightedAvg: "time_weighted_avg", OneOf(&[FLOAT]), "time_weighted_avg(x)" => "4.5";
+    /// The count and the unrounded sum, in a form for the next two. Nodes send these to each other.
+    Subtotal: "subtotal", OneOf(&[(Type::Integer, Type::Json), (Type::Float, Type::Json)]),
+        "subtotal(x)" => r#"[4,"16"]"#;
+    /// The sum of all that went into some subtotals.
+    MergedSum: "merged_sum", OneOf(&[(Type::Json, Type::Json)]),
+        r#"merged_sum(JSON '[2, "5"]')"# => "20";
+    /// The mean of all that went into some subtotals.
+    MergedAvg: "merged_avg", OneOf(&[(Type::Json, Type::Float)]),
+        r#"merged_avg(JSON '[2, "5"]')"# => "2.5";
 }
 
 impl Definition {

@@ -59,7 +59,9 @@ fn recompute(name: &str, is_distinct: bool, rows: &[Reading]) -> Value {
         "array_agg" if !all.is_empty() => serde_json::json!(all).into(),
         _ if n == 0 => Value::Null,
         "sum" => sum.into(),
-        "avg" => (sum as f64 / n as f64).into(),
+        "subtotal" => serde_json::json!([n, sum.to_string()]).into(),
+        "merged_sum" => serde_json::json!(sum).into(),
+        "avg" | "merged_avg" => (sum as f64 / n as f64).into(),
         "min" => sorted.first().copied().into(),
         "max" => sorted.last().copied().into(),
         "first" => values.first().copied().into(),
@@ -90,6 +92,9 @@ fn call(name: &str, is_distinct: bool) -> String {
     let arguments = match name {
         "percentile" | "percentile_disc" => "x, 0.9",
         "string_agg" => "x, '; '",
+        "merged_sum" | "merged_avg" => {
+            "CASE WHEN x IS NOT NULL THEN json_build_array(1, CAST(x AS TEXT)) END"
+        }
         "bool_and" => "x > -4",
         "bool_or" => "x > 4",
         _ => "x",

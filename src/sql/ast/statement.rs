@@ -2,7 +2,7 @@ use jiff::civil::{Time, Weekday};
 use serde::{Deserialize, Serialize};
 use transom_sdk::{Interval, Text, Type, Value};
 
-use super::{Expr, Name, Query};
+use super::{Expr, Home, Name, PartDef, Query};
 use crate::sql::Span;
 
 /// One statement. The span leaves out its `;`.
@@ -73,6 +73,7 @@ pub enum ObjectKind {
     Function,
     /// A query in AQL. Each of its sinks is a [`Self::Query`].
     Aql,
+    Node,
 }
 
 impl ObjectKind {
@@ -88,6 +89,7 @@ impl ObjectKind {
             Self::Sink => "SINK",
             Self::Query | Self::Aql => "QUERY",
             Self::Function => "FUNCTION",
+            Self::Node => "NODE",
         }
     }
 }
@@ -138,6 +140,12 @@ pub enum Definition {
     },
     Query(QueryDef),
     Aql(QueryDef<Aql>),
+    Part(Box<PartDef>),
+    /// `USING kind [WITH (…)]`
+    Node {
+        kind: Name,
+        options: Vec<WithOption>,
+    },
     /// `(parameters) [RETURNS type] AS body`
     Function {
         parameters: Vec<Field>,
@@ -157,7 +165,8 @@ impl Definition {
             Self::Service { .. } => ObjectKind::Service,
             Self::Discovery { .. } => ObjectKind::Discovery,
             Self::Sink { .. } => ObjectKind::Sink,
-            Self::Query(_) => ObjectKind::Query,
+            Self::Query(_) | Self::Part(_) => ObjectKind::Query,
+            Self::Node { .. } => ObjectKind::Node,
             Self::Aql(_) => ObjectKind::Aql,
             Self::Function { .. } => ObjectKind::Function,
         }
@@ -176,6 +185,7 @@ pub struct RelationDef {
     /// `FROM EVENT interface.event`. Never together with `adapter`.
     pub from_event: Option<(Name, Name)>,
     pub adapter: Option<Name>,
+    pub home: Option<Home>,
     pub options: Vec<WithOption>,
 }
 
@@ -196,12 +206,13 @@ pub struct Field {
     pub ty: Type,
 }
 
-/// `(columns) BINDING PATTERNS FOR name USING interface { bindings }`
+/// `(columns) BINDING PATTERNS FOR name USING interface { bindings } [AT nodes]`
 #[derive(Debug, Clone, PartialEq)]
 pub struct VirtualTableDef {
     pub columns: Vec<VirtualColumn>,
     pub interface: Name,
     pub bindings: Vec<Binding>,
+    pub home: Option<Home>,
 }
 
 /// `name type [VIRTUAL]`

@@ -13,7 +13,7 @@ use crate::sql::lexer::dollar_quote;
 use crate::sql::{Diagnostic, Span};
 
 /// A kind comes before any shorter one that it starts with.
-const KINDS: [ObjectKind; 9] = [
+const KINDS: [ObjectKind; 10] = [
     ObjectKind::Table,
     ObjectKind::Stream,
     ObjectKind::VirtualTable,
@@ -23,6 +23,7 @@ const KINDS: [ObjectKind; 9] = [
     ObjectKind::Sink,
     ObjectKind::Query,
     ObjectKind::Function,
+    ObjectKind::Node,
 ];
 
 impl Parser<'_> {
@@ -40,7 +41,8 @@ impl Parser<'_> {
                 return Err(Diagnostic::error(self.since(start), message));
             }
         };
-        let name = if kind == ObjectKind::Service { self.foreign_name() } else { self.name() }?;
+        let is_foreign = matches!(kind, ObjectKind::Service | ObjectKind::Node);
+        let name = if is_foreign { self.foreign_name() } else { self.name() }?;
         let definition = match kind {
             ObjectKind::Table => self.relation(false).map(Definition::Relation),
             ObjectKind::Stream => self.relation(true).map(Definition::Relation),
@@ -49,7 +51,9 @@ impl Parser<'_> {
             ObjectKind::Service => self.service(&name),
             ObjectKind::Discovery => self.discovery(),
             ObjectKind::Sink => self.sink(),
+            ObjectKind::Query if self.at("PART OF") => self.part(),
             ObjectKind::Query | ObjectKind::Aql => self.query_def(),
+            ObjectKind::Node => self.node(),
             ObjectKind::Function => self.function(),
         }?;
         Ok(Box::new(Create { if_exists, name, definition }))
@@ -61,7 +65,7 @@ impl Parser<'_> {
         }
         KINDS.into_iter().find(|kind| self.eat(kind.keywords())).ok_or_else(|| {
             let error = self.expected(
-                "TABLE, STREAM, QUERY, SINK, FUNCTION, VIRTUAL TABLE, SERVICE [INTERFACE] or DISCOVERY",
+                "TABLE, STREAM, QUERY, SINK, FUNCTION, VIRTUAL TABLE, SERVICE [INTERFACE], DISCOVERY or NODE",
             );
             if self.has_any(self.position, "VIEW MATERIALIZED RULE") {
                 return error.with_help("a SELECT that is kept up to date is a QUERY");
@@ -124,6 +128,15 @@ impl Parser<'_> {
     }
 
     fn query_def(&mut self) -> Parsed<Definition> {
+        let terms = self.query_terms()?;
+        Ok(match self.clause("AQL", Self::aql)? {
+            Some(aql) => Definition::Aql(terms.with_query(aql)),
+            None => Definition::Query(terms.with_query(*self.query()?)),
+        })
+    }
+
+    /// All that stands before a query, and its `AS`.
+    pub(super) fn query_terms(&mut self) -> Parsed<QueryDef<()>> {
         let (mut start, mut stop, mut days, mut keep, mut options) = (None, None, None, None, None);
         while self.clause_once("START", &mut start, Self::time_of_day)?
             || self.clause_once("STOP", &mut stop, Self::time_of_day)?
@@ -133,11 +146,7 @@ impl Parser<'_> {
         {}
         self.expect("AS")?;
         let schedule = schedule(start, stop, days)?;
-        let terms = QueryDef { schedule, keep, options: options.unwrap_or_default(), query: () };
-        Ok(match self.clause("AQL", Self::aql)? {
-            Some(aql) => Definition::Aql(terms.with_query(aql)),
-            None => Definition::Query(terms.with_query(*self.query()?)),
-        })
+        Ok(QueryDef { schedule, keep, options: options.unwrap_or_default(), query: () })
     }
 
     fn aql(&mut self) -> Parsed<Aql> {

@@ -1,6 +1,7 @@
 //! A recursive-descent parser. This file moves over the tokens; the others hold the grammar.
 
 mod call;
+mod campus;
 mod create;
 mod expr;
 mod from;

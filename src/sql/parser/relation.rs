@@ -19,9 +19,11 @@ impl Parser<'_> {
             return Err(Diagnostic::error(self.since(start), "there must be at least one column"));
         }
         let (mut time_by, mut from_event, mut adapter, mut options) = (None, None, None, None);
+        let mut home = None;
         while self.clause_once("TIME BY", &mut time_by, Self::time_by)?
             || self.clause_once("FROM EVENT", &mut from_event, Self::event_name)?
             || self.clause_once("USING", &mut adapter, Self::name)?
+            || self.clause_once("AT", &mut home, Self::home)?
             || self.clause_once("WITH", &mut options, Self::options)?
         {}
         let options = options.unwrap_or_default();
@@ -32,6 +34,7 @@ impl Parser<'_> {
             time_by,
             from_event,
             adapter,
+            home,
             options,
         })
     }
@@ -97,6 +100,11 @@ fn check(relation: RelationDef) -> Parsed<RelationDef> {
         }
         RelationDef { from_event: Some(_), adapter: Some(adapter), .. } => {
             (adapter, "a stream comes either FROM EVENT or from an adapter, not from both")
+        }
+        RelationDef { home: Some(home), adapter: Some(adapter), .. }
+            if !home.nodes.iter().any(|node| node.is("manager")) =>
+        {
+            (adapter, "what lives AT other nodes has its source in their rules, and not here")
         }
         _ => return Ok(relation),
     };

@@ -131,7 +131,7 @@ impl Parser<'_> {
         self.expect("USING")?;
         let (interface, mut bindings) = (self.name()?, Vec::new());
         self.members(|parser| parser.binding().map(|binding| bindings.push(binding)))?;
-        Ok(VirtualTableDef { columns, interface, bindings })
+        Ok(VirtualTableDef { columns, interface, bindings, home: self.clause("AT", Self::home)? })
     }
 
     fn binding(&mut self) -> Parsed<Binding> {

@@ -15,6 +15,7 @@ const LISTS: &[(&str, ObjectKind)] = &[
     ("SERVICE INTERFACES", ObjectKind::Interface),
     ("DISCOVERIES", ObjectKind::Discovery),
     ("FUNCTIONS", ObjectKind::Function),
+    ("NODES", ObjectKind::Node),
 ];
 
 impl Parser<'_> {
@@ -131,7 +132,7 @@ impl Parser<'_> {
     fn show(&mut self) -> Parsed<StatementKind> {
         self.eat_one_of(LISTS).map(StatementKind::Show).ok_or_else(|| {
             self.expected(
-                "TABLES, STREAMS, QUERIES, SERVICES, SINKS, INTERFACES, DISCOVERIES or FUNCTIONS",
+                "TABLES, STREAMS, QUERIES, SERVICES, SINKS, INTERFACES, DISCOVERIES, FUNCTIONS or NODES",
             )
         })
     }

@@ -1,5 +1,6 @@
 //! `Display` for the syntax tree: one line of SQL that parses back to an equal tree.
 
+mod campus;
 mod expr;
 mod query;
 mod statement;

@@ -81,11 +81,12 @@ impl Display for Create {
         write!(f, "CREATE {replace}{} {skip}{}", kind.keywords(), object(kind, &self.name))?;
         match &self.definition {
             Definition::Relation(relation) => relation.fmt(f),
-            Definition::VirtualTable(VirtualTableDef { columns, interface, bindings }) => {
+            Definition::VirtualTable(VirtualTableDef { columns, interface, bindings, home }) => {
                 tuple(f, " ", columns)?;
                 write!(f, " BINDING PATTERNS FOR {} USING {interface} {{", self.name)?;
                 bindings.iter().try_for_each(|binding| write!(f, " {binding}"))?;
-                f.write_str(" }")
+                f.write_str(" }")?;
+                clause(f, "AT", home.as_ref())
             }
             Definition::Interface(interface) => interface.fmt(f),
             Definition::Service { interface, adapter, options, attributes } => {
@@ -103,6 +104,11 @@ impl Display for Create {
             }
             Definition::Query(query) => query.fmt(f),
             Definition::Aql(query) => query.fmt(f),
+            Definition::Part(part) => part.fmt(f),
+            Definition::Node { kind, options } => {
+                write!(f, " USING {kind}")?;
+                tuple(f, " WITH ", options)
+            }
             Definition::Function { parameters, returns, body } => {
                 write!(f, "({})", commas(parameters))?;
                 clause(f, "RETURNS", *returns)?;
@@ -125,6 +131,7 @@ impl Display for RelationDef {
             write!(f, " FROM EVENT {interface}.{event}")?;
         }
         clause(f, "USING", self.adapter.as_ref())?;
+        clause(f, "AT", self.home.as_ref())?;
         tuple(f, " WITH ", &self.options)
     }
 }

@@ -67,3 +67,10 @@ SELECT TRIM(BOTH 'x' FROM s), TRIM(LEADING FROM s), TRIM(TRAILING 'x' FROM s), t
 SELECT count(*) FILTER (WHERE a), string_agg(DISTINCT a, ',' ORDER BY b DESC), percentile_cont(0.9) WITHIN GROUP (ORDER BY x), lag(x) OVER (), latch(a, b) OVER (PARTITION BY k, j);
 SELECT /* a /* nested */ comment */ 1 -- and another
 CREATE SERVICE porch IMPLEMENTS relay USING http WITH (heat.path = '/status', heat.celsius.path = '$.tC');
+CREATE NODE "north-1" USING transom WITH (url = 'http://north', token = env('T'));
+CREATE STREAM s (a INT) AT north, 'south-2' BY a WITH (rate = 5);
+CREATE VIRTUAL TABLE v (a INT, b INT VIRTUAL) BINDING PATTERNS USING i { FUNCTION f() : (b) } AT north;
+CREATE QUERY "part:q:2:m-1" PART OF 'm-1' AT north ZONE 'UTC' RECEIVE TABLE 1 (a INT) KEY (a) FROM manager
+  SEND SORTED STREAM 2 (a INT) TO manager, south KEEP AS SELECT ISTREAM a FROM sys.bridge1;
+SHOW NODES;
+DROP NODE north;

@@ -202,7 +202,8 @@ impl Desk {
             }
             Output::Answered { answer: Err(error), .. } => self.say(&error),
             Output::Problem { source, message } => self.say(&format!("{source}: {message}")),
-            Output::Dropped { .. } | Output::Disconnect { .. } => {}
+            Output::Dropped { .. } | Output::Disconnect { .. } | Output::Mail | Output::Bridges => {
+            }
         }
     }
 }

@@ -41,7 +41,7 @@ pub struct Case {
     pub drains: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Event {
     /// When it counts.
     pub second: i64,
@@ -51,7 +51,7 @@ pub struct Event {
     pub action: Action,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum Action {
     Arrive(Row),
     ArriveTooLate(Row),

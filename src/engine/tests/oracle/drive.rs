@@ -7,8 +7,8 @@ use super::case::{Action, Case, END, Event, LATE, LATENESS, Outcome, RELATIONS, 
 use super::model::{Row, SECOND};
 use crate::engine::batch::{Bag, copies, negate};
 use crate::engine::tests::rig::{Rig, millis};
-use crate::engine::{Input, Output};
-use crate::sql::Diagnostic;
+use crate::engine::{Engine, Input, Origin, Output};
+use crate::sql::{self, Diagnostic};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Variant {
@@ -47,7 +47,7 @@ pub fn play(case: &Case, variant: Variant) -> Result<Played, Diagnostic> {
             case.statements.iter().try_for_each(|statement| run(&mut rig, statement))?;
         }
         for event in history.iter().filter(|event| event.arrives == pair[0]) {
-            send(&mut rig, event)?;
+            send(&mut rig.engine, event)?;
         }
         for output in rig.move_to(millis(pair[1] * 1000)) {
             record(output, &mut outcome, &mut result);
@@ -66,19 +66,21 @@ fn run(rig: &mut Rig, statement: &str) -> Result<(), Diagnostic> {
     rig.try_run(statement).map(drop)
 }
 
-fn send(rig: &mut Rig, event: &Event) -> Result<(), Diagnostic> {
-    let table = RELATIONS[event.relation];
-    match &event.action {
+pub fn send(engine: &mut Engine, event: &Event) -> Result<(), Diagnostic> {
+    let values = |row: &Row| row.map(|value| Some(value.into())).to_vec();
+    let reading = match &event.action {
         Action::Arrive(row) | Action::ArriveTooLate(row) | Action::Insert(row) => {
-            let time = (event.relation == LATE).then(|| millis(event.second * 1000).into());
-            rig.insert(table, &row.map(Value::from).into_iter().chain(time).collect::<Vec<_>>());
+            let time = (event.relation == LATE).then(|| Some(millis(event.second * 1000).into()));
+            Reading::Row(values(row).into_iter().chain(time).collect())
         }
-        Action::Delete(row) => {
-            let readings = vec![Reading::Deletion(row.map(|value| Some(value.into())).into())];
-            rig.engine.handle(Input::Write { table: table.into(), readings }).unwrap();
+        Action::Delete(row) => Reading::Deletion(values(row)),
+        Action::Rewrite { statement, .. } | Action::Ask { statement, .. } => {
+            let prepared = engine.prepare(&sql::parse(statement)?[0], Origin::Request)?;
+            return engine.execute(prepared).map(drop);
         }
-        Action::Rewrite { statement, .. } | Action::Ask { statement, .. } => run(rig, statement)?,
-    }
+    };
+    let table = RELATIONS[event.relation].into();
+    engine.handle(Input::Write { table, readings: vec![reading] }).unwrap();
     Ok(())
 }
 
@@ -91,7 +93,7 @@ fn integers(rows: impl Iterator<Item = crate::engine::Row>) -> Vec<Row> {
     rows.map(|row| [0, 1, 2].map(|column| integer(&row[column]))).collect()
 }
 
-fn record(output: Output, outcome: &mut Outcome, result: &mut Bag) {
+pub fn record(output: Output, outcome: &mut Outcome, result: &mut Bag) {
     match output {
         Output::Changes { relation, at, changes }
             if relation.name.as_str() == "q" && at.nanos() <= END * SECOND =>

@@ -2,6 +2,7 @@
 //!
 //! `ORACLE_SEEDS=1000..9000` runs other seeds than the default ones.
 
+mod campus;
 mod case;
 mod dialect;
 mod drive;

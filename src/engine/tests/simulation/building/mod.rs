@@ -153,7 +153,10 @@ impl<'a> Building<'a> {
                     self.complain_unless(was_awaited, "a CALL was answered twice");
                 }
                 Output::Problem { message, .. } => self.complain_unless(false, &message),
-                Output::Dropped { .. } | Output::Disconnect { .. } => {}
+                Output::Dropped { .. }
+                | Output::Disconnect { .. }
+                | Output::Mail
+                | Output::Bridges => {}
             }
         }
     }

@@ -1,0 +1,25 @@
+//! What is needed to reach another process's HTTP API: by commands, and by a manager.
+
+use std::time::Duration;
+
+use reqwest::{Certificate, Client};
+use url::Url;
+
+pub fn parse_url(text: &str) -> Result<Url, &'static str> {
+    let url =
+        Url::parse(&if text.contains("://") { text.into() } else { format!("http://{text}") });
+    let url = url.ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("expected a URL such as http://127.0.0.1:7420")
+}
+
+/// With no `authorities` it trusts the system's.
+pub fn client(url: &Url, authorities: Option<Vec<Certificate>>) -> reqwest::Result<Client> {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let mut client = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+    // A small box may have no certificates, and a client that looks for them fails.
+    if let Some(authorities) = if url.scheme() == "http" { Some(Vec::new()) } else { authorities } {
+        client = client.tls_certs_only(authorities);
+    }
+    client.connect_timeout(Duration::from_secs(10)).build()
+}

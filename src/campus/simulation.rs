@@ -1,0 +1,202 @@
+//! A campus of engines in one process, on a virtual clock, with the network that its user describes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use transom_sdk::{Text, Timestamp, Zone};
+
+use super::wire::{self, Topic};
+use super::{Courier, Sighted, Task, is_part_of, review, statement, stopping};
+use crate::catalog::MANAGER;
+use crate::engine::{Deployment, Engine, Fate, Input, News, Origin, Output, Reply};
+use crate::sql::ast::ObjectKind;
+use crate::sql::{self, Diagnostic};
+
+/// How often a node looks for letters to send.
+pub const BEAT: Duration = Duration::from_millis(250);
+/// The bytes that MQTT adds to a topic and a payload.
+const PACKET_BYTES: usize = 6;
+
+pub struct Campus {
+    pub now: Timestamp,
+    nodes: BTreeMap<Text, Node>,
+    /// By when they arrive.
+    in_flight: BTreeMap<(Timestamp, usize), (Topic, String)>,
+    /// All that has been sent.
+    pub letters: usize,
+    pub bytes: usize,
+}
+
+struct Node {
+    /// It has an open instant, unless it is down.
+    engine: Engine,
+    courier: Courier,
+    is_down: bool,
+    /// What has come out of it, and how much of that a crash would not take back.
+    outputs: Vec<Output>,
+    stored_outputs: usize,
+    /// What a crash would leave, if it can crash.
+    stored: Option<Vec<u8>>,
+    has_input: bool,
+}
+
+impl Node {
+    fn store(&mut self) {
+        self.stored_outputs = self.outputs.len();
+        if let Some(stored) = &mut self.stored {
+            *stored = postcard::to_stdvec(&self.engine).unwrap_or_default();
+        }
+    }
+}
+
+impl Campus {
+    /// A manager and these gateways, none of which knows anything yet.
+    pub fn new(gateways: impl IntoIterator<Item = Text>, now: Timestamp, can_crash: bool) -> Self {
+        let node = |name: Text| {
+            let mut engine = Engine::new(Zone::UTC, now, &name);
+            engine.watch_queries();
+            engine.begin(now);
+            let (courier, outputs, stored) =
+                (Courier::default(), Vec::new(), can_crash.then(Vec::new));
+            (
+                name,
+                Node {
+                    engine,
+                    courier,
+                    is_down: false,
+                    outputs,
+                    stored_outputs: 0,
+                    stored,
+                    has_input: true,
+                },
+            )
+        };
+        let nodes = gateways.into_iter().chain([MANAGER.into()]).map(node).collect();
+        Self { now, nodes, in_flight: BTreeMap::new(), letters: 0, bytes: 0 }
+    }
+
+    /// A node's engine, for input that is safe once the open instant is closed. If it was down, it
+    /// starts again.
+    pub fn engine(&mut self, name: &str) -> Result<&mut Engine, String> {
+        let node = self.nodes.get_mut(name).ok_or_else(|| format!("there is no node `{name}`"))?;
+        if let Some(stored) = node.stored.as_ref().filter(|_| node.is_down) {
+            node.engine = postcard::from_bytes(stored).map_err(|why| why.to_string())?;
+            node.engine.watch_queries();
+            let queries = node.engine.catalog().entries().filter(|it| it.kind == ObjectKind::Query);
+            for name in queries.map(|it| it.name.clone()).collect::<Vec<_>>() {
+                node.engine.watch(&name);
+            }
+            node.engine.restart(self.now, Duration::ZERO, Zone::UTC);
+        }
+        (node.is_down, node.has_input) = (false, true);
+        Ok(&mut node.engine)
+    }
+
+    /// Carries out statements on a node, and gives the reply to the last.
+    pub fn run(&mut self, node: &str, statements: &str) -> Result<Reply, Diagnostic> {
+        let engine =
+            self.engine(node).map_err(|why| Diagnostic::error(sql::Span::default(), why))?;
+        let mut run = |statement| engine.execute(engine.prepare(&statement, Origin::Request)?);
+        sql::parse(statements)?.into_iter().try_fold(Reply::Done, |_, statement| run(statement))
+    }
+
+    pub fn deployments(&self) -> Vec<Deployment> {
+        self.nodes[MANAGER].engine.deployments().collect()
+    }
+
+    /// Does what a manager does in one round, with the nodes that are up.
+    pub fn review(&mut self) -> Result<(), Diagnostic> {
+        let deployments = self.deployments();
+        for task in review(&deployments, &self.survey()) {
+            let (deployment, fate) = match task {
+                Task::Stop { node, name } => {
+                    self.run(&node, &stopping(&name))?;
+                    continue;
+                }
+                Task::Start(deployment, missing) => {
+                    for (node, part) in missing {
+                        self.run(node, &statement(deployment, part, node))?;
+                    }
+                    (deployment, Fate::Complete)
+                }
+                Task::Tell(deployment, fate) => (deployment, fate),
+            };
+            let news = News::Deployment { id: deployment.id.clone(), fate };
+            _ = self.engine(MANAGER).map(|engine| engine.handle(Input::Campus(news)));
+        }
+        Ok(())
+    }
+
+    /// What each node would tell the manager.
+    pub fn survey(&self) -> BTreeMap<Text, Sighted> {
+        let survey = |node: &Node| {
+            let names =
+                node.engine.catalog().relation_names().filter(|name| is_part_of(MANAGER, name));
+            let parts = names.map(|name| {
+                (name.into(), node.engine.failure_of(name).map(|why| Fate::Failed(why.clone())))
+            });
+            if node.is_down { Err("it is down".into()) } else { Ok(parts.collect()) }
+        };
+        self.nodes.iter().map(|(name, node)| (name.clone(), survey(node))).collect()
+    }
+
+    /// Kills a node between instants. It is down until it is next given anything.
+    pub fn crash(&mut self, name: &str) {
+        let Some(node) = self.nodes.get_mut(name).filter(|node| !node.has_input) else { return };
+        node.outputs.truncate(node.stored_outputs);
+        (node.is_down, node.courier) = (true, Courier::default());
+    }
+
+    /// Closes every open instant, sends the letters that are due, and opens the next a beat later.
+    /// `network` says after how long each copy of a letter arrives.
+    pub fn beat(&mut self, network: &mut dyn FnMut(&Topic) -> Vec<Duration>) {
+        for node in self.nodes.values_mut().filter(|node| !node.is_down) {
+            node.engine.commit();
+            node.outputs.extend(std::iter::from_fn(|| node.engine.poll()));
+            let letters = node.courier.collect(&node.engine);
+            if std::mem::take(&mut node.has_input) || !letters.is_empty() {
+                node.store();
+            }
+            for (topic, payload) in letters.into_iter().map(wire::encode) {
+                let levels = topic.levels().map(|level| level.len() + 1);
+                self.bytes +=
+                    PACKET_BYTES + Topic::ROOT.len() + levels.iter().sum::<usize>() + payload.len();
+                for delay in network(&topic) {
+                    self.letters += 1;
+                    self.in_flight.insert(
+                        (self.now.saturating_add(delay), self.letters),
+                        (topic.clone(), payload.clone()),
+                    );
+                }
+            }
+        }
+        self.now = self.now.saturating_add(BEAT);
+        self.nodes
+            .values_mut()
+            .filter(|node| !node.is_down)
+            .for_each(|node| node.engine.begin(self.now));
+        while let Some(due) = self.in_flight.first_entry().filter(|it| it.key().0 <= self.now) {
+            let (topic, payload) = due.remove();
+            self.deliver(topic, &payload);
+        }
+    }
+
+    fn deliver(&mut self, topic: Topic, payload: &str) -> Option<()> {
+        let Node { engine, courier, .. } =
+            self.nodes.get_mut(&topic.to).filter(|node| !node.is_down)?;
+        let end = engine
+            .bridge_ends()
+            .find(|it| *it.deployment == topic.deployment && it.bridge.number == topic.bridge)?;
+        let letter = wire::decode(topic, payload.as_bytes(), &end.bridge.schema).ok()?;
+        let input = courier.open(letter, engine);
+        engine.handle(input).ok()
+    }
+
+    /// Takes what has come out of a node and is safe.
+    pub fn outputs(&mut self, name: &str) -> Vec<Output> {
+        let Some(node) = self.nodes.get_mut(name).filter(|node| !node.is_down) else {
+            return Vec::new();
+        };
+        node.outputs.drain(..std::mem::take(&mut node.stored_outputs)).collect()
+    }
+}

@@ -1,0 +1,315 @@
+use std::time::Duration;
+
+use fastrand::Rng;
+use transom_sdk::{Blob, Column, Interval, Reading, Schema, Text, Timestamp, Value};
+
+use super::simulation::Campus;
+use super::{Letter, wire};
+use crate::catalog::MANAGER;
+use crate::engine::{Carried, Input, Output, Parcel, Route, Row};
+
+const GATEWAYS: [&str; 2] = ["north", "south"];
+const AIR: &str = "CREATE STREAM air (building TEXT, room TEXT, co2 INTEGER, heat FLOAT)";
+
+/// Both gateways have these relations, and the manager knows them to be there.
+fn campus(relations: &[&str]) -> Campus {
+    let mut campus = Campus::new(GATEWAYS.map(Text::from), Timestamp::default(), true);
+    campus
+        .run(MANAGER, "CREATE NODE north USING transom; CREATE NODE south USING transom")
+        .unwrap();
+    for relation in relations {
+        GATEWAYS.iter().for_each(|node| _ = campus.run(node, relation).unwrap());
+        let home = if relation.contains("INTERFACE") { "" } else { "AT north, south BY building" };
+        let rate = if relation.contains("STREAM") { "WITH (rate = 1000)" } else { "" };
+        campus.run(MANAGER, &format!("{relation} {home} {rate}")).unwrap();
+    }
+    campus
+}
+
+fn write(campus: &mut Campus, node: &str, table: &str, row: &[Value]) {
+    let readings = vec![Reading::Row(row.iter().cloned().map(Some).collect())];
+    campus.engine(node).unwrap().handle(Input::Write { table: table.into(), readings }).unwrap();
+}
+
+fn breathe(campus: &mut Campus, node: &str, co2: i64) {
+    write(campus, node, "air", &[node.into(), "lab".into(), co2.into(), Value::Null]);
+}
+
+fn beats(campus: &mut Campus, count: usize) {
+    (0..count).for_each(|_| campus.beat(&mut |_| vec![Duration::ZERO]));
+}
+
+/// The changes of the manager's query `q`, and its problems.
+fn results(campus: &mut Campus) -> (Vec<(Timestamp, Row, i64)>, Vec<String>) {
+    campus.engine(MANAGER).unwrap();
+    beats(campus, 1);
+    let (mut rows, mut problems) = (Vec::new(), Vec::new());
+    for output in campus.outputs(MANAGER) {
+        match output {
+            Output::Changes { relation, at, changes } if *relation.name == *"q" => {
+                rows.extend(changes.into_iter().map(|(row, weight)| (at, row, weight)));
+            }
+            Output::Problem { message, .. } => problems.push(message.to_string()),
+            _ => {}
+        }
+    }
+    (rows, problems)
+}
+
+fn parts(campus: &Campus, node: &str) -> Vec<String> {
+    campus.survey()[node].clone().unwrap().into_keys().map(|name| name.to_string()).collect()
+}
+
+#[test]
+fn subtotals_give_the_very_floats_that_one_engine_gives() {
+    let window = "FROM air [RANGE 3 SECONDS SLIDE 1 SECOND]";
+    for query in [
+        format!(
+            "SELECT RSTREAM room, window_start(), avg(heat), sum(heat), avg(co2), sum(co2) {window} GROUP BY room"
+        ),
+        format!(
+            "SELECT RSTREAM count(*), count(heat), min(heat), sum(heat) FILTER (WHERE co2 > 0) {window}"
+        ),
+        format!(
+            "SELECT air.co2 % 3 AS rest, max(room), bool_or(heat > 0) {window} GROUP BY rest HAVING count(*) > 2"
+        ),
+        format!(
+            "SELECT ISTREAM room, avg(heat) AS mean {window} WHERE co2 <> 0 GROUP BY 1 ORDER BY mean LIMIT 2"
+        ),
+        format!("SELECT count(*), window_end() {window}"),
+    ] {
+        let (mut split, mut alone) = (campus(&[AIR]), Campus::new([], Timestamp::default(), false));
+        alone.run(MANAGER, AIR).unwrap();
+        for campus in [&mut split, &mut alone] {
+            campus.run(MANAGER, &format!("CREATE QUERY q AS {query}")).unwrap();
+            campus.review().unwrap();
+        }
+        assert!(
+            split.deployments()[0].parts[0].text.contains("\"#1\""),
+            "{query} has no subtotals"
+        );
+        let mut rng = Rng::with_seed(1);
+        for beat in 0..80 {
+            for node in GATEWAYS.into_iter().cycle().take(if beat < 40 { 6 } else { 0 }) {
+                let heat =
+                    (rng.u8(..5) > 0).then(|| (rng.f64() - 0.5) * 10_f64.powi(rng.i32(-8..18)));
+                let room = ["lab", "hall", "loft"][rng.usize(..3)];
+                let row = [node.into(), room.into(), (rng.i64(..) >> 6).into(), heat.into()];
+                write(&mut split, node, "air", &row);
+                write(&mut alone, MANAGER, "air", &row);
+            }
+            [&mut split, &mut alone].into_iter().for_each(|campus| beats(campus, 1));
+        }
+        let [split, alone] = [split, alone].map(|mut campus| {
+            let (mut rows, _) = results(&mut campus);
+            rows.retain(|(at, ..)| at.nanos() < 15_000_000_000);
+            rows
+        });
+        assert!(alone.len() > 10);
+        assert_eq!(split, alone, "{query}");
+    }
+}
+
+#[test]
+fn each_gateway_calls_its_own_devices_while_the_manager_is_down() {
+    let mut campus = campus(&[
+        AIR,
+        "CREATE SERVICE INTERFACE fan { FUNCTION noise() : (level INTEGER) ACTION spin() : (ok BOOLEAN) }",
+        "CREATE VIRTUAL TABLE fans (building TEXT, level INTEGER VIRTUAL, ok BOOLEAN VIRTUAL)
+         BINDING PATTERNS USING fan { FUNCTION noise() : (level) ACTION spin() : (ok) }",
+    ]);
+    for (node, fan) in [("north", "n1"), ("north", "n2"), ("south", "s1")] {
+        let service = format!(
+            "CREATE SERVICE {fan} IMPLEMENTS fan USING any ATTRIBUTES (building = '{node}')"
+        );
+        campus.run(node, &service).unwrap();
+    }
+    let query = "CREATE QUERY q START atTime(0, 0) STOP atTime(6, 0) AS
+        SELECT a.building, best.service, best.ok FROM air a LEFT JOIN fans f ON f.building = a.building
+        WHERE a.co2 > 1000 GROUP BY a.building COLLAPSE (f.service, f.ok) INTO best USING f.level";
+    campus.run(MANAGER, query).unwrap();
+    campus.review().unwrap();
+    beats(&mut campus, 1);
+    campus.crash(MANAGER);
+
+    let (at, mut calls) = (campus.now, Vec::new());
+    GATEWAYS.iter().for_each(|node| breathe(&mut campus, node, 2000));
+    for node in GATEWAYS.into_iter().cycle().take(12) {
+        beats(&mut campus, 1);
+        for output in campus.outputs(node) {
+            let Output::Call { attempt, service, call } = output else { continue };
+            let answer = if call.function.is_action {
+                true.into()
+            } else {
+                i64::from(*service == *"n1").into()
+            };
+            calls.push(format!("{node}: {service}.{}", call.function.name));
+            campus
+                .engine(node)
+                .unwrap()
+                .handle(Input::Answer { attempt, result: Ok(vec![vec![answer]]) })
+                .unwrap();
+        }
+    }
+    calls.sort();
+    assert_eq!(
+        calls,
+        [
+            "north: n1.noise",
+            "north: n2.noise",
+            "north: n2.spin",
+            "south: s1.noise",
+            "south: s1.spin"
+        ]
+    );
+
+    campus.engine(MANAGER).unwrap();
+    beats(&mut campus, 16);
+    let row =
+        |building: &str, fan: &str| (at, Row::from([building.into(), fan.into(), true.into()]), 1);
+    assert_eq!(results(&mut campus).0, [row("north", "n2"), row("south", "s1")]);
+}
+
+#[test]
+fn no_part_starts_while_a_node_is_away_and_none_outlives_its_query() {
+    let mut campus = campus(&[AIR]);
+    beats(&mut campus, 1);
+    campus.crash("south");
+    campus.run(MANAGER, "CREATE QUERY q AS SELECT co2 FROM air").unwrap();
+    campus.review().unwrap();
+    assert!(parts(&campus, "north").is_empty());
+    assert_eq!(results(&mut campus).1, ["it is not deployed yet: `south`: it is down"]);
+
+    campus.engine("south").unwrap();
+    campus.review().unwrap();
+    assert_eq!(GATEWAYS.map(|node| parts(&campus, node)), [["part:q:1:manager-1"]; 2]);
+
+    beats(&mut campus, 1);
+    campus.crash("south");
+    campus.run(MANAGER, "DROP QUERY q").unwrap();
+    campus.review().unwrap();
+    campus.engine("south").unwrap();
+    assert_eq!(GATEWAYS.map(|node| parts(&campus, node).len()), [0, 1]);
+    campus.review().unwrap();
+    assert!(parts(&campus, "south").is_empty());
+}
+
+#[test]
+fn a_query_starts_afresh_when_a_node_has_lost_its_part() {
+    let mut campus = campus(&[AIR]);
+    campus.run(MANAGER, "CREATE QUERY q AS SELECT co2 FROM air").unwrap();
+    campus.review().unwrap();
+    campus.run("north", r#"DROP QUERY "part:q:1:manager-1""#).unwrap();
+    (0..2).for_each(|_| campus.review().unwrap());
+    assert_eq!(GATEWAYS.map(|node| parts(&campus, node)), [["part:q:1:manager-2"]; 2]);
+    breathe(&mut campus, "north", 7);
+    beats(&mut campus, 8);
+    let (rows, problems) = results(&mut campus);
+    assert_eq!(rows, [(Timestamp::default(), Row::from([7.into()]), 1)]);
+    assert_eq!(problems, ["it starts afresh, with empty windows: part 1 is gone from `north`"]);
+}
+
+#[test]
+fn a_part_that_outgrows_its_bounds_stops_its_query() {
+    let mut campus = campus(&[AIR]);
+    let query = "SELECT building, count(DISTINCT co2) FROM air [UNBOUNDED] GROUP BY building HAVING count(*) < 0";
+    campus.run(MANAGER, &format!("CREATE QUERY q WITH (max_state = 2000) AS {query}")).unwrap();
+    campus.review().unwrap();
+    (0..1000).for_each(|co2| breathe(&mut campus, "north", co2));
+    beats(&mut campus, 1);
+    (0..2).for_each(|_| campus.review().unwrap());
+    assert!(results(&mut campus).1[0].contains("passed its max_state of 2000"));
+    assert_eq!(GATEWAYS.map(|node| parts(&campus, node).len()), [0, 0]);
+}
+
+#[test]
+fn a_full_bridge_hands_over_what_it_has_and_then_gives_way() {
+    let mut campus = Campus::new(["north".into()], Timestamp::default(), false);
+    let stream = "CREATE STREAM notes (note TEXT)";
+    campus.run("north", stream).unwrap();
+    let query = "CREATE QUERY q AS SELECT note FROM notes";
+    campus
+        .run(MANAGER, &format!("CREATE NODE north USING transom; {stream} AT north; {query}"))
+        .unwrap();
+    campus.review().unwrap();
+    let note = Value::from("n".repeat(crate::engine::MAX_WAITING / 16));
+    for _ in 0..20 {
+        write(&mut campus, "north", "notes", std::slice::from_ref(&note));
+        campus.beat(&mut |_| Vec::new());
+    }
+    beats(&mut campus, 20);
+    assert_eq!(results(&mut campus).0.len(), 16);
+    assert!(parts(&campus, "north").is_empty());
+}
+
+fn parcel_of_every_type() -> (Schema, Letter) {
+    let values: [Value; 9] = [
+        true.into(),
+        i64::MIN.into(),
+        (0.1 + 0.2).into(),
+        "\"é\"\n".into(),
+        Timestamp::from_nanos(1_800_000_000_000_000_001).into(),
+        Interval { months: 1, days: -2, nanos: 3 }.into(),
+        Blob::new(vec![0, 255]).into(),
+        Value::Json(serde_json::Value::Null.into()),
+        3.0.into(),
+    ];
+    let columns = values.iter().map(|value| Column::new("c", value.type_of().unwrap())).collect();
+    let carried = |row: Row| Carried { stamp: Timestamp::from_nanos(5).into(), row, weight: -2 };
+    let rows = vec![carried(values.into()), carried(vec![Value::Null; 9].into())];
+    let route =
+        Route { deployment: "d".into(), bridge: 1, sender: "a".into(), receiver: "b".into() };
+    let parcel = Parcel { oldest: 1, first: 2, until: Timestamp::from_nanos(i64::MIN), rows };
+    (Schema::new("t", columns, false), Letter::Parcel(route, parcel))
+}
+
+#[test]
+fn a_letter_reads_back_whole() {
+    let (schema, letter) = parcel_of_every_type();
+    let (topic, payload) = wire::encode(letter.clone());
+    assert_eq!(topic.levels(), ["d", "b", "1", "a", "rows"].map(Text::from));
+    assert_eq!(wire::decode(topic, payload.as_bytes(), &schema), Ok(letter));
+}
+
+#[test]
+fn damaged_letters_are_refused_or_taken_without_a_panic() {
+    let mut campus = campus(&[AIR]);
+    let query = "SELECT room, median(heat), sum(co2) FROM air [RANGE 1 SECOND] GROUP BY room";
+    campus.run(MANAGER, &format!("CREATE QUERY q AS {query}")).unwrap();
+    campus.review().unwrap();
+    let (mut rng, mut taken) = (Rng::with_seed(1), 0);
+    let numbers = [
+        "0",
+        "1",
+        "1",
+        "2",
+        "-1",
+        "18446744073709551615",
+        "9223372036854775807",
+        "-9223372036854775808",
+        "null",
+        "1.5",
+    ];
+    for _ in 0..3000 {
+        beats(&mut campus, 1);
+        let mut number = || numbers[rng.usize(..numbers.len())];
+        let rows = format!(r#"[[{},1,{},"lab",{},{}]]"#, number(), number(), number(), number());
+        let payload =
+            format!(r#"{{"oldest":0,"first":{},"until":{},"rows":{rows}}}"#, number(), number());
+        let engine = campus.engine(MANAGER).unwrap();
+        let end = engine.bridge_ends().next().unwrap();
+        let topic = wire::Topic {
+            deployment: end.deployment.clone(),
+            to: MANAGER.into(),
+            bridge: 1,
+            from: "north".into(),
+            has_rows: true,
+        };
+        if let Ok(letter) = wire::decode(topic, payload.as_bytes(), &end.bridge.schema) {
+            let input = super::Courier::default().open(letter, engine);
+            engine.handle(input).unwrap();
+            taken += 1;
+        }
+    }
+    assert!((100..2900).contains(&taken), "{taken}");
+}

@@ -1,0 +1,37 @@
+//! A Flink cluster as a node. Each part is a job.
+
+use transom_flink::Cluster;
+use transom_sdk::{Error, Text, async_trait};
+
+use super::{Node, Order};
+use crate::engine::Fate;
+
+#[async_trait]
+impl Node for Cluster {
+    fn address(&self) -> Option<String> {
+        Some(Cluster::address(self))
+    }
+
+    /// A job restarts from its checkpoint for ever, so one that has failed has lost its state.
+    async fn parts(&self) -> Result<Vec<(Text, Option<Fate>)>, Error> {
+        let lost = |why| Fate::Lost(format!("its Flink job failed: {why}").into());
+        Ok(self
+            .jobs()
+            .await?
+            .into_iter()
+            .map(|job| (job.name.into(), job.failure.map(lost)))
+            .collect())
+    }
+
+    async fn check(&self, _: Order<'_>) -> Result<(), Error> {
+        Cluster::check(self).await
+    }
+
+    async fn start(&self, Order { deployment, part, node }: Order<'_>) -> Result<(), Error> {
+        self.submit(&deployment.name_of(part), &deployment.id, node, &part.text).await
+    }
+
+    async fn stop(&self, name: &str) -> Result<(), Error> {
+        self.cancel(name).await
+    }
+}

@@ -1,0 +1,135 @@
+//! Another gateway as a node. It is given statements over its HTTP API, like any user's.
+
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+
+use reqwest::{Certificate, Client};
+use serde_json::Value as Tree;
+use transom_sdk::{Announcement, Error, OptionError, Options, Text, async_trait};
+use url::Url;
+
+use super::{Node, Order, failed};
+use crate::api_client::{client, parse_url};
+use crate::campus::{statement, stopping};
+use crate::catalog::PART;
+use crate::engine::Fate;
+use crate::store::lock;
+
+/// A gateway answers a statement once it is on disk.
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Peer {
+    is_announced: bool,
+    url: Mutex<Result<Url, &'static str>>,
+    token: Option<Text>,
+    authorities: Option<Vec<Certificate>>,
+    /// Without TLS, and with it.
+    clients: [OnceLock<Result<Client, Error>>; 2],
+}
+
+const UNSEEN: &str = "it has no `url`, and no gateway announces itself by that name";
+
+impl Peer {
+    pub fn new(options: &mut Options) -> Result<Self, OptionError> {
+        let url = options.parsed_with("url", parse_url)?;
+        let authorities = options.parsed_with("ca", |pem| {
+            let certificates = Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
+            Some(certificates).filter(|all| !all.is_empty()).ok_or("expected PEM certificates")
+        })?;
+        let (is_announced, token) = (url.is_none(), options.text("token")?);
+        Ok(Self {
+            is_announced,
+            url: url.ok_or(UNSEEN).into(),
+            token,
+            authorities,
+            clients: Default::default(),
+        })
+    }
+
+    async fn post(&self, route: &str, statements: String) -> Result<Tree, Error> {
+        let mut url = lock(&self.url).clone().map_err(Error::new)?;
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().extend(["v1", route]);
+        }
+        let make = || client(&url, self.authorities.clone()).map_err(Error::new);
+        let client =
+            self.clients[usize::from(url.scheme() == "https")].get_or_init(make).clone()?;
+        let request =
+            self.token.iter().fold(client.post(url), |request, token| request.bearer_auth(token));
+        let response = request.body(statements).timeout(TIMEOUT).send().await.map_err(|error| {
+            Error::new(format!(
+                "it cannot be reached: {}",
+                anyhow::Error::new(error.without_url()).root_cause()
+            ))
+        })?;
+        let status = response.status();
+        match response.json::<Tree>().await {
+            Ok(answer) if status.is_success() => Ok(answer),
+            Ok(Tree::Object(problem)) if problem.contains_key("detail") => {
+                Err(Error::new(text(&problem["detail"])))
+            }
+            _ => Err(Error::new(format!("it answered {status}; is it a Transom gateway?"))),
+        }
+    }
+}
+
+fn text(value: &Tree) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+#[async_trait]
+impl Node for Peer {
+    fn address(&self) -> Option<String> {
+        lock(&self.url).as_ref().ok().map(|url| url.origin().ascii_serialization())
+    }
+
+    fn locate(&self, claimants: &[Announcement]) {
+        if !self.is_announced {
+            return;
+        }
+        // An announcement cannot talk a node that has an authority out of TLS.
+        let url = |it: &Announcement| {
+            let has_tls = self.authorities.is_some() || it.get("tls").is_some();
+            parse_url(&format!(
+                "{}://{}",
+                if has_tls { "https" } else { "http" },
+                it.addresses.first()?
+            ))
+            .ok()
+        };
+        *lock(&self.url) = match claimants {
+            [] => Err(UNSEEN),
+            [only] => url(only).ok_or(UNSEEN),
+            _ => Err("more than one gateway announces itself by that name"),
+        };
+    }
+
+    async fn parts(&self) -> Result<Vec<(Text, Option<Fate>)>, Error> {
+        let question =
+            format!("SELECT name, state, reason FROM sys.queries WHERE name LIKE '{PART}%'");
+        let answer = self.post("sql", question).await?;
+        let rows = answer["results"][0]["rows"]
+            .as_array()
+            .ok_or_else(|| Error::new("it is no Transom gateway"))?;
+        let fate = |row: &Tree| (row["state"] == "failed").then(|| failed(text(&row["reason"])));
+        Ok(rows.iter().map(|row| (text(&row["name"]).into(), fate(row))).collect())
+    }
+
+    async fn check(&self, Order { deployment, part, node }: Order<'_>) -> Result<(), Error> {
+        // No part has this name, so it only shows whether the token may start one.
+        self.stop(PART).await?;
+        let verdict = self.post("check", statement(deployment, part, node)).await?;
+        let mut remarks = verdict["remarks"].as_array().into_iter().flatten();
+        remarks
+            .find(|it| it["severity"] == "error")
+            .map_or(Ok(()), |it| Err(Error::new(text(&it["detail"]))))
+    }
+
+    async fn start(&self, Order { deployment, part, node }: Order<'_>) -> Result<(), Error> {
+        self.post("sql", statement(deployment, part, node)).await.map(drop)
+    }
+
+    async fn stop(&self, name: &str) -> Result<(), Error> {
+        self.post("sql", stopping(name)).await.map(drop)
+    }
+}

@@ -1,0 +1,88 @@
+//! Splits a query over the nodes of a campus.
+//!
+//! The query is cut into a tree of steps at its subqueries. Each step is given the site at which
+//! the whole costs least, and neighbours at one site become one part. Parts are plain queries, so a
+//! node needs no more than its own planner.
+
+mod cost;
+mod estimate;
+mod explain;
+mod flink;
+mod functions;
+mod narrow;
+mod partial;
+mod parts;
+mod pins;
+mod search;
+mod sites;
+mod spread;
+mod steps;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use serde::{Deserialize, Serialize};
+use transom_sdk::{Text, Zone};
+
+use self::cost::Costs;
+use crate::catalog::{Bridge, Catalog, Key};
+use crate::plan::{Mode, Plan};
+use crate::sql::Diagnostic;
+use crate::sql::ast::{Name, QueryDef};
+pub use pins::Pins;
+
+/// A query as its nodes run it.
+#[derive(Debug)]
+pub struct Layout {
+    /// What the manager runs to have the result.
+    pub result: Plan,
+    /// Whether that is the query's own outermost `SELECT`, which its schedule is for.
+    pub is_outermost: bool,
+    /// The bridges that it reads.
+    pub inputs: Vec<Bridge>,
+    pub parts: Vec<Part>,
+    /// For `EXPLAIN`.
+    pub description: Vec<String>,
+}
+
+/// What is run to feed one bridge.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    /// That of the bridge.
+    pub number: usize,
+    /// Each of them runs it.
+    pub nodes: Vec<Text>,
+    /// For a gateway, what follows `PART OF … AT …`. For a cluster, a script of Flink SQL.
+    pub text: String,
+}
+
+/// A continuous query that has been planned as if everything were here.
+pub struct Global<'a> {
+    pub name: &'a Name,
+    pub written: &'a QueryDef,
+    pub plan: &'a Plan,
+    pub mode: Mode,
+    pub pins: Pins,
+    pub catalog: &'a Catalog,
+    pub zone: &'a Zone,
+}
+
+/// Lays a query out over its nodes, unless it needs none but the manager.
+pub fn place(query: &Global) -> Result<Option<Layout>, Diagnostic> {
+    let is_here = |key: &Key| {
+        let relation = query.catalog.get(key).and_then(|entry| entry.relation());
+        relation.is_none_or(|relation| relation.home.is_only_here())
+    };
+    if query.pins.is_empty() && query.plan.uses.iter().all(is_here) {
+        return Ok(None);
+    }
+    let costs = Costs::of(query)?;
+    let sites = search::cheapest(&costs).ok_or_else(|| costs.why_impossible(query))?;
+    let layout = parts::assemble(query, costs, &sites)?;
+    Ok(Some(layout).filter(|layout| !layout.parts.is_empty()))
+}
+
+/// The name by which a manager and its nodes make sure that their days begin together.
+pub fn zone_name(zone: &Zone) -> &str {
+    zone.iana_name().map_or("local", |name| name.trim_start_matches("Etc/"))
+}
