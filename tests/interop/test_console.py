@@ -10,10 +10,11 @@ import pytest
 from playwright.sync_api import Page, expect, sync_playwright
 
 from rig.gateway import Gateway, transom
+from rig.mosquitto import Mosquitto, Mqtt
 from rig.network import Lan
 from rig.wait import PATIENCE, until
 
-VIEWS = ["Building", "Devices", "Queries", "Results", "Decisions", "Errors", "SQL"]
+VIEWS = ["Building", "Devices", "Nodes", "Queries", "Results", "Decisions", "Errors", "SQL"]
 MARKUP = '<img src=x onerror="document.title=1">\'</td>'
 
 RULES = """
@@ -180,3 +181,33 @@ def test_it_asks_for_a_token_and_reconnects(lan: Lan, page: Page) -> None:
     )
     expect(page.get_by_role("status")).to_have_text("Live")
     expect(page.get_by_role("cell", name="new", exact=True)).to_be_visible()
+
+
+def test_a_gateway_is_found_admitted_and_shown_with_its_part(lan: Lan, page: Page) -> None:
+    broker = Mosquitto(lan.gateway).start()
+    air = "CREATE STREAM air (room TEXT, co2 INTEGER)"
+    north = lan.host("north", "192.0.2.2/24")
+    flags = ["--name", "north", "--listen", "0.0.0.0:7420", "--token", "key", "--mqtt", broker.url]
+    Gateway(north, f"{air} USING mqtt WITH (topic = 'air/{{room}}')", *flags).ready()
+    rules = "CREATE NODE south USING transom"
+    manager = Gateway(lan.gateway, rules, "--mqtt", broker.url).ready()
+    page.goto(Gateway.URL)
+    visit(page, "Nodes")
+    rows = page.get_by_role("row")
+    expect(rows.filter(has_text="north")).to_contain_text("unadmitted")
+    expect(rows.filter(has_text="south")).to_contain_text("no gateway announces itself")
+
+    manager.sql(f"CREATE NODE north USING transom WITH (token = 'key'); {air} AT north")
+    manager.sql("CREATE QUERY stuffy AS SELECT room FROM air WHERE co2 > 1000")
+    expect(rows.filter(has_text="north")).to_contain_text("stuffy, part 1")
+    photograph(page, "nodes")
+    stuffy = manager.watch("stuffy")
+    with Mqtt(broker, "unused") as sensors:
+        sensors.publish("air/hall", {"co2": 500})
+        sensors.publish("air/lab", {"co2": 1500})
+    stuffy.expect("+", {"room": "lab"})
+
+    north.unplug()
+    expect(rows.filter(has_text="north")).to_contain_text("unreachable")
+    waiting = [{"reason": "it waits for north"}]
+    until("the query to wait", lambda: manager.sql("SELECT reason FROM sys.queries") == waiting)

@@ -6,6 +6,7 @@ mod access;
 mod api;
 mod burst;
 mod camera_pages;
+mod campus;
 mod cli;
 mod client;
 mod devices;

@@ -7,6 +7,7 @@ import * as decisions from "./views/decisions.js";
 import * as devices from "./views/devices.js";
 import * as editor from "./views/editor.js";
 import * as errors from "./views/errors.js";
+import * as nodes from "./views/nodes.js";
 import * as queries from "./views/queries.js";
 import * as results from "./views/results.js";
 
@@ -17,6 +18,7 @@ const isDemo = "demo" in document.body.dataset;
 const views = Object.entries({
   ...(isDemo && { building }),
   devices,
+  nodes,
   queries,
   results,
   decisions,

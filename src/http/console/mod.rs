@@ -34,6 +34,7 @@ const FILES: &[(&str, &str)] = &files![
     "views/devices.js",
     "views/editor.js",
     "views/errors.js",
+    "views/nodes.js",
     "views/queries.js",
     "views/results.js",
 ];

@@ -12,9 +12,12 @@ const TONES = {
   running: "good",
   ok: "good",
   waiting: "wary",
+  deploying: "wary",
+  unadmitted: "wary",
   unknown: "wary",
   failed: "bad",
   revoked: "bad",
+  unreachable: "bad",
 };
 const MOST_PHOTOS = 200;
 
