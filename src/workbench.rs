@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 pub use campus::Campus;
 use transom_sdk::{Call, Reading, Text, Timestamp, Value, Zone};
 
-use crate::engine::{AttemptId, Engine, Input, Origin, Output};
+use crate::engine::{AttemptId, Engine, Input, Output};
 
 /// An engine on a virtual clock, with one instant open.
 pub struct Workbench(Engine);
@@ -21,19 +21,28 @@ pub struct Sent {
 }
 
 impl Workbench {
-    /// An engine that runs `rules` from time 0.
+    /// An engine that loads `rules` as a gateway does, runs them from time 0, and watches them.
     pub fn new(rules: &str) -> Result<Self> {
         let mut engine = Engine::new(Zone::UTC, Timestamp::default(), "bench");
-        for statement in crate::sql::parse(rules)? {
-            engine.execute(engine.prepare(&statement, Origin::RulesFile)?)?;
-        }
+        engine.watch_queries();
+        let reload = engine.plan_reload(&crate::sql::parse(rules)?);
+        engine.apply_reload(reload.map_err(|error| error.diagnostic)?);
         Ok(Self(engine))
     }
 
     /// Adds a row to the open instant.
     pub fn insert(&mut self, table: &str, row: impl IntoIterator<Item = Value>) -> Result<()> {
-        let readings = vec![Reading::Row(row.into_iter().map(Some).collect())];
-        Ok(self.0.handle(Input::Write { table: table.into(), readings })?)
+        self.insert_all(table, [row])
+    }
+
+    /// Adds rows to the open instant, as one message.
+    pub fn insert_all(
+        &mut self,
+        table: &str,
+        rows: impl IntoIterator<Item = impl IntoIterator<Item = Value>>,
+    ) -> Result<()> {
+        let rows = rows.into_iter().map(|row| Reading::Row(row.into_iter().map(Some).collect()));
+        Ok(self.0.handle(Input::Write { table: table.into(), readings: rows.collect() })?)
     }
 
     /// Makes a service present.
@@ -56,14 +65,38 @@ impl Workbench {
 
     /// Closes the open instant, opens the one at `now`, and gives the calls that were sent meanwhile.
     pub fn move_to(&mut self, now: Timestamp) -> Result<Vec<Sent>> {
+        let mut sent = Vec::new();
+        self.advance(now, |output| {
+            if let Output::Call { attempt, service, call } = output {
+                sent.push(Sent { attempt, service, call });
+            }
+        })?;
+        Ok(sent)
+    }
+
+    /// The same for rules that call nothing: shows each change of a result, with its weight.
+    pub fn watch_until(
+        &mut self,
+        now: Timestamp,
+        mut see: impl FnMut(&[Value], i64),
+    ) -> Result<()> {
+        self.advance(now, |output| {
+            if let Output::Changes { changes, .. } = output {
+                changes.into_iter().for_each(|(row, weight)| see(&row, weight));
+            }
+        })
+    }
+
+    fn advance(&mut self, now: Timestamp, mut take: impl FnMut(Output)) -> Result<()> {
         self.0.commit();
         self.0.begin(now);
-        let sent = |output| match output {
-            Output::Call { attempt, service, call } => Some(Ok(Sent { attempt, service, call })),
-            Output::Problem { source, message } => Some(Err(anyhow!("{source}: {message}"))),
-            _ => None,
-        };
-        std::iter::from_fn(|| self.0.poll()).filter_map(sent).collect()
+        std::iter::from_fn(|| self.0.poll()).try_for_each(|output| match output {
+            Output::Problem { source, message } => Err(anyhow!("{source}: {message}")),
+            other => {
+                take(other);
+                Ok(())
+            }
+        })
     }
 
     /// Closes the open instant, and gives a table's rows.
