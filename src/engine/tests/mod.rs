@@ -1,5 +1,6 @@
 //! Tests that drive the engine directly, on a virtual clock.
 
+mod aql;
 mod calls;
 mod indexing;
 mod language;

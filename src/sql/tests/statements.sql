@@ -74,3 +74,6 @@ CREATE QUERY "part:q:2:m-1" PART OF 'm-1' AT north ZONE 'UTC' RECEIVE TABLE 1 (a
   SEND SORTED STREAM 2 (a INT) TO manager, south KEEP AS SELECT ISTREAM a FROM sys.bridge1;
 SHOW NODES;
 DROP NODE north;
+SELECT * FROM a [BATCH 10 ROWS SLIDE 5 BY k, j], b [BATCH 2.5 ON x], c [BATCH 1 HOUR ON sent SLIDE 5 MINUTES], d [RANGE 9 ON x BY k];
+EXPLAIN CREATE QUERY graph WITH (retain = '1 day') AS AQL $$ a : Filter(’x’) : b; $$;
+CREATE QUERY graph AS aql $tag$ $$ $tag$;
