@@ -1,16 +1,18 @@
-"""The examples on the pages of `http`, `exec` and `file`, which have no peer of their own."""
+"""The adapters' pages: all their SQL, and the examples that have no peer of their own."""
 
 import json
 import os
+import subprocess
 import threading
 from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from queue import SimpleQueue
 
 import pytest
 
-from rig.gateway import Gateway
-from rig.manual import example
+from rig.gateway import Gateway, transom
+from rig.manual import adapter_pages, example, examples
 from rig.network import Lan
 from rig.wait import PATIENCE, until
 
@@ -45,6 +47,14 @@ def chat(lan: Lan) -> Iterator[SimpleQueue[bytes]]:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield posts
         server.shutdown()
+
+
+@pytest.mark.parametrize("page", [*adapter_pages(), "discovery.md"])
+def test_all_the_sql_of_a_page_passes_the_check(page: str, tmp_path: Path) -> None:
+    rules = tmp_path / "rules.sql"
+    rules.write_text("".join(examples(page)))
+    ended = subprocess.run([transom(), "check", rules], capture_output=True, text=True, check=False)
+    assert (ended.returncode, ended.stderr) == (0, "")
 
 
 def test_http(lan: Lan, chat: SimpleQueue[bytes]) -> None:

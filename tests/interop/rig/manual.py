@@ -5,6 +5,18 @@ from pathlib import Path
 PROJECT = Path(__file__).parents[3]
 
 
+def examples(page: str) -> list[str]:
+    """The blocks of SQL on a page of the manual."""
+    pieces = (PROJECT / "docs" / page).read_text().split("```sql\n")
+    return [piece.split("```")[0] for piece in pieces[1:]]
+
+
 def example(page: str) -> str:
-    """The first block of SQL on a page of the manual."""
-    return (PROJECT / "docs" / page).read_text().split("```sql\n")[1].split("```")[0]
+    """The first of them."""
+    return examples(page)[0]
+
+
+def adapter_pages() -> list[str]:
+    """The pages about adapters that show any SQL."""
+    pages = sorted(f"adapters/{path.name}" for path in PROJECT.glob("docs/adapters/*.md"))
+    return [page for page in pages if examples(page)]
