@@ -48,6 +48,8 @@ pub struct Facilities {
     pub published: Published,
     pub store: Store,
     pub campus: Campus,
+    /// Where adapters run, unless they share the engine's thread.
+    pub runtime: tokio::runtime::Handle,
     identity: String,
     folder: PathBuf,
     mdns: Mdns,
@@ -66,6 +68,7 @@ impl Facilities {
             published: Published::default(),
             campus: Campus::new(bridge_broker),
             store,
+            runtime: tokio::runtime::Handle::current(),
             identity,
             folder,
             mdns,

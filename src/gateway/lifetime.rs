@@ -4,11 +4,13 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::Receiver;
+use tokio::task::yield_now;
 use tokio::time::timeout;
 
 use super::clock::Readings;
 use super::driver::Driver;
 use super::handle::Job;
+use super::pace::{PAUSE, Pace};
 use super::rules::Rules;
 use crate::catalog::system::CALLS;
 use crate::engine::{Reconnect, ReloadError};
@@ -23,6 +25,11 @@ const CALLING: Duration = Duration::from_secs(2);
 const ANSWERING: Duration = Duration::from_secs(5);
 /// How long sources are given to acknowledge what has been stored.
 const ACKNOWLEDGING: Duration = Duration::from_millis(100);
+
+struct Inbox {
+    jobs: Receiver<Job>,
+    pace: Pace,
+}
 
 impl Driver {
     /// The first instant. Timers that fell due meanwhile fire under the new rules, not the old.
@@ -39,27 +46,28 @@ impl Driver {
         Ok(changes)
     }
 
-    pub async fn run(mut self, mut jobs: Receiver<Job>) {
+    pub async fn run(mut self, jobs: Receiver<Job>) {
+        let mut inbox = Inbox { jobs, pace: Pace::new(Instant::now()) };
         while !self.handle.is_stopping.load(Ordering::Relaxed) {
-            self.turn(&mut jobs).await;
+            self.turn(&mut inbox).await;
         }
-        _ = timeout(CALLING, self.settle(&mut jobs)).await;
+        _ = timeout(CALLING, self.settle(&mut inbox)).await;
         self.instant(|driver| driver.journal.hold_calls(&mut driver.engine));
-        _ = timeout(ANSWERING, self.settle(&mut jobs)).await;
+        _ = timeout(ANSWERING, self.settle(&mut inbox)).await;
 
         let store = self.journal.store().clone();
         _ = store.barrier().wait().await;
         if self.links.has_sources() {
             let serve = async {
                 loop {
-                    self.turn(&mut jobs).await;
+                    self.turn(&mut inbox).await;
                 }
             };
             _ = timeout(ACKNOWLEDGING, serve).await;
         }
         // With no journal to read, the next start is quick, and the same in any later version.
         self.instant(|driver| driver.journal.checkpoint());
-        drop((jobs, self.services, self.subscribers, self.tickets));
+        drop((inbox, self.services, self.subscribers, self.tickets));
         store.drain();
         self.links.finish().await;
         for (sink, waiting) in store.backlogs() {
@@ -68,14 +76,23 @@ impl Driver {
     }
 
     /// Goes on until there is no input to take and no call under way.
-    async fn settle(&mut self, jobs: &mut Receiver<Job>) {
-        while !jobs.is_empty() || !self.services.is_idle() {
-            self.turn(jobs).await;
+    async fn settle(&mut self, inbox: &mut Inbox) {
+        while !inbox.jobs.is_empty() || !self.services.is_idle() {
+            self.turn(inbox).await;
         }
     }
 
     /// Waits for one thing to happen, and attends to it. Safe to cancel.
-    async fn turn(&mut self, jobs: &mut Receiver<Job>) {
+    async fn turn(&mut self, Inbox { jobs, pace }: &mut Inbox) {
+        let now = Instant::now();
+        let should_pause = jobs.is_empty() && pace.should_pause(now);
+        if pace.must_give_way(now) || should_pause {
+            yield_now().await;
+        }
+        // Sinks have written by now. The thread itself sleeps, or each packet would wake it.
+        if should_pause && jobs.is_empty() && self.services.is_idle() {
+            std::thread::sleep(PAUSE);
+        }
         let wait = self.engine.next_deadline().map(|deadline| {
             self.clock.uptime_at(deadline).saturating_sub(self.started.elapsed()).min(LONGEST_WAIT)
         });
@@ -86,7 +103,10 @@ impl Driver {
             () = std::future::ready(()), if wait == Some(Duration::ZERO) && jobs.is_empty() => {
                 self.instant(|_| ());
             }
-            Some(job) = jobs.recv() => job(self),
+            Some(job) = jobs.recv() => {
+                pace.count_input();
+                job(self);
+            }
             () = tokio::time::sleep(wait.unwrap_or_default()), if wait.is_some() => {
                 self.instant(|_| ());
             }

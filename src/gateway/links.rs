@@ -7,7 +7,7 @@ use std::time::Duration;
 use transom_sdk::{Discovery, Sink, Source, Text};
 
 use super::meters::SinkMeter;
-use super::port::{Finds, Task};
+use super::port::{Finds, Port, Task};
 use super::{Handle, sink};
 use crate::catalog::Role;
 use crate::store::Outlet;
@@ -28,7 +28,9 @@ impl Links {
 
     pub fn start_source(&mut self, name: Text, source: Box<dyn Source>) {
         self.handle.deaf.send_modify(|deaf| _ = deaf.insert(name.clone()));
-        let task = Task::spawn(&self.handle, name.clone(), |port| source.run(port.host(), port));
+        let runtime = self.runtime(source.is_light());
+        let run = |port: Arc<Port>| source.run(port.host(), port);
+        let task = Task::spawn_on(&runtime, &self.handle, name.clone(), run);
         self.tasks.insert((Role::Source, name.to_lowercase()), task);
     }
 
@@ -46,9 +48,18 @@ impl Links {
         backlog: Outlet,
         meter: Arc<SinkMeter>,
     ) {
-        let task =
-            Task::spawn(&self.handle, name.clone(), |port| sink::run(sink, backlog, meter, port));
+        let runtime = self.runtime(sink.is_light());
+        let run = |port| sink::run(sink, backlog, meter, port);
+        let task = Task::spawn_on(&runtime, &self.handle, name.clone(), run);
         self.tasks.insert((Role::Sink, name.to_lowercase()), task);
+    }
+
+    /// What is light stays on this thread, which is the engine's.
+    fn runtime(&self, is_light: bool) -> tokio::runtime::Handle {
+        match is_light {
+            true => tokio::runtime::Handle::current(),
+            false => self.handle.facilities.runtime.clone(),
+        }
     }
 
     pub fn has_sources(&self) -> bool {

@@ -17,6 +17,7 @@ mod lifetime;
 mod links;
 mod live;
 mod meters;
+mod pace;
 mod port;
 mod published;
 mod recorder;
@@ -28,6 +29,7 @@ mod sink;
 #[cfg(test)]
 mod soak;
 mod subscribers;
+mod thread;
 mod upkeep;
 
 use std::path::PathBuf;
@@ -37,6 +39,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use tokio::sync::oneshot;
+use tokio_util::sync::DropGuard;
 use tokio_util::task::AbortOnDropHandle;
 use transom_mdns::Mdns;
 use transom_sdk::Zone;
@@ -91,6 +94,7 @@ pub struct Gateway {
     handle: Handle,
     ended: oneshot::Receiver<()>,
     writer: Writer,
+    _thread: DropGuard,
     _upkeep: AbortOnDropHandle<()>,
     _folder: Folder,
 }
@@ -112,9 +116,8 @@ impl Gateway {
         let (handle, jobs) = Handle::new(zone, Arc::new(Facilities::new(settings, keeping)));
 
         let ((start, started), (end, ended)) = (oneshot::channel(), oneshot::channel());
-        let (runtime, own_handle) = (tokio::runtime::Handle::current(), handle.clone());
-        let own_rules = Rules::from(rules);
-        let drive = async move || {
+        let (own_handle, own_rules) = (handle.clone(), Rules::from(rules));
+        let drive = async move {
             let mut driver = Driver::new(own_handle, engine, journal);
             let outcome = driver.start(&own_rules);
             let has_started = outcome.is_ok();
@@ -124,10 +127,7 @@ impl Gateway {
                 _ = end.send(());
             }
         };
-        let thread = std::thread::Builder::new().name("engine".into()).stack_size(STACK_BYTES);
-        thread
-            .spawn(move || runtime.block_on(drive()))
-            .context("cannot start the engine's thread")?;
+        let thread = thread::start(drive).context("cannot start the engine's thread")?;
         let started = started.await.map_err(|_| anyhow!("the engine failed"))?;
         let changes = started.map_err(|error| anyhow!(explain(&error, rules)))?;
 
@@ -144,7 +144,7 @@ impl Gateway {
             handle.report("store", problem).await?;
         }
         let upkeep = AbortOnDropHandle::new(tokio::spawn(upkeep::run(handle.clone())));
-        Ok(Self { handle, ended, writer, _upkeep: upkeep, _folder: folder })
+        Ok(Self { handle, ended, writer, _thread: thread, _upkeep: upkeep, _folder: folder })
     }
 
     pub fn handle(&self) -> &Handle {

@@ -28,10 +28,22 @@ impl Task {
     where
         F: Future<Output = Result<(), Error>> + Send + 'static,
     {
+        Self::spawn_on(&handle.facilities.runtime, handle, name, work)
+    }
+
+    pub fn spawn_on<F>(
+        runtime: &tokio::runtime::Handle,
+        handle: &Handle,
+        name: Text,
+        work: impl FnOnce(Arc<Port>) -> F,
+    ) -> Self
+    where
+        F: Future<Output = Result<(), Error>> + Send + 'static,
+    {
         let lease = Arc::new(());
         let port = Arc::new(Port { name, handle: handle.clone(), lease: Arc::downgrade(&lease) });
         let work = work(port.clone());
-        let task = tokio::spawn(async move {
+        let task = runtime.spawn(async move {
             if let Err(error) = shielded(work).await.flatten() {
                 port.problem(format!("stopped: {error}")).await;
             }

@@ -131,7 +131,7 @@ impl Services {
     {
         let device = self.devices.get(&name.to_lowercase());
         let work = device.map(|known| work(known.service.clone(), self.handle.facilities.clone()));
-        let task = self.calls.spawn(async move {
+        let call = async move {
             let outcome = match work {
                 Some(work) => shielded(work).await,
                 None => Ok(Err(CallError::Unreachable(Error::new("the service has left")))),
@@ -144,7 +144,8 @@ impl Services {
                 ],
             };
             (attempt, inputs)
-        });
+        };
+        let task = self.calls.spawn_on(call, &self.handle.facilities.runtime);
         self.under_way.insert(attempt, task);
     }
 

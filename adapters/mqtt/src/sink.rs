@@ -105,6 +105,10 @@ impl Sink for MqttSink {
     fn take_refusals(&mut self) -> Vec<Error> {
         std::mem::take(&mut self.unacknowledged.refusals)
     }
+
+    fn is_light(&self) -> bool {
+        true
+    }
 }
 
 #[derive(Default)]

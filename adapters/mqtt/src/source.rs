@@ -49,6 +49,10 @@ impl Source for MqttSource {
         }
         Err(Error::new("the connection to the MQTT broker was shut down"))
     }
+
+    fn is_light(&self) -> bool {
+        true
+    }
 }
 
 /// A running source.

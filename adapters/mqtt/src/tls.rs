@@ -6,7 +6,9 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
+use rustls_native_certs::load_native_certs;
 use tokio::net::TcpStream;
+use tokio::task::spawn_blocking;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use transom_sdk::Error;
@@ -21,7 +23,7 @@ pub async fn connect(
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match ca {
         Some(pem) => certificates(pem)?,
-        None => rustls_native_certs::load_native_certs().certs,
+        None => spawn_blocking(load_native_certs).await.map_err(Error::new)?.certs,
     });
     if roots.is_empty() {
         return Err(Error::new("there is no certificate authority to trust; give one as `ca`"));

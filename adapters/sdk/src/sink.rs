@@ -22,6 +22,11 @@ pub trait Sink: Send {
     fn take_refusals(&mut self) -> Vec<Error> {
         Vec::new()
     }
+
+    /// Whether it may share the engine's thread, as [a source](crate::Source::is_light) may.
+    fn is_light(&self) -> bool {
+        false
+    }
 }
 
 /// A row that entered or left.

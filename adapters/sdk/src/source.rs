@@ -9,6 +9,14 @@ use crate::{Error, Host, Value};
 pub trait Source: Send {
     /// Runs until it is dropped, and reconnects by itself. An error means that it never can work.
     async fn run(self: Box<Self>, host: Arc<dyn Host>, inlet: Arc<dyn Inlet>) -> Result<(), Error>;
+
+    /// Whether it may share the engine's thread, which saves a thread's wake-up for each message.
+    ///
+    /// It must then never block or work for long, nor mind waiting while a query does. That goes
+    /// for the tasks that it spawns too.
+    fn is_light(&self) -> bool {
+        false
+    }
 }
 
 /// Where a [`Source`] hands over what it receives.

@@ -13,7 +13,9 @@ use super::endpoint::{Endpoint, Login};
 use super::wire::{Input, Version};
 
 const PATIENCE: Duration = Duration::from_secs(10);
-const KEEP_ALIVE_SECONDS: u16 = 10;
+const PING_SECONDS: u16 = 10;
+/// What the broker is told is longer, so that a slow query on this thread does not cost the link.
+const KEEP_ALIVE_SECONDS: u16 = 60;
 /// How many messages a broker may send ahead of their acknowledgements, and so of the disk.
 const RECEIVE_WINDOW: u16 = 4096;
 /// How many go to a broker ahead of theirs. MQTT 3.1.1 cannot ask, so it gets Mosquitto's default.
@@ -188,8 +190,6 @@ fn terms(version: Version, answer: &ConnAck) -> Result<Terms, Error> {
             _ => QoS::ExactlyOnce,
         },
         can_retain: said.and_then(|it| it.retain_available) != Some(0),
-        keep_alive: Duration::from_secs(
-            keep_alive.unwrap_or(u16::MAX).min(KEEP_ALIVE_SECONDS).into(),
-        ),
+        keep_alive: Duration::from_secs(keep_alive.unwrap_or(u16::MAX).min(PING_SECONDS).into()),
     })
 }

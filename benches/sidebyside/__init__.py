@@ -1,0 +1,1 @@
+"""Transom beside its peers. `benches/run` starts this, in namespaces of its own."""
