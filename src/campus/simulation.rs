@@ -141,6 +141,7 @@ impl Campus {
     }
 
     /// Kills a node between instants. It is down until it is next given anything.
+    #[cfg(test)]
     pub fn crash(&mut self, name: &str) {
         let Some(node) = self.nodes.get_mut(name).filter(|node| !node.has_input) else { return };
         node.outputs.truncate(node.stored_outputs);

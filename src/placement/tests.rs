@@ -124,8 +124,8 @@ fn calls_are_made_where_the_devices_are() {
         expect![[r#"
             Part 1, on north, south
               ZONE 'UTC' SEND SORTED STREAM 1 (room TEXT, ok BOOLEAN) TO manager AS SELECT a.room, f.ok FROM air AS a JOIN fans AS f ON f.building = a.building AND f.speed = 3
-            Bridge 1, to manager: about 192.3 kB/s
-            Traffic: about 192.3 kB/s, against 176.5 kB/s if every row went to the manager
+            Bridge 1, to manager: about 96.3 kB/s
+            Traffic: about 96.3 kB/s, against 176.5 kB/s if every row went to the manager
             Result, on manager
               SELECT * FROM sys.bridge1
 
