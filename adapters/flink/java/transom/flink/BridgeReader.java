@@ -121,7 +121,8 @@ final class BridgeReader implements SourceReader<RowData, BridgeReader.Position>
       sender.until = Math.max(sender.until, message.until());
       advanceWatermark(output);
     }
-    if (isGap || !message.rows().isEmpty()) {
+    // A sender that has missed a receipt would keep those rows until it had more to send.
+    if (isGap || !message.rows().isEmpty() || message.oldest() < sender.kept) {
       acknowledge(sender);
     }
   }

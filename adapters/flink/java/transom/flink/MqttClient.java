@@ -11,13 +11,14 @@ import java.io.OutputStream;
 import java.net.InetSocketAddress;
 import java.net.Socket;
 import java.net.SocketTimeoutException;
-import java.net.URI;
 import java.net.URLDecoder;
 import java.util.List;
 import java.util.UUID;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.ReentrantLock;
 import java.util.function.BiConsumer;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 import javax.net.ssl.SSLSocket;
 import javax.net.ssl.SSLSocketFactory;
 import org.apache.flink.util.IOUtils;
@@ -42,7 +43,13 @@ public final class MqttClient implements AutoCloseable {
   private static final int KEEP_ALIVE_SECONDS = 30;
   private static final int BUFFER_BYTES = 1 << 16;
 
-  private final URI broker;
+  /** Java's own {@code URI} finds no host in a name with an underscore, as containers have. */
+  private static final Pattern URL =
+      Pattern.compile(
+          "mqtt(?<tls>s)?://(?:(?<login>[^@/]*)@)?(?<host>\\[[^]]+]|[^:/?#]+)(?::(?<port>\\d+))?.*");
+
+  private final Matcher broker;
+  private final String host;
   private final List<String> filters;
   private final BiConsumer<String, byte[]> listener;
   private final Thread reader = new Thread(this::stayConnected, "transom-mqtt");
@@ -53,7 +60,11 @@ public final class MqttClient implements AutoCloseable {
 
   /** Connects to {@code mqtt[s]://[user:password@]host[:port]}. The listener runs on its thread. */
   public MqttClient(String url, List<String> filters, BiConsumer<String, byte[]> listener) {
-    this.broker = URI.create(url);
+    broker = URL.matcher(url);
+    if (!broker.matches()) {
+      throw new IllegalArgumentException("expected the broker's mqtt:// or mqtts:// URL");
+    }
+    host = broker.group("host");
     this.filters = filters;
     this.listener = listener;
     reader.setDaemon(true);
@@ -108,7 +119,7 @@ public final class MqttClient implements AutoCloseable {
         }
       } catch (IOException trouble) {
         if (!isClosed && (isConnected() || !trouble.toString().equals(lastTrouble))) {
-          LOG.warn("no connection to the broker {}: {}", broker.getHost(), trouble.toString());
+          LOG.warn("no connection to the broker {}: {}", host, trouble.toString());
         }
         lastTrouble = trouble.toString();
       }
@@ -122,16 +133,17 @@ public final class MqttClient implements AutoCloseable {
   }
 
   private Socket connect(Socket plain) throws IOException {
-    boolean isSecure = broker.getScheme().equals("mqtts");
-    int port = broker.getPort() >= 0 ? broker.getPort() : isSecure ? 8883 : 1883;
-    plain.connect(new InetSocketAddress(broker.getHost(), port), PING_MILLIS);
+    boolean isSecure = broker.group("tls") != null;
+    String written = broker.group("port");
+    int port = written != null ? Integer.parseInt(written) : isSecure ? 8883 : 1883;
+    plain.connect(new InetSocketAddress(host, port), PING_MILLIS);
     plain.setTcpNoDelay(true);
     plain.setSoTimeout(PING_MILLIS);
     if (!isSecure) {
       return plain;
     }
     var factory = (SSLSocketFactory) SSLSocketFactory.getDefault();
-    var secure = (SSLSocket) factory.createSocket(plain, broker.getHost(), port, true);
+    var secure = (SSLSocket) factory.createSocket(plain, host, port, true);
     var parameters = secure.getSSLParameters();
     parameters.setEndpointIdentificationAlgorithm("HTTPS");
     secure.setSSLParameters(parameters);
@@ -160,7 +172,7 @@ public final class MqttClient implements AutoCloseable {
   }
 
   private byte[] login() {
-    String written = broker.getRawUserInfo();
+    String written = broker.group("login");
     String[] parts = written == null ? new String[0] : written.split(":", 2);
     int cleanSession = 0x02;
     int flags = cleanSession | (parts.length > 0 ? 0x80 : 0) | (parts.length > 1 ? 0x40 : 0);
@@ -170,9 +182,15 @@ public final class MqttClient implements AutoCloseable {
     body.writeBytes(twoBytes(KEEP_ALIVE_SECONDS));
     body.writeBytes(string("transomflink" + UUID.randomUUID().toString().substring(0, 8)));
     for (String part : parts) {
-      body.writeBytes(string(URLDecoder.decode(part.replace("+", "%2B"), UTF_8)));
+      body.writeBytes(string(decoded(part)));
     }
     return body.toByteArray();
+  }
+
+  /** A plus, or a percent sign that starts no escape, stands for itself. */
+  private static String decoded(String part) {
+    String escaped = part.replaceAll("%(?!\\p{XDigit}{2})", "%25").replace("+", "%2B");
+    return URLDecoder.decode(escaped, UTF_8);
   }
 
   private void listen(DataInputStream input) throws IOException {

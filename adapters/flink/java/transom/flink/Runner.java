@@ -1,5 +1,7 @@
 package transom.flink;
 
+import static java.util.Map.entry;
+
 import java.util.Map;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.table.api.EnvironmentSettings;
@@ -9,19 +11,21 @@ import org.apache.flink.table.api.TableEnvironment;
 public final class Runner {
   /** What the results depend on, whatever the cluster's own defaults are. */
   private static final Map<String, String> SETTINGS =
-      Map.of(
-          "table.local-time-zone", "UTC",
-          "table.exec.mini-batch.enabled", "false",
-          "table.exec.source.idle-timeout", "0",
+      Map.ofEntries(
+          entry("table.local-time-zone", "UTC"),
+          entry("table.exec.mini-batch.enabled", "false"),
+          entry("table.exec.source.idle-timeout", "0"),
           // A bridge has one reader, however often the query names it.
-          "table.optimizer.reuse-source-enabled", "true",
-          "table.optimizer.reuse-sub-plan-enabled", "true",
-          "execution.checkpointing.mode", "EXACTLY_ONCE",
+          entry("table.optimizer.reuse-source-enabled", "true"),
+          entry("table.optimizer.reuse-sub-plan-enabled", "true"),
+          entry("execution.checkpointing.mode", "EXACTLY_ONCE"),
+          // After a restore from an unaligned one, a watermark could pass rows that were under way.
+          entry("execution.checkpointing.unaligned.enabled", "false"),
           // Checkpoints stall while a receiver is away, which is no reason to restart.
-          "execution.checkpointing.tolerable-failed-checkpoints", "" + Integer.MAX_VALUE,
-          "restart-strategy.type", "fixed-delay",
-          "restart-strategy.fixed-delay.attempts", "" + Integer.MAX_VALUE,
-          "restart-strategy.fixed-delay.delay", "2 s");
+          entry("execution.checkpointing.tolerable-failed-checkpoints", "" + Integer.MAX_VALUE),
+          entry("restart-strategy.type", "fixed-delay"),
+          entry("restart-strategy.fixed-delay.attempts", "" + Integer.MAX_VALUE),
+          entry("restart-strategy.fixed-delay.delay", "2 s"));
 
   private Runner() {}
 
