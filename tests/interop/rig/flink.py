@@ -32,12 +32,18 @@ def build_jar(folder: Path) -> Path:
 class Flink:
     """Only its REST API listens on the host's first address. Making one starts it."""
 
-    def __init__(self, host: Host, slots: int = 2) -> None:
+    def __init__(self, host: Host, slots: int = 2, trusted: Path | None = None) -> None:
         self._host = host
         self.url = f"http://{host.addresses[0]}:8081"
         self.checkpoints = (host.folder / "checkpoints").as_uri()
         # Short runs on few cores are over before the optimising compiler has paid for itself.
         java = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+        if trusted:
+            store, password = host.folder / "trusted.p12", "not-a-secret"
+            keytool = ["keytool", "-importcert", "-noprompt", "-storepass", password]
+            run(*keytool, "-file", trusted, "-keystore", store)
+            java += f" -Djavax.net.ssl.trustStore={store}"
+            java += f" -Djavax.net.ssl.trustStorePassword={password}"
         settings = {
             "env.java.opts.all": f"{java} --add-opens=java.base/java.util=ALL-UNNAMED",
             "env.log.dir": host.folder,
@@ -58,6 +64,7 @@ class Flink:
             "taskmanager.memory.network.max": "128m",
             "taskmanager.numberOfTaskSlots": slots,
             "heartbeat.interval": "1 s",
+            "web.refresh-interval": "500 ms",
         }
         host.write("conf/config.yaml", "".join(f"{k}: {v}\n" for k, v in settings.items()))
         host.write("conf/log4j-console.properties", LOG)
@@ -78,6 +85,15 @@ class Flink:
     def get(self, path: str) -> dict[str, Any]:
         answer: dict[str, Any] = json.loads(fetch(self.url + path))
         return answer
+
+    def jobs(self, state: str) -> dict[str, str]:
+        """The IDs of the jobs in this state, by name."""
+        listed = self.get("/jobs/overview")["jobs"]
+        return {job["name"]: job["jid"] for job in listed if job["state"] == state}
+
+    def checkpoint_counts(self, job: str) -> dict[str, int]:
+        counts: dict[str, int] = self.get(f"/jobs/{job}/checkpoints")["counts"]
+        return counts
 
     def ready(self) -> "Flink":
         def has_slots() -> bool:

@@ -26,8 +26,10 @@ def transom() -> Path:
     return Path(os.environ["TRANSOM_BINARY"])
 
 
-def fetch(url: str, body: str | None = None) -> bytes:
-    with _HTTP.open(url, None if body is None else body.encode(), PATIENCE) as response:
+def fetch(url: str, body: str | None = None, token: str | None = None) -> bytes:
+    headers = {} if token is None else {"Authorization": f"Bearer {token}"}
+    request = urllib.request.Request(url, None if body is None else body.encode(), headers)
+    with _HTTP.open(request, timeout=PATIENCE) as response:
         content: bytes = response.read()
         return content
 
