@@ -10,4 +10,4 @@ mod tests;
 pub mod wire;
 
 pub use courier::{Courier, HEARTBEAT, Letter};
-pub use review::{Sighted, Task, is_part_of, review, statement, stopping};
+pub use review::{Sighted, Task, attribute, is_part_of, review, statement, stopping};

@@ -43,6 +43,20 @@ pub fn stopping(name: &str) -> String {
     format!("DROP QUERY IF EXISTS {}", Name::new(name, Span::default()))
 }
 
+/// A gateway that has two names shows its parts under both. This leaves each under the name that it
+/// was placed by, or it would be stopped as a stray.
+pub fn attribute(deployments: &[Deployment], nodes: &mut BTreeMap<Text, Sighted>) {
+    let homes: BTreeMap<_, BTreeSet<_>> = deployments
+        .iter()
+        .flat_map(|it| it.parts.iter().map(|part| (it.name_of(part), part.nodes.iter().collect())))
+        .collect();
+    for (node, sighted) in nodes {
+        if let Ok(parts) = sighted {
+            parts.retain(|name, _| homes.get(name).is_none_or(|home| home.contains(node)));
+        }
+    }
+}
+
 /// What is to be done, in order. A query's old parts stop before its new ones start.
 pub fn review<'a>(deployments: &'a [Deployment], nodes: &BTreeMap<Text, Sighted>) -> Vec<Task<'a>> {
     let wanted: BTreeSet<_> = deployments

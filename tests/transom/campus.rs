@@ -118,3 +118,28 @@ async fn a_request_deploys_and_drops_on_every_node_or_on_none() {
     let south = hub.interrupt(south, dropping).await;
     until("the node to lose its parts", async || parts(&south).await == 0).await;
 }
+
+#[tokio::test]
+async fn a_second_name_for_a_gateway_disturbs_no_part() {
+    let hub = Hub::start().await;
+    let (north, south) = tokio::join!(hub.node(AIR), hub.node(AIR));
+    let manager = hub.manager([&north, &south], "CREATE QUERY q AS SELECT co2 FROM air").await;
+    until_rows(&manager, "SELECT state FROM sys.queries", json!([{ "state": "running" }])).await;
+    let names = "SELECT name FROM sys.queries";
+    let before = (north.sql(names).await, south.sql(names).await);
+
+    let alias = south.url.replace("127.0.0.1", "localhost");
+    for (name, url) in [("twin", &north.url), ("alias", &alias)] {
+        manager.sql(&format!("CREATE NODE {name} USING transom WITH (url = '{url}')")).await;
+    }
+    let seen = json!([
+        { "name": "alias", "state": "present", "reason": null },
+        { "name": "north", "state": "unreachable", "reason": "`twin` has the same address" },
+        { "name": "south", "state": "present", "reason": null },
+        { "name": "twin", "state": "unreachable", "reason": "`north` has the same address" },
+    ]);
+    until_rows(&manager, "SELECT name, state, reason FROM sys.nodes ORDER BY name", seen).await;
+    manager.sql("DROP NODE twin; DROP NODE alias").await;
+    until_rows(&manager, "SELECT count(*) AS n FROM sys.nodes", json!([{ "n": 2 }])).await;
+    assert_eq!((north.sql(names).await, south.sql(names).await), before);
+}

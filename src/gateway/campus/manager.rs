@@ -13,7 +13,7 @@ use transom_sdk::{Announcement, Error, Host, Text, Value};
 use super::Nodes;
 use super::directory::Directory;
 use super::here::Here;
-use crate::campus::{Sighted, Task, is_part_of, review};
+use crate::campus::{Sighted, Task, attribute, is_part_of, review};
 use crate::catalog::{MANAGER, NodeKind};
 use crate::engine::{Deployment, Fate, Input, News, Row};
 use crate::gateway::driver::Driver;
@@ -80,6 +80,8 @@ impl Manager<'_> {
         }
         let announced = self.locate(&kinds);
         let mut sighted = self.survey().await;
+        attribute(&deployments, &mut sighted);
+        self.shun_twins(&kinds, &mut sighted);
         for task in review(&deployments, &sighted.clone()) {
             self.carry_out(task, &mut sighted).await?;
         }
@@ -114,6 +116,18 @@ impl Manager<'_> {
             ask.boxed()
         });
         together(asking.collect()).await.into_iter().collect()
+    }
+
+    /// One gateway cannot be two nodes, since it would have the share of only one.
+    fn shun_twins(&self, kinds: &BTreeMap<Text, NodeKind>, sighted: &mut BTreeMap<Text, Sighted>) {
+        let mut first_at = BTreeMap::new();
+        for name in kinds.keys() {
+            let Some(address) = self.nodes.get(name).and_then(|it| it.address()) else { continue };
+            let first = *first_at.entry(address).or_insert(name);
+            for (one, other) in [(first, name), (name, first)].into_iter().filter(|(a, b)| a != b) {
+                sighted.insert(one.clone(), Err(format!("`{other}` has the same address").into()));
+            }
+        }
     }
 
     async fn carry_out(
