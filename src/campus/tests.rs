@@ -110,6 +110,67 @@ fn subtotals_give_the_very_floats_that_one_engine_gives() {
     }
 }
 
+/// Runs an example whose streams live at `homes` on a campus and on one engine, and compares `sink`.
+/// Every `pause` beats, the next stream gets the row that `row` makes for its number and the turn's.
+fn compare_example(
+    (rules, sink): (&str, &str),
+    homes: &[&[&str]],
+    pause: usize,
+    row: fn(usize, usize, &mut Rng) -> Vec<Value>,
+) {
+    let (mut split, mut alone) = (campus(&[]), Campus::new([], Timestamp::default(), false));
+    let streams: Vec<_> = rules.lines().filter(|it| it.starts_with("CREATE STREAM")).collect();
+    for (stream, home) in streams.iter().zip(homes) {
+        home.iter().for_each(|node| _ = split.run(node, stream).unwrap());
+        let columns = &stream[..stream.find(" USING").unwrap()];
+        split.run(MANAGER, &format!("{columns} AT {}", home.join(", "))).unwrap();
+    }
+    split.run(MANAGER, &rules[rules.find("CREATE QUERY").unwrap()..]).unwrap();
+    alone.run(MANAGER, rules).unwrap();
+    for campus in [&mut split, &mut alone] {
+        campus.run(MANAGER, &format!("CREATE QUERY q AS SELECT * FROM {sink}")).unwrap();
+        campus.review().unwrap();
+    }
+    let mut rng = Rng::with_seed(1);
+    for turn in 0..150 {
+        let stream = turn % homes.len();
+        let node = rng.usize(..homes[stream].len());
+        let name = streams[stream].split(' ').nth(2).unwrap();
+        let row = row(stream, turn, &mut rng);
+        write(&mut split, homes[stream][node], name, &row);
+        write(&mut alone, MANAGER, name, &row);
+        for _ in 0..pause {
+            split.beat(&mut |_| {
+                (0..rng.u8(..3)).map(|_| Duration::from_millis(rng.u64(..2000))).collect()
+            });
+        }
+        beats(&mut alone, pause);
+    }
+    beats(&mut split, 40);
+    let expected = results(&mut alone);
+    assert!(expected.0.len() >= 3, "{expected:?}");
+    assert_eq!(results(&mut split), expected);
+}
+
+#[test]
+fn patients_are_found_across_two_wards() {
+    let example = (include_str!("../../examples/patient-monitoring/rules.sql"), "at_risk");
+    compare_example(example, &[&GATEWAYS, &GATEWAYS], 2, |stream, turn, rng| {
+        let reading = [rng.i64(40..180).into(), format!("door {turn}").into()];
+        vec![rng.i64(0..3).into(), Value::clone(&reading[stream])]
+    });
+}
+
+#[test]
+fn an_animal_is_followed_by_sensors_on_two_gateways() {
+    let example = (include_str!("../../examples/habitat-monitoring/rules.sql"), "recovery");
+    compare_example(example, &[&["north"], &["south"], &GATEWAYS], 100, |stream, turn, _| {
+        let rise = if turn % 45 < 12 { 2.0 } else { 0.0 };
+        let readings = [(7.0 + rise).into(), (37.0 + rise).into(), turn.to_string().into()];
+        vec![Value::clone(&readings[stream])]
+    });
+}
+
 #[test]
 fn each_gateway_calls_its_own_devices_while_the_manager_is_down() {
     let mut campus = campus(&[
@@ -192,6 +253,15 @@ fn no_part_starts_while_a_node_is_away_and_none_outlives_its_query() {
     assert_eq!(GATEWAYS.map(|node| parts(&campus, node).len()), [0, 1]);
     campus.review().unwrap();
     assert!(parts(&campus, "south").is_empty());
+}
+
+#[test]
+fn a_node_refuses_a_part_whose_rows_are_on_nodes_of_its_own() {
+    let mut campus = campus(&[AIR]);
+    let own = format!("DROP STREAM air; CREATE NODE attic USING transom; {AIR} AT attic");
+    campus.run("north", &own).unwrap();
+    campus.run(MANAGER, "CREATE QUERY q AS SELECT co2 FROM air").unwrap();
+    assert!(campus.review().unwrap_err().message.starts_with("`air` lives on attic"));
 }
 
 #[test]

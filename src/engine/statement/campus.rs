@@ -6,7 +6,7 @@ use super::define::Work;
 use super::reload::definition_of;
 use super::start::Launch;
 use super::{Checked, Command, Prepared};
-use crate::catalog::{Bridge, Key, OwnOptions, PART, Relation, is_plain};
+use crate::catalog::{Bridge, Key, MANAGER, OwnOptions, PART, Relation, is_plain};
 use crate::engine::campus::Joining;
 use crate::engine::{Deployment, Engine, Origin};
 use crate::placement::{self, Global, Layout, Pins, zone_name};
@@ -98,6 +98,9 @@ impl Engine {
         receives.iter().for_each(|it| catalog.suppose(Relation::supposed((*it.schema).clone())));
         let mut launch = self.plan_whole(&catalog, &work.query, options)?;
         launch.plan.uses.retain(|used| self.catalog.get(used).is_some());
+        if !node.is(MANAGER) {
+            self.check_presence(&launch.plan.uses, name.span)?;
+        }
 
         let sends = Bridge::define(&work.sends)?;
         let shape = |schema: &Schema| {
@@ -136,10 +139,8 @@ impl Engine {
 
     pub(in crate::engine) fn check_at_hand(&self, relation: &Relation, span: Span) -> Checked<()> {
         match relation.absence().filter(|_| !self.driving.is_disconnected) {
-            Some(why) => {
-                Err(Diagnostic::error(span, why)
-                    .with_help("read it in a CREATE QUERY, and read that"))
-            }
+            Some(why) => Err(Diagnostic::error(span, why)
+                .with_help("read it through a CREATE QUERY, and write to it on its node")),
             None => Ok(()),
         }
     }
