@@ -3,6 +3,7 @@
 mod lexer;
 mod lower;
 mod parser;
+mod pins;
 mod slips;
 mod syntax;
 
@@ -44,7 +45,9 @@ pub fn compile(name: &Name, written: &QueryDef<Aql>, catalog: &Catalog) -> Check
         let sink = Sink { name, query: written.with_query(query) };
         crate::sql::check_depth(&sink.statement()).map(|()| sink)
     };
-    Ok(Compiled { sinks: queries.into_iter().map(sink).collect::<Checked<_>>()?, warnings })
+    let mut sinks = queries.into_iter().map(sink).collect::<Checked<Vec<_>>>()?;
+    pins::share_out(&written.options, &mut sinks)?;
+    Ok(Compiled { sinks, warnings })
 }
 
 /// The streams that the text would make, if it can be read.

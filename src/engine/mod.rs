@@ -125,7 +125,9 @@ impl Engine {
 
     /// An engine with the same definitions, and with no rows or running queries, to try statements on.
     pub fn blank(&self) -> Self {
-        Self::with_catalog(self.catalog.clone(), self.zone().clone(), self.now.time, "")
+        let blank =
+            Self::with_catalog(self.catalog.clone(), self.zone().clone(), self.now.time, "");
+        Self { driving: Driving { outputs: VecDeque::new(), ..self.driving }, ..blank }
     }
 
     fn with_catalog(catalog: Catalog, zone: Zone, now: Timestamp, key_prefix: &str) -> Self {

@@ -7,7 +7,7 @@ use transom_sdk::Text;
 use super::estimate::{self, Flow};
 use super::narrow::{self, Shipment};
 use super::sites::{SiteId, Sites};
-use super::spread::{self, Spread};
+use super::spread::{self, Gathering, Spread};
 use super::steps::{Computation, Steps, Work};
 use super::{Global, flink, partial};
 use crate::catalog::{Bridge, Kind, MANAGER, some_of};
@@ -48,6 +48,7 @@ impl<'a> Costs<'a> {
             if !pin.is_some_and(|site| costs.sites[site].is_cluster) {
                 costs.take_subtotals(step, global)?;
             }
+            costs.gather_inputs(step);
             costs.study(step, pin, global)?;
         }
         Ok(costs)
@@ -61,7 +62,8 @@ impl<'a> Costs<'a> {
             return Ok(());
         };
         let Some((site, _)) = self.facts[&input].spread else { return Ok(()) };
-        if self.spread_of(computation).is_some() {
+        if self.spread_of(computation).is_some_and(|(_, it)| it.gathering != Gathering::Impossible)
+        {
             return Ok(());
         }
         let Some(halves) = partial::split(&mut self.steps, step) else { return Ok(()) };
@@ -81,6 +83,22 @@ impl<'a> Costs<'a> {
         Ok(())
     }
 
+    /// Rows that could not leave their nodes are made on one node instead, unless `step` can stay
+    /// with them. It may then be able to run on each node over all of them, as a call must.
+    fn gather_inputs(&mut self, step: usize) {
+        let Some(computation) = self.steps.all[step].computation() else { return };
+        if self.spread_of(computation).is_some() {
+            return;
+        }
+        for input in &computation.inputs {
+            let Some(Facts { spread, options, .. }) = self.facts.get_mut(input) else { continue };
+            if let Some((site, _)) = spread.take_if(|(_, it)| it.gathering == Gathering::Impossible)
+            {
+                options.retain(|option| *option != site);
+            }
+        }
+    }
+
     fn study(
         &mut self,
         step: usize,
@@ -90,8 +108,8 @@ impl<'a> Costs<'a> {
         let facts = match &self.steps.all[step].work {
             Work::Read(relation) => {
                 let site = self.sites.add(&relation.home.nodes, global.catalog);
-                let spread =
-                    Spread { keys: relation.home.by.into_iter().collect(), is_sorted: false };
+                let keys = relation.home.by.into_iter().collect();
+                let spread = Spread { keys, gathering: Gathering::ByNode };
                 let spread = self.sites[site].is_spread().then_some((site, spread));
                 Facts {
                     flow: Flow::of(relation),
@@ -105,7 +123,8 @@ impl<'a> Costs<'a> {
         };
         self.facts.insert(step, facts);
         for input in self.steps.all[step].inputs().to_vec() {
-            let is_sorted = self.facts[&input].spread.as_ref().is_some_and(|(_, it)| it.is_sorted);
+            let spread = self.facts[&input].spread.as_ref();
+            let is_sorted = spread.is_some_and(|(_, it)| it.gathering == Gathering::Sorted);
             let shipment = narrow::shipment(&mut self.steps, input, step, is_sorted);
             self.facts.entry(input).and_modify(|facts| facts.shipment = shipment);
         }
@@ -188,6 +207,7 @@ impl<'a> Costs<'a> {
         let (facts, sender, receiver) = (&self.facts[&step], &self.sites[from], &self.sites[to]);
         let is_shared_out = facts.spread.as_ref().is_some_and(|(site, _)| *site == to);
         let is_impossible = is_shared_out
+            || self.gathering(step, from) == Gathering::Impossible
             || (facts.shipment.is_none() && step != self.outermost)
             || (sender.is_cluster && receiver.is_spread())
             || (receiver.is_cluster && self.is_sorted(step, from));
@@ -202,7 +222,12 @@ impl<'a> Costs<'a> {
 
     /// Whether the rows that `step` sends from `site` must be sorted together.
     pub fn is_sorted(&self, step: usize, site: SiteId) -> bool {
-        matches!(&self.facts[&step].spread, Some((spread, it)) if *spread == site && it.is_sorted)
+        self.gathering(step, site) == Gathering::Sorted
+    }
+
+    fn gathering(&self, step: usize, site: SiteId) -> Gathering {
+        let spread = self.facts[&step].spread.as_ref().filter(|(spread, _)| *spread == site);
+        spread.map(|(_, it)| it.gathering).unwrap_or_default()
     }
 
     /// What is sent in the place of the rows of `step`. A cluster sends them as they are.

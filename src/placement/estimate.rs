@@ -134,6 +134,9 @@ fn windowed(window: &Window, Flow { rate, .. }: Flow) -> Flow {
         Window::Rows { key, rows, .. } => {
             (*rows as f64 * if key.is_empty() { 1.0 } else { KEYS }, None)
         }
+        // A batch is taken to be summed up in one row.
+        Window::Batch { on: None, slide, .. } => (1.0, slide.as_f64().map(|rows| rate / rows)),
+        Window::Batch { key, .. } => (if key.is_empty() { 1.0 } else { KEYS }, Some(STAY.recip())),
         _ => (rate * STAY, None),
     };
     Flow { rate: 2.0 * rate, size, slides }

@@ -29,7 +29,7 @@ use crate::catalog::{Bridge, Catalog, Key};
 use crate::plan::{Mode, Plan};
 use crate::sql::Diagnostic;
 use crate::sql::ast::{Name, QueryDef};
-pub use pins::Pins;
+pub use pins::{Pin, Pins};
 
 /// A query as its nodes run it.
 #[derive(Debug)]

@@ -3,9 +3,16 @@
 use transom_sdk::Text;
 
 use super::steps::{Step, Steps};
-use crate::catalog::{Catalog, OwnOptions, fold_case};
+use crate::catalog::{Catalog, OwnOptions};
 use crate::sql::ast::Name;
 use crate::sql::{Diagnostic, Span};
+
+#[derive(Debug)]
+pub struct Pin {
+    /// With none, it is the outermost.
+    pub step: Option<Name>,
+    pub node: Name,
+}
 
 #[derive(Debug, Default)]
 pub struct Pins {
@@ -14,19 +21,33 @@ pub struct Pins {
     pub span: Span,
 }
 
-impl Pins {
+impl Pin {
+    pub const OPTION: &str = "pin";
+
     /// Reads `pin = 'node'` or `pin = 'subquery AT node, …'`.
-    pub fn read(options: &mut OwnOptions, catalog: &Catalog) -> Result<Self, Diagnostic> {
-        let Some((text, span)) = options.text("pin")? else { return Ok(Self::default()) };
-        let pin = |written: &str| {
-            let name = |text: &str| Name::new(text.trim().trim_matches('"'), span);
-            let (step, node) = match written.to_ascii_lowercase().rfind(" at ") {
-                Some(at) => (Some(name(&written[..at])), name(&written[at + 4..])),
-                None => (None, name(written)),
-            };
-            catalog.find_node(&node).map(|_| (step, fold_case(&node.text)))
+    pub fn read_all(options: &mut OwnOptions) -> Result<Vec<Self>, Diagnostic> {
+        let Some((text, span)) = options.text(Self::OPTION)? else { return Ok(Vec::new()) };
+        let name = |text: &str| Name::new(text.trim_matches(['"', '`']), span);
+        let pin = |written: &str| match written.split_whitespace().collect::<Vec<_>>()[..] {
+            [node] => Ok(Self { step: None, node: name(node) }),
+            [ref step @ .., at, node] if at.eq_ignore_ascii_case("at") && !step.is_empty() => {
+                Ok(Self { step: Some(name(&step.join(" "))), node: name(node) })
+            }
+            _ => Err(Diagnostic::error(
+                span,
+                "option `pin`: expected 'node', or 'step AT node' with commas between",
+            )),
         };
-        Ok(Self { pins: text.split(',').map(pin).collect::<Result<_, _>>()?, span })
+        text.split(',').map(pin).collect()
+    }
+}
+
+impl Pins {
+    pub fn read(options: &mut OwnOptions, catalog: &Catalog) -> Result<Self, Diagnostic> {
+        let written = Pin::read_all(options)?;
+        let span = written.first().map(|pin| pin.node.span).unwrap_or_default();
+        let pin = |Pin { step, node }| catalog.find_node(&node).map(|_| (step, node.key()));
+        Ok(Self { pins: written.into_iter().map(pin).collect::<Result<_, _>>()?, span })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -45,7 +66,8 @@ impl Pins {
             let meant: Vec<_> = computed().filter(is_meant).map(|(place, _)| place).collect();
             if let Some(label) = label.as_ref().filter(|_| meant.is_empty()) {
                 let known = computed().filter_map(|(_, step)| step.label.as_ref());
-                let known: Vec<_> = known.map(|label| format!("`{}`", label.text)).collect();
+                let mut known: Vec<_> = known.map(|label| format!("`{}`", label.text)).collect();
+                known.dedup();
                 let message =
                     format!("`{}` is not a step that can be placed by itself", label.text);
                 return Err(Diagnostic::error(self.span, message)

@@ -16,8 +16,17 @@ use crate::sql::ast::StreamKind;
 pub struct Spread {
     /// The columns each of whose values is found on one node only.
     pub keys: Vec<usize>,
-    /// Whether an instant's rows belong in sorted order, rather than in that of their nodes.
-    pub is_sorted: bool,
+    pub gathering: Gathering,
+}
+
+/// How the nodes' rows of an instant are put in the order that one node would give them.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Gathering {
+    #[default]
+    ByNode,
+    Sorted,
+    /// They cannot be, so they are good only for another step on the same nodes.
+    Impossible,
 }
 
 /// How the result lies, if each node has its share of `inputs` and the whole of all other relations.
@@ -26,14 +35,14 @@ pub fn of(plan: &Plan, inputs: &BTreeMap<&Text, &Spread>) -> Option<Spread> {
         return None;
     };
     let outputs: Vec<_> = plan.outputs.iter().map(|output| output.column).collect();
-    let is_sorted = match order {
-        _ if !plan.is_stream() => false,
-        Order::ByNode => false,
-        Order::Sorted(by) if by.starts_with(&outputs) => true,
-        Order::Sorted(_) | Order::Unknown => return None,
+    let gathering = match order {
+        _ if !plan.is_stream() => Gathering::ByNode,
+        Order::ByNode => Gathering::ByNode,
+        Order::Sorted(by) if by.starts_with(&outputs) => Gathering::Sorted,
+        Order::Sorted(_) | Order::Unknown => Gathering::Impossible,
     };
     let keys = (0..outputs.len()).filter(|place| keys.contains(&outputs[*place])).collect();
-    Some(Spread { keys, is_sorted })
+    Some(Spread { keys, gathering })
 }
 
 enum Rows {
@@ -67,9 +76,13 @@ impl Analysis<'_> {
         let mut inputs = inputs.into_iter();
         let share = match (&node.op, inputs.next(), inputs.next()) {
             (Op::Scan { relation, columns, .. }, ..) => match self.inputs.get(relation) {
-                Some(Spread { keys, is_sorted }) => Share {
+                Some(Spread { keys, gathering }) => Share {
                     keys: keys.iter().map(|key| columns[*key]).collect(),
-                    order: if *is_sorted { Order::Sorted(columns.clone()) } else { Order::ByNode },
+                    order: match gathering {
+                        Gathering::ByNode => Order::ByNode,
+                        Gathering::Sorted => Order::Sorted(columns.clone()),
+                        Gathering::Impossible => Order::Unknown,
+                    },
                 },
                 None => return Some(Rows::Whole),
             },
@@ -122,7 +135,10 @@ fn unary(node: &Node, share: Share) -> Option<Share> {
         Op::Sort(order) => Some(sorted(order, share)),
         Op::Aggregate { key, .. }
         | Op::Window(
-            Window::Rows { key, .. } | Window::Session { key, .. } | Window::ByValue { key, .. },
+            Window::Rows { key, .. }
+            | Window::Session { key, .. }
+            | Window::ByValue { key, .. }
+            | Window::Batch { key, .. },
         )
         | Op::Over { key, .. }
         | Op::Throttle { key, .. }

@@ -186,6 +186,85 @@ fn a_pin_that_cannot_hold_is_refused() {
     );
 }
 
+/// Each part of each sink of `aql`, as its nodes and the telling words of its text.
+fn outline(options: &str, aql: &str) -> String {
+    let mut engine = engine(CAMPUS);
+    if let Err(error) = run(&mut engine, &format!("CREATE QUERY q {options} AS AQL $$ {aql} $$")) {
+        return error.to_string();
+    }
+    let mut lines = Vec::new();
+    for deployment in engine.deployments() {
+        for Part { nodes, text, .. } in &deployment.parts {
+            let words = ["BATCH", "RANGE", "subtotal", "lag", "row_number", "all_seen", "fans"];
+            let words: Vec<_> = words.into_iter().filter(|word| text.contains(word)).collect();
+            lines.push(format!("{} on {}: {words:?}", deployment.query, nodes.join(", ")));
+        }
+    }
+    lines.join("\n")
+}
+
+#[test]
+fn operators_of_aql_run_on_each_node_if_they_go_by_its_column() {
+    let spin = "Call(fans.spin(1), fans.building = building)";
+    for (aql, words) in [
+        ("air : Aggregate(max(co2), window = 'size 50 partition building')", r#"["BATCH"]"#),
+        ("air : Aggregate(max(co2), window = 'size 50 partition room')", "[]"),
+        ("air : Filter(co2 > previous(co2), partition = building)", r#"["lag"]"#),
+        ("air : Filter(co2 > previous(co2))", "[]"),
+        ("air : Map(co2, n = enumerate()), Filter(n = 1)", "[]"),
+        (
+            "air : Split(co2 < 1), Union(), Aggregate(avg(co2), window = 1h)",
+            r#"["RANGE", "subtotal"]"#,
+        ),
+        (&format!("air : Split(co2 < 1), Union(), {spin}"), r#"["fans"]"#),
+        (
+            &format!(
+                "air : Aggregate(max(co2), window = 'size 9 on co2 partition building'), {spin}"
+            ),
+            r#"["BATCH", "fans"]"#,
+        ),
+    ] {
+        assert_eq!(
+            outline("", &format!("{aql} : o")),
+            format!("o on north, south: {words}"),
+            "{aql}"
+        );
+    }
+}
+
+#[test]
+fn what_has_lost_its_nodes_column_reaches_their_devices_through_the_manager() {
+    let aql =
+        "air, air : Merge(partition = building), Call(fans.spin(1), fans.building = building) : o";
+    expect![[r#"
+        o on north, south: []
+        o on north, south: []
+        o on manager: ["all_seen"]
+        o on north, south: ["fans"]"#]]
+    .assert_eq(&outline("", aql));
+}
+
+#[test]
+fn a_pin_in_aql_holds_the_operator_s_work_for_the_sinks_that_it_leads_to() {
+    let aql = "badge : Filter(card > previous(card)) AS rising, Map(door) : o;
+               turnstile : Aggregate(count(*), window = 5) : p";
+    let pinned = |pin: &str| outline(&format!("WITH (pin = '{pin}')"), aql);
+    expect![[r#"
+        o on north: []
+        o on south: ["lag"]
+        p on south: ["BATCH"]"#]]
+    .assert_eq(&pinned("rising AT south"));
+    expect![[r#"
+        o on north: ["lag"]
+        p on south: []
+        p on north: ["BATCH"]"#]]
+    .assert_eq(&pinned("north"));
+    expect!["this query has no operator or sink called `risng`; did you mean `rising`?"]
+        .assert_eq(&pinned("p AT manager, risng AT south"));
+    expect!["option `pin`: expected 'node', or 'step AT node' with commas between"]
+        .assert_eq(&pinned("rising south"));
+}
+
 fn random_stream(rng: &mut Rng, depth: u8) -> String {
     let inner = |rng: &mut Rng| random_stream(rng, depth - 1);
     match rng.u8(..if depth == 0 { 1 } else { 5 }) {

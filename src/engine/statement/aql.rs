@@ -136,7 +136,7 @@ impl Engine {
             let launch = trial.plan_query(
                 &sink.name,
                 &sink.query,
-                &mut OwnOptions::new(&written.options),
+                &mut OwnOptions::new(&sink.query.options),
             )?;
             lines.extend(headed(&sink.name.text, laid_out(&launch.layout, launch.plan.explain())));
             let prepared = trial.prepare_definition(&sink.statement(), Origin::Request)?;

@@ -6,6 +6,7 @@ use fastrand::Rng;
 
 use super::case::{Action, Case, END, Event, LATE, LATENESS, Outcome, RELATIONS, SCHEMA};
 use super::drive::{Variant, play, record, send};
+use super::generate::CHOSEN;
 use super::model::{SECOND, sorted};
 use super::{assert_same, check_seeds};
 use crate::campus::simulation::Campus;
@@ -26,6 +27,11 @@ fn a_query_gives_the_same_on_one_engine_and_on_several() {
 #[test]
 fn so_does_any_clause_in_any_place() {
     check_seeds(Case::wild, compare);
+}
+
+#[test]
+fn so_does_a_graph_in_aql() {
+    check_seeds(Case::graph, compare);
 }
 
 /// Where a relation lives, and whether its column `a` says which node has a row.
@@ -110,7 +116,8 @@ fn set_up(homes: &[Home]) -> Campus {
 
 fn deploy(campus: &mut Campus, case: &Case, rng: &mut Rng) {
     for statement in &case.statements {
-        let pin = format!("pin = '{}'", NODES[rng.usize(..4)]);
+        let step = if statement.contains(CHOSEN) { format!("{CHOSEN} AT ") } else { String::new() };
+        let pin = format!("pin = '{step}{}'", NODES[rng.usize(..4)]);
         let pinned = match statement.contains("WITH (max_state") {
             _ if rng.u8(..4) > 0 => statement.clone(),
             true => statement.replacen("max_state", &format!("{pin}, max_state"), 1),

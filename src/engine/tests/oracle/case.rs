@@ -135,6 +135,15 @@ impl Case {
         Self { statements, history, ..Self::default() }
     }
 
+    /// A graph in AQL, whose sink is `q`. It has no model either.
+    pub fn graph(seed: u64) -> Self {
+        let mut generator = Generator::new(seed);
+        let depth = generator.rng.u8(..3);
+        let graph = generator.graph(depth);
+        let statements = vec![format!("CREATE QUERY graph AS AQL $$ {graph} : q $$")];
+        Self { statements, history: generator.history(), is_ordered: true, ..Self::default() }
+    }
+
     pub fn all_statements(&self) -> impl Iterator<Item = &str> {
         let later = self.history.iter().filter_map(|event| match &event.action {
             Action::Rewrite { statement, .. } | Action::Ask { statement, .. } => Some(statement),

@@ -59,6 +59,15 @@ fn any_clause_in_any_place_is_refused_or_has_one_meaning() {
     });
 }
 
+#[test]
+fn a_graph_in_aql_has_one_meaning() {
+    check_seeds(Case::graph, |case, seed| {
+        let outcome = play(case, Variant::Plain).unwrap().outcome;
+        assert_variants_agree(case, &outcome, seed);
+        Some(outcome.steps.len())
+    });
+}
+
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("ORACLE_SEEDS") else { return DEFAULT_SEEDS };
     let (first, end) = text.split_once("..").unwrap_or(("0", &text));

@@ -2,11 +2,13 @@
 
 mod expr;
 mod from;
+mod graph;
 mod select;
 mod temporal;
 mod wild;
 
 use fastrand::Rng;
+pub use graph::CHOSEN;
 
 use super::dialect::for_transom;
 use super::model::Part;
