@@ -4,6 +4,9 @@ use std::str::FromStr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use axum::extract::{self, Request};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
 use tokio::sync::watch;
 
 use crate::Error;
@@ -121,6 +124,16 @@ fn noise() -> Vec<u8> {
     static SEED: AtomicU64 = AtomicU64::new(0);
     let mut random = fastrand::Rng::with_seed(SEED.fetch_add(1, Ordering::Relaxed));
     (0..random.usize(8..64)).map(|_| random.u8(..)).collect()
+}
+
+/// Middleware that gives a web server these faults.
+pub async fn misbehave(faults: extract::State<Faults>, request: Request, next: Next) -> Response {
+    let response = next.run(request).await;
+    match faults.manner().await {
+        Manner::Honest => response,
+        Manner::Noise(noise) => noise.into_response(),
+        Manner::Silent => std::future::pending().await,
+    }
 }
 
 #[cfg(feature = "conformance")]

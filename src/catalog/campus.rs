@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use transom_sdk::{Column, Schema, Text};
 
-use super::{Catalog, Entry, Key, Kind, Object, OwnOptions, Relation, position_of, refuse_repeats};
+use super::{Catalog, Key, Object, OwnOptions, position_of, refuse_repeats};
 use crate::sql::ast::{self, Name, ObjectKind};
 use crate::sql::{Diagnostic, Span};
 
@@ -199,33 +199,6 @@ impl Catalog {
         self.node(&name.text).ok_or_else(|| {
             Diagnostic::error(name.span, format!("there is no node called `{}`", name.text))
                 .suggesting(&name.text, self.names(ObjectKind::Node).chain([MANAGER]))
-        })
-    }
-
-    /// Lets queries be planned over a relation that no statement made.
-    pub fn suppose(&mut self, relation: Relation) {
-        self.insert(Entry {
-            kind: ObjectKind::Table,
-            name: relation.schema.name.clone(),
-            definition: String::new(),
-            is_from_file: false,
-            uses: Vec::new(),
-            object: Object::Relation(relation),
-        });
-    }
-}
-
-impl Relation {
-    /// Rows of this shape that come from elsewhere.
-    pub fn supposed(schema: Schema) -> Self {
-        Self::new(schema, Kind::System, None)
-    }
-
-    /// Why this gateway cannot show its rows, if it cannot.
-    pub fn absence(&self) -> Option<String> {
-        let (name, nodes) = (&self.schema.name, &self.home.nodes);
-        (!self.home.is_only_here()).then(|| {
-            format!("`{name}` lives on {}, so only a query can bring its rows here", some_of(nodes))
         })
     }
 }

@@ -154,6 +154,18 @@ impl Catalog {
         self.entries.values()
     }
 
+    /// Lets queries be planned over a relation that no statement made.
+    pub fn suppose(&mut self, relation: Relation) {
+        self.insert(Entry {
+            kind: ObjectKind::Table,
+            name: relation.schema.name.clone(),
+            definition: String::new(),
+            is_from_file: false,
+            uses: Vec::new(),
+            object: Object::Relation(relation),
+        });
+    }
+
     pub fn insert(&mut self, entry: Entry) {
         self.entries.insert(Key::new(entry.kind, &entry.name), entry);
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use transom_sdk::{Column, Field, Interval, Schema, Text, Type};
 
-use super::{Catalog, Home, Method, OwnOptions, position_of, refuse_repeats};
+use super::{Catalog, Home, Method, OwnOptions, position_of, refuse_repeats, some_of};
 use crate::expr::Expr;
 use crate::sql::ast::{self, Name};
 use crate::sql::{Diagnostic, Span};
@@ -108,6 +108,19 @@ impl Retention {
 impl Relation {
     pub fn new(schema: Schema, kind: Kind, retention: Option<Retention>) -> Self {
         Self { schema: Arc::new(schema), kind, retention, is_fixed: false, home: Home::default() }
+    }
+
+    /// Rows of this shape that come from elsewhere.
+    pub fn supposed(schema: Schema) -> Self {
+        Self::new(schema, Kind::System, None)
+    }
+
+    /// Why this gateway cannot show its rows, if it cannot.
+    pub fn absence(&self) -> Option<String> {
+        let (name, nodes) = (&self.schema.name, &self.home.nodes);
+        (!self.home.is_only_here()).then(|| {
+            format!("`{name}` lives on {}, so only a query can bring its rows here", some_of(nodes))
+        })
     }
 
     pub fn is_writable(&self) -> bool {

@@ -57,7 +57,7 @@ fn embedded(config: &Config) -> Result<BrokerChoice, Usage> {
         read(path)?.parse().map_err(|why| Usage(format!("{}: {why}", path.display())))
     };
     let passwords = config.mqtt_passwords.as_deref().map(parse).transpose()?;
-    let address = config.mqtt_listen.unwrap_or(super::run::DEFAULT_MQTT_LISTEN);
+    let address = config.mqtt_listen.unwrap_or(super::config::DEFAULT_MQTT_LISTEN);
     let addresses = [Some(address), config.mqtt_tls_listen];
     let open = addresses.into_iter().flatten().find(|it| !it.ip().to_canonical().is_loopback());
     if let (Some(address), None) = (open, &passwords) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,11 +12,20 @@ use transom_mdns::Interfaces;
 use transom_sdk::Zone;
 
 use super::Usage;
-use super::data::parse_budget;
 use super::logs::LogFormat;
-use super::values::{parse_address, parse_node_name, parse_period, parse_public_url, parse_zone};
+use super::values::{
+    parse_address, parse_budget, parse_node_name, parse_period, parse_public_url, parse_zone,
+};
 use crate::format::{text, unknown};
 use crate::http;
+
+pub const DEFAULT_LISTEN: SocketAddr = loopback(7420);
+#[cfg(feature = "broker")]
+pub const DEFAULT_MQTT_LISTEN: SocketAddr = loopback(1883);
+
+pub const fn loopback(port: u16) -> SocketAddr {
+    SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), port)
+}
 
 const KEYS: &[&str] = &[
     "rules",
@@ -123,8 +132,8 @@ pub struct Config {
 
 impl Config {
     /// The API's settings, unless they would leave it open to the network.
-    pub fn api(&self, default_listen: SocketAddr) -> Result<http::Settings, Usage> {
-        let listen = self.listen.unwrap_or(default_listen);
+    pub fn api(&self) -> Result<http::Settings, Usage> {
+        let listen = self.listen.unwrap_or(DEFAULT_LISTEN);
         let is_token = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_graphic());
         if !self.token.as_deref().is_none_or(is_token) {
             return Err(Usage("a token is one or more ASCII characters, with no space".into()));

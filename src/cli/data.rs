@@ -9,16 +9,6 @@ use super::Usage;
 use super::config::Config;
 use crate::gateway::Data;
 
-/// Less would not hold the system tables.
-const SMALLEST_BUDGET: u64 = 4_000_000;
-
-pub fn parse_budget(text: &str) -> Result<u64, &'static str> {
-    let bytes = crate::catalog::parse_size(text).map(|bytes| bytes as u64);
-    bytes
-        .filter(|bytes| *bytes >= SMALLEST_BUDGET)
-        .ok_or("expected a size of 4MB or more, such as 2GB")
-}
-
 /// With no rules named, as in the demo, the folder is a temporary one.
 pub fn settings(config: &Config) -> Result<Data, Usage> {
     let usual = Data::default();

@@ -22,6 +22,7 @@ mod shell;
 #[cfg(feature = "sim")]
 mod sim;
 mod sql;
+mod statements;
 mod systemd;
 mod terminal;
 mod test;

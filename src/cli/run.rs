@@ -1,7 +1,7 @@
 //! `transom run`
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -15,14 +15,6 @@ use super::{Usage, systemd};
 use crate::gateway::{Gateway, Handle, Settings};
 use crate::http::{Api, Serving};
 use crate::rules::{self, Checked, Report, RulesFile, Secrets};
-
-pub const DEFAULT_LISTEN: SocketAddr = loopback(7420);
-#[cfg(feature = "broker")]
-pub const DEFAULT_MQTT_LISTEN: SocketAddr = loopback(1883);
-
-pub const fn loopback(port: u16) -> SocketAddr {
-    SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), port)
-}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -86,7 +78,7 @@ impl Server {
         config: Config,
         demo: Option<axum::Router>,
     ) -> Result<Self> {
-        let api = config.api(DEFAULT_LISTEN)?;
+        let api = config.api()?;
         let data = super::data::settings(&config)?;
         let broker = super::broker::choose(&config)?;
         let bridge_broker = super::broker::for_bridges(&config)?;

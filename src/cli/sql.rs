@@ -1,15 +1,13 @@
 //! `transom sql`
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
-use reqwest::Method;
-use serde::Deserialize;
 
-use super::client::{Refusal, Remote};
-use super::rows::{Printer, RowFormat};
+use super::client::Remote;
+use super::rows::RowFormat;
 use super::shell;
-use crate::format::json::Object;
+use super::statements::send;
 use crate::format::text;
 
 #[derive(clap::Args)]
@@ -23,26 +21,6 @@ pub struct Args {
     remote: Remote,
 }
 
-#[derive(Deserialize)]
-struct Results {
-    #[serde(default)]
-    results: Vec<Outcome>,
-}
-
-#[derive(Deserialize)]
-pub struct Outcome {
-    columns: Option<Vec<String>>,
-    pub rows: Vec<Object>,
-    changed: Option<usize>,
-    #[serde(default)]
-    warnings: Vec<Warning>,
-}
-
-#[derive(Deserialize)]
-struct Warning {
-    excerpt: String,
-}
-
 pub async fn run(Args { statement, format, remote }: Args) -> Result<()> {
     let format = format.unwrap_or_else(RowFormat::for_standard_output);
     match statement {
@@ -53,46 +31,4 @@ pub async fn run(Args { statement, format, remote }: Args) -> Result<()> {
             send(&remote, source, format).await
         }
     }
-}
-
-pub async fn ask(remote: &Remote, source: String) -> Result<Vec<Outcome>> {
-    let response = remote.send(remote.request(Method::POST, &["sql"])?.body(source)).await?;
-    let answer: Results = response.json().await.context("the answer is not a Transom gateway's")?;
-    Ok(answer.results)
-}
-
-/// Prints the results, also those that came before a statement that failed.
-pub async fn send(remote: &Remote, source: String, format: RowFormat) -> Result<()> {
-    let (outcomes, error) = match ask(remote, source).await {
-        Ok(outcomes) => (outcomes, None),
-        Err(error) => {
-            let done = error.downcast_ref().and_then(|Refusal(it)| Results::deserialize(it).ok());
-            (done.map(|done| done.results).unwrap_or_default(), Some(error))
-        }
-    };
-    let done = outcomes.len();
-    outcomes.into_iter().try_for_each(|outcome| print(outcome, format))?;
-    match error {
-        None => Ok(()),
-        Some(error) if done == 0 => Err(error),
-        Some(error) => {
-            Err(error.context(format!("statement {} failed; those before it stay done", done + 1)))
-        }
-    }
-}
-
-fn print(
-    Outcome { columns, rows, changed, warnings }: Outcome,
-    format: RowFormat,
-) -> io::Result<()> {
-    for warning in warnings {
-        _ = write!(io::stderr(), "{}", warning.excerpt);
-    }
-    if let Some(columns) = columns {
-        let rows = rows.into_iter().map(|row| row.into_values().collect());
-        Printer::new(format, columns).print(rows.collect())?;
-    } else if let (RowFormat::Text, Some(count)) = (format, changed) {
-        _ = writeln!(io::stderr(), "{count} {}", if count == 1 { "row" } else { "rows" });
-    }
-    Ok(())
 }

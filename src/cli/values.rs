@@ -9,6 +9,9 @@ use url::Url;
 use crate::format::time;
 pub use crate::format::time::zone as parse_zone;
 
+/// Less would not hold the system tables.
+const SMALLEST_BUDGET: u64 = 4_000_000;
+
 /// Seconds, or an interval such as `500 ms`.
 pub fn parse_period(text: &str) -> Result<Duration, &'static str> {
     let period = time::seconds(text).or_else(|_| text.parse().map(Interval::to_duration)).ok();
@@ -33,4 +36,11 @@ pub fn parse_public_url(text: &str) -> Result<String, &'static str> {
 pub fn parse_node_name(text: &str) -> Result<String, &'static str> {
     let name = crate::catalog::is_plain(text).then(|| text.to_owned());
     name.ok_or("a node's name has only ASCII letters, digits, `_` and `-`")
+}
+
+pub fn parse_budget(text: &str) -> Result<u64, &'static str> {
+    let bytes = crate::catalog::parse_size(text).map(|bytes| bytes as u64);
+    bytes
+        .filter(|bytes| *bytes >= SMALLEST_BUDGET)
+        .ok_or("expected a size of 4MB or more, such as 2GB")
 }

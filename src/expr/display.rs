@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use transom_sdk::Value;
 
-use super::{Comparison, Expr};
+use super::Expr;
 
 /// How tightly an expression holds together, loosest first.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -105,20 +105,6 @@ impl<C: Display> Display for Expr<C> {
             }
             Self::Call(function, all) => write_call(f, function.name(), all),
         }
-    }
-}
-
-impl Display for Comparison {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Eq | Self::AsLong => "=",
-            Self::NotEq => "<>",
-            Self::Less => "<",
-            Self::LessOrEq => "<=",
-            Self::Greater => ">",
-            Self::GreaterOrEq => ">=",
-            Self::Same => "IS NOT DISTINCT FROM",
-        })
     }
 }
 

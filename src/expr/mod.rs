@@ -3,6 +3,7 @@
 pub mod aggregate;
 mod bind;
 mod cast;
+mod comparison;
 mod display;
 mod eval;
 mod fold;
@@ -19,10 +20,11 @@ mod types;
 
 pub use bind::{Scope, bind, check_depth, check_terms, condition};
 pub use cast::{can_cast, cast};
+pub use comparison::Comparison;
 pub use eval::Env;
 pub use library::is_function;
 pub use sort::{SortKey, SortValue};
-pub use tree::{ColumnId, Comparison, Expr};
+pub use tree::{ColumnId, Expr};
 pub use types::{Mismatch, Typed, coerce, common_type, compare, unify};
 
 /// The names of all scalar and aggregate functions.

@@ -14,6 +14,7 @@ mod openapi;
 mod plans;
 mod problem;
 mod recording;
+mod results;
 mod rows;
 mod server;
 mod statements;

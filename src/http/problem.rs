@@ -6,9 +6,10 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::statements::StatementResult;
+use super::results::{Remark, StatementResult};
 use crate::format::LineError;
 use crate::gateway::Failure;
+use crate::sql::Diagnostic;
 
 pub const MEDIA_TYPE: &str = "application/problem+json";
 
@@ -51,6 +52,15 @@ impl Problem {
 
     pub fn bad_request(detail: impl ToString) -> Self {
         Self::new(StatusCode::BAD_REQUEST, detail)
+    }
+
+    /// A mistake in the statements `source`, with its place.
+    pub fn in_statements(error: &Diagnostic, source: &str) -> Self {
+        let Remark { detail, line, column, excerpt } = Remark::of(error, source);
+        let mut problem = Self::bad_request(detail);
+        (problem.details.line, problem.details.column) = (Some(line), Some(column));
+        problem.details.excerpt = Some(excerpt);
+        problem
     }
 }
 

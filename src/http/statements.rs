@@ -3,46 +3,21 @@
 use axum::extract::State;
 use axum::{Extension, Json};
 use serde::Serialize;
-use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use super::access::{Caller, Scope};
 use super::problem::{Details, Problem};
+use super::results::StatementResult;
 use super::upload::Upload;
-use crate::format::json::RowObject;
 use crate::format::text;
-use crate::gateway::{Failure, Handle, Outcome};
+use crate::gateway::{Failure, Handle};
+use crate::sql;
 use crate::sql::ast::{Statement, StatementKind};
-use crate::sql::{self, Diagnostic};
 
 #[derive(Serialize, ToSchema)]
 pub struct Results {
     /// One for each statement.
     results: Vec<StatementResult>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct StatementResult {
-    /// In order, if the statement is one that answers with rows.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    columns: Option<Vec<String>>,
-    #[schema(value_type = Vec<Object>)]
-    rows: Vec<Value>,
-    /// How many rows an `INSERT`, `UPDATE` or `DELETE` touched.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    changed: Option<usize>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    warnings: Vec<Remark>,
-}
-
-/// Something about a place in the statements.
-#[derive(Serialize, ToSchema)]
-pub struct Remark {
-    detail: String,
-    line: u64,
-    column: u64,
-    /// The statement with the place marked, for a terminal.
-    excerpt: String,
 }
 
 /// Carry out statements
@@ -69,7 +44,7 @@ pub async fn run(
     caller.need(&Scope::Read)?;
     let source = text::read_all(&body.bytes[..]).map_err(Problem::bad_request)?;
     let statements = tokio::task::block_in_place(|| sql::parse(&source));
-    let statements = statements.map_err(|error| problem(&error, &source))?;
+    let statements = statements.map_err(|error| Problem::in_statements(&error, &source))?;
     for statement in &statements {
         caller.need(&needed_scope(&gateway, &caller, statement).await?)?;
     }
@@ -80,7 +55,7 @@ pub async fn run(
                 results.push(StatementResult::of(outcome, &source));
                 continue;
             }
-            Err(Failure::Statement(error)) => problem(&error, &source),
+            Err(Failure::Statement(error)) => Problem::in_statements(&error, &source),
             Err(failure) => failure.into(),
         };
         problem.details.results = Some(results);
@@ -100,34 +75,4 @@ async fn needed_scope(
         return Ok(Scope::Admin);
     }
     Ok(Scope::needed_by(statement))
-}
-
-impl StatementResult {
-    fn of(Outcome { answer, changed, warnings }: Outcome, source: &str) -> Self {
-        let rows = answer.iter().flat_map(|answer| {
-            answer.rows.iter().map(|row| json!(RowObject(&answer.columns, row)))
-        });
-        Self {
-            rows: rows.collect(),
-            columns: answer.map(|answer| answer.columns.iter().map(ToString::to_string).collect()),
-            changed,
-            warnings: warnings.iter().map(|warning| Remark::of(warning, source)).collect(),
-        }
-    }
-}
-
-impl Remark {
-    fn of(diagnostic: &Diagnostic, source: &str) -> Self {
-        let (line, column) = diagnostic.line_column(source);
-        let excerpt = diagnostic.render("statement", source, false);
-        Self { detail: diagnostic.to_string(), line: line as u64, column: column as u64, excerpt }
-    }
-}
-
-pub fn problem(error: &Diagnostic, source: &str) -> Problem {
-    let Remark { detail, line, column, excerpt } = Remark::of(error, source);
-    let mut problem = Problem::bad_request(detail);
-    (problem.details.line, problem.details.column) = (Some(line), Some(column));
-    problem.details.excerpt = Some(excerpt);
-    problem
 }

@@ -12,16 +12,19 @@ pub mod predicate;
 use std::collections::BTreeSet;
 
 pub use bind::{Mode, Planner, is_built_in, takes_over};
-pub use node::{Columns, Expr, Nature, Node};
+pub use node::Node;
 pub use op::{
-    Call, CallSite, Combination, Dial, Join, JoinKind, Offer, OnFailure, Op, Reading, Recall, Top,
-    Window,
+    Call, CallSite, Combination, Dial, Join, JoinKind, Nature, Offer, OnFailure, Op, Reading,
+    Recall, Top, Window,
 };
 use transom_sdk::{Column, Schema, Text, Type};
 
 use crate::catalog::{Key, fold_case};
 use crate::expr::ColumnId;
 use crate::sql::Diagnostic;
+
+pub type Expr = crate::expr::Expr<ColumnId>;
+pub type Columns = BTreeSet<ColumnId>;
 
 #[derive(Debug, Clone)]
 pub struct Plan {

@@ -3,32 +3,15 @@
 //! A column keeps one [`ColumnId`] wherever it goes, so a pass can move an operator without
 //! renumbering anything.
 
-use std::collections::BTreeSet;
-
 use super::predicate::all_of;
-use super::{Join, JoinKind, Op, Reading, Window};
+use super::{Columns, Expr, Join, JoinKind, Nature, Op, Reading, Window};
 use crate::expr::ColumnId;
 use crate::sql::Span;
-
-pub type Expr = crate::expr::Expr<ColumnId>;
-pub type Columns = BTreeSet<ColumnId>;
 
 #[derive(Debug, Clone)]
 pub struct Node {
     pub op: Op,
     pub inputs: Vec<Node>,
-}
-
-/// How a node's rows behave in time.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Nature {
-    /// They only arrive.
-    Stream,
-    /// They are a table that is empty between instants, as under `[NOW]`. So each instant can be
-    /// computed by itself, from its insertions alone.
-    Instant,
-    /// They stay until they are deleted.
-    Table,
 }
 
 impl Op {

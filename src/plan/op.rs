@@ -5,13 +5,25 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use transom_sdk::{Interval, Text, Value};
 
-use super::{Columns, Expr, Nature};
+use super::{Columns, Expr};
 use crate::calendar::{Grid, Hours};
 use crate::catalog::Method;
 use crate::expr::aggregate::Aggregate;
 use crate::expr::{ColumnId, SortKey};
 use crate::sql::Span;
 use crate::sql::ast::StreamKind;
+
+/// How a node's rows behave in time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Nature {
+    /// They only arrive.
+    Stream,
+    /// They are a table that is empty between instants, as under `[NOW]`. So each instant can be
+    /// computed by itself, from its insertions alone.
+    Instant,
+    /// They stay until they are deleted.
+    Table,
+}
 
 #[derive(Debug, Clone)]
 pub enum Op {

@@ -1,6 +1,6 @@
 //! Taking conditions apart, and putting them together.
 
-use super::node::{Columns, Expr};
+use super::{Columns, Expr};
 use crate::expr::{ColumnId, Comparison};
 
 /// The top-level operands of `AND`.

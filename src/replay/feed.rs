@@ -4,28 +4,15 @@ use std::fmt;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow};
-use transom_sdk::{Text, Timestamp};
+use transom_sdk::Timestamp;
 
 use super::events::Events;
-use super::script::Revision;
+use super::line::{Feed, Line};
 use super::sheet::Rows;
 use super::{Form, Options, Recording};
 use crate::catalog::Catalog;
-use crate::engine::Input;
 use crate::format::{LineError, text};
 use crate::rules::Report;
-
-/// One line of a recording.
-pub struct Line {
-    pub number: u64,
-    /// A line with no time belongs to the first instant.
-    pub at: Option<Timestamp>,
-    pub input: Option<Input>,
-    /// A table that loses all its rows.
-    pub cleared: Option<Text>,
-    /// How a service answers calls from now on.
-    pub script: Option<(Text, Revision)>,
-}
 
 /// A [`Line`] and the recording that it is in.
 pub struct Placed {
@@ -39,16 +26,6 @@ pub struct Place(Rc<str>, u64);
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.0, self.1)
-    }
-}
-
-/// A reader of one form of recording.
-pub trait Feed {
-    fn next(&mut self) -> Result<Option<Line>, LineError>;
-
-    /// Whether [`Feed::next`] would not wait for whatever writes the recording.
-    fn is_ready(&self) -> bool {
-        true
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod events;
 mod feed;
+mod line;
+mod members;
 mod player;
 mod printer;
 mod script;

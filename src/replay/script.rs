@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde_json::value::RawValue;
 use transom_sdk::{Call, CallError, Error, Function, Interface, Text, Value};
 
-use super::events::Members;
+use super::members::Members;
 use crate::format::json::{Object, RowReader};
 use crate::format::{time, unknown};
 

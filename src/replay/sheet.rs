@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use transom_sdk::{Reading, Schema, Timestamp, Zone};
 
-use super::feed::{Feed, Line};
+use super::line::{Feed, Line};
 use super::{Options, events};
 use crate::catalog::Catalog;
 use crate::engine::Input;

@@ -15,6 +15,7 @@ mod golden;
 mod kills;
 mod manual;
 mod mixed_building;
+mod modules;
 mod project;
 mod recording;
 mod restarts;

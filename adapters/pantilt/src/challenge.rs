@@ -5,8 +5,16 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use http_auth::{ChallengeParser, ChallengeRef};
 use md5::{Digest as _, Md5};
 use sha2::Sha256;
+use transom_sdk::Text;
 
-use crate::Login;
+/// An account on a camera.
+#[derive(Clone)]
+pub struct Login {
+    /// Its name.
+    pub user: Text,
+    /// Its password.
+    pub password: Text,
+}
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Challenge {

@@ -16,9 +16,10 @@ mod web;
 
 pub use aim::{Aim, Target};
 pub use camera::Setup;
+pub use challenge::Login;
 pub use head::{Head, Status};
 pub use heartbeat::with_heartbeat;
-pub use web::{Answer, Login, Web, parse_url};
+pub use web::{Answer, Web, parse_url};
 
 use std::fmt::Display;
 

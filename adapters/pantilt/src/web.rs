@@ -10,7 +10,7 @@ use reqwest::{Certificate, Client, Method, RequestBuilder, Response, StatusCode,
 use transom_sdk::{CallError, Error, OptionError, Options, Text};
 use url::{Position, Url};
 
-use crate::challenge::Challenge;
+use crate::challenge::{Challenge, Login};
 use crate::{lock, refused, unclear};
 
 /// Well within an action's timeout, so that a request that never left is known not to have.
@@ -21,15 +21,6 @@ const LARGEST_ANSWER: usize = 16 << 20;
 pub fn parse_url(text: &str) -> Result<Url, &'static str> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or("expected an http:// or https:// URL")
-}
-
-/// An account on a camera.
-#[derive(Clone)]
-pub struct Login {
-    /// Its name.
-    pub user: Text,
-    /// Its password.
-    pub password: Text,
 }
 
 /// What a camera's web server said.

@@ -1,4 +1,3 @@
-use std::fmt::Display;
 use std::sync::Arc;
 
 use crate::{Discovery, Interface, OptionError, Options, Schema, Service, Sink, Source};
@@ -34,17 +33,5 @@ pub trait Adapter: Send + Sync + 'static {
     /// `CREATE DISCOVERY … USING`.
     fn discovery(&self, _: &Interface, _: &mut Options) -> Result<Box<dyn Discovery>, OptionError> {
         Err(OptionError::unsupported(self.name(), "discovery"))
-    }
-}
-
-/// Something went wrong, in words for the integrator. It must not quote a secret.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
-
-impl Error {
-    /// An error that says this.
-    pub fn new(message: impl Display) -> Self {
-        Self(message.to_string())
     }
 }

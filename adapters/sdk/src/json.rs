@@ -7,8 +7,6 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value as Tree;
 
-use crate::Value;
-
 /// A JSON document. As with PostgreSQL's `jsonb`, keys are sorted and `1` equals `1.0`.
 #[derive(Debug, Clone)]
 pub struct Json(Arc<Tree>);
@@ -53,8 +51,9 @@ fn compare(a: &Tree, b: &Tree) -> Ordering {
         (Tree::String(a), Tree::String(b)) => a.cmp(b),
         (Tree::Bool(a), Tree::Bool(b)) => a.cmp(b),
         (Tree::Number(a), Tree::Number(b)) => {
-            let key = |n: &serde_json::Number| (n.as_f64().map(Value::float), n.as_i128());
-            key(a).cmp(&key(b))
+            let key = |n: &serde_json::Number| (n.as_f64(), n.as_i128());
+            // JSON has no NaN.
+            key(a).partial_cmp(&key(b)).unwrap_or(Ordering::Equal)
         }
         (Tree::Array(a), Tree::Array(b)) => first_difference(
             &mut a.iter().zip(b).map(|(a, b)| compare(a, b)).chain([a.len().cmp(&b.len())]),

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use axum::extract::{Path, Query, Request, State};
+use axum::extract::{Path, Query, State};
 use axum::http::header::{AUTHORIZATION, CONTENT_SECURITY_POLICY, CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
-use axum::middleware::{self, Next};
+use axum::middleware;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Form, Json, Router};
@@ -17,8 +17,8 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::CarrierConfig;
-use super::inbox::{Inbox, Message, Status, Submission};
-use crate::fault::Manner;
+use super::inbox::{Inbox, Message, Status, Submission, is_phone_number};
+use crate::fault::misbehave;
 use crate::{Faults, place_shown};
 
 type Fields = Vec<(String, String)>;
@@ -38,15 +38,6 @@ pub fn routes(config: CarrierConfig, inbox: Arc<Inbox>, faults: Faults) -> Route
         .fallback(async || NOT_FOUND)
         .layer(middleware::from_fn_with_state(faults, misbehave))
         .with_state(Arc::new(Api { config, inbox }))
-}
-
-async fn misbehave(State(faults): State<Faults>, request: Request, next: Next) -> Response {
-    let response = next.run(request).await;
-    match faults.manner().await {
-        Manner::Honest => response,
-        Manner::Noise(noise) => noise.into_response(),
-        Manner::Silent => std::future::pending().await,
-    }
 }
 
 async fn submit(State(api): State<Arc<Api>>, request: Bytes) -> impl IntoResponse {
@@ -151,15 +142,6 @@ fn submission(fields: &Fields) -> Result<Submission, Refusal> {
         body: body.into(),
         media_urls,
         status: Status::Queued,
-    })
-}
-
-/// E.164.
-pub fn is_phone_number(text: &str) -> bool {
-    text.strip_prefix('+').is_some_and(|digits| {
-        (7..=15).contains(&digits.len())
-            && !digits.starts_with('0')
-            && digits.bytes().all(|digit| digit.is_ascii_digit())
     })
 }
 

@@ -189,3 +189,12 @@ async fn read(mut response: Response, room: usize) -> Result<Media, u32> {
     }
     Ok(Media { content_type, content })
 }
+
+/// E.164.
+pub fn is_phone_number(text: &str) -> bool {
+    text.strip_prefix('+').is_some_and(|digits| {
+        (7..=15).contains(&digits.len())
+            && !digits.starts_with('0')
+            && digits.bytes().all(|digit| digit.is_ascii_digit())
+    })
+}

@@ -16,7 +16,7 @@ pub fn take(request: &[u8], inbox: &Inbox) -> Vec<u8> {
     let (status, id) = match transaction.as_ref().and_then(|_| message(reader)) {
         None => (CORRUPT, None),
         Some(_) if request.len() > LARGEST => (CONTENT_REFUSED, None),
-        Some(message) if !super::api::is_phone_number(&message.to) => (BAD_ADDRESS, None),
+        Some(message) if !super::inbox::is_phone_number(&message.to) => (BAD_ADDRESS, None),
         Some(message) => (OK, Some(inbox.receive(message))),
     };
     let id = id.map(|id| [&[0x8B], id.as_bytes(), &[0]].concat()).unwrap_or_default();

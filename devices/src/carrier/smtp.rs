@@ -45,7 +45,7 @@ pub async fn converse(socket: TcpStream, inbox: Arc<Inbox>, faults: Faults) -> i
                 message.from = address.to_owned();
                 "250 ok".to_owned()
             }
-            (None, "RCPT") if super::api::is_phone_number(&number) => {
+            (None, "RCPT") if super::inbox::is_phone_number(&number) => {
                 message.to = number;
                 "250 ok".to_owned()
             }

@@ -4,17 +4,17 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
+use axum::middleware;
+use axum::response::IntoResponse;
 use axum::routing::get;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Gimbal, Login, Realm};
-use crate::fault::Manner;
+use crate::fault::misbehave;
 use crate::{Error, Faults};
 
 /// The video encoder beside a VISCA or Pelco-D head, which serves `/snapshot.jpg`.
@@ -81,13 +81,4 @@ pub async fn serve(
         }
     });
     Ok((address, AbortOnDropHandle::new(server)))
-}
-
-async fn misbehave(State(faults): State<Faults>, request: Request, next: Next) -> Response {
-    let response = next.run(request).await;
-    match faults.manner().await {
-        Manner::Honest => response,
-        Manner::Noise(noise) => noise.into_response(),
-        Manner::Silent => std::future::pending().await,
-    }
 }

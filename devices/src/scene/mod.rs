@@ -8,6 +8,10 @@ use fastrand::Rng;
 pub use mosaic::{MAX_NAME, place_shown};
 pub use picture::Frame;
 
+/// The size of a picture, in pixels.
+const WIDTH: usize = 320;
+const HEIGHT: usize = 240;
+
 /// The places on the floor plan. Any other name is a place too, at a spot that follows from it.
 pub const PLACES: [&str; 6] = ["entrance", "hall", "yard", "vault", "office", "garage"];
 const SPOTS: [(f64, f64); PLACES.len()] =

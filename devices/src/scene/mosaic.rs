@@ -8,7 +8,7 @@ use std::io::Cursor;
 use fastrand::Rng;
 use zune_jpeg::JpegDecoder;
 
-use super::picture::{HEIGHT, WIDTH};
+use super::{HEIGHT, WIDTH};
 
 /// The longest name of a place, in bytes.
 pub const MAX_NAME: usize = 45;

@@ -10,10 +10,8 @@ use embedded_graphics::primitives::{Ellipse, Line, PrimitiveStyle};
 use embedded_graphics::text::{Alignment, Text};
 use jpeg_encoder::{ColorType, Encoder, EncodingError};
 
-use super::{Aim, mosaic, rng_of};
+use super::{Aim, HEIGHT, WIDTH, mosaic, rng_of};
 
-pub const WIDTH: usize = 320;
-pub const HEIGHT: usize = 240;
 const RIGHT: i32 = WIDTH as i32;
 const BOTTOM: i32 = HEIGHT as i32;
 /// Where the wall meets the floor.

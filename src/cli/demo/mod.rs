@@ -15,8 +15,8 @@ use transom_sdk::Zone;
 
 use self::building::Building;
 use self::story::Story;
-use super::config::Config;
-use super::run::{DEFAULT_LISTEN, DEFAULT_MQTT_LISTEN, Server, loopback};
+use super::config::{Config, DEFAULT_LISTEN, DEFAULT_MQTT_LISTEN, loopback};
+use super::run::Server;
 use super::terminal::Interrupts;
 use crate::rules::RulesFile;
 

@@ -11,7 +11,7 @@ use rustyline::{Context, Helper};
 
 use super::Command;
 use crate::cli::client::Remote;
-use crate::cli::sql::{Outcome, ask};
+use crate::cli::statements::{Outcome, ask};
 use crate::sql::ast::Name;
 
 const KEYWORDS: &str = "ADMIT AND BALANCED BETWEEN CALL CASE COLLAPSE CREATE DELETE DESCRIBE \

@@ -14,7 +14,7 @@ use rustyline::{CompletionType, Config, Editor};
 use self::completion::Words;
 use super::client::Remote;
 use super::rows::RowFormat;
-use super::{sql, watch};
+use super::{statements, watch};
 
 const HELP: &str = "\
 A statement ends with ; and may take several lines. Tab completes names.
@@ -51,7 +51,9 @@ pub async fn run(remote: &Remote, mut format: RowFormat) -> Result<()> {
                 .map(|chosen| format = chosen))
             .map_err(|_| anyhow!("the formats are text, json and csv")),
             Command::Watch(subject) => until_ctrl_c(watch::follow(remote, subject, format)).await,
-            Command::Statements => until_ctrl_c(sql::send(remote, entry.clone(), format)).await,
+            Command::Statements => {
+                until_ctrl_c(statements::send(remote, entry.clone(), format)).await
+            }
         };
         if let Err(error) = done {
             super::complain(&error);

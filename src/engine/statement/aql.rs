@@ -2,20 +2,13 @@
 //! They are made, replaced and dropped together.
 
 use super::define::taken;
-use super::inspect::laid_out;
+use super::inspect::{headed, laid_out};
 use super::{Checked, Command, Prepared};
 use crate::aql::{self, Compiled};
 use crate::catalog::{Entry, Key, OwnOptions, PlanLine, noun};
 use crate::engine::{Engine, Origin};
 use crate::sql::Diagnostic;
 use crate::sql::ast::{Aql, Create, Definition, IfExists, Name, ObjectKind, QueryDef, Statement};
-
-/// Puts a sink's plan under its name.
-pub fn headed(sink: &str, plan: Vec<PlanLine>) -> impl Iterator<Item = PlanLine> + use<> {
-    let heading = PlanLine { depth: 0, title: format!("Stream \"{sink}\""), keeps: None };
-    let lines = plan.into_iter().map(|line| PlanLine { depth: line.depth + 1, ..line });
-    [heading].into_iter().chain(lines)
-}
 
 impl Engine {
     /// Checks a `CREATE` that is in AQL, or whose name an AQL query has taken. Others give `None`.

@@ -3,7 +3,6 @@
 use transom_sdk::{Column, Value};
 
 use super::Checked;
-use super::aql::headed;
 use crate::catalog::system::SERVICES;
 use crate::catalog::{
     Entry, Key, Kind, Object, OwnOptions, PlanLine, Relation, VirtualTable, fold_case, noun,
@@ -61,6 +60,13 @@ fn virtual_columns(table: &VirtualTable) -> impl Iterator<Item = [Value; 3]> {
             .collect();
         [field.name.clone().into(), field.ty.to_string().into(), notes.join(", ").into()]
     })
+}
+
+/// Puts a sink's plan under its name.
+pub fn headed(sink: &str, plan: Vec<PlanLine>) -> impl Iterator<Item = PlanLine> + use<> {
+    let heading = PlanLine { depth: 0, title: format!("Stream \"{sink}\""), keeps: None };
+    let lines = plan.into_iter().map(|line| PlanLine { depth: line.depth + 1, ..line });
+    [heading].into_iter().chain(lines)
 }
 
 /// A plan, after what there is to say of the parts that feed it.

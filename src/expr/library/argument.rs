@@ -6,8 +6,8 @@ use std::ops::Deref;
 use serde_json::{Map, Value as Tree};
 use transom_sdk::{Blob, Interval, Json, Timestamp, Type, Value, Zone};
 
-use super::definition::{Accepts, Arity};
 use super::memo::Memo;
+use super::parameter::{Accepts, Arity};
 use crate::expr::outcome::{NoValue, Outcome, fault, quoted};
 
 /// The arguments of a call that are yet to be read.
@@ -276,7 +276,7 @@ macro_rules! spelled_argument {
     ($name:ident $(<$lifetime:lifetime>)?) => {
         const _: () = {
             use $crate::expr::library::argument::{Argument, Arguments, Spelled};
-            use $crate::expr::library::definition::Accepts;
+            use $crate::expr::library::parameter::Accepts;
 
             impl<'a> Argument<'a> for $name $(<$lifetime>)? {
                 const ACCEPTS: Accepts = Accepts::Only(transom_sdk::Type::Text);

@@ -4,8 +4,7 @@ use transom_sdk::Json;
 
 use super::argument::{Element, Printed, as_array, wrong_shape};
 use super::definition::functions;
-use super::json::unwrapped;
-use super::text::at_least_0;
+use super::index::{at_least_0, unwrapped};
 use crate::expr::limits::{self, join};
 use crate::expr::outcome::{Outcome, fault};
 

@@ -1,11 +1,9 @@
 //! What the table says of each function, and the macro that writes it.
 
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
 use transom_sdk::{Type, Value};
 
 use super::argument::Arguments;
+use super::parameter::{Accepts, Arity, Parameter};
 use crate::expr::outcome::Outcome;
 
 /// A function or operator.
@@ -31,34 +29,6 @@ pub struct Signature {
     /// `None` is the type that the [`Accepts::Alike`] arguments have in common.
     pub returns: Option<Type>,
     pub run: fn(&mut Arguments<'_>) -> Outcome<Value>,
-}
-
-/// One parameter of a signature.
-pub struct Parameter {
-    pub name: &'static str,
-    pub accepts: Accepts,
-    pub arity: Arity,
-    /// Finds the mistake in a constant, such as a pattern or a zone, before any row meets it.
-    pub check: fn(&str) -> Outcome<()>,
-}
-
-/// The types that a parameter takes.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Accepts {
-    Only(Type),
-    /// TEXT or BLOB.
-    Bytes,
-    Any,
-    /// Any type, but the same for all such arguments.
-    Alike,
-}
-
-/// How many arguments a parameter takes.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Arity {
-    One,
-    Optional,
-    Many,
 }
 
 impl Definition {
@@ -100,28 +70,6 @@ impl Signature {
     }
 }
 
-impl fmt::Display for Parameter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, accepts, .. } = self;
-        match self.arity {
-            Arity::One => write!(f, "{name} {accepts}"),
-            Arity::Optional => write!(f, "[{name} {accepts}]"),
-            Arity::Many => write!(f, "{name} {accepts}…"),
-        }
-    }
-}
-
-impl fmt::Display for Accepts {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Only(ty) => ty.fmt(f),
-            Self::Bytes => f.write_str("TEXT or BLOB"),
-            Self::Any => f.write_str("ANY"),
-            Self::Alike => f.write_str("T"),
-        }
-    }
-}
-
 /// Defines a family's `FUNCTIONS`.
 ///
 /// Each has a summary, its names, an example with its result, and signatures written as Rust. The
@@ -135,7 +83,7 @@ macro_rules! functions {
         )+}
     )+) => {
         pub static FUNCTIONS: &[$crate::expr::library::Definition] = {
-            use $crate::expr::library::{argument::Argument, definition, returned::Returned};
+            use $crate::expr::library::{argument::Argument, definition, parameter, returned::Returned};
             &[$(definition::Definition {
                 names: &[$($name),+],
                 #[cfg(test)]
@@ -145,12 +93,12 @@ macro_rules! functions {
                     result: $result,
                 },
                 signatures: &[$(definition::Signature {
-                    parameters: &[$(definition::Parameter {
+                    parameters: &[$(parameter::Parameter {
                         name: stringify!($parameter),
                         accepts: <$ty as Argument>::ACCEPTS,
                         arity: match stringify!($($default)?).is_empty() {
                             true => <$ty as Argument>::ARITY,
-                            false => definition::Arity::Optional,
+                            false => parameter::Arity::Optional,
                         },
                         check: <$ty as Argument>::check,
                     }),*],

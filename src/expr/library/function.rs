@@ -5,8 +5,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use transom_sdk::{Value, Zone};
 
 use super::argument::Arguments;
-use super::definition::{Accepts, Definition, Signature};
+use super::definition::{Definition, Signature};
 use super::memo::Memo;
+use super::parameter::Accepts;
 use crate::expr::outcome::Outcome;
 
 /// One signature of a function, as one call uses it.

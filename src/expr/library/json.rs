@@ -3,6 +3,7 @@ use transom_sdk::Value;
 
 use super::argument::{Element, Object, Printed, Spelled, shape, spelled_argument};
 use super::definition::functions;
+use super::index::{element, position, unwrapped};
 use super::json_path::Path;
 use crate::expr::limits::{self, Budget};
 use crate::expr::outcome::{NoValue, Outcome, fault, quoted};
@@ -193,17 +194,6 @@ impl Spelled<'_> for Keys {
     }
 }
 
-/// Where an index points, a negative one counting from the end.
-fn position(items: &[Tree], index: i64) -> Option<usize> {
-    let index = if index < 0 { items.len() as i64 + index } else { index };
-    usize::try_from(index).ok().filter(|&index| index < items.len())
-}
-
-/// An array's element counting from 0, or from the end if negative.
-pub fn element(json: &Tree, index: i64) -> Option<&Tree> {
-    json.get(position(json.as_array()?, index)?)
-}
-
 fn descend<'a>(json: &'a Tree, path: &[impl AsRef<str>]) -> Option<&'a Tree> {
     path.iter().map(AsRef::as_ref).try_fold(json, |json, key| match json {
         Tree::Array(_) => element(json, key.parse().ok()?),
@@ -261,11 +251,6 @@ pub fn concatenate(a: &Tree, b: &Tree) -> Tree {
         return a.clone().into_iter().chain(b.clone()).collect();
     }
     [unwrapped(a), unwrapped(b)].concat().into()
-}
-
-/// An array's elements, or anything else by itself.
-pub fn unwrapped(json: &Tree) -> &[Tree] {
-    json.as_array().map_or(std::slice::from_ref(json), Vec::as_slice)
 }
 
 fn from_entries(entries: &[Tree]) -> Outcome<Tree> {

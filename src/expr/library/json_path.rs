@@ -6,7 +6,7 @@ use serde_json::Value as Tree;
 use transom_sdk::Value;
 
 use super::argument::{Spelled, spelled_argument};
-use super::json::{element, unwrapped};
+use super::index::{element, unwrapped};
 use crate::expr::Comparison;
 use crate::expr::limits::MAX_PATTERN_BYTES;
 use crate::expr::outcome::{Outcome, fault, quoted};

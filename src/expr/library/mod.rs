@@ -9,11 +9,13 @@ mod definition;
 pub mod ekuiper;
 mod encoding;
 mod function;
+mod index;
 mod json;
 mod json_path;
 mod maths;
 mod memo;
 mod number_template;
+mod parameter;
 mod pattern;
 mod returned;
 mod text;
@@ -24,8 +26,9 @@ mod time_template;
 pub use argument::Printed;
 #[cfg(test)]
 pub use definition::Entry;
-pub use definition::{Accepts, Definition, Parameter, Signature};
+pub use definition::{Definition, Signature};
 pub use function::Function;
+pub use parameter::{Accepts, Parameter};
 
 /// The families, under their headings on the reference page.
 pub static FAMILIES: &[(&str, &[Definition])] = &[

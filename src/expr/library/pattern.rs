@@ -7,9 +7,10 @@ use serde_json::Value as Tree;
 use transom_sdk::Type;
 
 use super::argument::{Argument, Arguments, Spelled, spelled_argument};
-use super::definition::{Accepts, functions};
+use super::definition::functions;
+use super::index::{at_least_0, split_at};
 use super::memo::Memo;
-use super::text::{at_least_0, split_at};
+use super::parameter::Accepts;
 use crate::expr::limits::{self, Budget, MAX_COMPILED_BYTES, MAX_PATTERN_BYTES, append};
 use crate::expr::outcome::{Outcome, fault, quoted};
 

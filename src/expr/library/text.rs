@@ -5,6 +5,7 @@ use transom_sdk::Blob;
 
 use super::argument::{Printed, as_array, content};
 use super::definition::functions;
+use super::index::{at_least_0, split_at};
 use super::json;
 use super::pattern::Pattern;
 use crate::expr::limits::{append, check_size, join};
@@ -184,11 +185,6 @@ functions! {
 
 const SPACE: &str = " \t\r\n";
 
-/// A count that may be negative, as one that may not.
-pub fn at_least_0(n: i64) -> usize {
-    usize::try_from(n.max(0)).unwrap_or(usize::MAX)
-}
-
 fn count(text: &str) -> i64 {
     text.chars().count() as i64
 }
@@ -199,11 +195,6 @@ fn size(blob: &Blob) -> Outcome<i64> {
 
 fn any_of(characters: &str) -> impl Fn(char) -> bool {
     move |character| characters.contains(character)
-}
-
-/// The first `n` characters, and the rest.
-pub fn split_at(text: &str, n: i64) -> (&str, &str) {
-    text.split_at(text.char_indices().nth(at_least_0(n)).map_or(text.len(), |(index, _)| index))
 }
 
 /// How many items a substring skips and takes. Places before the first count towards its length.

@@ -17,7 +17,6 @@ pub use self::feeds::Feeds;
 use super::Shared;
 use super::access::{Caller, Scope};
 use super::problem::{Details, Problem};
-use super::statements::problem;
 use super::upload::Upload;
 use crate::format::{changes, text};
 use crate::gateway::{Failure, Handle, Watcher};
@@ -80,10 +79,11 @@ pub async fn live(
 ) -> Result<Response, Problem> {
     caller.need(&Scope::Admin)?;
     let source = text::read_all(&body.bytes[..]).map_err(Problem::bad_request)?;
-    let statements = sql::parse(&source).map_err(|error| problem(&error, &source))?;
+    let statements =
+        sql::parse(&source).map_err(|error| Problem::in_statements(&error, &source))?;
     let [select] = statements.try_into().map_err(|_| Problem::bad_request("send one SELECT"))?;
     let (watcher, lease) = gateway.live(select).await.map_err(|failure| match failure {
-        Failure::Statement(error) => problem(&error, &source),
+        Failure::Statement(error) => Problem::in_statements(&error, &source),
         other => other.into(),
     })?;
     // The response owns the lease, so the query goes when the reader does.

@@ -1,14 +1,19 @@
 //! The clauses after grouping, from `HAVING` to `THROTTLE`. Calls that none of them needs come last.
 
-use transom_sdk::{Interval, Value};
+use transom_sdk::{Interval, Text, Value};
 
 use super::block::Block;
-use super::select::Item;
 use super::{Bound, Mode, Planned};
 use crate::expr::{self, ColumnId, SortKey, Typed};
 use crate::plan::{Expr, Nature, Node, Op, Output, Top};
 use crate::sql::ast::{self, ExprKind, StreamKind};
 use crate::sql::{Diagnostic, Span};
+
+/// An entry of the select list.
+pub struct Item {
+    pub name: Text,
+    pub value: Typed,
+}
 
 pub struct Clauses {
     items: Vec<Item>,

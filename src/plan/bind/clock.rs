@@ -6,7 +6,6 @@ use transom_sdk::{Interval, Type};
 use super::Bound;
 use super::block::Block;
 use super::lazy::Provider;
-use super::scope::is_bare;
 use crate::calendar::{Grid, Hours};
 use crate::expr::Typed;
 use crate::plan::{Dial, Expr};
@@ -17,7 +16,7 @@ pub const CLOCKS: [&str; 5] = ["now", "current_date", "during", "window_start", 
 
 impl Block<'_, '_> {
     pub fn clock(&mut self, name: &str, call: &ast::Call, span: Span) -> Bound<Typed> {
-        if !is_bare(call) || (name != "during" && !call.args.is_empty()) {
+        if !call.is_bare() || (name != "during" && !call.args.is_empty()) {
             return Err(Diagnostic::error(span, format!("`{name}` takes no arguments")));
         }
         let (provider, ty) = match name {

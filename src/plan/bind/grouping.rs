@@ -2,9 +2,8 @@
 
 use super::Bound;
 use super::block::Block;
-use super::clauses::{Clauses, Prefer};
+use super::clauses::{Clauses, Item, Prefer};
 use super::collapse::Collapse;
-use super::select::Item;
 use crate::expr::ColumnId;
 use crate::plan::predicate::rewrite;
 use crate::plan::{Columns, Expr, Node, Op};

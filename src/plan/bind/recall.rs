@@ -5,7 +5,6 @@ use transom_sdk::{Type, Value};
 use super::Bound;
 use super::block::Block;
 use super::lazy::Provider;
-use super::scope::is_bare;
 use crate::expr::{self, Scope, Typed};
 use crate::plan::{Expr, Op, Recall};
 use crate::sql::{Diagnostic, Span, ast};
@@ -55,7 +54,7 @@ impl Block<'_, '_> {
             Recall::Newest => (2..=2, "newest(x, condition)"),
             Recall::AllSeen => (2..=2, "all_seen(n, count)"),
         };
-        if !counts.contains(&call.args.len()) || !is_bare(call) {
+        if !counts.contains(&call.args.len()) || !call.is_bare() {
             return Err(Diagnostic::error(span, format!("expected {form}")));
         }
         if function == Recall::AllSeen {

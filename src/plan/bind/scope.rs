@@ -200,7 +200,7 @@ impl Block<'_, '_> {
     }
 
     fn named_expr(&mut self, function: &NamedExpr, call: &ast::Call, span: Span) -> Bound<Typed> {
-        if call.args.len() != function.parameters.len() || !is_bare(call) {
+        if call.args.len() != function.parameters.len() || !call.is_bare() {
             let parameters: Vec<_> = function.parameters.iter().map(Type::to_string).collect();
             return Err(Diagnostic::error(
                 span,
@@ -231,9 +231,4 @@ impl Block<'_, '_> {
         expr::check_depth(&body, span)?;
         Ok(Typed { expr: body, ty: function.returns })
     }
-}
-
-/// Whether a call has none of the trimmings of an aggregate.
-pub fn is_bare(call: &ast::Call) -> bool {
-    !call.star && !call.distinct && call.order_by.is_empty() && call.filter.is_none()
 }

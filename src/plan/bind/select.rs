@@ -3,23 +3,17 @@
 use transom_sdk::{Text, Value};
 
 use super::block::Block;
-use super::clauses::{Clauses, sort_by};
+use super::clauses::{Clauses, Item, sort_by};
 use super::lazy::Provider;
 use super::names::{self, Visibility};
 use super::{Bound, Planned};
-use crate::expr::{self, Typed};
+use crate::expr;
 use crate::plan::{Columns, Expr, Nature, Node};
 use crate::sql::ast::{self, ExprKind, Name, SelectItem};
 use crate::sql::{Diagnostic, Span};
 
 /// The most columns that a select list may have.
 const MAX_ITEMS: usize = 1000;
-
-/// An entry of the select list.
-pub struct Item {
-    pub name: Text,
-    pub value: Typed,
-}
 
 impl Block<'_, '_> {
     pub fn select(mut self, select: &ast::Select, query: &ast::Query) -> Bound<Planned> {

@@ -86,6 +86,13 @@ pub struct Call {
     pub over: Option<Vec<Expr>>,
 }
 
+impl Call {
+    /// Whether it has none of the trimmings of an aggregate.
+    pub fn is_bare(&self) -> bool {
+        !self.star && !self.distinct && self.order_by.is_empty() && self.filter.is_none()
+    }
+}
+
 /// An operator between two operands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum BinaryOp {

@@ -1,6 +1,6 @@
 //! Calls, and the special syntax that looks like one.
 
-use super::expr::literal;
+use super::literal::literal;
 use super::{Parsed, Parser};
 use crate::sql::ast::{Call, Expr, ExprKind, Name, Precedence};
 use crate::sql::lexer::Kind;

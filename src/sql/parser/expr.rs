@@ -1,8 +1,7 @@
 //! Operators, by precedence climbing.
 
-use transom_sdk::Value;
-
 use super::call::call;
+use super::literal::literal;
 use super::{Parsed, Parser};
 use crate::sql::ast::BinaryOp::{self, *};
 use crate::sql::ast::{Expr, ExprKind, Precedence};
@@ -269,10 +268,6 @@ impl Parser<'_> {
     pub(super) fn negate_if(&self, negated: bool, start: Span, kind: ExprKind) -> ExprKind {
         if negated { ExprKind::Not(Box::new(Expr { kind, span: self.since(start) })) } else { kind }
     }
-}
-
-pub(super) fn literal(value: impl Into<Value>, span: Span) -> Expr {
-    Expr { kind: ExprKind::Literal(value.into()), span }
 }
 
 /// The comparison that is true where `comparison` is false.

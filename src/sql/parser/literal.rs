@@ -3,9 +3,10 @@
 use transom_sdk::{Blob, Interval, Text, Value};
 
 use super::{Parsed, Parser};
-use crate::sql::Diagnostic;
+use crate::sql::ast::{Expr, ExprKind};
 use crate::sql::lexer::Kind;
 use crate::sql::limits::MIN_RECURRENCE;
+use crate::sql::{Diagnostic, Span};
 
 /// The units that make an interval of a number anywhere, with or without a final `S`. A short one
 /// such as `h` could be an alias, so it must touch the number or stand where a duration is due.
@@ -216,4 +217,8 @@ fn unescape(quoted: &str) -> Option<String> {
         });
     }
     Some(text)
+}
+
+pub(super) fn literal(value: impl Into<Value>, span: Span) -> Expr {
+    Expr { kind: ExprKind::Literal(value.into()), span }
 }

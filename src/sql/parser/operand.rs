@@ -1,7 +1,7 @@
 //! What an expression starts with.
 
 use super::call::call;
-use super::expr::literal;
+use super::literal::literal;
 use super::name::qualified;
 use super::{Parsed, Parser};
 use crate::sql::ast::{BinaryOp, Expr, ExprKind, Precedence};

@@ -3,7 +3,7 @@
 use transom_sdk::{Type, Value};
 
 use super::call::call;
-use super::expr::literal;
+use super::literal::literal;
 use super::{Parsed, Parser};
 use crate::sql::ast::{Expr, ExprKind, Field};
 use crate::sql::lexer::Kind;

@@ -2,7 +2,7 @@
 
 use transom_sdk::Value;
 
-use super::expr::literal;
+use super::literal::literal;
 use super::{Parsed, Parser};
 use crate::sql::Diagnostic;
 use crate::sql::ast::{Expr, Window, WindowKind};

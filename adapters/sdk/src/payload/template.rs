@@ -1,8 +1,10 @@
 use std::borrow::Cow;
 
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
-use serde_json::Value as Tree;
+use serde_json::{Value as Tree, json};
 
 use super::record::InString;
 use crate::options::suggestion;
@@ -116,7 +118,7 @@ impl BodyTemplate {
 
     /// The body for a device, with a value for each name.
     pub fn fill(&self, values: &[Value]) -> Body {
-        self.render(values, crate::plain::device_json)
+        self.render(values, device_json)
     }
 
     /// The body and its media type. A template that is only a BLOB gives the bytes.
@@ -166,4 +168,14 @@ impl Body {
     pub(crate) fn new(content: impl Into<Bytes>, media_type: &str) -> Self {
         Self { content: content.into(), media_type: media_type.into() }
     }
+}
+
+/// As [`Value::to_json`], except that a device needs a BLOB's bytes.
+pub(crate) fn device_json(value: &Value) -> Tree {
+    if let Value::Blob(blob) = value
+        && let Some(content) = blob.content()
+    {
+        return json!({ "base64": BASE64.encode(content) });
+    }
+    value.to_json()
 }

@@ -16,15 +16,13 @@
 mod outputs;
 mod request;
 
-use base64::Engine as _;
-use base64::engine::general_purpose::STANDARD as BASE64;
 use bytes::Bytes;
-use serde_json::{Value as Tree, json};
 
 pub use outputs::Outputs;
 pub use request::{Method, Request};
 
 use crate::payload::encoder::json_object;
+use crate::payload::template::device_json;
 use crate::{Call, CallError, Error, Event, Interface, OptionError, Options, ServiceLink};
 use crate::{Text, Value};
 use request::Route;
@@ -112,14 +110,4 @@ impl EventRoute {
 pub fn inputs(call: &Call) -> Bytes {
     let names = call.function.inputs.iter().map(|input| &input.name);
     json_object(names.zip(&call.inputs), device_json).content
-}
-
-/// As [`Value::to_json`], except that a device needs a BLOB's bytes.
-pub(crate) fn device_json(value: &Value) -> Tree {
-    if let Value::Blob(blob) = value
-        && let Some(content) = blob.content()
-    {
-        return json!({ "base64": BASE64.encode(content) });
-    }
-    value.to_json()
 }

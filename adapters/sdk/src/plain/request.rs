@@ -1,8 +1,7 @@
 use percent_encoding::percent_decode_str;
 
-use super::device_json;
 use crate::payload::encoder::json_object;
-use crate::payload::template::{BodyTemplate, plain, url_escaped};
+use crate::payload::template::{BodyTemplate, device_json, plain, url_escaped};
 use crate::{Body, Call, Error, Event, Function, OptionError, Options, Template};
 use crate::{Text, Type, Value};
 

@@ -1,0 +1,54 @@
+use std::fmt::{self, Display, Formatter};
+
+use serde::{Deserialize, Serialize};
+use transom_sdk::Value;
+
+/// How two values are compared.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Comparison {
+    Eq,
+    /// `=` between intervals. It holds for a day and 24 hours, which no index would bring together.
+    AsLong,
+    NotEq,
+    Less,
+    LessOrEq,
+    Greater,
+    GreaterOrEq,
+    /// `IS NOT DISTINCT FROM`, which is never NULL.
+    Same,
+}
+
+impl Comparison {
+    /// The three-valued result.
+    #[inline]
+    pub fn apply(self, left: &Value, right: &Value) -> Option<bool> {
+        let order = || match (left, right) {
+            (Value::Interval(left), Value::Interval(right)) => left.cmp(right),
+            _ => left.cmp(right),
+        };
+        Some(match self {
+            Self::Same => left == right,
+            _ if left.is_null() || right.is_null() => return None,
+            Self::Eq | Self::AsLong => order().is_eq(),
+            Self::NotEq => order().is_ne(),
+            Self::Less => order().is_lt(),
+            Self::LessOrEq => order().is_le(),
+            Self::Greater => order().is_gt(),
+            Self::GreaterOrEq => order().is_ge(),
+        })
+    }
+}
+
+impl Display for Comparison {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Eq | Self::AsLong => "=",
+            Self::NotEq => "<>",
+            Self::Less => "<",
+            Self::LessOrEq => "<=",
+            Self::Greater => ">",
+            Self::GreaterOrEq => ">=",
+            Self::Same => "IS NOT DISTINCT FROM",
+        })
+    }
+}

@@ -1,0 +1,55 @@
+//! What a statement gave, as the API shows it.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use utoipa::ToSchema;
+
+use crate::format::json::RowObject;
+use crate::gateway::Outcome;
+use crate::sql::Diagnostic;
+
+#[derive(Serialize, ToSchema)]
+pub struct StatementResult {
+    /// In order, if the statement is one that answers with rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    columns: Option<Vec<String>>,
+    #[schema(value_type = Vec<Object>)]
+    rows: Vec<Value>,
+    /// How many rows an `INSERT`, `UPDATE` or `DELETE` touched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    changed: Option<usize>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<Remark>,
+}
+
+/// Something about a place in the statements.
+#[derive(Serialize, ToSchema)]
+pub struct Remark {
+    pub detail: String,
+    pub line: u64,
+    pub column: u64,
+    /// The statement with the place marked, for a terminal.
+    pub excerpt: String,
+}
+
+impl StatementResult {
+    pub fn of(Outcome { answer, changed, warnings }: Outcome, source: &str) -> Self {
+        let rows = answer.iter().flat_map(|answer| {
+            answer.rows.iter().map(|row| json!(RowObject(&answer.columns, row)))
+        });
+        Self {
+            rows: rows.collect(),
+            columns: answer.map(|answer| answer.columns.iter().map(ToString::to_string).collect()),
+            changed,
+            warnings: warnings.iter().map(|warning| Remark::of(warning, source)).collect(),
+        }
+    }
+}
+
+impl Remark {
+    pub fn of(diagnostic: &Diagnostic, source: &str) -> Self {
+        let (line, column) = diagnostic.line_column(source);
+        let excerpt = diagnostic.render("statement", source, false);
+        Self { detail: diagnostic.to_string(), line: line as u64, column: column as u64, excerpt }
+    }
+}
