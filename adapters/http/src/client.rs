@@ -5,16 +5,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
-use reqwest::{Certificate, RequestBuilder, Response, redirect, retry};
+use reqwest::{Certificate, RequestBuilder, Response};
 use transom_sdk::plain::Method;
 use transom_sdk::{Body, CallError, Error, OptionError, Options, Text, excerpt};
+use transom_web::explain;
 use url::Url;
 
-/// Well within an action's timeout, so that a request that never left is known not to have.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 /// How soon TCP asks after a silent peer, which is how a dead event stream is noticed.
 const KEEPALIVE: Duration = Duration::from_secs(5);
-const LARGEST_ANSWER: usize = 16 << 20;
 
 pub fn parse_url(text: &str) -> Result<Url, Error> {
     let refuse = |why: &str| Error::new(format!("expected an http:// or https:// URL{why}"));
@@ -55,11 +54,7 @@ impl Client {
 
     pub fn for_webhooks(options: &mut Options) -> Result<Self, OptionError> {
         let login = login(options)?;
-        let ca = options.parsed_with("ca", |pem| {
-            let bundle = Certificate::from_pem_bundle(pem.as_bytes()).ok();
-            let bundle = bundle.filter(|certificates| !certificates.is_empty());
-            bundle.ok_or("expected a PEM certificate, as file('ca.pem') gives")
-        })?;
+        let ca = transom_web::authorities(options)?;
         Ok(Self {
             may_quote: login.is_none() && !options.has_secrets(),
             login,
@@ -77,9 +72,9 @@ impl Client {
         Self { may_quote: self.may_quote && url.password().is_none(), ..self }
     }
 
-    /// What messages call the peer. A URL's user, path and query can hold secrets, and are left out.
+    /// What messages call the peer.
     pub fn label(&self, url: &Url) -> String {
-        if self.is_url_secret { "(secret URL)".into() } else { url.origin().ascii_serialization() }
+        transom_web::label(url, self.is_url_secret)
     }
 
     pub fn request(
@@ -114,27 +109,17 @@ impl Client {
     }
 
     pub async fn send(&self, request: RequestBuilder, url: &Url) -> Result<Response, CallError> {
-        request.send().await.map_err(|why| match why {
-            _ if why.is_builder() => CallError::Refused(self.explain("bad request for", url, why)),
-            _ if why.is_connect() => CallError::Unreachable(self.explain("cannot reach", url, why)),
-            _ => CallError::Lost(self.explain("no answer from", url, why)),
-        })
+        transom_web::send(request, &self.label(url)).await
     }
 
-    pub async fn body(&self, mut response: Response) -> Result<Bytes, CallError> {
-        let mut body = Vec::new();
-        while let Some(chunk) = self.chunk(&mut response).await.map_err(CallError::Lost)? {
-            if body.len() + chunk.len() > LARGEST_ANSWER {
-                return Err(CallError::Unclear(Error::new("the answer is larger than 16 MiB")));
-            }
-            body.extend_from_slice(&chunk);
-        }
-        Ok(body.into())
+    pub async fn body(&self, response: Response) -> Result<Bytes, CallError> {
+        let peer = self.label(response.url());
+        transom_web::body(response, &peer).await
     }
 
     pub async fn chunk(&self, response: &mut Response) -> Result<Option<Bytes>, Error> {
-        let chunk = response.chunk().await;
-        chunk.map_err(|why| self.explain("broken answer from", response.url(), why))
+        let peer = self.label(response.url());
+        transom_web::chunk(response, &peer).await
     }
 
     /// The status of an answer that is not a success, with the start of its body.
@@ -148,21 +133,17 @@ impl Client {
     fn transport(&self, url: &Url) -> Result<&reqwest::Client, CallError> {
         let is_secure = url.scheme() == "https";
         let client = if is_secure { &self.secure } else { &self.plain }.get_or_init(|| {
-            self.build(is_secure).map_err(|why| self.explain("cannot set up TLS for", url, why))
+            self.build(is_secure)
+                .map_err(|why| explain("cannot set up TLS for", &self.label(url), &why))
         });
         client.as_ref().map_err(|why| CallError::Unreachable(why.clone()))
     }
 
     fn build(&self, is_secure: bool) -> reqwest::Result<reqwest::Client> {
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let mut builder = reqwest::Client::builder()
+        let mut builder = transom_web::client(CONNECT_TIMEOUT)
             .user_agent(concat!("transom/", env!("CARGO_PKG_VERSION")))
             // Small devices often match header names letter for letter.
             .http1_title_case_headers()
-            .redirect(redirect::Policy::none())
-            .retry(retry::never())
-            .connect_timeout(CONNECT_TIMEOUT)
             .tcp_keepalive(KEEPALIVE)
             .tcp_keepalive_interval(KEEPALIVE)
             .pool_max_idle_per_host(if self.is_for_devices { 0 } else { 1 });
@@ -173,14 +154,6 @@ impl Client {
             builder = builder.tls_certs_only(self.ca.clone().unwrap_or_default());
         }
         builder.tls_danger_accept_invalid_hostnames(self.takes_any_name && is_secure).build()
-    }
-
-    fn explain(&self, what: &str, url: &Url, error: reqwest::Error) -> Error {
-        let mut cause: &dyn std::error::Error = &error.without_url();
-        while let Some(deeper) = cause.source() {
-            cause = deeper;
-        }
-        Error::new(format!("{what} {}: {cause}", self.label(url)))
     }
 }
 

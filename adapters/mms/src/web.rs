@@ -3,10 +3,10 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use reqwest::{Client, Proxy, RequestBuilder, Response, Url, redirect, retry};
+use reqwest::{Client, Proxy, RequestBuilder, Response, Url};
 use transom_sdk::{CallError, Error};
+use transom_web::explain;
 
-/// Well within an action's timeout, so that a message that never left is known not to have.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const LARGEST_ANSWER: usize = 64 << 10;
 
@@ -28,21 +28,16 @@ impl Provider {
     pub fn client(&self) -> Result<&Client, Error> {
         self.client
             .get_or_init(|| {
-                self.build().map_err(|why| self.explain("cannot set up a client for", why))
+                self.build().map_err(|why| explain("cannot set up a client for", &self.label, &why))
             })
             .as_ref()
             .map_err(Error::clone)
     }
 
     fn build(&self) -> reqwest::Result<Client> {
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let mut builder = Client::builder()
-            .redirect(redirect::Policy::none())
-            .retry(retry::never())
+        let mut builder = transom_web::client(CONNECT_TIMEOUT)
             // On a kept connection that the peer has closed, a message's fate would be unknown.
-            .pool_max_idle_per_host(0)
-            .connect_timeout(CONNECT_TIMEOUT);
+            .pool_max_idle_per_host(0);
         if self.url.scheme() == "http" {
             // It is close by, and needs neither the system's proxy nor a CA bundle.
             builder = builder.no_proxy().tls_certs_only([]);
@@ -54,21 +49,11 @@ impl Provider {
     }
 
     pub async fn send(&self, request: RequestBuilder) -> Result<Response, CallError> {
-        request.send().await.map_err(|why| match why.is_connect() {
-            true => CallError::Unreachable(self.explain("cannot reach", why)),
-            false => CallError::Lost(self.explain("no answer from", why)),
-        })
+        transom_web::send(request, &self.label).await
     }
 
     pub async fn ping(&self) -> Result<(), Error> {
         self.send(self.client()?.head(self.url.clone())).await.map(drop).map_err(Error::new)
-    }
-
-    fn explain(&self, what: &str, error: reqwest::Error) -> Error {
-        let error = error.without_url();
-        let causes = std::iter::successors(Some::<&dyn std::error::Error>(&error), |e| e.source());
-        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-        Error::new(format!("{what} {}: {cause}", self.label))
     }
 }
 

@@ -6,16 +6,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use percent_encoding::percent_decode_str;
 use reqwest::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE};
-use reqwest::{Certificate, Client, Method, RequestBuilder, Response, StatusCode, redirect, retry};
-use transom_sdk::{CallError, Error, OptionError, Options, Text};
+use reqwest::{Certificate, Client, Method, RequestBuilder, Response, StatusCode};
+use transom_sdk::{CallError, OptionError, Options, Text};
+use transom_web::explain;
 use url::{Position, Url};
 
 use crate::challenge::{Challenge, Login};
-use crate::{lock, refused, unclear};
+use crate::{lock, refused};
 
-/// Well within an action's timeout, so that a request that never left is known not to have.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
-const LARGEST_ANSWER: usize = 16 << 20;
 
 /// Reads an `http://` or `https://` URL.
 pub fn parse_url(text: &str) -> Result<Url, &'static str> {
@@ -24,6 +23,7 @@ pub fn parse_url(text: &str) -> Result<Url, &'static str> {
 }
 
 /// What a camera's web server said.
+#[non_exhaustive]
 pub struct Answer {
     /// The HTTP status.
     pub status: StatusCode,
@@ -52,11 +52,7 @@ impl Web {
                 user.map(|user| Login { user, password: password.unwrap_or_default() })
             }
         };
-        let ca = options.parsed_with("ca", |pem| {
-            let bundle = Certificate::from_pem_bundle(pem.as_bytes()).ok();
-            let bundle = bundle.filter(|certificates| !certificates.is_empty());
-            bundle.ok_or("expected a PEM certificate, as file('ca.pem') gives")
-        })?;
+        let ca = transom_web::authorities(options)?;
         let (clients, challenge) = Default::default();
         let (is_url_secret, has_secrets) = (options.is_secret(url_option), options.has_secrets());
         Ok(Self { login, ca, is_url_secret, has_secrets, clients, challenge })
@@ -94,9 +90,9 @@ impl Web {
         self.login.is_none() && !self.has_secrets
     }
 
-    /// What messages call the server. A URL's user, path and query can hold secrets.
+    /// What messages call the server.
     pub fn label(&self, url: &Url) -> String {
-        if self.is_url_secret { "(secret URL)".into() } else { url.origin().ascii_serialization() }
+        transom_web::label(url, self.is_url_secret)
     }
 
     /// Fetches a picture, and asks that it come from no cache.
@@ -148,36 +144,19 @@ impl Web {
                 response = self.send(second, url).await?;
             }
         }
-        self.read(response, url).await
-    }
-
-    async fn read(&self, mut response: Response, url: &Url) -> Result<Answer, CallError> {
-        let broken = |why| CallError::Lost(self.explain("broken answer from", url, &why));
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(broken)? {
-            if body.len() + chunk.len() > LARGEST_ANSWER {
-                return Err(unclear("the answer is larger than 16 MiB"));
-            }
-            body.extend_from_slice(&chunk);
-        }
-        Ok(Answer { status: response.status(), body: body.into() })
+        let status = response.status();
+        Ok(Answer { status, body: transom_web::body(response, &self.label(url)).await? })
     }
 
     async fn send(&self, request: RequestBuilder, url: &Url) -> Result<Response, CallError> {
-        request.send().await.map_err(|why| match &why {
-            _ if why.is_builder() => CallError::Refused(self.explain("bad request for", url, &why)),
-            _ if why.is_connect() => {
-                CallError::Unreachable(self.explain("cannot reach", url, &why))
-            }
-            _ => CallError::Lost(self.explain("no answer from", url, &why)),
-        })
+        transom_web::send(request, &self.label(url)).await
     }
 
     fn request(&self, method: Method, url: &Url) -> Result<RequestBuilder, CallError> {
         let is_secure = url.scheme() == "https";
         let client = self.clients[usize::from(is_secure)].get_or_init(|| self.build(is_secure));
         let unusable =
-            |why| CallError::Unreachable(self.explain("cannot set up TLS for", url, why));
+            |why| CallError::Unreachable(explain("cannot set up TLS for", &self.label(url), why));
         // A login in the URL would be sent as Basic, unasked.
         let mut bare = url.clone();
         _ = (bare.set_username(""), bare.set_password(None));
@@ -185,26 +164,14 @@ impl Web {
     }
 
     fn build(&self, is_secure: bool) -> reqwest::Result<Client> {
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let mut builder = Client::builder()
+        let mut builder = transom_web::client(CONNECT_TIMEOUT)
             .user_agent(concat!("transom/", env!("CARGO_PKG_VERSION")))
             .http1_title_case_headers()
-            .redirect(redirect::Policy::none())
-            .retry(retry::never())
-            .connect_timeout(CONNECT_TIMEOUT)
             .pool_max_idle_per_host(0)
             .no_proxy();
         if self.ca.is_some() || !is_secure {
             builder = builder.tls_certs_only(self.ca.clone().unwrap_or_default());
         }
         builder.build()
-    }
-
-    /// Gives only the deepest cause, since the error itself quotes the URL.
-    fn explain(&self, what: &str, url: &Url, error: &reqwest::Error) -> Error {
-        let causes = std::iter::successors(std::error::Error::source(error), |it| it.source());
-        let cause = causes.last().map(|cause| format!(": {cause}")).unwrap_or_default();
-        Error::new(format!("{what} {}{cause}", self.label(url)))
     }
 }

@@ -1,0 +1,71 @@
+//! What Transom's adapters that speak HTTP share: a request is sent once, and its fate is known.
+//!
+//! A `peer` is what messages call the server, such as its [`label`]. No error quotes a URL.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use reqwest::{Certificate, Client, ClientBuilder, RequestBuilder, Response, Url, redirect, retry};
+use transom_sdk::{CallError, Error, OptionError, Options};
+
+const LARGEST_ANSWER: usize = 16 << 20;
+
+/// A client that neither repeats a request nor follows a redirect, since either could act twice.
+///
+/// `connect_timeout` must be well within an action's, so that a request that never left is known
+/// not to have.
+pub fn client(connect_timeout: Duration) -> ClientBuilder {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    Client::builder()
+        .redirect(redirect::Policy::none())
+        .retry(retry::never())
+        .connect_timeout(connect_timeout)
+}
+
+/// The certificates that the option `ca` gives.
+pub fn authorities(options: &mut Options) -> Result<Option<Vec<Certificate>>, OptionError> {
+    options.parsed_with("ca", |pem| {
+        let bundle = Certificate::from_pem_bundle(pem.as_bytes()).ok();
+        let bundle = bundle.filter(|certificates| !certificates.is_empty());
+        bundle.ok_or("expected a PEM certificate, as file('ca.pem') gives")
+    })
+}
+
+/// What messages call a server. A URL's user, path and query can hold secrets, and are left out.
+pub fn label(url: &Url, is_secret: bool) -> String {
+    if is_secret { "(secret URL)".into() } else { url.origin().ascii_serialization() }
+}
+
+/// Sends a request. The error tells whether it may have arrived.
+pub async fn send(request: RequestBuilder, peer: &str) -> Result<Response, CallError> {
+    request.send().await.map_err(|why| match &why {
+        _ if why.is_builder() => CallError::Refused(explain("bad request for", peer, &why)),
+        _ if why.is_connect() => CallError::Unreachable(explain("cannot reach", peer, &why)),
+        _ => CallError::Lost(explain("no answer from", peer, &why)),
+    })
+}
+
+/// The next piece of an answer's body, until there is no more.
+pub async fn chunk(response: &mut Response, peer: &str) -> Result<Option<Bytes>, Error> {
+    response.chunk().await.map_err(|why| explain("broken answer from", peer, &why))
+}
+
+/// The whole body of an answer, which may have 16 MiB.
+pub async fn body(mut response: Response, peer: &str) -> Result<Bytes, CallError> {
+    let mut body = Vec::new();
+    while let Some(chunk) = chunk(&mut response, peer).await.map_err(CallError::Lost)? {
+        if body.len() + chunk.len() > LARGEST_ANSWER {
+            return Err(CallError::Unclear(Error::new("the answer is larger than 16 MiB")));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body.into())
+}
+
+/// "`what` `peer`: cause". It gives only the deepest cause, since the error itself quotes the URL.
+pub fn explain(what: &str, peer: &str, error: &reqwest::Error) -> Error {
+    let causes = std::iter::successors(std::error::Error::source(error), |it| it.source());
+    let cause = causes.last().map(|cause| format!(": {cause}")).unwrap_or_default();
+    Error::new(format!("{what} {peer}{cause}"))
+}
