@@ -1,7 +1,7 @@
 //! A query in AQL is an entry of the catalog that uses an ordinary query for each of its sinks.
 //! They are made, replaced and dropped together.
 
-use super::define::taken;
+use super::conflict::taken;
 use super::inspect::{headed, laid_out};
 use super::{Checked, Command, Prepared};
 use crate::aql::{self, Compiled};

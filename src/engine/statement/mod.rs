@@ -3,6 +3,7 @@
 mod aql;
 mod campus;
 mod carry;
+mod conflict;
 mod create;
 mod deeds;
 mod define;
