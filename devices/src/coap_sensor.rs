@@ -11,6 +11,7 @@ use crate::{Announce, Error, Faults, Protocol, Psk};
 
 /// How a [`CoapSensor`] writes its readings.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Encoding {
     /// `{"accel_x": 612.5}`.
     Json,

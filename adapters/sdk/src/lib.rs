@@ -3,6 +3,11 @@
 //! An [`Adapter`] is the `mqtt` in `USING mqtt`. It reads a statement's [`Options`] and answers
 //! with a [`Source`], a [`Sink`], a [`Service`] or a [`Discovery`], which the gateway then runs.
 //! Reading options does no I/O, so `transom check` can do it without touching a device.
+//!
+//! Types that may grow are `#[non_exhaustive]`. [`Type`], [`Value`], [`plain::Method`] and the kit's
+//! `Behaviour` are closed on purpose: an adapter that missed a new case should not compile.
+
+#![warn(unnameable_types)]
 
 mod adapter;
 mod backoff;

@@ -45,7 +45,7 @@ impl Options {
         Self { zone, given, asked: Vec::new() }
     }
 
-    /// Names options that the gateway reads itself, so that a misspelling can point to them.
+    /// Names options that are valid but are not read here, so that a misspelling can point to them.
     pub fn also_known(&mut self, names: &[&str]) {
         self.asked.extend(names.iter().copied().map(Text::from));
     }

@@ -16,6 +16,7 @@ use crate::{Error, Faults, lock};
 
 /// How a [`Meter`]'s requests are wrapped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Framing {
     /// Modbus TCP.
     Tcp,

@@ -10,6 +10,7 @@ const TICKS_BETWEEN_REPORTS: u8 = 5;
 
 /// Who is in a [`Room`], and how many centimetres from the radar.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Occupant {
     /// Nobody.
     #[default]

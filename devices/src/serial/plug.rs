@@ -16,6 +16,7 @@ use tokio::net::{TcpListener, TcpStream, UdpSocket};
 
 /// How a [`SerialLine`](super::SerialLine) is reached.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Plug {
     /// A pty, to which this path is a link for as long as the line is plugged in.
     Pty(PathBuf),
