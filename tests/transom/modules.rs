@@ -10,7 +10,7 @@ use crate::project::files;
 use crate::support::project;
 
 /// The modules of the library, from the bottom up. Each may use only those before it.
-const CORE: &str = "calendar sql expr catalog plan aql placement engine campus";
+const CORE: &str = "calendar sql expr catalog plan placement aql engine campus";
 const AROUND_IT: &str = "format api_client store nodes adapters rules replay rule_tests gateway http cli fuzz workbench";
 
 /// The only siblings that may use each other both ways, under their parent.
