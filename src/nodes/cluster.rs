@@ -4,6 +4,7 @@ use transom_flink::Cluster;
 use transom_sdk::{Error, Text, async_trait};
 
 use super::{Node, Order};
+use crate::catalog::PART;
 use crate::engine::Fate;
 
 #[async_trait]
@@ -23,8 +24,9 @@ impl Node for Cluster {
             .collect())
     }
 
-    async fn check(&self, _: Order<'_>) -> Result<(), Error> {
-        Cluster::check(self).await
+    async fn check(&self, Order { deployment, node, .. }: Order<'_>) -> Result<(), Error> {
+        let jobs = deployment.placed().filter(|(other, _)| *other == node).count();
+        Cluster::check(self, jobs, &format!("{PART}{}:", deployment.query)).await
     }
 
     async fn start(&self, Order { deployment, part, node }: Order<'_>) -> Result<(), Error> {

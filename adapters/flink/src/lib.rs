@@ -25,6 +25,9 @@ const LEAST_CHECKPOINT_INTERVAL: Duration = Duration::from_millis(10);
 const SUBMIT_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a job that Flink has accepted may take to be listed.
 const LISTING_DELAY: Duration = Duration::from_secs(2);
+/// How long it may then take to occupy its slots, and how often that is asked.
+const SCHEDULING_DELAY: Duration = Duration::from_secs(20);
+const SCHEDULING_POLL: Duration = Duration::from_millis(250);
 
 /// What `CREATE NODE … USING flink` names.
 pub struct Cluster {
@@ -48,9 +51,9 @@ pub struct Job {
 #[derive(Deserialize)]
 struct Slots {
     #[serde(rename = "slots-total")]
-    total: u32,
+    total: usize,
     #[serde(rename = "slots-available")]
-    free: u32,
+    free: usize,
 }
 
 #[derive(Deserialize)]
@@ -58,9 +61,27 @@ struct Listed {
     jid: String,
     name: String,
     state: String,
+    #[serde(default)]
+    tasks: Tasks,
+}
+
+/// How many of a job's tasks are in each of the states that come before it has a slot.
+#[derive(Default, Deserialize)]
+struct Tasks {
+    created: u32,
+    scheduled: u32,
 }
 
 impl Listed {
+    fn is_live(&self) -> bool {
+        !self.is_cancelled() && !self.has_stopped()
+    }
+
+    fn awaits_slots(&self) -> bool {
+        let is_new = matches!(self.state.as_str(), "INITIALIZING" | "CREATED");
+        self.is_live() && (is_new || self.tasks.created > 0 || self.tasks.scheduled > 0)
+    }
+
     fn is_cancelled(&self) -> bool {
         matches!(self.state.as_str(), "CANCELLING" | "CANCELED")
     }
@@ -102,9 +123,12 @@ impl Cluster {
         self.rest.address().to_owned()
     }
 
-    /// Makes sure that it answers, has the jar or takes it, and has the slots for a job.
-    pub async fn check(&self) -> Result<(), Error> {
-        self.needs_slots(self.slots().await?.total, "in all")?;
+    /// Makes sure that it answers, has the jar or takes it, and has the slots for so many `jobs`,
+    /// in the place of any whose names start with `replaced`.
+    pub async fn check(&self, jobs: usize, replaced: &str) -> Result<(), Error> {
+        let listed = self.listed().await?;
+        let leaving = listed.iter().filter(|job| job.is_live() && job.name.starts_with(replaced));
+        self.needs_slots(jobs.saturating_sub(leaving.count())).await?;
         jar::provide(&self.rest, self.jar.as_deref()).await.map(drop)
     }
 
@@ -152,7 +176,7 @@ impl Cluster {
                 continue;
             }
             // Flink would take the job, and restart it for ever.
-            self.needs_slots(self.slots().await?.free, "free")?;
+            self.needs_slots(1).await?;
             let jar = jar::provide(&self.rest, self.jar.as_deref()).await?;
             let run =
                 json!({"jobId": id, "programArgsList": [script], "flinkConfiguration": settings});
@@ -161,15 +185,27 @@ impl Cluster {
                 Err(error) if error.to_string().contains("already been submitted") => {
                     tokio::time::sleep(LISTING_DELAY).await;
                 }
-                outcome => return outcome.map(drop),
+                Err(error) => return Err(error),
+                Ok(_) => {
+                    _ = tokio::time::timeout(SCHEDULING_DELAY, self.await_slots(&id)).await;
+                    return Ok(());
+                }
             }
         }
+    }
+
+    /// Until a job has taken its slots, the next one would find them free.
+    async fn await_slots(&self, id: &str) -> Result<(), Error> {
+        while !self.listed().await?.iter().any(|job| job.jid == id && !job.awaits_slots()) {
+            tokio::time::sleep(SCHEDULING_POLL).await;
+        }
+        Ok(())
     }
 
     /// Cancels the job of that name, if there is one.
     pub async fn cancel(&self, name: &str) -> Result<(), Error> {
         for job in self.listed().await? {
-            if job.name == name && !job.is_cancelled() && !job.has_stopped() {
+            if job.name == name && job.is_live() {
                 let path = format!("jobs/{}?mode=cancel", job.jid);
                 self.rest.send::<IgnoredAny>(self.rest.request(Method::PATCH, &path)?).await?;
             }
@@ -177,17 +213,14 @@ impl Cluster {
         Ok(())
     }
 
-    async fn slots(&self) -> Result<Slots, Error> {
-        self.rest.get("overview").await
-    }
-
-    fn needs_slots(&self, slots: u32, which: &str) -> Result<(), Error> {
-        let (address, needed) = (self.rest.address(), self.parallelism);
-        if slots >= needed.into() {
+    async fn needs_slots(&self, jobs: usize) -> Result<(), Error> {
+        let Slots { total, free } = self.rest.get("overview").await?;
+        let (address, needed) = (self.rest.address(), jobs * usize::from(self.parallelism));
+        if free >= needed {
             return Ok(());
         }
-        let has = format!("Flink at {address} has {slots} {which}");
-        Err(Error::new(format!("a job needs {needed} task slots, and {has}")))
+        let has = format!("Flink at {address} has {free} free of {total}");
+        Err(Error::new(format!("it needs {needed} task slots, and {has}")))
     }
 
     async fn listed(&self) -> Result<Vec<Listed>, Error> {

@@ -16,7 +16,7 @@ const TRACE: &str = "org.apache.flink.JobException: Recovery is suppressed\n\tat
 
 #[derive(Default)]
 struct Flink {
-    slots: u32,
+    slots: usize,
     jars: Vec<Value>,
     jobs: Vec<Value>,
     /// Every run that it took, even those of jobs that it no longer lists.
@@ -35,10 +35,16 @@ async fn answer(
     let path: Vec<_> = uri.path().split('/').skip(1).collect();
     let answer = match (method.as_str(), path.as_slice()) {
         ("GET", ["overview"]) => {
-            json!({"slots-total": flink.slots, "slots-available": flink.slots})
+            let running = flink.jobs.iter().filter(|job| job["state"] == "RUNNING").count();
+            json!({"slots-total": flink.slots, "slots-available": flink.slots - 2 * running})
         }
         ("GET", ["jars"]) => json!({"files": flink.jars}),
-        ("GET", ["jobs", "overview"]) => json!({"jobs": flink.jobs}),
+        ("GET", ["jobs", "overview"]) => {
+            let answer = json!({"jobs": flink.jobs});
+            let new = flink.jobs.iter_mut().filter(|job| job["state"] == "INITIALIZING");
+            new.for_each(|job| job["state"] = "RUNNING".into());
+            answer
+        }
         ("GET", ["jobs", _, "exceptions"]) => {
             json!({"exceptionHistory": {"entries": [{"stacktrace": TRACE}]}})
         }
@@ -54,7 +60,7 @@ async fn answer(
                 return (StatusCode::BAD_REQUEST, Json(errors));
             }
             let name = &run["flinkConfiguration"]["pipeline.name"];
-            flink.jobs.push(json!({"jid": run["jobId"], "name": name, "state": "RUNNING"}));
+            flink.jobs.push(json!({"jid": run["jobId"], "name": name, "state": "INITIALIZING"}));
             flink.runs.push(run);
             json!({})
         }
@@ -74,7 +80,7 @@ fn cluster(given: &[(&str, &str)]) -> Result<Cluster, OptionError> {
 }
 
 async fn start(more: &[(&str, &str)]) -> (Cluster, Shared) {
-    let flink = Shared::new(Mutex::new(Flink { slots: 2, ..Flink::default() }));
+    let flink = Shared::new(Mutex::new(Flink { slots: 4, ..Flink::default() }));
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let routes = Router::new().fallback(answer).with_state(flink.clone());
@@ -107,9 +113,23 @@ fn options_are_checked_and_no_login_is_shown() {
 #[tokio::test]
 async fn a_check_names_what_is_missing() {
     let (cluster, flink) = start(&[]).await;
-    assert!(cluster.check().await.unwrap_err().to_string().contains("has no transom-flink.jar"));
+    assert!(
+        cluster.check(1, "q").await.unwrap_err().to_string().contains("has no transom-flink.jar")
+    );
     flink.lock().unwrap().slots = 1;
-    assert!(cluster.check().await.unwrap_err().to_string().contains("needs 2 task slots"));
+    assert!(cluster.check(1, "q").await.unwrap_err().to_string().contains("needs 2 task slots"));
+}
+
+#[tokio::test]
+async fn a_full_cluster_takes_only_a_replacement() {
+    let (cluster, _flink) = start_with_jar().await;
+    assert!(cluster.check(3, "peak:").await.is_err());
+    cluster.submit("peak:1", "d1", "big", "SELECT 1;").await.unwrap();
+    cluster.submit("mean:1", "d2", "big", "SELECT 1;").await.unwrap();
+    let refusal = cluster.check(1, "other:").await.unwrap_err().to_string();
+    assert!(refusal.ends_with("has 0 free of 4"), "{refusal}");
+    cluster.check(1, "peak:").await.unwrap();
+    assert!(cluster.check(2, "peak:").await.is_err());
 }
 
 #[tokio::test]
@@ -117,10 +137,10 @@ async fn only_our_jar_is_uploaded_and_only_once() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let (cluster, flink) = start(&[("jar", file.path().to_str().unwrap())]).await;
     std::fs::write(&file, "something private").unwrap();
-    assert!(cluster.check().await.unwrap_err().to_string().contains("is not a jar"));
+    assert!(cluster.check(1, "q").await.unwrap_err().to_string().contains("is not a jar"));
     std::fs::write(&file, "PK transom/flink/Runner.class").unwrap();
-    cluster.check().await.unwrap();
-    cluster.check().await.unwrap();
+    cluster.check(1, "q").await.unwrap();
+    cluster.check(1, "q").await.unwrap();
     assert_eq!(flink.lock().unwrap().jars.len(), 1);
 }
 
