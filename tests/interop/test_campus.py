@@ -9,7 +9,10 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from random import Random
+from urllib.error import HTTPError
 from urllib.parse import quote
+
+import pytest
 
 from rig import figures
 from rig.campus import Building
@@ -264,7 +267,16 @@ def test_a_campus_with_flink_equals_one_replay_whatever_fails(lan: Lan) -> None:
     assert set(flink.jobs("RUNNING").values()) == set(jobs.values())
     assert not [error for error in campus.manager.errors() if "afresh" in error]
 
+    one_more = "CREATE QUERY more WITH (pin = 'big') AS SELECT id FROM air"
+    with pytest.raises(HTTPError) as refusal:
+        campus.manager.sql(one_more)
+    assert "needs 2 task slots" in json.load(refusal.value)["detail"]
+
     campus.manager.sql("DROP QUERY hopping_log; DROP QUERY hopping")
     cancelled = until("a job to be cancelled", lambda: flink.jobs("CANCELED"))
     assert list(cancelled.values()) == [jobs.pop("hopping")]
     assert set(flink.jobs("RUNNING").values()) == set(jobs.values())
+
+    flink.cancel(jobs["leaving"])
+    assert "is gone from `big`" in campus.manager.error("it starts afresh")
+    until("a new job", lambda: set(flink.jobs("RUNNING").values()) - set(jobs.values()))

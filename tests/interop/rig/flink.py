@@ -91,6 +91,9 @@ class Flink:
         listed = self.get("/jobs/overview")["jobs"]
         return {job["name"]: job["jid"] for job in listed if job["state"] == state}
 
+    def cancel(self, job: str) -> None:
+        fetch(f"{self.url}/jobs/{job}?mode=cancel", method="PATCH")
+
     def checkpoint_counts(self, job: str) -> dict[str, int]:
         counts: dict[str, int] = self.get(f"/jobs/{job}/checkpoints")["counts"]
         return counts

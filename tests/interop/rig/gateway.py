@@ -26,9 +26,12 @@ def transom() -> Path:
     return Path(os.environ["TRANSOM_BINARY"])
 
 
-def fetch(url: str, body: str | None = None, token: str | None = None) -> bytes:
+def fetch(
+    url: str, body: str | None = None, token: str | None = None, method: str | None = None
+) -> bytes:
     headers = {} if token is None else {"Authorization": f"Bearer {token}"}
-    request = urllib.request.Request(url, None if body is None else body.encode(), headers)
+    data = None if body is None else body.encode()
+    request = urllib.request.Request(url, data, headers, method=method)
     with _HTTP.open(request, timeout=PATIENCE) as response:
         content: bytes = response.read()
         return content
