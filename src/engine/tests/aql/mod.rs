@@ -107,7 +107,7 @@ fn what_is_too_large_is_refused_by_name() {
         format!("OPERATOR p0 = ; {} a : p{count}() : o", (0..count).map(define).collect::<String>())
     };
     let rig = rig();
-    for fits in [chain(80), nest(33), inputs(60), defined(32, "p@()")] {
+    for fits in [chain(80), nest(33), inputs(60), defined(33, "p@()")] {
         assert_eq!(check(&rig, &fits), Ok(Vec::new()), "{fits:.60}");
     }
     for (text, limit) in [
@@ -117,7 +117,7 @@ fn what_is_too_large_is_refused_by_name() {
         (nest(34), "too deeply"),
         (nest(20_000), "too deeply"),
         (inputs(61), "60 inputs"),
-        (defined(33, "p@()"), "too deeply"),
+        (defined(34, "p@()"), "too deeply"),
         (defined(30, "p@(), p@()"), "500 sources"),
         (format!("a : {} : o", "Split(), Merge(), ".repeat(30)), "1000 elements"),
         (format!("a : Filter({}x) : o", "!".repeat(50_000)), "too deeply"),
