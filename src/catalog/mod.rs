@@ -198,12 +198,14 @@ impl Catalog {
 
     /// The names of the objects that share names with `kind`.
     pub fn names(&self, kind: ObjectKind) -> impl Iterator<Item = &str> {
+        self.namespace(kind).map(|entry| entry.name.as_str())
+    }
+
+    fn namespace(&self, kind: ObjectKind) -> impl Iterator<Item = &Entry> {
         let first = Key::new(kind, "");
         let space = first.0;
-        self.entries
-            .range(first..)
-            .take_while(move |(key, _)| key.0 == space)
-            .map(|(_, entry)| entry.name.as_str())
+        let entries = self.entries.range(first..);
+        entries.take_while(move |(key, _)| key.0 == space).map(|(_, entry)| entry)
     }
 
     pub fn relation_names(&self) -> impl Iterator<Item = &str> {
@@ -227,7 +229,7 @@ impl Catalog {
 
     /// The AQL query of which this is a sink.
     pub fn maker<'a>(&'a self, key: &'a Key) -> Option<&'a Entry> {
-        self.users(key).find(|user| user.kind == ObjectKind::Aql)
+        self.namespace(ObjectKind::Aql).find(|aql| aql.uses.contains(key))
     }
 
     /// `keys`, and all that they use in turn.

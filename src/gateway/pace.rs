@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 /// How long the driver works before the sockets of its thread are looked at.
 const SLICE: Duration = Duration::from_millis(1);
 /// How long input is left to gather, so that one wake-up, one read and one write serve several.
-pub const PAUSE: Duration = Duration::from_micros(500);
+pub const PAUSE: Duration = Duration::from_millis(1);
 /// The time between inputs at which that pays. Sparser ones would wait alone, and denser ones
 /// gather by themselves.
 const STEADY: Range<Duration> = Duration::from_micros(25)..Duration::from_micros(250);
@@ -72,7 +72,7 @@ mod tests {
 
     #[test]
     fn only_a_steady_stream_is_left_to_gather() {
-        assert_eq!(pauses(1064, 100, false), 201);
+        assert_eq!(pauses(1064, 100, false), 101);
         assert_eq!(pauses(1000, 1000, false), 0, "sparse");
         assert_eq!(pauses(1000, 5, false), 0, "a flood");
         assert_eq!(pauses(50, 100, false), 0, "a burst");

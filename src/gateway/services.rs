@@ -1,6 +1,7 @@
 //! The devices that can be called, and the calls under way.
 
 use std::collections::HashMap;
+use std::iter;
 use std::sync::Arc;
 
 use tokio::task::{AbortHandle, JoinSet};
@@ -11,6 +12,9 @@ use super::port::{Task, shielded};
 use crate::adapters::address_of;
 use crate::engine::{AttemptId, Engine, Input};
 use crate::store::Barrier;
+
+/// The most answers that share an instant, so that a crowd of them does not hold up an alarm.
+const TOGETHER: usize = 64;
 
 type Rows = Vec<Vec<Value>>;
 
@@ -155,14 +159,19 @@ impl Services {
         }
     }
 
-    /// What the next call to end brings, or nothing if none is under way. Safe to cancel.
+    /// Waits for a call to end, unless none is under way, and gives what all that have ended bring.
+    /// Safe to cancel.
     pub async fn finished(&mut self) -> Option<Vec<Input>> {
-        loop {
-            if let Ok((attempt, inputs)) = self.calls.join_next().await?
-                && self.under_way.remove(&attempt).is_some()
-            {
-                return Some(inputs);
+        let mut brought = Vec::new();
+        while brought.is_empty() {
+            let first = self.calls.join_next().await?;
+            let others = iter::from_fn(|| self.calls.try_join_next());
+            for (attempt, inputs) in iter::once(first).chain(others).take(TOGETHER).flatten() {
+                if self.under_way.remove(&attempt).is_some() {
+                    brought.extend(inputs);
+                }
             }
         }
+        Some(brought)
     }
 }
