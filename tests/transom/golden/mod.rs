@@ -30,7 +30,7 @@ fn pages_under(folder: &Path) -> Vec<PathBuf> {
 
 fn manual() -> Vec<PathBuf> {
     let pages = ["docs", "examples"].into_iter().flat_map(|folder| pages_under(&project(folder)));
-    pages.chain([project("README.md")]).collect()
+    pages.chain(["README.md", "fuzz/README.md", "tests/golden/README.md"].map(project)).collect()
 }
 
 #[tokio::test]
