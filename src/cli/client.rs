@@ -126,9 +126,7 @@ impl Lines {
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
     /// For people
-    #[value(alias = "table")]
     Text,
     /// A JSON object on each line
-    #[value(alias = "jsonl")]
     Json,
 }

@@ -46,7 +46,7 @@ const KEYS: &[&str] = &[
     "bridge-broker",
     "bridge-ca",
     "public-url",
-    "token",
+    "admin-token",
     "tokens",
     "tls-cert",
     "tls-key",
@@ -111,8 +111,8 @@ pub struct Config {
     #[arg(long, env = "TRANSOM_PUBLIC_URL", value_name = "URL", value_parser = parse_public_url)]
     pub public_url: Option<String>,
     /// A bearer token that allows everything; off loopback this or --tokens is needed
-    #[arg(long, env = "TRANSOM_TOKEN", hide_env_values = true)]
-    pub token: Option<String>,
+    #[arg(long, env = "TRANSOM_ADMIN_TOKEN", value_name = "TOKEN", hide_env_values = true)]
+    pub admin_token: Option<String>,
     /// A file of tokens with scopes, as `transom token` writes it
     #[arg(long, env = "TRANSOM_TOKENS", value_name = "FILE")]
     pub tokens: Option<PathBuf>,
@@ -135,16 +135,16 @@ impl Config {
     pub fn api(&self) -> Result<http::Settings, Usage> {
         let listen = self.listen.unwrap_or(DEFAULT_LISTEN);
         let is_token = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_graphic());
-        if !self.token.as_deref().is_none_or(is_token) {
+        if !self.admin_token.as_deref().is_none_or(is_token) {
             return Err(Usage("a token is one or more ASCII characters, with no space".into()));
         }
-        if self.token.is_none()
+        if self.admin_token.is_none()
             && self.tokens.is_none()
             && !listen.ip().to_canonical().is_loopback()
         {
             return Err(Usage(format!(
-                "{listen} is not a loopback address, so the API needs a token: set TRANSOM_TOKEN, \
-                 --token or --tokens"
+                "{listen} is not a loopback address, so the API needs a token: set \
+                 TRANSOM_ADMIN_TOKEN, --admin-token or --tokens"
             )));
         }
         if self.tls_cert.is_some() != self.tls_key.is_some() {
@@ -153,7 +153,7 @@ impl Config {
         Ok(http::Settings {
             listen,
             links_listen: self.links_listen,
-            token: self.token.clone(),
+            token: self.admin_token.clone(),
             tokens: self.tokens.clone(),
             tls: self.tls_cert.clone().zip(self.tls_key.clone()),
         })
@@ -205,7 +205,7 @@ impl Config {
             "bridge-ca" => fill(&mut self.bridge_ca, value, beside),
             "name" => fill(&mut self.name, value, parse_node_name),
             "public-url" => fill(&mut self.public_url, value, parse_public_url),
-            "token" => fill(&mut self.token, value, as_is),
+            "admin-token" => fill(&mut self.admin_token, value, as_is),
             "tokens" => fill(&mut self.tokens, value, beside),
             "tls-cert" => fill(&mut self.tls_cert, value, beside),
             "tls-key" => fill(&mut self.tls_key, value, beside),

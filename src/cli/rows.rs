@@ -10,10 +10,8 @@ use crate::format::table::Table;
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum RowFormat {
     /// Aligned columns, for people
-    #[value(alias = "table")]
     Text,
     /// A JSON object on each line
-    #[value(alias = "jsonl")]
     Json,
     /// With a header, and safe to open in a spreadsheet
     Csv,

@@ -91,14 +91,14 @@ impl Server {
         let interfaces = config.mdns.unwrap_or(Interfaces::All);
         let mdns = Mdns::new(interfaces.clone());
         let public_url = config.public_url.or(api.links_url());
-        let settings =
-            Settings { zone, data, mdns: mdns.clone(), broker, bridge_broker, public_url };
+        let settings = Settings { zone, data, mdns, broker, bridge_broker, public_url };
         let gateway = Gateway::start(&rules, settings).await?;
 
         let http = api.serve(gateway.handle(), demo);
-        let announce = || announce(&mdns, address.port(), config.name, gateway.handle(), has_tls);
-        let announcement = (interfaces != Interfaces::Off).then(announce);
-        Ok(Self { address, gateway, announcement: announcement.flatten(), http })
+        let announcement = audience(interfaces, address).and_then(|interfaces| {
+            announce(&Mdns::new(interfaces), address.port(), config.name, gateway.handle(), has_tls)
+        });
+        Ok(Self { address, gateway, announcement, http })
     }
 
     pub fn gateway(&self) -> &Handle {
@@ -124,6 +124,15 @@ fn check<'a>(files: &'a [RulesFile], zone: &Zone) -> Result<Checked<'a>> {
     rules::check(files, zone, Secrets::Read, &mut Report::new(&mut stderr, terminal::has_colour()))
 }
 
+/// Where the API is announced. One on loopback is of no use to other machines.
+fn audience(interfaces: Interfaces, api: SocketAddr) -> Option<Interfaces> {
+    match (interfaces, api.ip().to_canonical().is_loopback()) {
+        (Interfaces::Off, _) | (Interfaces::Named(_), true) => None,
+        (_, true) => Some(Interfaces::Loopback),
+        (interfaces, false) => Some(interfaces),
+    }
+}
+
 fn announce(
     mdns: &Mdns,
     port: u16,
@@ -139,4 +148,19 @@ fn announce(
     let announced =
         mdns.announce(crate::nodes::SERVICE_TYPE, &format!("Transom {name}:{port}"), port, &txt);
     announced.inspect_err(|why| tracing::warn!("the gateway is not announced: {why}")).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_api_is_announced_only_where_it_can_be_reached() {
+        let (local, open) = (loopback(7420), "0.0.0.0:7420".parse().unwrap());
+        let named = || Interfaces::Named(vec!["eth0".into()]);
+        assert_eq!(audience(Interfaces::All, local), Some(Interfaces::Loopback));
+        assert_eq!(audience(named(), local), None);
+        assert_eq!(audience(named(), open), Some(named()));
+        assert_eq!(audience(Interfaces::Off, open), None);
+    }
 }

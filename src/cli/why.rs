@@ -13,7 +13,7 @@ use crate::format::unknown;
 #[derive(clap::Args)]
 pub struct Args {
     /// The query whose decisions are wanted, or one decision's number [default: the latest of all]
-    #[arg(value_name = "QUERY|ID", conflicts_with_all = ["query", "id"])]
+    #[arg(value_name = "QUERY|ID")]
     subject: Option<String>,
     #[command(flatten)]
     filter: Filter,
@@ -26,14 +26,12 @@ pub struct Args {
 
 #[derive(clap::Args, Serialize)]
 struct Filter {
-    /// Only this query's decisions
-    #[arg(long)]
+    #[arg(skip)]
     query: Option<String>,
     /// Only decisions in which this service was a candidate
     #[arg(long)]
     service: Option<String>,
-    /// Only the decision with this number
-    #[arg(long)]
+    #[arg(skip)]
     id: Option<u64>,
     /// Only decisions in which a call went wrong or an event was not served
     #[arg(long)]

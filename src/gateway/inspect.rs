@@ -8,7 +8,7 @@ use super::driver::Driver;
 use super::meters::Meters;
 use super::{Failure, Handle};
 use crate::adapters::Access;
-use crate::catalog::system::{QUERIES, SERVICES};
+use crate::catalog::system::{NODES, QUERIES, SERVICES};
 use crate::catalog::{PlanLine, Role};
 use crate::engine::{Answer, Origin, StepFigures};
 use crate::format::unknown;
@@ -25,6 +25,8 @@ pub struct Figures {
     pub queries: Answer,
     /// `sys.services`
     pub services: Answer,
+    /// `sys.nodes`
+    pub nodes: Answer,
     /// How many changes wait for each sink that has any, by its name in lower case.
     pub backlogs: BTreeMap<Text, usize>,
     /// How many messages and requests wait for the engine.
@@ -79,6 +81,7 @@ impl Handle {
 impl Driver {
     fn figures(&mut self) -> Result<Figures, Failure> {
         let (queries, services) = (self.rows(QUERIES)?, self.rows(SERVICES)?);
+        let nodes = self.rows(NODES)?;
         self.meters.sweep(&self.engine);
         let mut meters = self.meters.clone();
         let mut sources = Vec::new();
@@ -97,6 +100,7 @@ impl Driver {
             sources,
             queries,
             services,
+            nodes,
             backlogs: store.backlogs().into_iter().collect(),
             inbox: self.handle.waiting_jobs(),
             can_store: store.failure().is_none(),

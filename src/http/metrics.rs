@@ -23,7 +23,7 @@ use crate::gateway::{Figures, Handle};
 
 const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// Get figures for Prometheus, per source, query, device and sink
+/// Get figures for Prometheus, per source, query, service, node and sink
 ///
 /// Needs `read`.
 #[utoipa::path(
@@ -48,7 +48,9 @@ pub async fn scrape(
 impl Collector for Figures {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let page = &mut Page(encoder);
-        [sources, queries, devices, sinks, whole].iter().try_for_each(|write| write(self, page))
+        [sources, queries, services, nodes, sinks, whole]
+            .iter()
+            .try_for_each(|write| write(self, page))
     }
 }
 
@@ -64,9 +66,10 @@ fn queries(Figures { queries, .. }: &Figures, page: &mut Page) -> fmt::Result {
         column(queries, name)
             .filter_map(|(query, value)| Some((by("query", query), value.as_f64()?)))
     };
-    let states = column(queries, "state");
-    let is_up = states.map(|(query, state)| (by("query", query), flag(*state != "failed".into())));
-    page.family("query_up", "Whether it runs, and has not failed", is_up)?;
+    let is_up = column(queries, "state").map(|(query, state)| {
+        (by("query", query), flag(!["failed".into(), "deploying".into()].contains(state)))
+    });
+    page.family("query_up", "Whether it has started, and has not failed", is_up)?;
     for (name, source, help) in [
         ("query_rows", "rows", "Rows in its table, or that its stream has given"),
         ("query_state_bytes", "state_bytes", "The size of its state"),
@@ -78,17 +81,19 @@ fn queries(Figures { queries, .. }: &Figures, page: &mut Page) -> fmt::Result {
     page.family("query_errors", "Faults in its expressions, and calls that went wrong", errors)
 }
 
-fn devices(Figures { meters, services, .. }: &Figures, page: &mut Page) -> fmt::Result {
-    let states = column(services, "state");
-    let is_up = states.map(|(name, state)| (by("device", name), flag(*state == "present".into())));
-    page.family("device_up", "Whether it is present and admitted", is_up)?;
+fn services(Figures { meters, services, .. }: &Figures, page: &mut Page) -> fmt::Result {
+    page.family("service_up", "Whether it is present and admitted", presence("service", services))?;
     let calls = meters.devices.iter().flat_map(|(name, meter)| {
-        let labels = |outcome| [("device", name.as_str()), ("outcome", outcome)];
+        let labels = |outcome| [("service", name.as_str()), ("outcome", outcome)];
         meter.outcomes.map(|(outcome, calls)| (labels(outcome), count(calls)))
     });
-    page.family("device_calls", "Attempts at its functions and actions", calls)?;
-    let seconds = meters.devices.iter().map(|(name, it)| (by("device", name), it.seconds.clone()));
-    page.family("device_call_seconds", "From sending an attempt to its end", seconds)
+    page.family("service_calls", "Attempts at its functions and actions", calls)?;
+    let seconds = meters.devices.iter().map(|(name, it)| (by("service", name), it.seconds.clone()));
+    page.family("service_call_seconds", "From sending an attempt to its end", seconds)
+}
+
+fn nodes(Figures { nodes, .. }: &Figures, page: &mut Page) -> fmt::Result {
+    page.family("node_up", "Whether it is admitted and answers", presence("node", nodes))
 }
 
 fn sinks(Figures { meters, backlogs, .. }: &Figures, page: &mut Page) -> fmt::Result {
@@ -142,6 +147,14 @@ fn column<'a>(
 ) -> impl Iterator<Item = (&'a Text, &'a Value)> + use<'a> {
     let position = table.columns.iter().position(|column| column.as_str() == name);
     table.rows.iter().filter_map(move |row| Some((row.first()?.as_text()?, row.get(position?)?)))
+}
+
+fn presence<'a>(
+    label: &'static str,
+    table: &'a Answer,
+) -> impl Iterator<Item = (impl EncodeLabelSet, ConstGauge<i64>)> + use<'a> {
+    let states = column(table, "state");
+    states.map(move |(name, state)| (by(label, name), flag(*state == "present".into())))
 }
 
 fn by<'a>(label: &'static str, name: &'a Text) -> [(&'static str, &'a str); 1] {

@@ -15,7 +15,9 @@ RULES = """
 
 @pytest.mark.parametrize("token", [None, "s3cret"])
 def test_the_api_does_what_its_description_says(lan: Lan, token: str | None) -> None:
-    gateway = Gateway(lan.gateway, RULES, env={"TRANSOM_TOKEN": token} if token else None).ready()
+    gateway = Gateway(
+        lan.gateway, RULES, env={"TRANSOM_ADMIN_TOKEN": token} if token else None
+    ).ready()
     lan.gateway.run(
         *["env", f"--chdir={lan.gateway.folder}"],
         *["schemathesis", "run", f"{gateway.URL}/openapi.json", "--no-color"],
@@ -48,4 +50,4 @@ def test_prometheus_reads_the_metrics_whatever_the_names(lan: Lan) -> None:
     values = {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
     assert values["transom_source_rows_total", "air"] == 2
     assert values["transom_query_rows", name] == 2
-    assert values["transom_device_call_seconds_count", name] == 1
+    assert values["transom_service_call_seconds_count", name] == 1

@@ -73,7 +73,8 @@ def test_the_demo_answers_a_click_and_every_view_tells_of_it(lan: Lan, page: Pag
 
     visit(page, "Decisions")
     expect(page.locator(".timeline")).to_contain_text("Chose camera-3")
-    expect(page.locator(".timeline")).to_contain_text("Rejected camera-1")
+    # The first camera has just been plugged in again, and may not have been found yet.
+    expect(page.locator(".timeline")).to_contain_text("Rejected camera-2")
     photograph(page, "decisions")
 
     visit(page, "Queries")
@@ -157,7 +158,7 @@ def test_the_editor_marks_a_mistake_and_results_come_live(lan: Lan, page: Page) 
 
 
 def test_it_asks_for_a_token_and_reconnects(lan: Lan, page: Page) -> None:
-    gateway = gateway_with_lamp(lan, "--token", "correct-horse-battery")
+    gateway = gateway_with_lamp(lan, "--admin-token", "correct-horse-battery")
     page.goto(f"{Gateway.URL}/#results/sys.services")
     token = page.get_by_label("Token", exact=True)
     token.fill("wrong")
@@ -176,7 +177,7 @@ def test_it_asks_for_a_token_and_reconnects(lan: Lan, page: Page) -> None:
         + "CREATE SERVICE new IMPLEMENTS lamp USING exec WITH (command = 'true');",
         "--mdns",
         "off",
-        "--token",
+        "--admin-token",
         "correct-horse-battery",
     )
     expect(page.get_by_role("status")).to_have_text("Live")
@@ -187,7 +188,16 @@ def test_a_gateway_is_found_admitted_and_shown_with_its_part(lan: Lan, page: Pag
     broker = Mosquitto(lan.gateway).start()
     air = "CREATE STREAM air (room TEXT, co2 INTEGER)"
     north = lan.host("north", "192.0.2.2/24")
-    flags = ["--name", "north", "--listen", "0.0.0.0:7420", "--token", "key", "--mqtt", broker.url]
+    flags = [
+        "--name",
+        "north",
+        "--listen",
+        "0.0.0.0:7420",
+        "--admin-token",
+        "key",
+        "--mqtt",
+        broker.url,
+    ]
     Gateway(north, f"{air} USING mqtt WITH (topic = 'air/{{room}}')", *flags).ready()
     rules = "CREATE NODE south USING transom"
     manager = Gateway(lan.gateway, rules, "--mqtt", broker.url).ready()

@@ -173,7 +173,9 @@ def test_an_admitted_name_is_not_trusted_at_a_second_address(lan: Lan, make: Mak
 def test_python_zeroconf_sees_the_gateway_come_and_go(lan: Lan) -> None:
     laptop = lan.host("laptop", "192.0.2.50/24")
     browser = laptop.start("browser", *peer("browser"), "_transom._tcp")
-    gateway = Gateway(lan.gateway, "", "--listen", "0.0.0.0:7420", "--token", "t" * 32).ready()
+    gateway = Gateway(
+        lan.gateway, "", "--listen", "0.0.0.0:7420", "--admin-token", "t" * 32
+    ).ready()
     found = json.loads(browser.wait_for("found "))
     assert "192.0.2.1" in found["addresses"]
     assert set(found["addresses"]) <= set(lan.gateway.addresses)

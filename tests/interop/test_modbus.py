@@ -12,7 +12,7 @@ from rig.wait import until
 
 
 def rules(line: str) -> str:
-    common = f"{line}, unit = 7, patience = '20 seconds'"
+    common = f"{line}, unit = 7, reply_timeout = '20 seconds'"
     return f"""
         CREATE TABLE meter (
           unit INTEGER PRIMARY KEY, volts FLOAT, celsius FLOAT, count INTEGER,

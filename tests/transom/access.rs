@@ -35,13 +35,13 @@ async fn off_loopback_it_does_not_start_without_a_token() {
     let folder = folder(&[("rules.sql", RULES)]);
     let mut run = transom(&folder, &["run", "rules.sql", "--listen", "0.0.0.0:0"]);
     Ended::of(&mut run).await.expect(2, &["needs a token"]);
-    Ended::of(run.env("TRANSOM_TOKEN", "")).await.expect(2, &["a token is one or more"]);
+    Ended::of(run.env("TRANSOM_ADMIN_TOKEN", "")).await.expect(2, &["a token is one or more"]);
 }
 
 #[tokio::test]
 async fn a_token_guards_all_but_health() {
     let gateway =
-        Gateway::start_with(RULES, |command| command.env("TRANSOM_TOKEN", "s3cret")).await;
+        Gateway::start_with(RULES, |command| command.env("TRANSOM_ADMIN_TOKEN", "s3cret")).await;
     let rows = || gateway.get("/v1/tables/t/rows");
     for (request, status) in [
         (rows(), 401),

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::support::Gateway;
 
 mod events;
-mod operations;
+pub mod operations;
 mod overload;
 
 const RULES: &str = "CREATE TABLE rooms (id INTEGER PRIMARY KEY, name TEXT NOT NULL);

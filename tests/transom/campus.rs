@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use tokio::process::Command;
 
+use crate::api::operations::metric;
 use crate::support::{Gateway, until};
 
 const AIR: &str = "CREATE STREAM air (room TEXT, co2 INTEGER, photo BLOB)";
@@ -113,6 +114,8 @@ async fn a_request_deploys_and_drops_on_every_node_or_on_none() {
     let dropping = async {
         manager.sql("DROP QUERY q").await;
         assert_eq!(manager.sql(states).await, json!([{ "states": "present unreachable" }]));
+        metric(&manager, r#"node_up{node="north"} 1"#).await;
+        metric(&manager, r#"node_up{node="south"} 0"#).await;
         assert_eq!((parts(&north).await, parts(&manager).await), (0, 0));
     };
     let south = hub.interrupt(south, dropping).await;

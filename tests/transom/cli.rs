@@ -15,8 +15,8 @@ async fn wrong_usage_is_2_and_wrong_input_is_1() {
     let folder = folder(&[
         ("rules.sql", RULES),
         ("bad.jsonl", &format!("{}{{\"at\":2,\"table\":\"z\"}}", line(1))),
-        ("bad.toml", "token = \"s3cret\"\nlisen = \"127.0.0.1:0\""),
-        ("torn.toml", "token = \"s3cret"),
+        ("bad.toml", "admin-token = \"s3cret\"\nlisen = \"127.0.0.1:0\""),
+        ("torn.toml", "admin-token = \"s3cret"),
     ]);
     for (args, status, words) in [
         ("", 2, "Usage"),

@@ -28,7 +28,7 @@ impl Csv {
         Ok(Self {
             columns,
             op: (!schema.is_stream).then_some(if is_taken { "_op" } else { "op" }),
-            separator: options.choice("separator", &SEPARATORS)?.unwrap_or(usual),
+            separator: options.choice("delimiter", &SEPARATORS)?.unwrap_or(usual),
             has_mark: options.boolean("bom")?.unwrap_or(false),
         })
     }

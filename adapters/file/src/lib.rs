@@ -33,7 +33,7 @@ impl Adapter for File {
         let is_csv =
             options.choice("format", &[("jsonl", false), ("json", false), ("csv", true)])?;
         // `check` cannot see a path from env(), so the other options tell too.
-        let seems_csv = name.suggests_csv() || options.has("separator") || options.has("bom");
+        let seems_csv = name.suggests_csv() || options.has("delimiter") || options.has("bom");
         let (form, header) = if is_csv.unwrap_or(seems_csv) {
             let csv = Csv::new(schema, options, name.has_extension("tsv"))?;
             let header = csv.header();

@@ -64,7 +64,7 @@ async fn a_table_says_which_rows_left() {
 async fn text_stays_text_in_a_spreadsheet() {
     let formulas = ["=1+1", "+1", "-1+A1", "@SUM(A1)", " \t=1", "＝1", "=\"a\",\"b\""];
     let others = ["a,b", "a;b", "say \"hi\"", "two\nlines", "", "1=1"];
-    let mut rig = Rig::new(&stream(&COLUMNS), "t.csv", &[("separator", ";"), ("bom", "true")]);
+    let mut rig = Rig::new(&stream(&COLUMNS), "t.csv", &[("delimiter", ";"), ("bom", "true")]);
     for note in formulas.iter().chain(&others) {
         rig.add(-5, note).await.unwrap();
     }

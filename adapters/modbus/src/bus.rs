@@ -46,7 +46,7 @@ impl Client {
         buses.retain(|_, bus| bus.strong_count() > 0);
         buses.insert(line.label(), Arc::downgrade(&bus));
         let is_secret = options.is_secret("url") || options.is_secret("port");
-        let patience = options.duration("patience")?.unwrap_or(Duration::from_secs(1));
+        let patience = options.duration("reply_timeout")?.unwrap_or(Duration::from_secs(1));
         Ok(Self {
             bus,
             label: if is_secret { "its line".to_owned() } else { line.label() },

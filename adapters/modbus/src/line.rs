@@ -11,6 +11,15 @@ use url::Url;
 
 /// Short of a function's timeout, so that a request that never left is known not to have.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(1500);
+/// RTU always has eight data bits.
+const FRAMINGS: [(&str, (Parity, StopBits)); 6] = [
+    ("8N1", (Parity::None, StopBits::One)),
+    ("8E1", (Parity::Even, StopBits::One)),
+    ("8O1", (Parity::Odd, StopBits::One)),
+    ("8N2", (Parity::None, StopBits::Two)),
+    ("8E2", (Parity::Even, StopBits::Two)),
+    ("8O2", (Parity::Odd, StopBits::Two)),
+];
 
 #[derive(Clone, PartialEq)]
 pub enum Line {
@@ -35,13 +44,12 @@ impl Line {
                 "it names a serial port, and `url` a server; keep one",
             ));
         }
-        let parities = [("none", Parity::None), ("even", Parity::Even), ("odd", Parity::Odd)];
-        let is_two = options.integer("stop_bits", 1..=2)? == Some(2);
+        let (parity, stop_bits) = options.choice("framing", &FRAMINGS)?.unwrap_or(FRAMINGS[0].1);
         Ok(Self::Serial {
             path: options.required_text("port")?,
             baud: options.integer("baud", 300..=4_000_000)?.unwrap_or(9600),
-            parity: options.choice("parity", &parities)?.unwrap_or(Parity::None),
-            stop_bits: if is_two { StopBits::Two } else { StopBits::One },
+            parity,
+            stop_bits,
         })
     }
 

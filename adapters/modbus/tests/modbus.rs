@@ -60,7 +60,7 @@ async fn ask(
 #[tokio::test]
 async fn a_table_has_a_row_for_each_unit_while_it_answers() {
     let (meter, url) = meter(Framing::Tcp).await;
-    let given = [("url", &*url), ("units", "1-2"), ("patience", "30 seconds")];
+    let given = [("url", &*url), ("units", "1-2"), ("reply_timeout", "30 seconds")];
     let heard = Recorder::new();
     let run =
         source(&table(COLUMNS), &given).unwrap().run(TestHost::default().shared(), heard.clone());
@@ -111,7 +111,7 @@ async fn actions_write_and_read_back_over_tcp_and_a_serial_line() {
         ("watts.at", "input 2"),
         ("now.at", "holding 0 float32 cdab"),
         ("flags.at", "holding 2"),
-        ("patience", "30 seconds"),
+        ("reply_timeout", "30 seconds"),
     ];
     for (line, write) in
         [(("url", &*url), "single"), (("url", &url), "multiple"), (("port", &path), "multiple")]
@@ -135,8 +135,11 @@ async fn a_call_has_failed_only_while_nothing_was_written() {
     let (meter, url) = meter(Framing::Tcp).await;
     let set = action("set", &[("a", Integer), ("b", Integer)], &[("ok", Boolean)]);
     let unit = |a, b| {
-        service(&[&set], &[("url", &url), ("a.at", a), ("b.at", b), ("patience", "30 seconds")])
-            .unwrap()
+        service(
+            &[&set],
+            &[("url", &url), ("a.at", a), ("b.at", b), ("reply_timeout", "30 seconds")],
+        )
+        .unwrap()
     };
     let ones = [1.into(), 1.into()];
     let refused = ask(&*unit("holding 99", "holding 0"), &set, &ones).await.unwrap_err();

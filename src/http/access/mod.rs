@@ -90,7 +90,7 @@ pub async fn identify(
     let token = bearer(request.headers()).map(Fingerprint::of);
     let Some(grant) = guard.grant(token.as_ref()) else {
         let detail = match token {
-            None => "send a token of this gateway as `Authorization: Bearer …`",
+            None => "this gateway needs a token: `Authorization: Bearer …`, or `--token`",
             Some(_) => "the token is wrong or has been revoked",
         };
         return Err(Problem::new(StatusCode::UNAUTHORIZED, detail));

@@ -226,6 +226,8 @@ pub struct VirtualColumn {
 /// `FUNCTION function(inputs) : (outputs)`, or `ACTION`: the interface says which it is.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Binding {
+    /// As it was written. The interface decides.
+    pub is_action: bool,
     pub function: Name,
     pub inputs: Vec<Name>,
     pub outputs: Vec<Name>,

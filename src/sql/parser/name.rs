@@ -43,8 +43,10 @@ impl Parser<'_> {
         }
         let name = self.any_name()?;
         if self.at("-") {
+            let is_foreign = |c: char| !c.is_alphanumeric() && !"-_".contains(c);
+            let tail = self.source[self.here().start..].split(is_foreign).next();
             return Err(Diagnostic::error(self.here(), "a name with `-` in it needs quotes")
-                .with_help("write it like \"front-door\""));
+                .with_help(format!("write \"{}{}\"", name.text, tail.unwrap_or_default())));
         }
         Ok(name)
     }

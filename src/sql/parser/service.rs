@@ -136,8 +136,9 @@ impl Parser<'_> {
 
     fn binding(&mut self) -> Parsed<Binding> {
         let start = self.here();
-        self.eat_one_of(CALLABLES).ok_or_else(|| self.expected("`FUNCTION`, `ACTION` or `}`"))?;
+        let is_action = self.eat_one_of(CALLABLES);
+        let is_action = is_action.ok_or_else(|| self.expected("`FUNCTION`, `ACTION` or `}`"))?;
         let (function, inputs, outputs) = self.signature(Self::name)?;
-        Ok(Binding { function, inputs, outputs, span: self.since(start) })
+        Ok(Binding { is_action, function, inputs, outputs, span: self.since(start) })
     }
 }

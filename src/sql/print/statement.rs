@@ -156,10 +156,14 @@ impl Display for VirtualColumn {
     }
 }
 
+fn callable(is_action: bool) -> &'static str {
+    if is_action { "ACTION" } else { "FUNCTION" }
+}
+
 impl Display for Binding {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (inputs, outputs) = (commas(&self.inputs), commas(&self.outputs));
-        write!(f, "FUNCTION {}({inputs}) : ({outputs})", self.function)
+        write!(f, "{} {}({inputs}) : ({outputs})", callable(self.is_action), self.function)
     }
 }
 
@@ -177,7 +181,7 @@ impl Display for InterfaceDef {
 
 impl Display for FunctionDef {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let keyword = if self.is_action { "ACTION" } else { "FUNCTION" };
+        let keyword = callable(self.is_action);
         write!(
             f,
             "{keyword} {}({}) : ({})",

@@ -21,7 +21,7 @@ class Building:
         self.start()
 
     def start(self) -> None:
-        env = {"TRANSOM_TOKEN": self.TOKEN}
+        env = {"TRANSOM_ADMIN_TOKEN": self.TOKEN}
         self._gateway = Gateway(self.host, self._rules, *self._flags, env=env).ready()
 
     def kill(self) -> None:

@@ -34,7 +34,7 @@ impl Secure {
         let config = "rules = 'rules.sql'\ntls-cert = 'cert.pem'\ntls-key = 'key.pem'";
         let folder = folder(&[("rules.sql", "CREATE TABLE t (n INTEGER)"), ("run.toml", config)]);
         certify(&folder, host);
-        let run = ["run", "--config=run.toml", "--listen=127.0.0.1:0", "--token=s3cret"];
+        let run = ["run", "--config=run.toml", "--listen=127.0.0.1:0", "--admin-token=s3cret"];
         let process = Process::start(transom(&folder, &run).env("TMPDIR", folder.path()));
         let url = process.stderr.after("listening on ").await;
         process.stderr.after("INFO ready").await;
