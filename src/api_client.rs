@@ -14,12 +14,5 @@ pub fn parse_url(text: &str) -> Result<Url, &'static str> {
 
 /// With no `authorities` it trusts the system's.
 pub fn client(url: &Url, authorities: Option<Vec<Certificate>>) -> reqwest::Result<Client> {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let mut client = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-    // A small box may have no certificates, and a client that looks for them fails.
-    if let Some(authorities) = if url.scheme() == "http" { Some(Vec::new()) } else { authorities } {
-        client = client.tls_certs_only(authorities);
-    }
-    client.connect_timeout(Duration::from_secs(10)).build()
+    transom_web::client_for(url, authorities, Duration::from_secs(10)).build()
 }

@@ -17,6 +17,7 @@ mod format;
 pub mod fuzz;
 mod gateway;
 mod http;
+mod lock;
 mod nodes;
 mod placement;
 mod plan;

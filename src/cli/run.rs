@@ -156,7 +156,7 @@ mod tests {
 
     #[test]
     fn the_api_is_announced_only_where_it_can_be_reached() {
-        let (local, open) = (loopback(7420), "0.0.0.0:7420".parse().unwrap());
+        let [local, open] = ["127.0.0.1:7420", "0.0.0.0:7420"].map(|it| it.parse().unwrap());
         let named = || Interfaces::Named(vec!["eth0".into()]);
         assert_eq!(audience(Interfaces::All, local), Some(Interfaces::Loopback));
         assert_eq!(audience(named(), local), None);

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use transom_sdk::{Call, CallError, Reading, Schema, Text, Timestamp, Value};
 
 use super::batch::{Batch, Row};
-use super::campus::News;
 use super::dispatch::{AttemptId, QueryId};
+use super::news::News;
 use super::saved_input;
 use crate::catalog::Role;
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::Notify;
 use transom_sdk::Change;
 
-use super::lock;
+use crate::lock::lock;
 
 /// A queue of at most `capacity` changes, which makes room by dropping the oldest.
 pub fn backlog(capacity: usize) -> (Writer, Reader) {

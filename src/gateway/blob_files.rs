@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 use tempfile::NamedTempFile;
 use transom_sdk::{Blob, Digest};
 
-use super::lock;
+use crate::lock::lock;
 
 const UNFINISHED: &str = "unfinished-";
 /// A blob this young may be on its way to a row.

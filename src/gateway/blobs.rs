@@ -10,8 +10,8 @@ use tokio::sync::Notify;
 use transom_sdk::{Blob, Digest, Error, Value};
 
 use super::blob_files::BlobFiles;
-use super::lock;
 use crate::engine::Row;
+use crate::lock::lock;
 
 /// A blob of up to this many bytes stays in its row.
 const SMALL: u64 = 4096;

@@ -57,7 +57,7 @@ use self::rules::Rules;
 pub use self::subscribers::Watcher;
 use crate::engine::ReloadError;
 use crate::rules::Checked;
-use crate::store::{self, Folder, Recovered, Writer, lock};
+use crate::store::{self, Folder, Recovered, Writer};
 
 /// Enough for the planner's recursion on the deepest statement that the parser takes.
 pub const STACK_BYTES: usize = 64 << 20;

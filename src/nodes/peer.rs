@@ -13,7 +13,7 @@ use crate::api_client::{client, parse_url};
 use crate::campus::{statement, stopping};
 use crate::catalog::PART;
 use crate::engine::Fate;
-use crate::store::lock;
+use crate::lock::lock;
 
 /// A gateway answers a statement once it is on disk.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -32,10 +32,7 @@ const UNSEEN: &str = "it has no `url`, and no gateway announces itself by that n
 impl Peer {
     pub fn new(options: &mut Options) -> Result<Self, OptionError> {
         let url = options.parsed_with("url", parse_url)?;
-        let authorities = options.parsed_with("ca", |pem| {
-            let certificates = Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
-            Some(certificates).filter(|all| !all.is_empty()).ok_or("expected PEM certificates")
-        })?;
+        let authorities = transom_web::authorities(options)?;
         let (is_announced, token) = (url.is_none(), options.text("token")?);
         Ok(Self {
             is_announced,

@@ -2,7 +2,7 @@
 
 use super::Part;
 use super::cost::Costs;
-use super::parts::Crossing;
+use super::sites::Crossing;
 use crate::catalog::{MANAGER, some_of};
 use crate::sql::ast::Query;
 

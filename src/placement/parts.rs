@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::cost::Costs;
 use super::search::Choice;
-use super::sites::{SiteId, Sites};
+use super::sites::{Crossing, SiteId, Sites};
 use super::steps::{ALL_DAY, Work};
 use super::write::{name, redirect, select_all};
 use super::{Global, Layout, Part, explain, flink, zone_name};
@@ -35,18 +35,12 @@ pub fn assemble(global: &Global, costs: Costs, choice: &Choice) -> Result<Layout
     Ok(Layout { result, is_outermost, inputs, parts: assembly.parts, description })
 }
 
-/// Where a bridge goes. It belongs to the part at the same place in the list.
-pub struct Crossing {
-    pub step: usize,
-    pub from: SiteId,
-    pub to: SiteId,
-}
-
 struct Assembly<'g, 'a> {
     global: &'g Global<'g>,
     costs: Costs<'a>,
     choice: &'g Choice,
     parts: Vec<Part>,
+    /// One for each part.
     crossings: Vec<Crossing>,
 }
 

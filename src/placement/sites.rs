@@ -18,6 +18,13 @@ pub struct Site {
 
 pub struct Sites(Vec<Site>);
 
+/// Where a bridge takes the result of a step.
+pub struct Crossing {
+    pub step: usize,
+    pub from: SiteId,
+    pub to: SiteId,
+}
+
 impl Sites {
     pub const MANAGER: SiteId = 0;
 

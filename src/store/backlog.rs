@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use transom_sdk::{Change, Schema, Text, Timestamp, Value};
 
-use super::ledger::Mark;
+use super::Mark;
 use crate::engine::Row;
 
 /// How much may wait, by [`weight`].

@@ -5,10 +5,9 @@ use std::time::Instant;
 
 use transom_sdk::Change;
 
+use super::Mark;
 use super::backlog::{Backlog, Update};
 
-/// Numbers, in order, the instants that left anything to write.
-pub type Mark = u64;
 pub type SinkId = i64;
 
 /// What an instant adds to the engine's saved state.

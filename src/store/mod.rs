@@ -30,8 +30,6 @@ mod tests;
 mod wal;
 mod writer;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use backup::backup;
 pub use folder::{Folder, make_private};
 pub use journal::Journal;
@@ -40,7 +38,5 @@ pub use recovery::{Recovered, recover};
 pub use shared::{Barrier, NotStored, Outlet, Store};
 pub use writer::Writer;
 
-/// A task that panicked while it held a lock has been reported; the gateway goes on.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+/// Numbers, in order, the instants that left anything to write.
+type Mark = u64;

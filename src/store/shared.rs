@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Notify, watch};
 use transom_sdk::{Change, Text};
 
+use super::Mark;
 use super::backlog::Backlog;
-use super::ledger::{Ledger, Mark, SinkId};
-use super::lock;
+use super::ledger::{Ledger, SinkId};
+use crate::lock::lock;
 
 /// How long what nobody waits for may stay unwritten, so that more can join it.
 pub const LEISURE: Duration = Duration::from_millis(200);

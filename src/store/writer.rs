@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 
+use super::Mark;
 use super::database::Database;
-use super::ledger::Mark;
 use super::shared::{LEISURE, NotStored, Store};
 
 /// How long changes that only a sink needs are given to reach it, rather than be written.

@@ -11,7 +11,7 @@ use crate::support::project;
 
 /// The modules of the library, from the bottom up. Each may use only those before it.
 const CORE: &str = "calendar sql expr catalog plan placement aql engine campus";
-const AROUND_IT: &str = "format api_client store nodes adapters rules replay rule_tests gateway http cli fuzz workbench";
+const AROUND_IT: &str = "lock format api_client store nodes adapters rules replay rule_tests gateway http cli fuzz workbench";
 
 /// The only siblings that may use each other both ways, under their parent.
 const KNOTS: &[(&str, &str)] = &[
@@ -23,12 +23,6 @@ const KNOTS: &[(&str, &str)] = &[
     ("src/plan/bind", "block calls lazy patterns subquery"),
     // The driver starts tasks, and they send it jobs.
     ("src/gateway", "campus driver handle host links port rules services sink subscribers"),
-    // Each of these pairs shares a type.
-    ("src/engine", "campus io"),
-    ("src/engine/circuit", "run trace"),
-    ("src/placement", "explain parts"),
-    ("src/placement/flink", "rows scalar"),
-    ("src/store", "backlog ledger"),
 ];
 
 /// The names in a path such as `a::b::C`.

@@ -41,6 +41,7 @@ pub struct Cluster {
 
 /// A job that runs, is starting or restarting, or has failed for good.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Job {
     /// The name that it was submitted under.
     pub name: String,

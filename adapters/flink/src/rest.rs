@@ -3,14 +3,13 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use reqwest::{Certificate, Client, Method, RequestBuilder, Url, redirect};
+use reqwest::{Certificate, Client, Method, RequestBuilder, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use transom_sdk::{Error, OptionError, Options};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 const TIMEOUT: Duration = Duration::from_secs(20);
-const LARGEST_ANSWER: usize = 16 << 20;
 const LONGEST_CAUSE: usize = 300;
 
 pub struct Rest {
@@ -27,15 +26,8 @@ impl Rest {
             let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
             url.ok_or("expected the http:// or https:// URL of Flink's REST API")
         })?;
-        let ca = options.parsed_with("ca", |pem| {
-            let bundle = Certificate::from_pem_bundle(pem.as_bytes()).ok();
-            let bundle = bundle.filter(|certificates| !certificates.is_empty());
-            bundle.ok_or("expected a PEM certificate, as file('ca.pem') gives")
-        })?;
-        let address = match options.is_secret("url") {
-            true => "(secret URL)".to_owned(),
-            false => url.origin().ascii_serialization(),
-        };
+        let ca = transom_web::authorities(options)?;
+        let address = transom_web::label(&url, options.is_secret("url"));
         Ok(Self { url, address, ca, client: OnceLock::new() })
     }
 
@@ -48,7 +40,7 @@ impl Rest {
     }
 
     pub fn request(&self, method: Method, path: &str) -> Result<RequestBuilder, Error> {
-        let client = self.client.get_or_init(|| self.build().map_err(|why| self.failed(why)));
+        let client = self.client.get_or_init(|| self.build());
         let url = format!("{}/{path}", self.url.as_str().trim_end_matches('/'));
         Ok(client.as_ref().map_err(Error::clone)?.request(method, url))
     }
@@ -58,46 +50,27 @@ impl Rest {
         struct Complaint {
             errors: Vec<String>,
         }
-        let mut response = request.send().await.map_err(|why| self.failed(why))?;
-        let (address, status, mut body) = (&self.address, response.status(), Vec::new());
-        while let Some(chunk) = response.chunk().await.map_err(|why| self.failed(why))? {
-            body.extend_from_slice(&chunk);
-            if body.len() > LARGEST_ANSWER {
-                return Err(Error::new(format!("{address} gave an answer of over 16 MiB")));
-            }
-        }
+        let address = &self.address;
+        let peer = format!("Flink at {address}");
+        let response = transom_web::send(request, &peer).await.map_err(Error::new)?;
+        let status = response.status();
+        let body = transom_web::body(response, &peer).await.map_err(Error::new)?;
         if status.is_success() {
             return serde_json::from_slice(&body)
                 .map_err(|_| Error::new(format!("{address} does not answer as Flink does")));
         }
         Err(Error::new(match serde_json::from_slice(&body) {
             Ok(Complaint { errors }) => {
-                format!("Flink at {address} refused: {}", root_cause(&errors.join("\n")))
+                format!("{peer} refused: {}", root_cause(&errors.join("\n")))
             }
             Err(_) => format!("{address} answered {status}"),
         }))
     }
 
-    fn build(&self) -> reqwest::Result<Client> {
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let mut builder = Client::builder()
-            .no_proxy()
-            .redirect(redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(TIMEOUT);
-        if self.ca.is_some() || self.url.scheme() == "http" {
-            builder = builder.tls_certs_only(self.ca.clone().unwrap_or_default());
-        }
-        builder.build()
-    }
-
-    fn failed(&self, error: reqwest::Error) -> Error {
-        let mut cause: &dyn std::error::Error = &error.without_url();
-        while let Some(deeper) = cause.source() {
-            cause = deeper;
-        }
-        Error::new(format!("cannot reach Flink at {}: {cause}", self.address))
+    fn build(&self) -> Result<Client, Error> {
+        let client = transom_web::client_for(&self.url, self.ca.clone(), CONNECT_TIMEOUT);
+        let client = client.timeout(TIMEOUT).build();
+        client.map_err(|why| transom_web::explain("cannot reach Flink at", &self.address, &why))
     }
 }
 

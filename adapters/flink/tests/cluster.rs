@@ -150,7 +150,8 @@ async fn a_job_starts_once_until_it_is_cancelled() {
     let submit = || cluster.submit("peak", "d1", "big", "SELECT 1;");
     tokio::try_join!(submit(), submit()).unwrap();
     submit().await.unwrap();
-    assert_eq!(cluster.jobs().await.unwrap(), [Job { name: "peak".into(), failure: None }]);
+    let jobs = cluster.jobs().await.unwrap();
+    assert!(matches!(&jobs[..], [Job { name, failure: None, .. }] if name == "peak"), "{jobs:?}");
 
     cluster.cancel("peak").await.unwrap();
     assert_eq!(cluster.jobs().await.unwrap(), []);

@@ -23,6 +23,20 @@ pub fn client(connect_timeout: Duration) -> ClientBuilder {
         .connect_timeout(connect_timeout)
 }
 
+/// A [`client`] for one server, reached with no proxy. With no `authorities` it trusts the system's.
+pub fn client_for(
+    url: &Url,
+    authorities: Option<Vec<Certificate>>,
+    connect_timeout: Duration,
+) -> ClientBuilder {
+    let client = client(connect_timeout).no_proxy();
+    // A small box may have no certificates, and a client that looks for them fails.
+    match if url.scheme() == "http" { Some(Vec::new()) } else { authorities } {
+        Some(authorities) => client.tls_certs_only(authorities),
+        None => client,
+    }
+}
+
 /// The certificates that the option `ca` gives.
 pub fn authorities(options: &mut Options) -> Result<Option<Vec<Certificate>>, OptionError> {
     options.parsed_with("ca", |pem| {

@@ -10,7 +10,7 @@ use transom_devices::{
     Announce, Camera, CameraConfig, Carrier, Fault, PLACES, Sensor, mount, spot,
 };
 
-use crate::store::lock;
+use crate::lock::lock;
 
 /// Each camera's id and the places that it covers. None covers the garage.
 const CAMERAS: [(u32, &[&str]); 3] = [

@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, VecDeque};
 use serde::{Deserialize, Serialize};
 use transom_sdk::{Text, Timestamp};
 
-use super::{Carried, Parcel};
 use crate::catalog::Bridge;
 use crate::engine::Stamp;
 use crate::engine::batch::{Batch, canonical};
+use crate::engine::news::{Carried, Parcel};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Inlet {

@@ -5,14 +5,12 @@
 
 mod frontier;
 mod inlet;
-mod message;
 mod outlet;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use inlet::Inlet;
-pub use message::{Carried, Fate, News, Parcel, Route};
 #[cfg(test)]
 pub use outlet::MAX_WAITING;
 pub use outlet::Outlet;
@@ -21,6 +19,7 @@ use transom_sdk::{Text, Timestamp};
 
 use super::batch::{Batch, negate};
 use super::dispatch::QueryId;
+use super::news::{Fate, News, Parcel, Route};
 use super::query::Delivery;
 use super::{Engine, Output, Row, Stamp};
 use crate::catalog::system::NODES;

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, VecDeque};
 use serde::{Deserialize, Serialize};
 use transom_sdk::{Text, Timestamp, Value};
 
-use super::{Carried, Parcel};
 use crate::catalog::Bridge;
 use crate::engine::batch::Batch;
+use crate::engine::news::{Carried, Parcel};
 use crate::engine::{Stamp, saved_size};
 
 /// The most that may wait, in bytes as they would be saved.

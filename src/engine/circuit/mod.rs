@@ -7,7 +7,6 @@
 mod build;
 mod figures;
 mod run;
-mod trace;
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -15,10 +14,10 @@ pub use build::{Settings, Source, build};
 use figures::Stage;
 pub use figures::StepFigures;
 pub use run::Opening;
+use run::trace::Trace;
+pub use run::trace::Unserved;
 use run::{Progress, Run, Sweep};
 use serde::{Deserialize, Serialize};
-use trace::Trace;
-pub use trace::Unserved;
 use transom_sdk::Timestamp;
 
 use super::batch::{Batch, Map};

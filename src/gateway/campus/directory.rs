@@ -9,8 +9,8 @@ use transom_sdk::{Announcement, Host, Sighting, Text};
 
 use crate::catalog::fold_case;
 use crate::gateway::Handle;
+use crate::lock::lock;
 use crate::nodes::SERVICE_TYPE;
-use crate::store::lock;
 
 pub struct Directory {
     /// By instance.

@@ -18,10 +18,10 @@ use crate::catalog::{MANAGER, NodeKind};
 use crate::engine::{Deployment, Fate, Input, News, Row};
 use crate::gateway::driver::Driver;
 use crate::gateway::{Failure, Handle};
+use crate::lock::lock;
 use crate::nodes::{Node, Order};
 use crate::placement::Part;
 use crate::sql::ast::ObjectKind;
-use crate::store::lock;
 
 /// How often the nodes are asked what they run.
 const PERIOD: Duration = Duration::from_secs(5);

@@ -14,8 +14,8 @@ use transom_sdk::Text;
 
 use super::Handle;
 use crate::catalog::fold_case;
+use crate::lock::lock;
 use crate::nodes::Node;
-use crate::store::lock;
 
 /// By name, in lower case.
 type Nodes = BTreeMap<Text, Arc<dyn Node>>;

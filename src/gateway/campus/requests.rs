@@ -9,9 +9,9 @@ use transom_sdk::Text;
 use super::manager::{give, nodes_of};
 use crate::engine::Origin;
 use crate::gateway::{Failure, Handle};
+use crate::lock::lock;
 use crate::sql::ast::{Statement, StatementKind};
 use crate::sql::{Diagnostic, Span};
-use crate::store::lock;
 
 /// A Flink job can take half a minute to start.
 const PATIENCE: Duration = Duration::from_secs(90);

@@ -3,7 +3,7 @@
 use transom_sdk::{Type, Value};
 
 use super::rows::{Rows, Shape, Slot};
-use super::scalar::{BOOLEAN, FLOAT, INTEGER, Kind, Sql};
+use super::sql::{BOOLEAN, FLOAT, INTEGER, Kind, Sql};
 use super::{Writer, Written};
 use crate::expr::aggregate::Aggregate;
 use crate::expr::{ColumnId, Env};

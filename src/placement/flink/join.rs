@@ -4,7 +4,7 @@
 //! nanoseconds does the rest.
 
 use super::rows::{Rows, Shape, Slot};
-use super::scalar::{BOOLEAN, INTEGER, Sql, TIMESTAMP, alike};
+use super::sql::{BOOLEAN, INTEGER, Sql, TIMESTAMP, alike};
 use super::time::interval;
 use super::{Writer, Written};
 use crate::expr::ColumnId;

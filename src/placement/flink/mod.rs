@@ -9,6 +9,7 @@ mod join;
 mod operators;
 mod rows;
 mod scalar;
+mod sql;
 #[cfg(test)]
 mod tests;
 mod time;
@@ -18,7 +19,7 @@ use std::collections::BTreeMap;
 use transom_sdk::Zone;
 
 use self::rows::{Rows, Slot, identifier};
-use self::scalar::{Kind, Sql, flink_type};
+use self::sql::{Kind, Sql, flink_type};
 use crate::catalog::Bridge;
 use crate::plan::Plan;
 

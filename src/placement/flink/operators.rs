@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::rows::{Rows, Shape, Slot, identifier};
-use super::scalar::{INTEGER, Kind, Sql, TIMESTAMP, alike};
+use super::sql::{INTEGER, Kind, Sql, TIMESTAMP, alike};
 use super::time::{self, NANOS_PER_MILLI};
 use super::{Writer, Written, sort_key, table_name};
 use crate::calendar::Grid;

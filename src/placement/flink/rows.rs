@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use transom_sdk::Interval;
 
-use super::scalar::{Kind, Sql};
+use super::sql::{Kind, Sql};
 use super::{Writer, Written};
 use crate::calendar::Grid;
 use crate::expr::ColumnId;

@@ -3,7 +3,7 @@
 use transom_sdk::Text;
 
 use super::{Builder, Built, position};
-use crate::engine::circuit::trace::{Offer, Role, Sieve, Trace, Wish};
+use crate::engine::circuit::run::trace::{Offer, Role, Sieve, Trace, Wish};
 use crate::expr::ColumnId;
 use crate::plan::predicate::all_of;
 use crate::plan::{self, Expr, JoinKind, Nature, Op};

@@ -1,11 +1,12 @@
 //! One instant on its way through a circuit.
 
 mod sweep;
+pub mod trace;
 
 use serde::{Deserialize, Serialize};
 pub use sweep::Sweep;
+use trace::Account;
 
-use super::trace::Account;
 use super::{Finished, Node, World};
 use crate::engine::batch::Batch;
 use crate::engine::decision::Change;

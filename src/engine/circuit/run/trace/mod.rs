@@ -9,9 +9,9 @@ pub use offer::{Offer, Unserved, Wish};
 use serde::{Deserialize, Serialize};
 pub use sieve::{Role, Sieve};
 
-use super::World;
-use super::run::Run;
+use super::Run;
 use crate::engine::batch::{Batch, Row, consolidate, pick};
+use crate::engine::circuit::World;
 use crate::engine::decision::{Change, Note};
 use crate::engine::dispatch::DecisionId;
 use crate::engine::operator::Closure;
