@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use transom_sdk::{Digest, Error};
 
-use super::{lock, random_hex};
+use super::random_hex;
+use crate::lock::lock;
 
 const LIFETIME: Duration = Duration::from_secs(3600);
 const MAX_LINKS: usize = 100_000;

@@ -18,9 +18,10 @@ use crate::gateway::allowance::Allowance;
 use crate::gateway::driver::Driver;
 use crate::gateway::port::{Port, Task};
 use crate::gateway::{Failure, Handle};
+use crate::lock::lock;
 use crate::sql::Span;
 use crate::sql::ast::{Name, OptionValue, WithOption};
-use crate::store::{Barrier, lock};
+use crate::store::Barrier;
 
 /// What `sys.errors` calls the source of a problem here.
 const SOURCE: &str = "bridges";

@@ -5,7 +5,7 @@ use transom_sdk::{Interval, Type, Value};
 
 use super::rows::{Rows, Shape, Slot};
 use super::sql::{
-    BOOLEAN, FLOAT, INTEGER, INTERVAL, Kind, Sql, TEXT, TIMESTAMP, alike, flink_type, joined, unify,
+    BOOLEAN, FLOAT, INTEGER, INTERVAL, Kind, Sql, TEXT, TIMESTAMP, alike, joined, unify,
 };
 use super::{Written, sort_key};
 use crate::expr::Comparison;
