@@ -1,20 +1,22 @@
 package transom.bench;
 
-import java.io.IOException;
 import java.util.List;
+import org.apache.flink.api.common.functions.OpenContext;
 import org.apache.flink.api.common.serialization.SerializationSchema;
-import org.apache.flink.api.connector.sink2.Sink;
-import org.apache.flink.api.connector.sink2.SinkWriter;
-import org.apache.flink.api.connector.sink2.WriterInitContext;
+import org.apache.flink.streaming.api.functions.sink.legacy.RichSinkFunction;
 import org.apache.flink.table.connector.ChangelogMode;
 import org.apache.flink.table.connector.format.EncodingFormat;
 import org.apache.flink.table.connector.sink.DynamicTableSink;
-import org.apache.flink.table.connector.sink.SinkV2Provider;
+import org.apache.flink.table.connector.sink.legacy.SinkFunctionProvider;
 import org.apache.flink.table.data.RowData;
 import org.apache.flink.table.types.DataType;
 import transom.flink.MqttClient;
 
-/** Each row leaves at once, since a sink cannot tell whether another is about to follow. */
+/**
+ * Each row leaves at once, since a sink cannot tell whether another is about to follow. Only the
+ * older sink interface is chained to {@link TopicSource}, with no buffer between them.
+ */
+@SuppressWarnings("deprecation")
 record TopicSink(String topic, EncodingFormat<SerializationSchema<RowData>> format, DataType type)
     implements DynamicTableSink {
 
@@ -25,7 +27,8 @@ record TopicSink(String topic, EncodingFormat<SerializationSchema<RowData>> form
 
   @Override
   public SinkRuntimeProvider getSinkRuntimeProvider(Context context) {
-    return SinkV2Provider.of(new Publisher(topic, format.createRuntimeEncoder(context, type)));
+    return SinkFunctionProvider.of(
+        new Publisher(topic, format.createRuntimeEncoder(context, type)));
   }
 
   @Override
@@ -38,31 +41,33 @@ record TopicSink(String topic, EncodingFormat<SerializationSchema<RowData>> form
     return topic;
   }
 
-  private record Publisher(String topic, SerializationSchema<RowData> encoder)
-      implements Sink<RowData> {
+  private static final class Publisher extends RichSinkFunction<RowData> {
+    private static final long serialVersionUID = 1;
+
+    private final String topic;
+    private final SerializationSchema<RowData> encoder;
+    private transient MqttClient client;
+
+    Publisher(String topic, SerializationSchema<RowData> encoder) {
+      this.topic = topic;
+      this.encoder = encoder;
+    }
+
     @Override
-    public SinkWriter<RowData> createWriter(WriterInitContext context) throws IOException {
-      try {
-        encoder.open(context.asSerializationSchemaInitializationContext());
-      } catch (Exception unusable) {
-        throw new IOException(unusable);
-      }
-      var client = new MqttClient(TopicFactory.BROKER, List.of(), (from, payload) -> {});
-      return new SinkWriter<>() {
-        @Override
-        public void write(RowData row, SinkWriter.Context unused) {
-          client.publish(topic, encoder.serialize(row));
-          client.flush();
-        }
+    public void open(OpenContext unused) throws Exception {
+      encoder.open(null);
+      client = new MqttClient(TopicFactory.BROKER, List.of(), (from, payload) -> {});
+    }
 
-        @Override
-        public void flush(boolean isLast) {}
+    @Override
+    public void invoke(RowData row, Context unused) {
+      client.publish(topic, encoder.serialize(row));
+      client.flush();
+    }
 
-        @Override
-        public void close() {
-          client.close();
-        }
-      };
+    @Override
+    public void close() {
+      client.close();
     }
   }
 }
