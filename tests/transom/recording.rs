@@ -25,6 +25,17 @@ const RULES: &str = r#"
     GROUP BY m.place COLLAPSE (c.id, c.photo) INTO best USING c.cost;
 "#;
 
+/// A program that is one lamp, and raises an event whenever it is called.
+const LAMP: &str = r#"
+    echo '{"op":"announce","service":"hall-lamp","attributes":{"room":"hall"}}'
+    while read -r line; do
+        echo "$line" | sed -n 's/.*"id":\([0-9]*\).*/{"op":"answer","id":\1,"rows":[{"is_on":true}]}/p'
+        case $line in *'"op":"call"'*)
+            echo '{"op":"emit","service":"hall-lamp","event":"changed","row":{"is_on":true}}'
+        esac
+    done
+"#;
+
 async fn record(gateway: &Gateway) -> Process {
     let recorder = Process::start(&mut gateway.command(&["record", "night.jsonl"]));
     recorder.stderr.after("recording until").await;
@@ -90,11 +101,10 @@ async fn a_replay_starts_from_a_table_s_rows_and_not_from_its_seeds() {
 
 #[tokio::test]
 async fn an_event_is_replayed_once_and_so_is_a_row_put_into_its_stream_by_hand() {
-    let switches = folder(&[("hall-lamp", "0")]);
-    let example = project("examples/python-adapter");
-    let arguments = format!("{:?} {:?}", example.join("switches.py"), switches.path());
-    let rules = std::fs::read_to_string(example.join("rules.sql")).unwrap();
-    let rules = rules.replace("switches.py switches", &arguments)
+    let adapter = folder(&[("lamp.sh", LAMP)]);
+    let command = format!("sh {:?}", adapter.path().join("lamp.sh"));
+    let rules = std::fs::read_to_string(project("examples/python-adapter/rules.sql")).unwrap();
+    let rules = rules.replace("python3 switches.py switches", &command)
         + "CREATE QUERY seen AS SELECT * FROM switched;";
     let gateway = Gateway::start(&rules).await;
     gateway.watch("sys.services").await.find(|row| row["state"] == "present").await;
