@@ -83,7 +83,10 @@ impl<'a> Notation<'a> {
         let text = written.plain()?;
         let value = match ty {
             Type::Json if written.text.starts_with('"') => Ok(serde_json::Value::from(text).into()),
-            Type::Timestamp if let Some(time) = self.timestamp(&text) => Ok(Value::Timestamp(time)),
+            Type::Timestamp => match self.timestamp(&text) {
+                Some(time) => Ok(Value::Timestamp(time)),
+                None => Value::parse(&text, ty, self.zone),
+            },
             _ => Value::parse(&text, ty, self.zone),
         };
         value.map_err(|error| written.error(error))
