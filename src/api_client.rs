@@ -5,11 +5,11 @@ use std::time::Duration;
 use reqwest::{Certificate, Client};
 use url::Url;
 
+/// `http://` may be left out.
 pub fn parse_url(text: &str) -> Result<Url, &'static str> {
-    let url =
-        Url::parse(&if text.contains("://") { text.into() } else { format!("http://{text}") });
-    let url = url.ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or("expected a URL such as http://127.0.0.1:7420")
+    let scheme = if text.contains("://") { "" } else { "http://" };
+    transom_web::parse_url(&format!("{scheme}{text}"))
+        .map_err(|_| "expected a URL such as http://127.0.0.1:7420")
 }
 
 /// With no `authorities` it trusts the system's.

@@ -17,7 +17,6 @@ mod format;
 pub mod fuzz;
 mod gateway;
 mod http;
-mod lock;
 mod nodes;
 mod placement;
 mod plan;

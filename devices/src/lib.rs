@@ -51,8 +51,3 @@ impl Error {
         move |cause| Self(format!("cannot {verb}: {cause}"))
     }
 }
-
-/// Locks a mutex whose data stays sound even if a holder panicked.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

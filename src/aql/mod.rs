@@ -39,6 +39,9 @@ impl Sink {
 
 /// Compiles the query `name`. Only names are resolved here: the planner checks the types.
 pub fn compile(name: &Name, written: &QueryDef<Aql>, catalog: &Catalog) -> Checked<Compiled> {
+    if !cfg!(feature = "aql") {
+        return Err(Diagnostic::error(name.span, "this build lacks the feature `aql`"));
+    }
     let script = parser::parse(&written.query)?;
     let (queries, warnings) = lower::lower(name, &script, catalog)?;
     let sink = |(name, query)| {
@@ -52,6 +55,9 @@ pub fn compile(name: &Name, written: &QueryDef<Aql>, catalog: &Catalog) -> Check
 
 /// The streams that the text would make, if it can be read.
 pub fn sink_names(written: &Aql) -> Vec<Name> {
+    if !cfg!(feature = "aql") {
+        return Vec::new();
+    }
     let queries = parser::parse(written).map(|script| script.queries).unwrap_or_default();
     queries.iter().flat_map(syntax::Query::all_sinks).cloned().collect()
 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use transom_sdk::Zone;
 
+use super::config::{Config, ConfigFile};
 use super::terminal;
 use super::values::parse_zone;
 use crate::rules::{self, Report, Secrets};
@@ -13,22 +14,25 @@ use crate::rules::{self, Report, Secrets};
 #[derive(clap::Args)]
 pub struct Args {
     /// Rules files, or folders of .sql files
-    #[arg(required = true)]
     rules: Vec<PathBuf>,
     /// Print every query's plan
     #[arg(long)]
     explain: bool,
-    /// The time zone, such as Europe/Paris
-    #[arg(long, env = "TRANSOM_ZONE", default_value = "UTC", value_parser = parse_zone)]
-    zone: Zone,
+    /// The time zone, such as Europe/Paris [default: UTC]
+    #[arg(long, env = "TRANSOM_ZONE", value_parser = parse_zone)]
+    zone: Option<Zone>,
+    #[command(flatten)]
+    file: ConfigFile,
 }
 
-pub fn run(args: &Args) -> Result<()> {
-    let files = rules::read(&args.rules)?;
+pub fn run(Args { rules, explain, zone, file }: Args) -> Result<()> {
+    let config = file.complete(Config { rules, zone, ..Config::default() })?;
+    let files = rules::read(config.rules_for("check")?)?;
+    let zone = config.zone.unwrap_or(Zone::UTC);
     let mut stderr = io::stderr();
     let mut report = Report::new(&mut stderr, terminal::has_colour());
-    let mut checked = rules::check(&files, &args.zone, Secrets::Unread, &mut report)?;
-    if args.explain {
+    let mut checked = rules::check(&files, &zone, Secrets::Unread, &mut report)?;
+    if explain {
         checked.explain(&mut io::stdout().lock())?;
     }
     Ok(())

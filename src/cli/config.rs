@@ -54,6 +54,21 @@ const KEYS: &[&str] = &[
     "log-format",
 ];
 
+#[derive(clap::Args)]
+pub struct ConfigFile {
+    /// A TOML file of the settings of `run`, such as `mqtt-listen = "0.0.0.0:1883"`
+    #[arg(long = "config", id = "config_file", env = "TRANSOM_CONFIG", value_name = "FILE")]
+    path: Option<PathBuf>,
+}
+
+impl ConfigFile {
+    /// What was `given`, and for the rest what the file says, if one is named.
+    pub fn complete(&self, mut given: Config) -> Result<Config, Usage> {
+        self.path.iter().try_for_each(|path| given.fill_from(path))?;
+        Ok(given)
+    }
+}
+
 #[derive(clap::Args, Default)]
 pub struct Config {
     /// Rules files, or folders of .sql files
@@ -131,6 +146,14 @@ pub struct Config {
 }
 
 impl Config {
+    /// The rules, of which `command` needs some.
+    pub fn rules_for(&self, command: &str) -> Result<&[PathBuf], Usage> {
+        if self.rules.is_empty() {
+            return Err(Usage(format!("name the rules to {command}: transom {command} RULES…")));
+        }
+        Ok(&self.rules)
+    }
+
     /// The API's settings, unless they would leave it open to the network.
     pub fn api(&self) -> Result<http::Settings, Usage> {
         let listen = self.listen.unwrap_or(DEFAULT_LISTEN);
@@ -160,7 +183,7 @@ impl Config {
     }
 
     /// Takes what is not set yet from this file. Paths in it are relative to it.
-    pub fn fill_from(&mut self, path: &Path) -> Result<(), Usage> {
+    fn fill_from(&mut self, path: &Path) -> Result<(), Usage> {
         let source = std::fs::File::open(path).and_then(text::read_all);
         let source =
             source.map_err(|why| Usage(format!("cannot read `{}`: {why}", path.display())))?;

@@ -5,9 +5,10 @@ use std::os::unix::fs::MetadataExt;
 use std::{fmt, io};
 
 use tracing::{Event, Level, Subscriber};
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
 use super::terminal;
@@ -23,17 +24,27 @@ pub enum LogFormat {
 }
 
 /// Logs Transom's own events from `level` up, unless `TRANSOM_LOG` or `RUST_LOG` says otherwise.
-pub fn start(level: &str, format: Option<LogFormat>) {
-    let wanted = std::env::var("TRANSOM_LOG").or_else(|_| std::env::var("RUST_LOG"));
-    let filter = EnvFilter::new(wanted.unwrap_or_else(|_| format!("off,transom={level}")));
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
-    let log = log.log_internal_errors(false);
-    match format.or_else(|| goes_to_journal().then_some(LogFormat::Journald)) {
-        Some(LogFormat::Json) => log.json().flatten_event(true).with_span_list(false).init(),
-        Some(LogFormat::Journald) => log.with_ansi(false).event_format(Journald).init(),
+pub fn start(level: Level, format: Option<LogFormat>) {
+    let wanted = std::env::var("TRANSOM_LOG").or_else(|_| std::env::var("RUST_LOG")).ok();
+    let wanted = wanted.filter(|text| !text.is_empty()).map(|text| text.parse::<Targets>());
+    let (filter, mistake) = match wanted.transpose() {
+        Ok(filter) => (filter, None),
+        Err(why) => (None, Some(why)),
+    };
+    let filter = filter.unwrap_or_else(|| Targets::new().with_target("transom", level));
+    let log = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let log = match format.or_else(|| goes_to_journal().then_some(LogFormat::Journald)) {
+        Some(LogFormat::Json) => log.json().flatten_event(true).with_span_list(false).boxed(),
+        Some(LogFormat::Journald) => log.with_ansi(false).event_format(Journald).boxed(),
         Some(LogFormat::Text) | None => {
-            log.with_ansi(terminal::has_colour()).with_target(false).init();
+            log.with_ansi(terminal::has_colour()).with_target(false).boxed()
         }
+    };
+    tracing_subscriber::registry().with(log).with(filter).init();
+    if let Some(why) = mistake {
+        tracing::warn!(
+            "TRANSOM_LOG or RUST_LOG is ignored, as it is not like `transom=debug`: {why}"
+        );
     }
 }
 

@@ -18,6 +18,7 @@ mod record;
 mod replay;
 mod rows;
 mod run;
+#[cfg(feature = "shell")]
 mod shell;
 #[cfg(feature = "sim")]
 mod sim;
@@ -36,6 +37,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use tracing::Level;
 
 use crate::gateway::STACK_BYTES;
 
@@ -103,19 +105,19 @@ pub fn main() -> ExitCode {
 }
 
 impl Command {
-    fn log_level(&self) -> &'static str {
+    fn log_level(&self) -> Level {
         match self {
             // It tells its own story.
             #[cfg(feature = "demo")]
-            Self::Demo(_) => "warn",
-            _ => "info",
+            Self::Demo(_) => Level::WARN,
+            _ => Level::INFO,
         }
     }
 
     fn run(self) -> Result<()> {
         match self {
-            Self::Backup(args) => backup::run(&args),
-            Self::Check(args) => check::run(&args),
+            Self::Backup(args) => backup::run(args),
+            Self::Check(args) => check::run(args),
             Self::Init(args) => init::run(&args),
             Self::Test(args) => test::run(&args),
             Self::Replay(args) => replay::run(args),

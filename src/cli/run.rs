@@ -9,9 +9,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use transom_mdns::{Announced, Interfaces, Mdns};
 use transom_sdk::Zone;
 
-use super::config::Config;
+use super::config::{Config, ConfigFile};
+use super::systemd;
 use super::terminal::{self, Interrupts};
-use super::{Usage, systemd};
 use crate::gateway::{Gateway, Handle, Settings};
 use crate::http::{Api, Serving};
 use crate::rules::{self, Checked, Report, RulesFile, Secrets};
@@ -20,22 +20,16 @@ use crate::rules::{self, Checked, Report, RulesFile, Secrets};
 pub struct Args {
     #[command(flatten)]
     config: Config,
-    /// A TOML file that sets any of these, such as `mqtt-listen = "0.0.0.0:1883"`
-    #[arg(long = "config", id = "config_file", env = "TRANSOM_CONFIG", value_name = "FILE")]
-    file: Option<PathBuf>,
+    #[command(flatten)]
+    file: ConfigFile,
 }
 
-pub async fn run(Args { mut config, file }: Args) -> Result<()> {
-    if let Some(path) = &file {
-        config.fill_from(path)?;
-    }
-    super::logs::start("info", config.log_format);
-    if config.rules.is_empty() {
-        return Err(Usage("name the rules to run: transom run RULES…".into()).into());
-    }
+pub async fn run(Args { config, file }: Args) -> Result<()> {
+    let config = file.complete(config)?;
+    super::logs::start(tracing::Level::INFO, config.log_format);
+    let paths = config.rules_for("run")?.to_vec();
     let mut interrupts = Interrupts::catch()?;
     let mut hangups = signal(SignalKind::hangup()).context("cannot catch signals")?;
-    let paths = config.rules.clone();
     let server = Server::start(&rules::read(&paths)?, config, None).await?;
     let gateway = server.gateway();
     let _watchdog = systemd::started(gateway);

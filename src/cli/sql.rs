@@ -6,7 +6,6 @@ use anyhow::{Context, Result};
 
 use super::client::Remote;
 use super::rows::RowFormat;
-use super::shell;
 use super::statements::send;
 use crate::format::text;
 
@@ -24,7 +23,13 @@ pub struct Args {
 pub async fn run(Args { statement, format, remote }: Args) -> Result<()> {
     let format = format.unwrap_or_else(RowFormat::for_standard_output);
     match statement {
-        None if io::stdin().is_terminal() => shell::run(&remote, format).await,
+        #[cfg(feature = "shell")]
+        None if io::stdin().is_terminal() => super::shell::run(&remote, format).await,
+        #[cfg(not(feature = "shell"))]
+        None if io::stdin().is_terminal() => {
+            Err(super::Usage("give a statement; this build lacks the feature `shell`".into())
+                .into())
+        }
         Some(source) if source != "-" => send(&remote, source, format).await,
         _ => {
             let source = text::read_all(io::stdin()).context("cannot read standard input")?;

@@ -18,7 +18,7 @@ mod tests;
 mod tree;
 mod types;
 
-pub use bind::{Scope, bind, check_depth, check_terms, condition};
+pub use bind::{Scope, bind, bind_aggregate, check_depth, check_terms, condition};
 pub use cast::{can_cast, cast};
 pub use comparison::Comparison;
 pub use eval::Env;
@@ -28,6 +28,7 @@ pub use tree::{ColumnId, Expr};
 pub use types::{Mismatch, Typed, coerce, common_type, compare, unify};
 
 /// The names of all scalar and aggregate functions.
+#[cfg(feature = "shell")]
 pub fn function_names() -> impl Iterator<Item = &'static str> {
     library::names().chain(aggregate::names())
 }

@@ -1,12 +1,11 @@
 //! The changes that wait for one watcher. The engine never waits for it.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use transom_sdk::Change;
-
-use crate::lock::lock;
 
 /// A queue of at most `capacity` changes, which makes room by dropping the oldest.
 pub fn backlog(capacity: usize) -> (Writer, Reader) {
@@ -45,7 +44,7 @@ pub struct Writer {
 impl Writer {
     /// Adds to the queue, and says whether all that ever was added is still there or was read.
     pub fn extend(&self, changes: impl IntoIterator<Item = Change>) -> bool {
-        let mut state = lock(&self.shared.state);
+        let mut state = self.shared.state.lock();
         for change in changes {
             if state.changes.len() >= self.capacity {
                 state.changes.pop_front();
@@ -63,14 +62,14 @@ impl Writer {
 
     /// The reader gets what is queued, and then `end`.
     pub fn close(&self, end: End) {
-        lock(&self.shared.state).end = Some(end);
+        self.shared.state.lock().end = Some(end);
         self.shared.changed.notify_one();
     }
 }
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        lock(&self.shared.state).end.get_or_insert(End::Stopping);
+        self.shared.state.lock().end.get_or_insert(End::Stopping);
         self.shared.changed.notify_one();
     }
 }
@@ -82,7 +81,7 @@ impl Reader {
     pub async fn take(&self, limit: usize) -> Result<Vec<Change>, End> {
         loop {
             {
-                let mut state = lock(&self.0.state);
+                let mut state = self.0.state.lock();
                 let count = state.changes.len().min(limit);
                 match state.end {
                     _ if count > 0 => return Ok(state.changes.drain(..count).collect()),
@@ -96,7 +95,7 @@ impl Reader {
 
     /// How many changes have been dropped so far.
     pub fn dropped(&self) -> u64 {
-        lock(&self.0.state).dropped
+        self.0.state.lock().dropped
     }
 }
 

@@ -4,13 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::sync::Mutex;
 use std::time::{Duration, Instant, SystemTime};
 
+use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 use transom_sdk::{Blob, Digest};
-
-use crate::lock::lock;
 
 const UNFINISHED: &str = "unfinished-";
 /// A blob this young may be on its way to a row.
@@ -78,16 +76,16 @@ impl BlobFiles {
     }
 
     pub fn holds(&self, digest: Digest) -> bool {
-        lock(&self.stock).files.contains_key(&digest)
+        self.stock.lock().files.contains_key(&digest)
     }
 
     /// Whether the budget is nearly used up.
     pub fn is_crowded(&self) -> bool {
-        lock(&self.stock).bytes > self.budget / 8 * 7
+        self.stock.lock().bytes > self.budget / 8 * 7
     }
 
     pub fn has_expired(&self, now: Instant) -> bool {
-        lock(&self.stock).files.values().any(|entry| entry.age(now) >= self.lifetime)
+        self.stock.lock().files.values().any(|entry| entry.age(now) >= self.lifetime)
     }
 
     /// Returns once the file would survive a power cut. Saving a blob again makes it young again.
@@ -95,7 +93,7 @@ impl BlobFiles {
         let (digest, path) = (blob.digest(), self.path(blob.digest()));
         let Some(content) = blob.content() else { return Ok(()) };
         {
-            let mut stock = lock(&self.stock);
+            let mut stock = self.stock.lock();
             let renew = || File::open(&path)?.set_modified(SystemTime::now());
             if stock.files.contains_key(&digest) && renew().is_ok() {
                 stock.enter(digest, blob.size(), Duration::ZERO);
@@ -110,7 +108,7 @@ impl BlobFiles {
         file.as_file().sync_all()?;
         file.persist(path)?;
         File::open(&self.folder)?.sync_all()?;
-        lock(&self.stock).enter(digest, blob.size(), Duration::ZERO);
+        self.stock.lock().enter(digest, blob.size(), Duration::ZERO);
         Ok(())
     }
 
@@ -119,7 +117,7 @@ impl BlobFiles {
         let blob = Blob::new(fs::read(self.path(digest)).ok()?);
         if blob.digest() != digest {
             tracing::warn!("the blob {digest} is damaged, and is deleted");
-            self.delete(&mut lock(&self.stock), digest);
+            self.delete(&mut self.stock.lock(), digest);
             return None;
         }
         Some(blob)
@@ -129,7 +127,7 @@ impl BlobFiles {
     /// oldest others if room is short. Says how many went before their time.
     pub fn collect(&self, in_use: &HashSet<Digest>, then: Instant) -> usize {
         let target = if self.is_crowded() { self.budget / 4 * 3 } else { u64::MAX };
-        let mut unused: Vec<_> = (lock(&self.stock).files.iter())
+        let mut unused: Vec<_> = (self.stock.lock().files.iter())
             .filter(|(digest, _)| !in_use.contains(digest))
             .map(|(digest, entry)| (entry.age(then), *digest))
             .collect();
@@ -137,7 +135,7 @@ impl BlobFiles {
         let mut early = 0;
         for (_, digest) in unused.into_iter().rev() {
             // It may have been saved again meanwhile.
-            let mut stock = lock(&self.stock);
+            let mut stock = self.stock.lock();
             let age = stock.files.get(&digest).map_or(Duration::ZERO, |entry| entry.age(then));
             if age >= self.lifetime || (stock.bytes > target && age >= IN_TRANSIT) {
                 early += usize::from(age < self.lifetime);

@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use transom_sdk::{Blob, Digest, Error, Value};
 
 use super::blob_files::BlobFiles;
 use crate::engine::Row;
-use crate::lock::lock;
 
 /// A blob of up to this many bytes stays in its row.
 const SMALL: u64 = 4096;
@@ -91,13 +91,13 @@ impl Blobs {
 
     pub fn remember_one(&self, blob: &Blob) {
         if blob.content().is_some() && !self.disk.holds(blob.digest()) {
-            lock(&self.memory).put(blob);
+            self.memory.lock().put(blob);
         }
     }
 
     /// The blob with its bytes, if it is still kept.
     pub async fn fetch(&self, digest: Digest) -> Option<Blob> {
-        if let Some(blob) = lock(&self.memory).get(digest) {
+        if let Some(blob) = self.memory.lock().get(digest) {
             return Some(blob.clone());
         }
         let disk = self.disk.clone();

@@ -1,6 +1,7 @@
 //! Owns the engine: it gives each input its instant, and carries out what comes back.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
@@ -8,11 +9,12 @@ use transom_sdk::{Found, Sink, Text, Timestamp};
 
 use super::allowance::Allowance;
 use super::clock::{Clock, Readings};
-use super::handle::Handle;
+use super::host::Facilities;
 use super::links::Links;
 use super::meters::Meters;
+use super::port::Ports;
 use super::recorder::Recorder;
-use super::rules::Secrets;
+use super::report::{News, Report};
 use super::services::Services;
 use super::subscribers::Subscribers;
 use crate::adapters::{Access, Adapters, Link, Part, address_of};
@@ -30,6 +32,9 @@ const LONGEST_CATCHING_UP: Duration = Duration::from_secs(2);
 /// Where the answer to a `SELECT` or a `CALL` will come.
 pub type Later = oneshot::Receiver<Result<Answer, String>>;
 
+/// A digest of the secrets that each of the files' connections was made with.
+pub type Secrets = HashMap<(Role, Text), [u8; 32]>;
+
 /// A statement that was carried out.
 pub struct Executed {
     pub reply: Reply,
@@ -45,7 +50,7 @@ pub struct Driver {
     pub(super) clock: Clock,
     pub(super) subscribers: Subscribers,
     pub(super) recorders: Vec<Recorder>,
-    pub(super) handle: Handle,
+    pub(super) facilities: Arc<Facilities>,
     pub(super) started: Instant,
     pub(super) adapters: Adapters,
     pub(super) links: Links,
@@ -61,7 +66,7 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn new(handle: Handle, engine: Engine, journal: Journal) -> Self {
+    pub fn new(ports: Ports, engine: Engine, journal: Journal) -> Self {
         let started = Instant::now();
         Self {
             clock: Clock::new(Readings::now(started), engine.now()),
@@ -70,9 +75,9 @@ impl Driver {
             subscribers: Subscribers::default(),
             recorders: Vec::new(),
             started,
-            adapters: Adapters::new(handle.zone().clone()),
-            links: Links::new(handle.clone()),
-            services: Services::new(handle.clone()),
+            adapters: Adapters::new(ports.facilities.zone.clone()),
+            links: Links::new(ports.clone()),
+            services: Services::new(ports.clone()),
             meters: Meters::default(),
             secrets: Secrets::new(),
             tickets: HashMap::new(),
@@ -80,7 +85,7 @@ impl Driver {
             for_devices: Vec::new(),
             log: Allowance::new(),
             is_behind: false,
-            handle,
+            facilities: ports.facilities,
         }
     }
 
@@ -127,7 +132,7 @@ impl Driver {
 
     pub fn end_instant(&mut self, began: Instant) {
         self.engine.commit();
-        self.handle.note_progress();
+        self.facilities.status.note_progress();
         self.drain();
         self.release_recordings();
         let discarded = self.journal.seal(&mut self.engine, began.elapsed());
@@ -171,7 +176,18 @@ impl Driver {
         });
     }
 
-    pub fn found(&mut self, discovery: &Text, interface: &Text, device: Found) {
+    /// Attends to what an adapter's task has sent, unless that task has since been ended.
+    pub fn hear(&mut self, Report { from, lease, news }: Report) {
+        match news {
+            _ if lease.strong_count() == 0 => {}
+            News::Inputs(inputs) => self.feed(&from, inputs),
+            News::Found { interface, device } => self.found(&from, &interface, *device),
+            News::Lost(name) => self.lost(&from, name),
+            News::Stored(reply) => _ = reply.send(self.journal.store().barrier()),
+        }
+    }
+
+    fn found(&mut self, discovery: &Text, interface: &Text, device: Found) {
         let input = Input::ServiceFound {
             name: device.name.clone(),
             interface: interface.clone(),
@@ -187,7 +203,7 @@ impl Driver {
         });
     }
 
-    pub fn lost(&mut self, discovery: &Text, name: Text) {
+    fn lost(&mut self, discovery: &Text, name: Text) {
         if self.services.remove(&name, Some(discovery)) {
             self.feed(discovery, [Input::ServiceLost { name }]);
         }
@@ -223,12 +239,19 @@ impl Driver {
                 Part::Discovery(discovery, interface) => {
                     self.links.start_discovery(name, discovery, interface.name.clone());
                 }
-                Part::Node(node) => self.handle.facilities.campus.set_node(&name, Some(node)),
+                Part::Node(node) => self.facilities.roster.set_node(&name, Some(node)),
                 Part::Sink(sink, schema) => {
                     let id = self.journal.open_sink(&mut self.engine, &name, &schema);
                     self.new_sinks.push((name, sink, id));
                 }
             }
+        }
+    }
+
+    /// Lets out what each recorder can, and forgets those that have ended.
+    fn release_recordings(&mut self) {
+        for ended in self.recorders.extract_if(.., |recorder| !recorder.release()) {
+            ended.relations.iter().for_each(|relation| self.engine.unwatch(relation));
         }
     }
 
@@ -262,7 +285,7 @@ impl Driver {
     fn carry_out(&mut self, output: Output) {
         match output {
             Output::Changes { relation, at, changes } => {
-                self.handle.facilities.blobs.remember(changes.iter().map(|(row, _)| row));
+                self.facilities.blobs.remember(changes.iter().map(|(row, _)| row));
                 if relation.name.as_str() == CALLS {
                     self.meters.count_calls(&relation, &changes);
                 }
@@ -272,7 +295,7 @@ impl Driver {
                 self.for_devices.push(output)
             }
             Output::Answered { ticket, answer } => {
-                self.handle.facilities.blobs.remember(answer.iter().flat_map(|a| &a.rows));
+                self.facilities.blobs.remember(answer.iter().flat_map(|a| &a.rows));
                 _ = self.tickets.remove(&ticket).map(|asker| asker.send(answer));
             }
             Output::Dropped { relation } => self.subscribers.end(&relation),
@@ -280,10 +303,10 @@ impl Driver {
                 self.services.remove(&name, None);
             }
             Output::Disconnect { role: Role::Node, name } => {
-                self.handle.facilities.campus.set_node(&name, None);
+                self.facilities.roster.set_node(&name, None);
             }
-            Output::Mail => self.handle.facilities.campus.note_mail(),
-            Output::Bridges => self.handle.facilities.campus.note_bridges(),
+            Output::Mail => self.facilities.roster.note_mail(),
+            Output::Bridges => self.facilities.roster.note_bridges(),
             Output::Disconnect { role, name } => {
                 if role == Role::Discovery {
                     self.services.remove_found_by(&name);

@@ -1,92 +1,40 @@
-//! How tasks reach the driver.
+//! How requests reach the driver.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot};
 use transom_sdk::{Blob, Digest, Reading, Schema, Text, Value, Zone};
 
-use super::Watcher;
 use super::driver::Driver;
 use super::host::Facilities;
+use super::inbox::{CAPACITY, Job};
+use super::port::Ports;
 use super::rules::Rules;
+use super::{Failure, Watcher};
 use crate::engine::{Answer, Decision, Input, Reconnect, ReloadError};
 use crate::rules::Checked;
-use crate::sql::Diagnostic;
-use crate::sql::ast::Statement;
-use crate::store::NotStored;
-
-/// How many jobs wait for the driver before their senders wait too.
-const INBOX: usize = 1024;
-
-/// How long a statement that creates a source waits for it to listen.
-const SOURCE_PATIENCE: Duration = Duration::from_secs(2);
-
-pub type Job = Box<dyn FnOnce(&mut Driver) + Send>;
-
-/// Why a request was not met.
-#[derive(Debug, thiserror::Error)]
-pub enum Failure {
-    #[error("{0}")]
-    Unknown(String),
-    /// The table takes no rows from a request.
-    #[error("{0}")]
-    ReadOnly(String),
-    #[error("{0}")]
-    Refused(String),
-    #[error(transparent)]
-    Statement(#[from] Diagnostic),
-    #[error("{0}")]
-    Busy(String),
-    /// Nothing was done.
-    #[error("{0}")]
-    CannotStore(NotStored),
-    #[error("{0}; this was carried out, but will be lost if the gateway stops before it can write")]
-    NotStored(#[from] NotStored),
-    #[error("the gateway is stopping")]
-    Stopped,
-}
-
-/// What a statement gave.
-pub struct Outcome {
-    pub answer: Option<Answer>,
-    /// How many rows an `INSERT`, `UPDATE` or `DELETE` touched.
-    pub changed: Option<usize>,
-    pub warnings: Vec<Diagnostic>,
-}
 
 /// The way to a running gateway. It is cheap to clone.
 #[derive(Clone)]
 pub struct Handle {
     jobs: mpsc::Sender<Job>,
-    zone: Zone,
     pub(super) facilities: Arc<Facilities>,
-    /// The sources that are not listening yet.
-    pub(super) deaf: watch::Sender<BTreeSet<Text>>,
-    pub(super) is_stopping: Arc<AtomicBool>,
-    has_progressed: Arc<AtomicBool>,
 }
 
 impl Handle {
-    pub(super) fn new(zone: Zone, facilities: Arc<Facilities>) -> (Self, mpsc::Receiver<Job>) {
-        let (jobs, inbox) = mpsc::channel(INBOX);
-        (
-            Self {
-                jobs,
-                zone,
-                facilities,
-                deaf: watch::Sender::default(),
-                is_stopping: Arc::default(),
-                has_progressed: Arc::default(),
-            },
-            inbox,
-        )
+    pub(super) fn new(facilities: Facilities) -> (Self, mpsc::Receiver<Job>) {
+        let (jobs, inbox) = mpsc::channel(CAPACITY);
+        (Self { jobs, facilities: Arc::new(facilities) }, inbox)
+    }
+
+    pub(super) fn ports(&self) -> Ports {
+        Ports { facilities: self.facilities.clone(), inbox: Arc::new(self.jobs.clone()) }
     }
 
     pub fn zone(&self) -> &Zone {
-        &self.zone
+        &self.facilities.zone
     }
 
     pub fn identity(&self) -> &str {
@@ -94,14 +42,14 @@ impl Handle {
     }
 
     pub(super) fn waiting_jobs(&self) -> usize {
-        INBOX - self.jobs.capacity()
+        CAPACITY - self.jobs.capacity()
     }
 
     pub(super) async fn tell(
         &self,
         job: impl FnOnce(&mut Driver) + Send + 'static,
     ) -> Result<(), Failure> {
-        self.jobs.send(Box::new(job)).await.map_err(|_| Failure::Stopped)
+        self.jobs.send(Job::Request(Box::new(job))).await.map_err(|_| Failure::Stopped)
     }
 
     pub(super) async fn ask<T: Send + 'static>(
@@ -111,31 +59,6 @@ impl Handle {
         let (reply, answer) = oneshot::channel();
         self.tell(move |driver| _ = reply.send(job(driver))).await?;
         answer.await.map_err(|_| Failure::Stopped)
-    }
-
-    /// Carries out a statement that came in a request, in an instant of its own.
-    pub async fn execute(&self, statement: Statement) -> Result<Outcome, Failure> {
-        let (span, deployed) = (statement.span, self.consult_nodes(&statement).await?);
-        let mut receipt = self.ask(move |driver| driver.request(&statement)).await??;
-        receipt.stored.wait().await?;
-        if let Some(later) = receipt.later {
-            let answer = later.await.map_err(|_| Failure::Stopped)?;
-            receipt.outcome.answer = Some(answer.map_err(|why| Diagnostic::error(span, why))?);
-        }
-        if let Some(before) = deployed {
-            receipt.outcome.warnings.extend(self.await_nodes(before, span).await?);
-        }
-        // A script may publish as soon as its stream is created.
-        if let Some(source) = receipt.source {
-            let mut deaf = self.deaf.subscribe();
-            let listens = deaf.wait_for(|deaf| !deaf.contains(&source));
-            if tokio::time::timeout(SOURCE_PATIENCE, listens).await.is_err() {
-                let message = format!("`{source}` was created, but is not listening yet");
-                let warning = Diagnostic::warning(span, message).with_help("see sys.errors");
-                receipt.outcome.warnings.push(warning);
-            }
-        }
-        Ok(receipt.outcome)
     }
 
     /// Changes what differs from `rules`, or nothing, and says what it did.
@@ -214,24 +137,21 @@ impl Handle {
     pub async fn deaf_sources(&self) -> Result<Vec<Text>, Failure> {
         self.ask(|_| ()).await?;
         self.facilities.store.failure().map_or(Ok(()), |why| Err(Failure::CannotStore(why)))?;
-        Ok(self.deaf.borrow().iter().cloned().collect())
+        Ok(self.facilities.status.deaf.borrow().iter().cloned().collect())
     }
 
     /// Whether the engine has finished any work since this was last asked. It is given a trifle to
     /// do meanwhile, so that an idle one does not pass for hung.
     pub fn take_progress(&self) -> bool {
-        let has_progressed = self.has_progressed.swap(false, Ordering::Relaxed);
-        _ = self.jobs.try_send(Box::new(|driver| driver.handle.note_progress()));
+        let has_progressed = self.facilities.status.take_progress();
+        let trifle = |driver: &mut Driver| driver.facilities.status.note_progress();
+        _ = self.jobs.try_send(Job::Request(Box::new(trifle)));
         has_progressed
-    }
-
-    pub(super) fn note_progress(&self) {
-        self.has_progressed.store(true, Ordering::Relaxed);
     }
 
     /// Waits until every source listens.
     pub async fn ready(&self) {
-        _ = self.deaf.subscribe().wait_for(BTreeSet::is_empty).await;
+        _ = self.facilities.status.deaf.subscribe().wait_for(BTreeSet::is_empty).await;
     }
 
     /// Waits until the engine takes no more work.

@@ -7,26 +7,14 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use tokio::sync::OnceCell;
 use transom_mdns::Mdns;
-use transom_sdk::{Blob, Error, Host, Sighting, async_trait};
+use transom_sdk::{Blob, Error, Host, Sighting, Zone, async_trait};
 
-use super::Settings;
 use super::blobs::Blobs;
-use super::campus::Campus;
 use super::published::Published;
+use super::roster::Roster;
+use super::settings::{BrokerChoice, Settings};
+use super::status::Status;
 use crate::store::Store;
-
-/// The MQTT broker for statements that name none.
-#[derive(Clone)]
-pub enum BrokerChoice {
-    /// One of its own, started when a rule first needs it.
-    #[cfg(feature = "broker")]
-    Embedded(transom_mqtt::BrokerConfig),
-    #[cfg(not(feature = "broker"))]
-    Missing,
-    Url(String),
-    /// The first that announces itself by mDNS.
-    Announced,
-}
 
 struct Broker {
     url: String,
@@ -47,7 +35,9 @@ pub struct Facilities {
     pub blobs: Blobs,
     pub published: Published,
     pub store: Store,
-    pub campus: Campus,
+    pub roster: Roster,
+    pub status: Status,
+    pub zone: Zone,
     /// Where adapters run, unless they share the engine's thread.
     pub runtime: tokio::runtime::Handle,
     identity: String,
@@ -60,13 +50,15 @@ pub struct Facilities {
 
 impl Facilities {
     pub fn new(
-        Settings { mdns, broker, bridge_broker, public_url, .. }: Settings,
+        Settings { zone, mdns, broker, bridge_broker, public_url, .. }: Settings,
         Keeping { store, blobs, identity, folder }: Keeping,
     ) -> Self {
         Self {
             blobs,
             published: Published::default(),
-            campus: Campus::new(bridge_broker),
+            roster: Roster::new(bridge_broker),
+            status: Status::default(),
+            zone,
             store,
             runtime: tokio::runtime::Handle::current(),
             identity,

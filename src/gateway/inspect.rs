@@ -74,12 +74,13 @@ impl Handle {
     }
 
     pub async fn figures(&self) -> Result<Figures, Failure> {
-        self.ask(Driver::figures).await?
+        let waiting = self.waiting_jobs();
+        self.ask(move |driver| driver.figures(waiting)).await?
     }
 }
 
 impl Driver {
-    fn figures(&mut self) -> Result<Figures, Failure> {
+    fn figures(&mut self, inbox: usize) -> Result<Figures, Failure> {
         let (queries, services) = (self.rows(QUERIES)?, self.rows(SERVICES)?);
         let nodes = self.rows(NODES)?;
         self.meters.sweep(&self.engine);
@@ -90,8 +91,10 @@ impl Driver {
             meters.errors.entry(entry.name.clone()).or_default();
             if entry.role() == Some(Role::Source) {
                 meters.rows.entry(entry.name.clone()).or_default();
-                sources
-                    .push((entry.name.clone(), !self.handle.deaf.borrow().contains(&entry.name)));
+                sources.push((
+                    entry.name.clone(),
+                    !self.facilities.status.deaf.borrow().contains(&entry.name),
+                ));
             }
         }
         let store = self.journal.store();
@@ -102,7 +105,7 @@ impl Driver {
             services,
             nodes,
             backlogs: store.backlogs().into_iter().collect(),
-            inbox: self.handle.waiting_jobs(),
+            inbox,
             can_store: store.failure().is_none(),
         })
     }

@@ -1,6 +1,5 @@
 //! The driver's loop, from the first instant of a run to the last.
 
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::Receiver;
@@ -9,7 +8,7 @@ use tokio::time::timeout;
 
 use super::clock::Readings;
 use super::driver::Driver;
-use super::handle::Job;
+use super::inbox::Job;
 use super::pace::{PAUSE, Pace};
 use super::rules::Rules;
 use crate::catalog::system::CALLS;
@@ -35,7 +34,7 @@ impl Driver {
     /// The first instant. Timers that fell due meanwhile fire under the new rules, not the old.
     /// After an error nothing has been stored or sent, and the driver is of no more use.
     pub fn start(&mut self, rules: &Rules) -> Result<Vec<String>, ReloadError> {
-        let (began, zone) = (Instant::now(), self.handle.zone().clone());
+        let (began, zone) = (Instant::now(), self.facilities.zone.clone());
         let (now, _) = self.clock.tick(Readings::now(self.started));
         self.journal.restart(&mut self.engine, now, self.clock.schedule_skew(), zone);
         self.drop_live_queries();
@@ -48,7 +47,7 @@ impl Driver {
 
     pub async fn run(mut self, jobs: Receiver<Job>) {
         let mut inbox = Inbox { jobs, pace: Pace::new(Instant::now()) };
-        while !self.handle.is_stopping.load(Ordering::Relaxed) {
+        while !self.facilities.status.is_stopping() {
             self.turn(&mut inbox).await;
         }
         _ = timeout(CALLING, self.settle(&mut inbox)).await;
@@ -105,7 +104,7 @@ impl Driver {
             }
             Some(job) = jobs.recv() => {
                 pace.count_input();
-                job(self);
+                job.run(self);
             }
             () = tokio::time::sleep(wait.unwrap_or_default()), if wait.is_some() => {
                 self.instant(|_| ());

@@ -7,8 +7,8 @@ use std::time::Duration;
 use transom_sdk::{Discovery, Sink, Source, Text};
 
 use super::meters::SinkMeter;
-use super::port::{Finds, Port, Task};
-use super::{Handle, sink};
+use super::port::{Finds, Port, Ports, Task};
+use super::sink;
 use crate::catalog::Role;
 use crate::store::Outlet;
 
@@ -16,26 +16,26 @@ use crate::store::Outlet;
 const GRACE: Duration = Duration::from_secs(2);
 
 pub struct Links {
-    handle: Handle,
+    ports: Ports,
     /// By name in lower case.
     tasks: HashMap<(Role, String), Task>,
 }
 
 impl Links {
-    pub fn new(handle: Handle) -> Self {
-        Self { handle, tasks: HashMap::new() }
+    pub fn new(ports: Ports) -> Self {
+        Self { ports, tasks: HashMap::new() }
     }
 
     pub fn start_source(&mut self, name: Text, source: Box<dyn Source>) {
-        self.handle.deaf.send_modify(|deaf| _ = deaf.insert(name.clone()));
+        self.ports.facilities.status.deaf.send_modify(|deaf| _ = deaf.insert(name.clone()));
         let runtime = self.runtime(source.is_light());
         let run = |port: Arc<Port>| source.run(port.host(), port);
-        let task = Task::spawn_on(&runtime, &self.handle, name.clone(), run);
+        let task = self.ports.spawn_on(&runtime, name.clone(), run);
         self.tasks.insert((Role::Source, name.to_lowercase()), task);
     }
 
     pub fn start_discovery(&mut self, name: Text, discovery: Box<dyn Discovery>, interface: Text) {
-        let task = Task::spawn(&self.handle, name.clone(), |port| {
+        let task = self.ports.spawn(name.clone(), |port| {
             discovery.run(port.host(), Arc::new(Finds(port, interface)))
         });
         self.tasks.insert((Role::Discovery, name.to_lowercase()), task);
@@ -50,7 +50,7 @@ impl Links {
     ) {
         let runtime = self.runtime(sink.is_light());
         let run = |port| sink::run(sink, backlog, meter, port);
-        let task = Task::spawn_on(&runtime, &self.handle, name.clone(), run);
+        let task = self.ports.spawn_on(&runtime, name.clone(), run);
         self.tasks.insert((Role::Sink, name.to_lowercase()), task);
     }
 
@@ -58,7 +58,7 @@ impl Links {
     fn runtime(&self, is_light: bool) -> tokio::runtime::Handle {
         match is_light {
             true => tokio::runtime::Handle::current(),
-            false => self.handle.facilities.runtime.clone(),
+            false => self.ports.facilities.runtime.clone(),
         }
     }
 
@@ -70,7 +70,11 @@ impl Links {
         let name = name.to_lowercase();
         self.tasks.remove(&(role, name.clone()));
         if role == Role::Source {
-            self.handle.deaf.send_modify(|deaf| deaf.retain(|other| other.to_lowercase() != name));
+            self.ports
+                .facilities
+                .status
+                .deaf
+                .send_modify(|deaf| deaf.retain(|other| other.to_lowercase() != name));
         }
     }
 

@@ -1,7 +1,8 @@
 //! The shell around the engine: real time, real devices.
 //!
-//! One thread, the [`driver`], owns the engine. Adapters and HTTP requests are tasks that send it
-//! work through a [`Handle`], and wait when it is behind. It waits for none of them.
+//! One thread, the [`driver`], owns the engine. Adapters are tasks that report to it through a
+//! [`port`], and requests reach it through a [`Handle`]. Both wait in its [`inbox`] when it is
+//! behind. It waits for none of them.
 
 mod allowance;
 mod backlog;
@@ -10,8 +11,10 @@ mod blobs;
 mod campus;
 mod clock;
 mod driver;
+mod failure;
 mod handle;
 mod host;
+mod inbox;
 mod inspect;
 mod lifetime;
 mod links;
@@ -22,38 +25,40 @@ mod port;
 mod published;
 mod recorder;
 mod recording;
+mod report;
 mod requests;
+mod roster;
 mod rules;
 mod services;
+mod settings;
 mod sink;
 #[cfg(test)]
 mod soak;
+mod statements;
+mod status;
 mod subscribers;
 mod thread;
 mod upkeep;
 
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use tokio::sync::oneshot;
 use tokio_util::sync::DropGuard;
 use tokio_util::task::AbortOnDropHandle;
-use transom_mdns::Mdns;
-use transom_sdk::Zone;
 
 use self::blob_files::BlobFiles;
 use self::blobs::Blobs;
 use self::clock::Readings;
 use self::driver::Driver;
-pub use self::handle::{Failure, Handle, Outcome};
-pub use self::host::BrokerChoice;
+pub use self::failure::Failure;
+pub use self::handle::Handle;
 use self::host::{Facilities, Keeping};
 pub use self::inspect::Figures;
 pub use self::recording::Recording;
+pub use self::requests::Outcome;
 use self::rules::Rules;
+pub use self::settings::{BrokerChoice, Data, Settings};
 pub use self::subscribers::Watcher;
 use crate::engine::ReloadError;
 use crate::rules::Checked;
@@ -61,33 +66,6 @@ use crate::store::{self, Folder, Recovered, Writer};
 
 /// Enough for the planner's recursion on the deepest statement that the parser takes.
 pub const STACK_BYTES: usize = 64 << 20;
-
-pub struct Settings {
-    pub zone: Zone,
-    pub data: Data,
-    pub mdns: Mdns,
-    pub broker: BrokerChoice,
-    /// The URL of another broker, for bridges.
-    pub bridge_broker: Option<String>,
-    /// What published links start with: a scheme and a host, with no `/` at the end.
-    pub public_url: Option<String>,
-}
-
-/// Where and how much the gateway keeps.
-pub struct Data {
-    /// With none it is a temporary one.
-    pub folder: Option<PathBuf>,
-    /// In bytes. Half is for blobs, a quarter for the database, and a quarter for its log.
-    pub budget: u64,
-    /// How long a blob is kept although nothing refers to it.
-    pub blob_lifetime: Duration,
-}
-
-impl Default for Data {
-    fn default() -> Self {
-        Self { folder: None, budget: 2 << 30, blob_lifetime: Duration::from_secs(7 * 86_400) }
-    }
-}
 
 /// A running gateway.
 pub struct Gateway {
@@ -103,22 +81,22 @@ impl Gateway {
     /// Takes up where the last run left off, makes that match the rules, and starts what they name.
     pub async fn start(rules: &Checked<'_>, settings: Settings) -> Result<Self> {
         let Data { folder, budget, blob_lifetime } = &settings.data;
-        let (folder, zone) = (Folder::claim(folder.as_deref())?, settings.zone.clone());
+        let folder = Folder::claim(folder.as_deref())?;
         tracing::info!("the data folder is `{}`", folder.path().display());
         let now = Readings::now(Instant::now()).wall;
         let Recovered { engine, journal, database, identity, is_new, mut problems } =
-            store::recover(&folder, budget / 4, &zone, now)?;
+            store::recover(&folder, budget / 4, &settings.zone, now)?;
         let saved_at = engine.now();
         let blobs = BlobFiles::open(folder.blobs(), budget / 2, *blob_lifetime);
         let blobs = blobs.with_context(|| format!("cannot use `{}`", folder.blobs().display()))?;
         let (store, blobs) = (journal.store().clone(), Blobs::new(blobs));
         let keeping = Keeping { store: store.clone(), blobs, identity, folder: folder.adapters() };
-        let (handle, jobs) = Handle::new(zone, Arc::new(Facilities::new(settings, keeping)));
+        let (handle, jobs) = Handle::new(Facilities::new(settings, keeping));
 
         let ((start, started), (end, ended)) = (oneshot::channel(), oneshot::channel());
-        let (own_handle, own_rules) = (handle.clone(), Rules::from(rules));
+        let (ports, own_rules) = (handle.ports(), Rules::from(rules));
         let drive = async move {
-            let mut driver = Driver::new(own_handle, engine, journal);
+            let mut driver = Driver::new(ports, engine, journal);
             let outcome = driver.start(&own_rules);
             let has_started = outcome.is_ok();
             drop(own_rules);
@@ -162,7 +140,7 @@ impl Gateway {
 
     /// Stops taking input, lets calls and sinks finish for a moment, and stores the rest.
     pub async fn stop(self) -> Result<()> {
-        self.handle.is_stopping.store(true, Ordering::Relaxed);
+        self.handle.facilities.status.begin_stopping();
         _ = self.handle.tell(|_| ()).await;
         let ended = self.ended.await.map_err(|_| anyhow!("the engine failed"));
         let stored = tokio::task::spawn_blocking(|| self.writer.finish()).await?;

@@ -1,17 +1,19 @@
 //! Where one running adapter hands over what it has.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 use transom_sdk::{
     Error, Found, Host, Inlet, Message, Reading, Registry, ServiceLink, Text, Value, async_trait,
 };
 
-use super::Handle;
-use super::driver::Driver;
+use super::Failure;
+use super::host::Facilities;
+use super::report::{Inbox, News, Report};
 use crate::engine::Input;
 
 /// An adapter's task. Dropping this ends it, and voids what it sent that is still in the inbox:
@@ -21,34 +23,36 @@ pub struct Task {
     _lease: Arc<()>,
 }
 
-impl Task {
+/// Gives each adapter's task its port.
+#[derive(Clone)]
+pub struct Ports {
+    pub facilities: Arc<Facilities>,
+    pub inbox: Arc<dyn Inbox>,
+}
+
+impl Ports {
     /// Runs `work` for the source, sink, service or discovery `name`. An error or a panic goes to
     /// `sys.errors`.
-    pub fn spawn<F>(handle: &Handle, name: Text, work: impl FnOnce(Arc<Port>) -> F) -> Self
+    pub fn spawn<F>(&self, name: Text, work: impl FnOnce(Arc<Port>) -> F) -> Task
     where
         F: Future<Output = Result<(), Error>> + Send + 'static,
     {
-        Self::spawn_on(&handle.facilities.runtime, handle, name, work)
+        self.spawn_on(&self.facilities.runtime, name, work)
     }
 
     pub fn spawn_on<F>(
+        &self,
         runtime: &tokio::runtime::Handle,
-        handle: &Handle,
         name: Text,
         work: impl FnOnce(Arc<Port>) -> F,
-    ) -> Self
+    ) -> Task
     where
         F: Future<Output = Result<(), Error>> + Send + 'static,
     {
-        let lease = Arc::new(());
-        let port = Arc::new(Port { name, handle: handle.clone(), lease: Arc::downgrade(&lease) });
-        let work = work(port.clone());
-        let task = runtime.spawn(async move {
-            if let Err(error) = shielded(work).await.flatten() {
-                port.problem(format!("stopped: {error}")).await;
-            }
-        });
-        Self { ended: AbortOnDropHandle::new(task), _lease: lease }
+        let (Self { facilities, inbox }, lease) = (self.clone(), Arc::new(()));
+        let port = Arc::new(Port { name, facilities, inbox, lease: Arc::downgrade(&lease) });
+        let ended = runtime.spawn(port.clone().supervise(work(port).boxed()));
+        Task { ended: AbortOnDropHandle::new(ended), _lease: lease }
     }
 }
 
@@ -60,13 +64,20 @@ pub async fn shielded<T>(work: impl Future<Output = T>) -> Result<T, Error> {
 
 pub struct Port {
     pub name: Text,
-    pub handle: Handle,
+    pub facilities: Arc<Facilities>,
+    inbox: Arc<dyn Inbox>,
     lease: Weak<()>,
 }
 
 impl Port {
+    async fn supervise(self: Arc<Self>, work: BoxFuture<'static, Result<(), Error>>) {
+        if let Err(error) = shielded(work).await.flatten() {
+            self.problem(format!("stopped: {error}")).await;
+        }
+    }
+
     pub fn host(&self) -> Arc<dyn Host> {
-        self.handle.facilities.clone()
+        self.facilities.clone()
     }
 
     pub async fn problem(&self, problem: impl ToString) {
@@ -75,18 +86,11 @@ impl Port {
     }
 
     async fn feed(&self, inputs: Vec<Input>) {
-        self.tell(move |driver, name| driver.feed(name, inputs)).await;
+        self.tell(News::Inputs(inputs)).await;
     }
 
-    async fn tell(&self, job: impl FnOnce(&mut Driver, &Text) + Send + 'static) {
-        let (name, lease) = (self.name.clone(), self.lease.clone());
-        let job = move |driver: &mut Driver| {
-            if lease.strong_count() > 0 {
-                job(driver, &name);
-            }
-        };
-        // A gateway that is stopping ends this task too.
-        _ = self.handle.tell(job).await;
+    async fn tell(&self, news: News) {
+        self.inbox.post(Report { from: self.name.clone(), lease: self.lease.clone(), news }).await;
     }
 }
 
@@ -94,12 +98,15 @@ impl Port {
 impl Inlet for Port {
     fn ready(&self) {
         let is_current = || self.lease.strong_count() > 0;
-        self.handle.deaf.send_if_modified(|deaf| is_current() && deaf.remove(&self.name));
+        self.facilities
+            .status
+            .deaf
+            .send_if_modified(|deaf| is_current() && deaf.remove(&self.name));
     }
 
     async fn deliver(&self, Message { mut readings, problems, .. }: Message) {
         // Its sender keeps what is not acknowledged, for the next start.
-        if self.handle.is_stopping.load(Ordering::Relaxed) {
+        if self.facilities.status.is_stopping() {
             return std::future::pending().await;
         }
         let values = readings.iter_mut().flat_map(|reading| match reading {
@@ -107,7 +114,7 @@ impl Inlet for Port {
             _ => &mut [],
         });
         let blobs = values.flatten().filter(|value| matches!(value, Value::Blob(_))).collect();
-        self.handle.facilities.blobs.stow(blobs).await;
+        self.facilities.blobs.stow(blobs).await;
 
         let source = || self.name.clone();
         let write = (!readings.is_empty()).then(|| Input::Write { table: source(), readings });
@@ -117,11 +124,12 @@ impl Inlet for Port {
     }
 
     async fn stored(&self) -> Result<(), Error> {
-        let lease = self.lease.clone();
-        let barrier =
-            move |driver: &mut Driver| lease.upgrade().map(|_| driver.journal.store().barrier());
-        let barrier = self.handle.ask(barrier).await.map_err(Error::new)?;
-        let barrier = barrier.ok_or_else(|| Error::new("the source was dropped or replaced"))?;
+        let (reply, barrier) = oneshot::channel();
+        self.tell(News::Stored(reply)).await;
+        let barrier = barrier.await.map_err(|_| match self.lease.strong_count() {
+            0 => Error::new("the source was dropped or replaced"),
+            _ => Error::new(Failure::Stopped),
+        })?;
         barrier.wait().await.map_err(Error::new)
     }
 }
@@ -133,7 +141,7 @@ impl ServiceLink for Port {
     }
 
     async fn event(&self, name: &str, mut values: Vec<Value>) {
-        self.handle.facilities.blobs.stow(values.iter_mut().collect()).await;
+        self.facilities.blobs.stow(values.iter_mut().collect()).await;
         let service = self.name.clone();
         self.feed(vec![Input::Event { service, event: name.into(), values }]).await;
     }
@@ -149,13 +157,11 @@ pub struct Finds(pub Arc<Port>, pub Text);
 #[async_trait]
 impl Registry for Finds {
     async fn found(&self, device: Found) {
-        let interface = self.1.clone();
-        self.0.tell(move |driver, discovery| driver.found(discovery, &interface, device)).await;
+        self.0.tell(News::Found { interface: self.1.clone(), device: Box::new(device) }).await;
     }
 
     async fn lost(&self, name: &str) {
-        let name = Text::from(name);
-        self.0.tell(move |driver, discovery| driver.lost(discovery, name)).await;
+        self.0.tell(News::Lost(name.into())).await;
     }
 
     async fn report(&self, problem: Error) {
@@ -168,7 +174,6 @@ mod tests {
     use transom_mdns::{Interfaces, Mdns};
     use transom_sdk::Zone;
 
-    use super::*;
     use crate::gateway::{BrokerChoice, Data, Gateway, Settings};
     use crate::rules::{self, Report, Secrets};
 
@@ -188,7 +193,7 @@ mod tests {
         let gateway = Gateway::start(&rules.unwrap(), settings).await.unwrap();
 
         let mut errors = gateway.handle().watch("sys.errors".into()).await.unwrap();
-        let _task = Task::spawn(gateway.handle(), "faulty".into(), |_| async { panic!("secret") });
+        let _task = gateway.handle().ports().spawn("faulty".into(), |_| async { panic!("secret") });
         let message = "stopped: the adapter panicked, which is a bug in it";
         assert_eq!(*errors.next().await.unwrap()[0].row, ["faulty".into(), message.into()]);
         gateway.stop().await.unwrap();

@@ -1,13 +1,12 @@
 //! Links from which an outside provider can fetch one blob, for a while.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use transom_sdk::{Digest, Error};
 
 use super::random_hex;
-use crate::lock::lock;
 
 const LIFETIME: Duration = Duration::from_secs(3600);
 const MAX_LINKS: usize = 100_000;
@@ -34,7 +33,7 @@ impl Published {
     /// A new token for this blob.
     pub fn add(&self, digest: Digest, now: Instant) -> Result<String, Error> {
         let token = random_hex::<16>().map_err(Error::new)?;
-        let mut links = lock(&self.0);
+        let mut links = self.0.lock();
         if links.expire(now).by_token.len() >= MAX_LINKS {
             return Err(Error::new(format!("{MAX_LINKS} links were published in the last hour")));
         }
@@ -44,7 +43,7 @@ impl Published {
     }
 
     pub fn find(&self, token: &str, now: Instant) -> Option<Digest> {
-        lock(&self.0).expire(now).by_token.get(token).copied()
+        self.0.lock().expire(now).by_token.get(token).copied()
     }
 }
 

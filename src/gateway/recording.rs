@@ -78,11 +78,4 @@ impl Driver {
         self.recorders.push(recorder);
         Ok(())
     }
-
-    /// Lets out what each recorder can, and forgets those that have ended.
-    pub(super) fn release_recordings(&mut self) {
-        for ended in self.recorders.extract_if(.., |recorder| !recorder.release()) {
-            ended.relations.iter().for_each(|relation| self.engine.unwatch(relation));
-        }
-    }
 }

@@ -5,12 +5,21 @@ use std::sync::Arc;
 use transom_sdk::{Reading, Schema, Text};
 
 use super::driver::{Driver, Executed, Later};
-use super::{Failure, Outcome, Watcher};
+use super::{Failure, Watcher};
 use crate::catalog::Relation;
 use crate::engine::{Answer, Input, Reply};
 use crate::format::unknown;
+use crate::sql::Diagnostic;
 use crate::sql::ast::{Statement, StatementKind};
 use crate::store::Barrier;
+
+/// What a statement gave.
+pub struct Outcome {
+    pub answer: Option<Answer>,
+    /// How many rows an `INSERT`, `UPDATE` or `DELETE` touched.
+    pub changed: Option<usize>,
+    pub warnings: Vec<Diagnostic>,
+}
 
 /// A statement's outcome so far, and what its sender has yet to wait for.
 pub struct Receipt {
@@ -65,7 +74,7 @@ impl Driver {
         }
         self.instant(|driver| driver.journal.refresh(&mut driver.engine, table));
         let answer = self.engine.rows(table).map_err(|why| Failure::Refused(why.to_string()))?;
-        self.handle.facilities.blobs.remember(&answer.rows);
+        self.facilities.blobs.remember(&answer.rows);
         Ok(answer)
     }
 

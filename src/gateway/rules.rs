@@ -1,20 +1,15 @@
 //! Makes the running gateway match its rules files: at a start, and at each reload.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::PathBuf;
 
-use transom_sdk::Text;
-
-use super::driver::Driver;
+use super::driver::{Driver, Secrets};
 use crate::adapters::{Access, Part, digest_of_secrets};
-use crate::catalog::{Connection, Role, fold_case};
+use crate::catalog::{Connection, fold_case};
 use crate::engine::{Input, Reconnect, ReloadError};
 use crate::rules::Checked;
 use crate::sql::ast::Statement;
 use crate::sql::{Diagnostic, Span};
-
-/// A digest of the secrets that each of the files' connections was made with.
-pub type Secrets = HashMap<(Role, Text), [u8; 32]>;
 
 /// The statements of the rules files.
 pub struct Rules {

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use tokio::task::{AbortHandle, JoinSet};
 use transom_sdk::{Call, CallError, Error, Host, Service, ServiceLink, Text, Value};
 
-use super::Handle;
-use super::port::{Task, shielded};
+use super::port::{Ports, Task, shielded};
 use crate::adapters::address_of;
 use crate::engine::{AttemptId, Engine, Input};
 use crate::store::Barrier;
@@ -29,7 +28,7 @@ struct Device {
 }
 
 pub struct Services {
-    handle: Handle,
+    ports: Ports,
     /// By name in lower case.
     devices: HashMap<String, Device>,
     /// The devices that may have been admitted or revoked in the open instant.
@@ -39,9 +38,9 @@ pub struct Services {
 }
 
 impl Services {
-    pub fn new(handle: Handle) -> Self {
+    pub fn new(ports: Ports) -> Self {
         let (devices, in_doubt, calls, under_way) = Default::default();
-        Self { handle, devices, in_doubt, calls, under_way }
+        Self { ports, devices, in_doubt, calls, under_way }
     }
 
     /// A service that is added again, at the same address, is watched without a break.
@@ -70,15 +69,14 @@ impl Services {
                 device.was_revoked |= device.watch.take().is_some();
             } else if device.watch.is_none() {
                 let (service, was_revoked) = (device.service.clone(), device.was_revoked);
-                device.watch =
-                    Some(Task::spawn(&self.handle, device.name.clone(), |port| async move {
-                        // It may have been absent when it was revoked, and a watch starts from present.
-                        if was_revoked {
-                            port.presence(true).await;
-                        }
-                        service.watch(&port.host(), port.clone()).await;
-                        Ok(())
-                    }));
+                device.watch = Some(self.ports.spawn(device.name.clone(), |port| async move {
+                    // It may have been absent when it was revoked, and a watch starts from present.
+                    if was_revoked {
+                        port.presence(true).await;
+                    }
+                    service.watch(&port.host(), port.clone()).await;
+                    Ok(())
+                }));
             }
         }
     }
@@ -101,7 +99,7 @@ impl Services {
 
     /// Sends a call once `barrier` lets it.
     pub fn call(&mut self, attempt: AttemptId, name: Text, mut call: Call, barrier: Barrier) {
-        let facilities = self.handle.facilities.clone();
+        let facilities = self.ports.facilities.clone();
         self.spawn(attempt, name, |service, host| async move {
             let unsent = |why| CallError::Refused(Error::new(format!("it was not sent: {why}")));
             barrier.wait().await.map_err(unsent)?;
@@ -134,7 +132,7 @@ impl Services {
         F: Future<Output = Result<Rows, CallError>> + Send + 'static,
     {
         let device = self.devices.get(&name.to_lowercase());
-        let work = device.map(|known| work(known.service.clone(), self.handle.facilities.clone()));
+        let work = device.map(|known| work(known.service.clone(), self.ports.facilities.clone()));
         let call = async move {
             let outcome = match work {
                 Some(work) => shielded(work).await,
@@ -149,7 +147,7 @@ impl Services {
             };
             (attempt, inputs)
         };
-        let task = self.calls.spawn_on(call, &self.handle.facilities.runtime);
+        let task = self.calls.spawn_on(call, &self.ports.facilities.runtime);
         self.under_way.insert(attempt, task);
     }
 

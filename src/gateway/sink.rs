@@ -132,7 +132,7 @@ impl Feeder {
     }
 
     async fn write(&mut self, change: &Change) -> Result<(), SinkError> {
-        let filled = self.port.handle.facilities.blobs.filled(&change.row).await;
+        let filled = self.port.facilities.blobs.filled(&change.row).await;
         let filled = filled.map_err(SinkError::Refused)?;
         let filled = filled.map(|row| Change::new(change.at, row.into(), change.is_deletion));
         let writing = self.sink.write(&self.host, filled.as_ref().unwrap_or(change));

@@ -55,7 +55,7 @@ impl Service for Fan {
 
 async fn port(handle: &Handle, name: &str) -> (Task, Arc<Port>) {
     let (sender, port) = oneshot::channel();
-    let task = Task::spawn(handle, name.into(), |port| {
+    let task = handle.ports().spawn(name.into(), |port| {
         _ = sender.send(port);
         std::future::pending()
     });

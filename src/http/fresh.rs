@@ -2,10 +2,11 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::Result;
+use parking_lot::Mutex;
 
 /// What tells one version of a file from another, if the file is there.
 type Stamp = Option<(SystemTime, u64, u64)>;
@@ -27,7 +28,7 @@ impl<T> Fresh<T> {
 
     /// What the files say now. While they cannot be read, it is what they last said.
     pub fn get(&self) -> Arc<T> {
-        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut latest = self.latest.lock();
         let stamps = stamps(&self.files);
         if stamps != latest.0 {
             latest.0 = stamps;

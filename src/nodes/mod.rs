@@ -10,7 +10,7 @@ use transom_sdk::{Announcement, Error, OptionError, Options, Text, async_trait};
 
 use crate::catalog::NodeKind;
 use crate::engine::{Deployment, Fate};
-use crate::placement::Part;
+use crate::placement::{NOT_BUILT, Part};
 
 /// The type of service under which gateways announce themselves.
 pub const SERVICE_TYPE: &str = "_transom._tcp";
@@ -46,11 +46,12 @@ pub trait Node: Send + Sync {
 /// Reads the options of `CREATE NODE`, and does no I/O.
 pub fn connect(kind: NodeKind, options: &mut Options) -> Result<Arc<dyn Node>, OptionError> {
     match kind {
+        _ if !cfg!(feature = "campus") => Err(OptionError::new(NOT_BUILT)),
         NodeKind::Transom => Ok(Arc::new(peer::Peer::new(options)?)),
         #[cfg(feature = "flink")]
         NodeKind::Flink => Ok(Arc::new(transom_flink::Cluster::new(options)?)),
         #[cfg(not(feature = "flink"))]
-        NodeKind::Flink => Err(OptionError::new("this build cannot use Flink")),
+        NodeKind::Flink => Err(OptionError::new("this build lacks the feature `flink`")),
     }
 }
 

@@ -1,8 +1,9 @@
 //! Another gateway as a node. It is given statements over its HTTP API, like any user's.
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use reqwest::{Certificate, Client};
 use serde_json::Value as Tree;
 use transom_sdk::{Announcement, Error, OptionError, Options, Text, async_trait};
@@ -13,7 +14,6 @@ use crate::api_client::{client, parse_url};
 use crate::campus::{statement, stopping};
 use crate::catalog::PART;
 use crate::engine::Fate;
-use crate::lock::lock;
 
 /// A gateway answers a statement once it is on disk.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -44,23 +44,21 @@ impl Peer {
     }
 
     async fn post(&self, route: &str, statements: String) -> Result<Tree, Error> {
-        let mut url = lock(&self.url).clone().map_err(Error::new)?;
+        let mut url = self.url.lock().clone().map_err(Error::new)?;
         if let Ok(mut path) = url.path_segments_mut() {
             path.pop_if_empty().extend(["v1", route]);
         }
+        let peer = transom_web::label(&url, false);
         let make = || client(&url, self.authorities.clone()).map_err(Error::new);
         let client =
             self.clients[usize::from(url.scheme() == "https")].get_or_init(make).clone()?;
         let request =
             self.token.iter().fold(client.post(url), |request, token| request.bearer_auth(token));
-        let response = request.body(statements).timeout(TIMEOUT).send().await.map_err(|error| {
-            Error::new(format!(
-                "it cannot be reached: {}",
-                anyhow::Error::new(error.without_url()).root_cause()
-            ))
-        })?;
+        let request = request.body(statements).timeout(TIMEOUT);
+        let response = transom_web::send(request, &peer).await.map_err(Error::new)?;
         let status = response.status();
-        match response.json::<Tree>().await {
+        let body = transom_web::body(response, &peer).await.map_err(Error::new)?;
+        match serde_json::from_slice(&body) {
             Ok(answer) if status.is_success() => Ok(answer),
             Ok(Tree::Object(problem)) if problem.contains_key("detail") => {
                 Err(Error::new(text(&problem["detail"])))
@@ -77,7 +75,7 @@ fn text(value: &Tree) -> &str {
 #[async_trait]
 impl Node for Peer {
     fn address(&self) -> Option<String> {
-        lock(&self.url).as_ref().ok().map(|url| url.origin().ascii_serialization())
+        self.url.lock().as_ref().ok().map(|url| url.origin().ascii_serialization())
     }
 
     fn locate(&self, claimants: &[Announcement]) {
@@ -94,7 +92,7 @@ impl Node for Peer {
             ))
             .ok()
         };
-        *lock(&self.url) = match claimants {
+        *self.url.lock() = match claimants {
             [] => Err(UNSEEN),
             [only] => url(only).ok_or(UNSEEN),
             _ => Err("more than one gateway announces itself by that name"),

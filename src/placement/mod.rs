@@ -31,6 +31,8 @@ use crate::sql::Diagnostic;
 use crate::sql::ast::{Name, QueryDef};
 pub use pins::{Pin, Pins};
 
+pub const NOT_BUILT: &str = "this build lacks the feature `campus`";
+
 /// A query as its nodes run it.
 #[derive(Debug)]
 pub struct Layout {
@@ -75,6 +77,8 @@ pub fn place(query: &Global) -> Result<Option<Layout>, Diagnostic> {
     };
     if query.pins.is_empty() && query.plan.uses.iter().all(is_here) {
         return Ok(None);
+    } else if !cfg!(feature = "campus") {
+        return Err(Diagnostic::error(query.name.span, NOT_BUILT));
     }
     let costs = Costs::of(query)?;
     let sites = search::cheapest(&costs).ok_or_else(|| costs.why_impossible(query))?;

@@ -1,5 +1,7 @@
 //! Taking conditions apart, and putting them together.
 
+use transom_sdk::Value;
+
 use super::{Columns, Expr};
 use crate::expr::{ColumnId, Comparison};
 
@@ -81,4 +83,24 @@ pub fn substitute(expr: &mut Expr, definitions: &[(ColumnId, Expr)]) {
             .find(|(defined, _)| defined == column)
             .map(|(_, definition)| definition.clone())
     });
+}
+
+/// A condition that is true when `condition` is. Where NULL and false are alike, `IN` is cheaper.
+pub fn only_if_true(condition: Expr) -> Expr {
+    match condition {
+        Expr::Case(mut arms, otherwise) if is_membership(&arms, &otherwise) => {
+            arms.swap_remove(0).0
+        }
+        other => other,
+    }
+}
+
+fn is_membership(arms: &[(Expr, Expr)], otherwise: &Expr) -> bool {
+    matches!(
+        (arms, otherwise),
+        (
+            [(_, Expr::Literal(Value::Boolean(true))), (_, Expr::Literal(Value::Null))],
+            Expr::Literal(Value::Boolean(false))
+        )
+    )
 }

@@ -69,12 +69,13 @@ impl Diagnostic {
             .with_message(&self.message)
             .with_label(Label::new((file_name, range)).with_message("here").with_color(color));
         report.with_helps(&self.help);
-        let mut text = Vec::new();
+        let (mut text, word) = (Vec::new(), kind.to_string());
         match report
             .finish()
             .write((file_name, Source::from(secrets::blank_out(source))), &mut text)
         {
-            Ok(()) => String::from_utf8_lossy(&text).into_owned(),
+            // All else says `error:`. A custom kind would too, but is coloured even in a pipe.
+            Ok(()) => String::from_utf8_lossy(&text).replacen(&word, &word.to_lowercase(), 1),
             Err(_) => format!("{self}\n"),
         }
     }

@@ -56,6 +56,7 @@ pub fn tokenize(source: &str) -> Result<Vec<Token>, Diagnostic> {
 }
 
 /// Whether more text could add nothing to the last statement of `source`.
+#[cfg(any(test, feature = "shell"))]
 pub fn is_complete(source: &str) -> bool {
     match tokenize(source) {
         Ok(tokens) => {

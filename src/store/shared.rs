@@ -1,15 +1,15 @@
 //! Where the driver, the sinks and the writer's thread meet.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
 use transom_sdk::{Change, Text};
 
 use super::Mark;
 use super::backlog::Backlog;
 use super::ledger::{Ledger, SinkId};
-use crate::lock::lock;
 
 /// How long what nobody waits for may stay unwritten, so that more can join it.
 pub const LEISURE: Duration = Duration::from_millis(200);
@@ -54,7 +54,7 @@ impl Store {
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.0.state)
+        self.0.state.lock()
     }
 
     /// Has all that is sealed written by `deadline`, if no commit is due before then anyway.

@@ -1,6 +1,5 @@
 //! The thread that commits. Whatever gathers while it syncs goes into its next transaction.
 
-use std::sync::PoisonError;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -51,7 +50,7 @@ impl Store {
         let earliest = if has_failed { Instant::now() + RETRY } else { state.last_commit };
         while !state.is_closing {
             let Some((due, until)) = state.next else {
-                state = self.0.hurried.wait(state).unwrap_or_else(PoisonError::into_inner);
+                self.0.hurried.wait(&mut state);
                 continue;
             };
             let now = Instant::now();
@@ -60,8 +59,7 @@ impl Store {
                 (state.next, state.last_commit) = (None, now);
                 return Some(until);
             }
-            let woken = self.0.hurried.wait_timeout(state, wait);
-            state = woken.unwrap_or_else(PoisonError::into_inner).0;
+            self.0.hurried.wait_for(&mut state, wait);
         }
         None
     }

@@ -240,7 +240,7 @@ def test_a_campus_with_flink_equals_one_replay_whatever_fails(lan: Lan) -> None:
     north.host.plug_in()
     campus.cluster.unplug()
     campus.feed(north, south)
-    state = "SELECT * FROM sys.nodes WHERE name = 'big' AND state = 'unreachable'"
+    state = "SELECT * FROM sys.nodes WHERE name = 'big' AND state = 'absent'"
     until("the cluster to be missed", lambda: campus.manager.sql(state))
     campus.cluster.plug_in()
     campus.expect_the_replay("after two links were cut")

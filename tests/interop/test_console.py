@@ -204,7 +204,7 @@ def test_a_gateway_is_found_admitted_and_shown_with_its_part(lan: Lan, page: Pag
     page.goto(Gateway.URL)
     visit(page, "Nodes")
     rows = page.get_by_role("row")
-    expect(rows.filter(has_text="north")).to_contain_text("unadmitted")
+    expect(rows.filter(has_text="north")).to_contain_text("waiting")
     expect(rows.filter(has_text="south")).to_contain_text("no gateway announces itself")
 
     manager.sql(f"CREATE NODE north USING transom WITH (token = 'key'); {air} AT north")
@@ -218,6 +218,6 @@ def test_a_gateway_is_found_admitted_and_shown_with_its_part(lan: Lan, page: Pag
     stuffy.expect("+", {"room": "lab"})
 
     north.unplug()
-    expect(rows.filter(has_text="north")).to_contain_text("unreachable")
+    expect(rows.filter(has_text="north")).to_contain_text("absent")
     waiting = [{"reason": "it waits for north"}]
     until("the query to wait", lambda: manager.sql("SELECT reason FROM sys.queries") == waiting)

@@ -113,7 +113,7 @@ async fn a_request_deploys_and_drops_on_every_node_or_on_none() {
     let states = "SELECT string_agg(state, ' ' ORDER BY name) AS states FROM sys.nodes";
     let dropping = async {
         manager.sql("DROP QUERY q").await;
-        assert_eq!(manager.sql(states).await, json!([{ "states": "present unreachable" }]));
+        assert_eq!(manager.sql(states).await, json!([{ "states": "present absent" }]));
         metric(&manager, r#"node_up{node="north"} 1"#).await;
         metric(&manager, r#"node_up{node="south"} 0"#).await;
         assert_eq!((parts(&north).await, parts(&manager).await), (0, 0));
@@ -137,9 +137,9 @@ async fn a_second_name_for_a_gateway_disturbs_no_part() {
     }
     let seen = json!([
         { "name": "alias", "state": "present", "reason": null },
-        { "name": "north", "state": "unreachable", "reason": "`twin` has the same address" },
+        { "name": "north", "state": "absent", "reason": "`twin` has the same address" },
         { "name": "south", "state": "present", "reason": null },
-        { "name": "twin", "state": "unreachable", "reason": "`north` has the same address" },
+        { "name": "twin", "state": "absent", "reason": "`north` has the same address" },
     ]);
     until_rows(&manager, "SELECT name, state, reason FROM sys.nodes ORDER BY name", seen).await;
     manager.sql("DROP NODE twin; DROP NODE alias").await;

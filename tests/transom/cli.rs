@@ -131,3 +131,25 @@ async fn a_port_that_is_taken_is_named() {
     let mut second = gateway.command(&["run", "rules.sql", "--listen", address]);
     Ended::of(&mut second).await.expect(1, &[&format!("cannot listen on {address}")]);
 }
+
+#[tokio::test]
+async fn a_check_takes_its_rules_from_the_gateway_s_settings() {
+    let files =
+        [("site.toml", "rules = 'bad.sql'"), ("bad.sql", "CREATE TABEL t"), ("good.sql", "")];
+    let folder = folder(&files);
+    let check = async |flags: &[&str]| {
+        Ended::of(&mut transom(&folder, &[&["check"], flags].concat())).await
+    };
+    check(&[]).await.expect(2, &["error: name the rules to check"]);
+    check(&["--config", "site.toml"]).await.expect(1, &["error: expected", "bad.sql:1:8"]);
+    check(&["good.sql", "--config", "site.toml"]).await.expect(0, &[]);
+}
+
+#[tokio::test]
+async fn a_mistake_in_the_log_s_filter_is_told_and_stops_nothing() {
+    let folder = folder(&[("good.sql", "")]);
+    let mut check = transom(&folder, &["check", "good.sql"]);
+    Ended::of(check.env("TRANSOM_LOG", "transom=loud"))
+        .await
+        .expect(0, &["TRANSOM_LOG", "ignored"]);
+}

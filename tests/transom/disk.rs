@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use crate::support::{Device, Ended, Gateway, folder, project, until};
+use crate::support::{Device, Ended, Gateway, folder, project, transom, until};
 
 const NOTES: &str = "CREATE TABLE notes (n INTEGER PRIMARY KEY, body TEXT);";
 
@@ -156,6 +156,17 @@ async fn a_backup_of_a_running_gateway_can_be_run() {
         Gateway::resume(folder, |command| command.args(["--data", "copies/monday"])).await;
     assert_eq!(gateway.sql("SELECT n FROM album").await, json!([{ "n": 1 }]));
     assert_eq!(size_of(&gateway, &photo).await, Some(9000));
+}
+
+#[tokio::test]
+async fn a_backup_finds_the_data_folder_by_the_gateway_s_settings() {
+    let gateway = Gateway::start_with(ALBUM, in_data).await;
+    let folder = gateway.end("TERM").await;
+    let backup = |flags: &[&str]| transom(&folder, &[&["backup", "copy"], flags].concat());
+    Ended::of(&mut backup(&[])).await.expect(2, &["name the data folder with --data"]);
+    fs::write(folder.path().join("site.toml"), "data = 'data'").unwrap();
+    Ended::of(&mut backup(&["--config", "site.toml"])).await.expect(0, &[]);
+    assert!(folder.path().join("copy/transom.db").exists());
 }
 
 #[tokio::test]

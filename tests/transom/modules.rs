@@ -11,19 +11,7 @@ use crate::support::project;
 
 /// The modules of the library, from the bottom up. Each may use only those before it.
 const CORE: &str = "calendar sql expr catalog plan placement aql engine campus";
-const AROUND_IT: &str = "lock format api_client store nodes adapters rules replay rule_tests gateway http cli fuzz workbench";
-
-/// The only siblings that may use each other both ways, under their parent.
-const KNOTS: &[(&str, &str)] = &[
-    // Sockets hand each datagram to a peer, which answers through them.
-    ("adapters/coap/src", "peer sockets wire"),
-    // An aggregate is a function whose arguments are expressions.
-    ("src/expr", "aggregate bind"),
-    // `Block` holds the state of each of these, and each adds its methods to `Block`.
-    ("src/plan/bind", "block calls lazy patterns subquery"),
-    // The driver starts tasks, and they send it jobs.
-    ("src/gateway", "campus driver handle host links port rules services sink subscribers"),
-];
+const AROUND_IT: &str = "format api_client store nodes adapters rules replay rule_tests gateway http cli fuzz workbench";
 
 /// The names in a path such as `a::b::C`.
 type Names = Vec<String>;
@@ -162,12 +150,7 @@ fn siblings_form_no_cycle() {
     let mut strays = Vec::new();
     for source in adapters.chain(["src".into(), "devices/src".into()]) {
         for (parent, user, used) in Crate::read(&project(&source)).cycles() {
-            let parent = format!("{source}{parent}");
-            let knots = KNOTS.iter().filter(|knot| knot.0 == parent);
-            let tied: Vec<_> = knots.flat_map(|knot| knot.1.split(' ')).collect();
-            if !tied.contains(&&*user) || !tied.contains(&&*used) {
-                strays.push(format!("in {parent}, `{user}` uses `{used}`, which leads back"));
-            }
+            strays.push(format!("in {source}{parent}, `{user}` uses `{used}`, which leads back"));
         }
     }
     assert!(strays.is_empty(), "{strays:#?}");

@@ -208,7 +208,7 @@ async fn a_mistake_has_its_place_and_its_cure() {
     let told = ended.stdout.lines().filter_map(|line| {
         let place = line.split_once(".test:").and_then(|(_, place)| place.strip_suffix(" ]"));
         let part = |mark: &str| line.split_once(mark).map(|(_, text)| text);
-        (part("Error: ").map(|message| format!("\n{message}")))
+        (part("error: ").map(|message| format!("\n{message}")))
             .or_else(|| place.map(|place| format!(" @ {place}")))
             .or_else(|| part("Help: ").map(|help| format!(" ({help})")))
     });
@@ -256,7 +256,7 @@ async fn junit_tells_passes_failures_and_errors_apart() {
         r#"<testsuite name="a.test" tests="3" failures="1" errors="1">"#,
         r#"name="&#60;ok&#62; &#38; \u{1b}""#,
         r#"<failure message="a.test:4: this is not what happened">"#,
-        r#"<error message="Error: there is no table or stream `x`"#,
+        r#"<error message="error: there is no table or stream `x`"#,
     ] {
         assert!(xml.contains(part), "{xml}");
     }

@@ -11,8 +11,8 @@ use transom_sdk::{OptionError, Options};
 use crate::dtls::Credentials;
 use crate::exchange::Exchange;
 use crate::failure::Failure;
-use crate::lock;
 use crate::peer::Peer;
+use crate::socket::Recipient;
 use crate::sockets::Sockets;
 use crate::target::Target;
 use crate::turns::Turns;
@@ -68,7 +68,7 @@ pub struct Client {
     pub turns: Turns,
     sockets: Arc<Sockets>,
     current: Mutex<Current>,
-    rejection: std::sync::Mutex<Option<String>>,
+    rejection: parking_lot::Mutex<Option<String>>,
     /// Requests that may await their ACK at once. It is fair, so no call starves.
     window: Semaphore,
 }
@@ -98,15 +98,15 @@ impl Client {
     pub async fn peer(&self) -> Result<Arc<Peer>, Failure> {
         let peer = self.current_peer().await?;
         peer.shake_hands().await.inspect_err(|failure| {
-            *lock(&self.rejection) = peer.was_rejected().then(|| failure.why.clone());
+            *self.rejection.lock() = peer.was_rejected().then(|| failure.why.clone());
         })?;
-        *lock(&self.rejection) = None;
+        *self.rejection.lock() = None;
         Ok(peer)
     }
 
     /// Why the latest handshake failed, if the device was there to fail it.
     pub fn rejection(&self) -> Option<String> {
-        lock(&self.rejection).clone()
+        self.rejection.lock().clone()
     }
 
     async fn current_peer(&self) -> Result<Arc<Peer>, Failure> {

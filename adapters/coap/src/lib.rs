@@ -8,6 +8,7 @@ mod block;
 mod client;
 mod content;
 mod device;
+#[cfg_attr(not(feature = "dtls"), path = "no_dtls.rs")]
 mod dtls;
 mod exchange;
 mod failure;
@@ -20,6 +21,7 @@ mod message;
 mod observe;
 mod peer;
 mod resources;
+mod socket;
 mod sockets;
 mod target;
 mod transfer;
@@ -27,7 +29,7 @@ mod turns;
 mod wire;
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use transom_sdk::{Adapter, Announcement, Candidate, Discovery, DnsSd, Error, Interface};
@@ -103,9 +105,4 @@ impl Adapter for Coap {
         let service_type = if is_secure { "_coaps._udp" } else { "_coap._udp" };
         Ok(Box::new(DnsSd::examining(options, service_type, connect)?))
     }
-}
-
-/// Locks a mutex whose data stays sound even if a holder panicked.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -5,11 +5,10 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
-
-use crate::lock;
 
 /// The resources of one device that are in use.
 #[derive(Default)]
@@ -31,7 +30,7 @@ pub struct Turn {
 
 impl Turns {
     pub fn at(&self, resource: &str) -> Turn {
-        let mut in_use = lock(&self.0);
+        let mut in_use = self.0.lock();
         if let Some(resource) = in_use.get(resource).and_then(Weak::upgrade) {
             return Turn { resource, is_first: false };
         }

@@ -2,12 +2,13 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::Mutex;
+
 use crate::dtls::{Credentials, Effects, Session};
-use crate::lock;
-use crate::sockets::Socket;
+use crate::socket::Socket;
 
 pub struct Wire {
     socket: Arc<Socket>,
@@ -27,13 +28,13 @@ impl Wire {
 
     /// When to call [`shake_hands`](Self::shake_hands), or `None` once messages can be sent.
     pub fn handshake_deadline(&self) -> Option<Instant> {
-        lock(self.session.as_ref()?).handshake_deadline()
+        self.session.as_ref()?.lock().handshake_deadline()
     }
 
     /// Sends whatever part of the handshake is due.
     pub async fn shake_hands(&self) -> io::Result<()> {
         let Some(session) = &self.session else { return Ok(()) };
-        let effects = lock(session).handle_timeout(Instant::now())?;
+        let effects = session.lock().handle_timeout(Instant::now())?;
         self.carry_out(effects).await.map(drop)
     }
 
@@ -41,14 +42,14 @@ impl Wire {
         let Some(session) = &self.session else {
             return self.socket.send(message, self.address).await;
         };
-        let effects = lock(session).send(message)?;
+        let effects = session.lock().send(message)?;
         self.carry_out(effects).await.map(drop)
     }
 
     /// The messages in a datagram from the device.
     pub async fn receive(&self, datagram: &[u8]) -> io::Result<Vec<Vec<u8>>> {
         let Some(session) = &self.session else { return Ok(vec![datagram.into()]) };
-        let effects = lock(session).handle_datagram(datagram)?;
+        let effects = session.lock().handle_datagram(datagram)?;
         self.carry_out(effects).await
     }
 
@@ -63,7 +64,7 @@ impl Wire {
 impl Drop for Wire {
     /// A small device has room for few sessions, so it is told that this one is over.
     fn drop(&mut self) {
-        let closing = self.session.as_ref().and_then(|session| lock(session).close().ok());
+        let closing = self.session.as_ref().and_then(|session| session.lock().close().ok());
         for datagram in closing.unwrap_or_default().datagrams {
             self.socket.send_or_drop(&datagram, self.address);
         }

@@ -8,18 +8,12 @@ use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::{Certificate, RequestBuilder, Response};
 use transom_sdk::plain::Method;
 use transom_sdk::{Body, CallError, Error, OptionError, Options, Text, excerpt};
-use transom_web::explain;
+use transom_web::{explain, parse_url};
 use url::Url;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 /// How soon TCP asks after a silent peer, which is how a dead event stream is noticed.
 const KEEPALIVE: Duration = Duration::from_secs(5);
-
-pub fn parse_url(text: &str) -> Result<Url, Error> {
-    let refuse = |why: &str| Error::new(format!("expected an http:// or https:// URL{why}"));
-    let url = Url::parse(text).map_err(|why| refuse(&format!(": {why}")))?;
-    if matches!(url.scheme(), "http" | "https") { Ok(url) } else { Err(refuse("")) }
-}
 
 enum Login {
     Basic(Text, Option<Text>),

@@ -40,7 +40,7 @@ impl Adapter for Http {
         interface: &Interface,
         options: &mut Options,
     ) -> Result<Arc<dyn Service>, OptionError> {
-        let url = options.required_with("url", "http://192.168.1.20", client::parse_url)?;
+        let url = options.required_with("url", "http://192.168.1.20", transom_web::parse_url)?;
         Ok(Arc::new(Device {
             heartbeat: Some(options.duration("heartbeat")?.unwrap_or(HEARTBEAT)),
             client: Arc::new(Client::for_devices(options)?.calling(&url)),
@@ -60,7 +60,7 @@ impl Adapter for Http {
         let routes = Arc::new(Routes::new(interface, options)?);
         let polled = polled_events(interface, options)?;
         let connect = move |address| -> Arc<dyn Service> {
-            let base = client::parse_url(&format!("{scheme}://{address}"));
+            let base = transom_web::parse_url(&format!("{scheme}://{address}"));
             Arc::new(Device {
                 base,
                 heartbeat: None,

@@ -8,7 +8,7 @@ use transom_sdk::{Change, Encoder, Error, Host, OptionError, Options, Schema};
 use transom_sdk::{Sink, SinkError, Template, Value};
 use url::Url;
 
-use crate::client::{Client, parse_url};
+use crate::client::Client;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -74,5 +74,5 @@ impl Sink for Webhook {
 }
 
 fn render(url: &Template, values: &[Value]) -> Result<Url, Error> {
-    parse_url(&url.render_url(values)?)
+    transom_web::parse_url(&url.render_url(values)?)
 }

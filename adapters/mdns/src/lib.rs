@@ -24,9 +24,10 @@ mod records;
 
 use std::collections::{BTreeSet, HashMap};
 use std::future::ready;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use futures_util::stream::{self, BoxStream, StreamExt};
+use parking_lot::Mutex;
 use transom_sdk::{Error, Sighting, Text};
 
 pub use announce::Announced;
@@ -63,7 +64,7 @@ impl Mdns {
     /// since been superseded. An unchanged instance may be reported again, once a minute at most.
     pub fn browse(&self, service_type: &str) -> Result<BoxStream<'static, Sighting>, Error> {
         let domain = records::domain(service_type)?;
-        let mut browsers = self.0.browsers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut browsers = self.0.browsers.lock();
         browsers.retain(|_, browser| browser.strong_count() > 0);
         if let Some(browser) = browsers.get(&domain).and_then(Weak::upgrade) {
             return Ok(browser.sightings());
@@ -114,7 +115,7 @@ impl Mdns {
     }
 
     fn responder(&self) -> Result<Arc<Daemon>, Error> {
-        let mut responder = self.0.responder.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut responder = self.0.responder.lock();
         if let Some(daemon) = responder.upgrade() {
             return Ok(daemon);
         }

@@ -18,10 +18,11 @@ pub struct Sender {
 
 impl Sender {
     pub fn new(options: &mut Options) -> Result<Self, OptionError> {
-        let url = options.required_with("url", "http://mmsc.example/mms", web::parse_url)?;
+        let url =
+            options.required_with("url", "http://mmsc.example/mms", transom_web::parse_url)?;
         let alias = options.is_secret("url").then_some("the MMSC");
         Ok(Self {
-            mmsc: Provider::new(url, alias, options.parsed_with("proxy", web::parse_url)?),
+            mmsc: Provider::new(url, alias, options.parsed_with("proxy", transom_web::parse_url)?),
             from: options.parsed_with("from", phone_number)?,
             user_agent: options
                 .parsed("user_agent")?

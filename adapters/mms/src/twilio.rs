@@ -29,8 +29,8 @@ struct Answer {
 
 impl Sender {
     pub fn new(options: &mut Options) -> Result<Self, OptionError> {
-        let api = options.parsed_with("url", web::parse_url)?;
-        let api = api.map_or_else(|| web::parse_url(API), Ok).map_err(OptionError::new)?;
+        let api = options.parsed_with("url", transom_web::parse_url)?;
+        let api = api.map_or_else(|| transom_web::parse_url(API), Ok).map_err(OptionError::new)?;
         let api = Provider::new(api, options.is_secret("url").then_some("Twilio"), None);
         let largest_photo = message::largest_photo(options, 1_000_000)?;
         let mut required = |name, example| {

@@ -57,11 +57,6 @@ impl Provider {
     }
 }
 
-pub fn parse_url(text: &str) -> Result<Url, &'static str> {
-    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or("expected a URL that starts with http:// or https://")
-}
-
 /// As much of the answer as came, within reason.
 pub async fn read(mut response: Response) -> Vec<u8> {
     let mut body = Vec::new();

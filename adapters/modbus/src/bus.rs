@@ -1,7 +1,7 @@
 //! One request at a time on each line, and what its answer means.
 
 use std::collections::HashMap;
-use std::sync::{Arc, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::sync::{Mutex, MutexGuard};
@@ -19,7 +19,7 @@ const LONGEST_FRAME: u32 = 256;
 
 /// The lines in use, by their labels.
 #[derive(Default)]
-pub struct Buses(std::sync::Mutex<HashMap<String, Weak<Mutex<Bus>>>>);
+pub struct Buses(parking_lot::Mutex<HashMap<String, Weak<Mutex<Bus>>>>);
 
 #[derive(Default)]
 struct Bus {
@@ -41,7 +41,7 @@ pub struct Client {
 impl Client {
     pub fn new(buses: &Buses, options: &mut Options) -> Result<Self, OptionError> {
         let line = Line::new(options)?;
-        let mut buses = buses.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut buses = buses.0.lock();
         let bus = buses.get(&line.label()).and_then(Weak::upgrade).unwrap_or_default();
         buses.retain(|_, bus| bus.strong_count() > 0);
         buses.insert(line.label(), Arc::downgrade(&bus));

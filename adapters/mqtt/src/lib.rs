@@ -9,6 +9,7 @@ mod discovery;
 #[cfg(any(test, feature = "workbench"))]
 #[doc(hidden)]
 pub mod fuzz;
+#[cfg_attr(not(feature = "jinja"), path = "no_jinja.rs")]
 mod jinja;
 mod service;
 mod sink;
@@ -16,7 +17,7 @@ mod source;
 mod tls;
 mod topic;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use rumqttc_v5::QoS;
 use transom_sdk::{Adapter, Discovery, Interface, OptionError, Options, Schema};
@@ -81,9 +82,4 @@ fn qos_option(options: &mut Options) -> Result<QoS, OptionError> {
         Some(2) => QoS::ExactlyOnce,
         _ => QoS::AtLeastOnce,
     })
-}
-
-/// Locks a mutex whose data stays sound even if a holder panicked.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

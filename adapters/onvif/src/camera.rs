@@ -1,16 +1,15 @@
 //! An ONVIF camera as a [`Head`].
 
-use std::sync::Mutex;
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 use transom_pantilt::{Head, Status, Target, refused};
 use transom_sdk::{CallError, Host, Text, async_trait, excerpt};
 use url::Url;
 
 use crate::client::{Client, Failure};
-use crate::lock;
 use crate::operation::{self, Named, Operation, Profile, Services};
 use crate::space::Space;
 
@@ -47,7 +46,7 @@ impl Camera {
     /// After a failure all is learnt anew, as the camera may have been reset or replaced.
     async fn call<T>(&self, url: &Url, operation: Operation<T>) -> Result<T, CallError> {
         let outcome = self.client.call(url, &operation).await;
-        outcome.map_err(Into::into).inspect_err(|_| *lock(&self.known) = Known::default())
+        outcome.map_err(Into::into).inspect_err(|_| *self.known.lock() = Known::default())
     }
 
     async fn session(&self) -> Result<Session, CallError> {
@@ -60,7 +59,7 @@ impl Camera {
     }
 
     async fn services(&self) -> Result<Services, CallError> {
-        if let Some(services) = lock(&self.known).services.clone() {
+        if let Some(services) = self.known.lock().services.clone() {
             return Ok(services);
         }
         let device = &self.client.device;
@@ -68,11 +67,11 @@ impl Camera {
             Err(Failure::Fault(_)) => self.call(device, operation::capabilities()).await?,
             outcome => outcome?,
         };
-        Ok(lock(&self.known).services.insert(services).clone())
+        Ok(self.known.lock().services.insert(services).clone())
     }
 
     async fn profile(&self, media: &Url) -> Result<Profile, CallError> {
-        if let Some(profile) = lock(&self.known).profile.clone() {
+        if let Some(profile) = self.known.lock().profile.clone() {
             return Ok(profile);
         }
         let all = self.call(media, operation::profiles()).await?;
@@ -87,18 +86,18 @@ impl Camera {
                 excerpt(names.join(", "))
             )));
         };
-        Ok(lock(&self.known).profile.insert(chosen.clone()).clone())
+        Ok(self.known.lock().profile.insert(chosen.clone()).clone())
     }
 
     async fn presets(&self, session: &Session) -> Result<Vec<Named>, CallError> {
         let Some(ptz) = &session.ptz else { return Ok(Vec::new()) };
-        if let Some((since, presets)) = &lock(&self.known).presets
+        if let Some((since, presets)) = &self.known.lock().presets
             && since.elapsed() < PRESETS_KEPT
         {
             return Ok(presets.clone());
         }
         let presets = self.call(ptz, operation::presets(&session.profile)).await?;
-        lock(&self.known).presets = Some((Instant::now(), presets.clone()));
+        self.known.lock().presets = Some((Instant::now(), presets.clone()));
         Ok(presets)
     }
 }
@@ -134,7 +133,7 @@ impl Head for Camera {
             // Many cheap heads move, but cannot say where to.
             Err(Failure::Fault(_)) => Ok(Status::default()),
             Err(failure) => {
-                *lock(&self.known) = Known::default();
+                *self.known.lock() = Known::default();
                 Err(failure.into())
             }
         }

@@ -1,14 +1,13 @@
 //! Calls one camera's operations, logged in.
 
-use std::sync::Mutex;
-
 use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
-use transom_pantilt::{Answer, Web, parse_url, refused, unclear};
+use parking_lot::Mutex;
+use transom_pantilt::{Answer, Web, refused, unclear};
 use transom_sdk::{CallError, excerpt};
+use transom_web::parse_url;
 use url::Url;
 
-use crate::lock;
 use crate::operation::{self, Operation};
 use crate::soap::{self, Fault};
 
@@ -63,11 +62,11 @@ impl Client {
     }
 
     pub async fn call<T>(&self, url: &Url, operation: &Operation<T>) -> Result<T, Failure> {
-        let known = *lock(&self.lead);
+        let known = *self.lead.lock();
         if known.is_some() || self.web.login().is_none() {
             match self.send(&self.web, url, operation, known).await {
                 // Its clock may have been set since, or lost in a power cut.
-                Err(Failure::NotAuthorized) if known.is_some() => *lock(&self.lead) = None,
+                Err(Failure::NotAuthorized) if known.is_some() => *self.lead.lock() = None,
                 outcome => return outcome,
             }
         }
@@ -78,7 +77,7 @@ impl Client {
         };
         let outcome = self.send(&self.web, url, operation, Some(lead)).await;
         // A wrong password is tried once for each call, as cameras lock an account after a few.
-        *lock(&self.lead) = (!matches!(outcome, Err(Failure::NotAuthorized))).then_some(lead);
+        *self.lead.lock() = (!matches!(outcome, Err(Failure::NotAuthorized))).then_some(lead);
         outcome
     }
 

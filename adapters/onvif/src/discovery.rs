@@ -7,10 +7,11 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
+use parking_lot::Mutex;
 use socket2::SockRef;
 use tokio::net::UdpSocket;
 use tokio::sync::mpsc;
@@ -19,7 +20,7 @@ use transom_sdk::{Blob, Discovery, DnsSd, Error, Host, OptionError, Options, Reg
 use transom_sdk::{Text, async_trait};
 use url::Url;
 
-use crate::{Model, lock, probe};
+use crate::{Model, probe};
 
 const GROUP: (Ipv4Addr, u16) = (Ipv4Addr::new(239, 255, 255, 250), 3702);
 const PROBE_EVERY: Duration = Duration::from_secs(5);
@@ -62,7 +63,7 @@ impl WsDiscovery {
         let usual = Url::parse("http://camera").map_err(OptionError::new)?;
         let connect = move |address: SocketAddr| {
             let known =
-                lock(&heard).values().find(|it| it.address == address).map(|it| it.url.clone());
+                heard.lock().values().find(|it| it.address == address).map(|it| it.url.clone());
             // It may have been forgotten since this sighting.
             let mut url = known.unwrap_or_else(|| usual.clone());
             _ = (url.set_ip_host(address.ip()), url.set_port(Some(address.port())));
@@ -156,7 +157,7 @@ impl Prober {
         let probe::Match { mut announcement, address, url } = found;
         // With an instance for each address, a second camera of the same identity shows as a rival.
         announcement.instance = format!("{} at {address}", announcement.instance).into();
-        let mut heard = lock(&self.heard);
+        let mut heard = self.heard.lock();
         if heard.len() >= MOST_CAMERAS && !heard.contains_key(&announcement.instance) {
             return Err(Error::new(format!(
                 "over {MOST_CAMERAS} cameras answered; the rest are ignored"
@@ -167,7 +168,7 @@ impl Prober {
     }
 
     fn forget(&self, round: u64) -> Vec<Sighting> {
-        let mut heard = lock(&self.heard);
+        let mut heard = self.heard.lock();
         let stale = heard.extract_if(|_, camera| camera.round + ROUNDS_REMEMBERED < round);
         stale.map(|(instance, _)| Sighting::Gone(instance)).collect()
     }
@@ -187,7 +188,7 @@ impl Host for Probed {
 
     fn browse(&self, _: &str) -> Result<BoxStream<'static, Sighting>, Error> {
         let mut sightings =
-            lock(&self.sightings).take().ok_or_else(|| Error::new("browsed twice"))?;
+            self.sightings.lock().take().ok_or_else(|| Error::new("browsed twice"))?;
         Ok(stream::poll_fn(move |context| sightings.poll_recv(context)).boxed())
     }
 

@@ -13,8 +13,9 @@ mod space;
 
 use std::sync::Arc;
 
-use transom_pantilt::{Setup, Target, Web, parse_url, with_heartbeat};
+use transom_pantilt::{Setup, Target, Web, with_heartbeat};
 use transom_sdk::{Adapter, Discovery, Interface, OptionError, Options, Service, Text};
+use transom_web::parse_url;
 use url::Url;
 
 use space::Space;
@@ -80,9 +81,4 @@ impl Model {
         let client = client::Client::new(self.web.for_camera(&url), url);
         self.setup.camera(camera::Camera::new(client, self.space, self.profile.clone()))
     }
-}
-
-/// Locks a mutex whose data stays sound even if a holder panicked.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

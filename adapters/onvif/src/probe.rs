@@ -4,8 +4,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use percent_encoding::percent_decode_str;
 use roxmltree::Node;
-use transom_pantilt::parse_url;
 use transom_sdk::{Announcement, Text};
+use transom_web::parse_url;
 use url::Url;
 
 use crate::soap::{self, all, text};

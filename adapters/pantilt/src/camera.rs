@@ -1,16 +1,17 @@
 //! A [`Head`] as a service.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use transom_sdk::{Blob, Call, CallError, Error, Host, Interface, OptionError, Options};
 use transom_sdk::{Service, Text, Value, async_trait, excerpt};
 
 use crate::member::Member;
 use crate::settling::{Progress, START_UP, Settling};
-use crate::{Aim, Head, Target, lock, places, refused, unclear};
+use crate::{Aim, Head, Target, places, refused, unclear};
 
 const SPEED: f64 = 60.0;
 const SETTLE: Duration = Duration::from_millis(500);
@@ -87,7 +88,7 @@ impl<H: Head> Camera<H> {
 
     async fn cost(&self, host: &dyn Host, target: &Target) -> Result<Duration, CallError> {
         let status = self.head.status(host).await?;
-        let memory = lock(&self.memory);
+        let memory = self.memory.lock();
         let turn = |from: Aim, to: Aim| match self.head.is_endless() {
             true => from.degrees_from(to),
             false => (from.pan - to.pan).abs().max((from.tilt - to.tilt).abs()),
@@ -140,7 +141,7 @@ impl<H: Head> Camera<H> {
         if !is_whole_jpeg(&frame) {
             return Err(unclear(format!("the frame of {} bytes is no whole JPEG", frame.len())));
         }
-        let mut memory = lock(&self.memory);
+        let mut memory = self.memory.lock();
         memory.time_for_a_frame = settled.elapsed();
         if let (Target::Preset(preset), Some(aim)) = (target, status.aim) {
             memory.presets.insert(preset.clone(), aim);

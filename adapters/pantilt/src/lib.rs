@@ -19,7 +19,7 @@ pub use camera::Setup;
 pub use challenge::Login;
 pub use head::{Head, Status};
 pub use heartbeat::with_heartbeat;
-pub use web::{Answer, Web, parse_url};
+pub use web::{Answer, Web};
 
 use std::fmt::Display;
 
@@ -33,9 +33,4 @@ pub fn refused(why: impl Display) -> CallError {
 /// The camera's answer cannot be used.
 pub fn unclear(why: impl Display) -> CallError {
     CallError::Unclear(Error::new(why))
-}
-
-/// Locks a mutex whose data stays sound even if a holder panicked.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

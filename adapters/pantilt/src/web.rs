@@ -1,26 +1,21 @@
 //! HTTP as cameras speak it: a connection per request, and a login only when challenged.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use reqwest::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE};
 use reqwest::{Certificate, Client, Method, RequestBuilder, Response, StatusCode};
 use transom_sdk::{CallError, OptionError, Options, Text};
-use transom_web::explain;
+use transom_web::{explain, parse_url};
 use url::{Position, Url};
 
 use crate::challenge::{Challenge, Login};
-use crate::{lock, refused};
+use crate::refused;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
-
-/// Reads an `http://` or `https://` URL.
-pub fn parse_url(text: &str) -> Result<Url, &'static str> {
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or("expected an http:// or https:// URL")
-}
 
 /// What a camera's web server said.
 #[non_exhaustive]
@@ -134,13 +129,13 @@ impl Web {
             Ok(request
                 .header(AUTHORIZATION, challenge.answer(login, method.as_str(), uri, &cnonce)))
         };
-        let first = request(lock(&self.challenge).as_mut())?;
+        let first = request(self.challenge.lock().as_mut())?;
         let mut response = self.send(first, url).await?;
         if response.status() == StatusCode::UNAUTHORIZED && self.login.is_some() {
             let offered = response.headers().get_all(WWW_AUTHENTICATE).iter();
             let challenge = Challenge::best_of(offered.filter_map(|header| header.to_str().ok()));
             if let Some(challenge) = challenge {
-                let second = request(Some(lock(&self.challenge).insert(challenge)))?;
+                let second = request(Some(self.challenge.lock().insert(challenge)))?;
                 response = self.send(second, url).await?;
             }
         }

@@ -1,8 +1,9 @@
 //! What VISCA and Pelco-D heads have in common: their pictures come from somewhere else.
 
 use bytes::Bytes;
-use transom_pantilt::{Target, Web, parse_url, refused};
+use transom_pantilt::{Target, Web, refused};
 use transom_sdk::{CallError, Host, OptionError, Options};
+use transom_web::parse_url;
 use url::Url;
 
 use crate::port::Port;
@@ -46,10 +47,14 @@ impl EyeSetup {
             Self::Snapshot(url, web) => {
                 let url = match port.endpoint().host() {
                     Some(host) => parse_url(&url.replace(HOST, host)),
-                    None if url.contains(HOST) => Err("{host} needs a tcp:// or udp:// port"),
+                    None if url.contains(HOST) => {
+                        return Eye::Blind("{host} needs a tcp:// or udp:// port");
+                    }
                     None => parse_url(url),
                 };
-                url.map_or_else(Eye::Blind, |url| Eye::Snapshot(web.for_camera(&url).into(), url))
+                let blind =
+                    Eye::Blind("its snapshot option does not make an http:// or https:// URL");
+                url.map_or(blind, |url| Eye::Snapshot(web.for_camera(&url).into(), url))
             }
             Self::Vc0706(model, port) => Eye::Vc0706(model.on(port.clone())),
         }

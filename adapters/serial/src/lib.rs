@@ -127,8 +127,3 @@ impl Adapter for Serial {
         Ok(Box::new(DnsSd::new(options, BRIDGE_TYPE, by_bridge)?))
     }
 }
-
-/// Locks a mutex whose data stays sound even if a holder panicked.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -10,6 +10,13 @@ use transom_sdk::{CallError, Error, OptionError, Options};
 
 const LARGEST_ANSWER: usize = 16 << 20;
 
+/// Reads an `http://` or `https://` URL. The error does not quote it.
+pub fn parse_url(text: &str) -> Result<Url, Error> {
+    let refuse = |why: &str| Error::new(format!("expected an http:// or https:// URL{why}"));
+    let url = Url::parse(text).map_err(|why| refuse(&format!(": {why}")))?;
+    if matches!(url.scheme(), "http" | "https") { Ok(url) } else { Err(refuse("")) }
+}
+
 /// A client that neither repeats a request nor follows a redirect, since either could act twice.
 ///
 /// `connect_timeout` must be well within an action's, so that a request that never left is known

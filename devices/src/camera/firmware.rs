@@ -1,9 +1,10 @@
 //! What the camera does, whichever protocol it is called by.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::OnceCell;
@@ -11,7 +12,6 @@ use tokio::time::{Instant, sleep_until};
 
 use super::CameraConfig;
 use super::head::Head;
-use crate::lock;
 use crate::scene::{Aim, Frame};
 use crate::web::{Answer, Ask, Content, Media, Method, Signal, Site};
 
@@ -83,7 +83,7 @@ impl Firmware {
     }
 
     pub fn pan(&self) -> f64 {
-        lock(&self.head).aim(Instant::now()).pan
+        self.head.lock().aim(Instant::now()).pan
     }
 
     pub fn photos_taken(&self) -> u64 {
@@ -104,7 +104,7 @@ impl Firmware {
             (Function::CheckCoverage, _) => Answer::json(json!({ "status": aim.is_some() })),
             (_, None) => Answer::BadRequest(format!("{} does not cover `{target}`", self.name)),
             (Function::CheckCost, Some(aim)) => {
-                let time = lock(&self.head).time_to(aim, Instant::now());
+                let time = self.head.lock().time_to(aim, Instant::now());
                 Answer::json(json!({ "seconds": time.as_millis() as f64 / 1000.0 }))
             }
             (Function::TakePhoto, Some(aim)) => {
@@ -116,7 +116,7 @@ impl Firmware {
     /// Where the photo goes: the same place as before, if the order is a repeat.
     fn photo_for(&self, key: Option<&str>, target: Aim) -> Arc<OnceCell<Answer>> {
         let Some(key) = key else { return Arc::default() };
-        let mut orders = lock(&self.orders);
+        let mut orders = self.orders.lock();
         if let Some(order) = orders.iter().find(|o| o.key == key && o.target == target) {
             return order.photo.clone();
         }
@@ -127,7 +127,7 @@ impl Firmware {
     }
 
     async fn take_photo(&self, target: Aim) -> Answer {
-        let settled = lock(&self.head).turn(target, Instant::now());
+        let settled = self.head.lock().turn(target, Instant::now());
         sleep_until(settled).await;
         let frame = self.expose();
         match tokio::task::spawn_blocking(move || frame.jpeg()).await {
@@ -139,7 +139,7 @@ impl Firmware {
 
     /// Fires the shutter. It knows only where the head points, not where it was meant to.
     fn expose(&self) -> Frame {
-        let aim = lock(&self.head).aim(Instant::now());
+        let aim = self.head.lock().aim(Instant::now());
         let offsets = self.places.iter().map(|(place, at)| (place, aim.degrees_to(*at)));
         let nearest = offsets.min_by(|(_, a), (_, b)| a.total_cmp(b));
         Frame {

@@ -1,14 +1,13 @@
 //! What becomes of a message once the carrier has accepted it.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, Response, Url};
 use tokio::sync::Notify;
-
-use crate::lock;
 
 const MAX_MESSAGES: usize = 1000;
 const MAX_BYTES: usize = 64_000_000;
@@ -102,7 +101,7 @@ impl Inbox {
 
     /// Starts to deliver a message, unless too many are waiting.
     pub fn accept(self: &Arc<Self>, submission: &Submission) -> bool {
-        let mut submissions = lock(&self.submissions);
+        let mut submissions = self.submissions.lock();
         if submissions.iter().filter(|s| s.status == Status::Queued).count() >= MAX_QUEUED {
             return false;
         }
@@ -121,17 +120,17 @@ impl Inbox {
 
     /// What was handed in, newest first.
     pub fn submissions(&self, is_wanted: impl Fn(&Submission) -> bool) -> Vec<Submission> {
-        lock(&self.submissions).iter().filter(|s| is_wanted(s)).cloned().collect()
+        self.submissions.lock().iter().filter(|s| is_wanted(s)).cloned().collect()
     }
 
     pub fn delivered(&self) -> Vec<Arc<Message>> {
-        lock(&self.delivered).iter().cloned().collect()
+        self.delivered.lock().iter().cloned().collect()
     }
 
     pub async fn delivery_after(&self, number: u64) -> Arc<Message> {
         loop {
             let delivery = self.delivery.notified();
-            if let Some(message) = lock(&self.delivered).iter().find(|m| m.number > number) {
+            if let Some(message) = self.delivered.lock().iter().find(|m| m.number > number) {
                 return message.clone();
             }
             delivery.await;
@@ -141,7 +140,7 @@ impl Inbox {
     async fn deliver(self: Arc<Self>, submission: Submission) {
         let Submission { sid, from, to, body, media_urls, .. } = submission;
         let media = self.fetch(media_urls).await;
-        if let Some(submission) = lock(&self.submissions).iter_mut().find(|s| s.sid == sid) {
+        if let Some(submission) = self.submissions.lock().iter_mut().find(|s| s.sid == sid) {
             submission.status =
                 media.as_ref().map_or_else(|code| Status::Failed(*code), |_| Status::Delivered);
         }
@@ -152,7 +151,7 @@ impl Inbox {
     }
 
     fn file(&self, message: Message) {
-        let mut delivered = lock(&self.delivered);
+        let mut delivered = self.delivered.lock();
         let number = delivered.back().map_or(1, |last| last.number + 1);
         delivered.push_back(Arc::new(Message { number, ..message }));
         while delivered.len() > MAX_MESSAGES

@@ -4,15 +4,16 @@ mod registers;
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::registers::Registers;
 use crate::port::Port;
-use crate::{Error, Faults, lock};
+use crate::{Error, Faults};
 
 /// How a [`Meter`]'s requests are wrapped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -85,7 +86,7 @@ impl Firmware {
         let mut request = vec![0; usize::from(length) - 1];
         socket.read_exact(&mut request).await?;
         let answer = match unit == self.unit || unit == 255 {
-            true => lock(&self.registers).answer(&request),
+            true => self.registers.lock().answer(&request),
             false => vec![request[0] | 0x80, 0x0B],
         };
         Ok([&[high, low, 0, 0, 0, answer.len() as u8 + 1, unit], &answer[..]].concat())
@@ -105,7 +106,7 @@ impl Firmware {
             return Ok(None);
         }
         let mut answer = vec![self.unit];
-        answer.extend(lock(&self.registers).answer(&frame[1..length - 2]));
+        answer.extend(self.registers.lock().answer(&frame[1..length - 2]));
         answer.extend(crc(&answer).to_le_bytes());
         Ok(Some(answer))
     }

@@ -1,16 +1,16 @@
 //! Checks a WS-Security UsernameToken.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use roxmltree::Node;
 use sha1::{Digest, Sha1};
 
 use super::element;
-use crate::{Login, lock};
+use crate::Login;
 
 const SECURITY: &str =
     "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss-wssecurity-secext-1.0.xsd";
@@ -33,7 +33,7 @@ impl Nonces {
             Sha1::new().chain_update(&nonce).chain_update(created).chain_update(&login.password);
         let age = now.as_second() - created.parse::<Timestamp>().ok()?.as_second();
 
-        let mut seen = lock(&self.0);
+        let mut seen = self.0.lock();
         let is_good = text(SECURITY, "Username")? == login.user
             && text(SECURITY, "Password")? == BASE64.encode(digest.finalize())
             && age.abs() <= MOST_SECONDS_OFF

@@ -3,13 +3,14 @@
 mod digest;
 mod snapshots;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::Error;
 use crate::scene::{Aim, Frame, MAX_NAME};
-use crate::{Error, lock};
 pub use digest::Login;
 pub(crate) use digest::Realm;
 pub use snapshots::Snapshots;
@@ -94,13 +95,13 @@ impl Gimbal {
 
     /// Its pan and tilt in degrees, and its zoom from 0 to 1.
     pub fn pose(&self) -> [f64; 3] {
-        lock(&self.0.state).motors.map(|motor| motor.at(Instant::now()))
+        self.0.state.lock().motors.map(|motor| motor.at(Instant::now()))
     }
 
     /// Sends it towards a pose, as a joystick would. An axis that is `None` carries on.
     pub fn drive(&self, pose: [Option<f64>; 3]) {
         let limits = [(-180.0, 180.0), (-90.0, 90.0), (0.0, 1.0)];
-        let mut state = lock(&self.0.state);
+        let mut state = self.0.state.lock();
         for ((motor, to), (least, most)) in state.motors.iter_mut().zip(pose).zip(limits) {
             if let Some(to) = to.filter(|to| to.is_finite()) {
                 motor.drive(to.clamp(least, most), Instant::now());
@@ -110,7 +111,7 @@ impl Gimbal {
 
     /// How often its shutter has fired.
     pub fn photos_taken(&self) -> u64 {
-        lock(&self.0.state).photos
+        self.0.state.lock().photos
     }
 
     pub(crate) fn id(&self) -> u32 {
@@ -125,7 +126,7 @@ impl Gimbal {
 
     /// Whether the head, and whether the lens, has an order to finish.
     pub(crate) fn is_busy(&self) -> (bool, bool) {
-        let [pan, tilt, zoom] = lock(&self.0.state).motors.map(|it| Instant::now() < it.stops);
+        let [pan, tilt, zoom] = self.0.state.lock().motors.map(|it| Instant::now() < it.stops);
         (pan || tilt, zoom)
     }
 
@@ -135,7 +136,7 @@ impl Gimbal {
     }
 
     fn expose_at(&self, now: Instant) -> Frame {
-        let mut state = lock(&self.0.state);
+        let mut state = self.0.state.lock();
         let [pan, tilt, _] = state.motors.map(|motor| motor.at(now));
         let aim = Aim { pan, tilt };
         state.photos += 1;
@@ -158,7 +159,7 @@ mod tests {
     fn a_picture_that_is_taken_too_soon_shows_the_old_place_or_none() {
         let head = Gimbal::new(1, &["hall", "yard"], 100.0).unwrap();
         assert!(head.recall(2));
-        let Motor { starts, stops, .. } = lock(&head.0.state).motors[0];
+        let Motor { starts, stops, .. } = head.0.state.lock().motors[0];
         let shown = [starts - LAG, stops, stops + WOBBLE].map(|time| head.expose_at(time).place);
         assert_eq!(shown, [Some("hall".into()), None, Some("yard".into())]);
     }

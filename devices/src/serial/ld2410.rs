@@ -1,9 +1,10 @@
 //! An LD2410 radar. It sends basic reports, and takes no commands.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::Firmware;
-use crate::lock;
 
 /// That makes ten reports a second.
 const TICKS_BETWEEN_REPORTS: u8 = 5;
@@ -28,7 +29,7 @@ pub struct Room(Arc<Mutex<Occupant>>);
 impl Room {
     /// Changes who is there.
     pub fn set(&self, occupant: Occupant) {
-        *lock(&self.0) = occupant;
+        *self.0.lock() = occupant;
     }
 }
 
@@ -53,7 +54,7 @@ impl Firmware for Radar {
         if self.ticks != 0 {
             return Vec::new();
         }
-        let (state, distance, moving_energy, still_energy) = match *lock(&self.room.0) {
+        let (state, distance, moving_energy, still_energy) = match *self.room.0.lock() {
             Occupant::Nobody => (0, 30, 0, 3),
             Occupant::Moving(distance) => (1, distance, 80, 3),
             Occupant::Still(distance) => (2, distance, 0, 45),

@@ -8,15 +8,16 @@ mod vc0706;
 mod visca;
 
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::web::beacon::{self, Beacon};
-use crate::{Announce, Error, Faults, Gimbal, lock};
+use crate::{Announce, Error, Faults, Gimbal};
 pub use ld2410::{Occupant, Room};
 pub use plug::Plug;
 use plug::Socket;
@@ -133,7 +134,7 @@ impl SerialLine {
 
     /// Lets `after` messages from the devices pass, and puts `noise` in the middle of the next.
     pub fn interfere(&self, after: usize, noise: &[u8]) {
-        *lock(&self.bus.interference) = Some((after, noise.into()));
+        *self.bus.interference.lock() = Some((after, noise.into()));
     }
 }
 
@@ -184,7 +185,7 @@ impl Bus {
     }
 
     fn interfered(&self, mut message: Vec<u8>) -> Vec<u8> {
-        let mut interference = lock(&self.interference);
+        let mut interference = self.interference.lock();
         match interference.take() {
             Some((0, noise)) => drop(message.splice(message.len() / 2..message.len() / 2, noise)),
             later => *interference = later.map(|(after, noise)| (after - 1, noise)),

@@ -1,9 +1,10 @@
 //! A sensor that prints lines of text.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::Firmware;
-use crate::lock;
 
 /// A sensor's `println`. Clones are the same sensor.
 #[derive(Debug, Clone, Default)]
@@ -20,7 +21,7 @@ impl Printer {
 
     /// Prints a line, and ends it with CR LF. With no power, it is lost.
     pub fn print(&self, line: impl Into<String>) {
-        let mut lines = lock(&self.lines);
+        let mut lines = self.lines.lock();
         if self.prompt.is_some() {
             lines.clear();
         }
@@ -29,7 +30,7 @@ impl Printer {
 
     pub(super) fn boot(self) -> impl Firmware {
         if self.prompt.is_none() {
-            lock(&self.lines).clear();
+            self.lines.lock().clear();
         }
         Running { printer: self, heard: Vec::new() }
     }
@@ -48,7 +49,7 @@ impl Firmware for Running {
             self.heard.push(byte);
             self.heard.drain(..self.heard.len().saturating_sub(prompt.len()));
             if self.heard == prompt.as_bytes() {
-                said.extend(lock(&self.printer.lines).iter().cloned().map(String::into_bytes));
+                said.extend(self.printer.lines.lock().iter().cloned().map(String::into_bytes));
             }
         }
         said
@@ -57,7 +58,7 @@ impl Firmware for Running {
     fn tick(&mut self) -> Vec<Vec<u8>> {
         match self.printer.prompt {
             Some(_) => Vec::new(),
-            None => lock(&self.printer.lines).drain(..).map(String::into_bytes).collect(),
+            None => self.printer.lines.lock().drain(..).map(String::into_bytes).collect(),
         }
     }
 }

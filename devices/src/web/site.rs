@@ -1,11 +1,10 @@
 //! A device's resources, whichever protocol they are reached by.
 
-use std::sync::Mutex;
-
+use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
 use crate::fault::Manner;
-use crate::{Fault, Faults, lock};
+use crate::{Fault, Faults};
 
 /// What a device does with requests.
 pub trait Site: Send + Sync + 'static {
@@ -90,7 +89,7 @@ impl Signal {
     }
 
     pub fn state(&self) -> Content {
-        lock(&self.state).clone()
+        self.state.lock().clone()
     }
 
     pub fn changes(&self) -> broadcast::Receiver<Content> {
@@ -98,7 +97,7 @@ impl Signal {
     }
 
     pub fn raise(&self, event: Content) {
-        lock(&self.state).clone_from(&event);
+        self.state.lock().clone_from(&event);
         _ = self.changes.send(event);
     }
 }

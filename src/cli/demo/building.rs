@@ -1,16 +1,15 @@
 //! The demo's rooms, cameras and sensors.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use transom_devices::{
     Announce, Camera, CameraConfig, Carrier, Fault, PLACES, Sensor, mount, spot,
 };
-
-use crate::lock::lock;
 
 /// Each camera's id and the places that it covers. None covers the garage.
 const CAMERAS: [(u32, &[&str]); 3] = [
@@ -61,9 +60,9 @@ impl Building {
         for (id, places) in CAMERAS {
             let mut config = CameraConfig::new(id, places.iter().copied());
             (config.announce, config.speed) = (Announce::Loopback, HEAD_SPEED);
-            if !lock(&self.state).cameras.contains_key(&config.name) {
+            if !self.state.lock().cameras.contains_key(&config.name) {
                 let camera = Camera::start(config).await?;
-                lock(&self.state).cameras.insert(camera.name().to_owned(), camera);
+                self.state.lock().cameras.insert(camera.name().to_owned(), camera);
                 count += 1;
             }
         }
@@ -71,12 +70,12 @@ impl Building {
     }
 
     pub fn switch_off(&self, camera: &str) {
-        lock(&self.state).cameras.remove(camera).into_iter().for_each(Camera::goodbye);
+        self.state.lock().cameras.remove(camera).into_iter().for_each(Camera::goodbye);
     }
 
     /// A camera whose plug is pulled says no goodbye.
     pub async fn pull_or_replug(&self, camera: &str) -> Result<()> {
-        let faults = lock(&self.state).cameras.get(camera).map(|camera| camera.faults().clone());
+        let faults = self.state.lock().cameras.get(camera).map(|camera| camera.faults().clone());
         match faults {
             Some(faults) if faults.current() == Fault::Off => faults.set(Fault::None),
             Some(faults) => faults.set(Fault::Off),
@@ -90,21 +89,21 @@ impl Building {
         let (id, _) =
             (1..).zip(PLACES).find(|(_, known)| *known == place).context("no such place")?;
         let broker = self.broker.get().context("the broker is not ready")?;
-        lock(&self.state).last_motion.insert(place.to_owned(), Instant::now());
+        self.state.lock().last_motion.insert(place.to_owned(), Instant::now());
         Ok(Sensor::new(broker, id, place)?.report(750.0).await?)
     }
 
     /// Notes that somebody is making things happen by hand.
     pub fn hand_over(&self) {
-        lock(&self.state).last_click = Some(Instant::now());
+        self.state.lock().last_click = Some(Instant::now());
     }
 
     pub fn has_visitor(&self) -> bool {
-        lock(&self.state).last_click.is_some_and(|click| click.elapsed() < VISIT)
+        self.state.lock().last_click.is_some_and(|click| click.elapsed() < VISIT)
     }
 
     pub fn places(&self) -> Value {
-        let state = lock(&self.state);
+        let state = self.state.lock();
         let place = |(name, walls): (&str, _)| {
             let has_motion =
                 state.last_motion.get(name).is_some_and(|at| at.elapsed() < MOTION_SHOWN);
@@ -114,7 +113,7 @@ impl Building {
     }
 
     pub fn cameras(&self) -> Value {
-        let state = lock(&self.state);
+        let state = self.state.lock();
         let camera = |(id, places): (u32, &[&str])| {
             let name = CameraConfig::new(id, places.iter().copied()).name;
             let camera = state.cameras.get(&name);

@@ -85,7 +85,12 @@ impl Engine {
     ) -> Checked<Launch> {
         let refuse = |message: String| Err(Diagnostic::error(name.span, message));
         let own_zone = zone_name(self.zone());
-        if !name.text.starts_with(PART) || !is_plain(&deployment.text) || !is_plain(&node.text) {
+        if !cfg!(feature = "campus") {
+            return refuse(placement::NOT_BUILT.to_owned());
+        } else if !name.text.starts_with(PART)
+            || !is_plain(&deployment.text)
+            || !is_plain(&node.text)
+        {
             return refuse("parts are made by a manager, which would not name one so".to_owned());
         } else if *work.zone != *own_zone {
             return refuse(format!(

@@ -4,7 +4,6 @@
 
 mod accumulator;
 mod bag;
-mod bind;
 mod exact;
 mod percentile;
 mod sequence;
@@ -16,10 +15,10 @@ mod time_weighted;
 use std::fmt;
 
 pub use accumulator::Accumulator;
-pub use bind::bind;
 use serde::{Deserialize, Serialize};
 #[cfg(test)]
 pub use table::AGGREGATES;
+pub(super) use table::{Definition, Takes, find};
 pub use table::{is_aggregate, names};
 use transom_sdk::{Type, Value};
 
@@ -30,21 +29,21 @@ use super::{Expr, SortKey};
 /// `array_agg`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Aggregate<C> {
-    kind: Kind,
-    argument: Expr<C>,
+    pub(super) kind: Kind,
+    pub(super) argument: Expr<C>,
     /// The argument's type.
-    input: Type,
+    pub(super) input: Type,
     /// The fraction of a percentile, or the separator of `string_agg`.
-    parameter: Option<Expr<C>>,
-    is_distinct: bool,
-    order: Vec<SortKey<C>>,
-    filter: Option<Expr<C>>,
+    pub(super) parameter: Option<Expr<C>>,
+    pub(super) is_distinct: bool,
+    pub(super) order: Vec<SortKey<C>>,
+    pub(super) filter: Option<Expr<C>>,
     /// Whether no row will ever be taken back.
-    only_grows: bool,
+    pub(super) only_grows: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-enum Kind {
+pub(super) enum Kind {
     Count,
     Sum,
     Avg,

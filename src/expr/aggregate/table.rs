@@ -8,17 +8,17 @@ use crate::expr::library::Entry;
 
 /// An aggregate function.
 pub struct Definition {
-    pub(super) kind: Kind,
+    pub(in crate::expr) kind: Kind,
     /// Its name, then its aliases.
     pub names: &'static [&'static str],
-    pub(super) takes: Takes,
+    pub(in crate::expr) takes: Takes,
     #[cfg(test)]
     pub entry: Entry,
 }
 
 /// The types of an aggregate's first argument, each with the type of its result.
 #[derive(Clone, Copy)]
-pub(super) enum Takes {
+pub(in crate::expr) enum Takes {
     OneOf(&'static [(Type, Type)]),
     AnyGiving(Type),
     AnyGivingSame,
@@ -51,7 +51,7 @@ macro_rules! aggregates {
         };
 
         impl Kind {
-            pub(super) fn name(self) -> &'static str {
+            pub(in crate::expr) fn name(self) -> &'static str {
                 match self {
                     $(Self::$kind => [$($name),+][0],)+
                     Self::Only => "subquery",
@@ -118,7 +118,7 @@ aggregates! {
 
 impl Definition {
     /// The second parameter's name and type, if there is one.
-    pub(super) fn parameter(&self) -> Option<(&'static str, Type)> {
+    pub(in crate::expr) fn parameter(&self) -> Option<(&'static str, Type)> {
         match self.kind {
             Kind::PercentileCont | Kind::PercentileDisc => Some(("fraction", Type::Float)),
             Kind::StringAgg => Some(("separator", Type::Text)),
@@ -141,7 +141,7 @@ impl Definition {
     }
 }
 
-pub(super) fn find(name: &str) -> Option<&'static Definition> {
+pub(in crate::expr) fn find(name: &str) -> Option<&'static Definition> {
     let is_named = |known: &&str| known.eq_ignore_ascii_case(name);
     AGGREGATES.iter().find(|definition| definition.names.iter().any(is_named))
 }

@@ -115,8 +115,9 @@ fn aggregates_are_checked() {
         "array_agg(DISTINCT x ORDER BY t)",
         "sum(x) OVER ()",
     ];
-    let check =
-        |text: &str| aggregate::bind(&parse(text), &mut Columns::of_each_type(), None).err();
+    let check = |text: &str| {
+        crate::expr::bind_aggregate(&parse(text), &mut Columns::of_each_type(), None).err()
+    };
     expect![[r#"
         sum(s): `sum` cannot take (TEXT)
             there is sum(INTEGER) → INTEGER; sum(FLOAT) → FLOAT; sum(INTERVAL) → INTERVAL

@@ -66,7 +66,8 @@ impl Columns {
     /// Binds an aggregate over a stream whose first two columns are its order of arrival.
     fn aggregate(&mut self, text: &str) -> Aggregate<usize> {
         let arrival = [0, 1].map(|id| Expr::Column(ColumnId(id)));
-        let (aggregate, _) = aggregate::bind(&parse(text), self, Some(&arrival)).unwrap();
+        let (aggregate, _) =
+            crate::expr::bind_aggregate(&parse(text), self, Some(&arrival)).unwrap();
         restored(&aggregate.map_columns(&mut position))
     }
 

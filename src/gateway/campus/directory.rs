@@ -1,15 +1,15 @@
 //! The other gateways that announce themselves.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use futures_util::StreamExt;
+use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 use transom_sdk::{Announcement, Host, Sighting, Text};
 
 use crate::catalog::fold_case;
 use crate::gateway::Handle;
-use crate::lock::lock;
 use crate::nodes::SERVICE_TYPE;
 
 pub struct Directory {
@@ -33,11 +33,11 @@ impl Directory {
                     {
                         continue;
                     }
-                    Sighting::Seen(it) => lock(&shared).insert(it.instance.clone(), it),
-                    Sighting::Gone(instance) => lock(&shared).remove(&instance),
+                    Sighting::Seen(it) => shared.lock().insert(it.instance.clone(), it),
+                    Sighting::Gone(instance) => shared.lock().remove(&instance),
                     _ => continue,
                 };
-                facilities.campus.changed.notify_one();
+                facilities.roster.changed.notify_one();
             }
         };
         Self { seen, _browsing: AbortOnDropHandle::new(tokio::spawn(browse)) }
@@ -46,7 +46,7 @@ impl Directory {
     /// Those that claim each name. A gateway that has restarted may be announced twice for a while.
     pub fn by_name(&self) -> BTreeMap<Text, Vec<Announcement>> {
         let mut named = BTreeMap::<_, Vec<Announcement>>::new();
-        for announcement in lock(&self.seen).values() {
+        for announcement in self.seen.lock().values() {
             let Some(name) = announcement.get("node") else { continue };
             let claimants = named.entry(fold_case(name)).or_default();
             if claimants.iter().all(|other| other.addresses != announcement.addresses) {

@@ -10,15 +10,14 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 use transom_sdk::{Announcement, Error, Host, Text, Value};
 
-use super::Nodes;
 use super::directory::Directory;
 use super::here::Here;
 use crate::campus::{Sighted, Task, attribute, is_part_of, review};
 use crate::catalog::{MANAGER, NodeKind};
 use crate::engine::{Deployment, Fate, Input, News, Row};
 use crate::gateway::driver::Driver;
+use crate::gateway::roster::Nodes;
 use crate::gateway::{Failure, Handle};
-use crate::lock::lock;
 use crate::nodes::{Node, Order};
 use crate::placement::Part;
 use crate::sql::ast::ObjectKind;
@@ -29,15 +28,15 @@ const PERIOD: Duration = Duration::from_secs(5);
 const AT_ONCE: usize = 64;
 
 pub async fn run(handle: &Handle) -> Result<(), Failure> {
-    let campus = &handle.facilities.campus;
+    let roster = &handle.facilities.roster;
     let mut manager = Manager { handle, nodes: Nodes::new(), directory: None, shown: None };
     loop {
-        let waiting = std::mem::take(&mut *lock(&campus.waiting));
+        let waiting = std::mem::take(&mut *roster.waiting.lock());
         manager.round().await?;
         drop(waiting);
         match manager.nodes.len() {
-            0 | 1 => campus.changed.notified().await,
-            _ => _ = timeout(PERIOD, campus.changed.notified()).await,
+            0 | 1 => roster.changed.notified().await,
+            _ => _ = timeout(PERIOD, roster.changed.notified()).await,
         }
     }
 }
@@ -53,13 +52,14 @@ struct Manager<'a> {
 
 impl Manager<'_> {
     async fn round(&mut self) -> Result<(), Failure> {
-        let look = |driver: &mut Driver| {
+        let handle = self.handle.clone();
+        let look = move |driver: &mut Driver| {
             let (engine, catalog) = (&driver.engine, driver.engine.catalog());
             let kinds = catalog
                 .names(ObjectKind::Node)
                 .filter_map(|it| Some((it.to_ascii_lowercase().into(), catalog.node(it)?.kind)));
             let has_bridges = engine.bridge_ends().next().is_some();
-            let nodes = nodes_of(&driver.handle);
+            let nodes = nodes_of(&handle);
             (
                 engine.deployments().collect(),
                 kinds.collect(),
@@ -227,7 +227,7 @@ impl Manager<'_> {
                     Err(why) => row(
                         name,
                         kind,
-                        if kind.is_some() { "unreachable" } else { "dropped" },
+                        if kind.is_some() { "absent" } else { "dropped" },
                         address,
                         Value::Null,
                         Some(why),
@@ -241,7 +241,7 @@ impl Manager<'_> {
                 row(
                     name,
                     Some(&NodeKind::Transom),
-                    "unadmitted",
+                    "waiting",
                     address,
                     Value::Null,
                     Some("CREATE NODE admits it"),
@@ -261,7 +261,7 @@ impl Manager<'_> {
 
 /// The declared nodes, and the gateway itself.
 pub fn nodes_of(handle: &Handle) -> Nodes {
-    let mut nodes = lock(&handle.facilities.campus.nodes).clone();
+    let mut nodes = handle.facilities.roster.nodes.lock().clone();
     nodes.insert(MANAGER.into(), Arc::new(Here(handle.clone())));
     nodes
 }

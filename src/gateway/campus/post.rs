@@ -1,9 +1,10 @@
 //! Carries letters between the engine and the MQTT broker, which need keep none of them.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::time::timeout;
 use transom_sdk::{
     Blob, Change, Column, Error, Host, Inlet, Message, Reading, Schema, Sink, SinkError, Text,
@@ -18,7 +19,6 @@ use crate::gateway::allowance::Allowance;
 use crate::gateway::driver::Driver;
 use crate::gateway::port::{Port, Task};
 use crate::gateway::{Failure, Handle};
-use crate::lock::lock;
 use crate::sql::Span;
 use crate::sql::ast::{Name, OptionValue, WithOption};
 use crate::store::Barrier;
@@ -42,7 +42,7 @@ pub async fn run(handle: &Handle) -> Result<(), Failure> {
         if !letters.is_empty() && stored.wait().await.is_ok() {
             office.send(letters).await?;
         }
-        let mail = handle.facilities.campus.mail.notified();
+        let mail = handle.facilities.roster.mail.notified();
         if office.mailboxes.is_empty() {
             office.sink = None;
             mail.await;
@@ -66,7 +66,7 @@ impl Driver {
                 Topic { deployment, to, bridge, from: PEER.into(), has_rows: end.outlet.is_none() };
             (topic, end.bridge.schema.clone())
         });
-        (lock(courier).collect(&self.engine), wanted.collect(), self.journal.store().barrier())
+        (courier.lock().collect(&self.engine), wanted.collect(), self.journal.store().barrier())
     }
 }
 
@@ -83,18 +83,20 @@ impl Office<'_> {
         self.mailboxes.retain(|topic, _| wanted.remove(topic).is_some());
         for (topic, schema) in wanted {
             let end = End::Source(message_schema(&["peer"]));
-            let task = match self
-                .link(end, &topic.levels().each_ref().map(Text::as_str), &[])
-                .await?
-            {
-                Some(Part::Source(source)) => {
-                    let (topic, courier) = (topic.clone(), self.courier.clone());
-                    Some(Task::spawn(self.handle, SOURCE.into(), |port| {
-                        source.run(port.host(), Arc::new(Mailbox { port, topic, schema, courier }))
-                    }))
-                }
-                _ => None,
-            };
+            let task =
+                match self.link(end, &topic.levels().each_ref().map(Text::as_str), &[]).await? {
+                    Some(Part::Source(source)) => {
+                        let (topic, courier) = (topic.clone(), self.courier.clone());
+                        let handle = self.handle.clone();
+                        Some(self.handle.ports().spawn(SOURCE.into(), |port| {
+                            source.run(
+                                port.host(),
+                                Arc::new(Mailbox { handle, port, topic, schema, courier }),
+                            )
+                        }))
+                    }
+                    _ => None,
+                };
             self.mailboxes.insert(topic, task);
         }
         Ok(())
@@ -135,7 +137,7 @@ impl Office<'_> {
         more: &[(&str, &str)],
     ) -> Result<Option<Part>, Failure> {
         let (topic, span) = (format!("{}/{}", Topic::ROOT, levels.join("/")), Span::default());
-        let broker = self.handle.facilities.campus.broker.as_deref().map(|url| ("url", url));
+        let broker = self.handle.facilities.roster.broker.as_deref().map(|url| ("url", url));
         let options = [("topic", topic.as_str()), ("qos", "0")]
             .into_iter()
             .chain(broker)
@@ -188,6 +190,7 @@ fn message_schema(levels: &[&str]) -> Arc<Schema> {
 }
 
 struct Mailbox {
+    handle: Handle,
     port: Arc<Port>,
     topic: Topic,
     schema: Arc<Schema>,
@@ -206,16 +209,16 @@ impl Mailbox {
                     .await;
             }
         };
-        let handle = &self.port.handle;
+        let handle = &self.handle;
         if let Letter::Parcel(_, parcel) = &mut letter {
             let rows = parcel.rows.iter_mut().filter_map(|carried| Arc::get_mut(&mut carried.row));
             handle.facilities.blobs.stow(rows.flatten().collect()).await;
         }
         let courier = self.courier.clone();
         let open = move |driver: &mut Driver| {
-            let input = lock(&courier).open(letter, &driver.engine);
+            let input = courier.lock().open(letter, &driver.engine);
             driver.feed(SOURCE, [input]);
-            driver.handle.facilities.campus.note_mail();
+            driver.facilities.roster.note_mail();
         };
         _ = handle.tell(open).await;
     }

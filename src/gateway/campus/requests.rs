@@ -9,7 +9,6 @@ use transom_sdk::Text;
 use super::manager::{give, nodes_of};
 use crate::engine::Origin;
 use crate::gateway::{Failure, Handle};
-use crate::lock::lock;
 use crate::sql::ast::{Statement, StatementKind};
 use crate::sql::{Diagnostic, Span};
 
@@ -28,7 +27,7 @@ impl Handle {
     ) -> Result<Option<Before>, Failure> {
         let defines =
             matches!(statement.kind, StatementKind::Create(_) | StatementKind::Drop { .. });
-        if !defines || lock(&self.facilities.campus.nodes).is_empty() {
+        if !cfg!(feature = "campus") || !defines || self.facilities.roster.nodes.lock().is_empty() {
             return Ok(None);
         }
         let (span, statement) = (statement.span, statement.clone());
@@ -61,8 +60,8 @@ impl Handle {
             return Ok(Vec::new());
         }
         let (waiting, round) = oneshot::channel();
-        lock(&self.facilities.campus.waiting).push(waiting);
-        self.facilities.campus.changed.notify_one();
+        self.facilities.roster.waiting.lock().push(waiting);
+        self.facilities.roster.changed.notify_one();
         _ = timeout(PATIENCE, round).await;
         let held = deployments()
             .await?

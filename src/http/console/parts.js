@@ -13,11 +13,10 @@ const TONES = {
   ok: "good",
   waiting: "wary",
   deploying: "wary",
-  unadmitted: "wary",
   unknown: "wary",
+  absent: "bad",
   failed: "bad",
   revoked: "bad",
-  unreachable: "bad",
 };
 const MOST_PHOTOS = 200;
 

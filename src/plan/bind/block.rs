@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use transom_sdk::{Interval, Text, Type};
 
 use super::calls::Calls;
-use super::lazy::Provider;
 use super::names::{Named, Names, Visibility};
-use super::patterns::VirtualUse;
+use super::provider::Provider;
+use super::virtual_use::VirtualUse;
 use super::{Bound, Planner};
 use crate::calendar::Grid;
 use crate::expr::aggregate::Aggregate;
 use crate::expr::{self, ColumnId, Typed};
-use crate::plan::predicate::conjuncts;
+use crate::plan::predicate::{conjuncts, only_if_true};
 use crate::plan::{Columns, Expr};
 use crate::sql::{Diagnostic, Span, ast};
 
@@ -125,10 +125,7 @@ impl<'p, 'a> Block<'p, 'a> {
 
     /// A condition as the conditions that must all be true.
     pub fn conditions(&mut self, condition: &ast::Expr) -> Bound<Vec<Expr>> {
-        Ok(conjuncts(expr::condition(condition, self)?)
-            .into_iter()
-            .map(super::subquery::only_if_true)
-            .collect())
+        Ok(conjuncts(expr::condition(condition, self)?).into_iter().map(only_if_true).collect())
     }
 
     /// An expression outside any query, over `parameters`.

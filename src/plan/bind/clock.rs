@@ -5,7 +5,7 @@ use transom_sdk::{Interval, Type};
 
 use super::Bound;
 use super::block::Block;
-use super::lazy::Provider;
+use super::provider::Provider;
 use crate::calendar::{Grid, Hours};
 use crate::expr::Typed;
 use crate::plan::{Dial, Expr};

@@ -6,8 +6,8 @@ use transom_sdk::{Interval, Type};
 
 use super::Bound;
 use super::block::Block;
-use super::lazy::Provider;
 use super::names::Visibility;
+use super::provider::Provider;
 use crate::expr::aggregate::Aggregate;
 use crate::expr::{ColumnId, SortKey};
 use crate::plan::predicate::pairwise_same;

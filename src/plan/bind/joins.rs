@@ -5,7 +5,7 @@
 
 use super::block::Block;
 use super::from::{Input, Joined};
-use super::lazy::Provider;
+use super::provider::Provider;
 use super::{Bound, Mode};
 use crate::expr::{ColumnId, Comparison};
 use crate::plan::predicate::compare;

@@ -6,26 +6,11 @@
 
 use super::Bound;
 use super::block::Block;
-use super::subquery::Subquery;
+use super::provider::Provider;
 use crate::expr::{ColumnId, Comparison};
 use crate::plan::predicate::compare;
-use crate::plan::{Columns, Dial, Expr, JoinKind, Nature, Node, Op};
+use crate::plan::{Columns, Expr, JoinKind, Nature, Node, Op};
 use crate::sql::{Diagnostic, Span};
-
-#[derive(Clone)]
-pub enum Provider {
-    Computed(Expr),
-    /// A column of `COLLAPSE`, which is worked out for the winner alone.
-    Collapsed(Expr),
-    /// A virtual input column of the table with this service column.
-    Binding(Expr, ColumnId),
-    /// An output of this call.
-    Call(usize),
-    Subquery(Box<Subquery>),
-    Clock(Dial),
-    Now(Span),
-    Over(Op, Span),
-}
 
 /// What it takes to have some columns.
 #[derive(Default)]

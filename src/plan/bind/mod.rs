@@ -12,14 +12,17 @@ mod grouping;
 mod joins;
 mod lazy;
 mod limits;
+mod make_call;
 mod names;
 mod patterns;
+mod provider;
 mod query;
 mod recall;
 mod scope;
 mod select;
 mod slips;
 mod subquery;
+mod virtual_use;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet};

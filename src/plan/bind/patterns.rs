@@ -1,41 +1,18 @@
 //! Binding patterns: which equalities give calls their inputs, and which call fills each output.
 
-use transom_sdk::{Text, Type, Value};
+use transom_sdk::{Type, Value};
 
 use super::Bound;
 use super::block::Block;
-use super::lazy::Provider;
 use super::names::Visibility;
-use crate::catalog::{Method, Relation, VirtualTable};
+use super::provider::Provider;
+use super::virtual_use::{Pattern, VirtualUse};
+use crate::catalog::{Relation, VirtualTable};
 use crate::expr::ColumnId;
 use crate::plan::predicate::{equated, is_not_null};
-use crate::plan::{Columns, Expr, Node, Op, Reading};
+use crate::plan::{Columns, Expr, Op, Reading};
 use crate::sql::ast::Name;
 use crate::sql::{Diagnostic, Span};
-
-/// A virtual table in `FROM`.
-pub struct VirtualUse {
-    pub name: Text,
-    pub interface: Text,
-    /// A row per service.
-    pub scan: Node,
-    pub service: ColumnId,
-    /// Since when the service has been present.
-    pub since: ColumnId,
-    /// Whether it is the right side of a `LEFT JOIN`.
-    pub is_optional: bool,
-    pub span: Span,
-    /// The `VIRTUAL` columns.
-    columns: Vec<(ColumnId, Type)>,
-    patterns: Vec<Pattern>,
-}
-
-#[derive(Clone)]
-pub struct Pattern {
-    pub method: Method,
-    pub inputs: Vec<ColumnId>,
-    pub outputs: Vec<ColumnId>,
-}
 
 /// A condition that could give a virtual column its value.
 struct Equality {

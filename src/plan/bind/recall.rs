@@ -4,7 +4,7 @@ use transom_sdk::{Type, Value};
 
 use super::Bound;
 use super::block::Block;
-use super::lazy::Provider;
+use super::provider::Provider;
 use crate::expr::{self, Scope, Typed};
 use crate::plan::{Expr, Op, Recall};
 use crate::sql::{Diagnostic, Span, ast};

@@ -149,8 +149,8 @@ impl Block<'_, '_> {
     fn aggregate(&mut self, e: &ast::Expr) -> Bound<Typed> {
         self.planner.count_aggregate(e.span)?;
         let arrival = self.arrival_of_stream_read_by(e).map(|columns| columns.map(Expr::Column));
-        let (aggregate, ty) =
-            self.in_clause("an aggregate", |block| aggregate::bind(e, block, arrival.as_ref()))?;
+        let (aggregate, ty) = self
+            .in_clause("an aggregate", |block| expr::bind_aggregate(e, block, arrival.as_ref()))?;
         let mut reads: Vec<_> = aggregate.exprs().into_iter().flat_map(Expr::columns).collect();
         // The stream's order, which `first` and `last` take unasked, does not count.
         reads.retain(|column| {

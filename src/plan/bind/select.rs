@@ -4,8 +4,8 @@ use transom_sdk::{Text, Value};
 
 use super::block::Block;
 use super::clauses::{Clauses, Item, sort_by};
-use super::lazy::Provider;
 use super::names::{self, Visibility};
+use super::provider::Provider;
 use super::{Bound, Planned};
 use crate::expr;
 use crate::plan::{Columns, Expr, Nature, Node};

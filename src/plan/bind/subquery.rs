@@ -4,7 +4,7 @@ use transom_sdk::{Type, Value};
 
 use super::block::Block;
 use super::decorrelate::Domain;
-use super::lazy::Provider;
+use super::provider::{Provider, Subquery};
 use super::{Bound, Planned};
 use crate::expr::aggregate::Aggregate;
 use crate::expr::{self, ColumnId, Comparison, Scope, Typed};
@@ -12,36 +12,6 @@ use crate::plan::predicate::{all_of, is_not_null, pairwise_same};
 use crate::plan::{Expr, JoinKind, Node, Op, Output, Top};
 use crate::sql::ast::{self, BinaryOp};
 use crate::sql::{Diagnostic, Span};
-
-#[derive(Clone)]
-pub struct Subquery {
-    node: Node,
-    /// The column of a scalar subquery. Of any other, it only matters whether it has a row.
-    value: Option<Output>,
-    /// The columns that it reads of the `SELECT` around it.
-    pub correlation: Vec<ColumnId>,
-    span: Span,
-}
-
-/// A condition that is true when `condition` is. Where NULL and false are alike, `IN` is cheaper.
-pub fn only_if_true(condition: Expr) -> Expr {
-    match condition {
-        Expr::Case(mut arms, otherwise) if is_membership(&arms, &otherwise) => {
-            arms.swap_remove(0).0
-        }
-        other => other,
-    }
-}
-
-fn is_membership(arms: &[(Expr, Expr)], otherwise: &Expr) -> bool {
-    matches!(
-        (arms, otherwise),
-        (
-            [(_, Expr::Literal(Value::Boolean(true))), (_, Expr::Literal(Value::Null))],
-            Expr::Literal(Value::Boolean(false))
-        )
-    )
-}
 
 fn has_one_row_at_most(node: &Node) -> bool {
     match &node.op {

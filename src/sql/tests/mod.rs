@@ -84,7 +84,7 @@ fn a_rendered_error_shows_file_line_and_place() {
     let error = parse(source).unwrap_err();
     assert_eq!(error.line_column(source), (2, 21));
     expect![[r#"
-        Error: expected a type, found `INTEGR`
+        error: expected a type, found `INTEGR`
            ╭─[ rules.sql:2:21 ]
            │
          2 │ CREATE TABLE maß (a INTEGR);
@@ -97,7 +97,7 @@ fn a_rendered_error_shows_file_line_and_place() {
     .assert_eq(&error.render("rules.sql", source, false));
     let unfinished = "SELECT 1 +\n";
     expect![[r#"
-        Error: expected an expression, found the end of the text
+        error: expected an expression, found the end of the text
            ╭─[ rules.sql:1:11 ]
            │
          1 │ SELECT 1 +

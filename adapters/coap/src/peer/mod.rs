@@ -2,17 +2,19 @@
 
 mod state;
 
-use std::sync::Mutex;
 use std::time::Duration;
 use std::{io, mem};
 
 use coap_lite::{MessageType, Packet};
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, timeout, timeout_at};
+use transom_sdk::async_trait;
 
 use crate::failure::Failure;
+use crate::message;
+use crate::socket::Recipient;
 use crate::wire::Wire;
-use crate::{lock, message};
 use state::{Slot, State, token_of};
 
 /// A message id must not come round again within minutes, so a busy peer moves to a new port.
@@ -60,7 +62,7 @@ impl Peer {
 
     /// Whether new work should go to a new peer.
     pub fn is_spent(&self) -> bool {
-        let state = lock(&self.state);
+        let state = self.state.lock();
         state.error.is_some() || state.ids_used >= IDS_PER_PORT || self.is_retired()
     }
 
@@ -74,7 +76,7 @@ impl Peer {
 
     /// Whether the device is there, and did not take our key.
     pub fn was_rejected(&self) -> bool {
-        let kind = lock(&self.state).error.as_ref().map(io::Error::kind);
+        let kind = self.state.lock().error.as_ref().map(io::Error::kind);
         self.wire.is_secure() && kind == Some(io::ErrorKind::PermissionDenied)
     }
 
@@ -82,7 +84,7 @@ impl Peer {
     pub async fn shake_hands(&self) -> Result<(), Failure> {
         let mut progress = self.progress.subscribe();
         while let Some(deadline) = self.wire.handshake_deadline() {
-            if let Some(error) = &lock(&self.state).error {
+            if let Some(error) = &self.state.lock().error {
                 return Err(Failure::unreachable(error));
             }
             if timeout_at(deadline.into(), progress.changed()).await.is_err()
@@ -95,13 +97,13 @@ impl Peer {
     }
 
     pub fn has_failed(&self) -> bool {
-        lock(&self.state).error.is_some()
+        self.state.lock().error.is_some()
     }
 
     /// Starts to collect what arrives for `token`. The inbox closes if the peer fails.
     pub fn listen(&self, token: Token) -> mpsc::Receiver<Signal> {
         let (inbox, signals) = mpsc::channel(INBOX);
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if state.error.is_none() {
             state.slots.insert(token, Slot { inbox, request: None, overflow: 0 });
         }
@@ -109,17 +111,17 @@ impl Peer {
     }
 
     pub fn forget(&self, token: Token) {
-        lock(&self.state).slots.remove(&token);
+        self.state.lock().slots.remove(&token);
     }
 
     /// How many notifications found the inbox full, since this was last asked.
     pub fn take_overflow(&self, token: Token) -> u64 {
-        lock(&self.state).slots.get_mut(&token).map_or(0, |slot| mem::take(&mut slot.overflow))
+        self.state.lock().slots.get_mut(&token).map_or(0, |slot| mem::take(&mut slot.overflow))
     }
 
     /// An id for a new message. Its ACK goes to the inbox of `token`.
     pub fn new_id(&self, token: Option<Token>) -> u16 {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         let id = state.last_id.wrapping_add(1);
         (state.last_id, state.ids_used) = (id, state.ids_used.saturating_add(1));
         if let Some(slot) = token.and_then(|token| state.slots.get_mut(&token)) {
@@ -132,7 +134,7 @@ impl Peer {
     pub async fn send(&self, packet: &Packet) -> Result<(), Failure> {
         let datagram = packet.to_bytes_unlimited().map_err(Failure::refused)?;
         {
-            let mut state = lock(&self.state);
+            let mut state = self.state.lock();
             if let Some(error) = &state.error {
                 return Err(Failure::unreachable(error));
             }
@@ -147,18 +149,9 @@ impl Peer {
         })
     }
 
-    /// Ends all that is under way.
-    pub fn fail(&self, error: io::Error) {
-        let mut state = lock(&self.state);
-        state.error.get_or_insert(error);
-        state.slots.clear();
-        self.progress.send_replace(());
-        self.contact.send_replace(());
-    }
-
     /// What the peer's failure means for the latest copy of the request with this token.
     pub fn failure(&self, token: Token) -> Failure {
-        let state = lock(&self.state);
+        let state = self.state.lock();
         match &state.error {
             Some(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
                 Failure::lost("the port is closed").may_be_done(state.suspect != Some(token))
@@ -179,7 +172,7 @@ impl Peer {
             request.header.message_id = self.new_id(None);
             self.send(&request).await?;
             tokio::time::sleep(PING_STEP).await;
-            lock(&self.state).is_doubted = true;
+            self.state.lock().is_doubted = true;
             self.is_retired.send_replace(self.wire.is_secure());
             std::future::pending().await
         };
@@ -193,8 +186,24 @@ impl Peer {
         }
     }
 
-    /// Takes in a datagram from the device.
-    pub async fn receive(&self, datagram: &[u8]) {
+    /// What is not CoAP is ignored.
+    async fn receive_message(&self, message: &[u8]) {
+        let packet = Packet::from_bytes(message).ok();
+        let Some(packet) = packet.filter(|packet| packet.header.get_version() == 1) else { return };
+        let id = packet.header.message_id;
+        let reply = self.state.lock().receive(packet);
+        self.contact.send_replace(());
+        if let Some(Ok(reply)) = reply.map(|kind| message::empty(kind, id).to_bytes())
+            && let Err(error) = self.wire.send(&reply).await
+        {
+            self.fail(error);
+        }
+    }
+}
+
+#[async_trait]
+impl Recipient for Peer {
+    async fn receive(&self, datagram: &[u8]) {
         let messages = self.wire.receive(datagram).await.map_err(|error| self.fail(error));
         self.progress.send_replace(());
         for message in messages.unwrap_or_default() {
@@ -202,17 +211,12 @@ impl Peer {
         }
     }
 
-    /// What is not CoAP is ignored.
-    async fn receive_message(&self, message: &[u8]) {
-        let packet = Packet::from_bytes(message).ok();
-        let Some(packet) = packet.filter(|packet| packet.header.get_version() == 1) else { return };
-        let id = packet.header.message_id;
-        let reply = lock(&self.state).receive(packet);
+    /// Ends all that is under way.
+    fn fail(&self, error: io::Error) {
+        let mut state = self.state.lock();
+        state.error.get_or_insert(error);
+        state.slots.clear();
+        self.progress.send_replace(());
         self.contact.send_replace(());
-        if let Some(Ok(reply)) = reply.map(|kind| message::empty(kind, id).to_bytes())
-            && let Err(error) = self.wire.send(&reply).await
-        {
-            self.fail(error);
-        }
     }
 }

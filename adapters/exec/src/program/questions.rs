@@ -1,8 +1,8 @@
 //! The calls and pings that a program has yet to answer.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Map, Value as Tree};
 use tokio::sync::{mpsc, oneshot};
 use transom_sdk::{CallError, Error, excerpt};
@@ -65,7 +65,7 @@ impl Questions {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 }
 

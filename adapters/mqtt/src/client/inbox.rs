@@ -6,10 +6,11 @@
 use std::collections::HashSet;
 use std::mem::take;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rumqttc_v5::{Packet, PubAck, PubRec, Publish, QoS};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -17,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::SETTLE;
 use super::listener::{Listener, Listeners};
 use super::outbox::Outbox;
-use crate::{LARGEST_PAYLOAD, lock};
+use crate::LARGEST_PAYLOAD;
 
 /// The memory that waiting messages may take, in bytes.
 const CAPACITY: usize = 32 << 20;
@@ -146,8 +147,8 @@ impl Inbox {
 
     fn acknowledge(&mut self, outbox: &Outbox, context: &mut Context) {
         loop {
-            if self.storing.is_none() && !lock(&self.unstored).acks.is_empty() {
-                let debts = take(&mut *lock(&self.unstored));
+            if self.storing.is_none() && !self.unstored.lock().acks.is_empty() {
+                let debts = take(&mut *self.unstored.lock());
                 self.storing = Some(Box::pin(store(debts, self.listeners.clone())));
             }
             let Some(stored) = finished(&mut self.storing, context) else { break };
@@ -195,7 +196,7 @@ async fn deliver(
             listener.recipient.hear(topic, &message).await;
         }
         if is_acked {
-            let mut debts = lock(&debts);
+            let mut debts = debts.lock();
             debts.acks.push((link, message.qos, message.pkid));
             audience.drain(..).for_each(|listener| debts.wait_for(listener));
         }

@@ -1,13 +1,13 @@
 //! Who wants which messages.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rumqttc_v5::{Publish, QoS};
 use tokio::time::Instant;
 use transom_sdk::Error;
 
-use crate::lock;
 use crate::topic::Filter;
 
 const MOST_TOPICS_REMEMBERED: usize = 100_000;
@@ -50,12 +50,12 @@ impl Listener {
 
     /// After an outage, a retained message may be newer than what it heard.
     pub fn forget_topics(&self) {
-        self.heard.iter().for_each(|heard| lock(heard).clear());
+        self.heard.iter().for_each(|heard| heard.lock().clear());
     }
 
     pub fn wants(&self, topic: &str, is_retained: bool) -> bool {
         let Some(heard) = &self.heard else { return !is_retained };
-        let mut heard = lock(heard);
+        let mut heard = heard.lock();
         let is_first = !heard.contains(topic);
         if is_first && heard.len() < MOST_TOPICS_REMEMBERED {
             heard.insert(topic.into());

@@ -13,9 +13,10 @@ mod subscriptions;
 mod tap;
 mod wire;
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use transom_sdk::{Error, Host};
 
@@ -31,7 +32,6 @@ use self::session::Session;
 use self::subscriptions::Subscriptions;
 pub use self::tap::{Heard, Message, Tap};
 pub use self::wire::Version;
-use crate::lock;
 
 /// How long after a listener leaves another may take its place, with nothing lost between.
 const SETTLE: Duration = Duration::from_secs(1);
@@ -57,7 +57,7 @@ struct Entry {
 
 impl Pool {
     fn connection(&self, endpoint: Endpoint, purpose: Purpose, host: &dyn Host) -> Arc<Connection> {
-        let mut all = lock(&self.0);
+        let mut all = self.0.lock();
         let is_it = |entry: &Entry| entry.purpose == purpose && entry.endpoint.is_same(&endpoint);
         if let Some(open) = all.iter().find(|it| is_it(it)).and_then(|it| it.connection.upgrade()) {
             return open;

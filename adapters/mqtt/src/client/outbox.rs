@@ -4,16 +4,15 @@
 //! So under load many packets share a system call, and at rest none waits.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Mutex;
 
 use bytes::BytesMut;
+use parking_lot::Mutex;
 use rumqttc_v5::{Packet, PubRel, Publish, QoS};
 use tokio::sync::{Notify, oneshot};
 use transom_sdk::{Error, excerpt};
 
 use super::dial::Terms;
 use super::wire::Version;
-use crate::lock;
 
 /// Senders wait while this many bytes do.
 const HIGH_WATER: usize = 256 << 10;
@@ -68,7 +67,7 @@ struct Parcel {
 
 impl Outbox {
     pub fn version(&self) -> Option<Version> {
-        lock(&self.queue).terms.map(|terms| terms.version)
+        self.queue.lock().terms.map(|terms| terms.version)
     }
 
     /// Waits until senders may go on, which they always may between links.
@@ -82,9 +81,9 @@ impl Outbox {
     }
 
     async fn until(&self, holds: impl Fn(&Queue) -> bool) {
-        while !holds(&lock(&self.queue)) {
+        while !holds(&self.queue.lock()) {
             let drained = self.drained.notified();
-            if !holds(&lock(&self.queue)) {
+            if !holds(&self.queue.lock()) {
                 drained.await;
             }
         }
@@ -124,7 +123,7 @@ impl Outbox {
     }
 
     pub fn answered(&self, id: u16, answer: Packet) {
-        if let Some(request) = lock(&self.queue).requests.remove(&id) {
+        if let Some(request) = self.queue.lock().requests.remove(&id) {
             _ = request.send(answer);
         }
     }
@@ -149,7 +148,7 @@ impl Outbox {
     /// Waits for something to write, and swaps it with the empty `buffer`.
     pub async fn take(&self, buffer: &mut BytesMut) {
         loop {
-            std::mem::swap(&mut lock(&self.queue).bytes, buffer);
+            std::mem::swap(&mut self.queue.lock().bytes, buffer);
             if !buffer.is_empty() {
                 return self.drained.notify_waiters();
             }
@@ -158,13 +157,13 @@ impl Outbox {
     }
 
     pub fn open(&self, terms: Terms) {
-        lock(&self.queue).terms = Some(terms);
+        self.queue.lock().terms = Some(terms);
         self.with_link(Queue::launch);
     }
 
     /// `is_rebuff` says that the broker ended the link, which it may have done over a message.
     pub fn close(&self, is_rebuff: bool) {
-        let mut queue = lock(&self.queue);
+        let mut queue = self.queue.lock();
         let Queue { mut flying, waiting, .. } = std::mem::take(&mut *queue);
         if let Some(oldest) = flying.front_mut() {
             oldest.strikes += u8::from(is_rebuff);
@@ -181,7 +180,7 @@ impl Outbox {
     }
 
     fn with_link<T>(&self, change: impl FnOnce(&mut Queue, Terms) -> T) -> Option<T> {
-        let mut queue = lock(&self.queue);
+        let mut queue = self.queue.lock();
         let (terms, was_empty) = (queue.terms?, queue.bytes.is_empty());
         let outcome = change(&mut queue, terms);
         if was_empty && !queue.bytes.is_empty() {

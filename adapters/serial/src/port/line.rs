@@ -1,10 +1,11 @@
 //! One port, as all the statements that name it share it.
 
 use std::io;
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::sync::broadcast::error::{RecvError, TryRecvError};
 use tokio::sync::{Mutex as AsyncMutex, broadcast, mpsc};
 use tokio::time::{Instant, timeout};
@@ -13,7 +14,6 @@ use transom_sdk::Host;
 
 use super::Endpoint;
 use super::wire::{Settings, Wire};
-use crate::lock;
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(4);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(4);
@@ -44,7 +44,7 @@ struct Connection {
 
 impl Line {
     pub fn shared(endpoint: Endpoint) -> Arc<Self> {
-        let mut lines = lock(&LINES);
+        let mut lines = LINES.lock();
         lines.retain(|line| line.strong_count() > 0);
         let known = lines.iter().filter_map(Weak::upgrade).find(|line| line.endpoint == endpoint);
         known.unwrap_or_else(|| {

@@ -3,15 +3,14 @@
 pub mod codec;
 mod link;
 
-use std::sync::Mutex;
-
 use bytes::Bytes;
+use parking_lot::Mutex;
 use transom_pantilt::{Aim, Head, Setup, Status, Target, refused};
 use transom_sdk::{CallError, Host, Interface, OptionError, Options, async_trait};
 
+use crate::Connect;
 use crate::eye::{Eye, EyeSetup, Feedback, preset_number};
 use crate::port::{Endpoint, Tap};
-use crate::{Connect, lock};
 use codec::{BUFFER_FULL, NOT_NOW, Reply, Request, Sockets};
 use link::Link;
 
@@ -81,19 +80,19 @@ struct Move {
 impl Visca {
     /// Gives the code of the first error, if an order meets one.
     async fn order(&self, host: &dyn Host, orders: &[Request]) -> Result<Option<u8>, CallError> {
-        *lock(&self.latest) = Move::default();
+        *self.latest.lock() = Move::default();
         let tap = self.link.port.listen(host).await?;
         for &order in orders {
             if let Reply::Error { code, .. } = self.link.ask(host, order).await? {
                 return Ok(Some(code));
             }
         }
-        lock(&self.latest).tap = Some(tap);
+        self.latest.lock().tap = Some(tap);
         Ok(None)
     }
 
     fn sockets(&self) -> Sockets {
-        let Move { tap, heard, has_failed } = &mut *lock(&self.latest);
+        let Move { tap, heard, has_failed } = &mut *self.latest.lock();
         if let Some(open) = tap {
             let is_followed = open.drain_into(heard) && heard.len() < MOST_HEARD;
             let sockets = Sockets::after(self.link.replies(heard));

@@ -17,11 +17,11 @@ fn an_input_must_be_bound_once_and_for_a_call() {
         desk.sql(&format!("CREATE QUERY q AS SELECT {tail}"));
     }
     desk.check(&expect![[r#"
-        0: Error: `camera.photo` needs a call of `shoot`, whose input `camera.place` is not bound
-        0: Error: `camera.photo` needs a call of `shoot`, whose input `camera.place` is not bound
-        0: Error: these columns wait for each other in a cycle: `camera.photo` needs `camera.place` needs `camera.photo`
-        0: Error: `camera.place` is bound, but no call uses it
-        0: Error: a SELECT that calls services can have only one stream with no window
+        0: error: `camera.photo` needs a call of `shoot`, whose input `camera.place` is not bound
+        0: error: `camera.photo` needs a call of `shoot`, whose input `camera.place` is not bound
+        0: error: these columns wait for each other in a cycle: `camera.photo` needs `camera.place` needs `camera.photo`
+        0: error: `camera.place` is bound, but no call uses it
+        0: error: a SELECT that calls services can have only one stream with no window
     "#]]);
 }
 

@@ -24,7 +24,7 @@ fn a_discovered_service_waits_until_it_is_admitted() {
         0: listed of 0 +1 (b, NULL)
         1: = a, lens, waiting, here, {"floor":"1"}, 1970-01-01T00:00:00Z, it has not been admitted
         1: = b, lens, present, here, {}, 1970-01-01T00:00:00Z, NULL
-        1: Error: `a` cannot be called: it has not been admitted
+        1: error: `a` cannot be called: it has not been admitted
         2: listed of 2 +1 (a, 1)
         3: listed of 3 -1 (a, 1)
         3: listed of 3 +1 (a, 7)
@@ -80,8 +80,8 @@ fn a_call_by_hand_takes_its_turn_and_tells_how_it_ended() {
         2: a.shoot(roof)
         2: the call ended failed: jammed
         2: ! a, shoot, {"place":"roof"}, failed, jammed
-        2: Error: expected shoot(place TEXT)
-        2: Error: `lens` has no function or action `shot`
+        2: error: expected shoot(place TEXT)
+        2: error: `lens` has no function or action `shot`
         2: = test-1, q, a, shoot, {"place":"hall"}, ok, NULL, 1
         2: = test-3, NULL, a, shoot, {"place":"yard"}, ok, NULL, 1
         2: = test-4, NULL, a, shoot, {"place":"roof"}, failed, jammed, 0

@@ -2,9 +2,8 @@
 
 use transom_sdk::{Type, Value};
 
-use super::table::{self, Definition, Takes};
-use super::{Aggregate, Kind};
-use crate::expr::bind::condition;
+use super::condition;
+use crate::expr::aggregate::{self, Aggregate, Definition, Kind, Takes};
 use crate::expr::overload::misfit;
 use crate::expr::types::{advise_on_json_text, is_implicit};
 use crate::expr::{self, ColumnId, Expr, Scope, SortKey, Typed, coerce};
@@ -17,13 +16,13 @@ type Arrival = [Expr<ColumnId>; 2];
 ///
 /// `arrival` is the rows' timestamp and tie-breaking number, if they come from a stream. It is the
 /// order of those aggregates that need one and do not say `ORDER BY`.
-pub fn bind(
+pub fn bind_aggregate(
     call: &ast::Expr,
     scope: &mut dyn Scope,
     arrival: Option<&Arrival>,
 ) -> Result<(Aggregate<ColumnId>, Option<Type>), Diagnostic> {
     if let ExprKind::Call(written) = &call.kind
-        && let Some(definition) = table::find(&written.name.text)
+        && let Some(definition) = aggregate::find(&written.name.text)
     {
         return Binder { definition, call: written, span: call.span, scope }.aggregate(arrival);
     }

@@ -1,12 +1,16 @@
 //! From syntax to checked expressions.
 
+mod aggregate;
+
 use transom_sdk::{Text, Type, Value, Zone};
 
+pub use self::aggregate::bind_aggregate;
+use super::aggregate::{is_aggregate, names as aggregate_names};
 use super::cast::can_cast;
 use super::limits::{MAX_LEVELS, MAX_TERMS};
 use super::overload::{self, Operand};
 use super::types::advise_cast;
-use super::{ColumnId, Comparison, Expr, Typed, aggregate, coerce, compare, library};
+use super::{ColumnId, Comparison, Expr, Typed, coerce, compare, library};
 use crate::sql::ast::{self, BinaryOp, ExprKind};
 use crate::sql::{Diagnostic, Span};
 
@@ -258,7 +262,7 @@ impl Binder<'_> {
     fn unknown_function(&self, name: &ast::Name) -> Diagnostic {
         let key = name.key();
         let error = |message| Diagnostic::error(name.span, message);
-        if aggregate::is_aggregate(&key) {
+        if is_aggregate(&key) {
             return error(format!("the aggregate `{key}` cannot be used here"));
         }
         if NON_DETERMINISTIC.contains(&key.as_str()) {
@@ -275,7 +279,7 @@ impl Binder<'_> {
         if let Some(ours) = library::ekuiper::equivalent(&key) {
             return unknown.with_help(format!("in Transom, write `{ours}`"));
         }
-        let built_in = library::names().chain(aggregate::names()).map(Text::from);
+        let built_in = library::names().chain(aggregate_names()).map(Text::from);
         unknown.suggesting(&key, built_in.chain(self.scope.function_names()))
     }
 }

@@ -1,19 +1,28 @@
 //! How values become bytes: MessagePack with names, then LZ4, behind a CRC-32.
+//!
+//! The bytes are those of `rmp_serde`, which the tests compare them with. But that crate has a case
+//! for every kind of MessagePack value in every saved type, and so takes 3 MB more code.
+
+mod reader;
+#[cfg(test)]
+mod tests;
+mod writer;
 
 use std::collections::HashSet;
-use std::io::Cursor;
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use transom_sdk::Digest;
 
-/// Far deeper than any expression that the parser takes.
-const MAX_DEPTH: usize = u16::MAX as usize;
+use self::reader::Reader;
+use self::writer::Writer;
 
 #[expect(clippy::expect_used, reason = "to go on would be to store a state with a hole in it")]
 pub fn append(bytes: &mut Vec<u8>, value: &impl Serialize) {
-    rmp_serde::encode::write_named(bytes, value).expect("all state can be written to memory");
+    let mut writer = Writer(std::mem::take(bytes).into());
+    value.serialize(&mut writer).expect("all state can be written to memory");
+    *bytes = writer.0.into_vec();
 }
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
@@ -23,18 +32,13 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    let mut deserializer = rmp_serde::Deserializer::from_read_ref(bytes);
-    deserializer.set_max_depth(MAX_DEPTH);
-    Ok(T::deserialize(&mut deserializer)?)
+    Ok(T::deserialize(&mut Reader(bytes))?)
 }
 
 /// The values that were appended to `bytes`, one after another.
 pub fn decode_each<T: DeserializeOwned>(bytes: &[u8]) -> impl Iterator<Item = Result<T>> {
-    let mut deserializer = rmp_serde::Deserializer::new(Cursor::new(bytes));
-    std::iter::from_fn(move || {
-        (deserializer.position() < bytes.len() as u64)
-            .then(|| Ok(T::deserialize(&mut deserializer)?))
-    })
+    let mut reader = Reader(bytes);
+    std::iter::from_fn(move || (!reader.0.is_empty()).then(|| Ok(T::deserialize(&mut reader)?)))
 }
 
 /// SQLite notices damage to its own structures, but not to what they hold.
@@ -55,30 +59,4 @@ pub fn digests_in(value: &impl Serialize) -> HashSet<Digest> {
     let (bytes, field) = (encode(value), encode(&"digest"));
     let starts = bytes.windows(field.len()).enumerate().filter(|(_, window)| *window == field);
     starts.filter_map(|(start, _)| decode(&bytes[start + field.len()..]).ok()).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use transom_sdk::{Blob, Value};
-
-    use super::*;
-
-    #[test]
-    fn any_flipped_bit_or_cut_is_noticed() {
-        let packed = pack(b"what the building knows");
-        assert_eq!(unpack(&packed).unwrap(), b"what the building knows");
-        for bit in 0..packed.len() * 8 {
-            let mut damaged = packed.clone();
-            damaged[bit / 8] ^= 1 << (bit % 8);
-            assert!(unpack(&damaged).is_err() && unpack(&packed[..bit / 8]).is_err());
-        }
-    }
-
-    #[test]
-    fn blobs_are_found_wherever_they_are() {
-        let [a, b] = ["a", "b"].map(Blob::new);
-        let handle = Value::from(Blob::handle(b.digest(), 1, "image/jpeg"));
-        let state = (vec![Value::from("digest"), a.clone().into()], Some([handle]));
-        assert_eq!(digests_in(&state), [a.digest(), b.digest()].into());
-    }
 }
