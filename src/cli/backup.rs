@@ -21,7 +21,7 @@ pub struct Args {
 pub fn run(Args { target, data, file }: Args) -> Result<()> {
     let config = file.complete(Config { data, ..Config::default() })?;
     let unnamed = || Usage("name the data folder with --data, or in the file of --config".into());
-    let data = super::data::settings(&config)?.folder.ok_or_else(unnamed)?;
+    let data = config.data.ok_or_else(unnamed)?;
     crate::store::backup(&data, &target)?;
     tracing::info!("the backup is in `{}`", target.display());
     Ok(())

@@ -62,6 +62,10 @@ pub struct ConfigFile {
 }
 
 impl ConfigFile {
+    pub fn is_named(&self) -> bool {
+        self.path.is_some()
+    }
+
     /// What was `given`, and for the rest what the file says, if one is named.
     pub fn complete(&self, mut given: Config) -> Result<Config, Usage> {
         self.path.iter().try_for_each(|path| given.fill_from(path))?;

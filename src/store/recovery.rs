@@ -1,6 +1,6 @@
 //! From a data folder to the engine as it was at the last durable instant.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use rusqlite::ErrorCode;
 use transom_sdk::{Timestamp, Zone};
 
@@ -11,7 +11,12 @@ use super::sinks::Sinks;
 use super::step::{Step, fingerprint};
 use super::{Folder, Journal, Store, codec};
 use crate::engine::{Engine, Origin, Output};
+use crate::placement::NOT_BUILT;
 use crate::sql;
+
+/// A statement that such a build cannot carry out is kept for one that can, and never left out.
+const LACKS_SOME_LANGUAGE: bool =
+    !cfg!(all(feature = "aql", feature = "campus", feature = "regex", feature = "tzdb"));
 
 pub struct Recovered {
     /// It goes on with [`Journal::restart`].
@@ -69,6 +74,10 @@ fn restore(
         }
     }
     let Replay { mut engine, doubts, problems } = replay;
+    ensure!(
+        cfg!(feature = "campus") || engine.bridge_ends().next().is_none(),
+        "it has queries that span gateways, and {NOT_BUILT}"
+    );
     if is_copy {
         // The original went on to use the keys that this copy would give out next.
         let salt = getrandom::u32().map_err(|error| anyhow!("no random numbers: {error}"))?;
@@ -95,7 +104,12 @@ impl Replay {
             if position > 0 && matches!(step, Step::Begin(_)) {
                 self.commit();
             }
+            let may_need_more = LACKS_SOME_LANGUAGE && matches!(step, Step::Statement(_));
             if let Err(why) = self.take(step) {
+                ensure!(
+                    !may_need_more,
+                    "{why}; start the build that wrote it, and stop that cleanly"
+                );
                 self.problems.push(format!("an entry of the journal was left out: {why}"));
             }
         }

@@ -43,6 +43,7 @@ use resources::Resources;
 use sockets::Sockets;
 use target::Target;
 
+const NO_DTLS: &str = "this build lacks the feature `dtls`";
 /// How often a declared service is pinged, unless `heartbeat` says otherwise.
 const HEARTBEAT: Duration = Duration::from_secs(3);
 
@@ -77,6 +78,9 @@ impl Adapter for Coap {
         let mut target: Target = options.required("url", example)?;
         target.is_secret = options.is_secret("url");
         match (target.is_secure, &tuning.psk) {
+            (true, _) if !cfg!(feature = "dtls") => {
+                return Err(OptionError::invalid("url", NO_DTLS));
+            }
             (true, None) => return Err(options.missing("psk_identity", "gateway")),
             (false, Some(_)) => return Err(OptionError::invalid("url", "a key needs coaps://")),
             _ => {}

@@ -11,9 +11,7 @@ pub enum Credentials {}
 impl Credentials {
     pub fn new(options: &mut Options, _: Duration) -> Result<Option<Self>, OptionError> {
         let key = ["psk_identity", "psk", "psk_hex"].into_iter().find(|name| options.has(name));
-        key.map_or(Ok(None), |name| {
-            Err(OptionError::invalid(name, "this build lacks the feature `dtls`"))
-        })
+        key.map_or(Ok(None), |name| Err(OptionError::invalid(name, crate::NO_DTLS)))
     }
 }
 
