@@ -71,6 +71,17 @@ fn built_in() -> Vec<Box<dyn Adapter>> {
     ]
 }
 
+/// The Cargo feature that brings the built-in adapter of this name.
+fn feature_of(adapter: &str) -> Option<&str> {
+    match adapter {
+        "coap" | "exec" | "file" | "http" | "modbus" | "mqtt" | "onvif" | "wot" => Some(adapter),
+        "program" => Some("exec"),
+        "mmsc" | "smtp" | "twilio" => Some("mms"),
+        "ld2410" | "pelco_d" | "serial" | "vc0706" | "visca" => Some("serial"),
+        _ => None,
+    }
+}
+
 /// Where a service says that it is. The engine's thread asks, and must outlive a panic.
 pub fn address_of(service: &dyn Service) -> String {
     catch_unwind(AssertUnwindSafe(|| service.address())).unwrap_or_else(|_| PANICKED.to_owned())
@@ -132,6 +143,10 @@ impl Adapters {
     fn named(&self, connection: &Connection, access: Access) -> Result<&dyn Adapter, Diagnostic> {
         let (name, span) = (&connection.adapter.text, connection.adapter.span);
         let Some(adapter) = self.all.iter().find(|a| a.name().eq_ignore_ascii_case(name)) else {
+            if let Some(feature) = feature_of(&name.to_ascii_lowercase()) {
+                let why = format!("this build lacks the feature `{feature}`");
+                return Err(Diagnostic::error(span, why));
+            }
             let names: Vec<&str> = self.all.iter().map(|adapter| adapter.name()).collect();
             return Err(Diagnostic::error(span, format!("there is no adapter `{name}`"))
                 .with_help(format!("the adapters are {}", names.join(", ")))
@@ -237,6 +252,21 @@ mod tests {
 
         fn address(&self) -> String {
             panic!("secret")
+        }
+    }
+
+    #[test]
+    fn an_adapter_that_is_left_out_is_told_by_its_feature() {
+        let engine = Engine::new(Zone::UTC, Timestamp::default(), "test");
+        let none = Adapters { all: Vec::new(), zone: Zone::UTC };
+        for adapter in built_in() {
+            let statement = format!("CREATE STREAM s (n INTEGER) USING {}", adapter.name());
+            let statements = crate::sql::parse(&statement).unwrap();
+            let prepared = engine.prepare(&statements[0], Origin::Request).unwrap();
+            let refusal = none.link(prepared.connection().unwrap(), Access::DryRun).err().unwrap();
+            let feature = refusal.message.strip_prefix("this build lacks the feature `").unwrap();
+            let declaration = format!("\n{} = [", feature.trim_end_matches('`'));
+            assert!(include_str!("../Cargo.toml").contains(&declaration), "{feature}");
         }
     }
 

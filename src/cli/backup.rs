@@ -12,7 +12,7 @@ pub struct Args {
     /// A new folder for the copy. To restore it, run the gateway with it as --data
     target: PathBuf,
     /// The gateway's data folder, which its log names at the start
-    #[arg(long, env = "TRANSOM_DATA", value_name = "DIR")]
+    #[arg(long, env = "TRANSOM_DATA", value_name = "FOLDER")]
     data: Option<PathBuf>,
     #[command(flatten)]
     file: ConfigFile,

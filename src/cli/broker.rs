@@ -67,17 +67,20 @@ fn embedded(config: &Config) -> Result<BrokerChoice, Usage> {
         )));
     }
     let mut broker = transom_mqtt::BrokerConfig::new(address, passwords);
-    match (config.mqtt_tls_listen, &config.mqtt_cert, &config.mqtt_key) {
+    match (config.mqtt_tls_listen, &config.mqtt_tls_cert, &config.mqtt_tls_key) {
         (None, None, None) => {}
         (Some(address), Some(cert), Some(key)) => {
             let (cert, key) = (read(cert)?, read(key)?);
             broker = broker.and_then(|broker| broker.with_tls(address, &cert, &key));
         }
-        _ => return Err(Usage("--mqtt-tls-listen, --mqtt-cert and --mqtt-key go together".into())),
+        _ => {
+            let why = "--mqtt-tls-listen, --mqtt-tls-cert and --mqtt-tls-key go together";
+            return Err(Usage(why.into()));
+        }
     }
     broker
         .map(BrokerChoice::Embedded)
-        .map_err(|why| Usage(format!("--mqtt-cert and --mqtt-key: {why}")))
+        .map_err(|why| Usage(format!("--mqtt-tls-cert and --mqtt-tls-key: {why}")))
 }
 
 #[cfg(not(feature = "broker"))]

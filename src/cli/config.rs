@@ -41,8 +41,8 @@ const KEYS: &[&str] = &[
     "mqtt-listen",
     "mqtt-passwords",
     "mqtt-tls-listen",
-    "mqtt-cert",
-    "mqtt-key",
+    "mqtt-tls-cert",
+    "mqtt-tls-key",
     "bridge-broker",
     "bridge-ca",
     "public-url",
@@ -82,13 +82,13 @@ pub struct Config {
     #[arg(long, env = "TRANSOM_LISTEN", value_name = "ADDR", value_parser = parse_address)]
     pub listen: Option<SocketAddr>,
     /// The folder for state and photos [default: one for these rules in ~/.local/state/transom]
-    #[arg(long, env = "TRANSOM_DATA", value_name = "DIR")]
+    #[arg(long, env = "TRANSOM_DATA", value_name = "FOLDER")]
     pub data: Option<PathBuf>,
     /// How much of the disk the data folder may take [default: 2GiB]
     #[arg(long, env = "TRANSOM_DISK_BUDGET", value_name = "SIZE", value_parser = parse_budget)]
     pub disk_budget: Option<u64>,
     /// How long a photo is kept although no row refers to it [default: 7 days]
-    #[arg(long, env = "TRANSOM_KEEP_PHOTOS", value_name = "TIME", value_parser = parse_period)]
+    #[arg(long, env = "TRANSOM_KEEP_PHOTOS", value_name = "DURATION", value_parser = parse_period)]
     pub keep_photos: Option<Duration>,
     /// The time zone, such as Europe/Paris [default: the system's]
     #[arg(long, env = "TRANSOM_ZONE", value_parser = parse_zone)]
@@ -115,11 +115,11 @@ pub struct Config {
     #[arg(long, env = "TRANSOM_MQTT_TLS_LISTEN", value_name = "ADDR", value_parser = parse_address)]
     pub mqtt_tls_listen: Option<SocketAddr>,
     /// Its certificate chain, as PEM
-    #[arg(long, env = "TRANSOM_MQTT_CERT", value_name = "FILE")]
-    pub mqtt_cert: Option<PathBuf>,
+    #[arg(long, env = "TRANSOM_MQTT_TLS_CERT", value_name = "FILE")]
+    pub mqtt_tls_cert: Option<PathBuf>,
     /// That certificate's private key, as PEM
-    #[arg(long, env = "TRANSOM_MQTT_KEY", value_name = "FILE")]
-    pub mqtt_key: Option<PathBuf>,
+    #[arg(long, env = "TRANSOM_MQTT_TLS_KEY", value_name = "FILE")]
+    pub mqtt_tls_key: Option<PathBuf>,
     /// The URL of the MQTT broker that joins the nodes of a campus [default: that of --mqtt]
     #[arg(long, env = "TRANSOM_BRIDGE_BROKER", value_name = "URL", hide_env_values = true)]
     pub bridge_broker: Option<String>,
@@ -226,8 +226,8 @@ impl Config {
             "mqtt-ca" => fill(&mut self.mqtt_ca, value, beside),
             "mqtt-passwords" => fill(&mut self.mqtt_passwords, value, beside),
             "mqtt-tls-listen" => fill(&mut self.mqtt_tls_listen, value, parse_address),
-            "mqtt-cert" => fill(&mut self.mqtt_cert, value, beside),
-            "mqtt-key" => fill(&mut self.mqtt_key, value, beside),
+            "mqtt-tls-cert" => fill(&mut self.mqtt_tls_cert, value, beside),
+            "mqtt-tls-key" => fill(&mut self.mqtt_tls_key, value, beside),
             "bridge-broker" => fill(&mut self.bridge_broker, value, as_is),
             "bridge-ca" => fill(&mut self.bridge_ca, value, beside),
             "name" => fill(&mut self.name, value, parse_node_name),

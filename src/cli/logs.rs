@@ -23,9 +23,9 @@ pub enum LogFormat {
     Journald,
 }
 
-/// Logs Transom's own events from `level` up, unless `TRANSOM_LOG` or `RUST_LOG` says otherwise.
+/// Logs Transom's own events from `level` up, unless `TRANSOM_LOG` says otherwise.
 pub fn start(level: Level, format: Option<LogFormat>) {
-    let wanted = std::env::var("TRANSOM_LOG").or_else(|_| std::env::var("RUST_LOG")).ok();
+    let wanted = std::env::var("TRANSOM_LOG").ok();
     let wanted = wanted.filter(|text| !text.is_empty()).map(|text| text.parse::<Targets>());
     let (filter, mistake) = match wanted.transpose() {
         Ok(filter) => (filter, None),
@@ -42,9 +42,7 @@ pub fn start(level: Level, format: Option<LogFormat>) {
     };
     tracing_subscriber::registry().with(log).with(filter).init();
     if let Some(why) = mistake {
-        tracing::warn!(
-            "TRANSOM_LOG or RUST_LOG is ignored, as it is not like `transom=debug`: {why}"
-        );
+        tracing::warn!("TRANSOM_LOG is ignored, as it is not like `transom=debug`: {why}");
     }
 }
 

@@ -22,6 +22,7 @@ mod run;
 mod shell;
 #[cfg(feature = "sim")]
 mod sim;
+mod site;
 mod sql;
 mod statements;
 mod systemd;

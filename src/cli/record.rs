@@ -21,7 +21,7 @@ pub struct Args {
     /// A new file to write to [default: standard output]
     file: Option<PathBuf>,
     /// End after this long, such as 8h [default: at Ctrl-C]
-    #[arg(long = "for", value_name = "TIME", value_parser = parse_period)]
+    #[arg(long = "for", value_name = "DURATION", value_parser = parse_period)]
     length: Option<Duration>,
     #[command(flatten)]
     remote: Remote,

@@ -5,10 +5,9 @@ use std::io::{self, BufWriter, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use transom_sdk::Zone;
 
 use super::progress::Progress;
-use super::values::parse_zone;
+use super::site::Site;
 use super::{Usage, terminal};
 use crate::format::csv::Hints;
 use crate::format::time;
@@ -17,9 +16,8 @@ use crate::rules::{self, Report};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Rules files, or folders of .sql files
-    #[arg(required = true)]
-    rules: Vec<PathBuf>,
+    #[command(flatten)]
+    site: Site,
     /// Changes and services as JSON Lines; - is standard input
     #[arg(long, value_name = "FILE", required_unless_present_any = ["csv", "until"])]
     events: Vec<PathBuf>,
@@ -32,9 +30,6 @@ pub struct Args {
     /// When the clock stops: seconds since 1970, or a date and time [default: at the last line]
     #[arg(long, value_name = "TIME", allow_negative_numbers = true)]
     until: Option<String>,
-    /// The time zone, such as Europe/Paris
-    #[arg(long, env = "TRANSOM_ZONE", default_value = "UTC", value_parser = parse_zone)]
-    zone: Zone,
     /// Also print each call when it ends, as a row of sys.calls
     #[arg(long)]
     calls: bool,
@@ -51,11 +46,12 @@ fn parse_sheet(text: &str) -> Result<(String, PathBuf), &'static str> {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let until = args.until.as_ref().map(|until| time::instant(until, &args.zone)).transpose();
+    let (paths, zone) = args.site.rules_and_zone("replay")?;
+    let until = args.until.as_ref().map(|until| time::instant(until, &zone)).transpose();
     let until = until.map_err(|why| Usage(format!("--until: {why}")))?;
-    let files = rules::read(&args.rules)?;
+    let files = rules::read(&paths)?;
     let recordings = recordings(&args)?;
-    let Args { zone, time: time_columns, hints, calls, why, .. } = args;
+    let Args { time: time_columns, hints, calls, why, .. } = args;
     let options = Options { zone, until, time_columns, hints, calls, why };
 
     let mut stderr = io::stderr();

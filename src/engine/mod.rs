@@ -113,7 +113,7 @@ struct Driving {
     skips_index: bool,
 }
 
-/// How many bytes `value` would take to save.
+/// The measure of state: `value`'s bytes with no field names. A checkpoint has those too.
 fn saved_size(value: &impl Serialize) -> usize {
     postcard::serialize_with_flavor(value, postcard::ser_flavors::Size::default())
         .unwrap_or_default()

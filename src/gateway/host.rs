@@ -76,7 +76,7 @@ impl Facilities {
             BrokerChoice::Embedded(config) => return embedded_broker(config.clone()),
             #[cfg(not(feature = "broker"))]
             BrokerChoice::Missing => {
-                return Err(Error::new("this build has no broker; name one with --mqtt"));
+                return Err(Error::new("this build lacks the feature `broker`; use --mqtt"));
             }
             BrokerChoice::Url(url) => url.clone(),
             BrokerChoice::Announced => self.announced_broker().await?,

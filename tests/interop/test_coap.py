@@ -69,7 +69,7 @@ def libcoap_gateway(lan: Lan, key: str) -> Gateway:
         };
         CREATE SERVICE libcoap IMPLEMENTS server USING coap WITH (
           url = 'coaps://192.0.2.11', psk_identity = 'gateway', psk = env('KEY'), send_key = false,
-          store.method = 'PUT', store.path = '/example_data', store.body = '{data}',
+          store.method = 'PUT', store.path = '/example_data', store.payload = '{data}',
           fetch.method = 'GET', fetch.path = '/example_data', tick.rt = 'ticks');
         CREATE STREAM ticks (time TEXT) FROM EVENT server.tick;
     """

@@ -79,9 +79,9 @@ def test_paho_logs_in_to_the_embedded_broker(lan: Lan, protocol: MQTTProtocolVer
         example("adapters/mqtt.md"),
         *("--mqtt-passwords", passwords, "--mqtt-tls-listen", f"{host.addresses[0]}:8883"),
         *(
-            "--mqtt-cert",
+            "--mqtt-tls-cert",
             ca.with_name("ca-server.pem"),
-            "--mqtt-key",
+            "--mqtt-tls-key",
             ca.with_name("ca-server.key"),
         ),
     ).ready()

@@ -22,6 +22,7 @@ async fn wrong_usage_is_2_and_wrong_input_is_1() {
         ("", 2, "Usage"),
         ("chekc", 2, "check"),
         ("run", 2, "name the rules"),
+        ("replay --until 1", 2, "name the rules"),
         ("replay rules.sql", 2, "--events"),
         ("replay rules.sql --until soon", 2, "--until"),
         ("replay rules.sql --until 1 --zone Europe/Pariss", 2, "did you mean `Europe/Paris`?"),
@@ -143,6 +144,20 @@ async fn a_check_takes_its_rules_from_the_gateway_s_settings() {
     check(&[]).await.expect(2, &["error: name the rules to check"]);
     check(&["--config", "site.toml"]).await.expect(1, &["error: expected", "bad.sql:1:8"]);
     check(&["good.sql", "--config", "site.toml"]).await.expect(0, &[]);
+}
+
+#[tokio::test]
+async fn replay_takes_the_rules_and_the_zone_from_a_gateway_s_settings() {
+    let rules = "CREATE STREAM s (n INTEGER); CREATE QUERY q AS SELECT n FROM s";
+    let folder = folder(&[
+        ("site.toml", "rules = 'rules.sql'\nzone = 'Asia/Tokyo'"),
+        ("rules.sql", rules),
+        ("events.jsonl", r#"{"at":"2026-03-02 09:00:00","table":"s","row":{"n":1}}"#),
+    ]);
+    let mut replay = transom(&folder, &["replay", "--config=site.toml", "--events=events.jsonl"]);
+    let ended = Ended::of(&mut replay).await;
+    ended.expect(0, &[]);
+    assert!(ended.stdout.starts_with(r#"{"at":"2026-03-02T00:00:00Z""#), "{ended:?}");
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! Starts, watches and cancels jobs on an Apache Flink cluster, over its REST API.
 //!
+//! This crate is a part of Transom's insides, and may change in any version.
+//!
 //! A job is a script of Flink SQL. The jar that runs it is built from the folder `java`.
 
 mod jar;

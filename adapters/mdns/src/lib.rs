@@ -1,5 +1,7 @@
 //! DNS-SD over multicast DNS: browsing for devices, and announcing the gateway.
 //!
+//! This crate is a part of Transom's insides, and may change in any version.
+//!
 //! ```no_run
 //! use futures_util::StreamExt;
 //! use transom_mdns::{Interfaces, Mdns};

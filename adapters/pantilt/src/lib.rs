@@ -1,5 +1,7 @@
 //! What Transom's pan/tilt camera adapters share.
 //!
+//! This crate is a part of Transom's insides, and may change in any version.
+//!
 //! An adapter implements [`Head`]: go there, say where you are, give a frame. A [`Setup`] makes of
 //! that a service with `checkCoverage`, `checkCost`, `takePhoto`, `position` and `shoot`, whose
 //! frames are never taken before the head has settled.

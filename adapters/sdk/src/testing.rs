@@ -8,6 +8,7 @@ use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, stream};
 use tokio::sync::{Mutex, mpsc, watch};
 
+#[doc(hidden)]
 pub use crate::mutation::mutate;
 use crate::{Blob, Change, Column, Error, Field, Found, Function, Host, Inlet, Message};
 use crate::{OptionError, Options, Reading, Registry, Schema, ServiceLink, Setting, Sighting};

@@ -139,7 +139,7 @@ fn options(way: &Way) -> Given {
         given.push(option("method", &way.method));
         given.push(match way.body {
             Body::None => option("format", "none"),
-            Body::Raw(_) => option("body", "{body}"),
+            Body::Raw(_) => option("payload", "{body}"),
             Body::Whole(_) | Body::Members(_) => option("format", "value"),
         });
     }

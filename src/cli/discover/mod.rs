@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(long, env = "TRANSOM_MDNS", value_name = "loopback|all|IFACE,…", default_value = "all")]
     mdns: Interfaces,
     /// How long to listen
-    #[arg(long = "for", value_name = "TIME", default_value = "3 seconds", value_parser = parse_period)]
+    #[arg(long = "for", value_name = "DURATION", default_value = "3 seconds", value_parser = parse_period)]
     period: Duration,
     /// Text is SQL, with the findings as its comments
     #[arg(long, default_value = "text")]

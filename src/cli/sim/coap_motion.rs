@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", default_value = "gateway", requires = "psk")]
     psk_identity: String,
     /// The mean time between readings
-    #[arg(long, value_name = "TIME", default_value = "5 seconds", value_parser = parse_period)]
+    #[arg(long, value_name = "DURATION", default_value = "5 seconds", value_parser = parse_period)]
     every: Duration,
     #[command(flatten)]
     network: NetworkArgs,

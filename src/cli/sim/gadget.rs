@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(long, value_name = "URL", default_value = "mqtt://127.0.0.1:1883")]
     mqtt: String,
     /// How long motion lasts, and how long its absence
-    #[arg(long, value_name = "TIME", default_value = "5 seconds", value_parser = parse_period)]
+    #[arg(long, value_name = "DURATION", default_value = "5 seconds", value_parser = parse_period)]
     every: Duration,
     #[command(flatten)]
     fault: FaultArg,

@@ -18,7 +18,7 @@ pub struct Args {
     #[arg(long, default_value = "http", value_parser = protocols())]
     protocol: Protocol,
     /// How often its button is pressed: once, twice, three times, and so on round
-    #[arg(long, value_name = "TIME", default_value = "5 seconds", value_parser = parse_period)]
+    #[arg(long, value_name = "DURATION", default_value = "5 seconds", value_parser = parse_period)]
     every: Duration,
     #[command(flatten)]
     network: NetworkArgs,

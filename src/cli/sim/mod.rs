@@ -65,7 +65,7 @@ pub struct MotionArgs {
     #[arg(long, value_name = "URL", default_value = "mqtt://127.0.0.1:1883")]
     mqtt: String,
     /// The mean time between readings
-    #[arg(long, value_name = "TIME", default_value = "5 seconds", value_parser = parse_period)]
+    #[arg(long, value_name = "DURATION", default_value = "5 seconds", value_parser = parse_period)]
     every: Duration,
     /// Report this one reading, and end. Above 500 is someone moving
     #[arg(long, value_name = "ACCEL_X", num_args = 0..=1, default_missing_value = "750")]

@@ -55,7 +55,7 @@ pub struct CameraArgs {
 #[derive(clap::Args)]
 pub struct SensorArgs {
     /// The mean time between changes
-    #[arg(long, value_name = "TIME", default_value = "5 seconds", value_parser = parse_period)]
+    #[arg(long, value_name = "DURATION", default_value = "5 seconds", value_parser = parse_period)]
     every: Duration,
     #[command(flatten)]
     line: LineArgs,

@@ -12,7 +12,7 @@ use super::within;
 pub fn transom(folder: impl AsRef<Path>, args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_transom"));
     for (name, _) in std::env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"TRANSOM_") || name == "RUST_LOG" {
+        if name.as_encoded_bytes().starts_with(b"TRANSOM_") {
             command.env_remove(name);
         }
     }

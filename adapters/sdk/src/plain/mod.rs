@@ -8,7 +8,7 @@
 //! | `f.path` | a path and query, with `{input}` for an input's value |
 //! | `f.method` | `GET`, `POST`, `PUT`, `PATCH` or `DELETE` |
 //! | `f.format` | how inputs that are not in the path travel: `json`, `value`, `form`, `query` or `none` |
-//! | `f.body` | a template for the body, instead of a format |
+//! | `f.payload` | a template for the body, instead of a format |
 //! | `f.output.path` | where in the answer the output is, such as `$.a[0]` |
 //! | `e.path`, `e.field.path` | the same for an event |
 //! | `zone` | the zone of times that have no offset |

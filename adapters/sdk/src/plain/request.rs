@@ -104,10 +104,14 @@ impl Route {
         let names: Vec<&str> = function.inputs.iter().map(|input| &*input.name).collect();
         let path = path_option(&function.name, &names, options)?;
         let method = options.choice(&key("method"), Method::CHOICES)?.unwrap_or(Method::Post);
-        let body = options.parsed_with(&key("body"), |text| BodyTemplate::parse(text, &names))?;
+        let body =
+            options.parsed_with(&key("payload"), |text| BodyTemplate::parse(text, &names))?;
         let format = match (options.choice(&key("format"), FORMATS)?, body) {
             (Some(_), Some(_)) => {
-                return Err(OptionError::invalid(&key("format"), "a `body` leaves no use for it"));
+                return Err(OptionError::invalid(
+                    &key("format"),
+                    "a `payload` leaves no use for it",
+                ));
             }
             (Some(format), None) => format,
             (None, Some(body)) => Format::Template(body),

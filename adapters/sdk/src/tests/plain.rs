@@ -28,7 +28,7 @@ fn options_remap_a_request_and_values_stay_data() {
         (&[("f.method", "get"), ("f.path", "r/{id}?v=1")], "Get /r/a%2Fb%26c?v=1&on=true"),
         (&[("f.format", "form")], "Post /f id=a%2Fb%26c&on=true"),
         (&[("f.format", "none"), ("f.method", "PUT")], "Put /f"),
-        (&[("f.body", r#"{"set":{"state":{on}}}"#)], r#"Post /f {"set":{"state":true}}"#),
+        (&[("f.payload", r#"{"set":{"state":{on}}}"#)], r#"Post /f {"set":{"state":true}}"#),
     ];
     for (given, expected) in cases {
         assert_eq!(request(given, "a/b&c").unwrap(), expected);

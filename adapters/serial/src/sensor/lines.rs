@@ -27,9 +27,9 @@ impl Format {
             return stray.map_or(Ok(Self::Json), refuse);
         }
         let delimiter = options.parsed_with("delimiter", |text| match text.as_bytes() {
-            br"\t" => Ok(b'\t'),
+            b"tab" => Ok(b'\t'),
             &[delimiter] => Ok(delimiter),
-            _ => Err(r"expected one character, or '\t'"),
+            _ => Err("expected one character, or 'tab'"),
         })?;
         let columns = options.text("columns")?;
         let names = columns.iter().flat_map(|all| all.split(',')).map(|name| name.trim().into());
@@ -174,6 +174,12 @@ mod tests {
         let mut csv = reader(&[("format", "csv"), ("columns", "t")]);
         csv.pause();
         assert_eq!(read(&mut csv, b"21.5\r"), [r#"{"t":"21.5"}"#]);
+    }
+
+    #[test]
+    fn a_tab_is_named_as_for_files() {
+        let mut csv = reader(&[("format", "csv"), ("delimiter", "tab"), ("columns", "a,b")]);
+        assert_eq!(read(&mut csv, b"\n1\t2\n"), [r#"{"a":"1","b":"2"}"#]);
     }
 
     #[test]
