@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use jiff::Timestamp;
 use roxmltree::{Document, Node, ParsingOptions};
 use sha1::{Digest, Sha1};
-use transom_pantilt::Login;
+use transom_web::Login;
 
 const WSS: &str = "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss";
 const MOST_NODES: u32 = 200_000;

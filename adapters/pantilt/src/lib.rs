@@ -8,7 +8,6 @@
 
 mod aim;
 mod camera;
-mod challenge;
 mod head;
 mod heartbeat;
 mod member;
@@ -18,7 +17,6 @@ mod web;
 
 pub use aim::{Aim, Target};
 pub use camera::Setup;
-pub use challenge::Login;
 pub use head::{Head, Status};
 pub use heartbeat::with_heartbeat;
 pub use web::{Answer, Web};

@@ -4,15 +4,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use parking_lot::Mutex;
-use percent_encoding::percent_decode_str;
-use reqwest::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE};
+use reqwest::header::{CACHE_CONTROL, CONTENT_TYPE};
 use reqwest::{Certificate, Client, Method, RequestBuilder, Response, StatusCode};
-use transom_sdk::{CallError, OptionError, Options, Text};
-use transom_web::{explain, parse_url};
-use url::{Position, Url};
+use transom_sdk::{CallError, OptionError, Options};
+use transom_web::{Authenticator, Login, explain, parse_url, without_login};
+use url::Url;
 
-use crate::challenge::{Challenge, Login};
 use crate::refused;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
@@ -28,61 +25,48 @@ pub struct Answer {
 
 /// A client for one camera's web server, made from the options `user`, `password` and `ca`.
 pub struct Web {
-    login: Option<Login>,
+    authenticator: Option<Authenticator>,
     ca: Option<Vec<Certificate>>,
     is_url_secret: bool,
     has_secrets: bool,
     /// For plain HTTP, which needs no CA bundle, and for HTTPS. They are made on first use.
     clients: Arc<[OnceLock<reqwest::Result<Client>>; 2]>,
-    /// The latest challenge, which saves a round trip for as long as it holds.
-    challenge: Mutex<Option<Challenge>>,
 }
 
 impl Web {
     /// A client for the URL that the option `url_option` gives.
     pub fn new(options: &mut Options, url_option: &str) -> Result<Self, OptionError> {
-        let login = match (options.text("user")?, options.text("password")?) {
-            (None, Some(_)) => return Err(options.missing("user", "…")),
-            (user, password) => {
-                user.map(|user| Login { user, password: password.unwrap_or_default() })
-            }
-        };
+        let authenticator = Login::from_options(options)?.map(Authenticator::on_challenge);
         let ca = transom_web::authorities(options)?;
-        let (clients, challenge) = Default::default();
         let (is_url_secret, has_secrets) = (options.is_secret(url_option), options.has_secrets());
-        Ok(Self { login, ca, is_url_secret, has_secrets, clients, challenge })
+        Ok(Self { authenticator, ca, is_url_secret, has_secrets, clients: Arc::default() })
     }
 
     /// A client with the same options for the camera at `url`, whose own login comes first.
     pub fn for_camera(&self, url: &Url) -> Self {
-        let decode = |text| Text::from(&*percent_decode_str(text).decode_utf8_lossy());
-        let own = (!url.username().is_empty()).then(|| Login {
-            user: decode(url.username()),
-            password: decode(url.password().unwrap_or_default()),
-        });
-        Self { login: own.or_else(|| self.login.clone()), ..self.without_login() }
+        let login = Login::in_url(url).or_else(|| self.login().cloned());
+        Self { authenticator: login.map(Authenticator::on_challenge), ..self.without_login() }
     }
 
     /// A client for a peer that may not have been admitted.
     pub fn without_login(&self) -> Self {
         Self {
-            login: None,
+            authenticator: None,
             ca: self.ca.clone(),
             is_url_secret: self.is_url_secret,
             has_secrets: self.has_secrets,
             clients: self.clients.clone(),
-            challenge: Mutex::default(),
         }
     }
 
     /// The account, for protocols that log in above HTTP.
     pub fn login(&self) -> Option<&Login> {
-        self.login.as_ref()
+        self.authenticator.as_ref().map(Authenticator::login)
     }
 
     /// Whether the server's words can be shown, with no secret for them to repeat.
     pub fn may_quote(&self) -> bool {
-        self.login.is_none() && !self.has_secrets
+        self.authenticator.is_none() && !self.has_secrets
     }
 
     /// What messages call the server.
@@ -121,24 +105,11 @@ impl Web {
         url: &Url,
         fill: impl Fn(RequestBuilder) -> Result<RequestBuilder, CallError>,
     ) -> Result<Answer, CallError> {
-        let request = |challenge: Option<&mut Challenge>| {
-            let request = fill(self.request(method.clone(), url)?)?;
-            let Some((challenge, login)) = challenge.zip(self.login()) else { return Ok(request) };
-            let cnonce = format!("{:016x}", getrandom::u64().map_err(refused)?);
-            let uri = &url[Position::BeforePath..Position::AfterQuery];
-            Ok(request
-                .header(AUTHORIZATION, challenge.answer(login, method.as_str(), uri, &cnonce)))
+        let request = || fill(self.request(method.clone(), url)?);
+        let response = match &self.authenticator {
+            Some(authenticator) => authenticator.send(request, &self.label(url)).await?,
+            None => self.send(request()?, url).await?,
         };
-        let first = request(self.challenge.lock().as_mut())?;
-        let mut response = self.send(first, url).await?;
-        if response.status() == StatusCode::UNAUTHORIZED && self.login.is_some() {
-            let offered = response.headers().get_all(WWW_AUTHENTICATE).iter();
-            let challenge = Challenge::best_of(offered.filter_map(|header| header.to_str().ok()));
-            if let Some(challenge) = challenge {
-                let second = request(Some(self.challenge.lock().insert(challenge)))?;
-                response = self.send(second, url).await?;
-            }
-        }
         let status = response.status();
         Ok(Answer { status, body: transom_web::body(response, &self.label(url)).await? })
     }
@@ -152,10 +123,7 @@ impl Web {
         let client = self.clients[usize::from(is_secure)].get_or_init(|| self.build(is_secure));
         let unusable =
             |why| CallError::Unreachable(explain("cannot set up TLS for", &self.label(url), why));
-        // A login in the URL would be sent as Basic, unasked.
-        let mut bare = url.clone();
-        _ = (bare.set_username(""), bare.set_password(None));
-        Ok(client.as_ref().map_err(unusable)?.request(method, bare))
+        Ok(client.as_ref().map_err(unusable)?.request(method, without_login(url)))
     }
 
     fn build(&self, is_secure: bool) -> reqwest::Result<Client> {

@@ -1,8 +1,12 @@
-//! What Transom's adapters that speak HTTP share: a request is sent once, and its fate is known.
+//! What Transom's adapters that speak HTTP share: a request is sent once, and its outcome is known.
 //!
 //! This crate is a part of Transom's insides, and may change in any version.
 //!
 //! A `peer` is what messages call the server, such as its [`label`]. No error quotes a URL.
+
+mod login;
+
+pub use login::{Authenticator, Login, without_login};
 
 use std::time::Duration;
 
