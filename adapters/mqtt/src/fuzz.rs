@@ -23,7 +23,7 @@ pub fn mqtt_discovery(data: &[u8]) {
     let paths = ["sensor/a/config", "switch/a/b/config", "device/a/config"];
     let entities = paths.map(|path| home_assistant::devices(path, &description));
     let devices = entities.into_iter().chain([zigbee2mqtt::devices("z", &description)]);
-    for device in devices.flatten().flatten().filter(|device| device.filters().is_ok()) {
+    for device in devices.flatten().flatten().flatten().filter(|device| device.filters().is_ok()) {
         for report in device.properties.iter().filter_map(|property| property.report.as_ref()) {
             if let Ok(Some(said)) = report.read(message) {
                 _ = [Type::Boolean, Type::Float].map(|ty| report.typed(&said, ty, &Zone::UTC));

@@ -36,6 +36,7 @@ const LARGEST_PACKET: usize = LARGEST_PAYLOAD + (1 << 20);
 #[derive(Default)]
 pub struct Mqtt {
     pool: Pool,
+    names: Arc<tokio::sync::Mutex<discovery::Names>>,
 }
 
 impl Adapter for Mqtt {
@@ -72,7 +73,7 @@ impl Adapter for Mqtt {
         options: &mut Options,
     ) -> Result<Box<dyn Discovery>, OptionError> {
         let target = Target::new(self.pool.clone(), options)?;
-        Ok(Box::new(discovery::MqttDiscovery::new(target, interface, options)?))
+        Ok(Box::new(discovery::MqttDiscovery::new(target, self.names.clone(), interface, options)?))
     }
 }
 

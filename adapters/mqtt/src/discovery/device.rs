@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Tree};
 use transom_sdk::{Error, Text, Type, Value, Zone, excerpt};
 
+use super::kind::Kind;
 use crate::availability::Availability;
 use crate::jinja::Jinja;
 use crate::topic::{self, Filter};
@@ -13,6 +15,11 @@ use crate::topic::{self, Filter};
 pub struct Device {
     /// What outlasts a change of its name.
     pub id: String,
+    /// What messages call it.
+    pub label: String,
+    /// What tells it from another with its id, unless ids cannot clash.
+    pub origin: Option<Origin>,
+    pub kind: Kind,
     pub attributes: Vec<(Text, Value)>,
     pub availability: Availability,
     pub properties: Vec<Property>,
@@ -24,10 +31,20 @@ pub struct Device {
     pub off_delay: Option<Duration>,
 }
 
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// Where it is described. No other device is described there.
+    pub path: String,
+    /// What stays the same if it comes to be described elsewhere.
+    pub hardware: String,
+}
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Property {
     /// It answers to any of these.
     pub names: Vec<String>,
+    /// The kind of the part that it belongs to, if the device has parts of several kinds.
+    pub kind: Option<Kind>,
     pub report: Option<Report>,
     pub command: Option<Command>,
     /// The topic and the payload that ask for a report.
@@ -65,6 +82,21 @@ impl Device {
     pub fn property(&self, name: &str) -> Option<(usize, &Property)> {
         let is_it = |it: &Property| it.names.iter().any(|own| own.eq_ignore_ascii_case(name));
         self.properties.iter().enumerate().find(|(_, property)| is_it(property))
+    }
+
+    /// The topic that it is known by.
+    pub fn topic(&self) -> &str {
+        let mut topics =
+            self.properties.iter().filter_map(|Property { report, command, .. }| {
+                report.as_ref().map(|it| &it.topic).or(command.as_ref().map(|it| &it.topic))
+            });
+        topics.next().unwrap_or(&self.id)
+    }
+
+    /// Whether the two report and are commanded in just the same way.
+    pub fn is_wired_like(&self, other: &Self) -> bool {
+        let (ours, theirs) = (self.properties.iter(), other.properties.iter());
+        ours.map(|it| (&it.report, &it.command)).eq(theirs.map(|it| (&it.report, &it.command)))
     }
 
     /// The topics to listen on, or why the device cannot be used.

@@ -59,7 +59,9 @@ impl Follower {
         }
     }
 
-    pub async fn run(mut self, filters: Vec<Filter>) {
+    pub async fn run(mut self) {
+        // They were checked when the device was fitted to the interface.
+        let filters = self.twin.device.filters().unwrap_or_default();
         let mut tap = Tap::new(&self.twin.connection, filters);
         loop {
             let now = Instant::now();

@@ -5,7 +5,9 @@ use std::time::Duration;
 use serde_json::Value as Tree;
 use transom_sdk::Error;
 
-use super::device::{Command, Device, Place, Property, Report, attributes, bare};
+use super::device::{Command, Device, Origin, Place, Property, Report, attributes, bare};
+use super::kind::Kind;
+use super::skipped::Skipped;
 use crate::availability::{Availability, Mode, Signal};
 use crate::jinja::Jinja;
 
@@ -20,7 +22,9 @@ const ABBREVIATIONS: &[(&str, &str)] = &[
     ("components", "cmps"),
     ("device", "dev"),
     ("device_class", "dev_cla"),
+    ("entity_category", "ent_cat"),
     ("expire_after", "exp_aft"),
+    ("identifiers", "ids"),
     ("manufacturer", "mf"),
     ("model", "mdl"),
     ("off_delay", "off_dly"),
@@ -42,13 +46,13 @@ const ABBREVIATIONS: &[(&str, &str)] = &[
 ];
 
 /// The entities of the config on `path`, which is `COMPONENT/[NODE/]OBJECT/config`.
-pub fn devices(path: &str, config: &Tree) -> Result<Vec<Device>, Error> {
+pub fn devices(path: &str, config: &Tree) -> Result<Vec<Result<Device, Skipped>>, Error> {
     let (component, id) = path.trim_end_matches("/config").split_once('/').unwrap_or_default();
     let root = Config { own: config, shared: None };
     if !config.is_object() {
         return Err(Error::new("expected a JSON object"));
     } else if component != "device" {
-        return Ok(entity(component, id, root).into_iter().collect());
+        return Ok(entity(component, id, root).into_iter().map(Ok).collect());
     }
     let components = root.get("components").and_then(Tree::as_object).into_iter().flatten();
     // One that is left with only its platform is being removed.
@@ -57,7 +61,7 @@ pub fn devices(path: &str, config: &Tree) -> Result<Vec<Device>, Error> {
         let config = Config { own, shared: Some(config) };
         entity(config.text("platform")?, &format!("{id}/{key}"), config)
     });
-    Ok(entities.collect())
+    Ok(entities.map(Ok).collect())
 }
 
 fn entity(component: &str, id: &str, config: Config) -> Option<Device> {
@@ -65,8 +69,14 @@ fn entity(component: &str, id: &str, config: Config) -> Option<Device> {
     let device = Config { own: config.get("device").unwrap_or(&Tree::Null), shared: None };
     let class = config.text("device_class");
     let names = ["state", component, object].into_iter().chain(class).map(str::to_owned).collect();
-    let uid = config.text("unique_id").map_or_else(|| format!("{component}/{id}"), str::to_owned);
+    let path = format!("{component}/{id}");
+    let uid = config.text("unique_id").unwrap_or(&path).to_owned();
+    let hardware = device.get("identifiers").map(bare);
+    let hardware = hardware.or(config.topic("command_topic")).or(config.topic("state_topic"));
     Some(Device {
+        label: uid.clone(),
+        origin: hardware.filter(|_| uid != path).map(|hardware| Origin { path, hardware }),
+        kind: kind(component, object, config, device),
         attributes: attributes([
             ("name", config.text("name").or(device.text("name")).or(Some(object))),
             ("uid", Some(&uid)),
@@ -85,6 +95,22 @@ fn entity(component: &str, id: &str, config: Config) -> Option<Device> {
         expiry: config.seconds("expire_after"),
         off_delay: config.seconds("off_delay"),
     })
+}
+
+fn kind(component: &str, object: &str, config: Config, device: Config) -> Kind {
+    match component {
+        "switch" if config.get("entity_category").is_some() => Kind::Setting,
+        "switch" => {
+            let name = config.text("name").unwrap_or(object);
+            let described = [Some(name), device.text("model")].into_iter().flatten();
+            let worded = config.text("payload_on").and_then(Kind::commanded_by);
+            let kind = worded.into_iter().chain(described.filter_map(Kind::described_as)).max();
+            kind.unwrap_or(Kind::Switch)
+        }
+        "number" | "select" | "text" => Kind::Control,
+        "event" => Kind::Button,
+        _ => component.parse().unwrap_or_default(),
+    }
 }
 
 /// None for a component whose state is more than one value.
@@ -211,7 +237,7 @@ mod tests {
         for (component, mut config, value, expected) in cases {
             (config["~"], config["cmd_t"]) = ("lobby".into(), "set/~".into());
             let found = devices(&format!("{component}/x/config"), &config).unwrap();
-            let command = found[0].properties[0].command.as_ref().unwrap();
+            let command = found[0].as_ref().unwrap().properties[0].command.as_ref().unwrap();
             let sent = messages(&[(command, &value)]).unwrap();
             assert_eq!(sent, [("set/lobby".to_owned(), expected.to_owned())]);
         }
@@ -230,7 +256,7 @@ mod tests {
             let component = rng.choice(["switch", "event", "device"]).unwrap();
             let found = devices(&format!("{component}/x/config"), &config).unwrap();
             assert!(found.len() <= 1, "{config}");
-            found.iter().for_each(|device| drop(device.filters()));
+            found.iter().flatten().for_each(|device| drop(device.filters()));
         }
     }
 }

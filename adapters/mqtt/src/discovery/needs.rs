@@ -1,15 +1,34 @@
 //! What an interface asks of a device: each of its fields names a property.
 
-use transom_sdk::{Field, Interface, OptionError, Options, Text, Type, Value, Zone};
+use std::str::FromStr;
+
+use transom_sdk::{Field, Interface, OptionError, Options, Text, Type, Zone};
 
 use super::device::{Device, Property};
+use super::kind::Kind;
 
 pub struct Needs {
     pub functions: Vec<Member>,
     pub events: Vec<Member>,
     pub zone: Zone,
-    /// The attributes that `match` asks for.
-    terms: Vec<(String, Option<String>)>,
+    terms: Vec<Term>,
+}
+
+/// One of the conditions of `match`.
+enum Term {
+    /// `kind=light|switch`
+    Kinds(Vec<Kind>),
+    /// `area=Lobby`, or a bare `area`.
+    Attribute(String, Option<String>),
+}
+
+/// Why a device does not join a discovery.
+#[derive(Debug, PartialEq)]
+pub enum Misfit {
+    /// It is not what the discovery looks for, as most devices are not.
+    Unwanted(String),
+    /// It seems to be, so its absence would be a surprise.
+    Unusable(String),
 }
 
 pub struct Member {
@@ -52,7 +71,8 @@ impl Needs {
                 subject: subject(&event.name, event.fields.is_empty(), options)?,
             });
         }
-        let terms = options.parsed_with("match", |text| text.split(',').map(term).collect())?;
+        let terms =
+            options.parsed_with("match", |text| text.split(',').map(str::parse).collect())?;
         Ok(Self {
             functions,
             events,
@@ -62,24 +82,32 @@ impl Needs {
     }
 
     /// The device with only the properties that are needed, if it has them all and matches.
-    pub fn fit(&self, mut device: Device) -> Option<Device> {
-        let has = |(key, wanted): &(String, Option<String>)| {
-            let is_wanted =
-                |value: &Value| wanted.as_ref().is_none_or(|it| *it == value.to_string());
-            device
-                .attributes
-                .iter()
-                .any(|(name, it)| name.eq_ignore_ascii_case(key) && is_wanted(it))
-        };
-        let is_fit = self.terms.iter().all(has)
-            && self.functions.iter().all(|function| function.fits(&device))
-            && self.events.iter().all(|event| event.fits(&device));
-        let names: Vec<_> =
-            self.functions.iter().chain(&self.events).flat_map(Member::properties).collect();
-        device.properties.retain(|property| {
-            property.names.iter().any(|own| names.iter().any(|name| name.eq_ignore_ascii_case(own)))
-        });
-        is_fit.then_some(device)
+    pub fn fit(&self, mut device: Device) -> Result<Device, Misfit> {
+        let members = || self.functions.iter().chain(&self.events);
+        members().try_for_each(|member| member.check_names(&device))?;
+        let used = || members().flat_map(Member::properties);
+        let positions: Vec<_> = used().filter_map(|it| Some(device.property(it)?.0)).collect();
+        let properties = std::mem::take(&mut device.properties).into_iter().enumerate();
+        device.properties =
+            properties.filter(|(it, _)| positions.contains(it)).map(|(_, it)| it).collect();
+        let kind = device.properties.iter().filter_map(|it| it.kind).max().unwrap_or(device.kind);
+        device.attributes.push(("kind".into(), kind.to_string().into()));
+        if let Some(term) = self.terms.iter().find(|term| !term.holds(&device, kind)) {
+            return Err(Misfit::Unwanted(format!("its `{}` does not match", term.key())));
+        }
+        members().try_for_each(|member| member.check_uses(&device))?;
+
+        // These are the names that a lamp answers to as well.
+        let is_generic = |name: &Text| ["state", "switch"].contains(&&*name.to_lowercase());
+        let is_guarded = kind.guards_state() && used().any(is_generic)
+            || kind.guards_actions() && members().any(|member| member.is_action);
+        if is_guarded && !self.terms.iter().any(|term| term.asks_for(kind)) {
+            return Err(Misfit::Unusable(format!(
+                "the kind `{kind}` joins only a discovery that asks for it, by match = 'kind={kind}'"
+            )));
+        }
+        device.filters().map_err(|why| Misfit::Unusable(why.to_string()))?;
+        Ok(device)
     }
 }
 
@@ -88,22 +116,36 @@ impl Member {
         self.inputs.iter().chain(&self.outputs).map(|slot| &slot.property).chain(&self.subject)
     }
 
-    fn fits(&self, device: &Device) -> bool {
-        let find = |name: &Text| device.property(name).map(|(_, property)| property);
-        let is_settable = |slot: &Slot| {
-            find(&slot.property).is_some_and(|it| it.command.is_some() && slot.suits(it))
+    fn check_names(&self, device: &Device) -> Result<(), Misfit> {
+        // An action's BOOLEAN output need be no property: it then says that the action is done.
+        let outputs = self.outputs.iter().filter(|it| !(self.is_action && it.ty == Type::Boolean));
+        let mut names =
+            self.inputs.iter().chain(outputs).map(|it| &it.property).chain(&self.subject);
+        let missing = names.find(|name| device.property(name).is_none());
+        missing.map_or(Ok(()), |name| Err(Misfit::Unwanted(format!("it has no `{name}`"))))
+    }
+
+    fn check_uses(&self, device: &Device) -> Result<(), Misfit> {
+        let check = |name: &Text, holds: &dyn Fn(&Property) -> bool, flaw: &str| match device
+            .property(name)
+            .is_none_or(|(_, property)| holds(property))
+        {
+            true => Ok(()),
+            false => Err(Misfit::Unwanted(format!("its `{name}` {flaw}"))),
         };
-        let is_known = |slot: &Slot| match find(&slot.property) {
-            Some(property) => property.report.is_some() && slot.suits(property),
-            None => self.is_action && slot.ty == Type::Boolean,
-        };
-        let is_subject = |it: &Property| match self.is_action {
-            true => it.command.as_ref().is_some_and(|command| command.words.is_some()),
-            false => it.report.is_some(),
-        };
-        self.inputs.iter().all(is_settable)
-            && self.outputs.iter().all(is_known)
-            && self.subject.iter().all(|name| find(name).is_some_and(is_subject))
+        for slot in &self.inputs {
+            check(&slot.property, &|it| it.command.is_some(), "cannot be set")?;
+        }
+        let reported = self.subject.iter().filter(|_| !self.is_action);
+        for name in self.outputs.iter().map(|slot| &slot.property).chain(reported) {
+            check(name, &|it| it.report.is_some(), "is never reported")?;
+        }
+        for slot in self.inputs.iter().chain(&self.outputs) {
+            check(&slot.property, &|it| slot.suits(it), &format!("is no {}", slot.ty))?;
+        }
+        let is_button = |it: &Property| it.command.as_ref().is_some_and(|it| it.words.is_some());
+        let mut pressed = self.subject.iter().filter(|_| self.is_action);
+        pressed.try_for_each(|name| check(name, &is_button, "cannot be pressed"))
     }
 }
 
@@ -133,11 +175,46 @@ fn subject(
     Ok(options.text(&Options::key(member, "property"))?.or_else(|| Some(member.clone())))
 }
 
-fn term(text: &str) -> Result<(String, Option<String>), &'static str> {
-    let (key, value) =
-        text.split_once('=').map_or((text, None), |(key, it)| (key, Some(it.trim())));
-    match key.trim() {
-        "" => Err("expected terms such as 'component=switch,area=Lobby'"),
-        key => Ok((key.to_owned(), value.map(str::to_owned))),
+impl Term {
+    fn key(&self) -> &str {
+        match self {
+            Self::Kinds(_) => "kind",
+            Self::Attribute(key, _) => key,
+        }
+    }
+
+    fn holds(&self, device: &Device, kind: Kind) -> bool {
+        match self {
+            Self::Kinds(kinds) => kinds.contains(&kind),
+            Self::Attribute(key, wanted) => device.attributes.iter().any(|(name, value)| {
+                name.eq_ignore_ascii_case(key)
+                    && wanted.as_ref().is_none_or(|it| *it == value.to_string())
+            }),
+        }
+    }
+
+    fn asks_for(&self, kind: Kind) -> bool {
+        match self {
+            Self::Kinds(kinds) => kinds.contains(&kind),
+            Self::Attribute(key, value) => {
+                key.eq_ignore_ascii_case("component") && *value == Some(kind.to_string())
+            }
+        }
+    }
+}
+
+impl FromStr for Term {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (key, value) =
+            text.split_once('=').map_or((text, None), |(key, it)| (key, Some(it.trim())));
+        match (key.trim(), value) {
+            ("", _) => Err("expected terms such as 'kind=light,area=Lobby'".into()),
+            (key, Some(kinds)) if key.eq_ignore_ascii_case("kind") => {
+                kinds.split('|').map(str::parse).collect::<Result<_, _>>().map(Self::Kinds)
+            }
+            (key, _) => Ok(Self::Attribute(key.to_owned(), value.map(str::to_owned))),
+        }
     }
 }

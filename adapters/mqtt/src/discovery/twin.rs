@@ -138,13 +138,6 @@ impl Service for Twin {
     }
 
     fn address(&self) -> String {
-        let mut topics = self.device.properties.iter().filter_map(|property| {
-            property
-                .report
-                .as_ref()
-                .map(|it| &it.topic)
-                .or(property.command.as_ref().map(|it| &it.topic))
-        });
-        format!("mqtt:{}", topics.next().unwrap_or(&self.device.id))
+        format!("mqtt:{}", self.device.topic())
     }
 }

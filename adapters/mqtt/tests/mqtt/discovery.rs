@@ -1,6 +1,6 @@
 //! Devices found by Zigbee2MQTT's list and by Home Assistant's configs.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 
 use serde_json::json;
@@ -48,6 +48,14 @@ impl Search {
             async { run.await.unwrap() }
         });
         Self { running, finds }
+    }
+
+    async fn expect_in_any_order(&self, expected: &[impl ToString]) {
+        let mut heard = BTreeSet::new();
+        for _ in expected {
+            heard.insert(self.running.heard.next().await);
+        }
+        assert_eq!(heard, expected.iter().map(ToString::to_string).collect());
     }
 
     async fn finds(&self, id: &str, topic: &str) -> Arc<dyn Service> {
@@ -179,6 +187,88 @@ async fn a_sensor_goes_off_by_itself_and_a_button_repeats() {
         rig.publish("bell", r#"{"event_type":"press"}"#, false).await;
         watch.expect(&["rang(press)"]).await;
     }
+}
+
+#[tokio::test]
+async fn a_lock_or_a_valve_is_a_relay_only_to_a_discovery_that_asks_for_its_kind() {
+    let rig = Rig::new();
+    let device = |name, part, description, [on, off]: [&str; 2]| {
+        let state = json!({ "type": "binary", "name": "state", "property": "state", "access": 7,
+                            "value_on": on, "value_off": off });
+        let battery = json!({ "type": "numeric", "property": "battery", "access": 1 });
+        let exposes = json!([{ "type": part, "features": [state] }, battery]);
+        json!({ "ieee_address": name, "friendly_name": name,
+                "definition": { "description": description, "exposes": exposes } })
+    };
+    let list = json!([
+        device("door", "lock", "Deadbolt", ["LOCK", "UNLOCK"]),
+        device("lamp", "light", "Bulb", ["ON", "OFF"]),
+        device("main", "switch", "Smart water valve", ["ON", "OFF"]),
+    ]);
+    rig.publish("zigbee2mqtt/bridge/state", "online", true).await;
+    rig.publish("zigbee2mqtt/bridge/devices", &list.to_string(), true).await;
+    let turn = action("turn", &[("state", Boolean)], &[("done", Boolean)]);
+    let relays = Search::start(&rig, &[&turn], &[], ZIGBEE);
+    relays.running.expect(&[&unasked("door", "lock"), &unasked("main", "valve")]).await;
+    relays.finds("lamp", "zigbee2mqtt/lamp").await;
+
+    let locks = Search::start(&rig, &[&turn], &[], &[ZIGBEE[0], ("match", "kind=lock|siren")]);
+    locks.finds("door", "zigbee2mqtt/door").await;
+    assert!(
+        locks.finds.lock().unwrap()["door/i"].attributes.contains(&("kind".into(), "lock".into()))
+    );
+
+    let charge = function("charge", &[], &[("battery", Float)]);
+    let batteries = Search::start(&rig, &[&charge], &[], &[ZIGBEE[0], ("match", "name=door")]);
+    batteries.finds("door", "zigbee2mqtt/door").await;
+}
+
+#[tokio::test]
+async fn a_home_assistant_switch_that_is_something_else_is_no_relay() {
+    let rig = Rig::new();
+    for (object, mut config) in [
+        ("lamp", json!({})),
+        ("bolt", json!({ "pl_on": "LOCK", "pl_off": "UNLOCK" })),
+        ("restart", json!({ "ent_cat": "config" })),
+        ("horn", json!({ "name": "Yard siren" })),
+        ("main", json!({ "dev": { "mdl": "Smart water valve" } })),
+    ] {
+        (config["cmd_t"], config["uniq_id"]) = (object.into(), object.into());
+        rig.publish(&format!("homeassistant/switch/{object}/config"), &config.to_string(), true)
+            .await;
+    }
+    let turn = action("turn", &[("state", Boolean)], &[("done", Boolean)]);
+    let relays = Search::start(&rig, &[&turn], &[], HOME_ASSISTANT);
+    let expected = [
+        unasked("bolt", "lock"),
+        unasked("horn", "siren"),
+        unasked("main", "valve"),
+        unasked("restart", "setting"),
+        "found lamp/i at mqtt:lamp".into(),
+    ];
+    relays.expect_in_any_order(&expected).await;
+}
+
+fn unasked(name: &str, kind: &str) -> String {
+    let why = format!("joins only a discovery that asks for it, by match = 'kind={kind}'");
+    format!("! skipped `{name}`: the kind `{kind}` {why}")
+}
+
+#[tokio::test]
+async fn a_second_node_with_the_same_unique_id_is_a_service_of_its_own() {
+    let rig = Rig::new();
+    let announce = async |node: &str| {
+        let config = json!({ "uniq_id": "ESPswitchrelay", "cmd_t": node, "dev": { "ids": node } });
+        let topic = format!("homeassistant/switch/{node}/relay/config");
+        rig.publish(&topic, &config.to_string(), true).await;
+    };
+    announce("lobby").await;
+    let turn = action("turn", &[("state", Boolean)], &[("done", Boolean)]);
+    let search = Search::start(&rig, &[&turn], &[], HOME_ASSISTANT);
+    search.finds("ESPswitchrelay", "lobby").await;
+    announce("boiler").await;
+    assert!(search.running.heard.next().await.ends_with("so this one is `switch/boiler/relay/i`"));
+    search.finds("switch/boiler/relay", "boiler").await;
 }
 
 #[tokio::test]
