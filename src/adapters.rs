@@ -10,9 +10,9 @@ use transom_sdk::{
     Text, Zone,
 };
 
+use crate::campus::nodes::{self, Node};
 use crate::catalog::{Connection, End};
 use crate::format::text;
-use crate::nodes::{self, Node};
 use crate::sql::Diagnostic;
 use crate::sql::ast::{OptionValue, WithOption};
 

@@ -3,9 +3,7 @@
 //! This library is the `transom` command. Adapters are written against `transom-sdk`.
 
 mod adapters;
-mod api_client;
 mod aql;
-mod calendar;
 mod campus;
 mod catalog;
 mod cli;
@@ -17,11 +15,8 @@ mod format;
 pub mod fuzz;
 mod gateway;
 mod http;
-mod nodes;
-mod placement;
 mod plan;
 mod replay;
-mod rule_tests;
 mod rules;
 mod sql;
 mod store;

@@ -1,11 +1,9 @@
 //! The bare engine, for this package's benchmarks. It is no part of Transom's interface, and may change.
 
-mod campus;
-
 use anyhow::{Result, anyhow};
-pub use campus::Campus;
 use transom_sdk::{Call, Reading, Text, Timestamp, Value, Zone};
 
+pub use crate::campus::workbench::Campus;
 use crate::engine::{AttemptId, Engine, Input, Output};
 
 /// An engine on a virtual clock, with one instant open.

@@ -1,8 +1,7 @@
 //! Hands each sink those of its query's pins that are on the operators that lead to it.
 
 use super::{Checked, Sink};
-use crate::catalog::OwnOptions;
-use crate::placement::Pin;
+use crate::catalog::{OwnOptions, Pin};
 use crate::sql::Diagnostic;
 use crate::sql::ast::{NamedQuery, OptionValue, QueryBody, TableRef, TableSource, WithOption};
 

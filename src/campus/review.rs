@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use transom_sdk::Text;
 
+use crate::campus::placement::Part;
 use crate::catalog::PART;
 use crate::engine::{Deployment, Fate};
-use crate::placement::Part;
 use crate::sql::Span;
 use crate::sql::ast::Name;
 

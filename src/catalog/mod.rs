@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use campus::{Bridge, Home, MANAGER, Node, NodeKind, PART, is_plain, some_of};
 pub use connection::{Connection, End, Role};
 pub use interface::{Interface, Keep, Method};
-pub use options::{OwnOptions, parse_size};
+pub use options::{OwnOptions, Pin, parse_size};
 pub use relation::{Kind, PlanLine, Relation, Retention, VirtualTable};
 use serde::{Deserialize, Serialize};
 use transom_sdk::{Text, Type};

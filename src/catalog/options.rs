@@ -2,7 +2,7 @@
 
 use transom_sdk::{Interval, Text, Value};
 
-use crate::sql::ast::{OptionValue, WithOption};
+use crate::sql::ast::{Name, OptionValue, WithOption};
 use crate::sql::{Diagnostic, Span};
 
 /// A statement's options, from which the engine takes its own.
@@ -125,4 +125,33 @@ pub fn parse_size(text: &str) -> Option<usize> {
     };
     let bytes = number.trim().parse::<f64>().ok()? * scale;
     (bytes >= 1.0).then_some(bytes as usize)
+}
+
+/// An entry of the option `pin`: a step of a query, and the node that must run it.
+#[derive(Debug)]
+pub struct Pin {
+    /// With none, it is the outermost.
+    pub step: Option<Name>,
+    pub node: Name,
+}
+
+impl Pin {
+    pub const OPTION: &str = "pin";
+
+    /// Reads `pin = 'node'` or `pin = 'subquery AT node, …'`.
+    pub fn read_all(options: &mut OwnOptions) -> Result<Vec<Self>, Diagnostic> {
+        let Some((text, span)) = options.text(Self::OPTION)? else { return Ok(Vec::new()) };
+        let name = |text: &str| Name::new(text.trim_matches(['"', '`']), span);
+        let pin = |written: &str| match written.split_whitespace().collect::<Vec<_>>()[..] {
+            [node] => Ok(Self { step: None, node: name(node) }),
+            [ref step @ .., at, node] if at.eq_ignore_ascii_case("at") && !step.is_empty() => {
+                Ok(Self { step: Some(name(&step.join(" "))), node: name(node) })
+            }
+            _ => Err(Diagnostic::error(
+                span,
+                "option `pin`: expected 'node', or 'step AT node' with commas between",
+            )),
+        };
+        text.split(',').map(pin).collect()
+    }
 }

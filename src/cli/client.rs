@@ -8,7 +8,7 @@ use reqwest::{Certificate, Method, RequestBuilder, Response};
 use serde_json::Value;
 use url::Url;
 
-use crate::api_client::{client, parse_url};
+use crate::campus::nodes::peer::{client, parse_url};
 use crate::format::text::printable;
 
 #[derive(clap::Args)]

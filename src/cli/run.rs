@@ -139,8 +139,12 @@ fn announce(
     let mut txt = vec![("version", env!("CARGO_PKG_VERSION")), ("api", "/v1")];
     txt.extend([("node", name), ("id", gateway.identity())]);
     txt.extend(has_tls.then_some(("tls", "1")));
-    let announced =
-        mdns.announce(crate::nodes::SERVICE_TYPE, &format!("Transom {name}:{port}"), port, &txt);
+    let announced = mdns.announce(
+        crate::campus::nodes::SERVICE_TYPE,
+        &format!("Transom {name}:{port}"),
+        port,
+        &txt,
+    );
     announced.inspect_err(|why| tracing::warn!("the gateway is not announced: {why}")).ok()
 }
 

@@ -13,7 +13,7 @@ use super::decision::{Change, MAX_ROWS};
 use super::dispatch::{CallId, DecisionId, Ending};
 use super::gauge::Gauge;
 use super::time::{RunKey, Stamp, WallClock};
-use crate::calendar::Hours;
+use crate::expr::calendar::Hours;
 use crate::plan::Reading;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -8,8 +8,8 @@ use transom_sdk::{Schema, Timestamp, Value, Zone};
 
 use super::batch::{Bag, Batch, Map, Row, extend, negate, pick};
 use super::readers::Readers;
-use crate::calendar;
 use crate::catalog::{Relation, Retention};
+use crate::expr::calendar;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Table {

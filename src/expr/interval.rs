@@ -5,7 +5,7 @@ use transom_sdk::Interval;
 
 use super::cast::round_to_integer;
 use super::outcome::{Outcome, overflow};
-use crate::calendar::DAY;
+use crate::expr::calendar::DAY;
 
 const DAYS_A_MONTH: i128 = 30;
 

@@ -2,6 +2,7 @@
 
 pub mod aggregate;
 mod bind;
+pub mod calendar;
 mod cast;
 mod comparison;
 mod display;

@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use transom_sdk::Text;
 
+use crate::campus::nodes::Node;
 use crate::catalog::fold_case;
-use crate::nodes::Node;
 
 /// By name, in lower case.
 pub type Nodes = BTreeMap<Text, Arc<dyn Node>>;

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use transom_sdk::{Interval, Text, Value};
 
 use super::{Columns, Expr};
-use crate::calendar::{Grid, Hours};
 use crate::catalog::Method;
 use crate::expr::aggregate::Aggregate;
+use crate::expr::calendar::{Grid, Hours};
 use crate::expr::{ColumnId, SortKey};
 use crate::sql::Span;
 use crate::sql::ast::StreamKind;

@@ -6,6 +6,7 @@ mod line;
 mod members;
 mod player;
 mod printer;
+pub mod rule_tests;
 mod script;
 mod sheet;
 #[cfg(test)]
@@ -17,11 +18,9 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 use transom_sdk::{Interval, Reading, Text, Timestamp, Zone};
 
-pub use self::events::{change, writable};
 use self::feed::{Feeds, Placed};
-pub use self::player::{Audience, Player};
+use self::player::Player;
 use self::printer::Printer;
-pub use self::script::Answer;
 use crate::catalog::Catalog;
 use crate::catalog::system::CALLS;
 use crate::engine::{Engine, Input, Refusal};

@@ -10,8 +10,8 @@ use super::ledger::Ledger;
 use super::sinks::Sinks;
 use super::step::{Step, fingerprint};
 use super::{Folder, Journal, Store, codec};
+use crate::campus::placement::NOT_BUILT;
 use crate::engine::{Engine, Origin, Output};
-use crate::placement::NOT_BUILT;
 use crate::sql;
 
 /// A statement that such a build cannot carry out is kept for one that can, and never left out.

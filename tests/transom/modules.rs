@@ -10,8 +10,12 @@ use crate::project::files;
 use crate::support::project;
 
 /// The modules of the library, from the bottom up. Each may use only those before it.
-const CORE: &str = "calendar sql expr catalog plan placement aql engine campus";
-const AROUND_IT: &str = "format api_client store nodes adapters rules replay rule_tests gateway http cli fuzz workbench";
+const CORE: &str = "sql expr catalog plan aql engine campus";
+const AROUND_IT: &str = "format store adapters rules replay gateway http cli fuzz workbench";
+/// The parts of the core that talk to other nodes, and so do I/O.
+const NETWORKED: [&str; 3] = ["campus/bridge/transport", "campus/manager", "campus/nodes"];
+/// The one use that goes upwards: the engine's statements place queries.
+const UPWARD: (&str, &str) = ("engine", "campus/placement");
 
 /// The names in a path such as `a::b::C`.
 type Names = Vec<String>;
@@ -75,6 +79,9 @@ impl Crate {
         for (user, module) in &self.0 {
             let paths = module.imports.iter().chain(&module.mentions);
             for used in paths.filter_map(|path| self.home(user, path)) {
+                if user.join("/").starts_with(UPWARD.0) && used.join("/").starts_with(UPWARD.1) {
+                    continue;
+                }
                 if let Some(depth) = user.iter().zip(&used).position(|(a, b)| a != b) {
                     let parent = user[..depth].iter().map(|name| format!("/{name}")).collect();
                     uses.insert((parent, user[depth].clone(), used[depth].clone()));
@@ -126,8 +133,10 @@ fn the_core_has_no_io_clock_thread_or_chance() {
     )
     .unwrap();
     for (name, module) in Crate::read(&project("src")).0 {
-        if name.first().is_some_and(|top| CORE.split(' ').any(|layer| layer == top)) {
-            assert_eq!(forbidden.find(&module.code), None, "in {}", name.join("/"));
+        let path = name.join("/");
+        let is_core = name.first().is_some_and(|top| CORE.split(' ').any(|layer| layer == top));
+        if is_core && !NETWORKED.iter().any(|part| path.starts_with(part)) {
+            assert_eq!(forbidden.find(&module.code), None, "in {path}");
         }
     }
 }

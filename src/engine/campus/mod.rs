@@ -22,9 +22,9 @@ use super::dispatch::QueryId;
 use super::news::{Fate, News, Parcel, Route};
 use super::query::Delivery;
 use super::{Engine, Output, Row, Stamp};
+use crate::campus::placement::Part;
 use crate::catalog::system::NODES;
 use crate::catalog::{Bridge, Key, MANAGER, PART, fold_case, some_of};
-use crate::placement::Part;
 
 /// What a query's feed calls all its bridges together.
 const BRIDGES: &str = "sys.bridges";

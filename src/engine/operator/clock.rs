@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 use transom_sdk::{Timestamp, Value};
 
 use super::{Context, Inputs, Operator};
-use crate::calendar::Grid;
 use crate::engine::batch::{Batch, Row};
 use crate::engine::time::{Phase, Stamp};
+use crate::expr::calendar::Grid;
 use crate::plan::Dial;
 
 /// Rows that enter at the query's first instant and stay.

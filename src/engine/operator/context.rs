@@ -6,12 +6,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use transom_sdk::{Interval, Timestamp, Zone};
 
-use crate::calendar;
 use crate::engine::batch::{Batch, Map, Row};
 use crate::engine::dispatch::{CallId, Dispatcher, Ending, Owner, Target};
 use crate::engine::inheritance::Inheritance;
 use crate::engine::time::{Phase, RunKey, WallClock};
 use crate::expr::Env;
+use crate::expr::calendar;
 use crate::plan::CallSite;
 
 /// How many pairs a join may compare in one step, for each row that it may make.

@@ -4,7 +4,6 @@ use transom_sdk::Type;
 
 use super::start::Launch;
 use super::{Checked, Command, Prepared, attributes};
-use crate::calendar::Hours;
 use crate::catalog::{
     Catalog, Connection, Discovery, End, Entry, Interface, Keep, Key, Kind, NamedExpr, Node,
     Object, OwnOptions, Relation, Retention, refuse_repeats,
@@ -12,6 +11,7 @@ use crate::catalog::{
 use crate::engine::gauge::DEFAULT_MAX_STATE;
 use crate::engine::services::{Provenance, Service};
 use crate::engine::{Engine, Origin};
+use crate::expr::calendar::Hours;
 use crate::expr::coerce;
 use crate::plan::{Mode, Nature, Op, Plan, Planner, is_built_in};
 use crate::sql::Diagnostic;

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use transom_sdk::Text;
 
-use crate::calendar::{self, Hours};
 use crate::catalog::system::{CALLS, ERRORS, QUERIES};
 use crate::catalog::{Keep, Key};
 use crate::engine::Engine;
@@ -15,6 +14,7 @@ use crate::engine::dispatch::{Caller, QueryId};
 use crate::engine::gauge::{DEFAULT_MAX_STATE, Gauge};
 use crate::engine::inheritance::Inheritance;
 use crate::engine::query::{Destination, Feed, Query};
+use crate::expr::calendar::{self, Hours};
 use crate::plan::{Op, Plan, Reading};
 
 /// A continuous query's plan, and how it is to run.

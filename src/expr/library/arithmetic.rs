@@ -2,7 +2,7 @@ use transom_sdk::{Interval, Timestamp};
 
 use super::argument::InZone;
 use super::definition::functions;
-use crate::calendar;
+use crate::expr::calendar;
 use crate::expr::interval::{self, IntervalSum};
 use crate::expr::outcome::{Outcome, fault, overflow};
 

@@ -8,7 +8,7 @@ use super::maths::to_places;
 use super::number_template::NumberTemplate;
 use super::time_field::{Field, Unit};
 use super::time_template::Template;
-use crate::calendar::{self, DAY, HOUR, MINUTE, SECOND, local};
+use crate::expr::calendar::{self, DAY, HOUR, MINUTE, SECOND, local};
 use crate::expr::cast::round_to_integer;
 use crate::expr::interval::{self, IntervalSum};
 use crate::expr::outcome::{Outcome, fault, overflow};

@@ -3,7 +3,7 @@
 use transom_sdk::{Interval, Timestamp, Zone};
 
 use super::argument::{Spelled, keyword, spelled_argument};
-use crate::calendar::{self, DAY, Grid, HOUR, MINUTE, SECOND, local};
+use crate::expr::calendar::{self, DAY, Grid, HOUR, MINUTE, SECOND, local};
 use crate::expr::outcome::{Outcome, fault, overflow};
 
 const MILLISECOND: i64 = SECOND / 1000;

@@ -5,7 +5,7 @@ use jiff::fmt::strtime::{self, BrokenDownTime};
 use jiff::tz::Offset;
 use transom_sdk::{Interval, Timestamp, Zone};
 
-use crate::calendar::{HOUR, MINUTE, SECOND};
+use crate::expr::calendar::{HOUR, MINUTE, SECOND};
 use crate::expr::limits::append;
 use crate::expr::outcome::{Outcome, fault, quoted};
 

@@ -117,5 +117,5 @@ fn restored<T: Serialize + DeserializeOwned>(value: &T) -> T {
 }
 
 fn seconds(n: i64) -> Value {
-    Timestamp::from_nanos(n * crate::calendar::SECOND).into()
+    Timestamp::from_nanos(n * crate::expr::calendar::SECOND).into()
 }

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 use transom_sdk::{Announcement, Host, Sighting, Text};
 
+use crate::campus::nodes::SERVICE_TYPE;
 use crate::catalog::fold_case;
 use crate::gateway::Handle;
-use crate::nodes::SERVICE_TYPE;
 
 pub struct Directory {
     /// By instance.

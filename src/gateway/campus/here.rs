@@ -2,11 +2,11 @@
 
 use transom_sdk::{Error, Text, async_trait};
 
+use crate::campus::nodes::{Node, Order, failed};
 use crate::campus::{statement, stopping};
 use crate::engine::Fate;
 use crate::gateway::Handle;
 use crate::gateway::driver::Driver;
-use crate::nodes::{Node, Order, failed};
 use crate::sql::{self, Severity};
 
 pub struct Here(pub Handle);

@@ -12,14 +12,14 @@ use transom_sdk::{Announcement, Error, Host, Text, Value};
 
 use super::directory::Directory;
 use super::here::Here;
+use crate::campus::nodes::{Node, Order};
+use crate::campus::placement::Part;
 use crate::campus::{Sighted, Task, attribute, is_part_of, review};
 use crate::catalog::{MANAGER, NodeKind};
 use crate::engine::{Deployment, Fate, Input, News, Row};
 use crate::gateway::driver::Driver;
 use crate::gateway::roster::Nodes;
 use crate::gateway::{Failure, Handle};
-use crate::nodes::{Node, Order};
-use crate::placement::Part;
 use crate::sql::ast::ObjectKind;
 
 /// How often the nodes are asked what they run.

@@ -35,8 +35,8 @@ use transom_sdk::{Text, Timestamp, Type, Zone};
 
 use super::optimise::prune_columns;
 use super::{CallSite, Columns, Expr, Node, Op, Output, Plan, growth};
-use crate::calendar::Hours;
 use crate::catalog::{Catalog, Key};
+use crate::expr::calendar::Hours;
 use crate::expr::{ColumnId, Typed};
 use crate::sql::{Diagnostic, Span, ast};
 

@@ -6,7 +6,7 @@ use super::block::Block;
 use super::from::{Input, grid};
 use super::names::Visibility;
 use super::{Bound, Mode};
-use crate::calendar;
+use crate::expr::calendar;
 use crate::expr::{self, ColumnId, Comparison, Scope, SortKey};
 use crate::plan::{Expr, Node, Op, Reading, Top, Window};
 use crate::sql::ast::{self, WindowKind};

@@ -3,9 +3,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use transom_sdk::{Value, Zone};
 
-use crate::calendar;
 use crate::engine::batch::{Batch, Map, Row, negate, pick};
 use crate::engine::operator::{Context, Inputs, Operator};
+use crate::expr::calendar;
 
 /// `[RANGE r ON c BY k]`: each key's rows with c in (greatest − r, greatest].
 #[derive(Debug, Clone, Serialize, Deserialize)]

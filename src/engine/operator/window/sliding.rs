@@ -3,10 +3,10 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 use transom_sdk::{Interval, Timestamp};
 
-use crate::calendar::Grid;
 use crate::engine::batch::{Batch, Row};
 use crate::engine::operator::{Context, Inputs, Operator};
 use crate::engine::time::Stamp;
+use crate::expr::calendar::Grid;
 
 /// `[RANGE r SLIDE s]`: the rows of [b − r, b), b being the last boundary.
 #[derive(Debug, Clone, Serialize, Deserialize)]

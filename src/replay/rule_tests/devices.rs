@@ -12,7 +12,8 @@ use super::words::{Pair, Parsed, Piece};
 use crate::catalog::fold_case;
 use crate::engine::Input;
 use crate::format::unknown;
-use crate::replay::{self, Player};
+use crate::replay::player::Player;
+use crate::replay::script;
 use crate::sql::ast::ObjectKind;
 
 /// By name in lower case.
@@ -105,7 +106,7 @@ impl Device {
         }))
     }
 
-    fn answer(&self, answer: &Answer, notation: &Notation) -> Parsed<replay::Answer> {
+    fn answer(&self, answer: &Answer, notation: &Notation) -> Parsed<script::Answer> {
         let function = find("function", answer.function, &self.interface.functions, |f| &f.name)?;
         let outcome = match &answer.outcome {
             Ok(rows) => {
@@ -115,7 +116,7 @@ impl Device {
             Err(why) => Err(CallError::Refused(Error::new(why))),
         };
         let when = notation.members(&function.inputs, &answer.when)?;
-        Ok(replay::Answer { function: function.name.clone(), when, after: answer.after, outcome })
+        Ok(script::Answer { function: function.name.clone(), when, after: answer.after, outcome })
     }
 }
 

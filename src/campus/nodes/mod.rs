@@ -2,15 +2,15 @@
 
 #[cfg(feature = "flink")]
 mod cluster;
-mod peer;
+pub mod peer;
 
 use std::sync::Arc;
 
 use transom_sdk::{Announcement, Error, OptionError, Options, Text, async_trait};
 
+use crate::campus::placement::{NOT_BUILT, Part};
 use crate::catalog::NodeKind;
 use crate::engine::{Deployment, Fate};
-use crate::placement::{NOT_BUILT, Part};
 
 /// The type of service under which gateways announce themselves.
 pub const SERVICE_TYPE: &str = "_transom._tcp";

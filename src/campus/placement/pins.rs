@@ -3,43 +3,15 @@
 use transom_sdk::Text;
 
 use super::steps::{Step, Steps};
-use crate::catalog::{Catalog, OwnOptions};
+use crate::catalog::{Catalog, OwnOptions, Pin};
 use crate::sql::ast::Name;
 use crate::sql::{Diagnostic, Span};
-
-#[derive(Debug)]
-pub struct Pin {
-    /// With none, it is the outermost.
-    pub step: Option<Name>,
-    pub node: Name,
-}
 
 #[derive(Debug, Default)]
 pub struct Pins {
     /// Each step's name, unless it is the outermost, with its node.
     pins: Vec<(Option<Name>, Text)>,
     pub span: Span,
-}
-
-impl Pin {
-    pub const OPTION: &str = "pin";
-
-    /// Reads `pin = 'node'` or `pin = 'subquery AT node, …'`.
-    pub fn read_all(options: &mut OwnOptions) -> Result<Vec<Self>, Diagnostic> {
-        let Some((text, span)) = options.text(Self::OPTION)? else { return Ok(Vec::new()) };
-        let name = |text: &str| Name::new(text.trim_matches(['"', '`']), span);
-        let pin = |written: &str| match written.split_whitespace().collect::<Vec<_>>()[..] {
-            [node] => Ok(Self { step: None, node: name(node) }),
-            [ref step @ .., at, node] if at.eq_ignore_ascii_case("at") && !step.is_empty() => {
-                Ok(Self { step: Some(name(&step.join(" "))), node: name(node) })
-            }
-            _ => Err(Diagnostic::error(
-                span,
-                "option `pin`: expected 'node', or 'step AT node' with commas between",
-            )),
-        };
-        text.split(',').map(pin).collect()
-    }
 }
 
 impl Pins {

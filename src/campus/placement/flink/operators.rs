@@ -6,7 +6,7 @@ use super::rows::{Rows, Shape, Slot, identifier};
 use super::sql::{INTEGER, Kind, Sql, TIMESTAMP, alike};
 use super::time::{self, NANOS_PER_MILLI};
 use super::{Writer, Written, sort_key, table_name};
-use crate::calendar::Grid;
+use crate::expr::calendar::Grid;
 use crate::expr::{ColumnId, SortKey};
 use crate::plan::{Expr, Nature, Node, Op, Reading, Window};
 use crate::sql::ast::StreamKind;

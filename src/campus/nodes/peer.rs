@@ -10,8 +10,7 @@ use transom_sdk::{Announcement, Error, OptionError, Options, Text, async_trait};
 use url::Url;
 
 use super::{Node, Order, failed};
-use crate::api_client::{client, parse_url};
-use crate::campus::{statement, stopping};
+use crate::campus::review::{statement, stopping};
 use crate::catalog::PART;
 use crate::engine::Fate;
 
@@ -66,6 +65,18 @@ impl Peer {
             _ => Err(Error::new(format!("it answered {status}; is it a Transom gateway?"))),
         }
     }
+}
+
+/// Reads the URL of a gateway's API. `http://` may be left out.
+pub fn parse_url(text: &str) -> Result<Url, &'static str> {
+    let scheme = if text.contains("://") { "" } else { "http://" };
+    transom_web::parse_url(&format!("{scheme}{text}"))
+        .map_err(|_| "expected a URL such as http://127.0.0.1:7420")
+}
+
+/// A client for a gateway's API. With no `authorities` it trusts the system's.
+pub fn client(url: &Url, authorities: Option<Vec<Certificate>>) -> reqwest::Result<Client> {
+    transom_web::client_for(url, authorities, Duration::from_secs(10)).build()
 }
 
 fn text(value: &Tree) -> &str {

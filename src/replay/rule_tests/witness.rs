@@ -8,7 +8,7 @@ use super::happening::{Detail, Happening};
 use crate::catalog::system::CALLS;
 use crate::engine::{Answer, Output};
 use crate::format::changes;
-use crate::replay::Audience;
+use crate::replay::player::Audience;
 
 /// The most that can be noted between one `expect` and the next.
 const MAX_HAPPENINGS: usize = 100_000;

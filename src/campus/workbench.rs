@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use transom_sdk::{Reading, Text, Timestamp, Value};
 
-use crate::campus::simulation::{self, BEAT};
+use super::simulation::{self, BEAT};
 use crate::catalog::MANAGER;
 use crate::engine::{Input, Output};
 

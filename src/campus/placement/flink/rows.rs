@@ -6,8 +6,8 @@ use transom_sdk::Interval;
 
 use super::sql::{Kind, Sql};
 use super::{Writer, Written};
-use crate::calendar::Grid;
 use crate::expr::ColumnId;
+use crate::expr::calendar::Grid;
 
 #[derive(Clone)]
 pub struct Rows {

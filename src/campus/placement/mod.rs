@@ -29,7 +29,7 @@ use crate::catalog::{Bridge, Catalog, Key};
 use crate::plan::{Mode, Plan};
 use crate::sql::Diagnostic;
 use crate::sql::ast::{Name, QueryDef};
-pub use pins::{Pin, Pins};
+pub use pins::Pins;
 
 pub const NOT_BUILT: &str = "this build lacks the feature `campus`";
 

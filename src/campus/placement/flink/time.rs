@@ -4,7 +4,7 @@ use jiff::tz::Offset;
 use transom_sdk::{Interval, Timestamp, Zone};
 
 use super::Written;
-use crate::calendar::Grid;
+use crate::expr::calendar::Grid;
 
 pub const NANOS_PER_MILLI: i64 = 1_000_000;
 const SECOND: i64 = 1000;

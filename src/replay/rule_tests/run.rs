@@ -17,7 +17,8 @@ use crate::catalog::{Kind, Object, Relation, fold_case};
 use crate::engine::{Origin, Reply};
 use crate::format::csv::{Hints, Sheet};
 use crate::format::unknown;
-use crate::replay::{self, Player};
+use crate::replay::events;
+use crate::replay::player::Player;
 use crate::rules::RulesFile;
 use crate::sql::Diagnostic;
 use crate::sql::ast::{Statement, StatementKind};
@@ -81,7 +82,7 @@ impl<'a> Run<'a> {
             Action::Change { table, is_deletion, row } => {
                 let relation = self.writable(*table)?;
                 let row = notation.members(&relation.schema.columns, row)?;
-                self.player.engine().handle(replay::change(&relation, row, *is_deletion))?;
+                self.player.engine().handle(events::change(&relation, row, *is_deletion))?;
             }
             Action::Load { table, file } => {
                 let relation = self.writable(*table)?;
@@ -113,7 +114,7 @@ impl<'a> Run<'a> {
     }
 
     fn writable(&mut self, table: Piece) -> Parsed<Relation> {
-        let relation = replay::writable(self.player.engine().catalog(), &table.plain()?);
+        let relation = events::writable(self.player.engine().catalog(), &table.plain()?);
         relation.cloned().map_err(|why| table.error(why))
     }
 
@@ -121,7 +122,7 @@ impl<'a> Run<'a> {
         let (file, columns) = (File::open(path)?, &relation.schema.columns);
         let mut sheet = Sheet::open(file, columns, Hints::default(), self.zone)?;
         while let Some(record) = sheet.record()? {
-            let change = replay::change(relation, sheet.row(&record)?, false);
+            let change = events::change(relation, sheet.row(&record)?, false);
             self.player.engine().handle(change).with_context(|| format!("line {}", record.line))?;
         }
         Ok(())
