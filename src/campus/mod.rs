@@ -1,17 +1,83 @@
-//! What a driver needs to join its engine to others, apart from the sockets: when to send what over
-//! a bridge, how that is written, and what a manager must do about what its nodes say.
+//! Queries that span gateways and Flink clusters.
+//!
+//! [`placement`] cuts a query into parts, and the [`manager`] has its [`nodes`] run them, by way of
+//! [`reconcile`]. A [`bridge`] carries one part's rows to the next.
 
-mod courier;
+pub mod bridge;
+pub mod manager;
 pub mod nodes;
 pub mod placement;
-mod review;
+mod reconcile;
 #[cfg(any(test, feature = "workbench"))]
 pub mod simulation;
 #[cfg(test)]
 mod tests;
-pub mod wire;
 #[cfg(feature = "workbench")]
 pub mod workbench;
 
-pub use courier::{Courier, HEARTBEAT, Letter};
-pub use review::{Sighted, Task, attribute, is_part_of, review, statement, stopping};
+use std::sync::Arc;
+
+use transom_sdk::{Error, Host, Inlet, Sink, Value, async_trait};
+
+use self::nodes::NodeRegistry;
+use crate::catalog::Connection;
+use crate::engine::{Engine, Input};
+use crate::sql::Diagnostic;
+use crate::sql::ast::Statement;
+
+/// The engine takes no more work.
+#[derive(Debug, thiserror::Error)]
+#[error("the gateway is stopping")]
+pub struct Stopped;
+
+/// What the campus's tasks need of the gateway in which they run.
+///
+/// The engine serves a task's requests in the order in which they were made.
+#[async_trait]
+pub trait LocalGateway: Clone + Send + Sync + 'static {
+    /// A running source, which stops when this is dropped.
+    type Task: Send + Sync;
+
+    fn host(&self) -> Arc<dyn Host>;
+
+    fn registry(&self) -> &NodeRegistry;
+
+    /// Looks at the engine between two instants.
+    async fn read<T: Send + 'static>(
+        &self,
+        look: impl for<'e> FnOnce(&'e Engine) -> T + Send + 'static,
+    ) -> Result<T, Stopped>;
+
+    /// Queues a new instant, for whatever `input` then gives. `sys.errors` blames `source`.
+    async fn feed(
+        &self,
+        source: &'static str,
+        input: impl for<'e> FnOnce(&'e Engine) -> Option<Input> + Send + 'static,
+    ) -> Result<(), Stopped>;
+
+    /// Puts a problem in `sys.errors`, unless there have just been too many.
+    async fn report_limited(&self, source: &'static str, message: String);
+
+    /// Waits until every instant so far is on disk, and says whether it got there.
+    async fn sync(&self) -> bool;
+
+    /// Carries out a statement here, and waits for no other node.
+    async fn run_statement(&self, statement: Statement) -> Result<(), Error>;
+
+    /// The warnings of these statements, up to and with their first error.
+    async fn check_statements(&self, statements: Vec<Statement>) -> Result<Vec<Diagnostic>, Error>;
+
+    async fn start_source(
+        &self,
+        source: Connection,
+        inlet: Arc<dyn Inlet>,
+    ) -> Result<Self::Task, Error>;
+
+    async fn open_sink(&self, sink: Connection) -> Result<Box<dyn Sink>, Error>;
+
+    /// Stores the large blobs among `values`, and leaves handles in their place.
+    async fn store_blobs(&self, values: Vec<&mut Value>);
+
+    /// `row` with the bytes in place of each handle, if it has any and they can be read.
+    async fn load_blobs(&self, row: &[Value]) -> Option<Vec<Value>>;
+}

@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use transom_sdk::{Text, Timestamp, Zone};
 
-use super::wire::{self, Topic};
-use super::{Courier, Sighted, Task, is_part_of, review, statement, stopping};
+use super::bridge::Endpoint;
+use super::bridge::wire::{self, Topic};
+use super::reconcile::{Action, Observed, create_statement, drop_statement, is_part_of, reconcile};
 use crate::catalog::MANAGER;
 use crate::engine::{Deployment, Engine, Fate, Input, News, Origin, Output, Reply};
 use crate::sql::ast::ObjectKind;
 use crate::sql::{self, Diagnostic};
 
-/// How often a node looks for letters to send.
+/// How often a node looks for messages to send.
 pub const BEAT: Duration = Duration::from_millis(250);
 /// The bytes that MQTT adds to a topic and a payload.
 const PACKET_BYTES: usize = 6;
@@ -23,14 +24,14 @@ pub struct Campus {
     /// By when they arrive.
     in_flight: BTreeMap<(Timestamp, usize), (Topic, String)>,
     /// All that has been sent.
-    pub letters: usize,
+    pub messages: usize,
     pub bytes: usize,
 }
 
 struct Node {
     /// It has an open instant, unless it is down.
     engine: Engine,
-    courier: Courier,
+    endpoint: Endpoint,
     is_down: bool,
     /// What has come out of it, and how much of that a crash would not take back.
     outputs: Vec<Output>,
@@ -56,13 +57,13 @@ impl Campus {
             let mut engine = Engine::new(Zone::UTC, now, &name);
             engine.watch_queries();
             engine.begin(now);
-            let (courier, outputs, stored) =
-                (Courier::default(), Vec::new(), can_crash.then(Vec::new));
+            let (endpoint, outputs, stored) =
+                (Endpoint::default(), Vec::new(), can_crash.then(Vec::new));
             (
                 name,
                 Node {
                     engine,
-                    courier,
+                    endpoint,
                     is_down: false,
                     outputs,
                     stored_outputs: 0,
@@ -72,7 +73,7 @@ impl Campus {
             )
         };
         let nodes = gateways.into_iter().chain([MANAGER.into()]).map(node).collect();
-        Self { now, nodes, in_flight: BTreeMap::new(), letters: 0, bytes: 0 }
+        Self { now, nodes, in_flight: BTreeMap::new(), messages: 0, bytes: 0 }
     }
 
     /// A node's engine, for input that is safe once the open instant is closed. If it was down, it
@@ -105,31 +106,31 @@ impl Campus {
     }
 
     /// Does what a manager does in one round, with the nodes that are up.
-    pub fn review(&mut self) -> Result<(), Diagnostic> {
+    pub fn reconcile(&mut self) -> Result<(), Diagnostic> {
         let deployments = self.deployments();
-        for task in review(&deployments, &self.survey()) {
-            let (deployment, fate) = match task {
-                Task::Stop { node, name } => {
-                    self.run(&node, &stopping(&name))?;
+        for action in reconcile(&deployments, &self.observe()) {
+            let (deployment, status) = match action {
+                Action::Stop { node, name } => {
+                    self.run(&node, &drop_statement(&name))?;
                     continue;
                 }
-                Task::Start(deployment, missing) => {
+                Action::Start(deployment, missing) => {
                     for (node, part) in missing {
-                        self.run(node, &statement(deployment, part, node))?;
+                        self.run(node, &create_statement(deployment, part, node))?;
                     }
                     (deployment, Fate::Complete)
                 }
-                Task::Tell(deployment, fate) => (deployment, fate),
+                Action::SetStatus(deployment, status) => (deployment, status),
             };
-            let news = News::Deployment { id: deployment.id.clone(), fate };
+            let news = News::Deployment { id: deployment.id.clone(), fate: status };
             _ = self.engine(MANAGER).map(|engine| engine.handle(Input::Campus(news)));
         }
         Ok(())
     }
 
     /// What each node would tell the manager.
-    pub fn survey(&self) -> BTreeMap<Text, Sighted> {
-        let survey = |node: &Node| {
+    pub fn observe(&self) -> BTreeMap<Text, Observed> {
+        let observe = |node: &Node| {
             let names =
                 node.engine.catalog().relation_names().filter(|name| is_part_of(MANAGER, name));
             let parts = names.map(|name| {
@@ -137,7 +138,7 @@ impl Campus {
             });
             if node.is_down { Err("it is down".into()) } else { Ok(parts.collect()) }
         };
-        self.nodes.iter().map(|(name, node)| (name.clone(), survey(node))).collect()
+        self.nodes.iter().map(|(name, node)| (name.clone(), observe(node))).collect()
     }
 
     /// Kills a node between instants. It is down until it is next given anything.
@@ -145,27 +146,27 @@ impl Campus {
     pub fn crash(&mut self, name: &str) {
         let Some(node) = self.nodes.get_mut(name).filter(|node| !node.has_input) else { return };
         node.outputs.truncate(node.stored_outputs);
-        (node.is_down, node.courier) = (true, Courier::default());
+        (node.is_down, node.endpoint) = (true, Endpoint::default());
     }
 
-    /// Closes every open instant, sends the letters that are due, and opens the next a beat later.
-    /// `network` says after how long each copy of a letter arrives.
+    /// Closes every open instant, sends the messages that are due, and opens the next a beat later.
+    /// `network` says after how long each copy of a message arrives.
     pub fn beat(&mut self, network: &mut dyn FnMut(&Topic) -> Vec<Duration>) {
         for node in self.nodes.values_mut().filter(|node| !node.is_down) {
             node.engine.commit();
             node.outputs.extend(std::iter::from_fn(|| node.engine.poll()));
-            let letters = node.courier.collect(&node.engine);
-            if std::mem::take(&mut node.has_input) || !letters.is_empty() {
+            let messages = node.endpoint.poll(&node.engine);
+            if std::mem::take(&mut node.has_input) || !messages.is_empty() {
                 node.store();
             }
-            for (topic, payload) in letters.into_iter().map(wire::encode) {
+            for (topic, payload) in messages.into_iter().map(wire::encode) {
                 let levels = topic.levels().map(|level| level.len() + 1);
                 self.bytes +=
                     PACKET_BYTES + Topic::ROOT.len() + levels.iter().sum::<usize>() + payload.len();
                 for delay in network(&topic) {
-                    self.letters += 1;
+                    self.messages += 1;
                     self.in_flight.insert(
-                        (self.now.saturating_add(delay), self.letters),
+                        (self.now.saturating_add(delay), self.messages),
                         (topic.clone(), payload.clone()),
                     );
                 }
@@ -183,13 +184,13 @@ impl Campus {
     }
 
     fn deliver(&mut self, topic: Topic, payload: &str) -> Option<()> {
-        let Node { engine, courier, .. } =
+        let Node { engine, endpoint, .. } =
             self.nodes.get_mut(&topic.to).filter(|node| !node.is_down)?;
         let end = engine
             .bridge_ends()
             .find(|it| *it.deployment == topic.deployment && it.bridge.number == topic.bridge)?;
-        let letter = wire::decode(topic, payload.as_bytes(), &end.bridge.schema).ok()?;
-        let input = courier.open(letter, engine);
+        let message = wire::decode(topic, payload.as_bytes(), &end.bridge.schema).ok()?;
+        let input = endpoint.receive(message, engine);
         engine.handle(input).ok()
     }
 

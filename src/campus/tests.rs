@@ -3,8 +3,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use transom_sdk::{Blob, Column, Interval, Reading, Schema, Text, Timestamp, Value};
 
+use super::bridge::{Endpoint, Message, wire};
 use super::simulation::Campus;
-use super::{Letter, wire};
 use crate::catalog::MANAGER;
 use crate::engine::{Carried, Input, Output, Parcel, Route, Row};
 
@@ -57,7 +57,7 @@ fn results(campus: &mut Campus) -> (Vec<(Timestamp, Row, i64)>, Vec<String>) {
 }
 
 fn parts(campus: &Campus, node: &str) -> Vec<String> {
-    campus.survey()[node].clone().unwrap().into_keys().map(|name| name.to_string()).collect()
+    campus.observe()[node].clone().unwrap().into_keys().map(|name| name.to_string()).collect()
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn subtotals_give_the_very_floats_that_one_engine_gives() {
         alone.run(MANAGER, AIR).unwrap();
         for campus in [&mut split, &mut alone] {
             campus.run(MANAGER, &format!("CREATE QUERY q AS {query}")).unwrap();
-            campus.review().unwrap();
+            campus.reconcile().unwrap();
         }
         assert!(
             split.deployments()[0].parts[0].text.contains("\"#1\""),
@@ -129,7 +129,7 @@ fn compare_example(
     alone.run(MANAGER, rules).unwrap();
     for campus in [&mut split, &mut alone] {
         campus.run(MANAGER, &format!("CREATE QUERY q AS SELECT * FROM {sink}")).unwrap();
-        campus.review().unwrap();
+        campus.reconcile().unwrap();
     }
     let mut rng = Rng::with_seed(1);
     for turn in 0..150 {
@@ -189,7 +189,7 @@ fn each_gateway_calls_its_own_devices_while_the_manager_is_down() {
         SELECT a.building, best.service, best.ok FROM air a LEFT JOIN fans f ON f.building = a.building
         WHERE a.co2 > 1000 GROUP BY a.building COLLAPSE (f.service, f.ok) INTO best USING f.level";
     campus.run(MANAGER, query).unwrap();
-    campus.review().unwrap();
+    campus.reconcile().unwrap();
     beats(&mut campus, 1);
     campus.crash(MANAGER);
 
@@ -237,21 +237,21 @@ fn no_part_starts_while_a_node_is_away_and_none_outlives_its_query() {
     beats(&mut campus, 1);
     campus.crash("south");
     campus.run(MANAGER, "CREATE QUERY q AS SELECT co2 FROM air").unwrap();
-    campus.review().unwrap();
+    campus.reconcile().unwrap();
     assert!(parts(&campus, "north").is_empty());
     assert_eq!(results(&mut campus).1, ["it is not deployed yet: `south`: it is down"]);
 
     campus.engine("south").unwrap();
-    campus.review().unwrap();
+    campus.reconcile().unwrap();
     assert_eq!(GATEWAYS.map(|node| parts(&campus, node)), [["part:q:1:manager-1"]; 2]);
 
     beats(&mut campus, 1);
     campus.crash("south");
     campus.run(MANAGER, "DROP QUERY q").unwrap();
-    campus.review().unwrap();
+    campus.reconcile().unwrap();
     campus.engine("south").unwrap();
     assert_eq!(GATEWAYS.map(|node| parts(&campus, node).len()), [0, 1]);
-    campus.review().unwrap();
+    campus.reconcile().unwrap();
     assert!(parts(&campus, "south").is_empty());
 }
 
@@ -261,16 +261,16 @@ fn a_node_refuses_a_part_whose_rows_are_on_nodes_of_its_own() {
     let own = format!("DROP STREAM air; CREATE NODE attic USING transom; {AIR} AT attic");
     campus.run("north", &own).unwrap();
     campus.run(MANAGER, "CREATE QUERY q AS SELECT co2 FROM air").unwrap();
-    assert!(campus.review().unwrap_err().message.starts_with("`air` lives on attic"));
+    assert!(campus.reconcile().unwrap_err().message.starts_with("`air` lives on attic"));
 }
 
 #[test]
 fn a_query_starts_afresh_when_a_node_has_lost_its_part() {
     let mut campus = campus(&[AIR]);
     campus.run(MANAGER, "CREATE QUERY q AS SELECT co2 FROM air").unwrap();
-    campus.review().unwrap();
+    campus.reconcile().unwrap();
     campus.run("north", r#"DROP QUERY "part:q:1:manager-1""#).unwrap();
-    (0..2).for_each(|_| campus.review().unwrap());
+    (0..2).for_each(|_| campus.reconcile().unwrap());
     assert_eq!(GATEWAYS.map(|node| parts(&campus, node)), [["part:q:1:manager-2"]; 2]);
     breathe(&mut campus, "north", 7);
     beats(&mut campus, 8);
@@ -284,10 +284,10 @@ fn a_part_that_outgrows_its_bounds_stops_its_query() {
     let mut campus = campus(&[AIR]);
     let query = "SELECT building, count(DISTINCT co2) FROM air [UNBOUNDED] GROUP BY building HAVING count(*) < 0";
     campus.run(MANAGER, &format!("CREATE QUERY q WITH (max_state = 2000) AS {query}")).unwrap();
-    campus.review().unwrap();
+    campus.reconcile().unwrap();
     (0..1000).for_each(|co2| breathe(&mut campus, "north", co2));
     beats(&mut campus, 1);
-    (0..2).for_each(|_| campus.review().unwrap());
+    (0..2).for_each(|_| campus.reconcile().unwrap());
     assert!(results(&mut campus).1[0].contains("passed its max_state of 2000"));
     assert_eq!(GATEWAYS.map(|node| parts(&campus, node).len()), [0, 0]);
 }
@@ -301,7 +301,7 @@ fn a_full_bridge_hands_over_what_it_has_and_then_gives_way() {
     campus
         .run(MANAGER, &format!("CREATE NODE north USING transom; {stream} AT north; {query}"))
         .unwrap();
-    campus.review().unwrap();
+    campus.reconcile().unwrap();
     let note = Value::from("n".repeat(crate::engine::MAX_WAITING / 16));
     for _ in 0..20 {
         write(&mut campus, "north", "notes", std::slice::from_ref(&note));
@@ -312,7 +312,7 @@ fn a_full_bridge_hands_over_what_it_has_and_then_gives_way() {
     assert!(parts(&campus, "north").is_empty());
 }
 
-fn parcel_of_every_type() -> (Schema, Letter) {
+fn batch_of_every_type() -> (Schema, Message) {
     let values: [Value; 9] = [
         true.into(),
         i64::MIN.into(),
@@ -329,24 +329,24 @@ fn parcel_of_every_type() -> (Schema, Letter) {
     let rows = vec![carried(values.into()), carried(vec![Value::Null; 9].into())];
     let route =
         Route { deployment: "d".into(), bridge: 1, sender: "a".into(), receiver: "b".into() };
-    let parcel = Parcel { oldest: 1, first: 2, until: Timestamp::from_nanos(i64::MIN), rows };
-    (Schema::new("t", columns, false), Letter::Parcel(route, parcel))
+    let batch = Parcel { oldest: 1, first: 2, until: Timestamp::from_nanos(i64::MIN), rows };
+    (Schema::new("t", columns, false), Message::Batch(route, batch))
 }
 
 #[test]
-fn a_letter_reads_back_whole() {
-    let (schema, letter) = parcel_of_every_type();
-    let (topic, payload) = wire::encode(letter.clone());
+fn a_message_reads_back_whole() {
+    let (schema, message) = batch_of_every_type();
+    let (topic, payload) = wire::encode(message.clone());
     assert_eq!(topic.levels(), ["d", "b", "1", "a", "rows"].map(Text::from));
-    assert_eq!(wire::decode(topic, payload.as_bytes(), &schema), Ok(letter));
+    assert_eq!(wire::decode(topic, payload.as_bytes(), &schema), Ok(message));
 }
 
 #[test]
-fn damaged_letters_are_refused_or_taken_without_a_panic() {
+fn damaged_messages_are_refused_or_taken_without_a_panic() {
     let mut campus = campus(&[AIR]);
     let query = "SELECT room, median(heat), sum(co2) FROM air [RANGE 1 SECOND] GROUP BY room";
     campus.run(MANAGER, &format!("CREATE QUERY q AS {query}")).unwrap();
-    campus.review().unwrap();
+    campus.reconcile().unwrap();
     let (mut rng, mut taken) = (Rng::with_seed(1), 0);
     let numbers = [
         "0",
@@ -375,8 +375,8 @@ fn damaged_letters_are_refused_or_taken_without_a_panic() {
             from: "north".into(),
             has_rows: true,
         };
-        if let Ok(letter) = wire::decode(topic, payload.as_bytes(), &end.bridge.schema) {
-            let input = super::Courier::default().open(letter, engine);
+        if let Ok(message) = wire::decode(topic, payload.as_bytes(), &end.bridge.schema) {
+            let input = Endpoint::default().receive(message, engine);
             engine.handle(input).unwrap();
             taken += 1;
         }

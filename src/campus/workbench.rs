@@ -34,7 +34,7 @@ impl Campus {
 
     /// Starts those parts.
     pub fn deploy(&mut self) -> Result<()> {
-        Ok(self.0.review()?)
+        Ok(self.0.reconcile()?)
     }
 
     /// Adds a row to a gateway's open instant.

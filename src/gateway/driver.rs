@@ -7,16 +7,17 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 use transom_sdk::{Found, Sink, Text, Timestamp};
 
-use super::allowance::Allowance;
 use super::clock::{Clock, Readings};
-use super::host::Facilities;
-use super::links::Links;
-use super::meters::Meters;
-use super::port::Ports;
-use super::recorder::Recorder;
-use super::report::{News, Report};
+use super::host::Shared;
+use super::metrics::Metrics;
+use super::port::{Event, Ports, Report};
+use super::rate_limiter::RateLimiter;
 use super::services::Services;
-use super::subscribers::Subscribers;
+use super::services::discovery::Discoveries;
+use super::sinks::Sinks;
+use super::sources::Sources;
+use super::watchers::Watchers;
+use super::watchers::recorder::Recorder;
 use crate::adapters::{Access, Adapters, Link, Part, address_of};
 use crate::catalog::Role;
 use crate::catalog::system::CALLS;
@@ -27,10 +28,10 @@ use crate::sql::ast::Statement;
 use crate::store::{Barrier, Journal, SinkId};
 
 /// Overdue timers that take this long to run are falling due faster than they can be served.
-const LONGEST_CATCHING_UP: Duration = Duration::from_secs(2);
+const MAX_CATCH_UP: Duration = Duration::from_secs(2);
 
 /// Where the answer to a `SELECT` or a `CALL` will come.
-pub type Later = oneshot::Receiver<Result<Answer, String>>;
+pub type PendingAnswer = oneshot::Receiver<Result<Answer, String>>;
 
 /// A digest of the secrets that each of the files' connections was made with.
 pub type Secrets = HashMap<(Role, Text), [u8; 32]>;
@@ -39,29 +40,31 @@ pub type Secrets = HashMap<(Role, Text), [u8; 32]>;
 pub struct Executed {
     pub reply: Reply,
     pub warnings: Vec<Diagnostic>,
-    /// The source that it started.
+    /// The source that the statement started.
     pub source: Option<Text>,
 }
 
 pub struct Driver {
-    /// Whatever changes it goes through the journal.
+    /// Whatever changes the engine goes through the journal.
     pub(super) engine: Engine,
     pub(super) journal: Journal,
     pub(super) clock: Clock,
-    pub(super) subscribers: Subscribers,
+    pub(super) watchers: Watchers,
     pub(super) recorders: Vec<Recorder>,
-    pub(super) facilities: Arc<Facilities>,
+    pub(super) shared: Arc<Shared>,
     pub(super) started: Instant,
     pub(super) adapters: Adapters,
-    pub(super) links: Links,
+    pub(super) sources: Sources,
+    pub(super) sinks: Sinks,
+    pub(super) discoveries: Discoveries,
     pub(super) secrets: Secrets,
     pub(super) services: Services,
-    pub(super) meters: Meters,
+    pub(super) metrics: Metrics,
     pub(super) tickets: HashMap<Ticket, oneshot::Sender<Result<Answer, String>>>,
     /// What the open instant asks for that must wait until it is sealed.
     new_sinks: Vec<(Text, Box<dyn Sink>, SinkId)>,
-    for_devices: Vec<Output>,
-    log: Allowance,
+    device_outputs: Vec<Output>,
+    log: RateLimiter,
     is_behind: bool,
 }
 
@@ -72,20 +75,22 @@ impl Driver {
             clock: Clock::new(Readings::now(started), engine.now()),
             engine,
             journal,
-            subscribers: Subscribers::default(),
+            watchers: Watchers::default(),
             recorders: Vec::new(),
             started,
-            adapters: Adapters::new(ports.facilities.zone.clone()),
-            links: Links::new(ports.clone()),
+            adapters: Adapters::new(ports.shared.zone.clone()),
+            sources: Sources::new(ports.clone()),
+            sinks: Sinks::new(ports.clone()),
+            discoveries: Discoveries::new(ports.clone()),
             services: Services::new(ports.clone()),
-            meters: Meters::default(),
+            metrics: Metrics::default(),
             secrets: Secrets::new(),
             tickets: HashMap::new(),
             new_sinks: Vec::new(),
-            for_devices: Vec::new(),
-            log: Allowance::new(),
+            device_outputs: Vec::new(),
+            log: RateLimiter::new(),
             is_behind: false,
-            facilities: ports.facilities,
+            shared: ports.shared,
         }
     }
 
@@ -106,7 +111,7 @@ impl Driver {
             self.skip_to(now);
         }
         self.begin(now);
-        self.is_behind = (self.started + readings.uptime).elapsed() > LONGEST_CATCHING_UP;
+        self.is_behind = (self.started + readings.uptime).elapsed() > MAX_CATCH_UP;
         let result = work(self);
         self.end_instant(self.started + readings.uptime);
         result
@@ -132,17 +137,17 @@ impl Driver {
 
     pub fn end_instant(&mut self, began: Instant) {
         self.engine.commit();
-        self.facilities.status.note_progress();
+        self.shared.status.note_progress();
         self.drain();
         self.release_recordings();
         let discarded = self.journal.seal(&mut self.engine, began.elapsed());
         for (name, sink, id) in self.new_sinks.drain(..) {
-            let meter = self.meters.sinks.entry(name.clone()).or_default().clone();
-            self.links.start_sink(name, sink, self.journal.outlet(id), meter);
+            let metrics = self.metrics.sinks.entry(name.clone()).or_default().clone();
+            self.sinks.start(name, sink, self.journal.outlet(id), metrics);
         }
-        self.services.review_watches(&self.engine);
-        self.meters.tidy(&self.engine);
-        for output in std::mem::take(&mut self.for_devices) {
+        self.services.reconcile_watches(&self.engine);
+        self.metrics.sweep_if_due(&self.engine);
+        for output in std::mem::take(&mut self.device_outputs) {
             self.send(output);
         }
         for (sink, count) in discarded {
@@ -154,7 +159,7 @@ impl Driver {
     /// Every input reaches the engine here, and every request's statement in [`Driver::execute`].
     pub fn admit(&mut self, input: Input) -> Result<(), Refusal> {
         if let Input::Write { table, readings } = &input {
-            *self.meters.rows.entry(table.clone()).or_default() += readings.len() as u64;
+            *self.metrics.rows.entry(table.clone()).or_default() += readings.len() as u64;
         }
         self.recorders.iter_mut().for_each(|it| it.see_input(&input, self.engine.catalog()));
         self.journal.admit(&mut self.engine, input)
@@ -167,7 +172,7 @@ impl Driver {
         false
     }
 
-    /// Gives what `source` brought an instant.
+    /// Runs an instant with these inputs from `source`.
     pub fn feed(&mut self, source: &str, inputs: impl IntoIterator<Item = Input>) {
         self.instant(|driver| {
             for input in inputs {
@@ -176,14 +181,14 @@ impl Driver {
         });
     }
 
-    /// Attends to what an adapter's task has sent, unless that task has since been ended.
-    pub fn hear(&mut self, Report { from, lease, news }: Report) {
-        match news {
+    /// Handles what an adapter's task has sent, unless that task has since been ended.
+    pub fn handle_report(&mut self, Report { from, lease, event }: Report) {
+        match event {
             _ if lease.strong_count() == 0 => {}
-            News::Inputs(inputs) => self.feed(&from, inputs),
-            News::Found { interface, device } => self.found(&from, &interface, *device),
-            News::Lost(name) => self.lost(&from, name),
-            News::Stored(reply) => _ = reply.send(self.journal.store().barrier()),
+            Event::Inputs(inputs) => self.feed(&from, inputs),
+            Event::Found { interface, device } => self.found(&from, &interface, *device),
+            Event::Lost(name) => self.lost(&from, name),
+            Event::Stored(reply) => _ = reply.send(self.journal.store().barrier()),
         }
     }
 
@@ -222,24 +227,24 @@ impl Driver {
         Ok(Executed { reply, warnings, source })
     }
 
-    pub fn await_answer(&mut self, ticket: Ticket) -> Later {
+    pub fn await_answer(&mut self, ticket: Ticket) -> PendingAnswer {
         let (sender, later) = oneshot::channel();
         self.tickets.insert(ticket, sender);
         later
     }
 
-    /// Starts these, after stopping what they replace.
+    /// Starts these links, after stopping what they replace.
     pub fn connect(&mut self, links: impl IntoIterator<Item = Link>) {
         self.drain();
-        self.services.doubt_admissions();
+        self.services.mark_all_dirty();
         for Link { name, part } in links {
             match part {
-                Part::Source(source) => self.links.start_source(name, source),
+                Part::Source(source) => self.sources.start(name, source),
                 Part::Service(service) => self.services.add(name, service, None),
                 Part::Discovery(discovery, interface) => {
-                    self.links.start_discovery(name, discovery, interface.name.clone());
+                    self.discoveries.start(name, discovery, interface.name.clone());
                 }
-                Part::Node(node) => self.facilities.roster.set_node(&name, Some(node)),
+                Part::Node(node) => self.shared.nodes.set_node(&name, Some(node)),
                 Part::Sink(sink, schema) => {
                     let id = self.journal.open_sink(&mut self.engine, &name, &schema);
                     self.new_sinks.push((name, sink, id));
@@ -248,7 +253,7 @@ impl Driver {
         }
     }
 
-    /// Lets out what each recorder can, and forgets those that have ended.
+    /// Sends the lines that are ready, and forgets the recorders that have ended.
     fn release_recordings(&mut self) {
         for ended in self.recorders.extract_if(.., |recorder| !recorder.release()) {
             ended.relations.iter().for_each(|relation| self.engine.unwatch(relation));
@@ -258,7 +263,7 @@ impl Driver {
     fn drain(&mut self) {
         while let Some(output) = self.journal.poll(&mut self.engine) {
             self.recorders.iter_mut().for_each(|recorder| recorder.see_output(&output));
-            self.carry_out(output);
+            self.handle_output(output);
         }
     }
 
@@ -282,39 +287,39 @@ impl Driver {
         }
     }
 
-    fn carry_out(&mut self, output: Output) {
+    fn handle_output(&mut self, output: Output) {
         match output {
             Output::Changes { relation, at, changes } => {
-                self.facilities.blobs.remember(changes.iter().map(|(row, _)| row));
+                self.shared.blobs.cache_rows(changes.iter().map(|(row, _)| row));
                 if relation.name.as_str() == CALLS {
-                    self.meters.count_calls(&relation, &changes);
+                    self.metrics.count_calls(&relation, &changes);
                 }
-                self.subscribers.deliver(&mut self.engine, &relation, at, &changes);
+                self.watchers.deliver(&mut self.engine, &relation, at, &changes);
             }
             Output::Call { .. } | Output::Ping { .. } | Output::Abandon(_) => {
-                self.for_devices.push(output)
+                self.device_outputs.push(output)
             }
             Output::Answered { ticket, answer } => {
-                self.facilities.blobs.remember(answer.iter().flat_map(|a| &a.rows));
+                self.shared.blobs.cache_rows(answer.iter().flat_map(|a| &a.rows));
                 _ = self.tickets.remove(&ticket).map(|asker| asker.send(answer));
             }
-            Output::Dropped { relation } => self.subscribers.end(&relation),
+            Output::Dropped { relation } => self.watchers.end(&relation),
             Output::Disconnect { role: Role::Service, name } => {
                 self.services.remove(&name, None);
             }
             Output::Disconnect { role: Role::Node, name } => {
-                self.facilities.roster.set_node(&name, None);
+                self.shared.nodes.set_node(&name, None);
             }
-            Output::Mail => self.facilities.roster.note_mail(),
-            Output::Bridges => self.facilities.roster.note_bridges(),
-            Output::Disconnect { role, name } => {
-                if role == Role::Discovery {
-                    self.services.remove_found_by(&name);
-                }
-                self.links.stop(role, &name);
+            Output::Mail => self.shared.nodes.wake_transport(),
+            Output::Bridges => self.shared.nodes.bridges_changed(),
+            Output::Disconnect { role: Role::Source, name } => self.sources.stop(&name),
+            Output::Disconnect { role: Role::Sink, name } => self.sinks.stop(&name),
+            Output::Disconnect { role: Role::Discovery, name } => {
+                self.services.remove_found_by(&name);
+                self.discoveries.stop(&name);
             }
             Output::Problem { source, message } => {
-                *self.meters.errors.entry(source.clone()).or_default() += 1;
+                *self.metrics.errors.entry(source.clone()).or_default() += 1;
                 if let Some(line) =
                     self.log.pass(Instant::now(), format_args!("{source}: {message}"))
                 {

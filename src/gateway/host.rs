@@ -1,19 +1,22 @@
-//! What the gateway does for its adapters.
+//! What the gateway's tasks share, and the [`Host`] that it makes for adapters.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use tokio::sync::OnceCell;
+use parking_lot::Mutex;
+use tokio::sync::{OnceCell, watch};
 use transom_mdns::Mdns;
-use transom_sdk::{Blob, Error, Host, Sighting, Zone, async_trait};
+use transom_sdk::{Blob, Error, Host, Sighting, Text, Zone, async_trait};
 
-use super::blobs::Blobs;
-use super::published::Published;
-use super::roster::Roster;
-use super::settings::{BrokerChoice, Settings};
-use super::status::Status;
+use super::blobs::{Blobs, PublishedLinks};
+use super::rate_limiter::RateLimiter;
+use super::{BrokerChoice, Settings};
+use crate::campus::nodes::NodeRegistry;
 use crate::store::Store;
 
 struct Broker {
@@ -23,7 +26,7 @@ struct Broker {
 }
 
 /// What comes from the data folder.
-pub struct Keeping {
+pub struct Storage {
     pub store: Store,
     pub blobs: Blobs,
     pub identity: String,
@@ -31,11 +34,12 @@ pub struct Keeping {
     pub folder: PathBuf,
 }
 
-pub struct Facilities {
+pub struct Shared {
     pub blobs: Blobs,
-    pub published: Published,
+    pub published: PublishedLinks,
     pub store: Store,
-    pub roster: Roster,
+    pub nodes: NodeRegistry,
+    pub campus_problems: Mutex<RateLimiter>,
     pub status: Status,
     pub zone: Zone,
     /// Where adapters run, unless they share the engine's thread.
@@ -48,15 +52,16 @@ pub struct Facilities {
     public_url: Option<String>,
 }
 
-impl Facilities {
+impl Shared {
     pub fn new(
         Settings { zone, mdns, broker, bridge_broker, public_url, .. }: Settings,
-        Keeping { store, blobs, identity, folder }: Keeping,
+        Storage { store, blobs, identity, folder }: Storage,
     ) -> Self {
         Self {
             blobs,
-            published: Published::default(),
-            roster: Roster::new(bridge_broker),
+            published: PublishedLinks::default(),
+            nodes: NodeRegistry::new(bridge_broker),
+            campus_problems: Mutex::new(RateLimiter::new()),
             status: Status::default(),
             zone,
             store,
@@ -114,7 +119,7 @@ fn embedded_broker(config: transom_mqtt::BrokerConfig) -> Result<Broker, Error> 
 }
 
 #[async_trait]
-impl Host for Facilities {
+impl Host for Shared {
     fn identity(&self) -> &str {
         &self.identity
     }
@@ -135,7 +140,35 @@ impl Host for Facilities {
         let base = self.public_url.as_ref().ok_or_else(|| {
             Error::new("say with --public-url where a provider can reach this gateway")
         })?;
-        self.blobs.remember_one(blob);
+        self.blobs.cache(blob);
         Ok(format!("{base}/v1/links/{}", self.published.add(blob.digest(), Instant::now())?))
+    }
+}
+
+/// How far the gateway has come, which its tasks can see without asking the driver.
+#[derive(Default)]
+pub struct Status {
+    /// The sources that are not listening yet.
+    pub not_ready: watch::Sender<BTreeSet<Text>>,
+    is_stopping: AtomicBool,
+    has_progressed: AtomicBool,
+}
+
+impl Status {
+    pub fn begin_stopping(&self) {
+        self.is_stopping.store(true, Relaxed);
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping.load(Relaxed)
+    }
+
+    pub fn note_progress(&self) {
+        self.has_progressed.store(true, Relaxed);
+    }
+
+    /// Whether there has been progress since this was last asked.
+    pub fn take_progress(&self) -> bool {
+        self.has_progressed.swap(false, Relaxed)
     }
 }

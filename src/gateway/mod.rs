@@ -1,71 +1,120 @@
 //! The shell around the engine: real time, real devices.
 //!
-//! One thread, the [`driver`], owns the engine. Adapters are tasks that report to it through a
-//! [`port`], and requests reach it through a [`Handle`]. Both wait in its [`inbox`] when it is
-//! behind. It waits for none of them.
+//! The [`driver`] owns the engine, and runs in the [`event_loop`]. [`sources`], [`sinks`] and
+//! [`services`] are tasks that report to it through a [`port`], and [`requests`] reach it through a
+//! [`Handle`]. All wait in one queue while the driver is behind, and it waits for none of them.
 
-mod allowance;
-mod backlog;
-mod blob_files;
+mod background;
 mod blobs;
 mod campus;
 mod clock;
 mod driver;
-mod failure;
+mod event_loop;
 mod handle;
 mod host;
-mod inbox;
-mod inspect;
-mod lifetime;
-mod links;
 mod live;
-mod meters;
-mod pace;
+mod metrics;
 mod port;
-mod published;
-mod recorder;
-mod recording;
-mod report;
+mod rate_limiter;
+mod reload;
 mod requests;
-mod roster;
-mod rules;
 mod services;
-mod settings;
-mod sink;
+mod sinks;
 #[cfg(test)]
 mod soak;
-mod statements;
-mod status;
-mod subscribers;
-mod thread;
-mod upkeep;
+mod sources;
+mod watchers;
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use tokio::sync::oneshot;
 use tokio_util::sync::DropGuard;
 use tokio_util::task::AbortOnDropHandle;
+use transom_mdns::Mdns;
+use transom_sdk::Zone;
 
-use self::blob_files::BlobFiles;
-use self::blobs::Blobs;
+use self::blobs::{BlobFiles, Blobs};
 use self::clock::Readings;
 use self::driver::Driver;
-pub use self::failure::Failure;
 pub use self::handle::Handle;
-use self::host::{Facilities, Keeping};
-pub use self::inspect::Figures;
-pub use self::recording::Recording;
-pub use self::requests::Outcome;
-use self::rules::Rules;
-pub use self::settings::{BrokerChoice, Data, Settings};
-pub use self::subscribers::Watcher;
+use self::host::{Shared, Storage};
+pub use self::live::Recording;
+use self::reload::Rules;
+pub use self::requests::{Outcome, Snapshot};
+pub use self::watchers::Watcher;
 use crate::engine::ReloadError;
 use crate::rules::Checked;
-use crate::store::{self, Folder, Recovered, Writer};
+use crate::sql::Diagnostic;
+use crate::store::{self, Folder, NotStored, Recovered, Writer};
 
 /// Enough for the planner's recursion on the deepest statement that the parser takes.
 pub const STACK_BYTES: usize = 64 << 20;
+
+/// What a gateway is started with.
+pub struct Settings {
+    pub zone: Zone,
+    pub data: Data,
+    pub mdns: Mdns,
+    pub broker: BrokerChoice,
+    /// The URL of another broker, for bridges.
+    pub bridge_broker: Option<String>,
+    /// What published links start with: a scheme and a host, with no `/` at the end.
+    pub public_url: Option<String>,
+}
+
+/// Where and how much the gateway keeps.
+pub struct Data {
+    /// With no folder, a temporary one is used.
+    pub folder: Option<PathBuf>,
+    /// In bytes. Half is for blobs, a quarter for the database, and a quarter for its log.
+    pub budget: u64,
+    /// How long a blob is kept although nothing refers to it.
+    pub blob_lifetime: Duration,
+}
+
+impl Default for Data {
+    fn default() -> Self {
+        Self { folder: None, budget: 2 << 30, blob_lifetime: Duration::from_secs(7 * 86_400) }
+    }
+}
+
+/// The MQTT broker for statements that name none.
+#[derive(Clone)]
+pub enum BrokerChoice {
+    /// The gateway's own, started when a rule first needs it.
+    #[cfg(feature = "broker")]
+    Embedded(transom_mqtt::BrokerConfig),
+    #[cfg(not(feature = "broker"))]
+    Missing,
+    Url(String),
+    /// The first that announces itself by mDNS.
+    Announced,
+}
+
+/// Why a request was not met.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("{0}")]
+    Unknown(String),
+    /// The table takes no rows from a request.
+    #[error("{0}")]
+    ReadOnly(String),
+    #[error("{0}")]
+    Refused(String),
+    #[error(transparent)]
+    Statement(#[from] Diagnostic),
+    #[error("{0}")]
+    Busy(String),
+    /// Nothing was done.
+    #[error("{0}")]
+    CannotStore(NotStored),
+    #[error("{0}; this was carried out, but will be lost if the gateway stops before it can write")]
+    NotStored(#[from] NotStored),
+    #[error("the gateway is stopping")]
+    Stopped,
+}
 
 /// A running gateway.
 pub struct Gateway {
@@ -73,7 +122,7 @@ pub struct Gateway {
     ended: oneshot::Receiver<()>,
     writer: Writer,
     _thread: DropGuard,
-    _upkeep: AbortOnDropHandle<()>,
+    _background: AbortOnDropHandle<()>,
     _folder: Folder,
 }
 
@@ -90,8 +139,8 @@ impl Gateway {
         let blobs = BlobFiles::open(folder.blobs(), budget / 2, *blob_lifetime);
         let blobs = blobs.with_context(|| format!("cannot use `{}`", folder.blobs().display()))?;
         let (store, blobs) = (journal.store().clone(), Blobs::new(blobs));
-        let keeping = Keeping { store: store.clone(), blobs, identity, folder: folder.adapters() };
-        let (handle, jobs) = Handle::new(Facilities::new(settings, keeping));
+        let storage = Storage { store: store.clone(), blobs, identity, folder: folder.adapters() };
+        let (handle, jobs) = Handle::new(Shared::new(settings, storage));
 
         let ((start, started), (end, ended)) = (oneshot::channel(), oneshot::channel());
         let (ports, own_rules) = (handle.ports(), Rules::from(rules));
@@ -105,7 +154,7 @@ impl Gateway {
                 _ = end.send(());
             }
         };
-        let thread = thread::start(drive).context("cannot start the engine's thread")?;
+        let thread = event_loop::spawn_thread(drive).context("cannot start the engine's thread")?;
         let started = started.await.map_err(|_| anyhow!("the engine failed"))?;
         let changes = started.map_err(|error| anyhow!(explain(&error, rules)))?;
 
@@ -121,8 +170,15 @@ impl Gateway {
         for problem in problems {
             handle.report("store", problem).await?;
         }
-        let upkeep = AbortOnDropHandle::new(tokio::spawn(upkeep::run(handle.clone())));
-        Ok(Self { handle, ended, writer, _thread: thread, _upkeep: upkeep, _folder: folder })
+        let background = AbortOnDropHandle::new(tokio::spawn(background::run(handle.clone())));
+        Ok(Self {
+            handle,
+            ended,
+            writer,
+            _thread: thread,
+            _background: background,
+            _folder: folder,
+        })
     }
 
     pub fn handle(&self) -> &Handle {
@@ -140,7 +196,7 @@ impl Gateway {
 
     /// Stops taking input, lets calls and sinks finish for a moment, and stores the rest.
     pub async fn stop(self) -> Result<()> {
-        self.handle.facilities.status.begin_stopping();
+        self.handle.shared.status.begin_stopping();
         _ = self.handle.tell(|_| ()).await;
         let ended = self.ended.await.map_err(|_| anyhow!("the engine failed"));
         let stored = tokio::task::spawn_blocking(|| self.writer.finish()).await?;

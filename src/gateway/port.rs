@@ -1,20 +1,44 @@
-//! Where one running adapter hands over what it has.
+//! Runs each adapter as a supervised task, with a port through which it reports to the driver.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Weak};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use tokio::runtime::Handle as Runtime;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
-use transom_sdk::{
-    Error, Found, Host, Inlet, Message, Reading, Registry, ServiceLink, Text, Value, async_trait,
-};
+use transom_sdk::{Error, Found, Host, Text, async_trait};
 
-use super::Failure;
-use super::host::Facilities;
-use super::report::{Inbox, News, Report};
+use super::host::Shared;
 use crate::engine::Input;
+use crate::store::Barrier;
+
+/// What an adapter's task tells the driver.
+pub struct Report {
+    /// The source, sink, service or discovery.
+    pub from: Text,
+    /// The report is void once its task has been stopped.
+    pub lease: Weak<()>,
+    pub event: Event,
+}
+
+pub enum Event {
+    Inputs(Vec<Input>),
+    Found {
+        interface: Text,
+        device: Box<Found>,
+    },
+    Lost(Text),
+    /// Asks for the barrier that lifts once all that the task has reported is on disk.
+    Stored(oneshot::Sender<Barrier>),
+}
+
+#[async_trait]
+pub trait Inbox: Send + Sync {
+    /// Waits while the driver is behind. A driver that has stopped takes nothing, and ends the tasks.
+    async fn report(&self, report: Report);
+}
 
 /// An adapter's task. Dropping this ends it, and voids what it sent that is still in the inbox:
 /// that might not fit the table that has since taken the name.
@@ -26,7 +50,7 @@ pub struct Task {
 /// Gives each adapter's task its port.
 #[derive(Clone)]
 pub struct Ports {
-    pub facilities: Arc<Facilities>,
+    pub shared: Arc<Shared>,
     pub inbox: Arc<dyn Inbox>,
 }
 
@@ -37,47 +61,49 @@ impl Ports {
     where
         F: Future<Output = Result<(), Error>> + Send + 'static,
     {
-        self.spawn_on(&self.facilities.runtime, name, work)
+        self.spawn_on(false, name, work)
     }
 
-    pub fn spawn_on<F>(
-        &self,
-        runtime: &tokio::runtime::Handle,
-        name: Text,
-        work: impl FnOnce(Arc<Port>) -> F,
-    ) -> Task
+    /// As [`Self::spawn`], but light work stays on the calling thread, which is the engine's.
+    pub fn spawn_on<F>(&self, is_light: bool, name: Text, work: impl FnOnce(Arc<Port>) -> F) -> Task
     where
         F: Future<Output = Result<(), Error>> + Send + 'static,
     {
-        let (Self { facilities, inbox }, lease) = (self.clone(), Arc::new(()));
-        let port = Arc::new(Port { name, facilities, inbox, lease: Arc::downgrade(&lease) });
+        let runtime = if is_light { Runtime::current() } else { self.shared.runtime.clone() };
+        let (Self { shared, inbox }, lease) = (self.clone(), Arc::new(()));
+        let port = Arc::new(Port { name, shared, inbox, lease: Arc::downgrade(&lease) });
         let ended = runtime.spawn(port.clone().supervise(work(port).boxed()));
         Task { ended: AbortOnDropHandle::new(ended), _lease: lease }
     }
 }
 
 /// Turns a panic in an adapter into an error. The panic's text may hold a secret, and is left out.
-pub async fn shielded<T>(work: impl Future<Output = T>) -> Result<T, Error> {
+pub async fn catch_panic<T>(work: impl Future<Output = T>) -> Result<T, Error> {
     let outcome = AssertUnwindSafe(work).catch_unwind().await;
     outcome.map_err(|_| Error::new(crate::adapters::PANICKED))
 }
 
 pub struct Port {
     pub name: Text,
-    pub facilities: Arc<Facilities>,
+    pub shared: Arc<Shared>,
     inbox: Arc<dyn Inbox>,
     lease: Weak<()>,
 }
 
 impl Port {
     async fn supervise(self: Arc<Self>, work: BoxFuture<'static, Result<(), Error>>) {
-        if let Err(error) = shielded(work).await.flatten() {
+        if let Err(error) = catch_panic(work).await.flatten() {
             self.problem(format!("stopped: {error}")).await;
         }
     }
 
+    /// Whether the task still stands for its name, and has not been stopped or replaced.
+    pub fn is_current(&self) -> bool {
+        self.lease.strong_count() > 0
+    }
+
     pub fn host(&self) -> Arc<dyn Host> {
-        self.facilities.clone()
+        self.shared.clone()
     }
 
     pub async fn problem(&self, problem: impl ToString) {
@@ -85,87 +111,14 @@ impl Port {
         self.feed(vec![problem]).await;
     }
 
-    async fn feed(&self, inputs: Vec<Input>) {
-        self.tell(News::Inputs(inputs)).await;
+    pub async fn feed(&self, inputs: Vec<Input>) {
+        self.tell(Event::Inputs(inputs)).await;
     }
 
-    async fn tell(&self, news: News) {
-        self.inbox.post(Report { from: self.name.clone(), lease: self.lease.clone(), news }).await;
-    }
-}
-
-#[async_trait]
-impl Inlet for Port {
-    fn ready(&self) {
-        let is_current = || self.lease.strong_count() > 0;
-        self.facilities
-            .status
-            .deaf
-            .send_if_modified(|deaf| is_current() && deaf.remove(&self.name));
-    }
-
-    async fn deliver(&self, Message { mut readings, problems, .. }: Message) {
-        // Its sender keeps what is not acknowledged, for the next start.
-        if self.facilities.status.is_stopping() {
-            return std::future::pending().await;
-        }
-        let values = readings.iter_mut().flat_map(|reading| match reading {
-            Reading::Row(values) => values.as_mut_slice(),
-            _ => &mut [],
-        });
-        let blobs = values.flatten().filter(|value| matches!(value, Value::Blob(_))).collect();
-        self.facilities.blobs.stow(blobs).await;
-
-        let source = || self.name.clone();
-        let write = (!readings.is_empty()).then(|| Input::Write { table: source(), readings });
-        let problem =
-            |error: Error| Input::Problem { source: source(), message: error.to_string() };
-        self.feed(write.into_iter().chain(problems.into_iter().map(problem)).collect()).await;
-    }
-
-    async fn stored(&self) -> Result<(), Error> {
-        let (reply, barrier) = oneshot::channel();
-        self.tell(News::Stored(reply)).await;
-        let barrier = barrier.await.map_err(|_| match self.lease.strong_count() {
-            0 => Error::new("the source was dropped or replaced"),
-            _ => Error::new(Failure::Stopped),
-        })?;
-        barrier.wait().await.map_err(Error::new)
-    }
-}
-
-#[async_trait]
-impl ServiceLink for Port {
-    async fn presence(&self, is_present: bool) {
-        self.feed(vec![Input::Presence { name: self.name.clone(), is_present }]).await;
-    }
-
-    async fn event(&self, name: &str, mut values: Vec<Value>) {
-        self.facilities.blobs.stow(values.iter_mut().collect()).await;
-        let service = self.name.clone();
-        self.feed(vec![Input::Event { service, event: name.into(), values }]).await;
-    }
-
-    async fn report(&self, problem: Error) {
-        self.problem(problem).await;
-    }
-}
-
-/// A discovery's port, with the interface that its devices implement.
-pub struct Finds(pub Arc<Port>, pub Text);
-
-#[async_trait]
-impl Registry for Finds {
-    async fn found(&self, device: Found) {
-        self.0.tell(News::Found { interface: self.1.clone(), device: Box::new(device) }).await;
-    }
-
-    async fn lost(&self, name: &str) {
-        self.0.tell(News::Lost(name.into())).await;
-    }
-
-    async fn report(&self, problem: Error) {
-        self.0.problem(problem).await;
+    pub async fn tell(&self, event: Event) {
+        self.inbox
+            .report(Report { from: self.name.clone(), lease: self.lease.clone(), event })
+            .await;
     }
 }
 

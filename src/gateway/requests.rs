@@ -1,17 +1,26 @@
-//! What the driver does for the HTTP API.
+//! What the HTTP API asks of the gateway: statements, rows, and questions that change nothing.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use transom_sdk::{Reading, Schema, Text};
+use transom_sdk::{Reading, Schema, Text, Value};
 
-use super::driver::{Driver, Executed, Later};
-use super::{Failure, Watcher};
-use crate::catalog::Relation;
-use crate::engine::{Answer, Input, Reply};
+use super::driver::{Driver, Executed, PendingAnswer};
+use super::metrics::Metrics;
+use super::{Failure, Handle, Watcher};
+use crate::adapters::Access;
+use crate::campus::manager;
+use crate::catalog::system::{NODES, QUERIES, SERVICES};
+use crate::catalog::{PlanLine, Relation, Role};
+use crate::engine::{Answer, Decision, Input, Origin, Reply, StepFigures};
 use crate::format::unknown;
 use crate::sql::Diagnostic;
-use crate::sql::ast::{Statement, StatementKind};
+use crate::sql::ast::{ObjectKind, Statement, StatementKind};
 use crate::store::Barrier;
+
+/// How long a statement that creates a source waits for it to listen.
+const SOURCE_READY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What a statement gave.
 pub struct Outcome {
@@ -22,15 +31,126 @@ pub struct Outcome {
 }
 
 /// A statement's outcome so far, and what its sender has yet to wait for.
-pub struct Receipt {
+pub struct Accepted {
     pub outcome: Outcome,
-    pub later: Option<Later>,
+    pub later: Option<PendingAnswer>,
     pub source: Option<Text>,
     pub stored: Barrier,
 }
 
+/// How the gateway is doing, at one moment.
+#[derive(Debug)]
+pub struct Snapshot {
+    pub metrics: Metrics,
+    /// Whether each source has begun to listen.
+    pub sources: Vec<(Text, bool)>,
+    /// `sys.queries`
+    pub queries: Answer,
+    /// `sys.services`
+    pub services: Answer,
+    /// `sys.nodes`
+    pub nodes: Answer,
+    /// How many changes wait for each sink that has any, by its name in lower case.
+    pub backlogs: BTreeMap<Text, usize>,
+    /// How many messages and requests wait for the engine.
+    pub inbox: usize,
+    pub can_store: bool,
+}
+
+impl Handle {
+    /// Carries out a statement that came in a request, in an instant of its own.
+    pub async fn execute(&self, statement: Statement) -> Result<Outcome, Failure> {
+        let (span, deployed) =
+            (statement.span, manager::check_deployable(self, &statement).await??);
+        let mut accepted = self.ask(move |driver| driver.request(&statement)).await??;
+        accepted.stored.wait().await?;
+        if let Some(later) = accepted.later {
+            let answer = later.await.map_err(|_| Failure::Stopped)?;
+            accepted.outcome.answer = Some(answer.map_err(|why| Diagnostic::error(span, why))?);
+        }
+        if let Some(before) = deployed {
+            accepted.outcome.warnings.extend(manager::await_deployed(self, before, span).await?);
+        }
+        // A script may publish as soon as its stream is created.
+        if let Some(source) = accepted.source {
+            let mut not_ready = self.shared.status.not_ready.subscribe();
+            let listens = not_ready.wait_for(|names| !names.contains(&source));
+            if tokio::time::timeout(SOURCE_READY_TIMEOUT, listens).await.is_err() {
+                let message = format!("`{source}` was created, but is not listening yet");
+                let warning = Diagnostic::warning(span, message).with_help("see sys.errors");
+                accepted.outcome.warnings.push(warning);
+            }
+        }
+        Ok(accepted.outcome)
+    }
+
+    pub async fn rows(&self, table: String) -> Result<Answer, Failure> {
+        self.ask(move |driver| driver.rows(&table)).await?
+    }
+
+    /// The schema of a table or stream that requests may write to.
+    pub async fn writable(&self, table: String) -> Result<Arc<Schema>, Failure> {
+        self.ask(move |driver| driver.writable(&table)).await?
+    }
+
+    /// Inserts all of `rows` in one instant, or none. It returns once they are durable.
+    pub async fn insert(
+        &self,
+        schema: Arc<Schema>,
+        mut rows: Vec<Vec<Option<Value>>>,
+    ) -> Result<(), Failure> {
+        self.shared.blobs.offload(rows.iter_mut().flatten().flatten().collect()).await;
+        let readings = rows.into_iter().map(Reading::Row).collect();
+        Ok(self.ask(move |driver| driver.insert(&schema, readings)).await??.wait().await?)
+    }
+
+    pub async fn watch(&self, table: String) -> Result<Watcher, Failure> {
+        self.ask(move |driver| driver.watch(&table)).await?
+    }
+
+    /// The latest `limit` decisions that are wanted, oldest first.
+    pub async fn decisions(
+        &self,
+        limit: usize,
+        is_wanted: impl Fn(&Decision) -> bool + Send + 'static,
+    ) -> Result<Vec<Decision>, Failure> {
+        let latest = self.ask(move |driver| {
+            let wanted = driver.engine.decisions().rev().filter(|decision| is_wanted(decision));
+            wanted.take(limit).cloned().collect::<Vec<_>>()
+        });
+        Ok(latest.await?.into_iter().rev().collect())
+    }
+
+    pub async fn plan(&self, query: String) -> Result<Vec<(PlanLine, StepFigures)>, Failure> {
+        self.ask(move |driver| {
+            let queries = driver.engine.catalog().names(ObjectKind::Query);
+            let plan = driver.engine.plan_of(&query);
+            plan.ok_or_else(|| Failure::Unknown(unknown("query", &query, queries)))
+        })
+        .await?
+    }
+
+    /// The warnings of these statements, up to and with their first error.
+    pub async fn check(&self, statements: Vec<Statement>) -> Result<Vec<Diagnostic>, Failure> {
+        self.ask(move |driver| driver.check(&statements)).await
+    }
+
+    /// Whether carrying out this `SELECT` could make a device take an action.
+    pub async fn would_act(&self, select: Statement) -> Result<bool, Failure> {
+        self.ask(move |driver| {
+            driver.engine.prepare(&select, Origin::Request).is_ok_and(|prepared| prepared.acts())
+        })
+        .await
+    }
+
+    pub async fn snapshot(&self) -> Result<Snapshot, Failure> {
+        let waiting = self.waiting_jobs();
+        self.ask(move |driver| driver.snapshot(waiting)).await?
+    }
+}
+
 impl Driver {
-    pub fn request(&mut self, statement: &Statement) -> Result<Receipt, Failure> {
+    pub fn request(&mut self, statement: &Statement) -> Result<Accepted, Failure> {
         use StatementKind::{Call, Delete, Describe, Drop, Explain, Revoke, Select, Show};
         let writes =
             !matches!(statement.kind, Call { .. } | Describe(_) | Explain(_) | Select(_) | Show(_));
@@ -39,26 +159,27 @@ impl Driver {
         if let Some(why) = failure.clone().filter(|_| writes && !removes) {
             return Err(Failure::CannotStore(why));
         }
-        let mut receipt = self.instant(|driver| {
+        let mut accepted = self.instant(|driver| {
             // A checkpoint of what is left may fit where the journal does not.
             if removes && failure.is_some() {
                 driver.journal.checkpoint();
             }
             let Executed { reply, warnings, source } = driver.execute(statement)?;
             let outcome = Outcome { answer: None, changed: None, warnings };
-            let mut receipt = Receipt { outcome, later: None, source, stored: Barrier::default() };
+            let mut accepted =
+                Accepted { outcome, later: None, source, stored: Barrier::default() };
             match reply {
                 Reply::Done => {}
-                Reply::Changed(count) => receipt.outcome.changed = Some(count),
-                Reply::Rows(answer) => receipt.outcome.answer = Some(answer),
-                Reply::Later(ticket) => receipt.later = Some(driver.await_answer(ticket)),
+                Reply::Changed(count) => accepted.outcome.changed = Some(count),
+                Reply::Rows(answer) => accepted.outcome.answer = Some(answer),
+                Reply::Later(ticket) => accepted.later = Some(driver.await_answer(ticket)),
             }
-            Ok::<_, Failure>(receipt)
+            Ok::<_, Failure>(accepted)
         })?;
         if writes {
-            receipt.stored = self.journal.store().barrier();
+            accepted.stored = self.journal.store().barrier();
         }
-        Ok(receipt)
+        Ok(accepted)
     }
 
     fn relation(&self, table: &str) -> Result<&Relation, Failure> {
@@ -74,11 +195,11 @@ impl Driver {
         }
         self.instant(|driver| driver.journal.refresh(&mut driver.engine, table));
         let answer = self.engine.rows(table).map_err(|why| Failure::Refused(why.to_string()))?;
-        self.facilities.blobs.remember(&answer.rows);
+        self.shared.blobs.cache_rows(&answer.rows);
         Ok(answer)
     }
 
-    pub fn writable(&self, table: &str) -> Result<Arc<Schema>, Failure> {
+    fn writable(&self, table: &str) -> Result<Arc<Schema>, Failure> {
         let relation = self.relation(table)?;
         let name = &relation.schema.name;
         if !relation.is_writable() {
@@ -94,7 +215,7 @@ impl Driver {
     }
 
     /// `schema` is the one that the rows were read by.
-    pub fn insert(&mut self, schema: &Schema, readings: Vec<Reading>) -> Result<Barrier, Failure> {
+    fn insert(&mut self, schema: &Schema, readings: Vec<Reading>) -> Result<Barrier, Failure> {
         let table = schema.name.clone();
         if *self.writable(&table)? != *schema {
             return Err(Failure::Busy(format!("`{table}` was replaced meanwhile; try again")));
@@ -111,6 +232,53 @@ impl Driver {
     pub fn watch(&mut self, table: &str) -> Result<Watcher, Failure> {
         let schema = self.relation(table)?.schema.clone();
         let present = self.rows(table)?.rows;
-        self.subscribers.add_watcher(&mut self.engine, schema, present, self.clock.last())
+        self.watchers.add_watcher(&mut self.engine, schema, present, self.clock.last())
+    }
+
+    fn check(&self, statements: &[Statement]) -> Vec<Diagnostic> {
+        let (mut engine, mut found) = (self.engine.blank(), Vec::new());
+        let checked = statements.iter().try_for_each(|statement| {
+            let prepared = engine.prepare(statement, Origin::Request)?;
+            found.extend_from_slice(prepared.warnings());
+            if let Some(connection) = prepared.connection() {
+                self.adapters.link(connection, Access::Request)?;
+            }
+            if matches!(statement.kind, StatementKind::Create(_) | StatementKind::Drop { .. }) {
+                engine.execute(prepared)?;
+            }
+            Ok(())
+        });
+        found.extend(checked.err());
+        found
+    }
+
+    fn snapshot(&mut self, inbox: usize) -> Result<Snapshot, Failure> {
+        let (queries, services) = (self.rows(QUERIES)?, self.rows(SERVICES)?);
+        let nodes = self.rows(NODES)?;
+        self.metrics.sweep(&self.engine);
+        let mut metrics = self.metrics.clone();
+        let mut sources = Vec::new();
+        // A count that starts at zero lets its first step be seen.
+        for entry in self.engine.catalog().entries().filter(|entry| entry.role().is_some()) {
+            metrics.errors.entry(entry.name.clone()).or_default();
+            if entry.role() == Some(Role::Source) {
+                metrics.rows.entry(entry.name.clone()).or_default();
+                sources.push((
+                    entry.name.clone(),
+                    !self.shared.status.not_ready.borrow().contains(&entry.name),
+                ));
+            }
+        }
+        let store = self.journal.store();
+        Ok(Snapshot {
+            metrics,
+            sources,
+            queries,
+            services,
+            nodes,
+            backlogs: store.backlogs().into_iter().collect(),
+            inbox,
+            can_store: store.failure().is_none(),
+        })
     }
 }

@@ -13,7 +13,8 @@ use transom_sdk::{
     async_trait,
 };
 
-use super::port::{Finds, Port, Task};
+use super::port::{Port, Task};
+use super::services::discovery::DiscoveryPort;
 use super::{BrokerChoice, Data, Gateway, Handle, Settings};
 use crate::rules::{self, Report, RulesFile, Secrets};
 use crate::sql;
@@ -63,7 +64,7 @@ async fn port(handle: &Handle, name: &str) -> (Task, Arc<Port>) {
 }
 
 /// Replaces one of twenty devices, and one of five queries with its sink, by ones of new names.
-async fn churn(handle: &Handle, finder: &Finds, hook: &str, round: i64) {
+async fn churn(handle: &Handle, finder: &DiscoveryPort, hook: &str, round: i64) {
     finder.lost(&format!("fan{}", round - 20)).await;
     let attributes = vec![("slot".into(), (round % 20).into())];
     finder.found(Found::new(format!("fan{round}").into(), attributes, Arc::new(Fan))).await;
@@ -107,7 +108,7 @@ async fn memory_and_disk_stay_flat() {
     let handle = gateway.handle();
     let ((_source, air), (_discovery, finder)) =
         (port(handle, "air").await, port(handle, "finder").await);
-    let finder = Finds(finder, "fan".into());
+    let finder = DiscoveryPort(finder, "fan".into());
 
     let (mut random, began, mut samples) =
         (fastrand::Rng::with_seed(1), Instant::now(), Vec::new());

@@ -23,10 +23,10 @@ pub struct Health {
     responses((status = OK, body = Health))
 )]
 pub async fn readiness(State(gateway): State<Handle>) -> Result<Json<Health>, Problem> {
-    let deaf = gateway.deaf_sources().await?;
-    if deaf.is_empty() {
+    let not_ready = gateway.sources_not_ready().await?;
+    if not_ready.is_empty() {
         return Ok(Json(Health { status: "ready" }));
     }
-    let detail = format!("not listening yet: {}", deaf.join(", "));
+    let detail = format!("not listening yet: {}", not_ready.join(", "));
     Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail))
 }

@@ -19,7 +19,7 @@ use super::access::{Caller, Scope};
 use super::problem::Problem;
 use crate::catalog::fold_case;
 use crate::engine::Answer;
-use crate::gateway::{Figures, Handle};
+use crate::gateway::{Handle, Snapshot};
 
 const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -38,14 +38,14 @@ pub async fn scrape(
 ) -> Result<Response, Problem> {
     caller.need(&Scope::Read)?;
     let mut registry = Registry::with_prefix("transom");
-    registry.register_collector(Box::new(gateway.figures().await?));
+    registry.register_collector(Box::new(gateway.snapshot().await?));
     let mut body = String::new();
     text::encode(&mut body, &registry)
         .map_err(|why| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, why))?;
     Ok(([(header::CONTENT_TYPE, MEDIA_TYPE)], body).into_response())
 }
 
-impl Collector for Figures {
+impl Collector for Snapshot {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let page = &mut Page(encoder);
         [sources, queries, services, nodes, sinks, whole]
@@ -54,14 +54,14 @@ impl Collector for Figures {
     }
 }
 
-fn sources(Figures { meters, sources, .. }: &Figures, page: &mut Page) -> fmt::Result {
+fn sources(Snapshot { metrics, sources, .. }: &Snapshot, page: &mut Page) -> fmt::Result {
     let is_up = sources.iter().map(|(name, listens)| (by("source", name), flag(*listens)));
     page.family("source_ready", "Whether it has begun to listen", is_up)?;
-    let rows = meters.rows.iter().map(|(name, rows)| (by("source", name), count(*rows)));
+    let rows = metrics.rows.iter().map(|(name, rows)| (by("source", name), count(*rows)));
     page.family("source_rows", "Rows that messages and requests brought", rows)
 }
 
-fn queries(Figures { queries, .. }: &Figures, page: &mut Page) -> fmt::Result {
+fn queries(Snapshot { queries, .. }: &Snapshot, page: &mut Page) -> fmt::Result {
     let numbers = |name| {
         column(queries, name)
             .filter_map(|(query, value)| Some((by("query", query), value.as_f64()?)))
@@ -81,28 +81,29 @@ fn queries(Figures { queries, .. }: &Figures, page: &mut Page) -> fmt::Result {
     page.family("query_errors", "Faults in its expressions, and calls that went wrong", errors)
 }
 
-fn services(Figures { meters, services, .. }: &Figures, page: &mut Page) -> fmt::Result {
+fn services(Snapshot { metrics, services, .. }: &Snapshot, page: &mut Page) -> fmt::Result {
     page.family("service_up", "Whether it is present and admitted", presence("service", services))?;
-    let calls = meters.devices.iter().flat_map(|(name, meter)| {
+    let calls = metrics.devices.iter().flat_map(|(name, device)| {
         let labels = |outcome| [("service", name.as_str()), ("outcome", outcome)];
-        meter.outcomes.map(|(outcome, calls)| (labels(outcome), count(calls)))
+        device.outcomes.map(|(outcome, calls)| (labels(outcome), count(calls)))
     });
     page.family("service_calls", "Attempts at its functions and actions", calls)?;
-    let seconds = meters.devices.iter().map(|(name, it)| (by("service", name), it.seconds.clone()));
+    let seconds =
+        metrics.devices.iter().map(|(name, it)| (by("service", name), it.seconds.clone()));
     page.family("service_call_seconds", "From sending an attempt to its end", seconds)
 }
 
-fn nodes(Figures { nodes, .. }: &Figures, page: &mut Page) -> fmt::Result {
+fn nodes(Snapshot { nodes, .. }: &Snapshot, page: &mut Page) -> fmt::Result {
     page.family("node_up", "Whether it is admitted and answers", presence("node", nodes))
 }
 
-fn sinks(Figures { meters, backlogs, .. }: &Figures, page: &mut Page) -> fmt::Result {
-    let sinks = || meters.sinks.iter();
+fn sinks(Snapshot { metrics, backlogs, .. }: &Snapshot, page: &mut Page) -> fmt::Result {
+    let sinks = || metrics.sinks.iter();
     let is_up = sinks().map(|(name, it)| (by("sink", name), flag(!it.is_away.load(Relaxed))));
     page.family("sink_up", "Whether its target took the last row that it was offered", is_up)?;
-    let rows = sinks().flat_map(|(name, meter)| {
+    let rows = sinks().flat_map(|(name, device)| {
         let labels = |outcome| [("sink", name.as_str()), ("outcome", outcome)];
-        [("written", &meter.written), ("refused", &meter.refused), ("dropped", &meter.dropped)]
+        [("written", &device.written), ("refused", &device.refused), ("dropped", &device.dropped)]
             .map(|(outcome, rows)| (labels(outcome), count(rows.load(Relaxed))))
     });
     page.family("sink_rows", "Rows that have left its backlog", rows)?;
@@ -111,8 +112,8 @@ fn sinks(Figures { meters, backlogs, .. }: &Figures, page: &mut Page) -> fmt::Re
     page.family("sink_backlog_rows", "Rows that wait for it", backlogs)
 }
 
-fn whole(Figures { meters, inbox, can_store, .. }: &Figures, page: &mut Page) -> fmt::Result {
-    let errors = meters.errors.iter().map(|(name, errors)| (by("source", name), count(*errors)));
+fn whole(Snapshot { metrics, inbox, can_store, .. }: &Snapshot, page: &mut Page) -> fmt::Result {
+    let errors = metrics.errors.iter().map(|(name, errors)| (by("source", name), count(*errors)));
     page.family("errors", "Rows of sys.errors", errors)?;
     page.single("inbox_jobs", "Messages and requests that wait for the engine", *inbox)?;
     page.single("store_up", "Whether the data folder takes writes", usize::from(*can_store))

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use reqwest::{Certificate, Client};
-use serde_json::Value as Tree;
+use serde_json::Value as Json;
 use transom_sdk::{Announcement, Error, OptionError, Options, Text, async_trait};
 use url::Url;
 
 use super::{Node, Order, failed};
-use crate::campus::review::{statement, stopping};
+use crate::campus::reconcile::{create_statement, drop_statement};
 use crate::catalog::PART;
 use crate::engine::Fate;
 
@@ -42,7 +42,7 @@ impl Peer {
         })
     }
 
-    async fn post(&self, route: &str, statements: String) -> Result<Tree, Error> {
+    async fn post(&self, route: &str, statements: String) -> Result<Json, Error> {
         let mut url = self.url.lock().clone().map_err(Error::new)?;
         if let Ok(mut path) = url.path_segments_mut() {
             path.pop_if_empty().extend(["v1", route]);
@@ -59,7 +59,7 @@ impl Peer {
         let body = transom_web::body(response, &peer).await.map_err(Error::new)?;
         match serde_json::from_slice(&body) {
             Ok(answer) if status.is_success() => Ok(answer),
-            Ok(Tree::Object(problem)) if problem.contains_key("detail") => {
+            Ok(Json::Object(problem)) if problem.contains_key("detail") => {
                 Err(Error::new(text(&problem["detail"])))
             }
             _ => Err(Error::new(format!("it answered {status}; is it a Transom gateway?"))),
@@ -79,7 +79,7 @@ pub fn client(url: &Url, authorities: Option<Vec<Certificate>>) -> reqwest::Resu
     transom_web::client_for(url, authorities, Duration::from_secs(10)).build()
 }
 
-fn text(value: &Tree) -> &str {
+fn text(value: &Json) -> &str {
     value.as_str().unwrap_or_default()
 }
 
@@ -117,14 +117,14 @@ impl Node for Peer {
         let rows = answer["results"][0]["rows"]
             .as_array()
             .ok_or_else(|| Error::new("it is no Transom gateway"))?;
-        let fate = |row: &Tree| (row["state"] == "failed").then(|| failed(text(&row["reason"])));
-        Ok(rows.iter().map(|row| (text(&row["name"]).into(), fate(row))).collect())
+        let status = |row: &Json| (row["state"] == "failed").then(|| failed(text(&row["reason"])));
+        Ok(rows.iter().map(|row| (text(&row["name"]).into(), status(row))).collect())
     }
 
     async fn check(&self, Order { deployment, part, node }: Order<'_>) -> Result<(), Error> {
         // No part has this name, so it only shows whether the token may start one.
         self.stop(PART).await?;
-        let verdict = self.post("check", statement(deployment, part, node)).await?;
+        let verdict = self.post("check", create_statement(deployment, part, node)).await?;
         let mut remarks = verdict["remarks"].as_array().into_iter().flatten();
         remarks
             .find(|it| it["severity"] == "error")
@@ -132,10 +132,10 @@ impl Node for Peer {
     }
 
     async fn start(&self, Order { deployment, part, node }: Order<'_>) -> Result<(), Error> {
-        self.post("sql", statement(deployment, part, node)).await.map(drop)
+        self.post("sql", create_statement(deployment, part, node)).await.map(drop)
     }
 
     async fn stop(&self, name: &str) -> Result<(), Error> {
-        self.post("sql", stopping(name)).await.map(drop)
+        self.post("sql", drop_statement(name)).await.map(drop)
     }
 }

@@ -50,9 +50,9 @@ pub struct Layout {
 /// What is run to feed one bridge.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Part {
-    /// That of the bridge.
+    /// The number of the bridge.
     pub number: usize,
-    /// Each of them runs it.
+    /// The nodes that each run the part.
     pub nodes: Vec<Text>,
     /// For a gateway, what follows `PART OF … AT …`. For a cluster, a script of Flink SQL.
     pub text: String,

@@ -1,4 +1,4 @@
-//! The same random queries, split over gateways that crash, on a network that loses letters.
+//! The same random queries, split over gateways that crash, on a network that loses messages.
 
 use std::time::Duration;
 
@@ -126,7 +126,7 @@ fn deploy(campus: &mut Campus, case: &Case, rng: &mut Rng) {
         campus.run(MANAGER, &pinned).unwrap();
     }
     eprintln!("{:#?}", campus.deployments());
-    campus.review().unwrap();
+    campus.reconcile().unwrap();
 }
 
 fn play_split(

@@ -1,0 +1,136 @@
+//! Messages as MQTT messages. The Flink jar reads and writes the same.
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+use transom_sdk::{Blob, Column, Interval, Schema, Text, Timestamp, Type, Value};
+
+use super::Message;
+use crate::engine::{Carried, Parcel, Phase, Route, Stamp};
+
+#[derive(Serialize, Deserialize)]
+struct BatchJson {
+    oldest: u64,
+    first: u64,
+    until: i64,
+    /// Each is its time, its step, its weight and its values.
+    rows: Vec<Vec<Json>>,
+}
+
+/// Where a message goes.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Topic {
+    pub deployment: Text,
+    pub to: Text,
+    pub bridge: usize,
+    pub from: Text,
+    /// Whether it is for batches, rather than for acks.
+    pub has_rows: bool,
+}
+
+impl Topic {
+    pub const ROOT: &str = "transom/bridges";
+
+    /// What follows [`Self::ROOT`].
+    pub fn levels(&self) -> [Text; 5] {
+        let Self { deployment, to, bridge, from, has_rows } = self.clone();
+        [
+            deployment,
+            to,
+            bridge.to_string().into(),
+            from,
+            if has_rows { "rows" } else { "ack" }.into(),
+        ]
+    }
+}
+
+/// A message's topic and payload. Its blobs must have their bytes.
+pub fn encode(message: Message) -> (Topic, String) {
+    match message {
+        Message::Ack(Route { deployment, bridge, sender: to, receiver: from }, ack) => {
+            (Topic { deployment, to, bridge, from, has_rows: false }, json!(ack).to_string())
+        }
+        Message::Batch(Route { deployment, bridge, sender: from, receiver: to }, batch) => {
+            let row = |Carried { stamp, row, weight }: &Carried| {
+                let head = [stamp.time.nanos(), (stamp.phase == Phase::Main).into(), *weight];
+                head.into_iter().map(Json::from).chain(row.iter().map(write_value)).collect()
+            };
+            let Parcel { oldest, first, until, rows } = batch;
+            let written = BatchJson {
+                oldest,
+                first,
+                until: until.nanos(),
+                rows: rows.iter().map(row).collect(),
+            };
+            (Topic { deployment, to, bridge, from, has_rows: true }, json!(written).to_string())
+        }
+    }
+}
+
+/// `schema` describes the rows of the topic's bridge.
+pub fn decode(topic: Topic, payload: &[u8], schema: &Schema) -> Result<Message, String> {
+    let Topic { deployment, to, bridge, from, has_rows } = topic;
+    if !has_rows {
+        let ack = serde_json::from_slice(payload).map_err(|why| why.to_string())?;
+        return Ok(Message::Ack(Route { deployment, bridge, sender: to, receiver: from }, ack));
+    }
+    let BatchJson { oldest, first, until, rows } =
+        serde_json::from_slice(payload).map_err(|why| why.to_string())?;
+    let rows = rows.into_iter().map(|row| read_row(row, schema)).collect::<Result<_, _>>()?;
+    let batch = Parcel { oldest, first, until: Timestamp::from_nanos(until), rows };
+    Ok(Message::Batch(Route { deployment, bridge, sender: from, receiver: to }, batch))
+}
+
+fn read_row(mut head: Vec<Json>, schema: &Schema) -> Result<Carried, String> {
+    let misshapen =
+        || format!("a row is not a time, a step, a weight and {} values", schema.columns.len());
+    let values = head.split_off(head.len().min(3));
+    let head: Vec<_> = head.iter().map(Json::as_i64).collect();
+    let [Some(time), Some(step @ (0 | 1)), Some(weight)] = head[..] else {
+        return Err(misshapen());
+    };
+    let least = if schema.is_stream { 1 } else { -i64::from(u32::MAX) };
+    if values.len() != schema.columns.len() || !(least..=u32::MAX.into()).contains(&weight) {
+        return Err(misshapen());
+    }
+    let value = |(tree, column): (Json, &Column)| {
+        read_value(tree, column.ty)
+            .ok_or_else(|| format!("a row's `{}` is not {}", column.name, column.ty))
+    };
+    let row = values.into_iter().zip(&schema.columns).map(value).collect::<Result<_, _>>()?;
+    let phase = if step == 0 { Phase::Leaving } else { Phase::Main };
+    Ok(Carried { stamp: Stamp { time: Timestamp::from_nanos(time), phase }, row, weight })
+}
+
+/// Unlike what users read, this loses nothing: not a nanosecond, nor JSON's own null.
+fn write_value(value: &Value) -> Json {
+    match value {
+        Value::Null => Json::Null,
+        Value::Boolean(truth) => json!(truth),
+        Value::Integer(integer) => json!(integer),
+        Value::Float(float) => json!(float),
+        Value::Text(text) => json!(text),
+        Value::Timestamp(time) => json!(time.nanos()),
+        Value::Interval(Interval { months, days, nanos }) => json!((months, days, nanos)),
+        Value::Json(document) => json!(document.to_string()),
+        Value::Blob(blob) => json!(blob.content().map(|bytes| BASE64.encode(bytes))),
+    }
+}
+
+fn read_value(tree: Json, ty: Type) -> Option<Value> {
+    Some(match ty {
+        _ if tree.is_null() => Value::Null,
+        Type::Boolean => tree.as_bool()?.into(),
+        Type::Integer => tree.as_i64()?.into(),
+        Type::Float => Value::float(tree.as_f64()?),
+        Type::Text => tree.as_str()?.into(),
+        Type::Timestamp => Timestamp::from_nanos(tree.as_i64()?).into(),
+        Type::Interval => {
+            let (months, days, nanos) = serde_json::from_value(tree).ok()?;
+            Interval { months, days, nanos }.into()
+        }
+        Type::Json => Value::Json(serde_json::from_str::<Json>(tree.as_str()?).ok()?.into()),
+        Type::Blob => Blob::new(BASE64.decode(tree.as_str()?).ok()?).into(),
+    })
+}

@@ -1,0 +1,199 @@
+//! Blobs, kept once by content. A large one is a file, and rows carry only its handle.
+
+mod files;
+mod links;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use transom_sdk::{Blob, Digest, Error, Value};
+
+pub use self::files::BlobFiles;
+pub use self::links::PublishedLinks;
+use crate::engine::Row;
+
+/// A blob of up to this many bytes stays in its row.
+const MAX_INLINE_BYTES: u64 = 4096;
+const MEMORY_BUDGET: u64 = 16 << 20;
+/// How long after its time a blob may still be there.
+const COLLECTION_PERIOD: Duration = Duration::from_secs(3600);
+
+pub struct Blobs {
+    disk: Arc<BlobFiles>,
+    nearly_full: Notify,
+    has_collected: AtomicBool,
+    /// Blobs that rows hold whole, and that someone outside was told of and so may ask for.
+    memory: Mutex<Cache>,
+}
+
+impl Blobs {
+    pub fn new(disk: BlobFiles) -> Self {
+        let memory = Mutex::new(Cache::new(MEMORY_BUDGET));
+        Self {
+            disk: Arc::new(disk),
+            nearly_full: Notify::new(),
+            has_collected: false.into(),
+            memory,
+        }
+    }
+
+    /// Waits until some files may be worth deleting.
+    pub async fn collection_due(&self) {
+        let period = COLLECTION_PERIOD.min(self.disk.lifetime);
+        // A gateway that is restarted often must get round to it too.
+        let mut wait =
+            if self.has_collected.swap(true, Ordering::Relaxed) { period } else { Duration::ZERO };
+        while tokio::time::timeout(wait, self.nearly_full.notified()).await.is_err()
+            && !self.disk.has_expired(Instant::now())
+        {
+            wait = period;
+        }
+    }
+
+    /// Deletes what it may of the blobs that were not `in_use` at `then`.
+    pub async fn collect(&self, in_use: HashSet<Digest>, then: Instant) {
+        let disk = self.disk.clone();
+        if let Ok(early @ 1..) =
+            tokio::task::spawn_blocking(move || disk.collect(&in_use, then)).await
+        {
+            tracing::warn!(
+                "unused photos deleted before their time, to stay in --disk-budget: {early}"
+            );
+        }
+    }
+
+    /// Stores the large blobs among `values`, and leaves handles in their place.
+    pub async fn offload(&self, values: Vec<&mut Value>) {
+        for value in values {
+            if let Value::Blob(blob) = value
+                && blob.size() > MAX_INLINE_BYTES
+                && self.save(blob).await
+            {
+                *blob = Blob::handle(blob.digest(), blob.size(), blob.media_type());
+            }
+        }
+    }
+
+    async fn save(&self, blob: &Blob) -> bool {
+        let (disk, blob) = (self.disk.clone(), blob.clone());
+        let saved = tokio::task::spawn_blocking(move || disk.save(&blob)).await;
+        let saved = saved.unwrap_or_else(|error| Err(io::Error::other(error)));
+        if saved.is_err() || self.disk.is_nearly_full() {
+            self.nearly_full.notify_one();
+        }
+        saved.inspect_err(|why| tracing::warn!("a blob stays in its row: {why}")).is_ok()
+    }
+
+    /// Makes the blobs that these rows hold whole available to [`Blobs::fetch`].
+    pub fn cache_rows<'a>(&self, rows: impl IntoIterator<Item = &'a Row>) {
+        for value in rows.into_iter().flat_map(|row| row.iter()) {
+            if let Value::Blob(blob) = value {
+                self.cache(blob);
+            }
+        }
+    }
+
+    pub fn cache(&self, blob: &Blob) {
+        if blob.content().is_some() && !self.disk.holds(blob.digest()) {
+            self.memory.lock().put(blob);
+        }
+    }
+
+    /// The blob with its bytes, if it is still kept.
+    pub async fn fetch(&self, digest: Digest) -> Option<Blob> {
+        if let Some(blob) = self.memory.lock().get(digest) {
+            return Some(blob.clone());
+        }
+        let disk = self.disk.clone();
+        tokio::task::spawn_blocking(move || disk.load(digest)).await.ok().flatten()
+    }
+
+    /// `values` with the bytes in place of each handle, or nothing if there is no handle.
+    pub async fn resolve(&self, values: &[Value]) -> Result<Option<Vec<Value>>, Error> {
+        let mut filled = None;
+        for (position, value) in values.iter().enumerate() {
+            if let Value::Blob(handle) = value
+                && handle.content().is_none()
+            {
+                let gone = || Error::new(format!("the blob {} is no longer kept", handle.digest()));
+                let blob = self.fetch(handle.digest()).await.ok_or_else(gone)?;
+                filled.get_or_insert_with(|| values.to_vec())[position] = blob.into();
+            }
+        }
+        Ok(filled)
+    }
+}
+
+/// Blobs whose sizes add up to no more than a budget. Putting one again makes it the newest.
+struct Cache {
+    room: i128,
+    blobs: HashMap<Digest, (u64, Blob)>,
+    by_age: BTreeMap<u64, Digest>,
+    puts: u64,
+}
+
+impl Cache {
+    fn new(budget: u64) -> Self {
+        Self { room: budget.into(), blobs: HashMap::new(), by_age: BTreeMap::new(), puts: 0 }
+    }
+
+    /// What a blob counts for. That covers the bookkeeping, so that tiny blobs are bounded too.
+    fn charge(blob: &Blob) -> i128 {
+        i128::from(blob.size()) + 256
+    }
+
+    fn get(&self, digest: Digest) -> Option<&Blob> {
+        self.blobs.get(&digest).map(|(_, blob)| blob)
+    }
+
+    /// The oldest go to make room. The newest always stays.
+    fn put(&mut self, blob: &Blob) {
+        self.remove(blob.digest());
+        self.room -= Self::charge(blob);
+        while self.room < 0
+            && let Some((_, &oldest)) = self.by_age.first_key_value()
+        {
+            self.remove(oldest);
+        }
+        self.puts += 1;
+        self.blobs.insert(blob.digest(), (self.puts, blob.clone()));
+        self.by_age.insert(self.puts, blob.digest());
+    }
+
+    fn remove(&mut self, digest: Digest) {
+        if let Some((age, blob)) = self.blobs.remove(&digest) {
+            self.by_age.remove(&age);
+            self.room += Self::charge(&blob);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_large_blob_becomes_a_handle_while_there_is_room_and_comes_back() {
+        let folder = tempfile::TempDir::new().unwrap();
+        let blobs =
+            Blobs::new(BlobFiles::open(folder.path().into(), 15_000, Duration::MAX).unwrap());
+        let mut row = [vec![1; 10_000], vec![2; 10], vec![3; 10_000]].map(|x| Blob::new(x).into());
+        blobs.offload(row.iter_mut().collect()).await;
+        let has_bytes = |value: &Value| matches!(value, Value::Blob(b) if b.content().is_some());
+        assert_eq!(row.each_ref().map(has_bytes), [false, true, true]);
+        let filled = blobs.resolve(&row).await.unwrap().unwrap();
+        assert!(filled == row && filled.iter().all(has_bytes));
+    }
+
+    #[test]
+    fn the_cache_forgets_what_was_put_longest_ago() {
+        let (mut cache, blobs) = (Cache::new(600), ["a", "b", "c"].map(Blob::new));
+        [0, 1, 0, 2].into_iter().for_each(|n| cache.put(&blobs[n]));
+        assert_eq!(blobs.map(|blob| cache.get(blob.digest()).is_some()), [true, false, true]);
+    }
+}

@@ -1,0 +1,198 @@
+//! The devices that can be called, and the calls under way.
+
+pub mod discovery;
+
+use std::collections::HashMap;
+use std::iter;
+use std::sync::Arc;
+
+use tokio::task::{AbortHandle, JoinSet};
+use transom_sdk::{Call, CallError, Error, Host, Service, ServiceLink, Text, Value, async_trait};
+
+use super::port::{Port, Ports, Task, catch_panic};
+use crate::adapters::address_of;
+use crate::engine::{AttemptId, Engine, Input};
+use crate::store::Barrier;
+
+/// The most answers that share an instant, so that a crowd of them does not hold up an alarm.
+const MAX_ANSWERS_PER_INSTANT: usize = 64;
+
+type Rows = Vec<Vec<Value>>;
+
+struct Device {
+    name: Text,
+    service: Arc<dyn Service>,
+    /// The discovery that found it, unless it was declared.
+    discovery: Option<Text>,
+    /// A request for events carries the login, so this runs only while the device is admitted.
+    watch: Option<Task>,
+    was_revoked: bool,
+}
+
+pub struct Services {
+    ports: Ports,
+    /// By name in lower case.
+    devices: HashMap<String, Device>,
+    /// The devices that may have been admitted or revoked in the open instant.
+    dirty: Vec<String>,
+    calls: JoinSet<(AttemptId, Vec<Input>)>,
+    in_flight: HashMap<AttemptId, AbortHandle>,
+}
+
+impl Services {
+    pub fn new(ports: Ports) -> Self {
+        let (devices, dirty, calls, in_flight) = Default::default();
+        Self { ports, devices, dirty, calls, in_flight }
+    }
+
+    /// A service that is added again, at the same address, is watched without a break.
+    pub fn add(&mut self, name: Text, service: Arc<dyn Service>, discovery: Option<Text>) {
+        let key = name.to_lowercase();
+        self.dirty.push(key.clone());
+        if let Some(known) = self.devices.get_mut(&key)
+            && address_of(known.service.as_ref()) == address_of(service.as_ref())
+        {
+            (known.service, known.discovery) = (service, discovery);
+            return;
+        }
+        self.devices
+            .insert(key, Device { name, service, discovery, watch: None, was_revoked: false });
+    }
+
+    /// A statement or a reload may have admitted or revoked any device.
+    pub fn mark_all_dirty(&mut self) {
+        self.dirty = self.devices.keys().cloned().collect();
+    }
+
+    /// Watches the devices that have been admitted, and stops watching those that no longer are.
+    pub fn reconcile_watches(&mut self, engine: &Engine) {
+        for key in self.dirty.drain(..) {
+            let Some(device) = self.devices.get_mut(&key) else { continue };
+            if !engine.trusts_service(&device.name) {
+                device.was_revoked |= device.watch.take().is_some();
+            } else if device.watch.is_none() {
+                let (service, was_revoked) = (device.service.clone(), device.was_revoked);
+                device.watch = Some(self.ports.spawn(device.name.clone(), |port| async move {
+                    // It may have been absent when it was revoked, and a watch starts from present.
+                    if was_revoked {
+                        port.presence(true).await;
+                    }
+                    service.watch(&port.host(), port.clone()).await;
+                    Ok(())
+                }));
+            }
+        }
+    }
+
+    /// Says whether there was a service of this name from this discovery.
+    pub fn remove(&mut self, name: &str, discovery: Option<&Text>) -> bool {
+        let key = name.to_lowercase();
+        let is_theirs =
+            self.devices.get(&key).is_some_and(|known| known.discovery.as_ref() == discovery);
+        is_theirs && self.devices.remove(&key).is_some()
+    }
+
+    pub fn remove_found_by(&mut self, discovery: &str) {
+        let is_it = |other: &Text| other.to_lowercase() == discovery.to_lowercase();
+        self.devices.retain(|_, device| !device.discovery.as_ref().is_some_and(is_it));
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.in_flight.is_empty()
+    }
+
+    /// Sends a call once `barrier` lets it.
+    pub fn call(&mut self, attempt: AttemptId, name: Text, mut call: Call, barrier: Barrier) {
+        let shared = self.ports.shared.clone();
+        self.spawn(attempt, name, |service, host| async move {
+            let unsent = |why| CallError::Refused(Error::new(format!("it was not sent: {why}")));
+            barrier.wait().await.map_err(unsent)?;
+            let filled = shared.blobs.resolve(&call.inputs).await.map_err(CallError::Refused)?;
+            call.inputs = filled.unwrap_or(call.inputs);
+            let mut rows = service.call(&host, &call).await?;
+            shared.blobs.offload(rows.iter_mut().flatten().collect()).await;
+            Ok(rows)
+        });
+    }
+
+    /// Ends an attempt as `unknown` instead of sending it.
+    pub fn withhold(&mut self, attempt: AttemptId, name: Text) {
+        let doubt = Error::new("it may have been sent before the gateway stopped");
+        self.spawn(attempt, name, |_, _| async { Err(CallError::Unclear(doubt)) });
+    }
+
+    pub fn ping(&mut self, attempt: AttemptId, name: Text) {
+        self.spawn(attempt, name, |service, host| async move {
+            service.ping(&host).await.map(|()| Vec::new()).map_err(CallError::Unreachable)
+        });
+    }
+
+    fn spawn<F>(
+        &mut self,
+        attempt: AttemptId,
+        name: Text,
+        work: impl FnOnce(Arc<dyn Service>, Arc<dyn Host>) -> F,
+    ) where
+        F: Future<Output = Result<Rows, CallError>> + Send + 'static,
+    {
+        let device = self.devices.get(&name.to_lowercase());
+        let work = device.map(|known| work(known.service.clone(), self.ports.shared.clone()));
+        let call = async move {
+            let outcome = match work {
+                Some(work) => catch_panic(work).await,
+                None => Ok(Err(CallError::Unreachable(Error::new("the service has left")))),
+            };
+            let inputs = match outcome {
+                Ok(result) => vec![Input::Answer { attempt, result }],
+                Err(panic) => vec![
+                    Input::Problem { source: name, message: panic.to_string() },
+                    Input::Answer { attempt, result: Err(CallError::Unclear(panic)) },
+                ],
+            };
+            (attempt, inputs)
+        };
+        let task = self.calls.spawn_on(call, &self.ports.shared.runtime);
+        self.in_flight.insert(attempt, task);
+    }
+
+    pub fn abandon(&mut self, attempt: AttemptId) {
+        if let Some(task) = self.in_flight.remove(&attempt) {
+            task.abort();
+        }
+    }
+
+    /// Waits for a call to end, unless none is under way, and gives the answers of all that have ended.
+    /// Safe to cancel.
+    pub async fn finished(&mut self) -> Option<Vec<Input>> {
+        let mut answers = Vec::new();
+        while answers.is_empty() {
+            let first = self.calls.join_next().await?;
+            let others = iter::from_fn(|| self.calls.try_join_next());
+            for (attempt, inputs) in
+                iter::once(first).chain(others).take(MAX_ANSWERS_PER_INSTANT).flatten()
+            {
+                if self.in_flight.remove(&attempt).is_some() {
+                    answers.extend(inputs);
+                }
+            }
+        }
+        Some(answers)
+    }
+}
+
+#[async_trait]
+impl ServiceLink for Port {
+    async fn presence(&self, is_present: bool) {
+        self.feed(vec![Input::Presence { name: self.name.clone(), is_present }]).await;
+    }
+
+    async fn event(&self, name: &str, mut values: Vec<Value>) {
+        self.shared.blobs.offload(values.iter_mut().collect()).await;
+        let service = self.name.clone();
+        self.feed(vec![Input::Event { service, event: name.into(), values }]).await;
+    }
+
+    async fn report(&self, problem: Error) {
+        self.problem(problem).await;
+    }
+}
