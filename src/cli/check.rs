@@ -4,21 +4,21 @@ use std::io;
 
 use anyhow::Result;
 
-use super::site::Site;
+use super::rules_args::RulesArgs;
 use super::terminal;
 use crate::rules::{self, Report, Secrets};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    site: Site,
+    rules_args: RulesArgs,
     /// Print every query's plan
     #[arg(long)]
     explain: bool,
 }
 
-pub fn run(Args { site, explain }: Args) -> Result<()> {
-    let (paths, zone) = site.rules_and_zone("check")?;
+pub fn run(Args { rules_args, explain }: Args) -> Result<()> {
+    let (paths, zone) = rules_args.rules_and_zone("check")?;
     let files = rules::read(&paths)?;
     let mut stderr = io::stderr();
     let mut report = Report::new(&mut stderr, terminal::has_colour());

@@ -17,12 +17,12 @@ mod progress;
 mod record;
 mod replay;
 mod rows;
+mod rules_args;
 mod run;
 #[cfg(feature = "shell")]
 mod shell;
 #[cfg(feature = "sim")]
 mod sim;
-mod site;
 mod sql;
 mod statements;
 mod systemd;
@@ -108,7 +108,7 @@ pub fn main() -> ExitCode {
 impl Command {
     fn log_level(&self) -> Level {
         match self {
-            // It tells its own story.
+            // The demo prints its own account.
             #[cfg(feature = "demo")]
             Self::Demo(_) => Level::WARN,
             _ => Level::INFO,
@@ -156,12 +156,12 @@ fn fail(error: &anyhow::Error) -> ExitCode {
     if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    complain(error);
+    print_error(error);
     ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
 }
 
 /// Shows an error, with its place marked if the gateway has marked it.
-fn complain(error: &anyhow::Error) {
+fn print_error(error: &anyhow::Error) {
     let refusal = error.downcast_ref::<client::Refusal>();
     _ = match refusal.and_then(|refusal| refusal.0["excerpt"].as_str()) {
         Some(excerpt) if error.chain().len() == 1 => write!(io::stderr(), "{excerpt}"),

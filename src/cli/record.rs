@@ -14,7 +14,7 @@ use super::terminal::Interrupts;
 use super::values::parse_period;
 
 /// How long the calls under way at the end are waited for.
-const PATIENCE: Duration = Duration::from_secs(15);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,8 +39,8 @@ pub async fn run(Args { file, length, remote }: Args) -> Result<()> {
         }
         None => Box::new(io::stdout()),
     };
-    let mut tape = Tape { lines, out, unwritten_mark: None, count: 0 };
-    tape.up_to_mark().await?;
+    let mut copier = Copier { lines, out, unwritten_mark: None, count: 0 };
+    copier.up_to_mark().await?;
     tracing::info!(
         "recording until {}",
         length.map_or("Ctrl-C".into(), |it| format!("{it:?} have passed"))
@@ -49,27 +49,27 @@ pub async fn run(Args { file, length, remote }: Args) -> Result<()> {
     let mut copied = tokio::select! {
         () = interrupts.wait() => Ok(()),
         () = tokio::time::sleep(length.unwrap_or(Duration::MAX)) => Ok(()),
-        failed = async { loop { tape.up_to_mark().await? } } => failed,
+        failed = async { loop { copier.up_to_mark().await? } } => failed,
     };
     if copied.is_ok() {
         tokio::select! {
             () = interrupts.wait() => {}
-            rest = tokio::time::timeout(PATIENCE, tape.up_to_mark()) => copied = rest.unwrap_or(Ok(())),
+            rest = tokio::time::timeout(DRAIN_TIMEOUT, copier.up_to_mark()) => copied = rest.unwrap_or(Ok(())),
         }
     }
-    tape.finish()?;
+    copier.finish()?;
     copied
 }
 
 /// Copies a recording. Of the lines that only tell the time, it keeps the first and the last.
-struct Tape {
+struct Copier {
     lines: Lines,
     out: Box<dyn Write>,
     unwritten_mark: Option<Value>,
     count: usize,
 }
 
-impl Tape {
+impl Copier {
     async fn up_to_mark(&mut self) -> Result<()> {
         loop {
             let line = self.lines.next().await?;

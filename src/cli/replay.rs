@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::progress::Progress;
-use super::site::Site;
+use super::rules_args::RulesArgs;
 use super::{Usage, terminal};
 use crate::format::csv::Hints;
 use crate::format::time;
@@ -17,7 +17,7 @@ use crate::rules::{self, Report};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    site: Site,
+    rules_args: RulesArgs,
     /// Changes and services as JSON Lines; - is standard input
     #[arg(long, value_name = "FILE", required_unless_present_any = ["csv", "until"])]
     events: Vec<PathBuf>,
@@ -46,7 +46,7 @@ fn parse_sheet(text: &str) -> Result<(String, PathBuf), &'static str> {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let (paths, zone) = args.site.rules_and_zone("replay")?;
+    let (paths, zone) = args.rules_args.rules_and_zone("replay")?;
     let until = args.until.as_ref().map(|until| time::instant(until, &zone)).transpose();
     let until = until.map_err(|why| Usage(format!("--until: {why}")))?;
     let files = rules::read(&paths)?;

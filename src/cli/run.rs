@@ -89,7 +89,7 @@ impl Server {
         let gateway = Gateway::start(&rules, settings).await?;
 
         let http = api.serve(gateway.handle(), demo);
-        let announcement = audience(interfaces, address).and_then(|interfaces| {
+        let announcement = announce_on(interfaces, address).and_then(|interfaces| {
             announce(&Mdns::new(interfaces), address.port(), config.name, gateway.handle(), has_tls)
         });
         Ok(Self { address, gateway, announcement, http })
@@ -119,7 +119,7 @@ fn check<'a>(files: &'a [RulesFile], zone: &Zone) -> Result<Checked<'a>> {
 }
 
 /// Where the API is announced. One on loopback is of no use to other machines.
-fn audience(interfaces: Interfaces, api: SocketAddr) -> Option<Interfaces> {
+fn announce_on(interfaces: Interfaces, api: SocketAddr) -> Option<Interfaces> {
     match (interfaces, api.ip().to_canonical().is_loopback()) {
         (Interfaces::Off, _) | (Interfaces::Named(_), true) => None,
         (_, true) => Some(Interfaces::Loopback),
@@ -156,9 +156,9 @@ mod tests {
     fn the_api_is_announced_only_where_it_can_be_reached() {
         let [local, open] = ["127.0.0.1:7420", "0.0.0.0:7420"].map(|it| it.parse().unwrap());
         let named = || Interfaces::Named(vec!["eth0".into()]);
-        assert_eq!(audience(Interfaces::All, local), Some(Interfaces::Loopback));
-        assert_eq!(audience(named(), local), None);
-        assert_eq!(audience(named(), open), Some(named()));
-        assert_eq!(audience(Interfaces::Off, open), None);
+        assert_eq!(announce_on(Interfaces::All, local), Some(Interfaces::Loopback));
+        assert_eq!(announce_on(named(), local), None);
+        assert_eq!(announce_on(named(), open), Some(named()));
+        assert_eq!(announce_on(Interfaces::Off, open), None);
     }
 }

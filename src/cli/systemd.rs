@@ -7,14 +7,14 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::gateway::Handle;
 
-/// So many looks at the engine fit in the watchdog's patience.
-const LOOKS: u32 = 8;
+/// How often the engine is checked within the watchdog's timeout.
+const CHECKS_PER_TIMEOUT: u32 = 8;
 
 /// The start is over. That does not wait for sources, since a broker that is away must not fail it.
 /// If a watchdog is asked for, it is fed until the result is dropped.
 pub fn started(gateway: &Handle) -> Option<AbortOnDropHandle<()>> {
     notify(&[NotifyState::Ready]);
-    let period = sd_notify::watchdog_enabled()? / LOOKS;
+    let period = sd_notify::watchdog_enabled()? / CHECKS_PER_TIMEOUT;
     Some(AbortOnDropHandle::new(tokio::spawn(feed_watchdog(gateway.clone(), period))))
 }
 

@@ -20,7 +20,7 @@ impl Interrupts {
     }
 
     /// Runs `work` to its end, or drops it at the first interrupt.
-    pub async fn cut_short(work: impl Future<Output = Result<()>>) -> Result<()> {
+    pub async fn run_until_interrupted(work: impl Future<Output = Result<()>>) -> Result<()> {
         let mut interrupts = Self::catch()?;
         tokio::select! {
             () = interrupts.wait() => Ok(()),

@@ -9,7 +9,7 @@ use url::Url;
 use crate::format::time;
 pub use crate::format::time::zone as parse_zone;
 
-/// Less would not hold the system tables.
+/// A smaller budget would not hold the system tables.
 const SMALLEST_BUDGET: u64 = 4_000_000;
 
 /// Seconds, or an interval such as `500 ms`.

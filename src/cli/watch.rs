@@ -32,7 +32,7 @@ struct Change {
 }
 
 pub async fn run(Args { subject, format, remote }: Args) -> Result<()> {
-    Interrupts::cut_short(follow(&remote, &subject, format)).await
+    Interrupts::run_until_interrupted(follow(&remote, &subject, format)).await
 }
 
 /// Prints changes until the gateway sends no more.

@@ -62,7 +62,7 @@ pub async fn run(Args { subject, mut filter, format, remote }: Args) -> Result<(
         }
     };
     if let Some(query) = &filter.query {
-        tell_standing(&remote, query, lines.is_empty()).await?;
+        report_query_state(&remote, query, lines.is_empty()).await?;
     }
     match filter.id {
         _ if !lines.is_empty() => {}
@@ -79,17 +79,17 @@ pub async fn run(Args { subject, mut filter, format, remote }: Args) -> Result<(
 
 /// A row of `sys.queries`.
 #[derive(Deserialize)]
-struct Standing {
+struct QueryState {
     name: String,
     reason: Option<String>,
 }
 
 /// A query that is misspelt, has stopped or is outside its hours leaves no decision to say so.
-async fn tell_standing(remote: &Remote, query: &str, must_exist: bool) -> Result<()> {
+async fn report_query_state(remote: &Remote, query: &str, must_exist: bool) -> Result<()> {
     let request = remote.request(Method::GET, &["tables", "sys.queries", "rows"])?;
-    let queries: Vec<Standing> = remote.send(request).await?.json().await?;
+    let queries: Vec<QueryState> = remote.send(request).await?.json().await?;
     match queries.iter().find(|it| it.name.eq_ignore_ascii_case(query)) {
-        Some(Standing { name, reason: Some(reason) }) => {
+        Some(QueryState { name, reason: Some(reason) }) => {
             let line = format!("`{name}` takes no events now: {reason}");
             _ = writeln!(io::stderr(), "{}", printable(&line));
         }

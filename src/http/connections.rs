@@ -18,49 +18,49 @@ use tokio_util::sync::CancellationToken;
 use super::tls::Tls;
 
 /// How long a connection may take over its handshake, or to come out with its next request.
-const PATIENCE: Duration = Duration::from_secs(30);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a peer may take nothing of what is sent to it, or be gone without a word.
-const DEAD_AFTER: Duration = Duration::from_secs(120);
+const DEAD_PEER_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// How often the log says that connections are turned away.
 const WARNING_PERIOD: Duration = Duration::from_secs(10);
 
-pub struct Site {
+pub struct Acceptor {
     pub router: Router,
     pub tls: Option<Tls>,
     pub max_connections: usize,
     pub stop: CancellationToken,
 }
 
-impl Site {
+impl Acceptor {
     /// Ends after `stop`, once the responses under way have been sent.
     pub async fn serve(self, listener: TcpListener) {
-        let site = Arc::new(self);
+        let acceptor = Arc::new(self);
         let mut connections = JoinSet::new();
-        let (mut turned_away, mut next_warning) = (0_u64, Instant::now());
+        let (mut refused, mut next_warning) = (0_u64, Instant::now());
         loop {
             let accepted = tokio::select! {
                 biased;
-                () = site.stop.cancelled() => break,
+                () = acceptor.stop.cancelled() => break,
                 Some(_) = connections.join_next() => continue,
                 accepted = listener.accept() => accepted,
             };
             let why = match accepted {
-                Ok((tcp, _)) if connections.len() < site.max_connections => {
-                    connections.spawn(site.clone().connect(tcp));
+                Ok((tcp, _)) if connections.len() < acceptor.max_connections => {
+                    connections.spawn(acceptor.clone().connect(tcp));
                     continue;
                 }
-                Ok(_) => format!("{} are open already", site.max_connections),
+                Ok(_) => format!("{} are open already", acceptor.max_connections),
                 Err(why) => {
                     // Out of file descriptors, most likely, which takes a moment to pass.
                     tokio::time::sleep(Duration::from_millis(100)).await;
                     why.to_string()
                 }
             };
-            turned_away += 1;
+            refused += 1;
             if Instant::now() >= next_warning {
                 next_warning = Instant::now() + WARNING_PERIOD;
-                tracing::warn!("a connection was turned away ({turned_away} in all): {why}");
+                tracing::warn!("a connection was turned away ({refused} in all): {why}");
             }
         }
         drop(listener);
@@ -68,20 +68,20 @@ impl Site {
     }
 
     async fn connect(self: Arc<Self>, tcp: TcpStream) {
-        tune(&tcp);
-        let Some(tls) = &self.tls else { return self.converse(tcp).await };
-        let handshake = timeout(PATIENCE, TlsAcceptor::from(tls.get()).accept(tcp));
+        set_socket_options(&tcp);
+        let Some(tls) = &self.tls else { return self.serve_connection(tcp).await };
+        let handshake = timeout(IDLE_TIMEOUT, TlsAcceptor::from(tls.get()).accept(tcp));
         match self.stop.run_until_cancelled(handshake).await {
-            Some(Ok(Ok(stream))) => self.converse(stream).await,
+            Some(Ok(Ok(stream))) => self.serve_connection(stream).await,
             Some(Ok(Err(why))) => tracing::debug!("a TLS handshake failed: {why}"),
             Some(Err(_)) | None => {}
         }
     }
 
-    async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+    async fn serve_connection(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(PATIENCE)
+            .header_read_timeout(IDLE_TIMEOUT)
             .max_buf_size(MAX_HEAD_BYTES)
             .serve_connection(TokioIo::new(stream), TowerToHyperService::new(self.router.clone()));
         let mut connection = std::pin::pin!(connection);
@@ -92,11 +92,13 @@ impl Site {
     }
 }
 
-/// A connection works without any of these, so a refusal is no reason to drop it.
-fn tune(tcp: &TcpStream) {
+/// A connection works without any of these options, so a refusal is no reason to drop it.
+fn set_socket_options(tcp: &TcpStream) {
     let socket = SockRef::from(tcp);
     _ = tcp.set_nodelay(true);
-    _ = socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(PATIENCE).with_interval(PATIENCE));
+    _ = socket.set_tcp_keepalive(
+        &TcpKeepalive::new().with_time(IDLE_TIMEOUT).with_interval(IDLE_TIMEOUT),
+    );
     #[cfg(target_os = "linux")]
-    let _ = socket.set_tcp_user_timeout(Some(DEAD_AFTER));
+    let _ = socket.set_tcp_user_timeout(Some(DEAD_PEER_TIMEOUT));
 }

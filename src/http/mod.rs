@@ -3,17 +3,17 @@
 mod access;
 mod blobs;
 mod changes;
+mod check;
 mod connections;
 mod console;
 mod decisions;
-mod drafts;
-mod fresh;
 mod health;
 mod metrics;
 mod openapi;
 mod plans;
 mod problem;
 mod recording;
+mod reloading;
 mod results;
 mod rows;
 mod server;
@@ -41,7 +41,7 @@ type Routes = OpenApiRouter<Shared>;
 struct Shared {
     gateway: Handle,
     feeds: changes::Feeds,
-    uploads: upload::Room,
+    uploads: upload::UploadBudget,
 }
 
 impl FromRef<Shared> for Handle {
@@ -50,23 +50,23 @@ impl FromRef<Shared> for Handle {
     }
 }
 
-/// These need a token where the gateway has any. Each handler then asks for its own scope.
+/// The routes that need a token where the gateway has any. Each handler then asks for its own scope.
 fn guarded_routes() -> Routes {
     Routes::new()
         .routes(routes!(statements::run))
         .routes(routes!(rows::present, rows::insert))
         .routes(routes!(changes::watch))
         .routes(routes!(changes::live))
-        .routes(routes!(drafts::check))
+        .routes(routes!(check::check))
         .routes(routes!(plans::plan))
         .routes(routes!(recording::record))
         .routes(routes!(blobs::by_digest))
         .routes(routes!(decisions::latest))
-        .routes(routes!(access::introduce))
+        .routes(routes!(access::whoami))
         .routes(routes!(metrics::scrape))
 }
 
-/// These show nothing of the building, and need no token.
+/// The routes that show nothing of the building, and need no token.
 fn open_routes() -> Routes {
     Routes::new().routes(routes!(health::readiness)).routes(routes!(openapi::document))
 }

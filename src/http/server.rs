@@ -10,15 +10,15 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::access::Guard;
-use super::connections::Site;
+use super::connections::Acceptor;
 use super::tls::{self, Tls};
 use crate::gateway::Handle;
 
-/// Together these leave room for devices under the usual limit of 1,024 open files.
+/// Together these limits leave room for devices under the usual limit of 1,024 open files.
 const MAX_API_CONNECTIONS: usize = 512;
 const MAX_LINK_CONNECTIONS: usize = 64;
 /// How long responses under way may take once the gateway has stopped.
-const GRACE: Duration = Duration::from_secs(1);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Settings {
     pub listen: SocketAddr,
@@ -91,7 +91,8 @@ impl Api {
     pub fn serve(self, gateway: &Handle, demo: Option<axum::Router>) -> Serving {
         let (mut sites, stop) = (JoinSet::new(), CancellationToken::new());
         let mut open = |listener: Listener, router, max_connections| {
-            let site = Site { router, tls: self.tls.clone(), max_connections, stop: stop.clone() };
+            let site =
+                Acceptor { router, tls: self.tls.clone(), max_connections, stop: stop.clone() };
             sites.spawn(site.serve(listener.socket));
         };
         let api = super::api(gateway.clone(), self.guard, self.links.is_none(), demo);
@@ -118,6 +119,6 @@ impl Serving {
     /// Gives the responses under way a moment to end.
     pub async fn finish(self) {
         self.close();
-        _ = tokio::time::timeout(GRACE, self.sites.join_all()).await;
+        _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, self.sites.join_all()).await;
     }
 }

@@ -8,13 +8,13 @@ use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use super::fresh::Fresh;
+use super::reloading::Reloading;
 
 /// A renewed certificate is used from the next connection on.
-pub type Tls = Arc<Fresh<ServerConfig>>;
+pub type Tls = Arc<Reloading<ServerConfig>>;
 
 pub fn open(chain: PathBuf, key: PathBuf) -> Result<Tls> {
-    Fresh::new(vec![chain.clone(), key.clone()], move || configure(&chain, &key)).map(Arc::new)
+    Reloading::new(vec![chain.clone(), key.clone()], move || configure(&chain, &key)).map(Arc::new)
 }
 
 fn configure(chain_file: &Path, key_file: &Path) -> Result<ServerConfig> {

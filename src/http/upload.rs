@@ -12,39 +12,39 @@ use super::Shared;
 use super::problem::Problem;
 
 const MAX_BYTES: usize = 16 << 20;
-const MAX_BYTES_IN_ALL: usize = 4 * MAX_BYTES;
-const MAX_TIME: Duration = Duration::from_secs(120);
+const MAX_TOTAL_BYTES: usize = 4 * MAX_BYTES;
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The bytes that bodies may still take.
 #[derive(Clone)]
-pub struct Room(Arc<Semaphore>);
+pub struct UploadBudget(Arc<Semaphore>);
 
-impl Default for Room {
+impl Default for UploadBudget {
     fn default() -> Self {
-        Self(Arc::new(Semaphore::new(MAX_BYTES_IN_ALL)))
+        Self(Arc::new(Semaphore::new(MAX_TOTAL_BYTES)))
     }
 }
 
-/// A whole body. It counts against the [`Room`] until it is dropped.
+/// A whole body. It counts against the [`UploadBudget`] until it is dropped.
 #[derive(Default)]
 pub struct Upload {
     pub bytes: Vec<u8>,
-    share: Option<OwnedSemaphorePermit>,
+    permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Upload {
-    fn extend(&mut self, chunk: &[u8], room: &Room) -> Result<(), Problem> {
+    fn extend(&mut self, chunk: &[u8], budget: &UploadBudget) -> Result<(), Problem> {
         if self.bytes.len() + chunk.len() > MAX_BYTES {
             let detail = format!("a body holds at most {MAX_BYTES} bytes");
             return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
         }
-        let more = room.0.clone().try_acquire_many_owned(chunk.len() as u32).map_err(|_| {
+        let more = budget.0.clone().try_acquire_many_owned(chunk.len() as u32).map_err(|_| {
             let detail = "too many large requests are under way; try again";
             Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail)
         })?;
-        match &mut self.share {
-            Some(share) => share.merge(more),
-            None => self.share = Some(more),
+        match &mut self.permit {
+            Some(permit) => permit.merge(more),
+            None => self.permit = Some(more),
         }
         self.bytes.extend_from_slice(chunk);
         Ok(())
@@ -63,8 +63,8 @@ impl FromRequest<Shared> for Upload {
             }
             Ok(upload)
         };
-        tokio::time::timeout(MAX_TIME, read).await.unwrap_or_else(|_| {
-            let detail = format!("the body did not arrive within {MAX_TIME:?}");
+        tokio::time::timeout(UPLOAD_TIMEOUT, read).await.unwrap_or_else(|_| {
+            let detail = format!("the body did not arrive within {UPLOAD_TIMEOUT:?}");
             Err(Problem::new(StatusCode::REQUEST_TIMEOUT, detail))
         })
     }
@@ -75,12 +75,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn bodies_share_their_room_and_give_it_back() {
-        let room = Room(Arc::new(Semaphore::new(10)));
+    fn bodies_share_their_budget_and_give_it_back() {
+        let budget = UploadBudget(Arc::new(Semaphore::new(10)));
         let (mut first, mut second) = (Upload::default(), Upload::default());
-        assert!(first.extend(&[0; 4], &room).is_ok() && first.extend(&[0; 4], &room).is_ok());
-        assert!(second.extend(&[0; 4], &room).is_err());
+        assert!(first.extend(&[0; 4], &budget).is_ok() && first.extend(&[0; 4], &budget).is_ok());
+        assert!(second.extend(&[0; 4], &budget).is_err());
         drop(first);
-        assert!(second.extend(&[0; 10], &room).is_ok());
+        assert!(second.extend(&[0; 10], &budget).is_ok());
     }
 }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use transom_sdk::{Interface, Reading, Text, Timestamp, Value, Zone};
 
-use super::line::{Feed, Line};
+use super::line::{Line, Reader};
 use super::members::Members;
-use super::script::{Revision, Script};
+use super::script::{Script, ScriptUpdate};
 use crate::catalog::{Catalog, Kind, Relation};
 use crate::engine::Input;
 use crate::format::json::{Lines, Object, RowReader};
@@ -50,7 +50,7 @@ pub fn change(relation: &Relation, mut row: Vec<Option<Value>>, is_deletion: boo
 }
 
 /// What lines have said of a service so far.
-struct StandIn {
+struct MockService {
     interface: Arc<Interface>,
     attributes: Vec<(Text, Value)>,
 }
@@ -61,10 +61,10 @@ pub struct Events<'a> {
     catalog: &'a Catalog,
     zone: &'a Zone,
     /// By name in lower case.
-    services: BTreeMap<String, StandIn>,
+    services: BTreeMap<String, MockService>,
 }
 
-impl Feed for Events<'_> {
+impl Reader for Events<'_> {
     fn next(&mut self) -> Result<Option<Line>, LineError> {
         let Some((number, text)) = self.lines.next().transpose()? else { return Ok(None) };
         self.line(number, text.trim()).map(Some).map_err(|why| LineError::new(number, why))
@@ -144,7 +144,7 @@ impl<'a> Events<'a> {
         Ok(schema.name.clone())
     }
 
-    fn service(&self, name: &str) -> Result<&StandIn, String> {
+    fn service(&self, name: &str) -> Result<&MockService, String> {
         let known = self.services.keys().map(String::as_str);
         self.services.get(&name.to_lowercase()).ok_or_else(|| unknown("service", name, known))
     }
@@ -160,11 +160,11 @@ impl<'a> Events<'a> {
         Ok(Input::Event { service, event: event.name.clone(), values })
     }
 
-    fn answered(&self, service: Text, members: &Members) -> Result<(Text, Revision), String> {
+    fn answered(&self, service: Text, members: &Members) -> Result<(Text, ScriptUpdate), String> {
         members.only(&["service", "answered"], "a recorded answer")?;
         let (answers, interface) =
             (members.raw("answered").unwrap_or_default(), &self.service(&service)?.interface);
-        Ok((service, Revision::Recorded(Script::parse(answers, interface, &self.reader())?)))
+        Ok((service, ScriptUpdate::Recorded(Script::parse(answers, interface, &self.reader())?)))
     }
 
     /// A service comes or changes. What the line leaves out stays as an earlier line gave it.
@@ -172,7 +172,7 @@ impl<'a> Events<'a> {
         &mut self,
         name: Text,
         members: &Members,
-    ) -> Result<(Input, Option<(Text, Revision)>), String> {
+    ) -> Result<(Input, Option<(Text, ScriptUpdate)>), String> {
         members
             .only(&["service", "op", "implements", "attributes", "answers"], "a service's line")?;
         let earlier = self.service(&name).ok();
@@ -186,7 +186,7 @@ impl<'a> Events<'a> {
         };
         let answers =
             members.raw("answers").map(|it| Script::parse(it, &interface, &self.reader()));
-        let script = answers.transpose()?.map(Revision::Scripted);
+        let script = answers.transpose()?.map(ScriptUpdate::Scripted);
         let input = Input::ServiceFound {
             name: name.clone(),
             interface: interface.name.clone(),
@@ -195,7 +195,7 @@ impl<'a> Events<'a> {
             attributes: attributes.clone(),
             rival: None,
         };
-        self.services.insert(name.to_lowercase(), StandIn { interface, attributes });
+        self.services.insert(name.to_lowercase(), MockService { interface, attributes });
         Ok((input, script.map(|script| (name, script))))
     }
 

@@ -2,7 +2,7 @@
 
 use transom_sdk::{Text, Timestamp};
 
-use super::script::Revision;
+use super::script::ScriptUpdate;
 use crate::engine::Input;
 use crate::format::LineError;
 
@@ -15,14 +15,14 @@ pub struct Line {
     /// A table that loses all its rows.
     pub cleared: Option<Text>,
     /// How a service answers calls from now on.
-    pub script: Option<(Text, Revision)>,
+    pub script: Option<(Text, ScriptUpdate)>,
 }
 
 /// A reader of one form of recording.
-pub trait Feed {
+pub trait Reader {
     fn next(&mut self) -> Result<Option<Line>, LineError>;
 
-    /// Whether [`Feed::next`] would not wait for whatever writes the recording.
+    /// Whether [`Reader::next`] would not wait for whatever writes the recording.
     fn is_ready(&self) -> bool {
         true
     }

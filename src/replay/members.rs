@@ -1,3 +1,5 @@
+//! The members of a JSON object in a recording.
+
 use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;

@@ -1,9 +1,9 @@
 //! The engine on a virtual clock, fed from recorded or hand-written input. It touches no device.
 
 mod events;
-mod feed;
 mod line;
 mod members;
+mod merge;
 mod player;
 mod printer;
 pub mod rule_tests;
@@ -18,7 +18,7 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 use transom_sdk::{Interval, Reading, Text, Timestamp, Zone};
 
-use self::feed::{Feeds, Placed};
+use self::merge::{LocatedLine, Merge};
 use self::player::Player;
 use self::printer::Printer;
 use crate::catalog::Catalog;
@@ -65,39 +65,39 @@ pub fn replay(
     report: &mut Report,
 ) -> Result<()> {
     let rules = rules::check(files, &options.zone, Secrets::Unread, report)?;
-    let mut feeds = Feeds::open(recordings, rules.engine.catalog(), options, report)?;
-    let start = feeds.start().into_iter().chain(options.until).min();
-    let start = start.filter(|_| feeds.start().is_some()).unwrap_or_default();
+    let mut merge = Merge::open(recordings, rules.engine.catalog(), options, report)?;
+    let start = merge.start().into_iter().chain(options.until).min();
+    let start = start.filter(|_| merge.start().is_some()).unwrap_or_default();
 
     let mut player =
         Player::start(&rules.statements, &options.zone, start, Printer { out, report })?;
     if options.calls {
         player.engine().watch(CALLS);
     }
-    while let Some(Placed { place, line }) = feeds.next(options.until)? {
+    while let Some(LocatedLine { location, line }) = merge.next(options.until)? {
         player.move_to(line.at.unwrap_or(start))?;
         if let Some(input) = line.input {
-            player.engine().handle(input).map_err(|refusal| anyhow!("{place}: {refusal}"))?;
+            player.engine().handle(input).map_err(|refusal| anyhow!("{location}: {refusal}"))?;
         }
         if let Some(table) = line.cleared {
-            clear(player.engine(), table).map_err(|refusal| anyhow!("{place}: {refusal}"))?;
+            clear(player.engine(), table).map_err(|refusal| anyhow!("{location}: {refusal}"))?;
         }
-        if let Some((service, revision)) = line.script {
-            player.script(&service).apply(revision);
+        if let Some((service, update)) = line.script {
+            player.script(&service).apply(update);
         }
-        if !feeds.is_ready() {
-            player.audience.out.flush()?;
+        if !merge.is_ready() {
+            player.observer.out.flush()?;
         }
     }
     player.move_to(options.until.unwrap_or(start))?;
     player.wind_down()?;
-    player.audience.out.flush()?;
+    player.observer.out.flush()?;
     if let Some(warning) = unsorted_rows(rules.engine.catalog()).filter(|_| options.until.is_none())
     {
-        player.audience.report.note(warning);
+        player.observer.report.note(warning);
     }
     if options.why {
-        player.decisions().iter().for_each(|decision| player.audience.report.note(decision));
+        player.decisions().iter().for_each(|decision| player.observer.report.note(decision));
     }
     Ok(())
 }

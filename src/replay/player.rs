@@ -12,13 +12,13 @@ use crate::engine::{AttemptId, Engine, Input, Origin, Output};
 use crate::rules::RulesFile;
 use crate::sql::ast::Statement;
 
-/// Whoever is told all that comes out of the engine.
-pub trait Audience {
-    fn see(&mut self, at: Timestamp, output: &Output) -> Result<()>;
+/// Sees all that comes out of the engine.
+pub trait Observer {
+    fn observe(&mut self, at: Timestamp, output: &Output) -> Result<()>;
 }
 
 pub struct Player<A> {
-    pub audience: A,
+    pub observer: A,
     engine: Engine,
     /// The time of the latest instant.
     now: Timestamp,
@@ -31,27 +31,27 @@ pub struct Player<A> {
     due: HashMap<AttemptId, Timestamp>,
 }
 
-impl<A: Audience> Player<A> {
+impl<A: Observer> Player<A> {
     /// Opens the first instant, and carries out the rules in it.
     pub fn start(
         rules: &[(&RulesFile, Statement)],
         zone: &Zone,
         now: Timestamp,
-        audience: A,
+        observer: A,
     ) -> Result<Self> {
         let mut engine = Engine::new(zone.clone(), now, "replay");
         engine.disconnect();
         engine.watch_queries();
         engine.begin(now);
         for (file, statement) in rules {
-            // They have been checked, though not at this time of day.
+            // The rules have been checked, though not at this time of day.
             let prepared = engine.prepare(statement, Origin::RulesFile);
             if let Err(error) = prepared.and_then(|prepared| engine.execute(prepared)) {
                 bail!("{}:{}: {error}", file.path.display(), error.line_column(&file.text).0);
             }
         }
         let (scripts, answers, due) = Default::default();
-        Ok(Self { audience, engine, now, is_open: true, scripts, answers, due })
+        Ok(Self { observer, engine, now, is_open: true, scripts, answers, due })
     }
 
     pub fn now(&self) -> Timestamp {
@@ -102,7 +102,7 @@ impl<A: Audience> Player<A> {
 
     /// Goes to each deadline and answer in turn, since any of them may cause an earlier one.
     fn run_while(&mut self, is_wanted: impl Fn(Timestamp) -> bool) -> Result<()> {
-        while let Some(next) = self.next_happening().filter(|&next| is_wanted(next)) {
+        while let Some(next) = self.next_wakeup().filter(|&next| is_wanted(next)) {
             self.begin(next.max(self.now));
             for (attempt, result) in self.answers.remove(&next).unwrap_or_default() {
                 self.due.remove(&attempt);
@@ -113,7 +113,7 @@ impl<A: Audience> Player<A> {
         Ok(())
     }
 
-    fn next_happening(&self) -> Option<Timestamp> {
+    fn next_wakeup(&self) -> Option<Timestamp> {
         self.answers.keys().next().copied().into_iter().chain(self.engine.next_deadline()).min()
     }
 
@@ -127,7 +127,7 @@ impl<A: Audience> Player<A> {
             self.engine.commit();
         }
         while let Some(output) = self.engine.poll() {
-            self.audience.see(self.now, &output)?;
+            self.observer.observe(self.now, &output)?;
             self.respond(output);
         }
         Ok(())
@@ -142,7 +142,7 @@ impl<A: Audience> Player<A> {
             Output::Ping { attempt, service } if self.script(&service).answers_pings() => {
                 self.schedule(attempt, Duration::ZERO, Ok(Vec::new()));
             }
-            Output::Abandon(attempt) => self.withdraw(attempt),
+            Output::Abandon(attempt) => self.cancel(attempt),
             _ => {}
         }
     }
@@ -153,7 +153,7 @@ impl<A: Audience> Player<A> {
         self.due.insert(attempt, at);
     }
 
-    fn withdraw(&mut self, attempt: AttemptId) {
+    fn cancel(&mut self, attempt: AttemptId) {
         let Some(at) = self.due.remove(&attempt) else { return };
         let mut others = self.answers.remove(&at).unwrap_or_default();
         others.retain(|(other, _)| *other != attempt);

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 use transom_sdk::{Schema, Timestamp};
 
-use super::player::Audience;
+use super::player::Observer;
 use crate::catalog::system::CALLS;
 use crate::engine::{Output, Row};
 use crate::format::changes;
@@ -17,8 +17,8 @@ pub struct Printer<'a, 'r> {
     pub report: &'a mut Report<'r>,
 }
 
-impl Audience for Printer<'_, '_> {
-    fn see(&mut self, now: Timestamp, output: &Output) -> Result<()> {
+impl Observer for Printer<'_, '_> {
+    fn observe(&mut self, now: Timestamp, output: &Output) -> Result<()> {
         match output {
             Output::Changes { relation, at, changes } => self.print(relation, *at, changes)?,
             Output::Problem { source, message } => {

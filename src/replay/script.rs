@@ -1,4 +1,4 @@
-//! How a service that a line stands in for answers its calls.
+//! How a mock service answers its calls.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::format::json::{Object, RowReader};
 use crate::format::{time, unknown};
 
 /// A service with an answer this quick is alive, and so answers a ping.
-const PING_PATIENCE: Duration = Duration::from_secs(10);
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
 const NO_ANSWER: &str = "no scripted answer matches the inputs";
 
@@ -20,14 +20,14 @@ pub type Outcome = Result<Vec<Vec<Value>>, CallError>;
 
 #[derive(Default)]
 pub struct Script {
-    /// The first that matches is given.
+    /// The first answer that matches is given.
     answers: Vec<Answer>,
     /// What a real device last answered to a function and its inputs. These come first.
     recorded: HashMap<(Text, Vec<Value>), Answer>,
 }
 
 /// What a line says of a service's answers.
-pub enum Revision {
+pub enum ScriptUpdate {
     Scripted(Vec<Answer>),
     Recorded(Vec<Answer>),
 }
@@ -62,10 +62,10 @@ impl Script {
         Ok(script)
     }
 
-    pub fn apply(&mut self, revision: Revision) {
-        match revision {
-            Revision::Scripted(answers) => self.answers = answers,
-            Revision::Recorded(answers) => {
+    pub fn apply(&mut self, update: ScriptUpdate) {
+        match update {
+            ScriptUpdate::Scripted(answers) => self.answers = answers,
+            ScriptUpdate::Recorded(answers) => {
                 self.recorded.extend(answers.into_iter().map(|answer| {
                     let inputs =
                         answer.when.iter().cloned().map(Option::unwrap_or_default).collect();
@@ -75,7 +75,7 @@ impl Script {
         }
     }
 
-    /// Takes `answers` in place of those that it had for the same functions.
+    /// Takes `answers` in place of the earlier ones for the same functions.
     pub fn revise(&mut self, answers: Vec<Answer>) {
         self.answers.retain(|old| answers.iter().all(|new| new.function != old.function));
         self.answers.extend(answers);
@@ -91,10 +91,7 @@ impl Script {
     }
 
     pub fn answers_pings(&self) -> bool {
-        self.answers
-            .iter()
-            .chain(self.recorded.values())
-            .any(|answer| answer.after <= PING_PATIENCE)
+        self.answers.iter().chain(self.recorded.values()).any(|answer| answer.after <= PING_TIMEOUT)
     }
 }
 

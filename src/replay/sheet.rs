@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use transom_sdk::{Reading, Schema, Timestamp, Zone};
 
-use super::line::{Feed, Line};
+use super::line::{Line, Reader};
 use super::{Options, events};
 use crate::catalog::Catalog;
 use crate::engine::Input;
@@ -78,7 +78,7 @@ fn usual_time_cells(header: &Header) -> Result<Vec<usize>, LineError> {
     found.ok_or_else(|| header.fault("a stream's rows need times; name their heading with --time"))
 }
 
-impl Feed for Rows<'_> {
+impl Reader for Rows<'_> {
     fn next(&mut self) -> Result<Option<Line>, LineError> {
         let Some(record) = self.sheet.record()? else { return Ok(None) };
         let at = (!self.time_cells.is_empty()).then(|| self.time(&record)).transpose()?;

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use transom_sdk::Text;
 
 use super::estimate::{self, Flow};
-use super::narrow::{self, Shipment};
+use super::partitioning::{self, MergeOrder, Partitioning};
+use super::pushdown::{self, Pushdown};
 use super::sites::{SiteId, Sites};
-use super::spread::{self, Gathering, Spread};
 use super::steps::{Computation, Steps, Work};
-use super::{Global, flink, partial};
+use super::{Global, flink, subtotals};
 use crate::catalog::{Bridge, Kind, MANAGER, some_of};
 use crate::sql::Diagnostic;
 
@@ -22,34 +22,38 @@ pub struct Costs<'a> {
     pub steps: Steps<'a>,
     pub sites: Sites,
     /// By step.
-    pub facts: BTreeMap<usize, Facts>,
+    pub properties: BTreeMap<usize, Properties>,
     pub outermost: usize,
 }
 
-pub struct Facts {
+pub struct Properties {
     pub flow: Flow,
-    /// The rows a second that its windows and joins take in.
+    /// The rows a second that the step's windows and joins take in.
     work: f64,
     pub options: Vec<SiteId>,
     /// The site at which each node can compute its share.
-    pub spread: Option<(SiteId, Spread)>,
-    /// What its reader needs of it, if that can cross a bridge.
-    pub shipment: Option<Shipment>,
+    pub partitioning: Option<(SiteId, Partitioning)>,
+    /// What the step's reader needs of it, if that can cross a bridge.
+    pub pushdown: Option<Pushdown>,
 }
 
 impl<'a> Costs<'a> {
     pub fn of(global: &Global<'a>) -> Result<Self, Diagnostic> {
         let steps = Steps::of(global)?;
         let (pins, outermost) = (global.pins.resolve(&steps)?, steps.all.len() - 1);
-        let mut costs =
-            Self { steps, sites: Sites::new(global.catalog), facts: BTreeMap::new(), outermost };
+        let mut costs = Self {
+            steps,
+            sites: Sites::new(global.catalog),
+            properties: BTreeMap::new(),
+            outermost,
+        };
         for (step, pin) in pins.into_iter().enumerate() {
             let pin = pin.map(|node| costs.sites.add(std::slice::from_ref(node), global.catalog));
             if !pin.is_some_and(|site| costs.sites[site].is_cluster) {
                 costs.take_subtotals(step, global)?;
             }
             costs.gather_inputs(step);
-            costs.study(step, pin, global)?;
+            costs.analyse(step, pin, global)?;
         }
         Ok(costs)
     }
@@ -61,24 +65,27 @@ impl<'a> Costs<'a> {
         else {
             return Ok(());
         };
-        let Some((site, _)) = self.facts[&input].spread else { return Ok(()) };
-        if self.spread_of(computation).is_some_and(|(_, it)| it.gathering != Gathering::Impossible)
+        let Some((site, _)) = self.properties[&input].partitioning else { return Ok(()) };
+        if self
+            .partitioning_of(computation)
+            .is_some_and(|(_, it)| it.merge_order != MergeOrder::Impossible)
         {
             return Ok(());
         }
-        let Some(halves) = partial::split(&mut self.steps, step) else { return Ok(()) };
-        let (nodes, rows) = (self.sites[site].count(), self.facts[&input].flow);
+        let Some(halves) = subtotals::split(&mut self.steps, step) else { return Ok(()) };
+        let (nodes, rows) = (self.sites[site].count(), self.properties[&input].flow);
         let (each, _) = estimate::of(&halves.subtotals.plan, &|_| rows.times(nodes.recip()));
-        let raw = narrow::shipment(&mut self.steps, input, step, false);
+        let raw = pushdown::pushdown(&mut self.steps, input, step, false);
         let raw = raw.map_or(f64::INFINITY, |it| rows.times(it.selectivity).bytes(&it.schema));
         if each.times(nodes).bytes(&halves.subtotals.plan.schema(Text::default())) >= raw {
             return Ok(());
         }
         let subtotals = self.steps.add_computation(None, halves.subtotals);
         self.steps.all[step].work = Work::Compute(halves.totals.into());
-        self.study(subtotals, Some(site), global)?;
-        self.facts.entry(subtotals).and_modify(|facts| {
-            (facts.flow, facts.spread) = (each.times(nodes), Some((site, Spread::default())));
+        self.analyse(subtotals, Some(site), global)?;
+        self.properties.entry(subtotals).and_modify(|properties| {
+            (properties.flow, properties.partitioning) =
+                (each.times(nodes), Some((site, Partitioning::default())));
         });
         Ok(())
     }
@@ -87,64 +94,71 @@ impl<'a> Costs<'a> {
     /// with them. It may then be able to run on each node over all of them, as a call must.
     fn gather_inputs(&mut self, step: usize) {
         let Some(computation) = self.steps.all[step].computation() else { return };
-        if self.spread_of(computation).is_some() {
+        if self.partitioning_of(computation).is_some() {
             return;
         }
         for input in &computation.inputs {
-            let Some(Facts { spread, options, .. }) = self.facts.get_mut(input) else { continue };
-            if let Some((site, _)) = spread.take_if(|(_, it)| it.gathering == Gathering::Impossible)
+            let Some(Properties { partitioning, options, .. }) = self.properties.get_mut(input)
+            else {
+                continue;
+            };
+            if let Some((site, _)) =
+                partitioning.take_if(|(_, it)| it.merge_order == MergeOrder::Impossible)
             {
                 options.retain(|option| *option != site);
             }
         }
     }
 
-    fn study(
+    fn analyse(
         &mut self,
         step: usize,
         pin: Option<SiteId>,
         global: &Global,
     ) -> Result<(), Diagnostic> {
-        let facts = match &self.steps.all[step].work {
+        let properties = match &self.steps.all[step].work {
             Work::Read(relation) => {
                 let site = self.sites.add(&relation.home.nodes, global.catalog);
                 let keys = relation.home.by.into_iter().collect();
-                let spread = Spread { keys, gathering: Gathering::ByNode };
-                let spread = self.sites[site].is_spread().then_some((site, spread));
-                Facts {
+                let partitioning = Partitioning { keys, merge_order: MergeOrder::ByNode };
+                let partitioning =
+                    self.sites[site].is_partitioned().then_some((site, partitioning));
+                Properties {
                     flow: Flow::of(relation),
                     work: 0.0,
                     options: vec![site],
-                    spread,
-                    shipment: None,
+                    partitioning,
+                    pushdown: None,
                 }
             }
-            Work::Compute(computation) => self.facts_of(step, computation, pin, global)?,
+            Work::Compute(computation) => self.properties_of(step, computation, pin, global)?,
         };
-        self.facts.insert(step, facts);
+        self.properties.insert(step, properties);
         for input in self.steps.all[step].inputs().to_vec() {
-            let spread = self.facts[&input].spread.as_ref();
-            let is_sorted = spread.is_some_and(|(_, it)| it.gathering == Gathering::Sorted);
-            let shipment = narrow::shipment(&mut self.steps, input, step, is_sorted);
-            self.facts.entry(input).and_modify(|facts| facts.shipment = shipment);
+            let partitioning = self.properties[&input].partitioning.as_ref();
+            let is_sorted =
+                partitioning.is_some_and(|(_, it)| it.merge_order == MergeOrder::Sorted);
+            let pushdown = pushdown::pushdown(&mut self.steps, input, step, is_sorted);
+            self.properties.entry(input).and_modify(|properties| properties.pushdown = pushdown);
         }
         Ok(())
     }
 
-    fn facts_of(
+    fn properties_of(
         &self,
         step: usize,
         computation: &Computation,
         pin: Option<SiteId>,
         global: &Global,
-    ) -> Result<Facts, Diagnostic> {
+    ) -> Result<Properties, Diagnostic> {
         let inputs = || {
             computation
                 .inputs
                 .iter()
-                .map(|input| (&self.steps.all[*input].schema.name, &self.facts[input]))
+                .map(|input| (&self.steps.all[*input].schema.name, &self.properties[input]))
         };
-        let flows: BTreeMap<_, _> = inputs().map(|(name, facts)| (name, facts.flow)).collect();
+        let flows: BTreeMap<_, _> =
+            inputs().map(|(name, properties)| (name, properties.flow)).collect();
         let (flow, work) =
             estimate::of(&computation.plan, &|name| flows.get(name).copied().unwrap_or_default());
         if let Some(site) = pin {
@@ -154,32 +168,44 @@ impl<'a> Costs<'a> {
                 let message = format!("this cannot run on `{}`: {why}", self.sites[site].nodes[0]);
                 return Err(Diagnostic::error(global.pins.span, message));
             }
-            return Ok(Facts { flow, work, options: vec![site], spread: None, shipment: None });
+            return Ok(Properties {
+                flow,
+                work,
+                options: vec![site],
+                partitioning: None,
+                pushdown: None,
+            });
         }
-        let spread = self.spread_of(computation);
-        let beside_inputs = inputs().flat_map(|(_, facts)| facts.options.iter().copied());
+        let partitioning = self.partitioning_of(computation);
+        let beside_inputs = inputs().flat_map(|(_, properties)| properties.options.iter().copied());
         let mut options: BTreeSet<_> = beside_inputs
-            .filter(|site| !self.sites[*site].is_spread() && !self.sites[*site].is_cluster)
+            .filter(|site| !self.sites[*site].is_partitioned() && !self.sites[*site].is_cluster)
             .collect();
-        options.extend(spread.iter().map(|(site, _)| *site).chain([Sites::MANAGER]));
+        options.extend(partitioning.iter().map(|(site, _)| *site).chain([Sites::MANAGER]));
         if self.sites.clusters().next().is_some() && self.unfit_for_flink(step, global).is_none() {
             options.extend(self.sites.clusters());
         }
-        Ok(Facts { flow, work, options: options.into_iter().collect(), spread, shipment: None })
+        Ok(Properties {
+            flow,
+            work,
+            options: options.into_iter().collect(),
+            partitioning,
+            pushdown: None,
+        })
     }
 
-    fn spread_of(&self, computation: &Computation) -> Option<(SiteId, Spread)> {
+    fn partitioning_of(&self, computation: &Computation) -> Option<(SiteId, Partitioning)> {
         let spread_inputs = || {
             computation.inputs.iter().filter_map(|input| {
-                let (site, spread) = self.facts[input].spread.as_ref()?;
-                Some((*site, &self.steps.all[*input].schema.name, spread))
+                let (site, partitioning) = self.properties[input].partitioning.as_ref()?;
+                Some((*site, &self.steps.all[*input].schema.name, partitioning))
             })
         };
         let sites: BTreeSet<_> = spread_inputs().map(|(site, ..)| site).collect();
         sites.into_iter().find_map(|site| {
             let there = spread_inputs().filter(|(at, ..)| *at == site);
-            let there = there.map(|(_, name, spread)| (name, spread)).collect();
-            Some((site, spread::of(&computation.plan, &there)?))
+            let there = there.map(|(_, name, partitioning)| (name, partitioning)).collect();
+            Some((site, partitioning::of(&computation.plan, &there)?))
         })
     }
 
@@ -197,19 +223,20 @@ impl<'a> Costs<'a> {
     }
 
     /// The cost of running `step` at `site`. Each row costs more, the busier it makes its node.
-    pub fn running(&self, step: usize, site: SiteId) -> f64 {
+    pub fn run_cost(&self, step: usize, site: SiteId) -> f64 {
         let site = &self.sites[site];
-        ROW_COST * self.facts[&step].work.powi(2) / site.count() * site.slowness
+        ROW_COST * self.properties[&step].work.powi(2) / site.count() * site.slowness
     }
 
     /// The cost of bringing the rows of `step` from one site to its reader at another.
-    pub fn carrying(&self, step: usize, from: SiteId, to: SiteId) -> f64 {
-        let (facts, sender, receiver) = (&self.facts[&step], &self.sites[from], &self.sites[to]);
-        let is_shared_out = facts.spread.as_ref().is_some_and(|(site, _)| *site == to);
+    pub fn transfer_cost(&self, step: usize, from: SiteId, to: SiteId) -> f64 {
+        let (properties, sender, receiver) =
+            (&self.properties[&step], &self.sites[from], &self.sites[to]);
+        let is_shared_out = properties.partitioning.as_ref().is_some_and(|(site, _)| *site == to);
         let is_impossible = is_shared_out
-            || self.gathering(step, from) == Gathering::Impossible
-            || (facts.shipment.is_none() && step != self.outermost)
-            || (sender.is_cluster && receiver.is_spread())
+            || self.merge_order(step, from) == MergeOrder::Impossible
+            || (properties.pushdown.is_none() && step != self.outermost)
+            || (sender.is_cluster && receiver.is_partitioned())
             || (receiver.is_cluster && self.is_sorted(step, from));
         match (from == to, is_impossible) {
             (true, _) => 0.0,
@@ -222,24 +249,27 @@ impl<'a> Costs<'a> {
 
     /// Whether the rows that `step` sends from `site` must be sorted together.
     pub fn is_sorted(&self, step: usize, site: SiteId) -> bool {
-        self.gathering(step, site) == Gathering::Sorted
+        self.merge_order(step, site) == MergeOrder::Sorted
     }
 
-    fn gathering(&self, step: usize, site: SiteId) -> Gathering {
-        let spread = self.facts[&step].spread.as_ref().filter(|(spread, _)| *spread == site);
-        spread.map(|(_, it)| it.gathering).unwrap_or_default()
+    fn merge_order(&self, step: usize, site: SiteId) -> MergeOrder {
+        let partitioning = self.properties[&step]
+            .partitioning
+            .as_ref()
+            .filter(|(partitioning, _)| *partitioning == site);
+        partitioning.map(|(_, it)| it.merge_order).unwrap_or_default()
     }
 
     /// What is sent in the place of the rows of `step`. A cluster sends them as they are.
-    pub fn shipment(&self, step: usize, from: SiteId) -> Option<&Shipment> {
-        self.facts[&step].shipment.as_ref().filter(|_| !self.sites[from].is_cluster)
+    pub fn pushdown(&self, step: usize, from: SiteId) -> Option<&Pushdown> {
+        self.properties[&step].pushdown.as_ref().filter(|_| !self.sites[from].is_cluster)
     }
 
     /// The bytes a second on a bridge from `step`.
     pub fn traffic(&self, step: usize, from: SiteId, to: SiteId) -> f64 {
-        let flow = self.facts[&step].flow;
-        let rows = match self.shipment(step, from) {
-            Some(shipment) => flow.times(shipment.selectivity).bytes(&shipment.schema),
+        let flow = self.properties[&step].flow;
+        let rows = match self.pushdown(step, from) {
+            Some(pushdown) => flow.times(pushdown.selectivity).bytes(&pushdown.schema),
             None => flow.bytes(&self.steps.all[step].schema),
         };
         (rows + HEARTBEAT * self.sites[from].count()) * self.sites[to].count()
@@ -263,9 +293,9 @@ impl<'a> Costs<'a> {
             self.steps.all.iter().enumerate().filter_map(|(place, step)| match &step.work {
                 Work::Read(it)
                     if matches!(it.kind, Kind::Virtual(_))
-                        && self.facts[&place].shipment.is_none() =>
+                        && self.properties[&place].pushdown.is_none() =>
                 {
-                    let nodes = &self.sites[self.facts[&place].options[0]].nodes;
+                    let nodes = &self.sites[self.properties[&place].options[0]].nodes;
                     Some(format!("`{}` on {}", it.schema.name, some_of(nodes)))
                 }
                 _ => None,

@@ -13,7 +13,7 @@ const TABLE_RATE: f64 = 0.1;
 /// The rows of a table, and the values of a key.
 const KEYS: f64 = 100.0;
 /// How long rows are taken to stay in a window that time does not bound, in seconds.
-const STAY: f64 = 60.0;
+const DEFAULT_RETENTION: f64 = 60.0;
 /// What a row's time and weight take on a bridge.
 const ROW_BYTES: f64 = 27.0;
 
@@ -23,7 +23,7 @@ pub struct Flow {
     pub rate: f64,
     /// The rows of a table at any time.
     pub size: f64,
-    /// How often a second it changes, if that is only at the slides of a window.
+    /// How often a second the table changes, if that is only at the slides of a window.
     slides: Option<f64>,
 }
 
@@ -52,7 +52,7 @@ impl Flow {
         self.rate * (ROW_BYTES + schema.columns.iter().map(|it| width(it.ty)).sum::<f64>())
     }
 
-    /// Its rows, summed up in at most `size`.
+    /// This flow, aggregated to at most `size` rows.
     fn reduced(self, size: f64) -> Self {
         let size = size.min(self.size.max(1.0));
         let most = self.slides.map_or(f64::INFINITY, |slides| slides * size);
@@ -136,8 +136,10 @@ fn windowed(window: &Window, Flow { rate, .. }: Flow) -> Flow {
         }
         // A batch is taken to be summed up in one row.
         Window::Batch { on: None, slide, .. } => (1.0, slide.as_f64().map(|rows| rate / rows)),
-        Window::Batch { key, .. } => (if key.is_empty() { 1.0 } else { KEYS }, Some(STAY.recip())),
-        _ => (rate * STAY, None),
+        Window::Batch { key, .. } => {
+            (if key.is_empty() { 1.0 } else { KEYS }, Some(DEFAULT_RETENTION.recip()))
+        }
+        _ => (rate * DEFAULT_RETENTION, None),
     };
     Flow { rate: 2.0 * rate, size, slides }
 }

@@ -9,14 +9,14 @@ mod estimate;
 mod explain;
 mod flink;
 mod functions;
-mod narrow;
-mod partial;
+mod partitioning;
 mod parts;
 mod pins;
+mod pushdown;
 mod search;
 mod sites;
-mod spread;
 mod steps;
+mod subtotals;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -40,7 +40,7 @@ pub struct Layout {
     pub result: Plan,
     /// Whether that is the query's own outermost `SELECT`, which its schedule is for.
     pub is_outermost: bool,
-    /// The bridges that it reads.
+    /// The bridges that the result reads.
     pub inputs: Vec<Bridge>,
     pub parts: Vec<Part>,
     /// For `EXPLAIN`.

@@ -14,7 +14,7 @@ use crate::sql::Diagnostic;
 use crate::sql::ast::{NamedQuery, PartWork, Query, QueryDef};
 
 /// The options that are about the result or the placing, and so are not handed to a part.
-const MANAGER_S_OPTIONS: [&str; 3] = ["order", "pin", "retain"];
+const MANAGER_OPTIONS: [&str; 3] = ["order", "pin", "retain"];
 
 pub fn assemble(global: &Global, costs: Costs, choice: &Choice) -> Result<Layout, Diagnostic> {
     let outermost = costs.outermost;
@@ -113,8 +113,8 @@ impl Assembly<'_, '_> {
         takes_neighbours: bool,
     ) -> Result<Bridge, Diagnostic> {
         let from = self.choice[&step];
-        let (query, inputs, mut schema) = match self.costs.shipment(step, from) {
-            Some(shipment) => (shipment.query.clone(), vec![step], shipment.schema.clone()),
+        let (query, inputs, mut schema) = match self.costs.pushdown(step, from) {
+            Some(pushdown) => (pushdown.query.clone(), vec![step], pushdown.schema.clone()),
             None => (
                 self.computation(step),
                 self.inputs(step),
@@ -151,7 +151,7 @@ impl Assembly<'_, '_> {
 
     fn work(&self, query: Query, step: usize, receives: &[Bridge], sends: &Bridge) -> PartWork {
         let mut query: QueryDef = self.global.written.with_query(query);
-        query.options.retain(|option| !MANAGER_S_OPTIONS.iter().any(|own| option.name.is(own)));
+        query.options.retain(|option| !MANAGER_OPTIONS.iter().any(|own| option.name.is(own)));
         if step != self.costs.outermost {
             (query.schedule, query.keep) = (None, None);
         }

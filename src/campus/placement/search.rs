@@ -37,16 +37,17 @@ impl Search<'_, '_> {
         let at = |&site: &SiteId| {
             let fed =
                 |input: &usize| self.best(*input, site).map_or(f64::INFINITY, |(_, cost)| cost);
-            (site, self.costs.running(step, site) + inputs.iter().map(fed).sum::<f64>())
+            (site, self.costs.run_cost(step, site) + inputs.iter().map(fed).sum::<f64>())
         };
-        let prices = self.costs.facts[&step].options.iter().map(at).collect();
+        let prices = self.costs.properties[&step].options.iter().map(at).collect();
         self.least.insert(step, prices);
     }
 
     /// The site from which `step` feeds a reader at `reader` for the least, and that cost.
     fn best(&self, step: usize, reader: SiteId) -> Option<(SiteId, f64)> {
-        let delivered =
-            |&(site, cost): &(SiteId, f64)| (site, cost + self.costs.carrying(step, site, reader));
+        let delivered = |&(site, cost): &(SiteId, f64)| {
+            (site, cost + self.costs.transfer_cost(step, site, reader))
+        };
         self.least[&step].iter().map(delivered).min_by(|(_, a), (_, b)| a.total_cmp(b))
     }
 }

@@ -75,7 +75,7 @@ impl Site {
         self.nodes.len() as f64
     }
 
-    pub fn is_spread(&self) -> bool {
+    pub fn is_partitioned(&self) -> bool {
         self.nodes.len() > 1
     }
 }

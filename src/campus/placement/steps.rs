@@ -17,15 +17,15 @@ const MAX_COPIES: usize = 500;
 pub const ALL_DAY: Mode = Mode::Continuous { schedule: None, is_kept: false };
 
 pub struct Step {
-    /// What the user calls it.
+    /// What the user calls the step.
     pub label: Option<Name>,
-    /// Its rows, under the name by which its reader reads them.
+    /// The step's rows, under the name by which its reader reads them.
     pub schema: Arc<Schema>,
     pub work: Work,
 }
 
 pub enum Work {
-    /// It is a relation of the catalog.
+    /// The step is a relation of the catalog.
     Read(Relation),
     Compute(Box<Computation>),
 }
@@ -33,7 +33,7 @@ pub enum Work {
 pub struct Computation {
     pub query: Query,
     pub plan: Plan,
-    /// The steps that it reads, each once.
+    /// The steps that this one reads, each once.
     pub inputs: Vec<usize>,
     pub mode: Mode,
 }
@@ -41,7 +41,7 @@ pub struct Computation {
 pub struct Steps<'a> {
     /// Each after its inputs. The last is the outermost `SELECT`.
     pub all: Vec<Step>,
-    /// Has a relation for each of them.
+    /// Has a relation for each step.
     catalog: Catalog,
     zone: &'a Zone,
 }
@@ -147,9 +147,9 @@ struct Context {
 
 /// An entry of `WITH`.
 enum Meaning {
-    /// It is copied to each of its readers.
+    /// The entry is copied to each of its readers.
     Copied(Box<NamedQuery>),
-    /// It stays, under a name that nothing else has.
+    /// The entry stays, under a name that nothing else has.
     Kept(Text),
 }
 

@@ -304,21 +304,21 @@ fn random_campus(rng: &mut Rng) -> String {
 fn total(costs: &Costs, choice: &Choice) -> f64 {
     let of_step = |(&step, &site): (&usize, &usize)| {
         let inputs = costs.steps.all[step].inputs().iter();
-        costs.running(step, site)
-            + inputs.map(|input| costs.carrying(*input, choice[input], site)).sum::<f64>()
+        costs.run_cost(step, site)
+            + inputs.map(|input| costs.transfer_cost(*input, choice[input], site)).sum::<f64>()
     };
-    let result = costs.carrying(costs.outermost, choice[&costs.outermost], Sites::MANAGER);
+    let result = costs.transfer_cost(costs.outermost, choice[&costs.outermost], Sites::MANAGER);
     choice.iter().map(of_step).sum::<f64>() + result
 }
 
 fn every_choice(costs: &Costs) -> Vec<Choice> {
-    costs.facts.iter().fold(vec![Choice::new()], |choices, (step, facts)| {
+    costs.properties.iter().fold(vec![Choice::new()], |choices, (step, properties)| {
         let with = |choice: &Choice, site: &usize| {
             choice.clone().into_iter().chain([(*step, *site)]).collect()
         };
         choices
             .iter()
-            .flat_map(|choice| facts.options.iter().map(move |site| with(choice, site)))
+            .flat_map(|choice| properties.options.iter().map(move |site| with(choice, site)))
             .collect()
     })
 }

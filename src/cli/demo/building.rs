@@ -43,7 +43,7 @@ pub struct Building {
 
 #[derive(Default)]
 struct State {
-    /// Those that are switched on, by name.
+    /// The cameras that are switched on, by name.
     cameras: BTreeMap<String, Camera>,
     last_motion: BTreeMap<String, Instant>,
     last_click: Option<Instant>,

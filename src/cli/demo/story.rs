@@ -14,7 +14,7 @@ use crate::format::text::printable;
 use crate::gateway::{Handle, Watcher};
 
 /// How long anything may take that should take a second.
-const PATIENCE: Duration = Duration::from_secs(30);
+const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 const BETWEEN_WALKS: Duration = Duration::from_secs(6);
 
 pub struct Story<'a> {
@@ -162,7 +162,7 @@ fn text(value: &Tree) -> &str {
 }
 
 async fn within<T>(awaited: &str, future: impl Future<Output = T>) -> Result<T> {
-    let outcome = tokio::time::timeout(PATIENCE, future).await.ok();
+    let outcome = tokio::time::timeout(STEP_TIMEOUT, future).await.ok();
     outcome.with_context(|| format!("waited in vain for {awaited}"))
 }
 

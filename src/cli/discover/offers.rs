@@ -8,9 +8,9 @@ use transom_sdk::{Announcement, Error, Interface, Text};
 
 use super::Findings;
 
-const AT_ONCE: usize = 64;
-/// For all of them together.
-const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_CONCURRENT: usize = 64;
+/// How long all the devices together have to answer.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// By service type and instance, as the findings are.
 pub type Offers = BTreeMap<(Text, Text), Offer>;
@@ -29,7 +29,11 @@ pub async fn ask(findings: &Findings) -> Offers {
         let failed = |why: Error| Offer { problem: Some(why.to_string()), ..Offer::default() };
         (key.clone(), offer(&key.0, seen).await.unwrap_or_else(failed))
     });
-    offers.buffer_unordered(AT_ONCE).take_until(tokio::time::sleep(PATIENCE)).collect().await
+    offers
+        .buffer_unordered(MAX_CONCURRENT)
+        .take_until(tokio::time::sleep(PROBE_TIMEOUT))
+        .collect()
+        .await
 }
 
 #[cfg_attr(not(feature = "coap"), expect(unused_variables, reason = "no adapter can ask"))]

@@ -21,7 +21,7 @@ const KEYWORDS: &str = "ADMIT AND BALANCED BETWEEN CALL CASE COLLAPSE CREATE DEL
     TABLES THROTTLE UNION UPDATE USING VALUES VIRTUAL WATCH WHERE WITH WITHIN";
 
 /// Columns are offered for this many tables, streams and queries.
-const MOST_DESCRIBED: usize = 200;
+const MAX_DESCRIBED: usize = 200;
 
 /// The names that the gateway knows, as they are written in a statement.
 pub struct Words(BTreeSet<String>);
@@ -34,7 +34,7 @@ impl Words {
         };
         let relations = names(ask(remote, "SHOW TABLES; SHOW STREAMS; SHOW QUERIES".into()).await?);
         let described =
-            relations.iter().take(MOST_DESCRIBED).map(|name| format!("DESCRIBE {name};"));
+            relations.iter().take(MAX_DESCRIBED).map(|name| format!("DESCRIBE {name};"));
         let others = names(ask(remote, described.collect::<String>() + "SHOW SERVICES").await?);
         let functions = crate::expr::function_names().map(|name| format!("{name}("));
         Ok(Self(relations.into_iter().chain(others).chain(functions).collect()))

@@ -56,7 +56,7 @@ pub async fn run(remote: &Remote, mut format: RowFormat) -> Result<()> {
             }
         };
         if let Err(error) = done {
-            super::complain(&error);
+            super::print_error(&error);
         }
         if ["CREATE", "DROP"].iter().any(|verb| entry.to_uppercase().contains(verb))
             && let Ok(words) = Words::of(remote).await

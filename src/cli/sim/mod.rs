@@ -93,7 +93,7 @@ pub struct CarrierArgs {
 }
 
 pub async fn run(device: Device) -> Result<()> {
-    Interrupts::cut_short(async {
+    Interrupts::run_until_interrupted(async {
         match device {
             Device::Camera(args) => camera::run(args).await,
             Device::CoapMotion(args) => coap_motion::run(args).await,

@@ -1,7 +1,7 @@
 //! Who may use the API, and for what.
 
+mod origin;
 mod scope;
-mod site;
 mod tokens;
 
 use std::path::PathBuf;
@@ -18,8 +18,8 @@ use utoipa::ToSchema;
 pub use self::scope::Scope;
 pub use self::tokens::Tokens;
 use self::tokens::{Fingerprint, Grant};
-use super::fresh::Fresh;
 use super::problem::Problem;
+use super::reloading::Reloading;
 
 #[derive(Clone)]
 pub struct Guard(Arc<Policy>);
@@ -27,15 +27,16 @@ pub struct Guard(Arc<Policy>);
 struct Policy {
     /// The token that allows everything.
     master: Option<Fingerprint>,
-    scoped: Option<Fresh<Tokens>>,
+    scoped: Option<Reloading<Tokens>>,
     has_tls: bool,
 }
 
 impl Guard {
-    /// With no token of either kind, it admits any program on this machine, but no web page that
-    /// a browser on it happens to show.
+    /// With no token of either kind, the guard admits any program on this machine, but no web page
+    /// that a browser on it happens to show.
     pub fn new(token: Option<&str>, file: Option<PathBuf>, has_tls: bool) -> anyhow::Result<Self> {
-        let scoped = file.map(|file| Fresh::new(vec![file.clone()], move || Tokens::read(&file)));
+        let scoped =
+            file.map(|file| Reloading::new(vec![file.clone()], move || Tokens::read(&file)));
         let master = token.map(Fingerprint::of);
         Ok(Self(Arc::new(Policy { master, scoped: scoped.transpose()?, has_tls })))
     }
@@ -111,7 +112,7 @@ pub async fn refuse_other_sites(
     next: Next,
 ) -> Result<Response, Problem> {
     if !guard.has_tokens() {
-        site::check(request.headers(), guard.0.has_tls)
+        origin::check(request.headers(), guard.0.has_tls)
             .map_err(|detail| Problem::new(StatusCode::FORBIDDEN, detail))?;
     }
     Ok(next.run(request).await)
@@ -133,7 +134,7 @@ pub struct Access {
     operation_id = "getAccess",
     responses((status = OK, body = Access))
 )]
-pub async fn introduce(Extension(Caller { grant, .. }): Extension<Caller>) -> Json<Access> {
+pub async fn whoami(Extension(Caller { grant, .. }): Extension<Caller>) -> Json<Access> {
     let scopes = grant.scopes.iter().map(Scope::to_string).collect();
     Json(Access { name: grant.name.clone(), scopes })
 }

@@ -45,7 +45,7 @@ impl Grant {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Entry {
+struct TokenLine {
     sha256: String,
     scopes: Vec<String>,
 }
@@ -75,7 +75,7 @@ impl Tokens {
     }
 
     fn add(&mut self, name: &str, value: toml::Value) -> Result<(), String> {
-        let Entry { sha256, scopes } = value.try_into().map_err(|_| {
+        let TokenLine { sha256, scopes } = value.try_into().map_err(|_| {
             format!("expected [{name}], and under it only sha256 = \"…\" and scopes = [\"…\"]")
         })?;
         let mut fingerprint = Fingerprint([0; 32]);
@@ -113,7 +113,7 @@ impl Tokens {
         getrandom::fill(&mut random).map_err(|error| anyhow!("no random numbers: {error}"))?;
         let token = format!("transom_{}", hex::encode(random));
         let sha256 = hex::encode(Fingerprint::of(&token).0);
-        let entry = Entry { sha256, scopes: scopes.iter().map(Scope::to_string).collect() };
+        let entry = TokenLine { sha256, scopes: scopes.iter().map(Scope::to_string).collect() };
         let lines = format!("\n{}", toml::to_string(&BTreeMap::from([(name, entry)]))?);
         file.write_all(lines.as_bytes())
             .and_then(|()| file.sync_all())

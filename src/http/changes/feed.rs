@@ -14,8 +14,8 @@ use crate::format::changes;
 use crate::gateway::Watcher;
 
 /// How many of the changes that were sent can be sent again.
-const REMEMBERED: usize = 10_000;
-/// How many of them go in one chunk.
+const REPLAY_CAPACITY: usize = 10_000;
+/// How many changes go in one chunk.
 const BATCH: usize = 512;
 /// Proxies close an event stream that is silent for long.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
@@ -23,7 +23,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(30);
 pub type Connection = mpsc::Sender<io::Result<Vec<u8>>>;
 
 /// A client asks for the events after the one with this number.
-pub struct Return {
+pub struct Resume {
     pub after: u64,
     pub connection: Connection,
     pub is_possible: oneshot::Sender<bool>,
@@ -34,9 +34,9 @@ pub struct Feed {
     watcher: Watcher,
     /// The latest changes that were taken from the watcher.
     latest: VecDeque<Change>,
-    /// How many were taken in all, which is the number of the last.
+    /// How many changes were taken in all, which is the number of the last.
     taken: u64,
-    /// The number of the last that the present connection was given.
+    /// The number of the last change that the present connection was given.
     sent: u64,
     has_ended: bool,
 }
@@ -95,7 +95,7 @@ impl Feed {
     }
 
     fn remember(&mut self, batch: Vec<Change>) {
-        let too_many = (self.latest.len() + batch.len()).saturating_sub(REMEMBERED);
+        let too_many = (self.latest.len() + batch.len()).saturating_sub(REPLAY_CAPACITY);
         self.latest.drain(..too_many.min(self.latest.len()));
         self.taken += batch.len() as u64;
         self.latest.extend(batch);

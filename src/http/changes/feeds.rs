@@ -12,24 +12,24 @@ use tokio::sync::{mpsc, oneshot};
 use transom_sdk::Text;
 
 use super::Chunks;
-use super::feed::{Connection, Feed, Return};
+use super::feed::{Connection, Feed, Resume};
 use crate::catalog::fold_case;
 use crate::gateway::Handle;
 use crate::http::problem::Problem;
 
 /// How long a feed waits for its client to come back.
 const LINGER: Duration = Duration::from_secs(120);
-/// How many may wait so. They count as watchers, so the oldest makes way.
+/// How many feeds may wait. They count as watchers, so the oldest makes way.
 const MAX_LINGERING: usize = 64;
 
 #[derive(Clone, Default)]
-pub struct Feeds(Arc<Mutex<Register>>);
+pub struct Feeds(Arc<Mutex<Registry>>);
 
 #[derive(Default)]
-struct Register {
-    /// Each feed's table and the way to it. One that is taken from here ends.
-    by_name: HashMap<String, (Text, mpsc::Sender<Return>)>,
-    /// The names of those with no connection, oldest first.
+struct Registry {
+    /// Each feed's table and its channel. A feed ends when it is removed from here.
+    by_name: HashMap<String, (Text, mpsc::Sender<Resume>)>,
+    /// The names of the feeds with no connection, oldest first.
     lingering: VecDeque<String>,
 }
 
@@ -61,10 +61,10 @@ impl Feeds {
 
     async fn resume(&self, table: &str, id: &str, connection: &Connection) -> Option<bool> {
         let (name, after) = id.split_once('-')?;
-        let (its_table, feed) = self.register().by_name.get(name)?.clone();
+        let (its_table, feed) = self.registry().by_name.get(name)?.clone();
         let after = after.parse().ok().filter(|_| its_table == fold_case(table))?;
         let (is_possible, answer) = oneshot::channel();
-        feed.send(Return { after, connection: connection.clone(), is_possible }).await.ok()?;
+        feed.send(Resume { after, connection: connection.clone(), is_possible }).await.ok()?;
         answer.await.ok()
     }
 
@@ -79,9 +79,9 @@ impl Feeds {
         let random = random.map_err(|why| Problem::new(StatusCode::SERVICE_UNAVAILABLE, why))?;
         let (name, key) = (format!("{random:016x}"), fold_case(&table));
         let feed = Feed::new(name.clone(), gateway.watch(table).await?);
-        let (way, returns) = mpsc::channel(1);
-        self.register().by_name.insert(name.clone(), (key, way));
-        tokio::spawn(self.clone().run(name.clone(), feed, connection, returns));
+        let (sender, resumes) = mpsc::channel(1);
+        self.registry().by_name.insert(name.clone(), (key, sender));
+        tokio::spawn(self.clone().run(name.clone(), feed, connection, resumes));
         Ok(name)
     }
 
@@ -91,37 +91,37 @@ impl Feeds {
         name: String,
         mut feed: Feed,
         mut connection: Connection,
-        mut returns: mpsc::Receiver<Return>,
+        mut resumes: mpsc::Receiver<Resume>,
     ) {
         loop {
             let serve = async {
                 feed.send(&connection).await;
                 if !feed.has_ended() {
-                    self.register().linger(&name);
+                    self.registry().linger(&name);
                     tokio::time::sleep(LINGER).await;
                 }
             };
-            let back = tokio::select! {
+            let resume = tokio::select! {
                 () = serve => None,
-                back = returns.recv() => back,
+                resume = resumes.recv() => resume,
             };
-            self.register().lingering.retain(|other| *other != name);
-            let Some(back) = back else { break };
-            let is_possible = feed.rewind(back.after);
+            self.registry().lingering.retain(|other| *other != name);
+            let Some(resume) = resume else { break };
+            let is_possible = feed.rewind(resume.after);
             if is_possible {
-                connection = back.connection;
+                connection = resume.connection;
             }
-            _ = back.is_possible.send(is_possible);
+            _ = resume.is_possible.send(is_possible);
         }
-        self.register().by_name.remove(&name);
+        self.registry().by_name.remove(&name);
     }
 
-    fn register(&self) -> MutexGuard<'_, Register> {
+    fn registry(&self) -> MutexGuard<'_, Registry> {
         self.0.lock()
     }
 }
 
-impl Register {
+impl Registry {
     fn linger(&mut self, name: &str) {
         self.lingering.push_back(name.to_owned());
         if self.lingering.len() > MAX_LINGERING

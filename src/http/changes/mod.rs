@@ -132,7 +132,7 @@ fn while_allowed(chunks: Chunks, caller: Caller, media_type: &'static str) -> Ch
     stream::unfold(Some((chunks, caller)), next_chunk).boxed()
 }
 
-/// The last that is sent.
+/// The last line or event, which says why the changes end.
 pub fn ending(media_type: &str, why: impl ToString) -> Vec<u8> {
     let reason = json!({ "error": why.to_string() });
     match media_type {

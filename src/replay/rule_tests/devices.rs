@@ -1,14 +1,14 @@
-//! The devices that a script makes up.
+//! The mock devices that a script declares.
 
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use transom_sdk::{CallError, Error, Interface, Text, Value};
 
+use super::collector::Collector;
+use super::lexer::{Fragment, Pair, Parsed};
 use super::notation::Notation;
-use super::script::{Answer, News};
-use super::witness::Witness;
-use super::words::{Pair, Parsed, Piece};
+use super::script::{Answer, DeviceChange};
 use crate::catalog::fold_case;
 use crate::engine::Input;
 use crate::format::unknown;
@@ -38,14 +38,14 @@ impl Devices {
 
     pub fn play(
         &mut self,
-        name: Piece,
-        news: &News,
+        name: Fragment,
+        change: &DeviceChange,
         answers: &[Answer],
         notation: &Notation,
-        player: &mut Player<Witness>,
+        player: &mut Player<Collector>,
     ) -> Parsed<()> {
         let plain = name.plain()?;
-        if let News::Appears { interface, .. } = news {
+        if let DeviceChange::Appears { interface, .. } = change {
             self.0.insert(fold_case(&plain), Device::new(&plain, *interface, player)?);
         }
         let Some(device) = self.0.get_mut(&fold_case(&plain)) else {
@@ -55,7 +55,7 @@ impl Devices {
         };
         let answers = answers.iter().map(|answer| device.answer(answer, notation));
         player.script(&plain).revise(answers.collect::<Parsed<_>>()?);
-        match device.input(news, notation)? {
+        match device.input(change, notation)? {
             Some(input) => player.engine().handle(input).map_err(|refusal| name.error(refusal)),
             None => Ok(()),
         }
@@ -63,7 +63,7 @@ impl Devices {
 }
 
 impl Device {
-    fn new(name: &str, interface: Piece, player: &mut Player<Witness>) -> Parsed<Self> {
+    fn new(name: &str, interface: Fragment, player: &mut Player<Collector>) -> Parsed<Self> {
         let (catalog, wanted) = (player.engine().catalog(), interface.plain()?);
         let known = catalog.names(ObjectKind::Interface);
         let found = catalog.interface(&wanted).map(|found| found.signature.clone());
@@ -71,26 +71,26 @@ impl Device {
             found.ok_or_else(|| interface.error(unknown("service interface", &wanted, known)))?;
         let kinds = interface.functions.iter();
         let kinds = kinds.map(|f| (format!("{name}.{}", f.name).into(), f.is_action));
-        player.audience.is_action.extend(kinds);
+        player.observer.is_action.extend(kinds);
         *player.script(name) = Default::default();
         Ok(Self { name: name.into(), interface, attributes: IndexMap::new(), is_present: true })
     }
 
-    /// What the engine hears of the news, if anything.
-    fn input(&mut self, news: &News, notation: &Notation) -> Parsed<Option<Input>> {
-        match news {
-            News::Changes(attributes) if attributes.is_empty() => return Ok(None),
-            News::Appears { attributes, .. } | News::Changes(attributes) => {
+    /// The engine's input for this change, if it needs any.
+    fn input(&mut self, change: &DeviceChange, notation: &Notation) -> Parsed<Option<Input>> {
+        match change {
+            DeviceChange::Changes(attributes) if attributes.is_empty() => return Ok(None),
+            DeviceChange::Appears { attributes, .. } | DeviceChange::Changes(attributes) => {
                 for Pair { name, value } in attributes {
                     self.attributes.insert(name.plain()?.into(), attribute(*value)?);
                 }
             }
-            News::Returns => self.is_present = true,
-            News::Leaves => {
+            DeviceChange::Returns => self.is_present = true,
+            DeviceChange::Leaves => {
                 self.is_present = false;
                 return Ok(Some(Input::ServiceLost { name: self.name.clone() }));
             }
-            News::Raises { event, fields } => {
+            DeviceChange::Raises { event, fields } => {
                 let event = find("event", *event, &self.interface.events, |event| &event.name)?;
                 let (service, values) = (self.name.clone(), notation.row(&event.fields, fields)?);
                 return Ok(Some(Input::Event { service, event: event.name.clone(), values }));
@@ -121,11 +121,16 @@ impl Device {
 }
 
 /// Attributes are text, as in a TXT record, until a virtual table's column gives them a type.
-fn attribute(written: Piece) -> Parsed<Value> {
+fn attribute(written: Fragment) -> Parsed<Value> {
     Ok(if written.is("null") { Value::Null } else { written.plain()?.as_str().into() })
 }
 
-fn find<'a, T>(kind: &str, name: Piece, all: &'a [T], name_of: fn(&T) -> &Text) -> Parsed<&'a T> {
+fn find<'a, T>(
+    kind: &str,
+    name: Fragment,
+    all: &'a [T],
+    name_of: fn(&T) -> &Text,
+) -> Parsed<&'a T> {
     let wanted = name.plain()?;
     let found = all.iter().find(|item| fold_case(name_of(item)) == fold_case(&wanted));
     found.ok_or_else(|| name.error(unknown(kind, &wanted, all.iter().map(|item| &**name_of(item)))))

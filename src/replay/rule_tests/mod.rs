@@ -1,16 +1,16 @@
 //! Users' tests of their rules: scripts in which devices appear, rows arrive and time passes, and
 //! which say what must follow. `docs/rule-tests.md` gives their form.
 
+mod collector;
 mod devices;
-mod difference;
-mod happening;
+mod diff;
+mod effect;
+mod lexer;
 mod notation;
 mod parser;
+mod report;
 mod run;
 mod script;
-mod verdict;
-mod witness;
-mod words;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -19,11 +19,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use transom_sdk::Zone;
 
-use self::difference::{Difference, Place};
+use self::diff::{Anchor, Difference};
 #[cfg(any(test, feature = "workbench"))]
 pub use self::parser::parse;
+pub use self::report::{Outcome, Verdict, junit};
 use self::run::Run;
-pub use self::verdict::{Outcome, Verdict, junit};
 use crate::format::text;
 use crate::rules::{self, Checked, Report, RulesFile, Secrets};
 use crate::sql::Diagnostic;
@@ -111,7 +111,7 @@ impl ScriptFile<'_> {
             verdicts.push(Verdict { script, test, outcome, details, took: began.elapsed() });
         }
         if self.options.update && differences.iter().any(can_be_updated) {
-            let rewritten = difference::rewrite(self.source, &differences);
+            let rewritten = diff::rewrite(self.source, &differences);
             fs::write(self.path, rewritten).context("cannot update the script")?;
         }
         Ok(verdicts)
@@ -123,7 +123,7 @@ impl ScriptFile<'_> {
             all if self.options.update && all.iter().all(can_be_updated) => Outcome::Updated,
             _ => Outcome::Failed,
         };
-        let described = run.differences.iter().map(|it| verdict::describe(self.name, it));
+        let described = run.differences.iter().map(|it| report::describe(self.name, it));
         let mut details: String = described.collect();
         if self.options.why && outcome == Outcome::Failed {
             details.extend(run.decisions().into_iter().map(|decision| decision + "\n"));
@@ -151,5 +151,5 @@ fn check<'a>(files: &'a [RulesFile], zone: &Zone, report: &mut Report) -> Result
 }
 
 fn can_be_updated(difference: &Difference) -> bool {
-    !matches!(difference.place, Place::Prohibition(_))
+    !matches!(difference.anchor, Anchor::Prohibition(_))
 }

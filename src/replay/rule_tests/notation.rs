@@ -3,7 +3,7 @@
 use jiff::civil::Date;
 use transom_sdk::{Timestamp, Type, Value, Zone};
 
-use super::words::{Pair, Parsed, Piece};
+use super::lexer::{Fragment, Pair, Parsed};
 use crate::format::columns::{self, Slot};
 use crate::format::text::printable;
 
@@ -15,13 +15,13 @@ pub struct Notation<'a> {
     zone: &'a Zone,
     /// The day of a time with no date.
     pub day: Date,
-    /// Whether these are shown even where they could be left out.
+    /// Whether dates and seconds are shown even where they could be left out.
     shows_dates: bool,
     shows_seconds: bool,
 }
 
 /// Takes a time of day, a date, or both.
-pub fn take_time<'a>(line: &mut Piece<'a>) -> Option<Piece<'a>> {
+pub fn take_time<'a>(line: &mut Fragment<'a>) -> Option<Fragment<'a>> {
     line.take_while(|word| word.text.starts_with(|c: char| c.is_ascii_digit()))
 }
 
@@ -34,7 +34,7 @@ impl<'a> Notation<'a> {
         Self::on(zone.to_datetime(now.into()).date(), zone)
     }
 
-    /// One that shows all these times in the same form.
+    /// A notation that shows all these times in the same form.
     pub fn suited_to(mut self, times: impl IntoIterator<Item = Timestamp>) -> Self {
         for local in times.into_iter().map(|time| self.zone.to_datetime(time.into())) {
             self.shows_dates |= local.date() != self.day;
@@ -43,7 +43,7 @@ impl<'a> Notation<'a> {
         self
     }
 
-    pub fn time(&self, written: Piece) -> Parsed<Timestamp> {
+    pub fn time(&self, written: Fragment) -> Parsed<Timestamp> {
         // A bare number would pass for seconds since 1970.
         let time = self.timestamp(written.text).filter(|_| written.text.contains([':', '-']));
         time.ok_or_else(|| {
@@ -76,7 +76,7 @@ impl<'a> Notation<'a> {
         local.strftime(&format).to_string()
     }
 
-    pub fn value(&self, written: Piece, ty: Type) -> Parsed<Value> {
+    pub fn value(&self, written: Fragment, ty: Type) -> Parsed<Value> {
         if written.is("null") {
             return Ok(Value::Null);
         }
@@ -111,7 +111,7 @@ impl<'a> Notation<'a> {
     }
 
     /// What is shown for a value always means it, even where that could not be read as input.
-    pub fn means(&self, written: Piece, value: &Value) -> bool {
+    pub fn means(&self, written: Fragment, value: &Value) -> bool {
         let ty = value.type_of().unwrap_or(Type::Text);
         self.value(written, ty).is_ok_and(|read| read == *value)
             || written.text == printable(&self.show(value))

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use transom_sdk::{Interval, Zone};
 
+use super::lexer::{self, Fragment, Line, Parsed};
 use super::notation::take_time;
-use super::script::{Action, Answer, News, Script, Step, Test};
-use super::words::{self, Line, Parsed, Piece};
+use super::script::{Action, Answer, DeviceChange, Script, Test, TestStep};
 use crate::format::time;
 use crate::sql::{self, Diagnostic, Span};
 
@@ -26,7 +26,7 @@ struct Parser<'a> {
 }
 
 pub fn parse(source: &str) -> Parsed<Script<'_>> {
-    let lines = words::lines(source).into_iter().peekable();
+    let lines = lexer::lines(source).into_iter().peekable();
     let mut parser = Parser { source, lines, last_line: 0 };
     let mut script = Script { rules: vec![], zone: Zone::UTC, setup: vec![], tests: vec![] };
     while let Some(line) = parser.line_if(|_| true) {
@@ -40,9 +40,9 @@ pub fn parse(source: &str) -> Parsed<Script<'_>> {
             test.steps.push(parser.step(line)?);
         } else if rest.eat("rules") {
             script.rules.push(rest.require("a rules file or a folder")?.plain()?);
-            script
-                .rules
-                .extend(rest.words()?.into_iter().map(Piece::plain).collect::<Parsed<Vec<_>>>()?);
+            script.rules.extend(
+                rest.words()?.into_iter().map(Fragment::plain).collect::<Parsed<Vec<_>>>()?,
+            );
         } else if rest.eat("zone") {
             let name = rest.require("a zone such as Europe/Paris")?;
             script.zone = time::zone(&name.plain()?).map_err(|why| name.error(why))?;
@@ -70,7 +70,7 @@ impl<'a> Parser<'a> {
         std::iter::from_fn(|| self.line_if(|line| line.is_under(head))).collect()
     }
 
-    fn step(&mut self, line: Line<'a>) -> Parsed<Step<'a>> {
+    fn step(&mut self, line: Line<'a>) -> Parsed<TestStep<'a>> {
         let mut rest = line.rest;
         let time = take_time(&mut rest);
         let action = if starts_statement(rest.text) {
@@ -80,10 +80,10 @@ impl<'a> Parser<'a> {
             rest.end()?;
             action
         };
-        Ok(Step { line, last_line: self.last_line, time, action })
+        Ok(TestStep { line, last_line: self.last_line, time, action })
     }
 
-    fn action(&mut self, line: &Line<'a>, rest: &mut Piece<'a>) -> Parsed<Action<'a>> {
+    fn action(&mut self, line: &Line<'a>, rest: &mut Fragment<'a>) -> Parsed<Action<'a>> {
         let Some(verb) = rest.word()? else { return Ok(Action::Wait(Duration::ZERO)) };
         Ok(match verb.text.to_ascii_lowercase().as_str() {
             "wait" => Action::Wait(length(rest)?),
@@ -93,12 +93,12 @@ impl<'a> Parser<'a> {
             "watch" => Action::Watch(names(rest)?),
             "device" => Action::Device {
                 name: rest.require("the device's name")?,
-                news: news(rest)?,
+                change: change(rest)?,
                 answers: self.body(line).into_iter().map(answer).collect::<Parsed<_>>()?,
             },
             "expect" if rest.eat("nothing") => Action::ExpectNothing,
             "expect" if rest.eat("no") => Action::ExpectNo(names(rest)?),
-            "expect" if rest.is_spent() => {
+            "expect" if rest.is_exhausted() => {
                 Action::Expect { end: verb.span().end, lines: self.body(line) }
             }
             "expect" => {
@@ -116,7 +116,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Takes lines up to one that ends with a `;` which is not within a string or an interface.
-    fn statements(&mut self, first: Piece<'a>) -> Parsed<Action<'a>> {
+    fn statements(&mut self, first: Fragment<'a>) -> Parsed<Action<'a>> {
         let (mut line, mut error) = (first, first.error("this statement has no `;` at its end"));
         loop {
             if before_comment(line.text).trim_end().ends_with(';') {
@@ -144,7 +144,7 @@ impl<'a> Parser<'a> {
     }
 }
 
-fn no_step(verb: Piece) -> Diagnostic {
+fn no_step(verb: Fragment) -> Diagnostic {
     let help = "a step is +TABLE, -TABLE, wait, device, load, watch, expect or a SQL statement";
     let known = STEPS.split(' ').chain(["rules", "zone"]).chain(STATEMENTS.split(' '));
     verb.error(format!("`{}` starts no step", verb.text))
@@ -163,13 +163,13 @@ fn before_comment(line: &str) -> &str {
     before.find(|code| code.trim_end().ends_with(';')).unwrap_or(line)
 }
 
-fn names<'a>(rest: &mut Piece<'a>) -> Parsed<Vec<Piece<'a>>> {
+fn names<'a>(rest: &mut Fragment<'a>) -> Parsed<Vec<Fragment<'a>>> {
     let first = rest.require("the name of a query, a function or a device")?;
     Ok([vec![first], rest.words()?].concat())
 }
 
 /// Takes a length of time, which may be several words.
-fn length(rest: &mut Piece) -> Parsed<Duration> {
+fn length(rest: &mut Fragment) -> Parsed<Duration> {
     let written = rest.take_while(|word| !OUTCOMES.iter().any(|end| word.is(end))).unwrap_or(*rest);
     let has_unit = written.text.contains(char::is_alphabetic);
     let length =
@@ -179,21 +179,24 @@ fn length(rest: &mut Piece) -> Parsed<Duration> {
         .ok_or_else(|| written.error("expected a length of time, such as 5 minutes or 200ms"))
 }
 
-fn news<'a>(rest: &mut Piece<'a>) -> Parsed<News<'a>> {
+fn change<'a>(rest: &mut Fragment<'a>) -> Parsed<DeviceChange<'a>> {
     Ok(if rest.eat("implements") {
-        News::Appears { interface: rest.require("an interface")?, attributes: rest.pairs(&[])? }
+        DeviceChange::Appears {
+            interface: rest.require("an interface")?,
+            attributes: rest.pairs(&[])?,
+        }
     } else if rest.eat("raises") {
-        News::Raises { event: rest.require("an event")?, fields: rest.pairs(&[])? }
+        DeviceChange::Raises { event: rest.require("an event")?, fields: rest.pairs(&[])? }
     } else if rest.eat("leaves") {
-        News::Leaves
+        DeviceChange::Leaves
     } else if rest.eat("returns") {
-        News::Returns
+        DeviceChange::Returns
     } else if let Some(word) = rest.peek().filter(|word| !word.text.contains('=')) {
         let error =
             word.error("expected `implements`, `leaves`, `returns`, `raises` or name=value");
         return Err(error.suggesting(word.text, ["implements", "leaves", "returns", "raises"]));
     } else {
-        News::Changes(rest.pairs(&[])?)
+        DeviceChange::Changes(rest.pairs(&[])?)
     })
 }
 
@@ -206,7 +209,7 @@ fn answer(Line { mut rest, .. }: Line) -> Parsed<Answer> {
         after = Duration::MAX;
         Ok(rows)
     } else if rest.eat("fails") {
-        let why = rest.take_while(|_| true).map(Piece::plain).transpose()?;
+        let why = rest.take_while(|_| true).map(Fragment::plain).transpose()?;
         Err(why.unwrap_or_else(|| "refused".to_owned()))
     } else if rest.eat("gives") {
         if !rest.eat("nothing") {

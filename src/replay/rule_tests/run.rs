@@ -6,12 +6,12 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use transom_sdk::{Timestamp, Zone};
 
+use super::collector::{ACTIONS, Collector, ERRORS, FUNCTIONS, QUERIES};
 use super::devices::Devices;
-use super::difference::{Difference, Entry, Place, compare};
+use super::diff::{Anchor, DiffLine, Difference, compare};
+use super::lexer::{Fragment, Line, Parsed};
 use super::notation::{FIRST_DAY, Notation};
-use super::script::{Action, Script, Step, Test};
-use super::witness::{ACTIONS, ERRORS, FUNCTIONS, QUERIES, Witness};
-use super::words::{Line, Parsed, Piece};
+use super::script::{Action, Script, Test, TestStep};
 use crate::catalog::system::CALLS;
 use crate::catalog::{Kind, Object, Relation, fold_case};
 use crate::engine::{Origin, Reply};
@@ -25,7 +25,7 @@ use crate::sql::ast::{Statement, StatementKind};
 
 pub struct Run<'a> {
     pub differences: Vec<Difference<'a>>,
-    player: Player<Witness>,
+    player: Player<Collector>,
     devices: Devices,
     zone: &'a Zone,
     /// What the script's files are relative to.
@@ -45,7 +45,7 @@ impl<'a> Run<'a> {
             rules,
             zone,
             start(&script.setup, &test.steps, zone)?,
-            Witness::default(),
+            Collector::default(),
         )?;
         let mut run =
             Self { differences: vec![], player, devices: Devices::default(), zone, folder };
@@ -55,9 +55,9 @@ impl<'a> Run<'a> {
             run.take(step).map_err(|error| at_line(&step.line, error))?;
         }
         run.player.settle().map_err(|error| at_line(&last.line, error))?;
-        let entries = compare(&[], &run.player.audience.take(), &run.notation());
-        if !entries.is_empty() || !test.steps.iter().any(Step::is_expectation) {
-            run.differences.push(Difference { place: Place::after(last), entries });
+        let entries = compare(&[], &run.player.observer.take(), &run.notation());
+        if !entries.is_empty() || !test.steps.iter().any(TestStep::is_expectation) {
+            run.differences.push(Difference { anchor: Anchor::after(last), entries });
         }
         Ok(run)
     }
@@ -70,7 +70,7 @@ impl<'a> Run<'a> {
         Notation::at(self.player.now(), self.zone)
     }
 
-    fn take(&mut self, step: &Step<'a>) -> Result<()> {
+    fn take(&mut self, step: &TestStep<'a>) -> Result<()> {
         if let Some(time) = step.time {
             self.move_to(time)?;
         }
@@ -89,19 +89,19 @@ impl<'a> Run<'a> {
                 let loaded = self.load(&relation, &self.folder.join(file.plain()?));
                 loaded.map_err(|why| file.error(format!("cannot load {}: {why:#}", file.text)))?;
             }
-            Action::Device { name, news, answers } => {
-                self.devices.play(*name, news, answers, &notation, &mut self.player)?;
+            Action::Device { name, change, answers } => {
+                self.devices.play(*name, change, answers, &notation, &mut self.player)?;
             }
             Action::Sql(statements) => statements.iter().try_for_each(|one| self.execute(one))?,
             Action::Watch(names) => self.watch(names)?,
-            Action::Expect { end, lines } => self.expect(Place::Block(step.line, *end), lines)?,
-            Action::ExpectNothing => self.expect(Place::Prohibition(step.line), &[])?,
+            Action::Expect { end, lines } => self.expect(Anchor::Block(step.line, *end), lines)?,
+            Action::ExpectNothing => self.expect(Anchor::Prohibition(step.line), &[])?,
             Action::ExpectNo(names) => self.expect_no(step.line, names)?,
         }
         Ok(())
     }
 
-    fn move_to(&mut self, written: Piece) -> Result<()> {
+    fn move_to(&mut self, written: Fragment) -> Result<()> {
         let (notation, now) = (self.notation(), self.player.now());
         let time = notation.time(written)?;
         if time < now {
@@ -113,7 +113,7 @@ impl<'a> Run<'a> {
         self.player.move_to(time)
     }
 
-    fn writable(&mut self, table: Piece) -> Parsed<Relation> {
+    fn writable(&mut self, table: Fragment) -> Parsed<Relation> {
         let relation = events::writable(self.player.engine().catalog(), &table.plain()?);
         relation.cloned().map_err(|why| table.error(why))
     }
@@ -135,19 +135,19 @@ impl<'a> Run<'a> {
             self.player.settle()?;
         }
         let reply = self.player.engine().prepare(statement, Origin::Request).and_then(|prepared| {
-            prepared.warnings().iter().for_each(|it| self.player.audience.reply("warning", it));
+            prepared.warnings().iter().for_each(|it| self.player.observer.reply("warning", it));
             self.player.engine().execute(prepared)
         });
         match reply {
-            Ok(Reply::Rows(answer)) => self.player.audience.answer(&answer),
+            Ok(Reply::Rows(answer)) => self.player.observer.answer(&answer),
             Ok(_) => {}
-            Err(error) => self.player.audience.reply("refused", error),
+            Err(error) => self.player.observer.reply("refused", error),
         }
         if is_alone { self.player.settle() } else { Ok(()) }
     }
 
     /// The name that `written` gives, and the table or stream of that name if it is no query.
-    fn subject(&mut self, written: Piece) -> Parsed<(String, Option<Relation>)> {
+    fn subject(&mut self, written: Fragment) -> Parsed<(String, Option<Relation>)> {
         let (name, catalog) = (written.plain()?, self.player.engine().catalog());
         let mut known: Vec<String> = self.devices.names().collect();
         known.extend([QUERIES, ACTIONS, FUNCTIONS, ERRORS].map(str::to_owned));
@@ -165,51 +165,52 @@ impl<'a> Run<'a> {
         Ok((name, stored.cloned()))
     }
 
-    fn watch(&mut self, names: &[Piece]) -> Parsed<()> {
-        self.player.audience.watched.clear();
+    fn watch(&mut self, names: &[Fragment]) -> Parsed<()> {
+        self.player.observer.watched.clear();
         for written in names {
             let (name, stored) = self.subject(*written)?;
             if let Some(relation) = stored {
                 self.player.engine().watch(&name);
-                self.player.audience.stored.push(relation.schema.name.clone());
+                self.player.observer.stored.push(relation.schema.name.clone());
             }
-            self.player.audience.watched.push(name);
+            self.player.observer.watched.push(name);
         }
         Ok(())
     }
 
-    fn expect(&mut self, place: Place<'a>, lines: &[Line<'a>]) -> Result<()> {
+    fn expect(&mut self, anchor: Anchor<'a>, lines: &[Line<'a>]) -> Result<()> {
         self.player.settle()?;
-        let entries = compare(lines, &self.player.audience.take(), &self.notation());
-        if !entries.iter().all(Entry::is_met) {
-            self.differences.push(Difference { place, entries });
+        let entries = compare(lines, &self.player.observer.take(), &self.notation());
+        if !entries.iter().all(DiffLine::is_met) {
+            self.differences.push(Difference { anchor, entries });
         }
         Ok(())
     }
 
-    fn expect_no(&mut self, line: Line<'a>, names: &[Piece]) -> Result<()> {
+    fn expect_no(&mut self, line: Line<'a>, names: &[Fragment]) -> Result<()> {
         self.player.settle()?;
         let (notation, mut entries) = (self.notation(), Vec::new());
         for written in names {
             let (name, stored) = self.subject(*written)?;
-            let witness = &self.player.audience;
-            if stored.is_some_and(|relation| !witness.stored.contains(&relation.schema.name)) {
+            let collector = &self.player.observer;
+            if stored.is_some_and(|relation| !collector.stored.contains(&relation.schema.name)) {
                 let error = written.error(format!("`{name}` is no query, and is not watched"));
                 return Err(error.with_help("name it on a `watch` line first").into());
             }
-            entries.extend(witness.called(&name).map(|it| Entry::Unexpected(it.show(&notation))));
+            entries
+                .extend(collector.called(&name).map(|it| DiffLine::Unexpected(it.show(&notation))));
         }
         if !entries.is_empty() {
-            self.differences.push(Difference { place: Place::Prohibition(line), entries });
+            self.differences.push(Difference { anchor: Anchor::Prohibition(line), entries });
         }
         Ok(())
     }
 }
 
 /// The first time that is named, or midnight if the test gets under way before it names one.
-fn start(setup: &[Step], own: &[Step], zone: &Zone) -> Result<Timestamp> {
-    let moves = |step: &&Step| step.time.is_some() || matches!(step.action, Action::Wait(_));
-    let starts = |step: &&Step| moves(step) || step.is_event() || step.is_expectation();
+fn start(setup: &[TestStep], own: &[TestStep], zone: &Zone) -> Result<Timestamp> {
+    let moves = |step: &&TestStep| step.time.is_some() || matches!(step.action, Action::Wait(_));
+    let starts = |step: &&TestStep| moves(step) || step.is_event() || step.is_expectation();
     let first = setup.iter().find(moves).or_else(|| own.iter().find(starts));
     Ok(match first.filter(|step| !step.is_expectation()).and_then(|step| step.time) {
         Some(time) => Notation::on(FIRST_DAY, zone).time(time)?,

@@ -4,7 +4,7 @@ use transom_sdk::{Type, Value};
 
 use super::rows::{Rows, Shape, Slot};
 use super::sql::{BOOLEAN, FLOAT, INTEGER, Kind, Sql};
-use super::{Writer, Written};
+use super::{Translated, Writer};
 use crate::expr::aggregate::Aggregate;
 use crate::expr::{ColumnId, Env};
 use crate::plan::{Expr, Node, Op};
@@ -14,7 +14,7 @@ impl Writer<'_> {
     ///
     /// An aggregate with no key has a row even for an empty window, and Flink's has not. That is no
     /// loss if the row would be filtered out.
-    pub(super) fn rows_under(&mut self, predicate: &Expr, input: &Node) -> Written<Rows> {
+    pub(super) fn rows_under(&mut self, predicate: &Expr, input: &Node) -> Translated<Rows> {
         if let Op::Aggregate { aggregates, is_total: true, .. } = &input.op {
             let empty: Vec<Value> = aggregates.iter().map(|(_, it)| it.empty_value()).collect();
             let mut position = |read: &ColumnId| {
@@ -28,7 +28,7 @@ impl Writer<'_> {
         self.rows(input)
     }
 
-    pub(super) fn aggregate(&mut self, node: &Node) -> Written<Rows> {
+    pub(super) fn aggregate(&mut self, node: &Node) -> Translated<Rows> {
         let rows = self.rows(&node.inputs[0])?;
         let (
             Op::Aggregate { key, aggregates, .. },
@@ -54,7 +54,7 @@ impl Writer<'_> {
     }
 }
 
-fn call(aggregate: &Aggregate<ColumnId>, rows: &Rows) -> Written<Sql> {
+fn call(aggregate: &Aggregate<ColumnId>, rows: &Rows) -> Translated<Sql> {
     let (name, (argument, ty)) = (aggregate.name(), aggregate.argument());
     let (function, kind) = match (name, ty) {
         ("count", _) => ("COUNT", INTEGER),

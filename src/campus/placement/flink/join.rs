@@ -6,28 +6,28 @@
 use super::rows::{Rows, Shape, Slot};
 use super::sql::{BOOLEAN, INTEGER, Sql, TIMESTAMP, alike};
 use super::time::interval;
-use super::{Writer, Written};
+use super::{Translated, Writer};
 use crate::expr::ColumnId;
 use crate::plan::predicate::join_key;
 use crate::plan::{Dial, Expr, Join, JoinKind, Node, Op};
 
 impl Writer<'_> {
-    pub(super) fn join(&mut self, join: &Join, left: &Node, right: &Node) -> Written<Rows> {
+    pub(super) fn join(&mut self, join: &Join, left: &Node, right: &Node) -> Translated<Rows> {
         if join.kind != JoinKind::Inner || join.offer.is_some() {
             return Err("it has only inner joins".into());
         }
-        let (mut rows, rest) = match (dial(left), dial(right)) {
-            (_, Some(dial)) => (self.with_dial(left, dial)?, join.conditions.iter().collect()),
-            (Some(dial), _) => (self.with_dial(right, dial)?, join.conditions.iter().collect()),
+        let (mut rows, rest) = match (clock(left), clock(right)) {
+            (_, Some(clock)) => (self.with_clock(left, clock)?, join.conditions.iter().collect()),
+            (Some(clock), _) => (self.with_clock(right, clock)?, join.conditions.iter().collect()),
             _ => self.join_windows(&join.conditions, left, right)?,
         };
         rest.into_iter().try_for_each(|condition| rows.require(condition))?;
         Ok(rows)
     }
 
-    fn with_dial(&mut self, node: &Node, (dial, column): (&Dial, ColumnId)) -> Written<Rows> {
+    fn with_clock(&mut self, node: &Node, (clock, column): (&Dial, ColumnId)) -> Translated<Rows> {
         let mut rows = self.rows(node)?;
-        let end = match (dial, rows.shape) {
+        let end = match (clock, rows.shape) {
             (Dial::WindowStart(slide, length), Shape::Windows { grid, range, .. })
                 if (*slide, *length) == (grid, range) =>
             {
@@ -49,7 +49,7 @@ impl Writer<'_> {
         conditions: &'c [Expr],
         left: &Node,
         right: &Node,
-    ) -> Written<(Rows, Vec<&'c Expr>)> {
+    ) -> Translated<(Rows, Vec<&'c Expr>)> {
         let mut sides = [self.rows(left)?, self.rows(right)?];
         let (of_left, of_right) = (left.column_set(), right.column_set());
         let (mut keys, mut rest) = (Vec::new(), Vec::new());
@@ -86,7 +86,7 @@ impl Writer<'_> {
         Ok((rows, rest))
     }
 
-    fn aliased(&mut self, mut rows: Rows, alias: &str) -> Written<Rows> {
+    fn aliased(&mut self, mut rows: Rows, alias: &str) -> Translated<Rows> {
         rows.get(Slot::EventTime)?;
         rows.slots.remove(&Slot::Place);
         let mut rows = self.named(rows);
@@ -96,11 +96,11 @@ impl Writer<'_> {
     }
 }
 
-fn dial(node: &Node) -> Option<(&Dial, ColumnId)> {
-    if let Op::Clock(dial, column) = &node.op { Some((dial, *column)) } else { None }
+fn clock(node: &Node) -> Option<(&Dial, ColumnId)> {
+    if let Op::Clock(clock, column) = &node.op { Some((clock, *column)) } else { None }
 }
 
-fn pairs([left, right]: [Rows; 2], keys: &[Slot], [ahead, back]: [i64; 2]) -> Written<Rows> {
+fn pairs([left, right]: [Rows; 2], keys: &[Slot], [ahead, back]: [i64; 2]) -> Translated<Rows> {
     let condition = |text: String| Sql::new(text, BOOLEAN);
     let mut conditions = Vec::new();
     for key in keys {

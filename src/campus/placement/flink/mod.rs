@@ -27,7 +27,7 @@ use crate::plan::Plan;
 const MAX_QUERY_BYTES: usize = 100_000;
 
 /// The error says what Flink lacks, as in "it has no `median`".
-type Written<T> = Result<T, String>;
+type Translated<T> = Result<T, String>;
 
 struct Writer<'a> {
     plan: &'a Plan,
@@ -39,7 +39,12 @@ struct Writer<'a> {
 }
 
 /// The script that computes `plan` from `inputs` and sends it to `output`, or why there is none.
-pub fn translate(plan: &Plan, inputs: &[Bridge], output: &Bridge, zone: &Zone) -> Written<String> {
+pub fn translate(
+    plan: &Plan,
+    inputs: &[Bridge],
+    output: &Bridge,
+    zone: &Zone,
+) -> Translated<String> {
     let carries_streams = inputs.iter().chain([output]).all(|bridge| bridge.schema.is_stream);
     if !carries_streams || !plan.is_stream() {
         return Err("it takes and gives only streams".into());
@@ -92,8 +97,8 @@ fn table(bridge: &Bridge, fourth: &str, watermark: &str, options: &str) -> Strin
 }
 
 /// Bytes that sort as `keys` do, with NULL last.
-fn sort_key(keys: impl IntoIterator<Item = Sql>) -> Written<Sql> {
-    let mut keys = keys.into_iter().map(Sql::comparable).collect::<Written<Vec<_>>>()?;
+fn sort_key(keys: impl IntoIterator<Item = Sql>) -> Translated<Sql> {
+    let mut keys = keys.into_iter().map(Sql::comparable).collect::<Translated<Vec<_>>>()?;
     if keys.is_empty() {
         keys.push(Sql::integer(0));
     }

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use super::rows::{Rows, Shape, Slot, identifier};
 use super::sql::{INTEGER, Kind, Sql, TIMESTAMP, alike};
 use super::time::{self, NANOS_PER_MILLI};
-use super::{Writer, Written, sort_key, table_name};
+use super::{Translated, Writer, sort_key, table_name};
 use crate::expr::calendar::Grid;
 use crate::expr::{ColumnId, SortKey};
 use crate::plan::{Expr, Nature, Node, Op, Reading, Window};
 use crate::sql::ast::StreamKind;
 
 impl Writer<'_> {
-    pub(super) fn rows(&mut self, node: &Node) -> Written<Rows> {
+    pub(super) fn rows(&mut self, node: &Node) -> Translated<Rows> {
         match (&node.op, node.inputs.as_slice()) {
             (Op::Scan { relation, columns, reading: Reading::Stream }, []) => {
                 self.scan(relation, columns)
@@ -35,7 +35,7 @@ impl Writer<'_> {
         }
     }
 
-    fn scan(&self, relation: &str, columns: &[ColumnId]) -> Written<Rows> {
+    fn scan(&self, relation: &str, columns: &[ColumnId]) -> Translated<Rows> {
         let bridge = self.inputs.iter().find(|bridge| bridge.schema.name.as_str() == relation);
         let bridge = bridge.ok_or_else(|| format!("it cannot read `{relation}`"))?;
         let leading = [
@@ -53,7 +53,7 @@ impl Writer<'_> {
         Ok(rows)
     }
 
-    fn read_shared(&mut self, index: usize, columns: &[(ColumnId, ColumnId)]) -> Written<Rows> {
+    fn read_shared(&mut self, index: usize, columns: &[(ColumnId, ColumnId)]) -> Translated<Rows> {
         if !self.shared.contains_key(&index) {
             let rows = self.rows(&self.plan.shared[index])?;
             let rows = self.named(rows);
@@ -61,21 +61,21 @@ impl Writer<'_> {
         }
         let mut rows = self.shared[&index].clone();
         let read = columns.iter().map(|(here, there)| Ok((*here, rows.get(Slot::Column(*there))?)));
-        rows.set_columns(read.collect::<Written<Vec<_>>>()?);
+        rows.set_columns(read.collect::<Translated<Vec<_>>>()?);
         Ok(rows)
     }
 
-    fn project(&mut self, columns: &[(ColumnId, Expr)], input: &Node) -> Written<Rows> {
+    fn project(&mut self, columns: &[(ColumnId, Expr)], input: &Node) -> Translated<Rows> {
         let computed = columns.iter().filter(|(_, expr)| !matches!(expr, Expr::Column(_)));
         let operands: Vec<_> = computed.flat_map(|(_, expr)| expr.columns()).collect();
         let rows = self.rows(input)?;
         let mut rows = self.with_plain(rows, &operands);
         let written = columns.iter().map(|(column, expr)| Ok((*column, rows.scalar(expr)?)));
-        rows.set_columns(written.collect::<Written<Vec<_>>>()?);
+        rows.set_columns(written.collect::<Translated<Vec<_>>>()?);
         Ok(rows)
     }
 
-    fn union(&mut self, columns: &[ColumnId], left: &Node, right: &Node) -> Written<Rows> {
+    fn union(&mut self, columns: &[ColumnId], left: &Node, right: &Node) -> Translated<Rows> {
         if [left, right].iter().any(|side| side.nature() != Nature::Stream) {
             return Err("it has UNION ALL only for streams".into());
         }
@@ -106,7 +106,7 @@ impl Writer<'_> {
         Ok(self.view(&query, left))
     }
 
-    fn window(&mut self, window: &Window, input: &Node) -> Written<Rows> {
+    fn window(&mut self, window: &Window, input: &Node) -> Translated<Rows> {
         let mut rows = self.rows(input)?;
         match *window {
             Window::Now => _ = rows.get(Slot::EventTime)?,
@@ -133,7 +133,7 @@ impl Writer<'_> {
         Ok(rows)
     }
 
-    fn sort(&mut self, order: &[SortKey<ColumnId>], input: &Node) -> Written<Rows> {
+    fn sort(&mut self, order: &[SortKey<ColumnId>], input: &Node) -> Translated<Rows> {
         let column = |key: &SortKey<ColumnId>| match *key {
             SortKey { expr: Expr::Column(it), descending: false, nulls_first: false } => Some(it),
             _ => None,
@@ -150,7 +150,7 @@ impl Writer<'_> {
         order_by(rows, &keys, ties)
     }
 
-    fn emit(&mut self, kind: StreamKind, input: &Node, triggers: &[Node]) -> Written<Rows> {
+    fn emit(&mut self, kind: StreamKind, input: &Node, triggers: &[Node]) -> Translated<Rows> {
         let rows = self.rows(input)?;
         let mut rows = match (kind, rows.shape, triggers) {
             (StreamKind::Istream | StreamKind::Rstream, Shape::Events, []) => rows,
@@ -185,14 +185,14 @@ impl Writer<'_> {
     }
 }
 
-fn order_by(mut rows: Rows, columns: &[ColumnId], ties: Option<Sql>) -> Written<Rows> {
+fn order_by(mut rows: Rows, columns: &[ColumnId], ties: Option<Sql>) -> Translated<Rows> {
     let keys = columns.iter().map(|column| rows.get(Slot::Column(*column)));
-    let place = sort_key(keys.chain(ties.map(Ok)).collect::<Written<Vec<_>>>()?)?;
+    let place = sort_key(keys.chain(ties.map(Ok)).collect::<Translated<Vec<_>>>()?)?;
     rows.slots.insert(Slot::Place, place);
     Ok(rows)
 }
 
-fn at_window_end(mut rows: Rows) -> Written<Rows> {
+fn at_window_end(mut rows: Rows) -> Translated<Rows> {
     let end = Sql::call("nanos", &[rows.get(Slot::WindowEnd)?], TIMESTAMP);
     rows.slots.retain(|slot, _| matches!(slot, Slot::Column(_)));
     rows.slots.extend([(Slot::At, end), (Slot::Step, Sql::integer(1))]);
@@ -200,7 +200,7 @@ fn at_window_end(mut rows: Rows) -> Written<Rows> {
 }
 
 /// Each row as it enters and as it leaves, with opposite signs. The sink keeps what is positive.
-fn changes(mut rows: Rows, kind: StreamKind) -> Written<Rows> {
+fn changes(mut rows: Rows, kind: StreamKind) -> Translated<Rows> {
     let life = [rows.get(Slot::At)?, rows.get(Slot::Step)?, rows.get(Slot::Leaves)?];
     rows.from += &format!(", LATERAL TABLE({})", Sql::call("changes", &life, Kind::Null).text);
     let weight = if kind == StreamKind::Dstream { "(-change)" } else { "change" };

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use transom_sdk::Interval;
 
 use super::sql::{Kind, Sql};
-use super::{Writer, Written};
+use super::{Translated, Writer};
 use crate::expr::ColumnId;
 use crate::expr::calendar::Grid;
 
@@ -33,12 +33,12 @@ pub enum Shape {
 /// Something that a row carries.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Slot {
-    /// When it arrives or enters, and in which step of that nanosecond.
+    /// When the row arrives or enters, and in which step of that nanosecond.
     At,
     Step,
     /// Orders the rows of one instant. It is absent where their order is unknown.
     Place,
-    /// Flink's own time of it, which the results of windows and joins lack.
+    /// Flink's own time of the row, which the results of windows and joins lack.
     EventTime,
     /// Present where the sink is to net rows with opposite signs.
     Weight,
@@ -54,7 +54,7 @@ impl Rows {
         Self { from, conditions: Vec::new(), slots, shape, lag_millis: 0 }
     }
 
-    pub fn get(&self, slot: Slot) -> Written<Sql> {
+    pub fn get(&self, slot: Slot) -> Translated<Sql> {
         let why = match slot {
             Slot::EventTime => "it cannot window or join the results of a window or a join",
             _ => "it cannot tell the order of these rows",
@@ -66,7 +66,7 @@ impl Rows {
         self.get(Slot::Weight).unwrap_or_else(|_| Sql::integer(1))
     }
 
-    /// Puts these in the place of the plan's columns.
+    /// Puts `columns` in the place of the plan's columns.
     pub fn set_columns(&mut self, columns: impl IntoIterator<Item = (ColumnId, Sql)>) {
         self.slots.retain(|slot, _| !matches!(slot, Slot::Column(_)));
         self.slots.extend(columns.into_iter().map(|(column, sql)| (Slot::Column(column), sql)));

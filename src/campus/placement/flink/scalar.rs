@@ -7,7 +7,7 @@ use super::rows::{Rows, Shape, Slot};
 use super::sql::{
     BOOLEAN, FLOAT, INTEGER, INTERVAL, Kind, Sql, TEXT, TIMESTAMP, alike, joined, unify,
 };
-use super::{Written, sort_key};
+use super::{Translated, sort_key};
 use crate::expr::Comparison;
 use crate::plan::Expr;
 
@@ -16,10 +16,10 @@ const ENCODED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b' ').remove(b'-').remove(b'_').remove(b'.').remove(b'/').remove(b':');
 
 impl Rows {
-    pub fn scalar(&self, expr: &Expr) -> Written<Sql> {
+    pub fn scalar(&self, expr: &Expr) -> Translated<Sql> {
         let truth = |text: String| Sql::new(format!("({text})"), BOOLEAN);
         let connect = |all: &[Expr], word: &str| {
-            let all: Written<Vec<_>> = all.iter().map(|it| self.truth(it)).collect();
+            let all: Translated<Vec<_>> = all.iter().map(|it| self.truth(it)).collect();
             all.map(|all| truth(joined(&all, word)))
         };
         Ok(match expr {
@@ -49,23 +49,23 @@ impl Rows {
         })
     }
 
-    pub fn truth(&self, expr: &Expr) -> Written<Sql> {
+    pub fn truth(&self, expr: &Expr) -> Translated<Sql> {
         self.scalar(expr)?.of_kind(BOOLEAN)
     }
 
     /// Keeps the rows for which `predicate` holds.
-    pub fn require(&mut self, predicate: &Expr) -> Written<()> {
+    pub fn require(&mut self, predicate: &Expr) -> Translated<()> {
         let Sql { text, .. } = self.truth(predicate)?;
         let bare = text.strip_prefix('(').and_then(|text| text.strip_suffix(')'));
         self.conditions.push(Sql::holds(bare.unwrap_or(&text)));
         Ok(())
     }
 
-    fn scalars<'e>(&self, all: impl IntoIterator<Item = &'e Expr>) -> Written<Vec<Sql>> {
+    fn scalars<'e>(&self, all: impl IntoIterator<Item = &'e Expr>) -> Translated<Vec<Sql>> {
         all.into_iter().map(|expr| self.scalar(expr)).collect()
     }
 
-    fn case(&self, arms: &[(Expr, Expr)], otherwise: &Expr) -> Written<Sql> {
+    fn case(&self, arms: &[(Expr, Expr)], otherwise: &Expr) -> Translated<Sql> {
         let results = unify(self.scalars(arms.iter().map(|(_, then)| then).chain([otherwise]))?)?;
         let Sql { text: last, kind } = &results[arms.len()];
         let mut text = String::new();
@@ -78,7 +78,7 @@ impl Rows {
         ))
     }
 
-    fn call(&self, name: &str, arguments: &[Expr]) -> Written<Sql> {
+    fn call(&self, name: &str, arguments: &[Expr]) -> Translated<Sql> {
         let operation = match name {
             "+" => "add",
             "-" => "subtract",
@@ -113,7 +113,7 @@ impl Rows {
     }
 }
 
-fn literal(value: &Value) -> Written<Sql> {
+fn literal(value: &Value) -> Translated<Sql> {
     Ok(match value {
         Value::Null => Sql::new("CAST(NULL AS BOOLEAN)", Kind::Null),
         Value::Boolean(truth) => Sql::new(if *truth { "TRUE" } else { "FALSE" }, BOOLEAN),
@@ -130,7 +130,7 @@ fn literal(value: &Value) -> Written<Sql> {
     })
 }
 
-fn compare(how: Comparison, left: Sql, right: Sql) -> Written<String> {
+fn compare(how: Comparison, left: Sql, right: Sql) -> Translated<String> {
     let [left, right] = alike([left.comparable()?, right.comparable()?])?;
     let (operator, is_of_order) = match how {
         Comparison::Eq | Comparison::AsLong => ("=", false),
@@ -147,7 +147,7 @@ fn compare(how: Comparison, left: Sql, right: Sql) -> Written<String> {
     })
 }
 
-fn cast(operand: Sql, to: Type) -> Written<Sql> {
+fn cast(operand: Sql, to: Type) -> Translated<Sql> {
     match (operand.kind, to) {
         (INTEGER, Type::Float) => Ok(Sql::new(format!("CAST({} AS DOUBLE)", operand.text), FLOAT)),
         (FLOAT, Type::Integer) => Ok(Sql::call("float_to_int", &[operand], INTEGER)),

@@ -2,7 +2,7 @@
 
 use transom_sdk::Type;
 
-use super::Written;
+use super::Translated;
 
 pub const BOOLEAN: Kind = Kind::Value(Type::Boolean);
 pub const INTEGER: Kind = Kind::Value(Type::Integer);
@@ -21,7 +21,7 @@ pub struct Sql {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Value(Type),
-    /// It is only ever NULL.
+    /// The value is only ever NULL.
     Null,
     /// Bytes that are good only for sorting by.
     Order,
@@ -62,7 +62,7 @@ impl Sql {
     }
 
     /// Gives a NULL that kind, and refuses any other.
-    pub fn of_kind(self, kind: Kind) -> Written<Self> {
+    pub fn of_kind(self, kind: Kind) -> Translated<Self> {
         match (self.kind, kind) {
             _ if self.kind == kind => Ok(self),
             (Kind::Null, Kind::Value(ty)) => {
@@ -73,7 +73,7 @@ impl Sql {
     }
 
     /// Refuses the types that Flink only carries.
-    pub fn comparable(self) -> Written<Self> {
+    pub fn comparable(self) -> Translated<Self> {
         match self.kind {
             Kind::Value(ty @ (Type::Interval | Type::Json | Type::Blob)) => {
                 Err(format!("it cannot compare or sort {ty}"))
@@ -88,12 +88,12 @@ pub fn joined(all: &[Sql], separator: &str) -> String {
 }
 
 /// Expressions of one kind, with their NULLs made so too.
-pub fn alike<const N: usize>(all: [Sql; N]) -> Written<[Sql; N]> {
+pub fn alike<const N: usize>(all: [Sql; N]) -> Translated<[Sql; N]> {
     let unified = unify(all.into())?;
     Ok(std::array::from_fn(|index| unified[index].clone()))
 }
 
-pub fn unify(all: Vec<Sql>) -> Written<Vec<Sql>> {
+pub fn unify(all: Vec<Sql>) -> Translated<Vec<Sql>> {
     let kind = all.iter().map(|sql| sql.kind).find(|kind| *kind != Kind::Null);
     all.into_iter().map(|sql| sql.of_kind(kind.unwrap_or(Kind::Null))).collect()
 }

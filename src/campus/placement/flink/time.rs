@@ -3,7 +3,7 @@
 use jiff::tz::Offset;
 use transom_sdk::{Interval, Timestamp, Zone};
 
-use super::Written;
+use super::Translated;
 use crate::expr::calendar::Grid;
 
 pub const NANOS_PER_MILLI: i64 = 1_000_000;
@@ -13,7 +13,8 @@ const HOUR: i64 = 60 * MINUTE;
 const DAY: i64 = 24 * HOUR;
 
 /// The start of 2026. How a zone's clocks changed before then has no bearing on a live query.
-const RECENTLY: Timestamp = Timestamp::from_nanos(1_767_225_600 * SECOND * NANOS_PER_MILLI);
+const ZONE_HISTORY_START: Timestamp =
+    Timestamp::from_nanos(1_767_225_600 * SECOND * NANOS_PER_MILLI);
 
 /// Flink's intervals have three digits of days.
 const MAX_MILLIS: i64 = 999 * DAY;
@@ -23,14 +24,15 @@ const MAX_SLIDES: i64 = 1440;
 /// The milliseconds by which the clocks of `zone` will move, at each of their next changes.
 fn clock_changes(zone: &Zone) -> Vec<i64> {
     const ENOUGH: usize = 64;
-    let start = jiff::Timestamp::from_nanosecond(RECENTLY.nanos().into()).unwrap_or_default();
+    let start =
+        jiff::Timestamp::from_nanosecond(ZONE_HISTORY_START.nanos().into()).unwrap_or_default();
     let moved = |offset: Offset| i64::from(offset.seconds() - zone.to_offset(start).seconds());
     let changes = zone.following(start).take(ENOUGH).map(|change| moved(change.offset()) * SECOND);
     changes.filter(|millis| *millis != 0).collect()
 }
 
 /// A length that is always the same, in milliseconds.
-pub fn millis(length: Interval, zone: &Zone) -> Written<i64> {
+pub fn millis(length: Interval, zone: &Zone) -> Translated<i64> {
     if length.months != 0 {
         return Err("it has no windows of months".into());
     } else if length.days != 0 && !clock_changes(zone).is_empty() {
@@ -64,7 +66,7 @@ pub fn windows(
     [range, slide]: [Interval; 2],
     grid: Grid,
     zone: &Zone,
-) -> Written<String> {
+) -> Translated<String> {
     let (range, slide) = (millis(range, zone)?, millis(slide, zone)?);
     if slide < DAY && DAY % slide != 0 {
         return Err("its slides do not start afresh at midnight".into());
@@ -73,7 +75,7 @@ pub fn windows(
     } else if range % slide != 0 || range / slide > MAX_SLIDES {
         return Err(format!("its range must be a whole number of slides, {MAX_SLIDES} at most"));
     }
-    let offset = (grid.floor(RECENTLY, zone).nanos() / NANOS_PER_MILLI).rem_euclid(slide);
+    let offset = (grid.floor(ZONE_HISTORY_START, zone).nanos() / NANOS_PER_MILLI).rem_euclid(slide);
     let (function, mut lengths) =
         if range == slide { ("TUMBLE", vec![range]) } else { ("HOP", vec![slide, range]) };
     lengths.extend((offset != 0).then_some(offset));

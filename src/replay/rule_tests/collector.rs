@@ -1,17 +1,17 @@
-//! Takes note of what the rules do, for the next `expect`.
+//! Collects the rules' effects, for the next `expect`.
 
 use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 use transom_sdk::{Call, Schema, Text, Timestamp, Value};
 
-use super::happening::{Detail, Happening};
+use super::effect::{Detail, Effect};
 use crate::catalog::system::CALLS;
 use crate::engine::{Answer, Output};
 use crate::format::changes;
-use crate::replay::player::Audience;
+use crate::replay::player::Observer;
 
-/// The most that can be noted between one `expect` and the next.
-const MAX_HAPPENINGS: usize = 100_000;
+/// The most effects between one `expect` and the next.
+const MAX_EFFECTS: usize = 100_000;
 
 /// Names for all of a kind.
 pub const QUERIES: &str = "queries";
@@ -19,32 +19,32 @@ pub const ACTIONS: &str = "actions";
 pub const FUNCTIONS: &str = "functions";
 pub const ERRORS: &str = "errors";
 
-pub struct Witness {
+pub struct Collector {
     pub watched: Vec<String>,
     /// The tables and streams that have been watched, as against the queries.
     pub stored: Vec<Text>,
     /// Whether each `device.function` is an action.
     pub is_action: IndexMap<Text, bool>,
-    noted: Vec<Happening>,
-    /// Of what is not watched, the first with each head.
-    passed_over: IndexMap<String, Happening>,
+    effects: Vec<Effect>,
+    /// The first unwatched effect with each head.
+    unwatched: IndexMap<String, Effect>,
 }
 
-impl Default for Witness {
+impl Default for Collector {
     fn default() -> Self {
-        let (stored, is_action, noted, passed_over) = Default::default();
+        let (stored, is_action, effects, unwatched) = Default::default();
         Self {
             watched: vec![QUERIES.into(), ACTIONS.into()],
             stored,
             is_action,
-            noted,
-            passed_over,
+            effects,
+            unwatched,
         }
     }
 }
 
-impl Audience for Witness {
-    fn see(&mut self, now: Timestamp, output: &Output) -> Result<()> {
+impl Observer for Collector {
+    fn observe(&mut self, now: Timestamp, output: &Output) -> Result<()> {
         match output {
             Output::Changes { relation, at, changes } => {
                 for change in changes::unweighted(*at, changes) {
@@ -58,7 +58,7 @@ impl Audience for Witness {
             Output::Problem { source, message } => {
                 let (head, detail) =
                     (format!("error {source}"), Detail::Message(message.to_string()));
-                self.noted.push(Happening {
+                self.effects.push(Effect {
                     at: Some(now),
                     head,
                     detail,
@@ -71,47 +71,47 @@ impl Audience for Witness {
     }
 }
 
-impl Witness {
+impl Collector {
     /// What was watched and has happened since this was last asked.
-    pub fn take(&mut self) -> Vec<Happening> {
-        self.passed_over.clear();
-        std::mem::take(&mut self.noted)
+    pub fn take(&mut self) -> Vec<Effect> {
+        self.unwatched.clear();
+        std::mem::take(&mut self.effects)
     }
 
-    /// Whatever has happened under this name since [`Witness::take`], watched or not.
-    pub fn called(&self, name: &str) -> impl Iterator<Item = &Happening> {
-        let all = self.noted.iter().chain(self.passed_over.values());
-        all.filter(move |happening| happening.is_called(name))
+    /// Whatever has happened under this name since [`Collector::take`], watched or not.
+    pub fn called(&self, name: &str) -> impl Iterator<Item = &Effect> {
+        let all = self.effects.iter().chain(self.unwatched.values());
+        all.filter(move |effect| effect.is_called(name))
     }
 
     /// Notes a statement's warning or refusal.
     pub fn reply(&mut self, head: &str, message: impl ToString) {
-        self.noted.push(Happening::reply(head, Detail::Message(message.to_string())));
+        self.effects.push(Effect::reply(head, Detail::Message(message.to_string())));
     }
 
     /// Notes a statement's rows.
     pub fn answer(&mut self, Answer { columns, rows }: &Answer) {
-        self.noted.extend(rows.iter().map(|row| match &**row {
+        self.effects.extend(rows.iter().map(|row| match &**row {
             [Value::Text(line)] if columns[0].as_str() == "plan" => {
-                Happening::reply("|", Detail::Verbatim(line.to_string()))
+                Effect::reply("|", Detail::Verbatim(line.to_string()))
             }
-            _ => Happening::reply("row", fields(columns, row)),
+            _ => Effect::reply("row", fields(columns, row)),
         }));
     }
 
     fn check_bound(&self) -> Result<()> {
         ensure!(
-            self.noted.len() <= MAX_HAPPENINGS,
-            "more than {MAX_HAPPENINGS} things have happened; `watch` fewer, or wait less"
+            self.effects.len() <= MAX_EFFECTS,
+            "more than {MAX_EFFECTS} things have happened; `watch` fewer, or wait less"
         );
         Ok(())
     }
 
-    fn note(&mut self, happening: Happening) {
-        if self.watched.iter().any(|name| happening.is_called(name)) {
-            self.noted.push(happening);
-        } else if !self.passed_over.contains_key(&happening.head) {
-            self.passed_over.insert(happening.head.clone(), happening);
+    fn note(&mut self, effect: Effect) {
+        if self.watched.iter().any(|name| effect.is_called(name)) {
+            self.effects.push(effect);
+        } else if !self.unwatched.contains_key(&effect.head) {
+            self.unwatched.insert(effect.head.clone(), effect);
         }
     }
 
@@ -121,7 +121,7 @@ impl Witness {
             self.call_ended(schema, at, row);
         }
         let is_query = !is_calls && !self.stored.contains(&schema.name);
-        self.note(Happening {
+        self.note(Effect {
             at: Some(at),
             head: format!("{}{}", if is_deletion { '-' } else { '+' }, schema.name),
             detail: fields(schema.columns.iter().map(|column| &column.name), row),
@@ -134,7 +134,7 @@ impl Witness {
 
     /// A call is noted when it is sent, so that "nothing happened" cannot overlook a slow one.
     fn call(&mut self, now: Timestamp, service: &str, Call { function, inputs, .. }: &Call) {
-        self.note(Happening {
+        self.note(Effect {
             at: Some(now),
             head: format!("call {service}.{}", function.name),
             detail: fields(function.inputs.iter().map(|input| &input.name), inputs),
@@ -157,12 +157,7 @@ impl Witness {
                 (format!("{outcome} {service}.{function}"), self.names_of_call(&service, &function))
             }
         };
-        self.note(Happening {
-            at: Some(at),
-            head,
-            detail: Detail::Message(error.to_string()),
-            names,
-        });
+        self.note(Effect { at: Some(at), head, detail: Detail::Message(error.to_string()), names });
     }
 
     fn names_of_call(&self, service: &str, function: &str) -> Vec<Text> {

@@ -13,40 +13,40 @@ use crate::sql::ast::StreamKind;
 
 /// How a relation's rows lie over its nodes.
 #[derive(Debug, Clone, Default)]
-pub struct Spread {
+pub struct Partitioning {
     /// The columns each of whose values is found on one node only.
     pub keys: Vec<usize>,
-    pub gathering: Gathering,
+    pub merge_order: MergeOrder,
 }
 
 /// How the nodes' rows of an instant are put in the order that one node would give them.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum Gathering {
+pub enum MergeOrder {
     #[default]
     ByNode,
     Sorted,
-    /// They cannot be, so they are good only for another step on the same nodes.
+    /// The rows cannot be put in order, so they are good only for another step on the same nodes.
     Impossible,
 }
 
 /// How the result lies, if each node has its share of `inputs` and the whole of all other relations.
-pub fn of(plan: &Plan, inputs: &BTreeMap<&Text, &Spread>) -> Option<Spread> {
+pub fn of(plan: &Plan, inputs: &BTreeMap<&Text, &Partitioning>) -> Option<Partitioning> {
     let Rows::Split(Share { keys, order }) = Analysis { plan, inputs }.rows(&plan.root)? else {
         return None;
     };
     let outputs: Vec<_> = plan.outputs.iter().map(|output| output.column).collect();
-    let gathering = match order {
-        _ if !plan.is_stream() => Gathering::ByNode,
-        Order::ByNode => Gathering::ByNode,
-        Order::Sorted(by) if by.starts_with(&outputs) => Gathering::Sorted,
-        Order::Sorted(_) | Order::Unknown => Gathering::Impossible,
+    let merge_order = match order {
+        _ if !plan.is_stream() => MergeOrder::ByNode,
+        Order::ByNode => MergeOrder::ByNode,
+        Order::Sorted(by) if by.starts_with(&outputs) => MergeOrder::Sorted,
+        Order::Sorted(_) | Order::Unknown => MergeOrder::Impossible,
     };
     let keys = (0..outputs.len()).filter(|place| keys.contains(&outputs[*place])).collect();
-    Some(Spread { keys, gathering })
+    Some(Partitioning { keys, merge_order })
 }
 
 enum Rows {
-    /// Every node has them all.
+    /// Every node has all the rows.
     Whole,
     Split(Share),
 }
@@ -66,7 +66,7 @@ enum Order {
 
 struct Analysis<'a> {
     plan: &'a Plan,
-    inputs: &'a BTreeMap<&'a Text, &'a Spread>,
+    inputs: &'a BTreeMap<&'a Text, &'a Partitioning>,
 }
 
 impl Analysis<'_> {
@@ -76,12 +76,12 @@ impl Analysis<'_> {
         let mut inputs = inputs.into_iter();
         let share = match (&node.op, inputs.next(), inputs.next()) {
             (Op::Scan { relation, columns, .. }, ..) => match self.inputs.get(relation) {
-                Some(Spread { keys, gathering }) => Share {
+                Some(Partitioning { keys, merge_order }) => Share {
                     keys: keys.iter().map(|key| columns[*key]).collect(),
-                    order: match gathering {
-                        Gathering::ByNode => Order::ByNode,
-                        Gathering::Sorted => Order::Sorted(columns.clone()),
-                        Gathering::Impossible => Order::Unknown,
+                    order: match merge_order {
+                        MergeOrder::ByNode => Order::ByNode,
+                        MergeOrder::Sorted => Order::Sorted(columns.clone()),
+                        MergeOrder::Impossible => Order::Unknown,
                     },
                 },
                 None => return Some(Rows::Whole),
@@ -202,7 +202,7 @@ fn joined(join: &Join, left: Rows, right: Rows) -> Option<Share> {
 }
 
 impl Share {
-    /// Itself, if rows that agree on `columns` are all on one node.
+    /// This partitioning, if rows that agree on `columns` are all on one node.
     fn within(self, columns: &[ColumnId]) -> Option<Self> {
         columns.iter().any(|column| self.keys.contains(column)).then_some(self)
     }

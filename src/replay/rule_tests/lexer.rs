@@ -6,7 +6,7 @@ pub type Parsed<T> = Result<T, Diagnostic>;
 
 /// A piece of the script: a line, what is left of one, or a word.
 #[derive(Debug, Clone, Copy)]
-pub struct Piece<'a> {
+pub struct Fragment<'a> {
     pub text: &'a str,
     pub start: usize,
 }
@@ -14,8 +14,8 @@ pub struct Piece<'a> {
 /// `name=value`
 #[derive(Debug, Clone, Copy)]
 pub struct Pair<'a> {
-    pub name: Piece<'a>,
-    pub value: Piece<'a>,
+    pub name: Fragment<'a>,
+    pub value: Fragment<'a>,
 }
 
 /// A line that is neither blank nor a comment.
@@ -24,15 +24,16 @@ pub struct Line<'a> {
     /// Counted from 0.
     pub index: usize,
     pub indent: &'a str,
-    pub rest: Piece<'a>,
+    pub rest: Fragment<'a>,
 }
 
 pub fn lines(source: &str) -> Vec<Line<'_>> {
     let (mut start, mut lines) = (0, Vec::new());
     for (index, text) in source.split_inclusive('\n').enumerate() {
-        let (indent, rest) = Piece { text, start }.split_at(text.len() - text.trim_start().len());
-        let rest = Piece { text: rest.text.trim_end(), ..rest };
-        if !rest.is_spent() {
+        let (indent, rest) =
+            Fragment { text, start }.split_at(text.len() - text.trim_start().len());
+        let rest = Fragment { text: rest.text.trim_end(), ..rest };
+        if !rest.is_exhausted() {
             lines.push(Line { index, indent: indent.text, rest });
         }
         start += text.len();
@@ -47,7 +48,7 @@ impl Line<'_> {
     }
 }
 
-impl<'a> Piece<'a> {
+impl<'a> Fragment<'a> {
     pub fn span(self) -> Span {
         Span { start: self.start, end: self.start + self.text.len() }
     }
@@ -66,14 +67,14 @@ impl<'a> Piece<'a> {
     }
 
     /// Whether nothing is left but a comment.
-    pub fn is_spent(self) -> bool {
+    pub fn is_exhausted(self) -> bool {
         self.text.is_empty() || self.text.starts_with("--") || self.text.starts_with('#')
     }
 
     /// Takes the next word. Spaces within quotes or brackets do not end it, and a comma after it
     /// is dropped.
     pub fn word(&mut self) -> Parsed<Option<Self>> {
-        if self.is_spent() {
+        if self.is_exhausted() {
             return Ok(None);
         }
         let (word, rest) = self.split_at(self.outside_quotes(char::is_whitespace)?);

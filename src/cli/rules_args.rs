@@ -9,7 +9,7 @@ use super::config::{Config, ConfigFile};
 use super::values::parse_zone;
 
 #[derive(clap::Args)]
-pub struct Site {
+pub struct RulesArgs {
     /// Rules files, or folders of .sql files
     #[arg(env = "TRANSOM_RULES")]
     rules: Vec<PathBuf>,
@@ -20,7 +20,7 @@ pub struct Site {
     file: ConfigFile,
 }
 
-impl Site {
+impl RulesArgs {
     pub fn rules_and_zone(&self, command: &str) -> Result<(Vec<PathBuf>, Zone), Usage> {
         let (rules, zone) = (self.rules.clone(), self.zone.clone());
         let config = self.file.complete(Config { rules, zone, ..Config::default() })?;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use transom_sdk::Timestamp;
 
 use super::events::Events;
-use super::line::{Feed, Line};
+use super::line::{Line, Reader};
 use super::sheet::Rows;
 use super::{Form, Options, Recording};
 use crate::catalog::Catalog;
@@ -15,35 +15,35 @@ use crate::format::{LineError, text};
 use crate::rules::Report;
 
 /// A [`Line`] and the recording that it is in.
-pub struct Placed {
-    pub place: Place,
+pub struct LocatedLine {
+    pub location: Location,
     pub line: Line,
 }
 
 /// A file's name and a line's number.
-pub struct Place(Rc<str>, u64);
+pub struct Location(Rc<str>, u64);
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.0, self.1)
     }
 }
 
-struct Track<'a> {
+struct Cursor<'a> {
     name: Rc<str>,
-    feed: Box<dyn Feed + 'a>,
+    reader: Box<dyn Reader + 'a>,
     /// The next line. It is read only when it is needed, since reading can block.
     ahead: Option<Line>,
     latest: Option<Timestamp>,
     has_ended: bool,
 }
 
-impl Track<'_> {
+impl Cursor<'_> {
     fn read_ahead(&mut self) -> Result<()> {
         if self.ahead.is_some() || self.has_ended {
             return Ok(());
         }
-        self.ahead = self.feed.next().map_err(|error| located(&self.name, error))?;
+        self.ahead = self.reader.next().map_err(|error| located(&self.name, error))?;
         self.has_ended = self.ahead.is_none();
         if let Some(Line { number, at: Some(at), .. }) = self.ahead
             && let Some(latest) = self.latest.replace(at).filter(|&latest| at < latest)
@@ -56,12 +56,12 @@ impl Track<'_> {
 }
 
 fn located(name: &Rc<str>, error: LineError) -> anyhow::Error {
-    anyhow!("{}: {}", Place(name.clone(), error.line), error.message)
+    anyhow!("{}: {}", Location(name.clone(), error.line), error.message)
 }
 
-pub struct Feeds<'a>(Vec<Track<'a>>);
+pub struct Merge<'a>(Vec<Cursor<'a>>);
 
-impl<'a> Feeds<'a> {
+impl<'a> Merge<'a> {
     pub fn open(
         recordings: Vec<Recording<'a>>,
         catalog: &'a Catalog,
@@ -69,10 +69,10 @@ impl<'a> Feeds<'a> {
         report: &mut Report,
     ) -> Result<Self> {
         let is_alone = recordings.len() == 1;
-        let mut tracks = Vec::new();
+        let mut cursors = Vec::new();
         for Recording { name, content, form } in recordings {
             let name = Rc::from(name);
-            let feed: Box<dyn Feed> = match form {
+            let reader: Box<dyn Reader> = match form {
                 Form::Events { folder } => {
                     let text =
                         text::decode(content).with_context(|| format!("cannot read `{name}`"))?;
@@ -85,31 +85,33 @@ impl<'a> Feeds<'a> {
                     Box::new(rows)
                 }
             };
-            let mut track = Track { name, feed, ahead: None, latest: None, has_ended: false };
-            track.read_ahead()?;
-            tracks.push(track);
+            let mut cursor = Cursor { name, reader, ahead: None, latest: None, has_ended: false };
+            cursor.read_ahead()?;
+            cursors.push(cursor);
         }
-        Ok(Self(tracks))
+        Ok(Self(cursors))
     }
 
     /// The time of the first line that has one.
     pub fn start(&self) -> Option<Timestamp> {
-        self.0.iter().filter_map(|track| track.ahead.as_ref()?.at).min()
+        self.0.iter().filter_map(|cursor| cursor.ahead.as_ref()?.at).min()
     }
 
     /// The earliest line left, unless it is after `until`. A tie goes to the earlier recording.
-    pub fn next(&mut self, until: Option<Timestamp>) -> Result<Option<Placed>> {
-        self.0.iter_mut().try_for_each(Track::read_ahead)?;
-        let tracks = self.0.iter_mut().filter(|track| !track.has_ended);
-        let earliest = tracks.min_by_key(|track| track.ahead.as_ref().and_then(|line| line.at));
-        Ok(earliest.and_then(|track| {
-            let line = track.ahead.take_if(|line| until.is_none() || line.at <= until)?;
-            Some(Placed { place: Place(track.name.clone(), line.number), line })
+    pub fn next(&mut self, until: Option<Timestamp>) -> Result<Option<LocatedLine>> {
+        self.0.iter_mut().try_for_each(Cursor::read_ahead)?;
+        let cursors = self.0.iter_mut().filter(|cursor| !cursor.has_ended);
+        let earliest = cursors.min_by_key(|cursor| cursor.ahead.as_ref().and_then(|line| line.at));
+        Ok(earliest.and_then(|cursor| {
+            let line = cursor.ahead.take_if(|line| until.is_none() || line.at <= until)?;
+            Some(LocatedLine { location: Location(cursor.name.clone(), line.number), line })
         }))
     }
 
-    /// Whether [`Feeds::next`] would not wait.
+    /// Whether [`Merge::next`] would not wait.
     pub fn is_ready(&self) -> bool {
-        self.0.iter().all(|track| track.has_ended || track.ahead.is_some() || track.feed.is_ready())
+        self.0
+            .iter()
+            .all(|cursor| cursor.has_ended || cursor.ahead.is_some() || cursor.reader.is_ready())
     }
 }

@@ -17,8 +17,8 @@ use crate::sql::{self, ast};
 const MAX_CONDITIONS: usize = 32;
 
 /// What crosses a bridge in the place of a step's rows.
-pub struct Shipment {
-    /// It reads the step.
+pub struct Pushdown {
+    /// A query that reads the step.
     pub query: ast::Query,
     pub schema: Arc<Schema>,
     /// The share of the rows that go.
@@ -26,12 +26,12 @@ pub struct Shipment {
 }
 
 /// What `reader` needs of `input`. There is nothing if it needs the services themselves.
-pub fn shipment(
+pub fn pushdown(
     steps: &mut Steps,
     input: usize,
     reader: usize,
     is_sorted: bool,
-) -> Option<Shipment> {
+) -> Option<Pushdown> {
     let whole = steps.all[input].schema.clone();
     let computation = steps.all[reader].computation()?;
     let read = read_columns(&computation.plan, &whole);
@@ -50,7 +50,7 @@ pub fn shipment(
 
     let conditions = conditions(&computation.plan, &whole).into_iter().take(MAX_CONDITIONS);
     let (written, conditions): (Vec<_>, Vec<_>) =
-        conditions.filter_map(|it| Some((spelt(steps, &it, &whole)?, it))).unzip();
+        conditions.filter_map(|it| Some((as_sql(steps, &it, &whole)?, it))).unzip();
     let is_virtual =
         matches!(&steps.all[input].work, Work::Read(it) if matches!(it.kind, Kind::Virtual(_)));
     let schema = match may_narrow && steps.could_read(reader, &narrow) {
@@ -65,7 +65,7 @@ pub fn shipment(
     };
     let selectivity =
         conditions.iter().map(|it| selectivity(&it.map_columns(&mut |_| ColumnId(0)))).product();
-    Some(Shipment { query: select(items, &schema.name, filter), schema, selectivity })
+    Some(Pushdown { query: select(items, &schema.name, filter), schema, selectivity })
 }
 
 fn scan_of<'a>(node: &'a Node, input: &Schema) -> Option<&'a [ColumnId]> {
@@ -104,7 +104,7 @@ fn conditions(plan: &Plan, input: &Schema) -> Vec<Expr<usize>> {
 }
 
 /// `condition` as SQL, if that reads back as the very same.
-fn spelt(steps: &Steps, condition: &Expr<usize>, input: &Schema) -> Option<ast::Expr> {
+fn as_sql(steps: &Steps, condition: &Expr<usize>, input: &Schema) -> Option<ast::Expr> {
     let named = condition.map_columns(&mut |place| name(input.columns[*place].name.clone()));
     let text = format!("SELECT 1 FROM {} WHERE {named}", input.name);
     let ast::StatementKind::Select(query) = sql::parse(&text).ok()?.pop()?.kind else {

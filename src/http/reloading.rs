@@ -9,29 +9,29 @@ use anyhow::Result;
 use parking_lot::Mutex;
 
 /// What tells one version of a file from another, if the file is there.
-type Stamp = Option<(SystemTime, u64, u64)>;
+type Version = Option<(SystemTime, u64, u64)>;
 
-pub struct Fresh<T> {
+pub struct Reloading<T> {
     files: Vec<PathBuf>,
     read: Box<dyn Fn() -> Result<T> + Send + Sync>,
-    latest: Mutex<(Vec<Stamp>, Arc<T>)>,
+    latest: Mutex<(Vec<Version>, Arc<T>)>,
 }
 
-impl<T> Fresh<T> {
+impl<T> Reloading<T> {
     pub fn new(
         files: Vec<PathBuf>,
         read: impl Fn() -> Result<T> + Send + Sync + 'static,
     ) -> Result<Self> {
-        let latest = Mutex::new((stamps(&files), Arc::new(read()?)));
+        let latest = Mutex::new((versions(&files), Arc::new(read()?)));
         Ok(Self { files, read: Box::new(read), latest })
     }
 
     /// What the files say now. While they cannot be read, it is what they last said.
     pub fn get(&self) -> Arc<T> {
         let mut latest = self.latest.lock();
-        let stamps = stamps(&self.files);
-        if stamps != latest.0 {
-            latest.0 = stamps;
+        let versions = versions(&self.files);
+        if versions != latest.0 {
+            latest.0 = versions;
             match (self.read)() {
                 Ok(value) => latest.1 = Arc::new(value),
                 Err(why) => tracing::error!("{why:#}; what was read before stays in force"),
@@ -41,10 +41,10 @@ impl<T> Fresh<T> {
     }
 }
 
-fn stamps(files: &[PathBuf]) -> Vec<Stamp> {
-    let stamp = |file: &PathBuf| {
+fn versions(files: &[PathBuf]) -> Vec<Version> {
+    let version = |file: &PathBuf| {
         let metadata = file.metadata().ok()?;
         Some((metadata.modified().ok()?, metadata.len(), metadata.ino()))
     };
-    files.iter().map(stamp).collect()
+    files.iter().map(version).collect()
 }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use super::difference::{Difference, Entry, Place};
+use super::diff::{Anchor, DiffLine, Difference};
 
 /// The most lines of one difference that are shown.
 const MAX_LINES: usize = 60;
@@ -22,30 +22,30 @@ pub struct Verdict {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Outcome {
     Passed,
-    /// It differed, and the script now says what happened.
+    /// The test differed, and the script now says what happened.
     Updated,
     Failed,
-    /// It could not be run.
+    /// The test could not be run.
     Broken,
 }
 
-pub fn describe(script: &str, Difference { place, entries }: &Difference) -> String {
-    let heading = match place {
-        Place::Block(..) => "this is not what happened",
-        Place::Prohibition(_) => "this must not happen",
-        Place::End { .. } if entries.is_empty() => "the test has no `expect`",
-        Place::End { .. } => "no `expect` lists what happened by the end",
+pub fn describe(script: &str, Difference { anchor, entries }: &Difference) -> String {
+    let heading = match anchor {
+        Anchor::Block(..) => "this is not what happened",
+        Anchor::Prohibition(_) => "this must not happen",
+        Anchor::End { .. } if entries.is_empty() => "the test has no `expect`",
+        Anchor::End { .. } => "no `expect` lists what happened by the end",
     };
-    let mut text = format!("{script}:{}: {heading}\n", place.line() + 1);
+    let mut text = format!("{script}:{}: {heading}\n", anchor.line() + 1);
     let is_near_a_fault = |at: usize| {
-        !entries[at.saturating_sub(2)..entries.len().min(at + 3)].iter().all(Entry::is_met)
+        !entries[at.saturating_sub(2)..entries.len().min(at + 3)].iter().all(DiffLine::is_met)
     };
     let mut shown = entries.iter().enumerate().filter(|(at, _)| is_near_a_fault(*at));
     for (_, entry) in shown.by_ref().take(MAX_LINES) {
         let (mark, line) = match entry {
-            Entry::Met(line) => ("", line.rest.text),
-            Entry::Missing(line) => ("missing", line.rest.text),
-            Entry::Unexpected(line) => ("unexpected", line.as_str()),
+            DiffLine::Met(line) => ("", line.rest.text),
+            DiffLine::Missing(line) => ("missing", line.rest.text),
+            DiffLine::Unexpected(line) => ("unexpected", line.as_str()),
         };
         _ = writeln!(text, "  {mark:>10}  {line}");
     }

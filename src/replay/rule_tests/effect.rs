@@ -2,18 +2,18 @@
 
 use transom_sdk::{Text, Timestamp, Value};
 
+use super::lexer::{Fragment, Pair};
 use super::notation::{self, Notation};
-use super::words::{Pair, Piece};
 use crate::format::text::printable;
 
 #[derive(Clone)]
-pub struct Happening {
+pub struct Effect {
     /// The answer to a statement has no time.
     pub at: Option<Timestamp>,
-    /// The words that say what it is, such as `+alerts` or `call lamp.switch`.
+    /// What kind of effect this is, such as `+alerts` or `call lamp.switch`.
     pub head: String,
     pub detail: Detail,
-    /// What `watch` and `expect no` know it by. Order counts among those with the same first name.
+    /// What `watch` and `expect no` know the effect by. Order counts among effects with the same first name.
     pub names: Vec<Text>,
 }
 
@@ -25,7 +25,7 @@ pub enum Detail {
     Verbatim(String),
 }
 
-impl Happening {
+impl Effect {
     /// Part of what a statement of the script was answered.
     pub fn reply(head: &str, detail: Detail) -> Self {
         Self { at: None, head: head.to_owned(), detail, names: Vec::new() }
@@ -48,8 +48,8 @@ impl Happening {
         printable(format!("{time}{}{detail}", self.head).trim_end())
     }
 
-    /// Whether `line`, less its time, stands for this. It may leave out fields and messages.
-    pub fn is_meant_by(&self, line: Piece, notation: &Notation) -> bool {
+    /// Whether `line`, less its time, stands for this effect. The line may leave out fields and messages.
+    pub fn matches(&self, line: Fragment, notation: &Notation) -> bool {
         let head = printable(&self.head);
         if !line.text.get(..head.len()).is_some_and(|start| start.eq_ignore_ascii_case(&head)) {
             return false;

@@ -10,13 +10,13 @@ use crate::plan::Mode;
 use crate::sql::Span;
 use crate::sql::ast::*;
 
-pub struct Halves {
+pub struct TwoPhase {
     pub subtotals: Computation,
-    /// It reads the other as the next step.
+    /// The final aggregate, which reads the subtotals as the next step.
     pub totals: Computation,
 }
 
-pub fn split(steps: &mut Steps, step: usize) -> Option<Halves> {
+pub fn split(steps: &mut Steps, step: usize) -> Option<TwoPhase> {
     let (original, result) = (steps.all[step].computation()?, steps.all[step].schema.clone());
     let ([input], Mode::Continuous { schedule: None, is_kept: false }) =
         (original.inputs.as_slice(), &original.mode)
@@ -77,7 +77,7 @@ pub fn split(steps: &mut Steps, step: usize) -> Option<Halves> {
     let plan = steps.plan(&totals, &ALL_DAY).ok()?;
     let is_the_same = plan.schema(result.name.clone()) == *result;
     let totals = Computation { query: totals, plan, inputs: vec![steps.all.len()], mode: ALL_DAY };
-    is_the_same.then_some(Halves { subtotals, totals })
+    is_the_same.then_some(TwoPhase { subtotals, totals })
 }
 
 fn has_one_sliding_input(select: &Select) -> bool {
@@ -126,7 +126,7 @@ fn column_name(place: usize) -> Text {
 
 struct Splitter<'s, 'a> {
     steps: &'s Steps<'a>,
-    /// All but its select list.
+    /// The partial aggregate, without its select list.
     subtotals: Select,
     stream: Option<(StreamKind, Span)>,
     /// What that list is to have: the keys, and then the subtotals.

@@ -2,18 +2,18 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::happening::Happening;
+use super::effect::Effect;
+use super::lexer::Line;
 use super::notation::{Notation, take_time};
-use super::script::Step;
-use super::words::Line;
+use super::script::TestStep;
 
 /// An expectation that did not hold.
 pub struct Difference<'a> {
-    pub place: Place<'a>,
-    pub entries: Vec<Entry<'a>>,
+    pub anchor: Anchor<'a>,
+    pub entries: Vec<DiffLine<'a>>,
 }
 
-pub enum Place<'a> {
+pub enum Anchor<'a> {
     /// An `expect`, whose keyword ends at this offset in the script.
     Block(Line<'a>, usize),
     /// An `expect nothing` or an `expect no`, which is never rewritten.
@@ -22,14 +22,14 @@ pub enum Place<'a> {
     End { last_line: usize, indent: &'a str },
 }
 
-pub enum Entry<'a> {
+pub enum DiffLine<'a> {
     Met(Line<'a>),
     Missing(Line<'a>),
     Unexpected(String),
 }
 
-impl<'a> Place<'a> {
-    pub fn after(step: &Step<'a>) -> Self {
+impl<'a> Anchor<'a> {
+    pub fn after(step: &TestStep<'a>) -> Self {
         Self::End { last_line: step.last_line, indent: step.line.indent }
     }
 
@@ -42,41 +42,41 @@ impl<'a> Place<'a> {
     }
 }
 
-impl Entry<'_> {
+impl DiffLine<'_> {
     pub fn is_met(&self) -> bool {
         matches!(self, Self::Met(_))
     }
 }
 
-/// The expected lines in their order, with each happening that none stands for put in among them.
+/// The expected lines in their order, with each effect that none stands for put in among them.
 pub fn compare<'a>(
     lines: &[Line<'a>],
-    actual: &[Happening],
+    actual: &[Effect],
     notation: &Notation,
-) -> Vec<Entry<'a>> {
-    let mut waiting: BTreeMap<usize, &Happening> = actual.iter().enumerate().collect();
+) -> Vec<DiffLine<'a>> {
+    let mut waiting: BTreeMap<usize, &Effect> = actual.iter().enumerate().collect();
     let mut latest = HashMap::new();
     let mut meet = |line: &Line| {
         let mut rest = line.rest;
         let at = take_time(&mut rest).map(|time| notation.time(time)).transpose().ok()?;
-        let (&index, happening) = waiting.iter().find(|&(index, happening)| {
-            (at.is_none() || at == happening.at)
-                && latest.get(&happening.names.first()).is_none_or(|latest| latest < index)
-                && happening.is_meant_by(rest, notation)
+        let (&index, effect) = waiting.iter().find(|&(index, effect)| {
+            (at.is_none() || at == effect.at)
+                && latest.get(&effect.names.first()).is_none_or(|latest| latest < index)
+                && effect.matches(rest, notation)
         })?;
-        latest.insert(happening.names.first(), index);
+        latest.insert(effect.names.first(), index);
         waiting.remove(&index).map(|_| index)
     };
     let met: Vec<_> = lines.iter().map(&mut meet).collect();
 
-    let notation = notation.suited_to(actual.iter().filter_map(|happening| happening.at));
-    let unexpected = |happening: &Happening| Entry::Unexpected(happening.show(&notation));
+    let notation = notation.suited_to(actual.iter().filter_map(|effect| effect.at));
+    let unexpected = |effect: &Effect| DiffLine::Unexpected(effect.show(&notation));
     let mut entries = Vec::new();
     for (&line, met) in lines.iter().zip(met) {
         while let Some(earlier) = waiting.first_entry().filter(|entry| Some(*entry.key()) < met) {
             entries.push(unexpected(earlier.remove()));
         }
-        entries.push(if met.is_some() { Entry::Met(line) } else { Entry::Missing(line) });
+        entries.push(if met.is_some() { DiffLine::Met(line) } else { DiffLine::Missing(line) });
     }
     entries.extend(waiting.into_values().map(unexpected));
     entries
@@ -89,25 +89,25 @@ pub fn rewrite<'a>(
 ) -> String {
     // Each line of the script becomes any number of lines.
     let mut lines: Vec<Vec<String>> = source.lines().map(|line| vec![line.to_owned()]).collect();
-    for Difference { place, entries } in differences {
-        let is_empty = entries.iter().all(|entry| matches!(entry, Entry::Missing(_)));
+    for Difference { anchor, entries } in differences {
+        let is_empty = entries.iter().all(|entry| matches!(entry, DiffLine::Missing(_)));
         let nothing = if is_empty { " nothing" } else { "" };
-        let mut at = place.line();
-        let mut indent = match place {
-            Place::Prohibition(_) => continue,
-            Place::Block(line, end) => {
+        let mut at = anchor.line();
+        let mut indent = match anchor {
+            Anchor::Prohibition(_) => continue,
+            Anchor::Block(line, end) => {
                 lines[at][0].insert_str(line.indent.len() + end - line.rest.start, nothing);
                 format!("{}  ", line.indent)
             }
-            Place::End { indent, .. } => {
+            Anchor::End { indent, .. } => {
                 lines[at].push(format!("{indent}expect{nothing}"));
                 format!("{indent}  ")
             }
         };
         for entry in entries {
             match entry {
-                Entry::Unexpected(text) => lines[at].push(format!("{indent}{text}")),
-                Entry::Met(line) | Entry::Missing(line) => {
+                DiffLine::Unexpected(text) => lines[at].push(format!("{indent}{text}")),
+                DiffLine::Met(line) | DiffLine::Missing(line) => {
                     (at, indent) = (line.index, line.indent.to_owned());
                     if !entry.is_met() {
                         lines[at].remove(0);
