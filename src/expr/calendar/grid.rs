@@ -64,13 +64,12 @@ impl Grid {
     /// Where the window of length `range` that ends at `boundary` starts.
     ///
     /// A range of whole steps reaches back that many boundaries, so tumbling windows neither
-    /// overlap nor leave gaps when the clocks change. A later window never starts earlier.
+    /// overlap nor leave gaps when the clocks change, or where midnight cuts a step short.
+    /// A later window never starts earlier.
     pub fn window_start(&self, boundary: Timestamp, range: Interval, zone: &Zone) -> Timestamp {
         let length = range.nominal_nanos();
         match (self.0, range) {
-            (Step::Daily(step), Interval { months: 0, days: 0, .. })
-                if DAY % step == 0 && length % step == 0 =>
-            {
+            (Step::Daily(step), Interval { months: 0, days: 0, .. }) if length % step == 0 => {
                 daily_steps_back(boundary, step, length / step, zone)
             }
             (Step::Wall(wall @ WallStep::Nanos(step)), Interval { months: 0, .. })

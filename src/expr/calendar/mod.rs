@@ -33,6 +33,22 @@ pub fn add(at: Timestamp, interval: Interval, zone: &Zone) -> Option<Timestamp> 
     i64::try_from(nanos + i128::from(interval.nanos)).ok().map(Timestamp::from_nanos)
 }
 
+/// When a row of time `at` leaves the window (t − `range`, t].
+///
+/// That is `at + range`, unless the month it comes to is too short: no day of February is a month
+/// after 31 January, so such a row stays until March begins.
+pub fn expiry(at: Timestamp, range: Interval, zone: &Zone) -> Option<Timestamp> {
+    if range.months != 0 {
+        let start = local(at, zone);
+        let end = add_dates(start, range.months.into(), 0)?;
+        if end.day() != start.day() {
+            let next_month = midnight(end.date().tomorrow().ok()?, zone);
+            return add(next_month, Interval { months: 0, ..range }, zone);
+        }
+    }
+    add(at, range, zone)
+}
+
 /// What the wall clock shows at that moment.
 pub fn local(at: Timestamp, zone: &Zone) -> DateTime {
     zone.to_datetime(at.into())

@@ -92,8 +92,17 @@ fn long_steps_follow_the_wall_clock() {
 #[test]
 fn tumbling_windows_neither_overlap_nor_leave_gaps() {
     for &(name, day) in CHANGES {
-        for step in ["20 minutes", "1 hour", "90 minutes", "6 hours", "1 day", "1 week", "1 month"]
-        {
+        for step in [
+            "20 minutes",
+            "50 minutes",
+            "1 hour",
+            "90 minutes",
+            "6 hours",
+            "7 hours",
+            "1 day",
+            "1 week",
+            "1 month",
+        ] {
             let (grid, zone) = (grid(step), zone(name));
             let mut start = grid.floor(saturate((at(day).nanos() - DAY).into()), &zone);
             for _ in 0..200 {

@@ -1,6 +1,7 @@
 use serde::{Deserialize, Serialize};
 use transom_sdk::Value;
 
+use super::ROUNDING;
 use crate::engine::batch::{Batch, Map, Row, copies, extend, pick};
 use crate::engine::operator::{Context, Inputs, Operator};
 
@@ -36,6 +37,12 @@ fn exact(value: &Value) -> Option<i128> {
     }
 }
 
+/// A quotient as it would be of decimals: 0.3 is three times 0.1, though as floats it is less.
+fn snapped(quotient: f64) -> f64 {
+    let whole = quotient.round();
+    if (quotient - whole).abs() <= ROUNDING * whole.abs() { whole } else { quotient }
+}
+
 /// How many whole slides there are up to `offset` beyond `position`.
 fn slides(position: &Value, offset: &Value, slide: &Value) -> Option<i64> {
     match (exact(position), exact(offset), exact(slide)) {
@@ -43,7 +50,14 @@ fn slides(position: &Value, offset: &Value, slide: &Value) -> Option<i64> {
             (position + offset).checked_div_euclid(slide)?.try_into().ok()
         }
         _ => {
-            let slides = ((position.as_f64()? + offset.as_f64()?) / slide.as_f64()?).floor();
+            let [position, offset] =
+                [position, offset].map(|it| Some(snapped(it.as_f64()? / slide.as_f64()?)));
+            let (position, offset) = (position?, offset?);
+            // The whole parts are added apart, so that no rounding can move a row's last batch.
+            let fractions = (position - position.floor()) + offset.fract();
+            let carry =
+                offset.fract() > 0.0 && fractions >= 1.0 - ROUNDING * (position.abs() + offset);
+            let slides = position.floor() + offset.floor() + f64::from(carry);
             (slides.abs() < i64::MAX as f64).then_some(slides as i64)
         }
     }

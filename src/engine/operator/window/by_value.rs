@@ -3,6 +3,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use transom_sdk::{Value, Zone};
 
+use super::ROUNDING;
 use crate::engine::batch::{Batch, Map, Row, negate, pick};
 use crate::engine::operator::{Context, Inputs, Operator};
 use crate::expr::calendar;
@@ -29,11 +30,11 @@ fn is_behind(value: &Value, greatest: &Value, range: &Value, zone: &Zone) -> boo
             greatest.checked_sub(*range).is_some_and(|edge| *value <= edge)
         }
         (Value::Timestamp(value), Value::Timestamp(greatest), Value::Interval(range)) => {
-            calendar::add(*value, *range, zone).is_some_and(|leaves| leaves <= *greatest)
+            calendar::expiry(*value, *range, zone).is_some_and(|leaves| leaves <= *greatest)
         }
         _ => match (value.as_f64(), greatest.as_f64(), range.as_f64()) {
             (Some(value), Some(greatest), Some(range)) => {
-                value < greatest && value <= greatest - range
+                value < greatest && value <= greatest - range + ROUNDING * greatest.abs().max(range)
             }
             _ => false,
         },

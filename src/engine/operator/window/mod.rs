@@ -13,3 +13,6 @@ pub use rows::Rows;
 pub use session::Session;
 pub use sliding::Sliding;
 pub use timed::{Now, Range, UntilStop};
+
+/// How far off, for its size, a float can be after a few steps on numbers that were decimals.
+const ROUNDING: f64 = 2.0 * f64::EPSILON;

@@ -9,6 +9,7 @@ use transom_sdk::{Interval, Timestamp};
 use crate::engine::batch::{Bag, Batch, Row, negate};
 use crate::engine::operator::{Context, Inputs, Operator};
 use crate::engine::time::{Phase, Stamp};
+use crate::expr::calendar;
 
 /// `[NOW]`: the rows of this instant. They leave a nanosecond later, in a step of their own.
 ///
@@ -63,7 +64,8 @@ impl Operator for Range {
         let mut output = Batch::with_capacity(2 * arrivals.len());
         output.extend(departures.map(|(_, row, weight)| (row, -weight)));
         if !arrivals.is_empty() {
-            let leaves = cx.after(self.range);
+            let leaves = calendar::expiry(cx.now(), self.range, cx.zone());
+            let leaves = leaves.unwrap_or(Timestamp::from_nanos(i64::MAX));
             for (row, weight) in &arrivals {
                 // Across daylight saving a later row can be due a calendar day on before an earlier.
                 let is_last = self.rows.back().is_none_or(|(last, ..)| *last <= leaves);
