@@ -16,6 +16,41 @@ pub struct Bind {
     /// The rows that stand, by their call. The answer is remembered so that it can be retracted.
     bound: Map<CallId, Bound>,
     unanswered: usize,
+    /// An index of `bound`, which is rebuilt after loading.
+    #[serde(skip)]
+    candidates: Candidates,
+}
+
+/// How the rows of each candidate have fared. One can have several, as when a function gave it two
+/// costs, and striking it takes them all. So it is struck only when none of them can serve.
+#[derive(Debug, Clone, Default)]
+struct Candidates {
+    /// The rows that wait or have an answer, and those that have none.
+    counts: Map<Row, [i64; 2]>,
+    /// The candidates whose counts have changed in this step.
+    changed: Vec<Row>,
+}
+
+impl Candidates {
+    fn add(&mut self, on: &OnFailure, row: &[Value], weight: i64, ending: Option<&Ending>) {
+        let Some(key) = on.strike.as_ref().map(|key| pick(row, key)) else { return };
+        let counts = self.counts.entry(key.clone()).or_default();
+        counts[usize::from(ending.is_some_and(|ending| on.loses_row(ending)))] += weight;
+        match *counts {
+            [0, 0] => _ = self.counts.swap_remove(&key),
+            [0, _] => self.changed.push(key),
+            _ => {}
+        }
+    }
+
+    /// Those whose last row has just failed, each with its number of rows.
+    fn take_failed(&mut self) -> Map<Row, i64> {
+        let failed = self.changed.drain(..).filter_map(|key| match self.counts.get(&key) {
+            Some(&[0, rows]) => Some((key, rows)),
+            _ => None,
+        });
+        failed.collect()
+    }
 }
 
 /// What becomes of a row whose call does not end `ok`, besides being dropped.
@@ -30,6 +65,12 @@ pub struct OnFailure {
     pub fails_over: bool,
 }
 
+impl OnFailure {
+    fn loses_row(&self, ending: &Ending) -> bool {
+        ending.rows().is_empty() && (ending.is_ok() || !self.ranks_last)
+    }
+}
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 struct Bound {
     rows: Bag,
@@ -38,7 +79,13 @@ struct Bound {
 
 impl Bind {
     pub fn new(call: Arc<CallShape>, on_failure: OnFailure) -> Self {
-        Self { call, on_failure, bound: Map::default(), unanswered: 0 }
+        Self {
+            call,
+            on_failure,
+            bound: Map::default(),
+            unanswered: 0,
+            candidates: Candidates::default(),
+        }
     }
 
     /// How the call of a standing row ended, if it has.
@@ -59,18 +106,15 @@ impl Bind {
         output: &mut Batch,
     ) {
         output.extend(ending.rows().iter().map(|answer| (extend(row, answer), weight)));
-        let OnFailure { ranks_last, strike, fails_over } = &self.on_failure;
+        let OnFailure { ranks_last, fails_over, .. } = &self.on_failure;
         if *ranks_last && !ending.is_ok() {
             output.push((self.with_nulls(row), weight));
-        } else if let Some(key) = strike.as_ref().filter(|_| ending.rows().is_empty() && weight > 0)
-        {
+        } else if *fails_over && ending.rows().is_empty() && weight > 0 {
             // An action that was done, or may have been, is not done again elsewhere.
             let was_done = ending.is_ok() && self.call.method.function.is_action;
-            if *fails_over && (was_done || *ending == Ending::InDoubt) {
+            if was_done || *ending == Ending::InDoubt {
                 self.close_group(row, was_done, cx);
             }
-            let copies = if *fails_over { i64::MAX } else { weight };
-            cx.ledger.strikes.push((self.call.site, pick(row, key), copies));
         }
     }
 
@@ -102,6 +146,7 @@ impl Bind {
         });
         bound.rows.add(row.into(), weight);
         let (ending, is_last) = (bound.ending.clone(), bound.rows.is_empty());
+        self.candidates.add(&self.on_failure, row, weight, ending.as_ref());
         if let Some(ending) = &ending {
             self.emit(row, weight, ending, cx, output);
         }
@@ -125,6 +170,8 @@ impl Bind {
         }
         let failure = bound.ending.replace(ending.clone());
         for (row, weight) in self.bound[&call].rows.iter() {
+            self.candidates.add(&self.on_failure, row, -weight, failure.as_ref());
+            self.candidates.add(&self.on_failure, row, weight, Some(ending));
             if let Some(failure) = &failure {
                 self.emit(row, -weight, failure, cx, output);
             }
@@ -135,6 +182,14 @@ impl Bind {
 
 impl Operator for Bind {
     fn step(&mut self, [changes, _]: Inputs, cx: &mut Context<'_>) -> Batch {
+        if self.candidates.counts.is_empty() && self.on_failure.strike.is_some() {
+            for Bound { rows, ending } in self.bound.values() {
+                for (row, weight) in rows.iter() {
+                    self.candidates.add(&self.on_failure, row, weight, ending.as_ref());
+                }
+            }
+            self.candidates.changed.clear();
+        }
         let mut output = Batch::new();
         let unseen = cx.ledger.answers[cx.unseen_answers..].to_vec();
         for (row, weight) in consolidate(changes) {
@@ -146,6 +201,10 @@ impl Operator for Bind {
         }
         for (call, ending) in &unseen {
             self.answer(*call, ending, cx, &mut output);
+        }
+        for (key, rows) in self.candidates.take_failed() {
+            let copies = if self.on_failure.fails_over { i64::MAX } else { rows };
+            cx.ledger.strikes.push((self.call.site, key, copies));
         }
         output
     }
