@@ -104,6 +104,7 @@ impl<C: Display> Display for Expr<C> {
                 self.write_operator(f, function.name(), all)
             }
             Self::Call(function, all) => write_call(f, function.name(), all),
+            Self::Faulted(_, value) => write!(f, "faulted({value})"),
         }
     }
 }

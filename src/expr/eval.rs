@@ -96,6 +96,7 @@ impl Expr<usize> {
                 let outcome = call(function, arguments, row, env);
                 env.settle(function.name(), outcome)
             }
+            Self::Faulted(marks, value) => value.faulted(marks, row, env),
         }
     }
 

@@ -7,6 +7,7 @@ mod cast;
 mod comparison;
 mod display;
 mod eval;
+mod faulted;
 mod fold;
 mod interval;
 mod library;

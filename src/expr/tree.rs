@@ -29,6 +29,9 @@ pub enum Expr<C> {
     Case(Vec<(Self, Self)>, Box<Self>),
     /// A function or operator of the library.
     Call(Function, Vec<Self>),
+    /// TRUE if a fault has spoilt the last expression, and otherwise NULL. Before that come those
+    /// of its parts that may have faulted earlier on, each with the condition that says so.
+    Faulted(Vec<(Self, Self)>, Box<Self>),
 }
 
 impl<C> Expr<C> {
@@ -41,7 +44,7 @@ impl<C> Expr<C> {
             Self::And(all) | Self::Or(all) | Self::Coalesce(all) | Self::Call(_, all) => {
                 all.iter().collect()
             }
-            Self::Case(arms, otherwise) => {
+            Self::Case(arms, otherwise) | Self::Faulted(arms, otherwise) => {
                 arms.iter().flat_map(|(when, then)| [when, then]).chain([&**otherwise]).collect()
             }
         }
@@ -56,7 +59,7 @@ impl<C> Expr<C> {
             Self::And(all) | Self::Or(all) | Self::Coalesce(all) | Self::Call(_, all) => {
                 all.iter_mut().collect()
             }
-            Self::Case(arms, otherwise) => {
+            Self::Case(arms, otherwise) | Self::Faulted(arms, otherwise) => {
                 let arms = arms.iter_mut().flat_map(|(when, then)| [when, then]);
                 arms.chain([&mut **otherwise]).collect()
             }
@@ -106,6 +109,10 @@ impl<C> Expr<C> {
             Self::Call(function, all) => {
                 Expr::Call(function.clone(), all.iter().map(map).collect())
             }
+            Self::Faulted(marks, value) => Expr::Faulted(
+                marks.iter().map(|(part, mark)| (map(part), map(mark))).collect(),
+                map(value).into(),
+            ),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::faults::FLAG;
 use super::{
     Call, Combination, Dial, Expr, JoinKind, Node, OnFailure, Op, Plan, Reading, Top, Window,
 };
@@ -75,8 +76,9 @@ impl<'a> Explainer<'a> {
             Op::Shared { index, .. } => format!("Shared #{}", index + 1),
             Op::Filter(predicate) => format!("Selection: {}", expr(predicate)),
             Op::Project(columns) => {
-                let computed = columns.iter().filter(|(_, expr)| {
+                let computed = columns.iter().filter(|(column, expr)| {
                     !matches!(expr, Expr::Column(_) | Expr::Now | Expr::Arrival)
+                        && self.plan.label(*column).as_str() != FLAG
                 });
                 format!(
                     "Projection: {}",
@@ -97,20 +99,14 @@ impl<'a> Explainer<'a> {
                     None => format!("{name} (Cartesian product)"),
                 }
             }
-            Op::Aggregate { key, aggregates, .. } if aggregates.is_empty() => {
-                format!("Distinct{}", self.by(key))
-            }
             Op::Aggregate { key, aggregates, .. } => {
                 let label = &mut |column: &ColumnId| self.plan.label(*column).clone();
-                format!(
-                    "Aggregation{}: {}",
-                    self.by(key),
-                    list(
-                        aggregates
-                            .iter()
-                            .map(|(_, aggregate)| aggregate.map_columns(label).to_string())
-                    )
-                )
+                let written =
+                    aggregates.iter().filter(|(it, _)| self.plan.label(*it).as_str() != FLAG);
+                match list(written.map(|(_, it)| it.map_columns(label).to_string())).as_str() {
+                    "" => format!("Distinct{}", self.by(key)),
+                    all => format!("Aggregation{}: {all}", self.by(key)),
+                }
             }
             Op::Top(top) => self.top(top),
             Op::Combine(combination, _) => combination_name(*combination).to_owned(),

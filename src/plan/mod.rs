@@ -3,6 +3,7 @@
 mod bind;
 mod bounds;
 mod explain;
+mod faults;
 mod growth;
 mod node;
 mod op;

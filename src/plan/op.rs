@@ -226,6 +226,8 @@ pub struct Call {
     pub method: Method,
     pub service: ColumnId,
     pub inputs: Vec<ColumnId>,
+    /// If an input can fault, the column that names the one that has. Such a call is not made.
+    pub faulted_input: Option<ColumnId>,
     /// The `COLLAPSE` group that the row won.
     pub group: Vec<ColumnId>,
     /// The cost that `BALANCED` counts.
@@ -300,6 +302,7 @@ impl Op {
             Self::Invoke(call) => call
                 .inputs
                 .iter()
+                .chain(&call.faulted_input)
                 .chain(&call.group)
                 .chain(&call.cost)
                 .chain([&call.service])

@@ -28,6 +28,15 @@ impl Dispatcher {
         call
     }
 
+    /// Starts a call that fails at once, and is neither sent nor tried again.
+    pub fn refuse(&mut self, request: Request, why: String) -> CallId {
+        let (call, outcome) = (self.unused_id(), Outcome::Failed(why.into()));
+        self.register(call, LiveCall::new(request));
+        self.report_attempt(call, None, &outcome);
+        self.finish(call, Ending::Failed, outcome);
+        call
+    }
+
     fn register(&mut self, id: CallId, call: LiveCall) {
         self.calls_by_query.insert((call.request.owner.caller.id, id));
         self.calls.insert(id, call);

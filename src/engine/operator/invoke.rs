@@ -27,6 +27,9 @@ pub struct CallShape {
     pub method: Method,
     pub service: usize,
     pub inputs: Vec<usize>,
+    /// The name of an input that has faulted, if one can.
+    #[serde(default)]
+    pub faulted_input: Option<usize>,
     /// The `COLLAPSE` group that the row won.
     pub group: Vec<usize>,
     /// The seconds that a `BALANCED` action adds to its device's load.
@@ -53,7 +56,8 @@ impl CallShape {
         {
             return call;
         }
-        if let Some(&call) = cx.ledger.shared.get(&target) {
+        let faulted = self.faulted_input.and_then(|input| row[input].as_text());
+        if let Some(&call) = cx.ledger.shared.get(&target).filter(|_| faulted.is_none()) {
             cx.dispatcher.share(call);
             return call;
         }
@@ -70,6 +74,9 @@ impl CallShape {
             terms: self.terms,
             cost,
         };
+        if let Some(input) = faulted {
+            return cx.dispatcher.refuse(request, format!("not sent, since `{input}` faulted"));
+        }
         if self.method.function.is_action {
             return start_action(request, cx);
         }

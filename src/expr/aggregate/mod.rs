@@ -86,6 +86,21 @@ impl<C> Aggregate<C> {
         }
     }
 
+    /// How many of the rows that pass `filter` have an `argument`, which is a truth value.
+    pub fn count(argument: Expr<C>, filter: Option<Expr<C>>) -> Self {
+        Self { kind: Kind::Count, filter, ..Self::only(argument, Some(Type::Boolean)) }
+    }
+
+    /// Whether it is [`Self::only`].
+    pub fn is_scalar_subquery(&self) -> bool {
+        self.kind == Kind::Only
+    }
+
+    /// Whether it has a value whenever a row has one, unless that value is too large.
+    pub fn can_overflow(&self) -> bool {
+        matches!(self.kind, Kind::Sum | Kind::ArrayAgg | Kind::StringAgg)
+    }
+
     /// The name of its function, and never an alias.
     pub fn name(&self) -> &'static str {
         self.kind.name()

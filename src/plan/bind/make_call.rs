@@ -29,6 +29,7 @@ impl Block<'_, '_> {
             method: pattern.method.clone(),
             service: *service,
             inputs: pattern.inputs.clone(),
+            faulted_input: None,
             group: calls.group.clone().filter(|_| *can_strike).unwrap_or_default(),
             cost: calls.balanced.filter(|(action, _)| *action == call).map(|(_, cost)| cost),
             within: calls.within,

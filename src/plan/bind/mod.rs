@@ -34,7 +34,7 @@ pub use scope::is_built_in;
 use transom_sdk::{Text, Timestamp, Type, Zone};
 
 use super::optimise::prune_columns;
-use super::{CallSite, Columns, Expr, Node, Op, Output, Plan, growth};
+use super::{CallSite, Columns, Expr, Node, Op, Output, Plan, faults, growth};
 use crate::catalog::{Catalog, Key};
 use crate::expr::calendar::Hours;
 use crate::expr::{ColumnId, Typed};
@@ -153,6 +153,7 @@ impl<'a> Planner<'a> {
             is_scheduled,
         };
         if plan.calls().next().is_some() {
+            faults::flag_inputs(&mut plan);
             prune_columns(&mut plan);
         }
         if !is_scheduled {

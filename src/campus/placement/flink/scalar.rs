@@ -46,6 +46,7 @@ impl Rows {
             }
             Expr::Case(arms, otherwise) => self.case(arms, otherwise)?,
             Expr::Call(function, arguments) => self.call(function.name(), arguments)?,
+            Expr::Faulted(..) => return Err("it cannot tell a fault from NULL".into()),
         })
     }
 

@@ -31,6 +31,7 @@ impl Builder<'_> {
             method: call.method.clone(),
             service: position(&input.columns, call.service),
             inputs: input.positions(&call.inputs),
+            faulted_input: call.faulted_input.map(|column| position(&input.columns, column)),
             group: input.positions(&call.group),
             cost: call.cost.map(|cost| position(&input.columns, cost)),
             terms: Terms { keep, within: call.within, leads_to_action: call.leads_to_action },
