@@ -3,7 +3,7 @@ use transom_sdk::Value;
 
 use super::{Context, Inputs, Operator};
 use crate::engine::batch::{Batch, Map, Row, copies, extend, pick};
-use crate::expr::{Env, Expr};
+use crate::expr::{Env, Expr, increase};
 use crate::plan::Recall;
 
 /// `f(…) OVER (PARTITION BY k)`: each row, followed by what it means after its key's earlier rows.
@@ -12,7 +12,7 @@ pub struct Over {
     function: Recall,
     arguments: Vec<Expr<usize>>,
     key: Vec<usize>,
-    /// Each key's last value, its latch, its count, or a bit for each number that it waits for.
+    /// Each key's last value, its counter, its latch, its count, or a bit for each number that it waits for.
     memory: Map<Row, Value>,
 }
 
@@ -32,7 +32,7 @@ impl Over {
             Recall::Changed => {
                 ((!first.is_null() && first != earlier.unwrap_or(second)).into(), first)
             }
-            Recall::Increase => (increase(&earlier.unwrap_or_default(), &first), first),
+            Recall::Increase => increase(&earlier.unwrap_or_default(), &first),
             Recall::Latch => {
                 let was_set = is_true(&earlier.unwrap_or(third));
                 let is_set = is_true(&first) || (was_set && !is_true(&second));
@@ -74,16 +74,6 @@ impl Over {
 
 fn integer(value: Option<Value>) -> Option<i64> {
     if let Some(Value::Integer(integer)) = value { Some(integer) } else { None }
-}
-
-/// The step of a counter. One that went down was reset, and has counted up from zero since.
-fn increase(earlier: &Value, later: &Value) -> Value {
-    match (earlier, later) {
-        (Value::Null, _) | (_, Value::Null) => Value::Null,
-        _ if later < earlier => later.clone(),
-        (Value::Integer(earlier), Value::Integer(later)) => later.checked_sub(*earlier).into(),
-        _ => later.as_f64().zip(earlier.as_f64()).map(|(later, earlier)| later - earlier).into(),
-    }
 }
 
 impl Operator for Over {

@@ -104,7 +104,12 @@ impl Recall {
             Self::Lag => last,
             Self::Changed(first) => Some((row[1].is_some() && row[1] != last.or(first)).into()),
             Self::Increase => {
-                row[1].zip(last).map(|(new, old)| if new < old { new } else { new - old })
+                // What a fall means is tested beside `increase`. Here it is which rows it is given.
+                let readings = earlier.iter().chain([&row]).map(|row| row[1].into());
+                let (step, _) = readings.fold(Default::default(), |(_, memory), reading| {
+                    crate::expr::increase(&memory, &reading)
+                });
+                if let transom_sdk::Value::Integer(step) = step { Some(step) } else { None }
             }
             Self::Latch(first) => {
                 let says = |[_, b, c]: &Row| {
