@@ -8,7 +8,7 @@ use transom_sdk::{Column, Decoder, Options, Schema, Template, Type, Value, Zone}
 use crate::replay::{self, Form, Recording};
 use crate::rules::{Report, RulesFile};
 
-const TYPES: [Type; 8] = [
+const TYPES: [Type; 9] = [
     Type::Boolean,
     Type::Integer,
     Type::Float,
@@ -17,6 +17,7 @@ const TYPES: [Type; 8] = [
     Type::Interval,
     Type::Blob,
     Type::Json,
+    Type::Date,
 ];
 
 const SCHEMA: &str = "

@@ -172,7 +172,7 @@ impl Relation {
         let time_by = written.time_by.as_ref().map(|(column, lateness)| {
             let position = position_of(column, "column", &name.text, names())?;
             match columns[position].ty {
-                Type::Timestamp => Ok((position, lateness.to_duration())),
+                Type::Timestamp | Type::Date => Ok((position, lateness.to_duration())),
                 other => Err(Diagnostic::error(
                     column.span,
                     format!("TIME BY needs a TIMESTAMP, and `{}` is {other}", column.text),

@@ -20,6 +20,8 @@ struct Results {
 pub struct Outcome {
     columns: Option<Vec<String>>,
     pub rows: Vec<Object>,
+    #[serde(default)]
+    is_plan: bool,
     changed: Option<usize>,
     #[serde(default)]
     warnings: Vec<Warning>,
@@ -57,15 +59,18 @@ pub async fn send(remote: &Remote, source: String, format: RowFormat) -> Result<
 }
 
 fn print(
-    Outcome { columns, rows, changed, warnings }: Outcome,
+    Outcome { columns, rows, is_plan, changed, warnings }: Outcome,
     format: RowFormat,
 ) -> io::Result<()> {
     for warning in warnings {
         _ = write!(io::stderr(), "{}", warning.excerpt);
     }
     if let Some(columns) = columns {
-        let rows = rows.into_iter().map(|row| row.into_values().collect());
-        Printer::new(format, columns).print(rows.collect())?;
+        let rows = rows.into_iter().map(|row| row.into_values().collect()).collect::<Vec<_>>();
+        if is_plan && format == RowFormat::Text {
+            return crate::format::table::write_plan(&mut io::stdout().lock(), &rows);
+        }
+        Printer::new(format, columns).print(rows)?;
     } else if let (RowFormat::Text, Some(count)) = (format, changed) {
         _ = writeln!(io::stderr(), "{count} {}", if count == 1 { "row" } else { "rows" });
     }

@@ -143,8 +143,11 @@ impl Engine {
         let (name, is_stale) = match &mut query.destination {
             Destination::Table { name, is_stale } => (name.clone(), std::mem::take(is_stale)),
             Destination::Answer(columns) => {
-                let answer =
-                    Answer { columns: std::mem::take(columns), rows: copies(changes).collect() };
+                let answer = Answer {
+                    columns: std::mem::take(columns),
+                    rows: copies(changes).collect(),
+                    is_plan: false,
+                };
                 self.remove_query(id);
                 self.emit(Output::Answered { ticket: Ticket(id), answer: Ok(answer) });
                 return false;
@@ -210,7 +213,7 @@ impl Engine {
         let delivery = Delivery {
             relation: key,
             schema: &table.schema,
-            time_by: table.time_by(),
+            time_by: table.time_by().map(|column| (column, self.evaluator.env.zone.clone())),
             clock: self.clock,
             stamp,
             causes,
@@ -275,7 +278,7 @@ impl Engine {
         let id = owner.caller.id;
         if let Some(columns) = self.manual_calls.swap_remove(&id) {
             let answer = match outcome {
-                Outcome::Ok(rows) => Ok(Answer { columns, rows: rows.to_vec() }),
+                Outcome::Ok(rows) => Ok(Answer { columns, rows: rows.to_vec(), is_plan: false }),
                 other => Err(format!("the call ended {other}")),
             };
             return self.emit(Output::Answered { ticket: Ticket(id), answer });

@@ -128,4 +128,6 @@ pub struct Ticket(pub(super) QueryId);
 pub struct Answer {
     pub columns: Vec<Text>,
     pub rows: Vec<Row>,
+    /// Whether the rows are the lines of an `EXPLAIN`, which are shown as they are.
+    pub is_plan: bool,
 }

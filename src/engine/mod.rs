@@ -277,6 +277,7 @@ impl Engine {
         Ok(Answer {
             columns,
             rows: copies(if table.schema.is_stream { rows } else { canonical(rows) }).collect(),
+            is_plan: false,
         })
     }
 

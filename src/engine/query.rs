@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use transom_sdk::{Schema, Text, Timestamp, Value};
+use transom_sdk::{Schema, Text, Timestamp, Zone};
 
 use super::batch::Batch;
 use super::circuit::{Circuit, Opening, Source, World};
@@ -77,8 +77,8 @@ pub struct Delivery<'a> {
     /// In lower case.
     pub relation: &'a str,
     pub schema: &'a Arc<Schema>,
-    /// The column that gives each row's own timestamp.
-    pub time_by: Option<usize>,
+    /// The column that gives each row's own timestamp, and the zone in which a DATE is read.
+    pub time_by: Option<(usize, Zone)>,
     pub clock: WallClock,
     pub stamp: Stamp,
     pub causes: &'a [DecisionId],
@@ -152,11 +152,11 @@ impl Feed {
         if !delivery.schema.is_stream && !self.is_loaded() {
             return;
         }
-        let Some(column) = delivery.time_by else {
+        let Some((column, zone)) = &delivery.time_by else {
             return self.add(delivery.stamp, changes, delivery);
         };
         for change in changes {
-            if let Value::Timestamp(time) = change.0[column] {
+            if let Some(time) = change.0[*column].as_timestamp(zone) {
                 self.add(delivery.clock.to_engine(time).into(), vec![change], delivery);
             }
         }

@@ -60,7 +60,7 @@ impl History {
         self.forget_expired(at, zone);
         for row in super::batch::copies(arrivals.clone()) {
             self.count += 1;
-            let at = self.time_by.map_or(at.into(), |column| row[column].clone());
+            let at = self.time_by.map_or(at.into(), |column| row[column].as_timestamp(zone).into());
             self.rows.push_back(extend(&row, &[at, self.count.into()]));
         }
         let is_full =

@@ -144,7 +144,7 @@ impl Writer<'_> {
     fn lateness_problem(&self, row: &[Value], now: Timestamp) -> Option<String> {
         let (position, lateness) = self.relation.time_by()?;
         let column = &self.columns()[position].name;
-        let Value::Timestamp(time) = row[position] else {
+        let Some(time) = row[position].as_timestamp(&self.env.zone) else {
             return Some(format!("a row was left out: its time `{column}` is NULL"));
         };
         let (gap, side) =

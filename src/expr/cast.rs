@@ -1,13 +1,15 @@
 //! `CAST`.
 
 use serde_json::Value as Tree;
-use transom_sdk::{Type, Value, Zone};
+use transom_sdk::{Date, Type, Value, Zone};
 
 /// Whether `CAST` goes from one type to the other.
 pub fn can_cast(from: Type, to: Type) -> bool {
     let is_number = |ty| matches!(ty, Type::Boolean | Type::Integer | Type::Float);
     let holds_anything = |ty| matches!(ty, Type::Text | Type::Json);
-    from == to || holds_anything(from) || holds_anything(to) || (is_number(from) && is_number(to))
+    let is_time = |ty| matches!(ty, Type::Timestamp | Type::Date);
+    let are_alike = (is_number(from) && is_number(to)) || (is_time(from) && is_time(to));
+    from == to || holds_anything(from) || holds_anything(to) || are_alike
 }
 
 /// The value as that type, or why it is not one. A FLOAT is rounded to an INTEGER, halves away from
@@ -25,6 +27,11 @@ pub fn cast(value: &Value, to: Type, zone: &Zone) -> Result<Value, String> {
             Ok((value.as_f64() != Some(0.0)).into())
         }
         (Value::Blob(_), Type::Text) => Ok(value.to_string().into()),
+        // A device means seconds since 1970 by a number, but a person means a day by `20260301`.
+        (Value::Text(text), Type::Timestamp) if text.trim().len() == 8 => {
+            let day = Date::parse(text, zone).ok().filter(|_| text.trim().parse::<u32>().is_ok());
+            day.map_or_else(|| Value::parse(text, to, zone), |day| Ok(day.start(zone).into()))
+        }
         (Value::Text(text), _) => Value::parse(text, to, zone),
         _ => value.convert(to, zone),
     };

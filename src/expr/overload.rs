@@ -101,6 +101,7 @@ fn fit(argument: &Typed, parameter: &Parameter, zone: &Zone) -> Option<Fit> {
     };
     match (from, to, argument.text_literal()) {
         _ if from == to => Some(Fit::Exact),
+        (Type::Date, Type::Timestamp, _) => Some(Fit::Exact),
         (_, Type::Json, Some(text)) if is_json_document(text) => Some(Fit::Natural),
         (_, _, Some(_)) => argument.spells(to, zone).then_some(Fit::Parsed),
         (Type::Integer, Type::Float, _) => Some(Fit::Natural),

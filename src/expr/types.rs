@@ -29,9 +29,12 @@ impl Typed {
         self.expr.as_literal()?.as_text().map(|text| text.as_str())
     }
 
-    /// Whether this is a text literal that spells a value of that type.
+    /// Whether this is a text literal that spells a value of that type, with nothing left over.
     pub(super) fn spells(&self, ty: Type, zone: &Zone) -> bool {
-        self.text_literal().is_some_and(|text| Value::parse(text, ty, zone).is_ok())
+        let read = |ty| cast(&self.text_literal()?.into(), ty, zone).ok();
+        read(ty).is_some_and(|value| {
+            ty != Type::Date || value.as_timestamp(zone).map(Value::from) == read(Type::Timestamp)
+        })
     }
 
     /// Whether this is the text that `->>` or `#>>` took from JSON.
@@ -43,8 +46,8 @@ impl Typed {
 /// Whether a value of one type is taken for another without a `CAST`.
 pub fn is_implicit(from: Type, to: Type) -> bool {
     match (from, to) {
-        (Type::Integer, Type::Float) | (Type::Text, Type::Timestamp) => true,
-        (Type::Json, _) => to != Type::Blob,
+        (Type::Integer, Type::Float) | (Type::Text | Type::Date, Type::Timestamp) => true,
+        (Type::Json, _) => !matches!(to, Type::Blob | Type::Date),
         _ => from == to,
     }
 }
@@ -58,6 +61,9 @@ pub fn common_type(a: Option<Type>, b: Option<Type>) -> Result<Option<Type>, Mis
         (Some(Type::Json), Some(Type::Integer)) | (Some(Type::Integer), Some(Type::Json)) => {
             Ok(Some(Type::Float))
         }
+        // Text may have a time of day.
+        (Some(Type::Date), Some(Type::Text | Type::Json))
+        | (Some(Type::Text | Type::Json), Some(Type::Date)) => Ok(Some(Type::Timestamp)),
         (Some(from), Some(to)) | (Some(to), Some(from)) if is_implicit(from, to) => Ok(Some(to)),
         (Some(a), Some(b)) => Err(Mismatch(a, b)),
     }
@@ -73,6 +79,11 @@ pub fn unify<'a>(
     Ok(all.fold(settled, |ty, typed| match (ty, typed.text_literal()) {
         (None, Some(_)) => Some(Type::Text),
         (Some(Type::Json), Some(text)) if !is_json_document(text) => Some(Type::Text),
+        (Some(Type::Date), Some(_))
+            if !typed.spells(Type::Date, zone) && typed.spells(Type::Timestamp, zone) =>
+        {
+            Some(Type::Timestamp)
+        }
         (Some(Type::Integer), Some(_))
             if !typed.spells(Type::Integer, zone) && typed.spells(Type::Float, zone) =>
         {
@@ -83,7 +94,8 @@ pub fn unify<'a>(
 }
 
 /// Gives an expression the type `to`, by a cast that need not be written: of NULL, of INTEGER to
-/// FLOAT, of TEXT to TIMESTAMP, of JSON to a scalar, or of a text literal to a type that it spells.
+/// FLOAT, of TEXT or DATE to TIMESTAMP, of JSON to a scalar, or of a text literal to a type that it
+/// spells. Where a DATE is declared, any time gives its day.
 pub fn coerce(
     typed: Typed,
     to: Type,
@@ -91,7 +103,8 @@ pub fn coerce(
     zone: &Zone,
 ) -> Result<Expr<ColumnId>, Diagnostic> {
     let Some(from) = typed.ty.filter(|&from| from != to) else { return Ok(typed.expr) };
-    if !is_implicit(from, to) && typed.text_literal().is_none() {
+    let by_way_of = if to == Type::Date { Type::Timestamp } else { to };
+    if !is_implicit(from, by_way_of) && typed.text_literal().is_none() {
         let error = Diagnostic::error(span, format!("expected {to}, found {from}"));
         return Err(advise_cast(error, &typed, to));
     }
@@ -114,7 +127,8 @@ pub fn compare(
     let ty = unify([&left, &right].into_iter(), zone).map_err(|Mismatch(a, b)| {
         let error = Diagnostic::error(span, format!("cannot compare {a} with {b}"));
         // It is text, or else a bare number, that needs to change.
-        let is_right_at_fault = b == Type::Text || matches!(a, Type::Timestamp | Type::Interval);
+        let is_right_at_fault =
+            b == Type::Text || matches!(a, Type::Timestamp | Type::Date | Type::Interval);
         if is_right_at_fault { advise_cast(error, &right, a) } else { advise_cast(error, &left, b) }
     })?;
     let side = |typed| coerce(typed, ty.unwrap_or(Type::Text), span, zone).map(Box::new);
@@ -138,7 +152,7 @@ pub fn advise_cast(error: Diagnostic, found: &Typed, wanted: Type) -> Diagnostic
         (Some(from), Type::Interval) if is_number(from) => {
             "give the number a unit: `x * INTERVAL '1 second'`".to_owned()
         }
-        (Some(Type::Timestamp | Type::Interval), _) if is_number(wanted) => {
+        (Some(Type::Timestamp | Type::Date | Type::Interval), _) if is_number(wanted) => {
             "`extract(epoch FROM x)` gives its seconds".to_owned()
         }
         _ => "no cast leads from one to the other".to_owned(),

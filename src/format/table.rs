@@ -23,9 +23,6 @@ impl Table {
     pub fn write(&mut self, out: &mut dyn Write, rows: &[Vec<Tree>]) -> io::Result<()> {
         let cells: Vec<Vec<String>> =
             rows.iter().map(|row| row.iter().map(cell).collect()).collect();
-        if self.headings == ["plan"] {
-            return cells.iter().flatten().try_for_each(|line| writeln!(out, "{line}"));
-        }
         let fit = |column: usize| {
             let (width, is_numeric) = self.layout.get(column).copied().unwrap_or_default();
             let texts = cells.iter().chain([&self.headings]).filter_map(|row| row.get(column));
@@ -50,6 +47,11 @@ impl Table {
     }
 }
 
+/// Writes the rows of an `EXPLAIN`, each of which is a line.
+pub fn write_plan(out: &mut dyn Write, rows: &[Vec<Tree>]) -> io::Result<()> {
+    rows.iter().flatten().try_for_each(|line| writeln!(out, "{}", cell(line)))
+}
+
 fn cell(value: &Tree) -> String {
     match value {
         Tree::Null => "NULL".to_owned(),
@@ -61,6 +63,13 @@ fn cell(value: &Tree) -> String {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+
+    #[test]
+    fn a_column_called_plan_has_its_header() {
+        let mut out = Vec::new();
+        super::Table::new(&["plan".into()]).write(&mut out, &[vec![json!("basic")]]).unwrap();
+        assert_eq!(String::from_utf8(out).unwrap(), "plan\n-----\nbasic\n");
+    }
 
     #[test]
     fn columns_are_aligned_and_widen_under_a_new_header() {

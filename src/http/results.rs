@@ -15,6 +15,9 @@ pub struct StatementResult {
     columns: Option<Vec<String>>,
     #[schema(value_type = Vec<Object>)]
     rows: Vec<Value>,
+    /// True if the rows are the lines of an `EXPLAIN`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_plan: bool,
     /// How many rows an `INSERT`, `UPDATE` or `DELETE` touched.
     #[serde(skip_serializing_if = "Option::is_none")]
     changed: Option<usize>,
@@ -39,6 +42,7 @@ impl StatementResult {
         });
         Self {
             rows: rows.collect(),
+            is_plan: answer.as_ref().is_some_and(|answer| answer.is_plan),
             columns: answer.map(|answer| answer.columns.iter().map(ToString::to_string).collect()),
             changed,
             warnings: warnings.iter().map(|warning| Remark::of(warning, source)).collect(),

@@ -60,7 +60,12 @@ impl<'a> Report<'a> {
 fn write_answer(out: &mut dyn Write, answer: &Answer) -> std::io::Result<()> {
     let headings: Vec<String> = answer.columns.iter().map(Text::to_string).collect();
     let rows = answer.rows.iter().map(|row| row.iter().map(Value::to_json).collect());
-    table::Table::new(&headings).write(out, &rows.collect::<Vec<_>>())
+    let rows: Vec<_> = rows.collect();
+    if answer.is_plan {
+        table::write_plan(out, &rows)
+    } else {
+        table::Table::new(&headings).write(out, &rows)
+    }
 }
 
 /// Rules with no error in them.

@@ -25,7 +25,10 @@ impl Mapped {
         if !options.has(&key) {
             options.also_known(&[&key]);
             return Ok(None);
-        } else if !matches!(ty, Type::Boolean | Type::Integer | Type::Float | Type::Timestamp) {
+        } else if !matches!(
+            ty,
+            Type::Boolean | Type::Integer | Type::Float | Type::Timestamp | Type::Date
+        ) {
             return Err(OptionError::invalid(
                 &key,
                 format!("registers hold numbers, and `{name}` is {ty}"),

@@ -6,7 +6,7 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
 use serde_json::{Value as Tree, json};
 
-use crate::{Blob, Error, Timestamp, Type, Value, Zone, excerpt};
+use crate::{Blob, Date, Error, Timestamp, Type, Value, Zone, excerpt};
 
 impl Value {
     /// Reads text that is plainly of type `ty`: `87.00`, `ON`, ` 6`. `nan` is NULL.
@@ -15,6 +15,7 @@ impl Value {
             Type::Text => Ok(text.into()),
             Type::Blob => Ok(Blob::new(text.to_owned()).into()),
             Type::Timestamp => return Timestamp::parse(text, zone).map(Self::Timestamp),
+            Type::Date => return Date::parse(text, zone).map(Self::Date),
             Type::Interval => return text.parse().map(Self::Interval),
             Type::Json => text.parse::<Tree>().map(Self::from).map_err(|_| "it is malformed"),
             Type::Boolean => parse_boolean(text.trim()),
@@ -65,6 +66,8 @@ impl Value {
     }
 
     /// Fits what a device said into a column of type `ty`. Unlike a cast, it never rounds.
+    ///
+    /// A TIMESTAMP becomes the DATE that it is then in `zone`, and a DATE its midnight there.
     pub fn convert(&self, ty: Type, zone: &Zone) -> Result<Self, Error> {
         let refuse = |why| mismatch(&self.to_string(), ty, why);
         match (self, ty) {
@@ -82,10 +85,12 @@ impl Value {
             }
             (Self::Integer(n), Type::Float) => Ok(Self::Float(*n as f64)),
             (Self::Float(x), Type::Integer) => whole_number(*x).map_err(refuse),
-            (Self::Integer(n), Type::Boolean | Type::Timestamp | Type::Interval) => {
+            (Self::Timestamp(at), Type::Date) => Date::of(*at, zone).map(Self::Date),
+            (Self::Date(date), Type::Timestamp) => Ok(date.start(zone).into()),
+            (Self::Integer(n), Type::Boolean | Type::Timestamp | Type::Date | Type::Interval) => {
                 Self::parse(&n.to_string(), ty, zone)
             }
-            (Self::Float(x), Type::Boolean | Type::Timestamp | Type::Interval) => {
+            (Self::Float(x), Type::Boolean | Type::Timestamp | Type::Date | Type::Interval) => {
                 Self::parse(&x.to_string(), ty, zone)
             }
             _ => Err(refuse("it is of another type")),
@@ -99,7 +104,9 @@ impl Value {
             Self::Boolean(flag) => (*flag).into(),
             Self::Integer(n) => (*n).into(),
             Self::Float(x) => (*x).into(),
-            Self::Text(_) | Self::Timestamp(_) | Self::Interval(_) => self.to_string().into(),
+            Self::Text(_) | Self::Timestamp(_) | Self::Date(_) | Self::Interval(_) => {
+                self.to_string().into()
+            }
             Self::Blob(blob) => json!({
                 "sha256": blob.digest().to_string(),
                 "bytes": blob.size(),
@@ -121,6 +128,7 @@ impl fmt::Display for Value {
             Self::Float(x) => fmt::LowerExp::fmt(x, f),
             Self::Text(text) => text.fmt(f),
             Self::Timestamp(timestamp) => timestamp.fmt(f),
+            Self::Date(date) => date.fmt(f),
             Self::Interval(interval) => interval.fmt(f),
             Self::Blob(blob) => blob.digest().fmt(f),
             Self::Json(json) => json.fmt(f),
@@ -143,6 +151,7 @@ fn described(ty: Type) -> &'static str {
         Type::Integer | Type::Float => "a number",
         Type::Text => "text",
         Type::Timestamp => "a timestamp",
+        Type::Date => "a date",
         Type::Interval => "an interval",
         Type::Blob => "a BLOB",
         Type::Json => "JSON",

@@ -59,5 +59,5 @@ pub use sighting::{Announcement, Sighting};
 pub use sink::{Change, Sink, SinkError};
 pub use source::{Inlet, Message, Reading, Source};
 pub use text::Text;
-pub use time::{Interval, Timestamp, Zone};
+pub use time::{Date, Interval, Timestamp, Zone};
 pub use value::{Type, Value};

@@ -2,7 +2,10 @@ use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
+use jiff::civil;
 use serde::{Deserialize, Serialize};
+
+use crate::Error;
 
 /// A time zone.
 pub type Zone = jiff::tz::TimeZone;
@@ -58,6 +61,42 @@ impl TryFrom<jiff::Timestamp> for Timestamp {
 
     fn try_from(timestamp: jiff::Timestamp) -> Result<Self, Self::Error> {
         timestamp.as_nanosecond().try_into().map(Self)
+    }
+}
+
+/// A day of the calendar, in no zone. Like a [`Timestamp`], it is in the years 1678 to 2261.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "civil::Date")]
+pub struct Date(civil::Date);
+
+impl Date {
+    /// The day that it is in `zone` at that time.
+    pub fn of(at: Timestamp, zone: &Zone) -> Result<Self, Error> {
+        zone.to_datetime(at.into()).date().try_into()
+    }
+
+    /// The day's first moment in `zone`, which is 01:00 where daylight saving skips midnight.
+    pub fn start(self, zone: &Zone) -> Timestamp {
+        let start = self.0.to_zoned_datetime(zone.clone()).and_then(|day| day.start_of_day());
+        // Every date is within a timestamp's range.
+        start.ok().and_then(|start| start.timestamp().try_into().ok()).unwrap_or_default()
+    }
+}
+
+impl From<Date> for civil::Date {
+    fn from(date: Date) -> Self {
+        date.0
+    }
+}
+
+impl TryFrom<civil::Date> for Date {
+    type Error = Error;
+
+    fn try_from(date: civil::Date) -> Result<Self, Error> {
+        match date.year() {
+            1678..=2261 => Ok(Self(date)),
+            _ => Err(Error::new(format!("{date} is outside the years 1678 to 2261"))),
+        }
     }
 }
 

@@ -1,11 +1,12 @@
-//! Timestamps and intervals as text.
+//! Timestamps, dates and intervals as text.
 
 use std::fmt;
 use std::str::FromStr;
 
+use jiff::civil;
 use jiff::fmt::temporal::Pieces;
 
-use crate::{Error, Interval, Timestamp, Zone, excerpt};
+use crate::{Date, Error, Interval, Timestamp, Zone, excerpt};
 
 const SECOND: i128 = 1_000_000_000;
 const MINUTE: i128 = 60 * SECOND;
@@ -25,6 +26,34 @@ impl Timestamp {
             .ok_or_else(|| refuse("expected a form like 2025-03-04T09:15:00Z"))?;
         let nanos = nanos.try_into().map_err(|_| refuse("it is outside the years 1678 to 2261"))?;
         Ok(Self::from_nanos(nanos))
+    }
+}
+
+impl Date {
+    /// Reads `2025-03-04` or `20250304`. Any other [time](Timestamp::parse) gives its day in `zone`.
+    pub fn parse(text: &str, zone: &Zone) -> Result<Self, Error> {
+        let text = text.trim();
+        let refuse = || {
+            let hint = "expected a form like 2025-03-04, in the years 1678 to 2261";
+            Error::new(format!("`{}` is not a DATE: {hint}", excerpt(text)))
+        };
+        let is_day_only = match text.len() {
+            8 => text.bytes().all(|byte| byte.is_ascii_digit()),
+            length => length == 10 && text.matches('-').count() == 2,
+        };
+        let date = if is_day_only {
+            text.parse::<civil::Date>().map_err(|_| refuse())?.try_into()
+        } else {
+            Timestamp::parse(text, zone).and_then(|at| Self::of(at, zone))
+        };
+        date.map_err(|_| refuse())
+    }
+}
+
+/// ISO 8601: `2025-03-04`.
+impl fmt::Display for Date {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        civil::Date::from(*self).fmt(f)
     }
 }
 

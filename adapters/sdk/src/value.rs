@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Blob, Interval, Json, Text, Timestamp};
+use crate::{Blob, Date, Interval, Json, Text, Timestamp, Zone};
 
 /// The type of a column, a parameter or an expression.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -25,6 +25,8 @@ pub enum Type {
     Blob,
     /// A JSON document.
     Json,
+    /// A day of the calendar.
+    Date,
 }
 
 impl fmt::Display for Type {
@@ -38,6 +40,7 @@ impl fmt::Display for Type {
             Self::Interval => "INTERVAL",
             Self::Blob => "BLOB",
             Self::Json => "JSON",
+            Self::Date => "DATE",
         })
     }
 }
@@ -68,6 +71,8 @@ pub enum Value {
     Blob(Blob),
     /// See [`Type::Json`].
     Json(Json),
+    /// See [`Type::Date`].
+    Date(Date),
 }
 
 impl Value {
@@ -90,6 +95,7 @@ impl Value {
             Self::Interval(_) => Type::Interval,
             Self::Blob(_) => Type::Blob,
             Self::Json(_) => Type::Json,
+            Self::Date(_) => Type::Date,
         })
     }
 
@@ -111,6 +117,15 @@ impl Value {
             _ => None,
         }
     }
+
+    /// The time, if this is a timestamp, or a date, which starts at its midnight in `zone`.
+    pub fn as_timestamp(&self, zone: &Zone) -> Option<Timestamp> {
+        match *self {
+            Self::Timestamp(at) => Some(at),
+            Self::Date(date) => Some(date.start(zone)),
+            _ => None,
+        }
+    }
 }
 
 impl Ord for Value {
@@ -128,6 +143,7 @@ impl Ord for Value {
             }
             (Self::Blob(a), Self::Blob(b)) => a.cmp(b),
             (Self::Json(a), Self::Json(b)) => a.cmp(b),
+            (Self::Date(a), Self::Date(b)) => a.cmp(b),
             _ => (self.is_null(), self.type_of()).cmp(&(other.is_null(), other.type_of())),
         }
     }
@@ -166,6 +182,7 @@ impl Hash for Value {
             Self::Interval(value) => value.hash(state),
             Self::Blob(value) => value.hash(state),
             Self::Json(value) => value.hash(state),
+            Self::Date(value) => value.hash(state),
         }
     }
 }
@@ -183,7 +200,7 @@ macro_rules! value_from {
 value_from! {
     bool => Boolean, i64 => Integer, &str => Text, String => Text, Text => Text,
     Timestamp => Timestamp, Interval => Interval, Blob => Blob, Json => Json,
-    serde_json::Value => Json,
+    serde_json::Value => Json, Date => Date,
 }
 
 impl From<f64> for Value {

@@ -161,9 +161,12 @@ pub fn check(field: &Field, schema: &Tree) -> Result<(), String> {
         (Type::Json, _)
         | (_, None)
         | (Type::Boolean, Some("boolean"))
-        | (Type::Text | Type::Blob | Type::Timestamp | Type::Interval, Some("string"))
         | (
-            Type::Integer | Type::Float | Type::Timestamp | Type::Interval,
+            Type::Text | Type::Blob | Type::Timestamp | Type::Date | Type::Interval,
+            Some("string"),
+        )
+        | (
+            Type::Integer | Type::Float | Type::Timestamp | Type::Date | Type::Interval,
             Some("integer" | "number"),
         ) => Ok(()),
         (ty, Some(other)) => Err(format!("`{}` is {ty}, where it has {other}", field.name)),

@@ -2,9 +2,10 @@
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use jiff::civil;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
-use transom_sdk::{Blob, Column, Interval, Schema, Text, Timestamp, Type, Value};
+use transom_sdk::{Blob, Column, Date, Interval, Schema, Text, Timestamp, Type, Value};
 
 use super::Message;
 use crate::engine::{Carried, Parcel, Phase, Route, Stamp};
@@ -112,6 +113,7 @@ fn write_value(value: &Value) -> Json {
         Value::Float(float) => json!(float),
         Value::Text(text) => json!(text),
         Value::Timestamp(time) => json!(time.nanos()),
+        Value::Date(_) => value.to_json(),
         Value::Interval(Interval { months, days, nanos }) => json!((months, days, nanos)),
         Value::Json(document) => json!(document.to_string()),
         Value::Blob(blob) => json!(blob.content().map(|bytes| BASE64.encode(bytes))),
@@ -126,6 +128,7 @@ fn read_value(tree: Json, ty: Type) -> Option<Value> {
         Type::Float => Value::float(tree.as_f64()?),
         Type::Text => tree.as_str()?.into(),
         Type::Timestamp => Timestamp::from_nanos(tree.as_i64()?).into(),
+        Type::Date => Date::try_from(tree.as_str()?.parse::<civil::Date>().ok()?).ok()?.into(),
         Type::Interval => {
             let (months, days, nanos) = serde_json::from_value(tree).ok()?;
             Interval { months, days, nanos }.into()

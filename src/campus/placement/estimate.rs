@@ -45,6 +45,7 @@ impl Flow {
             Type::Boolean | Type::Integer => 5.0,
             Type::Float => 8.0,
             Type::Text | Type::Interval => 16.0,
+            Type::Date => 12.0,
             Type::Timestamp => 20.0,
             Type::Json => 60.0,
             Type::Blob => 100_000.0,

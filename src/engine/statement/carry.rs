@@ -16,7 +16,9 @@ pub(super) struct Keepsake {
 
 fn primary_key(schema: &Schema) -> Vec<(Text, Type)> {
     let keys = schema.columns.iter().filter(|column| column.is_key);
-    let mut keys: Vec<_> = keys.map(|column| (fold_case(&column.name), column.ty)).collect();
+    // The key of a table that was stored when DATE meant TIMESTAMP is the same key.
+    let kind = |ty| if ty == Type::Date { Type::Timestamp } else { ty };
+    let mut keys: Vec<_> = keys.map(|column| (fold_case(&column.name), kind(column.ty))).collect();
     keys.sort_by(|a, b| a.0.cmp(&b.0));
     keys
 }

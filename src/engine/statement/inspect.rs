@@ -18,6 +18,7 @@ fn answer<const N: usize>(
     Answer {
         columns: columns.map(Into::into).into(),
         rows: rows.into_iter().map(Row::from).collect(),
+        is_plan: false,
     }
 }
 
@@ -104,6 +105,7 @@ impl Engine {
             return Answer {
                 columns,
                 rows: self.services.known.keys().filter_map(|key| self.service_row(key)).collect(),
+                is_plan: false,
             };
         }
         definitions(self.catalog.entries().filter(|entry| {
@@ -170,6 +172,7 @@ impl Engine {
                 }
             },
         };
-        Ok(answer(["plan"], lines.into_iter().map(|line| [line.to_string().into()])))
+        let lines = lines.into_iter().map(|line| [line.to_string().into()]);
+        Ok(Answer { is_plan: true, ..answer(["plan"], lines) })
     }
 }

@@ -172,3 +172,14 @@ fn a_table_keeps_its_rows_when_its_columns_change_but_not_its_key() {
     rig.move_to(millis(3));
     assert_eq!([rig.shown("keypad"), rig.shown("armed")], ["1 off", ""]);
 }
+
+#[test]
+fn a_key_of_timestamps_that_becomes_one_of_dates_keeps_its_rows() {
+    let mut rig = Rig::new();
+    rig.reload("CREATE TABLE holidays (day TIMESTAMP PRIMARY KEY)");
+    rig.insert("holidays", &["2030-05-01".into()]);
+    rig.move_to(millis(1));
+    rig.reload("CREATE TABLE holidays (day DATE PRIMARY KEY)");
+    rig.move_to(millis(2));
+    assert_eq!(rig.shown("holidays"), "2030-05-01");
+}

@@ -170,7 +170,10 @@ impl Binder<'_> {
 
     fn written_order(&mut self) -> Bound<Vec<(SortKey<ColumnId>, Option<Type>)>> {
         let key = |key: &ast::OrderKey| {
-            let Typed { expr, ty } = expr::bind(&key.expr, self.scope)?;
+            let Typed { mut expr, mut ty } = expr::bind(&key.expr, self.scope)?;
+            if (self.definition.kind, ty) == (Kind::TimeWeightedAvg, Some(Type::Date)) {
+                (expr, ty) = (Expr::Cast(expr.into(), Type::Timestamp), Some(Type::Timestamp));
+            }
             let nulls_first = key.nulls_first.unwrap_or(key.descending);
             Ok((SortKey { expr, descending: key.descending, nulls_first }, ty))
         };

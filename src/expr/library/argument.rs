@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Deref;
 
 use serde_json::{Map, Value as Tree};
-use transom_sdk::{Blob, Interval, Json, Timestamp, Type, Value, Zone};
+use transom_sdk::{Blob, Date, Interval, Json, Timestamp, Type, Value, Zone};
 
 use super::memo::Memo;
 use super::parameter::{Accepts, Arity};
@@ -65,6 +65,7 @@ plain_arguments! {
     f64: Float(x) => Ok(*x);
     &'a str: Text(text) => Ok(text);
     Timestamp: Timestamp(at) => Ok(*at);
+    Date: Date(date) => Ok(*date);
     Interval: Interval(interval) => Ok(*interval);
     &'a Blob: Blob(blob) => Ok(blob);
     &'a Tree: Json(json) => Ok(json);
@@ -214,6 +215,17 @@ impl<'a> Argument<'a> for Element {
     }
 }
 
+/// The day that a timestamp is in, in the gateway's zone.
+pub struct LocalDay(pub jiff::civil::Date);
+
+impl<'a> Argument<'a> for LocalDay {
+    const ACCEPTS: Accepts = Timestamp::ACCEPTS;
+
+    fn read(arguments: &mut Arguments<'a>) -> Outcome<Self> {
+        Ok(Self(arguments.zone.to_datetime(Timestamp::read(arguments)?.into()).date()))
+    }
+}
+
 /// The zone that a last, optional argument names, or else the gateway's.
 pub struct InZone<'a>(Cow<'a, Zone>);
 
@@ -222,9 +234,6 @@ impl<'a> Argument<'a> for InZone<'a> {
     const ARITY: Arity = Arity::Optional;
 
     fn read(arguments: &mut Arguments<'a>) -> Outcome<Self> {
-        if arguments.is_empty() {
-            return Ok(Self(Cow::Borrowed(arguments.zone)));
-        }
         NamedZone::read(arguments).map(|NamedZone(zone)| Self(zone))
     }
 
@@ -241,13 +250,16 @@ impl Deref for InZone<'_> {
     }
 }
 
-/// A zone, given by its name.
+/// A zone, given by its name. Where a call ends before it, it is the gateway's.
 pub struct NamedZone<'a>(pub Cow<'a, Zone>);
 
 impl<'a> Argument<'a> for NamedZone<'a> {
     const ACCEPTS: Accepts = Accepts::Only(Type::Text);
 
     fn read(arguments: &mut Arguments<'a>) -> Outcome<Self> {
+        if arguments.is_empty() {
+            return Ok(Self(Cow::Borrowed(arguments.zone)));
+        }
         arguments.memo.zone(Argument::read(arguments)?).map(Self)
     }
 

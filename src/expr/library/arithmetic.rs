@@ -1,4 +1,5 @@
-use transom_sdk::{Interval, Timestamp};
+use jiff::{Span, civil};
+use transom_sdk::{Date, Interval, Timestamp};
 
 use super::argument::InZone;
 use super::definition::functions;
@@ -7,19 +8,25 @@ use crate::expr::interval::{self, IntervalSum};
 use crate::expr::outcome::{Outcome, fault, overflow};
 
 functions! {
-    /// Adds. Days and months are added to a timestamp by the calendar, in the gateway's zone.
+    /// Adds. Days and months are added to a timestamp by the calendar, in the gateway's zone. A
+    /// number added to a date is days.
     "+", "TIMESTAMP '2026-01-31 08:00Z' + INTERVAL '1 month'" => "2026-02-28T08:00:00Z" {
         (a: i64, b: i64) -> i64 { a.checked_add(b).ok_or_else(overflow)? }
         (a: f64, b: f64) -> f64 { a + b }
         (at: Timestamp, more: Interval, zone: InZone) -> Timestamp { shift(at, more, &zone)? }
         (more: Interval, at: Timestamp, zone: InZone) -> Timestamp { shift(at, more, &zone)? }
         (a: Interval, b: Interval) -> Interval { IntervalSum::from(a).plus(b, 1).total()? }
+        (date: Date, days: i64) -> civil::Date { add_days(date, days)? }
+        (days: i64, date: Date) -> civil::Date { add_days(date, days)? }
     }
 
     /// Subtracts or negates. Between timestamps, a day is 24 hours.
     "-", "TIMESTAMP '2026-03-02 09:30Z' - TIMESTAMP '2026-03-01 08:00Z'" => "1 day 01:30:00" {
         (a: i64, b: i64) -> i64 { a.checked_sub(b).ok_or_else(overflow)? }
         (a: f64, b: f64) -> f64 { a - b }
+        (a: Date, b: Date) -> Interval {
+            interval::in_days(civil::Date::from(a).duration_since(b.into()).as_nanos())?
+        }
         (a: Timestamp, b: Timestamp) -> Interval {
             interval::in_days(i128::from(a.nanos()) - i128::from(b.nanos()))?
         }
@@ -27,6 +34,7 @@ functions! {
             shift(at, interval::times(less, -1)?, &zone)?
         }
         (a: Interval, b: Interval) -> Interval { IntervalSum::from(a).plus(b, -1).total()? }
+        (date: Date, days: i64) -> civil::Date { add_days(date, days.saturating_neg())? }
         (a: i64) -> i64 { a.checked_neg().ok_or_else(overflow)? }
         (a: f64) -> f64 { -a }
         (a: Interval) -> Interval { interval::times(a, -1)? }
@@ -70,6 +78,12 @@ functions! {
 /// The number, unless it is zero.
 pub fn divisor<T: Default + PartialEq>(number: T) -> Outcome<T> {
     if number == T::default() { Err(fault("division by zero")) } else { Ok(number) }
+}
+
+fn add_days(date: Date, days: i64) -> Outcome<civil::Date> {
+    let later =
+        Span::new().try_days(days).and_then(|days| civil::Date::from(date).checked_add(days));
+    later.map_err(|_| overflow())
 }
 
 fn shift(at: Timestamp, by: Interval, zone: &InZone) -> Outcome<Timestamp> {

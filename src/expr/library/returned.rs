@@ -1,7 +1,7 @@
 //! The Rust types in which functions give their results.
 
 use serde_json::Value as Tree;
-use transom_sdk::{Blob, Interval, Timestamp, Type, Value};
+use transom_sdk::{Blob, Date, Interval, Timestamp, Type, Value};
 
 use super::argument::{Alike, Printed};
 use crate::expr::limits::{Budget, check_size};
@@ -43,6 +43,7 @@ results! {
     String: Text(text) => check_size(text.len()).map(|()| text.into());
     Printed<'_>: Text(text) => Ok(text.as_ref().into());
     Timestamp: Timestamp(at) => Ok(at.into());
+    jiff::civil::Date: Date(date) => Date::try_from(date).map(Value::from).map_err(|_| overflow());
     Interval: Interval(interval) => Ok(interval.into());
     Vec<u8>: Blob(bytes) => check_size(bytes.len()).map(|()| Blob::new(bytes).into());
     &Tree: Json(tree) => Ok(tree.clone().into());

@@ -2,7 +2,7 @@ use jiff::civil::{Date, DateTime, Time};
 use jiff::{SignedDuration, Unit as CalendarUnit};
 use transom_sdk::{Interval, Timestamp, Zone};
 
-use super::argument::{InZone, NamedZone};
+use super::argument::{InZone, LocalDay, NamedZone};
 use super::definition::functions;
 use super::maths::to_places;
 use super::number_template::NumberTemplate;
@@ -81,22 +81,27 @@ functions! {
         (at: Timestamp) -> i64 { at.nanos().rem_euclid(SECOND) / 1000 }
     }
 
-    /// The midnight that starts the day.
-    "date", "date('2026-03-01 08:44')" => "2026-03-01T00:00:00Z" {
-        (at: Timestamp, zone: InZone) -> Timestamp { midnight(local(at, &zone).date(), &zone)? }
-    }
-
-    /// The midnight that starts the last day of the month.
-    "last_day", "last_day('2028-02-10')" => "2028-02-29T00:00:00Z" {
-        (at: Timestamp, zone: InZone) -> Timestamp {
-            midnight(local(at, &zone).date().last_of_month(), &zone)?
+    /// The day. With a zone, it is the midnight that starts the day there.
+    "date", "date('2026-03-01 08:44')" => "2026-03-01" {
+        (at: LocalDay) -> Date { at.0 }
+        (at: Timestamp, zone: NamedZone) -> Timestamp {
+            midnight(local(at, &zone.0).date(), &zone.0)?
         }
     }
 
-    /// The midnight that starts that day.
-    "make_date", "make_date(2026, 3, 1)" => "2026-03-01T00:00:00Z" {
-        (year: i64, month: i64, day: i64, zone: InZone) -> Timestamp {
-            midnight(date(year, month, day)?, &zone)?
+    /// The last day of the month. With a zone, it is the midnight that starts that day there.
+    "last_day", "last_day('2028-02-10')" => "2028-02-29" {
+        (at: LocalDay) -> Date { at.0.last_of_month() }
+        (at: Timestamp, zone: NamedZone) -> Timestamp {
+            midnight(local(at, &zone.0).date().last_of_month(), &zone.0)?
+        }
+    }
+
+    /// That day. With a zone, it is the midnight that starts the day there.
+    "make_date", "make_date(2026, 3, 1)" => "2026-03-01" {
+        (year: i64, month: i64, day: i64) -> Date { date(year, month, day)? }
+        (year: i64, month: i64, day: i64, zone: NamedZone) -> Timestamp {
+            midnight(date(year, month, day)?, &zone.0)?
         }
     }
 
@@ -146,10 +151,11 @@ functions! {
         }
     }
 
-    /// The midnight that starts the day written by a template.
-    "to_date", "to_date('1 Mar 2026', 'DD Mon YYYY')" => "2026-03-01T00:00:00Z" {
-        (text: &str, template: &str, zone: InZone) -> Timestamp {
-            midnight(Template(template).read(text)?.0.date(), &zone)?
+    /// The day written by a template. With a zone, it is the midnight that starts the day there.
+    "to_date", "to_date('1 Mar 2026', 'DD Mon YYYY')" => "2026-03-01" {
+        (text: &str, template: &str) -> Date { Template(template).read(text)?.0.date() }
+        (text: &str, template: &str, zone: NamedZone) -> Timestamp {
+            midnight(Template(template).read(text)?.0.date(), &zone.0)?
         }
     }
 

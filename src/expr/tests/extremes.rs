@@ -21,6 +21,8 @@ fn extreme_values() -> Vec<Value> {
     let integers = [i64::MIN, i64::MIN + 1, -1, 0, 1, 2, 12, 64, 9999, i64::MAX].map(Value::from);
     let floats = [f64::MIN, -1.0, 0.0, 5e-324, 0.5, 1.0, 59.9999999999, 9.3e18, f64::MAX];
     let times = [i64::MIN, -1, 0, 1_325_239_200_000_000_000, i64::MAX].map(Timestamp::from_nanos);
+    let dates = ["1678-01-01", "2011-12-30", "2261-12-31"];
+    let dates = dates.map(|text| Value::parse(text, Type::Date, &Zone::UTC).unwrap());
     let intervals = [
         Interval { months: i32::MIN, days: i32::MIN, nanos: i64::MIN },
         Interval { months: i32::MAX, days: i32::MAX, nanos: i64::MAX },
@@ -39,6 +41,7 @@ fn extreme_values() -> Vec<Value> {
         .chain(floats.map(Value::from))
         .chain(TEXTS.iter().copied().map(Value::from))
         .chain(times.map(Value::from))
+        .chain(dates)
         .chain(intervals.map(Value::from))
         .chain(blobs.map(Value::from))
         .chain(documents.as_array().unwrap().iter().cloned().map(Value::from))

@@ -56,6 +56,7 @@ impl Columns {
             ("i", Interval),
             ("photo", Blob),
             ("j", Json),
+            ("d", Date),
         ])
     }
 

@@ -179,6 +179,31 @@ fn times_follow_the_gateways_zone() {
 }
 
 #[test]
+fn a_date_is_a_day_and_beside_a_time_is_its_midnight() {
+    check_in(
+        "Europe/Paris",
+        "DATE '2026-03-01' => 2026-03-01
+         '20260301'::DATE => 2026-03-01
+         '20260301'::TIMESTAMP => 2026-02-28T23:00:00Z
+         TIMESTAMP '2026-03-01 23:30Z'::DATE => 2026-03-02
+         'on ' || DATE '2026-03-01' => on 2026-03-01
+         ARRAY[DATE '2026-03-01'] => [\"2026-03-01\"]
+         DATE '2026-03-01' = TIMESTAMP '2026-03-01 00:00' => true
+         DATE '2026-03-01' < '2026-03-01 08:00' => true
+         DATE '2026-03-01' = lower('2026-03-01') => true
+         DATE '2026-03-01' = to_json('2026-03-01') => true
+         coalesce(NULL::DATE, '2026-03-01') => 2026-03-01
+         DATE '2026-03-01' + 8 HOURS => 2026-03-01T07:00:00Z
+         DATE '2026-03-01' + '1 day' => 2026-03-01T23:00:00Z
+         DATE '2026-03-01' - 1 => 2026-02-28
+         DATE '2026-03-30' - DATE '2026-03-29' => 1 day
+         DATE '2026-03-02' - '2026-03-01 08:00' => 16:00:00
+         extract(isodow FROM DATE '2026-03-01') => 7
+         date('2026-03-01 16:00Z', 'Asia/Tokyo') => 2026-03-01T15:00:00Z",
+    );
+}
+
+#[test]
 fn a_pattern_or_zone_may_differ_from_row_to_row() {
     let mut env = Env::new(Zone::UTC);
     let mut values = |text, inputs: [&str; 3]| {

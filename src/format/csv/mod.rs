@@ -14,7 +14,7 @@ use std::collections::VecDeque;
 use std::io::Read;
 
 use serde::Deserialize;
-use transom_sdk::{Column, Timestamp, Type, Value, Zone, excerpt};
+use transom_sdk::{Column, Date, Timestamp, Type, Value, Zone, excerpt};
 
 use self::dates::Dates;
 pub use self::header::Header;
@@ -180,6 +180,17 @@ impl<'a> Sheet<'a> {
         dates::read(text, &mut self.hints.dates, &self.zone)
     }
 
+    fn date(&mut self, text: &str) -> Result<Value, String> {
+        // In a column of days, `20250304` leaves no doubt.
+        let is_compact = text.len() == 8 && self.hints.dates != Some(Dates::Seconds);
+        match Date::parse(text, &self.zone) {
+            Ok(date) if is_compact && text.parse::<u32>().is_ok() => Ok(date.into()),
+            _ => Date::of(self.time(text)?, &self.zone)
+                .map(Value::from)
+                .map_err(|why| why.to_string()),
+        }
+    }
+
     fn value(&mut self, text: &str, ty: Type) -> Result<Value, String> {
         let plain = match ty {
             Type::Text | Type::Blob if !text.is_empty() => unguarded(text).into(),
@@ -187,6 +198,7 @@ impl<'a> Sheet<'a> {
                 return Ok(Value::Null);
             }
             Type::Timestamp => return self.time(text).map(Value::from),
+            Type::Date => return self.date(text),
             Type::Integer | Type::Float => numbers::plain(text, self.hints.decimal)?,
             Type::Boolean => in_english(text).into(),
             _ => text.into(),

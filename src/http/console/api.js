@@ -2,7 +2,7 @@
 
 /** @typedef {Record<string, any>} Row */
 /** @typedef {{at: string, table: string, op: "+" | "-", row: Row}} Change */
-/** @typedef {{columns?: string[], rows: Row[], changed?: number}} Result */
+/** @typedef {{columns?: string[], rows: Row[], is_plan?: boolean, changed?: number}} Result */
 
 const RETRY_MS = 1000;
 

@@ -45,7 +45,13 @@ impl Block<'_, '_> {
         self.planner.grow(span)?;
         let column = self.planner.column(format!("{name}()"));
         self.providers.insert(column, provider);
-        Ok(Typed::new(Expr::Column(column), ty))
+        Ok(match name {
+            // The clock gives the midnight that starts the day.
+            "current_date" => {
+                Typed::new(Expr::Cast(Expr::Column(column).into(), Type::Date), Type::Date)
+            }
+            _ => Typed::new(Expr::Column(column), ty),
+        })
     }
 
     fn only_slide(&self, name: &str, span: Span) -> Bound<(Grid, Interval)> {

@@ -110,7 +110,7 @@ impl Block<'_, '_> {
         let typed = self.plain("a window", column)?;
         let ty = match (range, typed.ty) {
             (Value::Interval(_), _) => Type::Timestamp,
-            (_, Some(Type::Timestamp)) => {
+            (_, Some(Type::Timestamp | Type::Date)) => {
                 return Err(Diagnostic::error(
                     span,
                     "a range on a TIMESTAMP needs a unit, such as 5 MINUTES",

@@ -90,9 +90,9 @@ impl Collector {
     }
 
     /// Notes a statement's rows.
-    pub fn answer(&mut self, Answer { columns, rows }: &Answer) {
+    pub fn answer(&mut self, Answer { columns, rows, is_plan }: &Answer) {
         self.effects.extend(rows.iter().map(|row| match &**row {
-            [Value::Text(line)] if columns[0].as_str() == "plan" => {
+            [Value::Text(line)] if *is_plan => {
                 Effect::reply("|", Detail::Verbatim(line.to_string()))
             }
             _ => Effect::reply("row", fields(columns, row)),

@@ -83,10 +83,13 @@ impl<'a> Notation<'a> {
         let text = written.plain()?;
         let value = match ty {
             Type::Json if written.text.starts_with('"') => Ok(serde_json::Value::from(text).into()),
-            Type::Timestamp => match self.timestamp(&text) {
-                Some(time) => Ok(Value::Timestamp(time)),
-                None => Value::parse(&text, ty, self.zone),
-            },
+            Type::Timestamp | Type::Date => {
+                match self.timestamp(&text).filter(|_| ty == Type::Timestamp || text.contains(':'))
+                {
+                    Some(time) => Value::Timestamp(time).convert(ty, self.zone),
+                    None => Value::parse(&text, ty, self.zone),
+                }
+            }
             _ => Value::parse(&text, ty, self.zone),
         };
         value.map_err(|error| written.error(error))

@@ -51,8 +51,7 @@ pub enum ExprKind {
     Case { operand: Option<Box<Expr>>, branches: Vec<(Expr, Expr)>, otherwise: Option<Box<Expr>> },
     /// `CAST(x AS type)`, `x::type` and `TIMESTAMP '…'`.
     ///
-    /// A cast to `DATE` is `date_trunc('day', CAST(x AS TIMESTAMP))`, and one to `NUMERIC(p, s)` is
-    /// `round(CAST(x AS FLOAT), s)`.
+    /// A cast to `NUMERIC(p, s)` is `round(CAST(x AS FLOAT), s)`.
     Cast(Box<Expr>, Type),
     /// A function or an aggregate.
     Call(Box<Call>),

@@ -38,7 +38,7 @@ const TYPES: &[(&str, Type)] = &[
     ("TIMESTAMP", Type::Timestamp),
     ("TIMESTAMPTZ", Type::Timestamp),
     ("DATETIME", Type::Timestamp),
-    ("DATE", Type::Timestamp),
+    ("DATE", Type::Date),
     ("INTERVAL", Type::Interval),
     ("BLOB", Type::Blob),
     ("BYTEA", Type::Blob),
@@ -61,7 +61,7 @@ impl Parser<'_> {
         let Some(ty) = self.eat_one_of(TYPES) else {
             let mut error = self.expected("a type");
             error.help.get_or_insert_with(|| {
-                "the types are BOOLEAN, INTEGER, FLOAT, TEXT, TIMESTAMP, INTERVAL, BLOB and JSON"
+                "the types are BOOLEAN, INTEGER, FLOAT, TEXT, TIMESTAMP, DATE, INTERVAL, BLOB and JSON"
                     .into()
             });
             return Err(error);
@@ -75,14 +75,12 @@ impl Parser<'_> {
 
     /// `operand`, cast to the type that comes next.
     pub(super) fn cast_of(&mut self, operand: Expr) -> Parsed<ExprKind> {
-        let (start, is_date) = (self.here(), self.at("DATE"));
+        let start = self.here();
         let is_decimal = self.has_any(self.position, "NUMERIC DECIMAL");
         let (ty, sizes) = self.sized_type()?;
         let cast =
             Expr { span: self.since(operand.span), kind: ExprKind::Cast(operand.into(), ty) };
-        Ok(if is_date {
-            call("date_trunc", start, vec![literal("day", start), cast])
-        } else if is_decimal && !sizes.is_empty() {
+        Ok(if is_decimal && !sizes.is_empty() {
             let scale = sizes.get(1).map_or(0, |scale| scale.cast_signed());
             call("round", start, vec![cast, literal(Value::Integer(scale), start)])
         } else {

@@ -81,6 +81,7 @@ fn literal(value: &Value) -> impl Display {
             write!(f, "x'{}'", blob.content().map(hex::encode).unwrap_or_default())
         }
         Value::Timestamp(_) => write!(f, "TIMESTAMP {}", string(&value.to_string())),
+        Value::Date(_) => write!(f, "DATE {}", string(&value.to_string())),
         Value::Json(_) => write!(f, "JSON {}", string(&value.to_string())),
     })
 }

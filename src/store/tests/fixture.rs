@@ -117,6 +117,10 @@ fn second_minute(files: &Files) -> BTreeMap<String, Vec<String>> {
     let mut seen: BTreeMap<_, _> =
         names.into_iter().map(|name| (name.clone(), site.shown(&name))).collect();
     seen.insert("alarms".into(), site.send("alarms", 99).iter().map(|it| show(&it.row)).collect());
+    // The stored plan gives `current_date` as its midnight.
+    for row in seen.get_mut("armed").unwrap() {
+        *row = row.replace("T00:00:00Z", "");
+    }
     seen
 }
 

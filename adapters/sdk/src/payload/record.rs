@@ -139,7 +139,7 @@ fn value(json: &str, ty: Type, zone: &Zone) -> Result<Value, Error> {
         (_, Type::Json | Type::Blob) => None,
         (Some(b'"'), _) if json.contains('\\') => None,
         (Some(b'"'), _) => Some(json.trim_matches('"')),
-        (Some(b'-' | b'0'..=b'9'), Type::Timestamp | Type::Interval)
+        (Some(b'-' | b'0'..=b'9'), Type::Timestamp | Type::Date | Type::Interval)
             if json.contains(['e', 'E']) =>
         {
             None

@@ -27,6 +27,11 @@ fn text_is_read_leniently_and_never_guessed_at() {
         ("1741079700123", Type::Timestamp, "2025-03-04T09:15:00.123Z"),
         ("1741079700123001", Type::Timestamp, "2025-03-04T09:15:00.123001Z"),
         ("1741079700123000001", Type::Timestamp, "2025-03-04T09:15:00.123000001Z"),
+        ("2025-07-01", Type::Date, "2025-07-01"),
+        ("20250701", Type::Date, "2025-07-01"),
+        ("2025-07-01 23:59", Type::Date, "2025-07-01"),
+        ("2025-06-30T22:00:00Z", Type::Date, "2025-07-01"),
+        ("1741079700", Type::Date, "2025-03-04"),
         ("5 MINUTES", Type::Interval, "00:05:00"),
         ("1 day 2 hours", Type::Interval, "1 day 02:00:00"),
         ("1.5 days", Type::Interval, "1 day 12:00:00"),
@@ -48,6 +53,25 @@ fn times_that_are_malformed_or_out_of_range_are_refused() {
     }
     for text in ["", "2025-02-30", "9999-01-01", "12:00", &huge] {
         assert!(Timestamp::parse(text, &Zone::UTC).is_err(), "{text}");
+    }
+}
+
+#[test]
+fn a_date_is_the_same_day_in_every_zone() {
+    // Santiago's clocks skip that midnight.
+    for name in ["UTC", "Europe/Berlin", "Pacific/Kiritimati", "America/Santiago"] {
+        let zone = Zone::get(name).unwrap();
+        let date = Value::parse("2025-09-07", Type::Date, &zone).unwrap();
+        assert_eq!(date.to_json(), json!("2025-09-07"));
+        for time in ["2025-09-07", "2025-09-07 23:59:59.9"] {
+            let time = Value::parse(time, Type::Timestamp, &zone).unwrap();
+            assert_eq!(time.convert(Type::Date, &zone), Ok(date.clone()), "{name}");
+        }
+        let midnight = Value::parse("2025-09-07", Type::Timestamp, &zone);
+        assert_eq!(date.convert(Type::Timestamp, &zone), midnight, "{name}");
+    }
+    for text in ["", "2025-02-30", "20251301", "9999-12-31", "soon"] {
+        assert!(Value::parse(text, Type::Date, &Zone::UTC).is_err(), "{text}");
     }
 }
 

@@ -62,8 +62,12 @@ fn call(aggregate: &Aggregate<ColumnId>, rows: &Rows) -> Translated<Sql> {
         ("sum", Type::Float) => ("float_sum", FLOAT),
         ("avg", Type::Integer) => ("int_avg", FLOAT),
         ("avg", Type::Float) => ("float_avg", FLOAT),
-        ("min", Type::Integer | Type::Float | Type::Timestamp) => ("MIN", Kind::Value(ty)),
-        ("max", Type::Integer | Type::Float | Type::Timestamp) => ("MAX", Kind::Value(ty)),
+        ("min", Type::Integer | Type::Float | Type::Timestamp | Type::Date) => {
+            ("MIN", Kind::Value(ty))
+        }
+        ("max", Type::Integer | Type::Float | Type::Timestamp | Type::Date) => {
+            ("MAX", Kind::Value(ty))
+        }
         ("min" | "bool_and", Type::Boolean) => ("MIN", BOOLEAN),
         ("max" | "bool_or", Type::Boolean) => ("MAX", BOOLEAN),
         ("sum" | "avg" | "min" | "max", _) => return Err(format!("it has no `{name}` of {ty}")),

@@ -124,13 +124,12 @@ export function show(page, signal) {
  * @param {import("../api.js").Result} result
  * @returns {import("../dom.js").Child[]}
  */
-function draw({ columns, rows, changed }) {
+function draw({ columns, rows, is_plan, changed }) {
   if (!columns)
     return [
       h("p", { class: "faint" }, changed === undefined ? "Done." : `Rows changed: ${changed}.`),
     ];
-  if (columns.join() === "plan")
-    return [h("pre", { class: "card code" }, rows.map((row) => row.plan).join("\n"))];
+  if (is_plan) return [h("pre", { class: "card code" }, rows.map((row) => row.plan).join("\n"))];
   const cells = rows.slice(0, MOST_ROWS).map((row) => columns.map((column) => row[column]));
   const more =
     rows.length > MOST_ROWS &&
