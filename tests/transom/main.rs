@@ -23,4 +23,5 @@ mod rule_tests;
 mod support;
 mod surveillance;
 mod systemd;
+mod upgrade;
 mod workbench;

@@ -14,7 +14,7 @@ pub use mqtt::Mqtt;
 pub use process::{Ended, Process, transom};
 
 /// Only a test that fails waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub async fn within<T>(awaited: &str, future: impl Future<Output = T>) -> T {
     let outcome = tokio::time::timeout(PATIENCE, future).await;
