@@ -7,7 +7,7 @@ use tokio::sync::oneshot::error::TryRecvError;
 use transom_sdk::{Change, Encoder, Error, Host, OptionError, Options, Schema};
 use transom_sdk::{Sink, SinkError, Template};
 
-use crate::client::{Connection, Fate, OnLoss, Purpose, Receipt, Target, lost};
+use crate::client::{Confirmation, Connection, Fate, OnLoss, Purpose, Target, lost};
 use crate::{LARGEST_PAYLOAD, topic};
 
 /// How many bytes of messages may be written and not yet acknowledged.
@@ -84,15 +84,19 @@ impl Sink for MqttSink {
             }
         };
         connection.up().await.map_err(SinkError::Away)?;
-        connection.outbox.room().await;
+        connection.outbox.wait_for_room().await;
         let away = || SinkError::Away(lost());
         if message.qos == QoS::AtMostOnce {
-            return connection.outbox.cast(message).ok_or_else(away)?.map_err(SinkError::Refused);
+            return connection
+                .outbox
+                .publish_unacked(message)
+                .ok_or_else(away)?
+                .map_err(SinkError::Refused);
         }
         self.unacknowledged.shrink_to(WINDOW, connection).await.map_err(SinkError::Away)?;
         let size = OVERHEAD + message.topic.len() + message.payload.len();
-        let receipt = connection.outbox.post(message, OnLoss::Repeat).ok_or_else(away)?;
-        self.unacknowledged.receipts.push_back((receipt, size));
+        let confirmation = connection.outbox.post(message, OnLoss::Repeat).ok_or_else(away)?;
+        self.unacknowledged.confirmations.push_back((confirmation, size));
         self.unacknowledged.bytes += size;
         Ok(())
     }
@@ -114,26 +118,26 @@ impl Sink for MqttSink {
 #[derive(Default)]
 struct Unacknowledged {
     /// Each with its message's size.
-    receipts: VecDeque<(Receipt, usize)>,
+    confirmations: VecDeque<(Confirmation, usize)>,
     bytes: usize,
     refusals: Vec<Error>,
 }
 
 impl Unacknowledged {
-    /// Collects the receipts that have come, and waits for more while over `limit`.
+    /// Collects the confirmations that have come, and waits for more while over `limit`.
     async fn shrink_to(&mut self, limit: usize, connection: &Connection) -> Result<(), Error> {
-        while let Some((receipt, size)) = self.receipts.front_mut() {
-            let fate = match receipt.try_recv() {
+        while let Some((confirmation, size)) = self.confirmations.front_mut() {
+            let fate = match confirmation.try_recv() {
                 Err(TryRecvError::Empty) if self.bytes <= limit => break,
                 Err(TryRecvError::Empty) => tokio::select! {
                     biased;
-                    fate = receipt => fate.ok(),
+                    fate = confirmation => fate.ok(),
                     why = connection.down() => return Err(why),
                 },
                 fate => fate.ok(),
             };
             self.bytes -= *size;
-            self.receipts.pop_front();
+            self.confirmations.pop_front();
             if let Fate::Refused(why) = fate.unwrap_or_else(|| Fate::Refused(lost())) {
                 self.refusals.push(why);
             }

@@ -87,7 +87,7 @@ impl Recipient for Reader {
         });
     }
 
-    async fn hear(&self, topic: &str, message: &Publish) {
+    async fn receive(&self, topic: &str, message: &Publish) {
         let message = self.decoder.decode(topic, &self.pattern.parts(topic), &message.payload);
         if !message.readings.is_empty() || !message.problems.is_empty() {
             // The source holds the only receiver, and may be dropped while the gateway is behind.

@@ -1,7 +1,7 @@
 //! The embedded broker.
 
-mod front;
 mod passwords;
+mod tls_proxy;
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroU16;
@@ -23,7 +23,7 @@ use transom_sdk::Error;
 
 pub use self::passwords::Passwords;
 
-const MOST_CLIENTS: usize = 10_000;
+const MAX_CLIENTS: usize = 10_000;
 /// Messages that may wait for one slow client.
 const QUEUE_LENGTH: usize = 100_000;
 const IN_FLIGHT: NonZeroU16 = NonZeroU16::MIN.saturating_add(1023);
@@ -43,15 +43,16 @@ pub struct BrokerConfig {
 impl BrokerConfig {
     /// A broker on `address`, where port 0 means any free port. Off loopback it needs passwords.
     pub fn new(address: SocketAddr, passwords: Option<Passwords>) -> Result<Self, Error> {
-        Self { address, passwords, tls: None }.guarding(address)
+        Self { address, passwords, tls: None }.check_exposure(address)
     }
 
     /// Has it also listen for TLS, with this certificate chain and key in PEM form.
     pub fn with_tls(self, address: SocketAddr, cert: &str, key: &str) -> Result<Self, Error> {
-        Self { tls: Some((address, crate::tls::acceptor(cert, key)?)), ..self }.guarding(address)
+        Self { tls: Some((address, crate::tls::acceptor(cert, key)?)), ..self }
+            .check_exposure(address)
     }
 
-    fn guarding(self, address: SocketAddr) -> Result<Self, Error> {
+    fn check_exposure(self, address: SocketAddr) -> Result<Self, Error> {
         if self.passwords.is_none() && !address.ip().to_canonical().is_loopback() {
             return Err(Error::new(format!("a broker on {address} needs passwords")));
         }
@@ -74,7 +75,7 @@ struct Addresses {
 impl Broker {
     /// Starts listening.
     pub fn start(mut config: BrokerConfig) -> Result<Self, Error> {
-        let own_password = config.passwords.as_mut().map(admit_gateway).transpose()?;
+        let own_password = config.passwords.as_mut().map(add_gateway_user).transpose()?;
         let (started, outcome) = mpsc::channel();
         let (stop, stopped) = oneshot::channel();
         let thread = thread::Builder::new().name("mqtt-broker".into()).spawn(move || {
@@ -113,7 +114,7 @@ impl Drop for Broker {
     }
 }
 
-fn admit_gateway(passwords: &mut Passwords) -> Result<String, Error> {
+fn add_gateway_user(passwords: &mut Passwords) -> Result<String, Error> {
     let random = ring::rand::generate(&SystemRandom::new()).map_err(Error::new)?;
     let password = format!("{:032x}", u128::from_le_bytes(random.expose()));
     passwords.add(OWN_USER, &password);
@@ -142,7 +143,7 @@ fn serve(
         if let Some((address, acceptor)) = tls {
             let listener = TcpListener::bind(address).await.map_err(cannot_start(address))?;
             addresses.tls = listener.local_addr().ok();
-            tokio::spawn(front::serve(listener, acceptor, reachable(plain)));
+            tokio::spawn(tls_proxy::serve(listener, acceptor, reachable(plain)));
         }
         _ = started.send(Ok(addresses));
         tokio::select! {
@@ -166,7 +167,7 @@ async fn listen(
         .reuseaddr(Some(true))
         .nodelay(true)
         .allow_anonymous(passwords.is_none())
-        .max_connections(MOST_CLIENTS)
+        .max_connections(MAX_CLIENTS)
         // With room to spare, so that it is the gateway that refuses an oversized payload, aloud.
         .max_packet_size(2 * crate::LARGEST_PACKET as u32)
         .max_mqueue_len(QUEUE_LENGTH)
@@ -188,7 +189,10 @@ async fn listen(
     hooks.add(Type::MessageDropped, Box::new(DropCounter::default())).await;
     if let Some(passwords) = passwords {
         hooks
-            .add(Type::ClientAuthenticate, Box::new(Doorkeeper(passwords, Tally::default())))
+            .add(
+                Type::ClientAuthenticate,
+                Box::new(Authenticator(passwords, LogThrottle::default())),
+            )
             .await;
     }
     hooks.start().await;
@@ -197,16 +201,16 @@ async fn listen(
 
 /// Counts something that is logged ever less often.
 #[derive(Default)]
-struct Tally(AtomicU64);
+struct LogThrottle(AtomicU64);
 
-impl Tally {
+impl LogThrottle {
     fn count(&self) -> Option<u64> {
         Some(self.0.fetch_add(1, Ordering::Relaxed) + 1).filter(|count| count.is_power_of_two())
     }
 }
 
 #[derive(Default)]
-struct DropCounter(Tally);
+struct DropCounter(LogThrottle);
 
 #[transom_sdk::async_trait]
 impl Handler for DropCounter {
@@ -220,14 +224,14 @@ impl Handler for DropCounter {
     }
 }
 
-struct Doorkeeper(Passwords, Tally);
+struct Authenticator(Passwords, LogThrottle);
 
 #[transom_sdk::async_trait]
-impl Handler for Doorkeeper {
+impl Handler for Authenticator {
     async fn hook(&self, event: &Parameter, result: Option<HookResult>) -> ReturnType {
         let Parameter::ClientAuthenticate(client) = event else { return (true, result) };
         let login = client.username().zip(client.password());
-        if login.is_some_and(|(user, password)| self.0.admit(user, password)) {
+        if login.is_some_and(|(user, password)| self.0.verify(user, password)) {
             return (false, Some(HookResult::AuthResult(AuthResult::Allow(false, None))));
         }
         if let Some(count) = self.1.count() {

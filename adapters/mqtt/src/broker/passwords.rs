@@ -27,7 +27,7 @@ impl Passwords {
         self.0.insert(user.to_owned(), Secret::plain(password));
     }
 
-    pub(super) fn admit(&self, user: &str, password: &[u8]) -> bool {
+    pub(super) fn verify(&self, user: &str, password: &[u8]) -> bool {
         self.0.get(user).is_some_and(|secret| match secret {
             Secret::Sha512 { salt, hash } => {
                 digest(&SHA512, &[password, salt].concat()).as_ref().ct_eq(hash).into()
@@ -97,8 +97,10 @@ mod tests {
             new:$7$101$Iua4y3vWEFkjgMla$27AXC1I3Uxe5+khXRhhb5GPz2tuksgSbvMDswZqb3cGje+hKea12f+IZ8VcDEmF3ecLHB9mIvTsEvjjpjvD/6A==";
         let passwords: Passwords = text.parse().unwrap();
         for (user, password) in [("plain", "se:$ame"), ("old", "sesame"), ("new", "sesame")] {
-            assert!(passwords.admit(user, password.as_bytes()), "{user}");
-            assert!(!passwords.admit(user, b"") && !passwords.admit("other", password.as_bytes()));
+            assert!(passwords.verify(user, password.as_bytes()), "{user}");
+            assert!(
+                !passwords.verify(user, b"") && !passwords.verify("other", password.as_bytes())
+            );
         }
     }
 

@@ -15,7 +15,7 @@ use super::{Connection, Pool, Purpose};
 pub struct Target {
     pool: Pool,
     endpoint: Option<Endpoint>,
-    terms: Login,
+    login: Login,
 }
 
 impl Target {
@@ -26,7 +26,7 @@ impl Target {
         if let Some(name) = ["ca", "cert"].into_iter().find(|name| is_plain && options.has(name)) {
             return Err(OptionError::invalid(name, "it needs a URL that starts with mqtts://"));
         }
-        let terms = Login {
+        let login = Login {
             user: options.text("user")?,
             password: options.text("password")?,
             ca: pem(options, "ca", "CERTIFICATE")?,
@@ -41,7 +41,7 @@ impl Target {
                 return Err(options.missing(needed, "…"));
             }
         }
-        Ok(Self { pool, endpoint, terms })
+        Ok(Self { pool, endpoint, login })
     }
 
     pub async fn connection(
@@ -53,7 +53,7 @@ impl Target {
             Some(endpoint) => endpoint.clone(),
             None => host.broker().await?.parse()?,
         };
-        let login = self.terms.clone().or(endpoint.login);
+        let login = self.login.clone().or(endpoint.login);
         Ok(self.pool.connection(Endpoint { login, ..endpoint }, purpose, host))
     }
 }
@@ -138,7 +138,7 @@ impl FromStr for Endpoint {
 }
 
 impl Endpoint {
-    /// What messages call it.
+    /// What messages call the broker.
     pub fn label(&self) -> String {
         match self.is_secret {
             true => "the MQTT broker".to_owned(),

@@ -15,7 +15,7 @@ use rumqttc_v5::{Packet, PubAck, PubRec, Publish, QoS};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::SETTLE;
+use super::HANDOVER_PERIOD;
 use super::listener::{Listener, Listeners};
 use super::outbox::Outbox;
 use crate::LARGEST_PAYLOAD;
@@ -32,31 +32,31 @@ pub struct Inbox {
     keeps_since: Option<Instant>,
     /// Counts the links. A packet id means nothing on a later one.
     link: u64,
-    queue: Vec<Arrival>,
+    queue: Vec<Incoming>,
     queued_bytes: usize,
     delivering: Stage<()>,
     delivering_bytes: usize,
-    /// It grows with each message, since a gateway that stops leaves a batch half delivered.
-    unstored: Arc<Mutex<Debts>>,
-    storing: Stage<Debts>,
+    /// These grow with each message, since a gateway that stops leaves a batch half delivered.
+    unstored: Arc<Mutex<PendingAcks>>,
+    storing: Stage<PendingAcks>,
     /// The ids of messages taken in and not finished with, by which a repeat is known.
     open_ids: HashSet<u16>,
 }
 
-struct Arrival {
+struct Incoming {
     message: Publish,
     link: u64,
     is_for_delivery: bool,
 }
 
-/// Acknowledgements that are owed once these listeners have stored what they heard.
+/// Acknowledgements that are owed once these listeners have stored what they received.
 #[derive(Default)]
-struct Debts {
+struct PendingAcks {
     acks: Vec<(u64, QoS, u16)>,
     listeners: Vec<Arc<Listener>>,
 }
 
-impl Debts {
+impl PendingAcks {
     fn wait_for(&mut self, listener: Arc<Listener>) {
         if !self.listeners.iter().any(|known| Arc::ptr_eq(known, &listener)) {
             self.listeners.push(listener);
@@ -97,17 +97,17 @@ impl Inbox {
     }
 
     pub fn accept(&mut self, mut message: Publish) {
-        let size = size_of::<Arrival>() + message.topic.len() + message.payload.len();
+        let size = size_of::<Incoming>() + message.topic.len() + message.payload.len();
         let is_acked = message.qos != QoS::AtMostOnce;
         let is_repeat = is_acked && !self.open_ids.insert(message.pkid) && message.dup;
-        let flaw = if message.payload.len() > LARGEST_PAYLOAD {
+        let drop_reason = if message.payload.len() > LARGEST_PAYLOAD {
             Some("it is larger than 16 MiB")
         } else if !is_acked && self.queued_bytes + self.delivering_bytes + size > CAPACITY {
             Some("the gateway is 32 MiB of messages behind")
         } else {
             None
         };
-        if let Some(why) = flaw {
+        if let Some(why) = drop_reason {
             let topic = topic(&message);
             self.listeners.borrow().of(topic).for_each(|it| it.recipient.dropped(topic, why));
             if !is_acked {
@@ -117,8 +117,8 @@ impl Inbox {
         } else {
             self.queued_bytes += size;
         }
-        let is_for_delivery = flaw.is_none() && !is_repeat;
-        self.queue.push(Arrival { message, link: self.link, is_for_delivery });
+        let is_for_delivery = drop_reason.is_none() && !is_repeat;
+        self.queue.push(Incoming { message, link: self.link, is_for_delivery });
     }
 
     /// The broker has done with a message at QoS 2.
@@ -133,8 +133,8 @@ impl Inbox {
         loop {
             if self.delivering.is_none() && !self.queue.is_empty() {
                 self.delivering_bytes = take(&mut self.queued_bytes);
-                let (batch, debts) = (take(&mut self.queue), self.unstored.clone());
-                let work = deliver(batch, debts, self.listeners.clone(), self.keeps_since);
+                let (batch, pending) = (take(&mut self.queue), self.unstored.clone());
+                let work = deliver(batch, pending, self.listeners.clone(), self.keeps_since);
                 self.delivering = Some(Box::pin(work));
             }
             let Some(()) = finished(&mut self.delivering, context) else { break };
@@ -148,8 +148,8 @@ impl Inbox {
     fn acknowledge(&mut self, outbox: &Outbox, context: &mut Context) {
         loop {
             if self.storing.is_none() && !self.unstored.lock().acks.is_empty() {
-                let debts = take(&mut *self.unstored.lock());
-                self.storing = Some(Box::pin(store(debts, self.listeners.clone())));
+                let pending = take(&mut *self.unstored.lock());
+                self.storing = Some(Box::pin(store(pending, self.listeners.clone())));
             }
             let Some(stored) = finished(&mut self.storing, context) else { break };
             for (_, qos, id) in stored.acks.into_iter().filter(|&(link, ..)| link == self.link) {
@@ -170,67 +170,72 @@ fn finished<T>(stage: &mut Stage<T>, context: &mut Context) -> Option<T> {
     Some(outcome)
 }
 
-/// The codec has checked that it is UTF-8.
+/// The codec has checked that the topic is UTF-8.
 fn topic(message: &Publish) -> &str {
     str::from_utf8(&message.topic).unwrap_or_default()
 }
 
 async fn deliver(
-    batch: Vec<Arrival>,
-    debts: Arc<Mutex<Debts>>,
+    batch: Vec<Incoming>,
+    pending: Arc<Mutex<PendingAcks>>,
     mut listeners: watch::Receiver<Listeners>,
     keeps_since: Option<Instant>,
 ) {
-    let mut audience = Vec::new();
-    for Arrival { message, link, is_for_delivery } in batch {
+    let mut recipients = Vec::new();
+    for Incoming { message, link, is_for_delivery } in batch {
         let (topic, is_acked) = (topic(&message), message.qos != QoS::AtMostOnce);
         if is_for_delivery {
-            audience.extend(listeners.borrow().of(topic).cloned());
-            if let Some(since) = keeps_since.filter(|_| is_acked && audience.is_empty()) {
-                await_claim(topic, &mut listeners, since).await;
-                audience.extend(listeners.borrow().of(topic).cloned());
+            recipients.extend(listeners.borrow().of(topic).cloned());
+            if let Some(since) = keeps_since.filter(|_| is_acked && recipients.is_empty()) {
+                wait_for_listener(topic, &mut listeners, since).await;
+                recipients.extend(listeners.borrow().of(topic).cloned());
             }
         }
-        audience.retain(|listener| listener.wants(topic, message.retain));
-        for listener in &audience {
-            listener.recipient.hear(topic, &message).await;
+        recipients.retain(|listener| listener.wants(topic, message.retain));
+        for listener in &recipients {
+            listener.recipient.receive(topic, &message).await;
         }
         if is_acked {
-            let mut debts = debts.lock();
-            debts.acks.push((link, message.qos, message.pkid));
-            audience.drain(..).for_each(|listener| debts.wait_for(listener));
+            let mut pending = pending.lock();
+            pending.acks.push((link, message.qos, message.pkid));
+            recipients.drain(..).for_each(|listener| pending.wait_for(listener));
         }
-        audience.clear();
+        recipients.clear();
     }
 }
 
 /// Holds a message that nobody listens to while the gateway may be starting, reloading or stopping,
 /// since to acknowledge it would be to lose it.
-async fn await_claim(topic: &str, listeners: &mut watch::Receiver<Listeners>, since: Instant) {
-    let settled = listeners.borrow().last_departure.map_or(since, |it| it.max(since)) + SETTLE;
+async fn wait_for_listener(
+    topic: &str,
+    listeners: &mut watch::Receiver<Listeners>,
+    since: Instant,
+) {
+    let settled =
+        listeners.borrow().last_removal.map_or(since, |it| it.max(since)) + HANDOVER_PERIOD;
     if Instant::now() < settled {
         let claimed = listeners.wait_for(|all| all.of(topic).next().is_some());
         _ = timeout_at(settled, claimed).await.map(drop);
     }
-    await_company(listeners).await;
+    wait_for_any_listener(listeners).await;
 }
 
 /// With no listener left the gateway is stopping, and the broker had better keep what it has.
-async fn await_company(listeners: &mut watch::Receiver<Listeners>) {
+async fn wait_for_any_listener(listeners: &mut watch::Receiver<Listeners>) {
     if listeners.wait_for(|all| !all.is_empty()).await.is_err() {
         std::future::pending().await
     }
 }
 
-async fn store(debts: Debts, mut listeners: watch::Receiver<Listeners>) -> Debts {
-    for listener in &debts.listeners {
+async fn store(pending: PendingAcks, mut listeners: watch::Receiver<Listeners>) -> PendingAcks {
+    for listener in &pending.listeners {
         while listener.recipient.stored().await.is_err() {
             sleep(STORE_RETRY).await;
             if !listeners.borrow().contains(listener) {
-                await_company(&mut listeners).await;
+                wait_for_any_listener(&mut listeners).await;
                 break;
             }
         }
     }
-    debts
+    pending
 }

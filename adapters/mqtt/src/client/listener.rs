@@ -10,7 +10,7 @@ use transom_sdk::Error;
 
 use crate::topic::Filter;
 
-const MOST_TOPICS_REMEMBERED: usize = 100_000;
+const MAX_SEEN_TOPICS: usize = 100_000;
 
 /// Where a [`Listener`]'s messages go.
 #[transom_sdk::async_trait]
@@ -21,9 +21,9 @@ pub trait Recipient: Send + Sync {
     /// A message was thrown away.
     fn dropped(&self, topic: &str, why: &str);
 
-    async fn hear(&self, topic: &str, message: &Publish);
+    async fn receive(&self, topic: &str, message: &Publish);
 
-    /// Waits until what it has heard may be acknowledged.
+    /// Waits until what was received may be acknowledged.
     async fn stored(&self) -> Result<(), Error> {
         Ok(())
     }
@@ -33,32 +33,32 @@ pub struct Listener {
     pub filter: Filter,
     pub qos: QoS,
     pub recipient: Arc<dyn Recipient>,
-    /// The topics heard on this link, if it takes retained messages.
-    heard: Option<Mutex<HashSet<Box<str>>>>,
+    /// The topics seen on this link, if the listener takes retained messages.
+    seen: Option<Mutex<HashSet<Box<str>>>>,
 }
 
 impl Listener {
-    /// One that hears only what is published from now on.
+    /// A listener for only what is published from now on.
     pub fn new(filter: Filter, qos: QoS, recipient: Arc<dyn Recipient>) -> Self {
-        Self { filter, qos, recipient, heard: None }
+        Self { filter, qos, recipient, seen: None }
     }
 
-    /// Has it also hear the retained message of each topic on which it has heard nothing newer.
+    /// Adds the retained message of each topic on which the listener has seen nothing newer.
     pub fn with_retained(self, takes_retained: bool) -> Self {
-        Self { heard: takes_retained.then(Mutex::default), ..self }
+        Self { seen: takes_retained.then(Mutex::default), ..self }
     }
 
-    /// After an outage, a retained message may be newer than what it heard.
+    /// After an outage, a retained message may be newer than what was seen.
     pub fn forget_topics(&self) {
-        self.heard.iter().for_each(|heard| heard.lock().clear());
+        self.seen.iter().for_each(|seen| seen.lock().clear());
     }
 
     pub fn wants(&self, topic: &str, is_retained: bool) -> bool {
-        let Some(heard) = &self.heard else { return !is_retained };
-        let mut heard = heard.lock();
-        let is_first = !heard.contains(topic);
-        if is_first && heard.len() < MOST_TOPICS_REMEMBERED {
-            heard.insert(topic.into());
+        let Some(seen) = &self.seen else { return !is_retained };
+        let mut seen = seen.lock();
+        let is_first = !seen.contains(topic);
+        if is_first && seen.len() < MAX_SEEN_TOPICS {
+            seen.insert(topic.into());
         }
         is_first || !is_retained
     }
@@ -70,8 +70,8 @@ pub struct Listeners {
     /// By their topic, so that thousands of devices do not slow each message.
     exact: HashMap<String, Vec<Arc<Listener>>>,
     wild: Vec<Arc<Listener>>,
-    /// When the last one left.
-    pub last_departure: Option<Instant>,
+    /// When a listener last left.
+    pub last_removal: Option<Instant>,
 }
 
 impl Listeners {
@@ -84,7 +84,7 @@ impl Listeners {
 
     pub fn remove(&mut self, listener: &Arc<Listener>) {
         let is_another = |other: &Arc<Listener>| !Arc::ptr_eq(other, listener);
-        self.last_departure = Some(Instant::now());
+        self.last_removal = Some(Instant::now());
         let Some(topic) = listener.filter.only_topic() else { return self.wild.retain(is_another) };
         let others = self.exact.entry(topic.clone()).or_default();
         others.retain(is_another);

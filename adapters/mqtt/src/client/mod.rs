@@ -3,7 +3,7 @@
 //! The packets are rumqttc's, but its event loops are not used. There is one for each version of
 //! the protocol, and neither lets a new process take over the session of the last.
 
-mod dial;
+mod connect;
 mod endpoint;
 mod inbox;
 mod listener;
@@ -20,23 +20,23 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use transom_sdk::{Error, Host};
 
-use self::dial::{Dialler, Memory};
+use self::connect::{Connector, Persistence};
 use self::endpoint::Endpoint;
 pub use self::endpoint::Target;
 use self::inbox::Inbox;
 use self::listener::Listeners;
 pub use self::listener::{Listener, Recipient};
 use self::outbox::Outbox;
-pub use self::outbox::{Fate, OnLoss, Receipt};
+pub use self::outbox::{Confirmation, Fate, OnLoss};
 use self::session::Session;
 use self::subscriptions::Subscriptions;
 pub use self::tap::{Heard, Message, Tap};
 pub use self::wire::Version;
 
 /// How long after a listener leaves another may take its place, with nothing lost between.
-const SETTLE: Duration = Duration::from_secs(1);
+const HANDOVER_PERIOD: Duration = Duration::from_secs(1);
 
-/// Each has a connection of its own, so that a slow disk holds up no command and no answer.
+/// Each purpose has a connection of its own, so that a slow disk holds up no command and no answer.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     /// The broker keeps their messages while the gateway is away.
@@ -47,9 +47,9 @@ pub enum Purpose {
 
 /// The connections that are or were in use.
 #[derive(Clone, Default)]
-pub struct Pool(Arc<Mutex<Vec<Entry>>>);
+pub struct Pool(Arc<Mutex<Vec<PoolEntry>>>);
 
-struct Entry {
+struct PoolEntry {
     endpoint: Endpoint,
     purpose: Purpose,
     connection: Weak<Connection>,
@@ -58,7 +58,8 @@ struct Entry {
 impl Pool {
     fn connection(&self, endpoint: Endpoint, purpose: Purpose, host: &dyn Host) -> Arc<Connection> {
         let mut all = self.0.lock();
-        let is_it = |entry: &Entry| entry.purpose == purpose && entry.endpoint.is_same(&endpoint);
+        let is_it =
+            |entry: &PoolEntry| entry.purpose == purpose && entry.endpoint.is_same(&endpoint);
         if let Some(open) = all.iter().find(|it| is_it(it)).and_then(|it| it.connection.upgrade()) {
             return open;
         }
@@ -68,7 +69,7 @@ impl Pool {
                 && (entry.purpose == Purpose::Sources || entry.connection.strong_count() > 0)
         });
         let connection = Arc::new(Connection::open(endpoint.clone(), purpose, is_stale, host));
-        all.push(Entry { endpoint, purpose, connection: Arc::downgrade(&connection) });
+        all.push(PoolEntry { endpoint, purpose, connection: Arc::downgrade(&connection) });
         connection
     }
 }
@@ -97,18 +98,18 @@ impl Connection {
             (Purpose::Sources, None) => format!("transom{fingerprint}"),
             (Purpose::Others, None) => format!("transom{:016x}", fastrand::u64(..)),
         };
-        let (memory, file) = match (purpose, host.folder()) {
-            (Purpose::Others, _) => (Memory::None, None),
-            (Purpose::Sources, None) => (Memory::ThisRun, None),
+        let (persistence, file) = match (purpose, host.folder()) {
+            (Purpose::Others, _) => (Persistence::None, None),
+            (Purpose::Sources, None) => (Persistence::ThisRun, None),
             (Purpose::Sources, Some(folder)) => {
-                (Memory::AcrossRuns, Some(folder.join(format!("mqtt-{fingerprint}.topics"))))
+                (Persistence::AcrossRuns, Some(folder.join(format!("mqtt-{fingerprint}.topics"))))
             }
         };
         let (state_sender, state) = watch::channel(State::Connecting);
         let (listeners, outbox) = (watch::Sender::default(), Arc::<Outbox>::default());
         let session = Session {
-            dialler: Dialler::new(endpoint, client_id),
-            memory,
+            connector: Connector::new(endpoint, client_id),
+            persistence,
             is_stale,
             state: state_sender,
             listeners: listeners.subscribe(),
@@ -172,7 +173,7 @@ impl Drop for Listening {
             // A reload may be about to put another in its place.
             let connection = self.connection.clone();
             runtime.spawn(async move {
-                tokio::time::sleep(SETTLE).await;
+                tokio::time::sleep(HANDOVER_PERIOD).await;
                 drop(connection);
             });
         }

@@ -11,13 +11,13 @@ use rumqttc_v5::{Packet, PubRel, Publish, QoS};
 use tokio::sync::{Notify, oneshot};
 use transom_sdk::{Error, excerpt};
 
-use super::dial::Terms;
+use super::connect::Limits;
 use super::wire::Version;
 
-/// Senders wait while this many bytes do.
+/// Senders wait while this many bytes are unwritten.
 const HIGH_WATER: usize = 256 << 10;
 /// A message is given up once the broker has hung up on it, sent alone, this many times.
-const MOST_STRIKES: u8 = 4;
+const MAX_DISCONNECTS: u8 = 4;
 
 /// What became of a message.
 #[derive(Debug)]
@@ -28,8 +28,8 @@ pub enum Fate {
     Refused(Error),
 }
 
-/// It ends in an error if the link is lost and the message is not one to repeat.
-pub type Receipt = oneshot::Receiver<Fate>;
+/// Tells what became of a message. It ends in an error if the link is lost and the message is not one to repeat.
+pub type Confirmation = oneshot::Receiver<Fate>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum OnLoss {
@@ -47,37 +47,38 @@ pub struct Outbox {
 
 #[derive(Default)]
 struct Queue {
-    /// There are none between links.
-    terms: Option<Terms>,
+    /// There are no limits between links.
+    limits: Option<Limits>,
     bytes: BytesMut,
     /// Messages that the broker's window has no room for yet.
-    waiting: VecDeque<Parcel>,
-    flying: VecDeque<Parcel>,
+    waiting: VecDeque<Outgoing>,
+    in_flight: VecDeque<Outgoing>,
     requests: HashMap<u16, oneshot::Sender<Packet>>,
     last_id: u16,
 }
 
-struct Parcel {
+struct Outgoing {
     message: Publish,
-    receipt: oneshot::Sender<Fate>,
+    confirmation: oneshot::Sender<Fate>,
     on_loss: OnLoss,
-    /// How many links were lost while it was the oldest in flight.
-    strikes: u8,
+    /// How many links were lost while this was the oldest in flight.
+    disconnects: u8,
 }
 
 impl Outbox {
     pub fn version(&self) -> Option<Version> {
-        self.queue.lock().terms.map(|terms| terms.version)
+        self.queue.lock().limits.map(|limits| limits.version)
     }
 
     /// Waits until senders may go on, which they always may between links.
-    pub async fn room(&self) {
+    pub async fn wait_for_room(&self) {
         self.until(|queue| queue.bytes.len() < HIGH_WATER).await;
     }
 
     /// Waits until all is with the socket, and all that can be acknowledged is.
-    pub async fn emptied(&self) {
-        self.until(|it| it.bytes.is_empty() && it.waiting.is_empty() && it.flying.is_empty()).await;
+    pub async fn flushed(&self) {
+        self.until(|it| it.bytes.is_empty() && it.waiting.is_empty() && it.in_flight.is_empty())
+            .await;
     }
 
     async fn until(&self, holds: impl Fn(&Queue) -> bool) {
@@ -90,31 +91,36 @@ impl Outbox {
     }
 
     /// Queues a message that is not acknowledged. There is no outcome between links.
-    pub fn cast(&self, message: Publish) -> Option<Result<(), Error>> {
-        self.with_link(|queue, terms| queue.encode(terms, message))
+    pub fn publish_unacked(&self, message: Publish) -> Option<Result<(), Error>> {
+        self.with_link(|queue, limits| queue.encode(limits, message))
     }
 
     /// Queues a message, unless there is no link.
-    pub fn post(&self, message: Publish, on_loss: OnLoss) -> Option<Receipt> {
-        self.with_link(|queue, terms| {
-            let (sender, receipt) = oneshot::channel();
-            queue.waiting.push_back(Parcel { message, receipt: sender, on_loss, strikes: 0 });
-            queue.launch(terms);
-            receipt
+    pub fn post(&self, message: Publish, on_loss: OnLoss) -> Option<Confirmation> {
+        self.with_link(|queue, limits| {
+            let (sender, confirmation) = oneshot::channel();
+            queue.waiting.push_back(Outgoing {
+                message,
+                confirmation: sender,
+                on_loss,
+                disconnects: 0,
+            });
+            queue.fill_window(limits);
+            confirmation
         })
     }
 
     /// Queues a packet that has no answer, if there is a link.
     pub fn send(&self, packet: &Packet) {
-        self.with_link(|queue, terms| terms.version.write(packet, &mut queue.bytes));
+        self.with_link(|queue, limits| limits.version.write(packet, &mut queue.bytes));
     }
 
     /// Sends the packet that `make` makes of an id. There is no answer if the link is lost.
     pub async fn request(&self, make: impl FnOnce(u16) -> Packet) -> Option<Packet> {
         let (sender, answer) = oneshot::channel();
-        let sent = self.with_link(|queue, terms| {
+        let sent = self.with_link(|queue, limits| {
             let id = queue.next_id();
-            terms.version.write(&make(id), &mut queue.bytes).ok()?;
+            limits.version.write(&make(id), &mut queue.bytes).ok()?;
             queue.requests.insert(id, sender);
             Some(())
         });
@@ -133,14 +139,14 @@ impl Outbox {
         self.send(&Packet::PubRel(PubRel::new(id, None)));
     }
 
-    /// Ends the flight of message `id`.
-    pub fn settle(&self, id: u16, fate: impl FnOnce(&Publish) -> Fate) {
-        self.with_link(|queue, terms| {
-            let position = queue.flying.iter().position(|parcel| parcel.message.pkid == id);
-            if let Some(parcel) = position.and_then(|position| queue.flying.remove(position)) {
-                _ = parcel.receipt.send(fate(&parcel.message));
+    /// Takes message `id` out of the window, and tells its sender.
+    pub fn complete(&self, id: u16, fate: impl FnOnce(&Publish) -> Fate) {
+        self.with_link(|queue, limits| {
+            let position = queue.in_flight.iter().position(|outgoing| outgoing.message.pkid == id);
+            if let Some(outgoing) = position.and_then(|position| queue.in_flight.remove(position)) {
+                _ = outgoing.confirmation.send(fate(&outgoing.message));
             }
-            queue.launch(terms);
+            queue.fill_window(limits);
         });
         self.drained.notify_waiters();
     }
@@ -156,33 +162,33 @@ impl Outbox {
         }
     }
 
-    pub fn open(&self, terms: Terms) {
-        self.queue.lock().terms = Some(terms);
-        self.with_link(Queue::launch);
+    pub fn open(&self, limits: Limits) {
+        self.queue.lock().limits = Some(limits);
+        self.with_link(Queue::fill_window);
     }
 
-    /// `is_rebuff` says that the broker ended the link, which it may have done over a message.
-    pub fn close(&self, is_rebuff: bool) {
+    /// `by_broker` says that the broker ended the link, which it may have done over a message.
+    pub fn close(&self, by_broker: bool) {
         let mut queue = self.queue.lock();
-        let Queue { mut flying, waiting, .. } = std::mem::take(&mut *queue);
-        if let Some(oldest) = flying.front_mut() {
-            oldest.strikes += u8::from(is_rebuff);
+        let Queue { mut in_flight, waiting, .. } = std::mem::take(&mut *queue);
+        if let Some(oldest) = in_flight.front_mut() {
+            oldest.disconnects += u8::from(by_broker);
         }
-        for parcel in flying.into_iter().chain(waiting) {
-            if parcel.strikes > MOST_STRIKES {
+        for outgoing in in_flight.into_iter().chain(waiting) {
+            if outgoing.disconnects > MAX_DISCONNECTS {
                 let why = "it hangs up each time that it is sent; is it too large, or forbidden?";
-                _ = parcel.receipt.send(refusal(&parcel.message, why));
-            } else if parcel.on_loss == OnLoss::Repeat {
-                queue.waiting.push_back(parcel);
+                _ = outgoing.confirmation.send(refusal(&outgoing.message, why));
+            } else if outgoing.on_loss == OnLoss::Repeat {
+                queue.waiting.push_back(outgoing);
             }
         }
         self.drained.notify_waiters();
     }
 
-    fn with_link<T>(&self, change: impl FnOnce(&mut Queue, Terms) -> T) -> Option<T> {
+    fn with_link<T>(&self, change: impl FnOnce(&mut Queue, Limits) -> T) -> Option<T> {
         let mut queue = self.queue.lock();
-        let (terms, was_empty) = (queue.terms?, queue.bytes.is_empty());
-        let outcome = change(&mut queue, terms);
+        let (limits, was_empty) = (queue.limits?, queue.bytes.is_empty());
+        let outcome = change(&mut queue, limits);
         if was_empty && !queue.bytes.is_empty() {
             drop(queue);
             self.filled.notify_one();
@@ -192,43 +198,44 @@ impl Outbox {
 }
 
 impl Queue {
-    /// Moves waiting messages into the window. One that is under suspicion flies alone.
-    fn launch(&mut self, terms: Terms) {
-        while self.flying.len() < terms.window
-            && self.flying.front().is_none_or(|oldest| oldest.strikes == 0)
-            && let Some(mut parcel) = self.waiting.pop_front()
+    /// Moves waiting messages into the window. One that may have caused a disconnect goes alone.
+    fn fill_window(&mut self, limits: Limits) {
+        while self.in_flight.len() < limits.window
+            && self.in_flight.front().is_none_or(|oldest| oldest.disconnects == 0)
+            && let Some(mut outgoing) = self.waiting.pop_front()
         {
-            if parcel.on_loss == OnLoss::Abandon && parcel.receipt.is_closed() {
+            if outgoing.on_loss == OnLoss::Abandon && outgoing.confirmation.is_closed() {
                 continue;
             }
-            let message = &mut parcel.message;
-            if message.qos as u8 > terms.highest_qos as u8 {
-                message.qos = terms.highest_qos;
+            let message = &mut outgoing.message;
+            if message.qos as u8 > limits.highest_qos as u8 {
+                message.qos = limits.highest_qos;
             }
             message.pkid = if message.qos == QoS::AtMostOnce { 0 } else { self.next_id() };
-            match self.encode(terms, message.clone()) {
-                Ok(()) if message.pkid != 0 => self.flying.push_back(parcel),
-                Ok(()) => _ = parcel.receipt.send(Fate::Taken),
-                Err(why) => _ = parcel.receipt.send(Fate::Refused(why)),
+            match self.encode(limits, message.clone()) {
+                Ok(()) if message.pkid != 0 => self.in_flight.push_back(outgoing),
+                Ok(()) => _ = outgoing.confirmation.send(Fate::Taken),
+                Err(why) => _ = outgoing.confirmation.send(Fate::Refused(why)),
             }
         }
     }
 
-    fn encode(&mut self, terms: Terms, message: Publish) -> Result<(), Error> {
-        if message.size() > terms.largest_packet {
-            let why = format!("it takes at most {} bytes", terms.largest_packet);
+    fn encode(&mut self, limits: Limits, message: Publish) -> Result<(), Error> {
+        if message.size() > limits.largest_packet {
+            let why = format!("it takes at most {} bytes", limits.largest_packet);
             return Err(refused(&message, why));
-        } else if message.retain && !terms.can_retain {
+        } else if message.retain && !limits.can_retain {
             return Err(refused(&message, "it retains no messages"));
         }
-        terms.version.write(&Packet::Publish(message), &mut self.bytes)
+        limits.version.write(&Packet::Publish(message), &mut self.bytes)
     }
 
     fn next_id(&mut self) -> u16 {
         loop {
             self.last_id = self.last_id.checked_add(1).unwrap_or(1);
-            let is_flying = self.flying.iter().any(|parcel| parcel.message.pkid == self.last_id);
-            if !is_flying && !self.requests.contains_key(&self.last_id) {
+            let is_in_flight =
+                self.in_flight.iter().any(|outgoing| outgoing.message.pkid == self.last_id);
+            if !is_in_flight && !self.requests.contains_key(&self.last_id) {
                 return self.last_id;
             }
         }

@@ -16,21 +16,21 @@ use tokio::time::{sleep, timeout};
 use transom_sdk::{Backoff, Error};
 
 use super::State;
-use super::dial::{Dialler, Link, Memory, goodbye};
+use super::connect::{Connector, Link, Persistence, disconnect_packet};
 use super::inbox::Inbox;
 use super::listener::Listeners;
 use super::outbox::{Fate, Outbox, refusal};
 use super::subscriptions::Subscriptions;
-use super::wire::Input;
+use super::wire::Decoder;
 
 /// How long the last messages get once nobody uses the connection.
-const FAREWELL: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Sources that start together are all listening once none has joined for this long.
-const GATHERING: Duration = Duration::from_millis(25);
+const STARTUP_DEBOUNCE: Duration = Duration::from_millis(25);
 
 pub struct Session {
-    pub dialler: Dialler,
-    pub memory: Memory,
+    pub connector: Connector,
+    pub persistence: Persistence,
     /// Whether the broker may hold messages for sources that have since been dropped.
     pub is_stale: bool,
     pub state: watch::Sender<State>,
@@ -42,29 +42,29 @@ pub struct Session {
 
 enum End {
     /// The broker ended the link.
-    Rebuff(Error),
-    Silence,
+    Disconnected(Error),
+    TimedOut,
     Unused,
 }
 
 impl Session {
     pub async fn run(mut self) {
-        if self.memory != Memory::None {
-            while let Ok(Ok(())) = timeout(GATHERING, self.listeners.changed()).await {}
+        if self.persistence != Persistence::None {
+            while let Ok(Ok(())) = timeout(STARTUP_DEBOUNCE, self.listeners.changed()).await {}
         }
         let mut backoff = Backoff::default();
         let mut is_retry = false;
         loop {
-            let Self { dialler, inbox, outbox, is_stale, memory, state, .. } = &mut self;
+            let Self { connector, inbox, outbox, is_stale, persistence, state, .. } = &mut self;
             let attempt = async {
                 if std::mem::replace(&mut is_retry, true) {
                     backoff.wait().await;
                 }
                 if *is_stale {
-                    dialler.forget().await?;
+                    connector.clear_session().await?;
                     *is_stale = false;
                 }
-                dialler.dial(*memory).await
+                connector.connect(*persistence).await
             };
             let deliver = poll_fn(|context| {
                 inbox.advance(outbox, context);
@@ -76,72 +76,72 @@ impl Session {
                 () = state.closed() => return,
             };
             let problem = match link {
-                Ok(link) => self.converse(link).await,
+                Ok(link) => self.run_link(link).await,
                 Err(why) => Some(why),
             };
             let Some(problem) = problem else { return };
             // Sources report each change, so an outage is told once and not at every attempt.
             self.state.send_if_modified(|state| {
-                let is_news = !matches!(state, State::Down(known) if *known == problem);
+                let has_changed = !matches!(state, State::Down(known) if *known == problem);
                 *state = State::Down(problem);
-                is_news
+                has_changed
             });
         }
     }
 
     /// Says why the link was lost, unless it was closed because nobody uses it.
-    async fn converse(&mut self, link: Link) -> Option<Error> {
-        let Link { socket, input, terms, is_resumed } = link;
+    async fn run_link(&mut self, link: Link) -> Option<Error> {
+        let Link { socket, decoder, limits, is_resumed } = link;
         let Self { inbox, outbox, state, subscriptions, .. } = self;
-        let label = self.dialler.endpoint.label();
-        tracing::info!(version = ?terms.version, is_resumed, "connected to {label}");
+        let label = self.connector.endpoint.label();
+        tracing::info!(version = ?limits.version, is_resumed, "connected to {label}");
         self.listeners.borrow().all().for_each(|listener| listener.forget_topics());
-        inbox.open(is_resumed, self.memory != Memory::None);
-        outbox.open(terms);
+        inbox.open(is_resumed, self.persistence != Persistence::None);
+        outbox.open(limits);
         state.send_replace(State::Up);
 
         let (reader, writer) = tokio::io::split(socket);
         let is_alive = AtomicBool::new(true);
         let end = tokio::select! {
             biased;
-            why = write(writer, outbox) => End::Rebuff(why),
+            why = write(writer, outbox) => End::Disconnected(why),
             never = subscriptions.maintain(outbox, is_resumed) => match never {},
-            () = keep_alive(terms.keep_alive, outbox, &is_alive) => End::Silence,
-            () = part(state, outbox) => End::Unused,
+            () = keep_alive(limits.keep_alive, outbox, &is_alive) => End::TimedOut,
+            () = close_when_unused(state, outbox) => End::Unused,
             // Last, since a flood has it use up the task's turn, and pings must still go out.
-            why = read(reader, input, inbox, outbox, &is_alive) => End::Rebuff(why),
+            why = read(reader, decoder, inbox, outbox, &is_alive) => End::Disconnected(why),
         };
         inbox.close();
-        outbox.close(matches!(end, End::Rebuff(_)));
+        outbox.close(matches!(end, End::Disconnected(_)));
         match end {
             End::Unused => None,
             _ if state.is_closed() => None,
-            End::Rebuff(why) => Some(Error::new(format!("lost {label}: {why}"))),
-            End::Silence => Some(Error::new(format!("lost {label}: it fell silent"))),
+            End::Disconnected(why) => Some(Error::new(format!("lost {label}: {why}"))),
+            End::TimedOut => Some(Error::new(format!("lost {label}: it fell silent"))),
         }
     }
 }
 
 async fn read(
     mut socket: impl AsyncRead + Unpin,
-    mut input: Input,
+    mut decoder: Decoder,
     inbox: &mut Inbox,
     outbox: &Outbox,
     is_alive: &AtomicBool,
 ) -> Error {
     let reading = poll_fn(|context| -> Poll<Result<Infallible, Error>> {
         loop {
-            while let Some(packet) = input.next_packet()? {
+            while let Some(packet) = decoder.next_packet()? {
                 handle(packet, inbox, outbox)?;
             }
             inbox.advance(outbox, context);
             if inbox.is_full() {
-                // Its silence is then our doing.
+                // The broker is silent only because we do not read.
                 is_alive.store(true, Ordering::Relaxed);
                 return Poll::Pending;
             }
-            input.reserve();
-            let read = ready!(pin!(socket.read_buf(&mut input.bytes)).poll(context));
+            decoder.reserve();
+            let read = ready!(pin!(socket.read_buf(&mut decoder.bytes)).poll(context));
             if read.map_err(Error::new)? == 0 {
                 return Poll::Ready(Err(Error::new("it hung up")));
             }
@@ -159,7 +159,7 @@ fn handle(packet: Packet, inbox: &mut Inbox, outbox: &Outbox) -> Result<(), Erro
             inbox.release(release.pkid);
             outbox.send(&Packet::PubComp(PubComp::new(release.pkid, None)));
         }
-        Packet::PubAck(ack) => outbox.settle(ack.pkid, |message| match ack.reason {
+        Packet::PubAck(ack) => outbox.complete(ack.pkid, |message| match ack.reason {
             PubAckReason::Success => Fate::Taken,
             PubAckReason::NoMatchingSubscribers => Fate::Unheard,
             other => refusal(message, format_args!("{other:?}")),
@@ -168,9 +168,11 @@ fn handle(packet: Packet, inbox: &mut Inbox, outbox: &Outbox) -> Result<(), Erro
             PubRecReason::Success | PubRecReason::NoMatchingSubscribers => {
                 outbox.received(ack.pkid)
             }
-            other => outbox.settle(ack.pkid, |message| refusal(message, format_args!("{other:?}"))),
+            other => {
+                outbox.complete(ack.pkid, |message| refusal(message, format_args!("{other:?}")))
+            }
         },
-        Packet::PubComp(ack) => outbox.settle(ack.pkid, |_| Fate::Taken),
+        Packet::PubComp(ack) => outbox.complete(ack.pkid, |_| Fate::Taken),
         Packet::SubAck(ref ack) => outbox.answered(ack.pkid, packet),
         Packet::UnsubAck(ref ack) => outbox.answered(ack.pkid, packet),
         Packet::PingResp => {}
@@ -198,7 +200,7 @@ async fn write(mut socket: impl AsyncWrite + Unpin, outbox: &Outbox) -> Error {
     }
 }
 
-/// Ends when a whole period has passed with nothing heard, not even the answer to a ping.
+/// Ends when a whole period has passed with nothing received, not even the answer to a ping.
 async fn keep_alive(period: Duration, outbox: &Outbox, is_alive: &AtomicBool) {
     sleep(period).await;
     while is_alive.swap(false, Ordering::Relaxed) {
@@ -207,10 +209,10 @@ async fn keep_alive(period: Duration, outbox: &Outbox, is_alive: &AtomicBool) {
     }
 }
 
-/// Says goodbye once nobody uses the connection, and leaves the broker time to hang up.
-async fn part(state: &watch::Sender<State>, outbox: &Outbox) {
+/// Sends DISCONNECT once nobody uses the connection, and leaves the broker time to hang up.
+async fn close_when_unused(state: &watch::Sender<State>, outbox: &Outbox) {
     state.closed().await;
-    _ = timeout(FAREWELL, outbox.emptied()).await;
-    outbox.send(&goodbye());
-    sleep(FAREWELL).await;
+    _ = timeout(CLOSE_TIMEOUT, outbox.flushed()).await;
+    outbox.send(&disconnect_packet());
+    sleep(CLOSE_TIMEOUT).await;
 }

@@ -14,21 +14,21 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use transom_sdk::Error;
 
-use super::SETTLE;
+use super::HANDOVER_PERIOD;
 use super::listener::{Listener, Listeners};
 use super::outbox::Outbox;
 use crate::topic::Filter;
 
 /// How often a refused subscription is asked for again.
-const RETRY: Duration = Duration::from_secs(30);
+const RETRY_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Subscriptions {
     listeners: watch::Receiver<Listeners>,
-    /// The filters that the broker may hold. It cannot be asked.
+    /// The filters that the broker may hold. MQTT has no way to ask.
     held: BTreeSet<String>,
-    /// Where they are noted for the next run, whose rules may no longer want them.
+    /// Where those filters are saved for the next run, whose rules may no longer want them.
     file: Option<PathBuf>,
-    noted: BTreeSet<String>,
+    saved: BTreeSet<String>,
 }
 
 /// One subscription, and the listeners that it serves.
@@ -45,7 +45,7 @@ impl Subscriptions {
         let lines = text.iter().flat_map(|text| text.lines());
         let held: BTreeSet<_> =
             lines.filter(|line| line.parse::<Filter>().is_ok()).map(str::to_owned).collect();
-        Self { listeners, noted: held.clone(), held, file }
+        Self { listeners, saved: held.clone(), held, file }
     }
 
     /// Runs for one link. A request that fails means that the link is ending.
@@ -54,11 +54,11 @@ impl Subscriptions {
             self.held.clear();
         }
         let mut groups = Vec::new();
-        while self.subscribe_newcomers(outbox, &mut groups).await.is_some() {
+        while self.subscribe_added(outbox, &mut groups).await.is_some() {
             let wanted: HashSet<_> = groups.iter().map(|group| group.filter.to_string()).collect();
             let unused: Vec<_> =
                 self.held.iter().filter(|it| !wanted.contains(*it)).cloned().collect();
-            let pause = if unused.is_empty() { RETRY } else { SETTLE };
+            let pause = if unused.is_empty() { RETRY_INTERVAL } else { HANDOVER_PERIOD };
             match timeout(pause, self.listeners.changed()).await {
                 Ok(Ok(())) => {}
                 Ok(Err(_)) => break,
@@ -74,19 +74,15 @@ impl Subscriptions {
         std::future::pending().await
     }
 
-    async fn subscribe_newcomers(
-        &mut self,
-        outbox: &Outbox,
-        groups: &mut Vec<Group>,
-    ) -> Option<()> {
+    async fn subscribe_added(&mut self, outbox: &Outbox, groups: &mut Vec<Group>) -> Option<()> {
         let wanted: Vec<_> = self.listeners.borrow_and_update().all().cloned().collect();
-        let mut newcomers: HashSet<_> = wanted.iter().map(address).collect();
+        let mut added: HashSet<_> = wanted.iter().map(address).collect();
         for group in groups.iter_mut() {
-            group.members.retain(|member| newcomers.remove(&address(member)));
+            group.members.retain(|member| added.remove(&address(member)));
         }
         groups.retain(|group| !group.members.is_empty());
         let mut planned = groups.clone();
-        for listener in wanted.iter().filter(|listener| newcomers.contains(&address(listener))) {
+        for listener in wanted.iter().filter(|listener| added.contains(&address(listener))) {
             join(&mut planned, listener);
         }
         // Each is asked even if it stands already, for that makes the broker replay what it retains.
@@ -98,10 +94,10 @@ impl Subscriptions {
                 self.unsubscribe(outbox, self.overlapping(&group.filter)).await?;
                 groups.push(Group { is_granted: true, ..group.clone() });
             }
-            let new = group.members.iter().filter(|member| newcomers.contains(&address(member)));
+            let new = group.members.iter().filter(|member| added.contains(&address(member)));
             new.for_each(|listener| listener.recipient.subscribed(outcome.clone()));
         }
-        self.note().await;
+        self.save().await;
         Some(())
     }
 
@@ -140,9 +136,9 @@ impl Subscriptions {
         Some(())
     }
 
-    async fn note(&mut self) {
-        let Some(file) = self.file.as_ref().filter(|_| self.noted != self.held) else { return };
-        self.noted.clone_from(&self.held);
+    async fn save(&mut self) {
+        let Some(file) = self.file.as_ref().filter(|_| self.saved != self.held) else { return };
+        self.saved.clone_from(&self.held);
         let text: String = self.held.iter().flat_map(|filter| [filter, "\n"]).collect();
         let draft = file.with_extension("new");
         let written = async {

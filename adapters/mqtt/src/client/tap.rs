@@ -11,7 +11,7 @@ use super::{Connection, Listener, Listening, Recipient, State};
 use crate::topic::Filter;
 
 /// How many messages wait in a tap before the connection waits for it.
-const DEPTH: usize = 16;
+const CAPACITY: usize = 16;
 
 pub enum Heard {
     Message(Message),
@@ -52,14 +52,15 @@ impl Tap {
                 distinct.push(filter);
             }
         }
-        let (message_sender, messages) = mpsc::channel(DEPTH);
-        let (notice_sender, notices) = mpsc::channel(DEPTH + 2 * distinct.len());
+        let (message_sender, messages) = mpsc::channel(CAPACITY);
+        let (notice_sender, notices) = mpsc::channel(CAPACITY + 2 * distinct.len());
         let all: Arc<[Filter]> = distinct.into();
         let filters = all.iter().enumerate().map(|(number, filter)| {
             let (messages, notices) = (message_sender.clone(), notice_sender.clone());
-            let spout = Arc::new(Spout { all: all.clone(), number, messages, notices });
-            connection
-                .listen(Listener::new(filter.clone(), QoS::AtLeastOnce, spout).with_retained(true))
+            let recipient = Arc::new(TapRecipient { all: all.clone(), number, messages, notices });
+            connection.listen(
+                Listener::new(filter.clone(), QoS::AtLeastOnce, recipient).with_retained(true),
+            )
         });
         let mut state = connection.state();
         state.mark_changed();
@@ -102,7 +103,7 @@ impl Tap {
 }
 
 /// Feeds a tap from one of its filters.
-struct Spout {
+struct TapRecipient {
     all: Arc<[Filter]>,
     number: usize,
     messages: mpsc::Sender<Message>,
@@ -110,7 +111,7 @@ struct Spout {
 }
 
 #[transom_sdk::async_trait]
-impl Recipient for Spout {
+impl Recipient for TapRecipient {
     fn subscribed(&self, outcome: Result<(), Error>) {
         let notice = outcome.map_or_else(Notice::Problem, |()| Notice::Granted(self.number));
         _ = self.notices.try_send(notice);
@@ -121,7 +122,7 @@ impl Recipient for Spout {
         _ = self.notices.try_send(Notice::Problem(problem));
     }
 
-    async fn hear(&self, topic: &str, message: &Publish) {
+    async fn receive(&self, topic: &str, message: &Publish) {
         if self.all.iter().take(self.number).any(|earlier| earlier.matches(topic)) {
             return;
         }

@@ -29,14 +29,14 @@ impl Version {
 }
 
 /// What has been read from a socket and not yet made into packets.
-pub struct Input {
+pub struct Decoder {
     version: Version,
     pub bytes: BytesMut,
     /// How much of an oversized packet is still to be thrown away.
     excess: usize,
 }
 
-impl Input {
+impl Decoder {
     pub fn new(version: Version) -> Self {
         Self { version, bytes: BytesMut::new(), excess: 0 }
     }
@@ -188,15 +188,15 @@ mod tests {
         for version in [Version::V4, Version::V5] {
             let mut good = BytesMut::new();
             version.write(&Packet::Publish(message.clone()), &mut good).unwrap();
-            let mut input = Input { bytes: good.clone(), ..Input::new(version) };
-            assert_eq!(input.next_packet(), Ok(Some(Packet::Publish(message.clone()))));
+            let mut decoder = Decoder { bytes: good.clone(), ..Decoder::new(version) };
+            assert_eq!(decoder.next_packet(), Ok(Some(Packet::Publish(message.clone()))));
             for _ in 0..20_000 {
-                let mut input = Input { bytes: good.clone(), ..Input::new(version) };
+                let mut decoder = Decoder { bytes: good.clone(), ..Decoder::new(version) };
                 for _ in 0..rng.usize(1..5) {
                     let byte = if rng.bool() { rng.u8(..) } else { rng.u8(..16) };
-                    input.bytes[rng.usize(..good.len())] = byte;
+                    decoder.bytes[rng.usize(..good.len())] = byte;
                 }
-                while let Ok(Some(_)) = input.next_packet() {}
+                while let Ok(Some(_)) = decoder.next_packet() {}
             }
         }
     }

@@ -1,4 +1,4 @@
-//! From an endpoint to a broker that has said yes.
+//! Opens a link to a broker: TCP, TLS, and CONNECT in the newest version that the broker has.
 
 use std::time::Duration;
 
@@ -10,15 +10,15 @@ use tokio::net::TcpStream;
 use transom_sdk::Error;
 
 use super::endpoint::{Endpoint, Login};
-use super::wire::{Input, Version};
+use super::wire::{Decoder, Version};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_SECONDS: u16 = 10;
-/// What the broker is told is longer, so that a slow query on this thread does not cost the link.
+/// This is longer than the time between pings, so that a slow query on this thread does not cost the link.
 const KEEP_ALIVE_SECONDS: u16 = 60;
 /// How many messages a broker may send ahead of their acknowledgements, and so of the disk.
 const RECEIVE_WINDOW: u16 = 4096;
-/// How many go to a broker ahead of theirs. MQTT 3.1.1 cannot ask, so it gets Mosquitto's default.
+/// How many messages go to a broker unacknowledged. MQTT 3.1.1 cannot ask, so it gets Mosquitto's 20.
 const SEND_WINDOW: u16 = 256;
 const V4_SEND_WINDOW: u16 = 20;
 
@@ -28,9 +28,9 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
 /// How long a broker keeps the subscriptions, and queues their messages, once the link is lost.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Memory {
+pub enum Persistence {
     None,
-    /// Where the broker can be told to forget. The gateway's next run has another client id.
+    /// An hour, where the broker can be told so. The gateway's next run has another client id.
     ThisRun,
     /// A day, or on MQTT 3.1.1 as long as the broker likes.
     AcrossRuns,
@@ -38,7 +38,7 @@ pub enum Memory {
 
 /// What the broker allows.
 #[derive(Clone, Copy)]
-pub struct Terms {
+pub struct Limits {
     pub version: Version,
     pub window: usize,
     pub largest_packet: usize,
@@ -49,25 +49,25 @@ pub struct Terms {
 
 pub struct Link {
     pub socket: Box<dyn Socket>,
-    pub input: Input,
-    pub terms: Terms,
+    pub decoder: Decoder,
+    pub limits: Limits,
     pub is_resumed: bool,
 }
 
-pub struct Dialler {
+pub struct Connector {
     pub endpoint: Endpoint,
     client_id: String,
-    /// Once it is known to have version 5, a broker that hangs up is not asked for less.
+    /// A broker that is known to have version 5 is not tried with 3.1.1 when it hangs up.
     version: Option<Version>,
 }
 
-impl Dialler {
+impl Connector {
     pub fn new(endpoint: Endpoint, client_id: String) -> Self {
         Self { version: endpoint.login.version, endpoint, client_id }
     }
 
-    pub async fn dial(&mut self, memory: Memory) -> Result<Link, Error> {
-        let attempt = tokio::time::timeout(PATIENCE, self.negotiate(memory)).await;
+    pub async fn connect(&mut self, persistence: Persistence) -> Result<Link, Error> {
+        let attempt = tokio::time::timeout(CONNECT_TIMEOUT, self.negotiate(persistence)).await;
         let link = attempt.unwrap_or_else(|_| Err(Error::new("it did not answer")));
         link.map_err(|why| {
             Error::new(format!("cannot connect to {}: {why}", self.endpoint.label()))
@@ -75,18 +75,18 @@ impl Dialler {
     }
 
     /// Has the broker forget the session of this client id.
-    pub async fn forget(&mut self) -> Result<(), Error> {
-        let mut link = self.dial(Memory::None).await?;
-        _ = send(&mut link.socket, link.terms.version, &goodbye()).await;
+    pub async fn clear_session(&mut self) -> Result<(), Error> {
+        let mut link = self.connect(Persistence::None).await?;
+        _ = send(&mut link.socket, link.limits.version, &disconnect_packet()).await;
         Ok(())
     }
 
-    async fn negotiate(&mut self, memory: Memory) -> Result<Link, Error> {
+    async fn negotiate(&mut self, persistence: Persistence) -> Result<Link, Error> {
         let mut version = self.version.unwrap_or(Version::V5);
         loop {
-            let (mut socket, mut input) = (open(&self.endpoint).await?, Input::new(version));
-            send(&mut socket, version, &self.greeting(version, memory)).await?;
-            let answer = answer(&mut socket, &mut input).await;
+            let (mut socket, mut decoder) = (open(&self.endpoint).await?, Decoder::new(version));
+            send(&mut socket, version, &self.connect_packet(version, persistence)).await?;
+            let answer = answer(&mut socket, &mut decoder).await;
             let is_too_new = answer.as_ref().map_or(true, |answer| {
                 answer.code == ConnectReturnCode::UnsupportedProtocolVersion
             });
@@ -95,17 +95,17 @@ impl Dialler {
                 continue;
             }
             let answer = answer?;
-            let terms = terms(version, &answer)?;
+            let limits = limits(version, &answer)?;
             self.version = self.version.or((version == Version::V5).then_some(version));
-            return Ok(Link { socket, input, terms, is_resumed: answer.session_present });
+            return Ok(Link { socket, decoder, limits, is_resumed: answer.session_present });
         }
     }
 
-    fn greeting(&self, version: Version, memory: Memory) -> Packet {
-        let seconds = match (memory, version) {
-            (Memory::None, _) | (Memory::ThisRun, Version::V4) => 0,
-            (Memory::ThisRun, Version::V5) => 3600,
-            (Memory::AcrossRuns, _) => 24 * 3600,
+    fn connect_packet(&self, version: Version, persistence: Persistence) -> Packet {
+        let seconds = match (persistence, version) {
+            (Persistence::None, _) | (Persistence::ThisRun, Version::V4) => 0,
+            (Persistence::ThisRun, Version::V5) => 3600,
+            (Persistence::AcrossRuns, _) => 24 * 3600,
         };
         let connect = Connect {
             keep_alive: KEEP_ALIVE_SECONDS,
@@ -130,7 +130,7 @@ impl Dialler {
     }
 }
 
-pub fn goodbye() -> Packet {
+pub fn disconnect_packet() -> Packet {
     Packet::Disconnect(Disconnect::new(DisconnectReasonCode::NormalDisconnection))
 }
 
@@ -156,12 +156,12 @@ async fn send(socket: &mut dyn Socket, version: Version, packet: &Packet) -> Res
     socket.flush().await.map_err(Error::new)
 }
 
-async fn answer(socket: &mut Box<dyn Socket>, input: &mut Input) -> Result<ConnAck, Error> {
+async fn answer(socket: &mut Box<dyn Socket>, decoder: &mut Decoder) -> Result<ConnAck, Error> {
     loop {
-        match input.next_packet()? {
+        match decoder.next_packet()? {
             Some(Packet::ConnAck(answer)) => return Ok(answer),
             Some(_) => return Err(Error::new("it does not answer as an MQTT broker does")),
-            None if socket.read_buf(&mut input.bytes).await.map_err(Error::new)? == 0 => {
+            None if socket.read_buf(&mut decoder.bytes).await.map_err(Error::new)? == 0 => {
                 return Err(Error::new("it hung up"));
             }
             None => {}
@@ -169,7 +169,7 @@ async fn answer(socket: &mut Box<dyn Socket>, input: &mut Input) -> Result<ConnA
     }
 }
 
-fn terms(version: Version, answer: &ConnAck) -> Result<Terms, Error> {
+fn limits(version: Version, answer: &ConnAck) -> Result<Limits, Error> {
     match answer.code {
         ConnectReturnCode::Success => {}
         ConnectReturnCode::BadUserNamePassword | ConnectReturnCode::NotAuthorized => {
@@ -177,19 +177,24 @@ fn terms(version: Version, answer: &ConnAck) -> Result<Terms, Error> {
         }
         other => return Err(Error::new(format!("it refused the connection ({other:?})"))),
     }
-    let said = answer.properties.as_ref();
+    let properties = answer.properties.as_ref();
     let window = if version == Version::V4 { V4_SEND_WINDOW } else { SEND_WINDOW };
-    let keep_alive = said.and_then(|it| it.server_keep_alive).filter(|&seconds| seconds > 0);
-    Ok(Terms {
+    let keep_alive = properties.and_then(|it| it.server_keep_alive).filter(|&seconds| seconds > 0);
+    Ok(Limits {
         version,
-        window: said.and_then(|it| it.receive_max).map_or(window, |n| n.clamp(1, window)).into(),
-        largest_packet: said.and_then(|it| it.max_packet_size).map_or(usize::MAX, |n| n as usize),
-        highest_qos: match said.and_then(|it| it.max_qos) {
+        window: properties
+            .and_then(|it| it.receive_max)
+            .map_or(window, |n| n.clamp(1, window))
+            .into(),
+        largest_packet: properties
+            .and_then(|it| it.max_packet_size)
+            .map_or(usize::MAX, |n| n as usize),
+        highest_qos: match properties.and_then(|it| it.max_qos) {
             Some(0) => QoS::AtMostOnce,
             Some(1) => QoS::AtLeastOnce,
             _ => QoS::ExactlyOnce,
         },
-        can_retain: said.and_then(|it| it.retain_available) != Some(0),
+        can_retain: properties.and_then(|it| it.retain_available) != Some(0),
         keep_alive: Duration::from_secs(keep_alive.unwrap_or(u16::MAX).min(PING_SECONDS).into()),
     })
 }

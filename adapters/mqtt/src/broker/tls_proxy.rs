@@ -10,18 +10,18 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use super::MOST_CLIENTS;
+use super::MAX_CLIENTS;
 
-const HANDSHAKE: Duration = Duration::from_secs(15);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long to wait when the process is out of file descriptors.
-const PAUSE: Duration = Duration::from_millis(200);
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(200);
 
 /// Passes each client of `listener` on to `broker`, for ever.
 pub async fn serve(listener: TcpListener, acceptor: TlsAcceptor, broker: SocketAddr) {
-    let seats = Arc::new(Semaphore::new(MOST_CLIENTS));
-    while let Ok(seat) = seats.clone().acquire_owned().await {
+    let permits = Arc::new(Semaphore::new(MAX_CLIENTS));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
         let Ok((client, peer)) = listener.accept().await else {
-            sleep(PAUSE).await;
+            sleep(ACCEPT_BACKOFF).await;
             continue;
         };
         let relay = relay(client, acceptor.clone(), broker);
@@ -29,7 +29,7 @@ pub async fn serve(listener: TcpListener, acceptor: TlsAcceptor, broker: SocketA
             if let Err(why) = relay.await {
                 tracing::debug!("lost the MQTT client {peer} on TLS: {why}");
             }
-            drop(seat);
+            drop(permit);
         });
     }
 }
@@ -37,7 +37,7 @@ pub async fn serve(listener: TcpListener, acceptor: TlsAcceptor, broker: SocketA
 async fn relay(client: TcpStream, acceptor: TlsAcceptor, broker: SocketAddr) -> io::Result<()> {
     client.set_nodelay(true)?;
     let (mut from_client, mut to_client) =
-        tokio::io::split(timeout(HANDSHAKE, acceptor.accept(client)).await??);
+        tokio::io::split(timeout(HANDSHAKE_TIMEOUT, acceptor.accept(client)).await??);
     let broker = TcpStream::connect(broker).await?;
     broker.set_nodelay(true)?;
     let (mut from_broker, mut to_broker) = broker.into_split();
