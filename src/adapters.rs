@@ -226,7 +226,7 @@ mod tests {
     use transom_sdk::{Call, CallError, Error, Host, Timestamp, Value, async_trait};
 
     use super::*;
-    use crate::engine::{Engine, Origin};
+    use crate::ddl::{Instance, Origin};
 
     struct Faulty;
 
@@ -257,13 +257,14 @@ mod tests {
 
     #[test]
     fn an_adapter_that_is_left_out_is_told_by_its_feature() {
-        let engine = Engine::new(Zone::UTC, Timestamp::default(), "test");
+        let instance = Instance::new(Zone::UTC, Timestamp::default(), "test");
         let none = Adapters { all: Vec::new(), zone: Zone::UTC };
         for adapter in built_in() {
             let statement = format!("CREATE STREAM s (n INTEGER) USING {}", adapter.name());
             let statements = crate::sql::parse(&statement).unwrap();
-            let prepared = engine.prepare(&statements[0], Origin::Request).unwrap();
-            let refusal = none.link(prepared.connection().unwrap(), Access::DryRun).err().unwrap();
+            let prepared = instance.prepare(&statements[0], Origin::Request).unwrap();
+            let refusal =
+                none.link(prepared.connections().next().unwrap(), Access::DryRun).err().unwrap();
             let feature = refusal.message.strip_prefix("this build lacks the feature `").unwrap();
             let declaration = format!("\n{} = [", feature.trim_end_matches('`'));
             assert!(include_str!("../Cargo.toml").contains(&declaration), "{feature}");
@@ -273,10 +274,11 @@ mod tests {
     #[test]
     fn a_panic_on_the_engine_s_thread_becomes_words() {
         let statements = crate::sql::parse("CREATE STREAM s (n INTEGER) USING faulty").unwrap();
-        let engine = Engine::new(Zone::UTC, Timestamp::default(), "test");
-        let prepared = engine.prepare(&statements[0], Origin::Request).unwrap();
+        let instance = Instance::new(Zone::UTC, Timestamp::default(), "test");
+        let prepared = instance.prepare(&statements[0], Origin::Request).unwrap();
         let adapters = Adapters { all: vec![Box::new(Faulty)], ..Adapters::new(Zone::UTC) };
-        let refusal = adapters.link(prepared.connection().unwrap(), Access::Request).err().unwrap();
+        let refusal =
+            adapters.link(prepared.connections().next().unwrap(), Access::Request).err().unwrap();
         assert_eq!([refusal.message, address_of(&Faulty)], [PANICKED; 2]);
     }
 }

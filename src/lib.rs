@@ -7,6 +7,7 @@ mod aql;
 mod campus;
 mod catalog;
 mod cli;
+mod ddl;
 mod engine;
 mod expr;
 mod format;

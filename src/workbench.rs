@@ -4,10 +4,11 @@ use anyhow::{Result, anyhow};
 use transom_sdk::{Call, Reading, Text, Timestamp, Value, Zone};
 
 pub use crate::campus::workbench::Campus;
-use crate::engine::{AttemptId, Engine, Input, Output};
+use crate::ddl::{Instance, Rules};
+use crate::engine::{AttemptId, Input, Output};
 
 /// An engine on a virtual clock, with one instant open.
-pub struct Workbench(Engine);
+pub struct Workbench(Instance);
 
 /// A call that the engine has sent.
 pub struct Sent {
@@ -21,11 +22,13 @@ pub struct Sent {
 impl Workbench {
     /// An engine that loads `rules` as a gateway does, runs them from time 0, and watches them.
     pub fn new(rules: &str) -> Result<Self> {
-        let mut engine = Engine::new(Zone::UTC, Timestamp::default(), "bench");
-        engine.watch_queries();
-        let reload = engine.plan_reload(&crate::sql::parse(rules)?);
-        engine.apply_reload(reload.map_err(|error| error.diagnostic)?);
-        Ok(Self(engine))
+        let mut instance = Instance::new(Zone::UTC, Timestamp::default(), "bench");
+        instance.engine.watch_queries();
+        let rules =
+            Rules::new(crate::sql::parse(rules)?, &Zone::UTC).map_err(|it| it.diagnostic)?;
+        let reload = instance.plan_reload(&rules).map_err(|error| error.diagnostic)?;
+        instance.apply_reload(&rules, reload);
+        Ok(Self(instance))
     }
 
     /// Adds a row to the open instant.
@@ -40,13 +43,13 @@ impl Workbench {
         rows: impl IntoIterator<Item = impl IntoIterator<Item = Value>>,
     ) -> Result<()> {
         let rows = rows.into_iter().map(|row| Reading::Row(row.into_iter().map(Some).collect()));
-        Ok(self.0.handle(Input::Write { table: table.into(), readings: rows.collect() })?)
+        Ok(self.0.engine.handle(Input::Write { table: table.into(), readings: rows.collect() })?)
     }
 
     /// Makes a service present.
     pub fn add_service(&mut self, name: &str, interface: &str) -> Result<()> {
         let (name, interface, address) = (name.into(), interface.into(), Text::default());
-        Ok(self.0.handle(Input::ServiceFound {
+        Ok(self.0.engine.handle(Input::ServiceFound {
             name,
             interface,
             discovery: None,
@@ -58,7 +61,10 @@ impl Workbench {
 
     /// Answers a call with one value.
     pub fn answer(&mut self, sent: &Sent, value: Value) -> Result<()> {
-        Ok(self.0.handle(Input::Answer { attempt: sent.attempt, result: Ok(vec![vec![value]]) })?)
+        Ok(self
+            .0
+            .engine
+            .handle(Input::Answer { attempt: sent.attempt, result: Ok(vec![vec![value]]) })?)
     }
 
     /// Closes the open instant, opens the one at `now`, and gives the calls that were sent meanwhile.
@@ -86,9 +92,9 @@ impl Workbench {
     }
 
     fn advance(&mut self, now: Timestamp, mut take: impl FnMut(Output)) -> Result<()> {
-        self.0.commit();
-        self.0.begin(now);
-        std::iter::from_fn(|| self.0.poll()).try_for_each(|output| match output {
+        self.0.engine.commit();
+        self.0.engine.begin(now);
+        std::iter::from_fn(|| self.0.engine.poll()).try_for_each(|output| match output {
             Output::Problem { source, message } => Err(anyhow!("{source}: {message}")),
             other => {
                 take(other);
@@ -99,7 +105,7 @@ impl Workbench {
 
     /// Closes the open instant, and gives a table's rows.
     pub fn rows(&mut self, table: &str) -> Result<Vec<Vec<Value>>> {
-        self.0.commit();
-        Ok(self.0.rows(table)?.rows.iter().map(|row| row.to_vec()).collect())
+        self.0.engine.commit();
+        Ok(self.0.engine.rows(table)?.rows.iter().map(|row| row.to_vec()).collect())
     }
 }

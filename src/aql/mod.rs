@@ -30,10 +30,9 @@ pub struct Sink {
 
 impl Sink {
     /// The `CREATE QUERY` that makes it.
-    pub fn statement(&self) -> Statement {
+    pub fn create(&self) -> Create {
         let (name, definition) = (self.name.clone(), Definition::Query(self.query.clone()));
-        let create = Create { if_exists: IfExists::Fail, name, definition };
-        Statement { kind: StatementKind::Create(Box::new(create)), span: self.name.span }
+        Create { if_exists: IfExists::Fail, name, renamed_from: None, definition }
     }
 }
 
@@ -46,7 +45,8 @@ pub fn compile(name: &Name, written: &QueryDef<Aql>, catalog: &Catalog) -> Check
     let (queries, warnings) = lower::lower(name, &script, catalog)?;
     let sink = |(name, query)| {
         let sink = Sink { name, query: written.with_query(query) };
-        crate::sql::check_depth(&sink.statement()).map(|()| sink)
+        let kind = StatementKind::Create(sink.create().into());
+        crate::sql::check_depth(&Statement { kind, span: sink.name.span }).map(|()| sink)
     };
     let mut sinks = queries.into_iter().map(sink).collect::<Checked<Vec<_>>>()?;
     pins::share_out(&written.options, &mut sinks)?;

@@ -17,7 +17,8 @@ use super::placement::Part;
 use super::reconcile::{Action, Observed, assign_to_nodes, is_part_of, reconcile};
 use super::{LocalGateway, Stopped};
 use crate::catalog::{MANAGER, NodeKind};
-use crate::engine::{Deployment, Engine, Fate, Input, News, Origin, Row};
+use crate::ddl::{CampusInput, Deployment, DeploymentStatus, Instance, Origin};
+use crate::engine::Row;
 use crate::sql::ast::{ObjectKind, Statement, StatementKind};
 use crate::sql::{Diagnostic, Span};
 
@@ -54,13 +55,13 @@ struct Manager<'a, G> {
 impl<G: LocalGateway> Manager<'_, G> {
     async fn round(&mut self) -> Result<(), Stopped> {
         let gateway = self.gateway.clone();
-        let look = move |engine: &Engine| {
-            let catalog = engine.catalog();
+        let look = move |instance: &Instance| {
+            let catalog = instance.catalog();
             let kinds = catalog
                 .names(ObjectKind::Node)
                 .filter_map(|it| Some((it.to_ascii_lowercase().into(), catalog.node(it)?.kind)));
-            let has_bridges = engine.bridge_ends().next().is_some();
-            (engine.deployments().collect(), kinds.collect(), nodes_of(&gateway), has_bridges)
+            let has_bridges = instance.engine.bridge_ends().next().is_some();
+            (instance.deployments().collect(), kinds.collect(), nodes_of(&gateway), has_bridges)
         };
         let (deployments, kinds, nodes, has_bridges): (Vec<_>, BTreeMap<Text, _>, _, _) =
             self.gateway.read(look).await?;
@@ -152,7 +153,9 @@ impl<G: LocalGateway> Manager<'_, G> {
             }
             Action::Start(deployment, missing) => {
                 let status = self.start(deployment, &missing).await;
-                for (node, part) in missing.into_iter().filter(|_| status == Fate::Complete) {
+                for (node, part) in
+                    missing.into_iter().filter(|_| status == DeploymentStatus::Complete)
+                {
                     let parts = observed.get_mut(node).into_iter().flatten();
                     parts.for_each(|parts| _ = parts.insert(deployment.name_of(part), None));
                 }
@@ -162,29 +165,37 @@ impl<G: LocalGateway> Manager<'_, G> {
         }
     }
 
-    async fn start(&self, deployment: &Deployment, missing: &[(&Text, &Part)]) -> Fate {
+    async fn start(&self, deployment: &Deployment, missing: &[(&Text, &Part)]) -> DeploymentStatus {
         if let Err(why) =
             send_orders(&self.nodes, deployment, missing, |node, order| node.check(order)).await
         {
             let has_begun = missing.len() < deployment.placed().count();
-            return if has_begun { Fate::Lost(why) } else { Fate::Held(why) };
+            return if has_begun {
+                DeploymentStatus::Lost(why)
+            } else {
+                DeploymentStatus::Held(why)
+            };
         }
         let Err(why) =
             send_orders(&self.nodes, deployment, missing, |node, order| node.start(order)).await
         else {
-            return Fate::Complete;
+            return DeploymentStatus::Complete;
         };
         for (node, part) in missing {
             _ = self.nodes[*node].stop(&deployment.name_of(part)).await;
         }
         // The next try follows at once, and may well fail in the same way.
         sleep(POLL_INTERVAL).await;
-        Fate::Lost(why)
+        DeploymentStatus::Lost(why)
     }
 
-    async fn set_status(&self, deployment: &Deployment, status: Fate) -> Result<(), Stopped> {
-        let news = News::Deployment { id: deployment.id.clone(), fate: status };
-        self.gateway.feed(MANAGER, |_| Some(Input::Campus(news))).await
+    async fn set_status(
+        &self,
+        deployment: &Deployment,
+        status: DeploymentStatus,
+    ) -> Result<(), Stopped> {
+        let news = CampusInput::Deployment { id: deployment.id.clone(), status };
+        self.gateway.feed(|_| news).await
     }
 
     /// The rows of `sys.nodes`.
@@ -225,7 +236,7 @@ impl<G: LocalGateway> Manager<'_, G> {
         if self.shown.replace(rows.clone()).as_ref() == Some(&rows) {
             return Ok(());
         }
-        self.gateway.feed(MANAGER, |_| Some(Input::Campus(News::Nodes(rows)))).await
+        self.gateway.feed(|_| CampusInput::Nodes(rows)).await
     }
 }
 
@@ -238,14 +249,17 @@ pub async fn check_deployable(
     gateway: &impl LocalGateway,
     statement: &Statement,
 ) -> Result<Result<Option<Before>, Diagnostic>, Stopped> {
-    let defines = matches!(statement.kind, StatementKind::Create(_) | StatementKind::Drop { .. });
+    let defines = matches!(
+        statement.kind,
+        StatementKind::Create(_) | StatementKind::Alter(_) | StatementKind::Drop { .. }
+    );
     if !cfg!(feature = "campus") || !defines || gateway.registry().nodes.lock().is_empty() {
         return Ok(Ok(None));
     }
     let (span, statement) = (statement.span, statement.clone());
-    let prepare = move |engine: &Engine| {
-        let wanted = engine.prepare(&statement, Origin::Request)?.deployments();
-        Ok((wanted, Before(engine.deployments().map(|it| it.id).collect())))
+    let prepare = move |instance: &Instance| {
+        let wanted = instance.prepare(&statement, Origin::Request)?.deployments();
+        Ok((wanted, Before(instance.deployments().map(|it| it.id).collect())))
     };
     let (wanted, before) = match gateway.read(prepare).await? {
         Ok(prepared) => prepared,
@@ -269,7 +283,7 @@ pub async fn await_deployed(
     Before(before): Before,
     span: Span,
 ) -> Result<Vec<Diagnostic>, Stopped> {
-    let list = |engine: &Engine| engine.deployments().collect::<Vec<_>>();
+    let list = |instance: &Instance| instance.deployments().collect::<Vec<_>>();
     if gateway.read(list).await?.iter().map(|it| &it.id).eq(&before) {
         return Ok(Vec::new());
     }

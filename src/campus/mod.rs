@@ -21,7 +21,7 @@ use transom_sdk::{Error, Host, Inlet, Sink, Value, async_trait};
 
 use self::nodes::NodeRegistry;
 use crate::catalog::Connection;
-use crate::engine::{Engine, Input};
+use crate::ddl::{CampusInput, Instance};
 use crate::sql::Diagnostic;
 use crate::sql::ast::Statement;
 
@@ -45,17 +45,22 @@ pub trait LocalGateway: Clone + Send + Sync + 'static {
     /// Looks at the engine between two instants.
     async fn read<T: Send + 'static>(
         &self,
-        look: impl for<'e> FnOnce(&'e Engine) -> T + Send + 'static,
+        look: impl for<'e> FnOnce(&'e Instance) -> T + Send + 'static,
     ) -> Result<T, Stopped>;
 
-    /// Queues a new instant, for whatever `input` then gives. `sys.errors` blames `source`.
+    /// Queues a new instant, in which nothing happens.
+    async fn tick(&self) -> Result<(), Stopped>;
+
+    /// Queues a new instant, for whatever `input` then gives.
     async fn feed(
         &self,
-        source: &'static str,
-        input: impl for<'e> FnOnce(&'e Engine) -> Option<Input> + Send + 'static,
+        input: impl for<'e> FnOnce(&'e Instance) -> CampusInput + Send + 'static,
     ) -> Result<(), Stopped>;
 
-    /// Puts a problem in `sys.errors`, unless there have just been too many.
+    /// Puts a problem in `sys.errors`.
+    async fn report_problem(&self, source: &'static str, message: String);
+
+    /// The same, unless there have just been too many.
     async fn report_limited(&self, source: &'static str, message: String);
 
     /// Waits until every instant so far is on disk, and says whether it got there.

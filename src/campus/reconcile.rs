@@ -8,12 +8,12 @@ use transom_sdk::Text;
 
 use crate::campus::placement::Part;
 use crate::catalog::PART;
-use crate::engine::{Deployment, Fate};
+use crate::ddl::{Deployment, DeploymentStatus};
 use crate::sql::Span;
 use crate::sql::ast::Name;
 
 /// The manager's parts on a node, each with its status if it has stopped; or why the node cannot say.
-pub type Observed = Result<BTreeMap<Text, Option<Fate>>, Text>;
+pub type Observed = Result<BTreeMap<Text, Option<DeploymentStatus>>, Text>;
 
 #[derive(Debug, PartialEq)]
 pub enum Action<'a> {
@@ -23,7 +23,7 @@ pub enum Action<'a> {
     },
     /// All of these, or if any node would refuse its part, none.
     Start(&'a Deployment, Vec<(&'a Text, &'a Part)>),
-    SetStatus(&'a Deployment, Fate),
+    SetStatus(&'a Deployment, DeploymentStatus),
 }
 
 /// Whether the query called `name` is a part of one of this manager's.
@@ -93,12 +93,12 @@ fn next_action<'a>(
     let status = match (deployment.is_complete, missing.first(), obstacle) {
         (true, None, _) => return None,
         (true, Some((node, part)), _) => {
-            Fate::Lost(format!("part {} is gone from `{node}`", part.number).into())
+            DeploymentStatus::Lost(format!("part {} is gone from `{node}`", part.number).into())
         }
-        (false, _, Some(why)) if has_begun => Fate::Lost(why.into()),
-        (false, _, Some(why)) => Fate::Held(why.into()),
+        (false, _, Some(why)) if has_begun => DeploymentStatus::Lost(why.into()),
+        (false, _, Some(why)) => DeploymentStatus::Held(why.into()),
         (false, Some(_), None) => return Some(Action::Start(deployment, missing)),
-        (false, None, None) => Fate::Complete,
+        (false, None, None) => DeploymentStatus::Complete,
     };
     Some(Action::SetStatus(deployment, status))
 }

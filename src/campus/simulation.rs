@@ -9,9 +9,12 @@ use super::bridge::Endpoint;
 use super::bridge::wire::{self, Topic};
 use super::reconcile::{Action, Observed, create_statement, drop_statement, is_part_of, reconcile};
 use crate::catalog::MANAGER;
-use crate::engine::{Deployment, Engine, Fate, Input, News, Origin, Output, Reply};
+use crate::ddl::saved::Checkpoint;
+use crate::ddl::{CampusInput, Deployment, DeploymentStatus, Instance, Origin, Reply};
+use crate::engine::Output;
 use crate::sql::ast::ObjectKind;
 use crate::sql::{self, Diagnostic};
+use crate::store::codec;
 
 /// How often a node looks for messages to send.
 pub const BEAT: Duration = Duration::from_millis(250);
@@ -30,7 +33,7 @@ pub struct Campus {
 
 struct Node {
     /// It has an open instant, unless it is down.
-    engine: Engine,
+    instance: Instance,
     endpoint: Endpoint,
     is_down: bool,
     /// What has come out of it, and how much of that a crash would not take back.
@@ -45,7 +48,7 @@ impl Node {
     fn store(&mut self) {
         self.stored_outputs = self.outputs.len();
         if let Some(stored) = &mut self.stored {
-            *stored = postcard::to_stdvec(&self.engine).unwrap_or_default();
+            *stored = codec::encode(&self.instance.save());
         }
     }
 }
@@ -54,15 +57,15 @@ impl Campus {
     /// A manager and these gateways, none of which knows anything yet.
     pub fn new(gateways: impl IntoIterator<Item = Text>, now: Timestamp, can_crash: bool) -> Self {
         let node = |name: Text| {
-            let mut engine = Engine::new(Zone::UTC, now, &name);
-            engine.watch_queries();
-            engine.begin(now);
+            let mut instance = Instance::new(Zone::UTC, now, &name);
+            instance.engine.watch_queries();
+            instance.engine.begin(now);
             let (endpoint, outputs, stored) =
                 (Endpoint::default(), Vec::new(), can_crash.then(Vec::new));
             (
                 name,
                 Node {
-                    engine,
+                    instance,
                     endpoint,
                     is_down: false,
                     outputs,
@@ -78,31 +81,34 @@ impl Campus {
 
     /// A node's engine, for input that is safe once the open instant is closed. If it was down, it
     /// starts again.
-    pub fn engine(&mut self, name: &str) -> Result<&mut Engine, String> {
+    pub fn instance(&mut self, name: &str) -> Result<&mut Instance, String> {
         let node = self.nodes.get_mut(name).ok_or_else(|| format!("there is no node `{name}`"))?;
         if let Some(stored) = node.stored.as_ref().filter(|_| node.is_down) {
-            node.engine = postcard::from_bytes(stored).map_err(|why| why.to_string())?;
-            node.engine.watch_queries();
-            let queries = node.engine.catalog().entries().filter(|it| it.kind == ObjectKind::Query);
+            let saved: Checkpoint = codec::decode(stored).map_err(|why| why.to_string())?;
+            let replanned = saved.replan(&Zone::UTC);
+            node.instance = Instance::restore(saved, replanned, false);
+            node.instance.engine.watch_queries();
+            let queries =
+                node.instance.catalog().entries().filter(|it| it.kind == ObjectKind::Query);
             for name in queries.map(|it| it.name.clone()).collect::<Vec<_>>() {
-                node.engine.watch(&name);
+                node.instance.engine.watch(&name);
             }
-            node.engine.restart(self.now, Duration::ZERO, Zone::UTC);
+            node.instance.restart(self.now, Duration::ZERO, Zone::UTC);
         }
         (node.is_down, node.has_input) = (false, true);
-        Ok(&mut node.engine)
+        Ok(&mut node.instance)
     }
 
     /// Carries out statements on a node, and gives the reply to the last.
     pub fn run(&mut self, node: &str, statements: &str) -> Result<Reply, Diagnostic> {
-        let engine =
-            self.engine(node).map_err(|why| Diagnostic::error(sql::Span::default(), why))?;
-        let mut run = |statement| engine.execute(engine.prepare(&statement, Origin::Request)?);
+        let instance =
+            self.instance(node).map_err(|why| Diagnostic::error(sql::Span::default(), why))?;
+        let mut run = |statement| instance.execute(instance.prepare(&statement, Origin::Request)?);
         sql::parse(statements)?.into_iter().try_fold(Reply::Done, |_, statement| run(statement))
     }
 
     pub fn deployments(&self) -> Vec<Deployment> {
-        self.nodes[MANAGER].engine.deployments().collect()
+        self.nodes[MANAGER].instance.deployments().collect()
     }
 
     /// Does what a manager does in one round, with the nodes that are up.
@@ -118,12 +124,12 @@ impl Campus {
                     for (node, part) in missing {
                         self.run(node, &create_statement(deployment, part, node))?;
                     }
-                    (deployment, Fate::Complete)
+                    (deployment, DeploymentStatus::Complete)
                 }
                 Action::SetStatus(deployment, status) => (deployment, status),
             };
-            let news = News::Deployment { id: deployment.id.clone(), fate: status };
-            _ = self.engine(MANAGER).map(|engine| engine.handle(Input::Campus(news)));
+            let news = CampusInput::Deployment { id: deployment.id.clone(), status };
+            _ = self.instance(MANAGER).map(|instance| instance.hear(news));
         }
         Ok(())
     }
@@ -132,9 +138,15 @@ impl Campus {
     pub fn observe(&self) -> BTreeMap<Text, Observed> {
         let observe = |node: &Node| {
             let names =
-                node.engine.catalog().relation_names().filter(|name| is_part_of(MANAGER, name));
+                node.instance.catalog().relation_names().filter(|name| is_part_of(MANAGER, name));
             let parts = names.map(|name| {
-                (name.into(), node.engine.failure_of(name).map(|why| Fate::Failed(why.clone())))
+                (
+                    name.into(),
+                    node.instance
+                        .engine
+                        .failure_of(name)
+                        .map(|why| DeploymentStatus::Failed(why.clone())),
+                )
             });
             if node.is_down { Err("it is down".into()) } else { Ok(parts.collect()) }
         };
@@ -153,9 +165,9 @@ impl Campus {
     /// `network` says after how long each copy of a message arrives.
     pub fn beat(&mut self, network: &mut dyn FnMut(&Topic) -> Vec<Duration>) {
         for node in self.nodes.values_mut().filter(|node| !node.is_down) {
-            node.engine.commit();
-            node.outputs.extend(std::iter::from_fn(|| node.engine.poll()));
-            let messages = node.endpoint.poll(&node.engine);
+            node.instance.engine.commit();
+            node.outputs.extend(std::iter::from_fn(|| node.instance.engine.poll()));
+            let messages = node.endpoint.poll(&node.instance.engine);
             if std::mem::take(&mut node.has_input) || !messages.is_empty() {
                 node.store();
             }
@@ -176,7 +188,7 @@ impl Campus {
         self.nodes
             .values_mut()
             .filter(|node| !node.is_down)
-            .for_each(|node| node.engine.begin(self.now));
+            .for_each(|node| node.instance.engine.begin(self.now));
         while let Some(due) = self.in_flight.first_entry().filter(|it| it.key().0 <= self.now) {
             let (topic, payload) = due.remove();
             self.deliver(topic, &payload);
@@ -184,14 +196,16 @@ impl Campus {
     }
 
     fn deliver(&mut self, topic: Topic, payload: &str) -> Option<()> {
-        let Node { engine, endpoint, .. } =
+        let Node { instance, endpoint, .. } =
             self.nodes.get_mut(&topic.to).filter(|node| !node.is_down)?;
-        let end = engine
+        let end = instance
+            .engine
             .bridge_ends()
             .find(|it| *it.deployment == topic.deployment && it.bridge.number == topic.bridge)?;
         let message = wire::decode(topic, payload.as_bytes(), &end.bridge.schema).ok()?;
-        let input = endpoint.receive(message, engine);
-        engine.handle(input).ok()
+        let input = endpoint.receive(message, &instance.engine);
+        instance.hear(input);
+        Some(())
     }
 
     /// Takes what has come out of a node and is safe.

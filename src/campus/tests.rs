@@ -6,7 +6,7 @@ use transom_sdk::{Blob, Column, Interval, Reading, Schema, Text, Timestamp, Valu
 use super::bridge::{Endpoint, Message, wire};
 use super::simulation::Campus;
 use crate::catalog::MANAGER;
-use crate::engine::{Carried, Input, Output, Parcel, Route, Row};
+use crate::engine::{Input, Output, RemoteBatch, RemoteRow, Route, Row};
 
 const GATEWAYS: [&str; 2] = ["north", "south"];
 const AIR: &str = "CREATE STREAM air (building TEXT, room TEXT, co2 INTEGER, heat FLOAT)";
@@ -28,7 +28,12 @@ fn campus(relations: &[&str]) -> Campus {
 
 fn write(campus: &mut Campus, node: &str, table: &str, row: &[Value]) {
     let readings = vec![Reading::Row(row.iter().cloned().map(Some).collect())];
-    campus.engine(node).unwrap().handle(Input::Write { table: table.into(), readings }).unwrap();
+    campus
+        .instance(node)
+        .unwrap()
+        .engine
+        .handle(Input::Write { table: table.into(), readings })
+        .unwrap();
 }
 
 fn breathe(campus: &mut Campus, node: &str, co2: i64) {
@@ -41,7 +46,7 @@ fn beats(campus: &mut Campus, count: usize) {
 
 /// The changes of the manager's query `q`, and its problems.
 fn results(campus: &mut Campus) -> (Vec<(Timestamp, Row, i64)>, Vec<String>) {
-    campus.engine(MANAGER).unwrap();
+    campus.instance(MANAGER).unwrap();
     beats(campus, 1);
     let (mut rows, mut problems) = (Vec::new(), Vec::new());
     for output in campus.outputs(MANAGER) {
@@ -206,8 +211,9 @@ fn each_gateway_calls_its_own_devices_while_the_manager_is_down() {
             };
             calls.push(format!("{node}: {service}.{}", call.function.name));
             campus
-                .engine(node)
+                .instance(node)
                 .unwrap()
+                .engine
                 .handle(Input::Answer { attempt, result: Ok(vec![vec![answer]]) })
                 .unwrap();
         }
@@ -224,7 +230,7 @@ fn each_gateway_calls_its_own_devices_while_the_manager_is_down() {
         ]
     );
 
-    campus.engine(MANAGER).unwrap();
+    campus.instance(MANAGER).unwrap();
     beats(&mut campus, 16);
     let row =
         |building: &str, fan: &str| (at, Row::from([building.into(), fan.into(), true.into()]), 1);
@@ -241,7 +247,7 @@ fn no_part_starts_while_a_node_is_away_and_none_outlives_its_query() {
     assert!(parts(&campus, "north").is_empty());
     assert_eq!(results(&mut campus).1, ["it is not deployed yet: `south`: it is down"]);
 
-    campus.engine("south").unwrap();
+    campus.instance("south").unwrap();
     campus.reconcile().unwrap();
     assert_eq!(GATEWAYS.map(|node| parts(&campus, node)), [["part:q:1:manager-1"]; 2]);
 
@@ -249,7 +255,7 @@ fn no_part_starts_while_a_node_is_away_and_none_outlives_its_query() {
     campus.crash("south");
     campus.run(MANAGER, "DROP QUERY q").unwrap();
     campus.reconcile().unwrap();
-    campus.engine("south").unwrap();
+    campus.instance("south").unwrap();
     assert_eq!(GATEWAYS.map(|node| parts(&campus, node).len()), [0, 1]);
     campus.reconcile().unwrap();
     assert!(parts(&campus, "south").is_empty());
@@ -325,11 +331,11 @@ fn batch_of_every_type() -> (Schema, Message) {
         3.0.into(),
     ];
     let columns = values.iter().map(|value| Column::new("c", value.type_of().unwrap())).collect();
-    let carried = |row: Row| Carried { stamp: Timestamp::from_nanos(5).into(), row, weight: -2 };
+    let carried = |row: Row| RemoteRow { stamp: Timestamp::from_nanos(5).into(), row, weight: -2 };
     let rows = vec![carried(values.into()), carried(vec![Value::Null; 9].into())];
     let route =
         Route { deployment: "d".into(), bridge: 1, sender: "a".into(), receiver: "b".into() };
-    let batch = Parcel { oldest: 1, first: 2, until: Timestamp::from_nanos(i64::MIN), rows };
+    let batch = RemoteBatch { oldest: 1, first: 2, until: Timestamp::from_nanos(i64::MIN), rows };
     (Schema::new("t", columns, false), Message::Batch(route, batch))
 }
 
@@ -366,8 +372,8 @@ fn damaged_messages_are_refused_or_taken_without_a_panic() {
         let rows = format!(r#"[[{},1,{},"lab",{},{}]]"#, number(), number(), number(), number());
         let payload =
             format!(r#"{{"oldest":0,"first":{},"until":{},"rows":{rows}}}"#, number(), number());
-        let engine = campus.engine(MANAGER).unwrap();
-        let end = engine.bridge_ends().next().unwrap();
+        let instance = campus.instance(MANAGER).unwrap();
+        let end = instance.engine.bridge_ends().next().unwrap();
         let topic = wire::Topic {
             deployment: end.deployment.clone(),
             to: MANAGER.into(),
@@ -376,8 +382,8 @@ fn damaged_messages_are_refused_or_taken_without_a_panic() {
             has_rows: true,
         };
         if let Ok(message) = wire::decode(topic, payload.as_bytes(), &end.bridge.schema) {
-            let input = Endpoint::default().receive(message, engine);
-            engine.handle(input).unwrap();
+            let input = Endpoint::default().receive(message, &instance.engine);
+            instance.hear(input);
             taken += 1;
         }
     }

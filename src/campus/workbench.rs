@@ -45,8 +45,8 @@ impl Campus {
         row: impl IntoIterator<Item = Value>,
     ) -> Result<()> {
         let readings = vec![Reading::Row(row.into_iter().map(Some).collect())];
-        let engine = self.0.engine(gateway).map_err(|why| anyhow!(why))?;
-        Ok(engine.handle(Input::Write { table: table.into(), readings })?)
+        let instance = self.0.instance(gateway).map_err(|why| anyhow!(why))?;
+        Ok(instance.engine.handle(Input::Write { table: table.into(), readings })?)
     }
 
     /// Lets some time pass, and gives the rows that the manager's `query` has gained.

@@ -15,7 +15,7 @@ pub const MANAGER: &str = "manager";
 /// What the name of a query starts with if it is a part of a manager's query.
 pub const PART: &str = "part:";
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Node {
     pub kind: NodeKind,
     /// What a byte costs on the link between it and the broker.
@@ -24,14 +24,14 @@ pub struct Node {
     pub capacity: f64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum NodeKind {
     Transom,
     Flink,
 }
 
 /// Where a relation's rows are.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Home {
     /// In lower case and in order. With none they are here.
     pub nodes: Vec<Text>,
@@ -42,7 +42,7 @@ pub struct Home {
 }
 
 /// One end of a bridge, which carries a relation's changes from one part of a query to another.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Bridge {
     /// Tells it from the other bridges of its query.
     pub number: usize,

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use transom_sdk::{Interface, Schema, Text};
 
 use super::NodeKind;
-use crate::sql::ast::{Name, WithOption};
+use crate::sql::Span;
+use crate::sql::ast::{Name, ObjectKind, WithOption};
 
 #[derive(Debug, Clone)]
 pub struct Connection {
@@ -35,7 +36,26 @@ pub enum Role {
     Node,
 }
 
+impl Role {
+    /// What an adapter does for every object of this kind.
+    pub fn of(kind: ObjectKind) -> Option<Self> {
+        match kind {
+            ObjectKind::Sink => Some(Self::Sink),
+            ObjectKind::Service => Some(Self::Service),
+            ObjectKind::Discovery => Some(Self::Discovery),
+            ObjectKind::Node => Some(Self::Node),
+            _ => None,
+        }
+    }
+}
+
 impl Connection {
+    /// Has all that is wrong with it point at `span`.
+    pub fn locate_at(&mut self, span: Span) {
+        self.adapter.span = span;
+        self.options.iter_mut().for_each(|option| (option.span, option.name.span) = (span, span));
+    }
+
     pub fn role(&self) -> Role {
         match self.end {
             End::Source(_) => Role::Source,

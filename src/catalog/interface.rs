@@ -14,7 +14,7 @@ const FUNCTION_TIMEOUT: Duration = Duration::from_secs(2);
 const ACTION_TIMEOUT: Duration = Duration::from_secs(10);
 const EXPIRY: Duration = Duration::from_secs(5 * 60);
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Interface {
     /// What an adapter is told.
     pub signature: Arc<transom_sdk::Interface>,
@@ -22,13 +22,13 @@ pub struct Interface {
 }
 
 /// A function or an action, with how it is to be called.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Method {
     pub function: Arc<Function>,
     pub policy: Policy,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
     pub timeout: Duration,
     pub retries: u32,
@@ -38,7 +38,7 @@ pub struct Policy {
 }
 
 /// `KEEP [EVERY d]`.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Keep {
     pub every: Option<Duration>,
 }

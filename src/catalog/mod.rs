@@ -7,14 +7,14 @@ mod options;
 mod relation;
 pub mod system;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 pub use campus::{Bridge, Home, MANAGER, Node, NodeKind, PART, is_plain, some_of};
 pub use connection::{Connection, End, Role};
 pub use interface::{Interface, Keep, Method};
 pub use options::{OwnOptions, Pin, parse_size};
 pub use relation::{Kind, PlanLine, Relation, Retention, VirtualTable};
-use serde::{Deserialize, Serialize};
+use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
 use transom_sdk::{Text, Type};
 
 use crate::expr::{ColumnId, Expr};
@@ -30,7 +30,7 @@ pub fn fold_case(name: &str) -> Text {
 }
 
 /// Where an object is in the catalog. Tables, streams and queries share one space of names.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key(ObjectKind, Text);
 
 impl Key {
@@ -47,9 +47,13 @@ impl Key {
     pub fn name(&self) -> &Text {
         &self.1
     }
+
+    pub fn parts(&self) -> (ObjectKind, Text) {
+        (self.0, self.1.clone())
+    }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Entry {
     pub kind: ObjectKind,
     /// As it was declared.
@@ -58,15 +62,55 @@ pub struct Entry {
     pub definition: String,
     /// Whether a rules file defines it, rather than a request.
     pub is_from_file: bool,
+    pub former: FormerNames,
     /// What must exist for as long as it does.
     pub uses: Vec<Key>,
     pub object: Object,
+}
+
+/// What an object and its columns have been called, in lower case, so that an edit that renames
+/// them, or the undoing of one, finds their rows.
+#[derive(Debug, Clone, Default)]
+pub struct FormerNames {
+    pub name: Option<Text>,
+    /// Each old name with the new one.
+    pub columns: Vec<(Text, Text)>,
+}
+
+/// A definition that no longer fits what it uses. It is tried again at each change.
+#[derive(Debug, Clone)]
+pub struct Disabled {
+    pub kind: ObjectKind,
+    pub name: Text,
+    pub definition: String,
+    pub is_from_file: bool,
+    pub reason: String,
+}
+
+impl Disabled {
+    /// See [`Entry::is_transient`].
+    pub fn is_transient(&self) -> bool {
+        self.kind == ObjectKind::Query && [LIVE, PART].iter().any(|it| self.name.starts_with(it))
+    }
 }
 
 /// What the name of a query starts with if it lasts only as long as somebody watches it.
 pub const LIVE: &str = "live:";
 
 impl Entry {
+    pub fn key(&self) -> Key {
+        Key::new(self.kind, &self.name)
+    }
+
+    pub fn title(&self) -> String {
+        title(self.kind, &self.name)
+    }
+
+    /// Whether whoever made it will make it again, so that it need not be kept when it no longer fits.
+    pub fn is_transient(&self) -> bool {
+        self.is_live() || self.is_part()
+    }
+
     pub fn is_live(&self) -> bool {
         self.kind == ObjectKind::Query && !self.is_from_file && self.name.starts_with(LIVE)
     }
@@ -81,16 +125,10 @@ impl Entry {
 
     /// What an adapter does for it, if anything.
     pub fn role(&self) -> Option<Role> {
-        match (self.kind, &self.object) {
-            (ObjectKind::Sink, _) => Some(Role::Sink),
-            (ObjectKind::Service, _) => Some(Role::Service),
-            (ObjectKind::Discovery, _) => Some(Role::Discovery),
-            (ObjectKind::Node, _) => Some(Role::Node),
-            (_, Object::Relation(Relation { kind: Kind::Stored { has_source: true, .. }, .. })) => {
-                Some(Role::Source)
-            }
-            _ => None,
-        }
+        let has_source = self
+            .relation()
+            .is_some_and(|it| matches!(it.kind, Kind::Stored { has_source: true, .. }));
+        Role::of(self.kind).or(has_source.then_some(Role::Source))
     }
 
     /// Whether `new` can take its place with its rows kept and its users undisturbed.
@@ -105,7 +143,7 @@ impl Entry {
     }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub enum Object {
     Relation(Relation),
     Interface(Interface),
@@ -117,7 +155,7 @@ pub enum Object {
 }
 
 /// `CREATE FUNCTION`. The body's n-th column is the n-th parameter.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct NamedExpr {
     pub parameters: Vec<Type>,
     pub body: Expr<ColumnId>,
@@ -125,21 +163,26 @@ pub struct NamedExpr {
 }
 
 /// How the services that a discovery finds are treated.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy)]
 pub struct Discovery {
     pub admits_all: bool,
     pub concurrency: usize,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+/// It is cheap to copy, so a change is worked out on a copy.
+#[derive(Debug, Clone)]
 pub struct Catalog {
-    entries: BTreeMap<Key, Entry>,
+    entries: RedBlackTreeMapSync<Key, Entry>,
+    /// Each object that is used, with each of its users.
+    users: RedBlackTreeSetSync<(Key, Option<Key>)>,
+    disabled: RedBlackTreeMapSync<Key, Disabled>,
 }
 
 impl Default for Catalog {
     /// A catalog of the system tables.
     fn default() -> Self {
-        let mut catalog = Self { entries: BTreeMap::new() };
+        let (entries, users, disabled) = Default::default();
+        let mut catalog = Self { entries, users, disabled };
         system::entries().for_each(|entry| catalog.insert(entry));
         catalog
     }
@@ -161,17 +204,44 @@ impl Catalog {
             name: relation.schema.name.clone(),
             definition: String::new(),
             is_from_file: false,
+            former: FormerNames::default(),
             uses: Vec::new(),
             object: Object::Relation(relation),
         });
     }
 
     pub fn insert(&mut self, entry: Entry) {
-        self.entries.insert(Key::new(entry.kind, &entry.name), entry);
+        let key = entry.key();
+        self.remove(&key);
+        entry.uses.iter().for_each(|used| self.users.insert_mut((used.clone(), Some(key.clone()))));
+        self.entries.insert_mut(key, entry);
     }
 
     pub fn remove(&mut self, key: &Key) -> Option<Entry> {
-        self.entries.remove(key)
+        let entry = self.entries.get(key)?.clone();
+        entry
+            .uses
+            .iter()
+            .for_each(|used| _ = self.users.remove_mut(&(used.clone(), Some(key.clone()))));
+        self.entries.remove_mut(key);
+        Some(entry)
+    }
+
+    pub fn disabled(&self, key: &Key) -> Option<&Disabled> {
+        self.disabled.get(key)
+    }
+
+    pub fn all_disabled(&self) -> impl Iterator<Item = &Disabled> {
+        self.disabled.values()
+    }
+
+    pub fn disable(&mut self, disabled: Disabled) {
+        self.disabled.insert_mut(Key::new(disabled.kind, &disabled.name), disabled);
+    }
+
+    /// Forgets that an object is disabled.
+    pub fn enable(&mut self, key: &Key) -> Option<Disabled> {
+        self.disabled.get(key).cloned().inspect(|_| _ = self.disabled.remove_mut(key))
     }
 
     /// The object called `name` among those that share names with `kind`, or an error that says so.
@@ -214,7 +284,9 @@ impl Catalog {
 
     /// The objects that cannot do without this one.
     pub fn users<'a>(&'a self, key: &'a Key) -> impl Iterator<Item = &'a Entry> {
-        self.entries().filter(move |entry| entry.uses.contains(key))
+        let pairs =
+            self.users.range((key.clone(), None)..).take_while(move |(used, _)| used == key);
+        pairs.filter_map(|(_, user)| self.get(user.as_ref()?))
     }
 
     /// The AQL query of this name.
@@ -234,10 +306,20 @@ impl Catalog {
 
     /// `keys`, and all that they use in turn.
     pub fn upstream(&self, keys: &[Key]) -> BTreeSet<Key> {
-        let (mut found, mut unvisited) = (BTreeSet::new(), keys.to_vec());
+        self.in_order(keys.iter().cloned()).into_iter().collect()
+    }
+
+    /// The same, each after those that it uses.
+    pub fn in_order(&self, keys: impl IntoIterator<Item = Key>) -> Vec<Key> {
+        dependency_order(keys, |key| self.get(key).map_or(&[][..], |entry| &entry.uses))
+    }
+
+    /// `keys`, and all that use them in turn.
+    pub fn downstream(&self, keys: &BTreeSet<Key>) -> BTreeSet<Key> {
+        let (mut found, mut unvisited) = (BTreeSet::new(), Vec::from_iter(keys.iter().cloned()));
         while let Some(key) = unvisited.pop() {
             if found.insert(key.clone()) {
-                unvisited.extend(self.get(&key).into_iter().flat_map(|entry| entry.uses.clone()));
+                unvisited.extend(self.users(&key).map(Entry::key));
             }
         }
         found
@@ -271,14 +353,6 @@ impl Catalog {
         }
     }
 
-    pub fn discovery(&self, name: &str) -> Option<Discovery> {
-        if let Object::Discovery(discovery) = self.object(ObjectKind::Discovery, name)? {
-            Some(*discovery)
-        } else {
-            None
-        }
-    }
-
     pub fn find_relation(&self, name: &Name) -> Result<&Relation, Diagnostic> {
         self.find(ObjectKind::Table, name)?;
         self.relation(&name.text).ok_or_else(|| Diagnostic::error(name.span, "expected a table"))
@@ -298,6 +372,30 @@ impl Catalog {
             relation.is_fixed = is_fixed;
         }
     }
+}
+
+/// `roots` in their order, each after all that it `uses`, directly or not.
+pub fn dependency_order<'a, K: Ord + Clone + 'a>(
+    roots: impl IntoIterator<Item = K>,
+    uses: impl Fn(&K) -> &'a [K],
+) -> Vec<K> {
+    let (mut order, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut stack: Vec<_> = roots.into_iter().map(|root| (root, false)).collect();
+    stack.reverse();
+    while let Some((key, is_ready)) = stack.pop() {
+        if is_ready {
+            order.push(key);
+        } else if seen.insert(key.clone()) {
+            let used = uses(&key).iter().rev().map(|used| (used.clone(), false));
+            stack.extend([(key, true)].into_iter().chain(used));
+        }
+    }
+    order
+}
+
+/// Such as "the table `doors`".
+pub fn title(kind: ObjectKind, name: &str) -> String {
+    format!("the {} `{name}`", noun(kind))
 }
 
 /// What to call an object of this kind in a message.

@@ -12,7 +12,7 @@ use crate::expr::Expr;
 use crate::sql::ast::{self, Name};
 use crate::sql::{Diagnostic, Span};
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Relation {
     /// The columns that its rows have. Those of a virtual table are its plain ones and `service`.
     pub schema: Arc<Schema>,
@@ -21,11 +21,10 @@ pub struct Relation {
     pub retention: Option<Retention>,
     /// Whether a rules file says what it holds, so that it refuses other writes.
     pub is_fixed: bool,
-    #[serde(default)]
     pub home: Home,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub enum Kind {
     /// Rows are written to it.
     Stored {
@@ -41,14 +40,13 @@ pub enum Kind {
     Query {
         plan: Vec<PlanLine>,
         /// How it is split over nodes, if it is.
-        #[serde(default)]
         layout: Vec<String>,
     },
     System,
 }
 
 /// One line of `EXPLAIN`. Its inputs follow it, one deeper.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct PlanLine {
     pub depth: usize,
     pub title: String,
@@ -69,7 +67,7 @@ pub struct Retention {
     pub max_rows: usize,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct VirtualTable {
     pub interface: Text,
     /// All the declared columns, each with whether it is `VIRTUAL`.
@@ -78,7 +76,7 @@ pub struct VirtualTable {
 }
 
 /// A binding pattern: the columns that a call reads, and those that it fills.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Pattern {
     pub method: Method,
     pub inputs: Vec<usize>,

@@ -78,6 +78,7 @@ fn entry(kind: ObjectKind, name: &str, columns: &[(&str, Type)]) -> Entry {
         name: name.into(),
         definition: String::new(),
         is_from_file: false,
+        former: Default::default(),
         uses: Vec::new(),
         object: Object::Relation(relation),
     }

@@ -95,6 +95,29 @@ pub fn copies(batch: Batch) -> impl Iterator<Item = Row> {
     })
 }
 
+/// Roughly the bytes that a value takes to store. It is the measure of `max_state`.
+pub fn value_size(value: &Value) -> usize {
+    1 + match value {
+        Value::Null => 0,
+        Value::Boolean(_) => 1,
+        Value::Integer(number) => {
+            (u64::BITS - number.unsigned_abs().leading_zeros()) as usize / 7 + 1
+        }
+        Value::Text(text) => 1 + text.len(),
+        Value::Json(json) => 1 + json.to_string().len(),
+        Value::Blob(blob) => 48 + blob.content().map_or(0, |content| content.len()),
+        Value::Float(_) | Value::Timestamp(_) | Value::Interval(_) | Value::Date(_) => 8,
+    }
+}
+
+pub fn row_size(row: &[Value]) -> usize {
+    2 + row.iter().map(value_size).sum::<usize>()
+}
+
+pub fn state_size(batch: &Batch) -> usize {
+    batch.iter().map(|(row, _)| row_size(row)).sum()
+}
+
 /// A multiset of rows.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Bag(Map<Row, i64>);

@@ -1,15 +1,18 @@
 //! Closing an instant: changes go to queries, results to further queries, and calls to devices.
 
+use std::sync::Arc;
+
 use transom_sdk::{Call, Text, Timestamp};
 
 use super::batch::{Batch, canonical, copies, negate};
-use super::circuit::{Finished, World};
-use super::decision::{Change, MAX_ROWS, Note};
-use super::dispatch::{CallId, DecisionId, Ending, Outcome, Owner, QueryId, Report};
-use super::query::{Delivery, Destination, Query};
+use super::circuit::World;
+use super::dispatch::Report;
+use super::query::{Delivery, Query};
+use super::saved::{CallId, DecisionId, Ending, Finished, Outcome, Owner, Program, QueryId};
+use super::table::{Tables, by_name};
 use super::time::{Phase, Stamp};
-use super::{Answer, Engine, Output, Ticket, gauge};
-use crate::catalog::Kind;
+use super::{Answer, Effect, Engine, Output, Ticket};
+use crate::catalog::system::ERRORS;
 
 impl Engine {
     /// Closes the open instant, together with the timers that are due at it.
@@ -17,23 +20,16 @@ impl Engine {
         if self.now.phase == Phase::Main {
             self.dispatcher.fire_timers();
         }
-        if self.grace.take_if(|grace| *grace <= self.now.time).is_some() {
-            self.end_grace();
-        }
-        while let Some(id) = self.agenda.pop_due(self.now) {
-            if let Some(query) = self.queries.get_mut(&id) {
-                query.timer = None;
-                self.ready.insert((query.depth, id));
-            }
-        }
-        let takes_census = self.census.take_if(|census| *census <= self.now.time).is_some();
-        if takes_census {
-            self.take_census();
+        self.presence().give_up_awaited();
+        self.queries.wake_due(self.now);
+        let shows_queries = self.statistics_due.take_if(|due| *due <= self.now.time).is_some();
+        if shows_queries {
+            self.show_queries();
         }
         while self.pass() {}
-        // What reading `sys.queries` does to a query's figures calls for no further census.
-        if takes_census || self.driving.end.is_some() {
-            self.census = None;
+        // What reading `sys.queries` does to a query's figures is not worth showing in turn.
+        if shows_queries || self.driver.end.is_some() {
+            self.statistics_due = None;
         }
     }
 
@@ -44,35 +40,29 @@ impl Engine {
         while let Some(report) = self.dispatcher.poll() {
             self.follow_up(report);
         }
-        for key in std::mem::take(&mut self.changed) {
-            let Some(table) = self.tables.get_mut(&key) else { continue };
-            let staged = std::mem::take(&mut table.staged);
-            // Changes that cancel out can still reorder the rows.
-            self.has_lasting_change |= !staged.is_empty() && table.is_lasting();
-            let changes = if table.schema.is_stream { staged } else { canonical(staged) };
+        for key in self.tables.take_dirty() {
+            let changes = self.tables.take_staged(&key);
             self.publish(&key, self.now.time, self.now, changes, &[]);
         }
         let mut unfinished = Vec::new();
-        while let Some(place @ (_, id)) = self.ready.pop_first() {
+        while let Some(id) = self.queries.pop_ready() {
             self.run_query(id);
-            unfinished.extend(
-                self.queries.get(&id).filter(|query| query.circuit.has_finished()).map(|_| place),
-            );
+            unfinished.extend(self.queries.get(id).is_some_and(Query::has_finished).then_some(id));
         }
-        self.ready.extend(unfinished);
-        if self.ready.is_empty() && !self.dispatcher.has_reports() {
+        unfinished.into_iter().for_each(|id| self.queries.wake(id));
+        if !self.queries.has_ready() && !self.dispatcher.has_reports() {
             self.dispatcher.dispatch();
         }
-        !self.ready.is_empty() || !self.changed.is_empty() || self.dispatcher.has_reports()
+        self.queries.has_ready() || self.tables.is_dirty() || self.dispatcher.has_reports()
     }
 
-    /// A query, and the rest of the engine for it to work with.
-    pub(super) fn with_world<T>(
+    /// Gives `work` a query, and the rest of the engine to work with.
+    fn with_query<T>(
         &mut self,
         id: QueryId,
-        work: impl FnOnce(&mut Query, &mut World<'_>) -> T,
+        work: impl FnOnce(&mut Query, &mut Tables, &mut World<'_>) -> T,
     ) -> Option<T> {
-        let query = self.queries.get_mut(&id)?;
+        let query = self.queries.get_mut(id)?;
         let mut world = World {
             now: self.now.time,
             clock: query.feed.clock(self.clock),
@@ -82,121 +72,92 @@ impl Engine {
             decisions: &mut self.decisions,
             services: &self.services,
         };
-        let done = work(query, &mut world);
-        let is_continuous = matches!(query.destination, Destination::Table { .. });
-        self.has_inner_change |=
-            std::mem::take(&mut query.circuit.meter.has_changed) && is_continuous;
+        let done = work(query, &mut self.tables, &mut world);
+        self.queries.note_work(id);
         Some(done)
     }
 
-    /// Gives a query the present rows of its tables if it has not had them, and runs what is due.
+    /// Runs the instants of a query that are due.
     pub(super) fn advance_query(&mut self, id: QueryId) {
-        let (now, tables, zone) = (self.now, &mut self.tables, &self.evaluator.env.zone);
-        if let Some(query) = self.queries.get_mut(&id).filter(|query| !query.feed.is_loaded()) {
-            query.feed.load(now, |name| {
-                let Some(table) = tables.get_mut(name) else { return Batch::new() };
-                table.readers.note_loaded(id);
-                table.rows(now.time, zone)
-            });
-        }
-        let timers_until = self.driving.end.unwrap_or(now);
-        self.with_world(id, |query, world| query.advance(now, timers_until, world));
+        let until = (self.now, self.driver.end.unwrap_or(self.now));
+        self.with_query(id, |query, tables, world| query.advance(until, tables, world));
     }
 
     fn run_query(&mut self, id: QueryId) {
         self.advance_query(id);
         self.report_faults(id);
-        if let Some(reason) = self.check_state(id) {
+        if let Some(reason) = self.queries.get_mut(id).and_then(|it| it.check_state(&self.tables)) {
             return self.fail_query(id, reason);
         }
         // Each result is an instant of its own to those who read it, so one comes out in each pass.
-        while let Some(finished) =
-            self.queries.get_mut(&id).and_then(|query| query.circuit.take_finished())
-        {
-            if self.release(id, finished) {
+        while let Some((finished, plan)) = self.queries.get_mut(id).and_then(Query::take_finished) {
+            if self.release(id, finished, plan) {
                 break;
             }
         }
-        if let Some(query) = self.queries.get_mut(&id).filter(|_| self.driving.end.is_none()) {
-            let deadline = query.next_deadline(self.clock);
-            self.agenda.reset(&mut query.timer, deadline, &id);
-            if let (Some(_), Destination::Table { name, .. }) =
-                (query.feed.frontier(), &query.destination)
-            {
-                let name = name.clone();
-                self.pass_on_frontier(&name);
+        if self.driver.end.is_none() {
+            self.queries.schedule(id, self.clock);
+            let waits = self.queries.get(id).filter(|query| query.feed.frontier().is_some());
+            if let Some(key) = waits.and_then(|query| query.table.clone()) {
+                self.queries.pass_on_frontier(&key, self.now, &self.tables);
             }
         }
-        self.plan_census();
+        self.plan_statistics();
     }
 
-    /// Lets out the result of one instant, and says whether there was any.
-    fn release(&mut self, id: QueryId, finished: Finished) -> bool {
-        let Finished { stamp, mut changes, decision, causes, unserved } = finished;
-        let Some(query) = self.queries.get_mut(&id) else { return false };
-        let (caller, is_bridged) = (query.circuit.caller().clone(), query.feed.is_bridged);
+    /// Lets out the result of one instant, and says whether readers have anything to do. It comes
+    /// with its `plan` if the query has replaced that since.
+    fn release(&mut self, id: QueryId, mut finished: Finished, plan: Option<Arc<Program>>) -> bool {
+        let Some(query) = self.queries.get_mut(id) else { return false };
+        let Some(key) = query.table.clone() else {
+            let columns = query.circuit.program().columns.clone();
+            let answer = Ok(Answer::new(columns, copies(finished.changes)));
+            self.stop_query(id);
+            self.emit(Output::Answered { ticket: Ticket(id), answer });
+            return false;
+        };
+        let Some(table) = self.tables.get_mut(&key) else { return false };
+        let (schema, mut changes) = (table.schema().clone(), std::mem::take(&mut finished.changes));
+        let mut is_first = false;
+        match plan {
+            Some(plan) if plan.is_stream && schema.is_stream => {
+                changes = by_name(changes, &plan.columns, &schema, &self.evaluator.env.zone);
+            }
+            // The new plan's first result has these rows.
+            Some(_) => changes.clear(),
+            None if schema.is_stream => {}
+            None => {
+                is_first = std::mem::take(&mut table.is_stale);
+                if is_first {
+                    let old = table.held();
+                    query.statistics.rows = old.iter().map(|(_, copies)| copies).sum();
+                    table.backfilled_at = query.is_backfilled.then_some(self.now.time);
+                    changes.extend(negate(&old));
+                }
+                changes = canonical(changes);
+                changes.iter().for_each(|(row, weight)| table.apply(row, *weight));
+            }
+        }
+        query.statistics.count(&changes);
         // The readers of a query that waits for other nodes wait with it.
-        let arrival = match query.feed.frontier() {
-            Some(_) => stamp,
-            None => Stamp { time: self.now.time.saturating_sub(query.feed.lateness), ..self.now },
-        };
-        let (name, is_stale) = match &mut query.destination {
-            Destination::Table { name, is_stale } => (name.clone(), std::mem::take(is_stale)),
-            Destination::Answer(columns) => {
-                let answer = Answer {
-                    columns: std::mem::take(columns),
-                    rows: copies(changes).collect(),
-                    is_plan: false,
-                };
-                self.remove_query(id);
-                self.emit(Output::Answered { ticket: Ticket(id), answer: Ok(answer) });
-                return false;
-            }
-        };
-        let Some(table) = self.tables.get_mut(&name) else { return false };
-        query.gauge.rows += changes.iter().map(|(_, weight)| weight).sum::<i64>();
-        if !table.schema.is_stream {
-            if is_stale {
-                changes.extend(negate(&table.rows(stamp.time, &self.evaluator.env.zone)));
-            }
-            changes = canonical(changes);
-            changes.iter().for_each(|(row, weight)| table.apply(row, *weight));
-        }
-        if decision.is_some() || !causes.is_empty() {
-            let change = |(row, weight): &(super::Row, i64)| Change {
-                relation: table.schema.clone(),
-                row: row.clone(),
-                weight: *weight,
-            };
-            let result = Note::Result(changes.iter().take(MAX_ROWS).map(change).collect());
-            match decision {
-                Some(decision) => self.decisions.note(decision, self.now.time, result),
-                None => self.decisions.note_follower(
-                    &causes,
-                    caller.name.as_ref(),
-                    self.now.time,
-                    &result,
-                ),
-            }
-        }
+        let arrival = query.feed.frontier().map_or(query.feed.behind(self.now), |_| finished.stamp);
+        let (caller, has_changes) = (query.caller.clone(), !changes.is_empty());
+        finished.changes = changes;
+        self.decisions.see_result(&finished, &schema, self.now.time);
+
+        let Finished { stamp, changes, decision, causes, unserved } = finished;
         unserved.into_iter().for_each(|unserved| self.report_unserved(&caller, unserved));
-        let has_changes = !changes.is_empty();
-        if has_changes && is_bridged {
-            self.send_on(id, stamp, &changes);
+        self.send_remote(id, stamp, &changes);
+        self.publish(&key, stamp.time, arrival, changes, &decision.map_or(causes, |it| vec![it]));
+        if is_first {
+            self.queries.wake_readers(&key, &self.tables);
         }
-        self.publish(
-            &name,
-            stamp.time,
-            arrival,
-            changes,
-            &decision.map_or(causes, |decision| vec![decision]),
-        );
-        has_changes
+        has_changes || is_first
     }
 
     /// Tells a relation's watchers and readers of its changes at `at`. To readers they arrive at
     /// `stamp`. A table's must be [`canonical`].
-    pub(super) fn publish(
+    fn publish(
         &mut self,
         key: &str,
         at: Timestamp,
@@ -204,54 +165,39 @@ impl Engine {
         changes: Batch,
         causes: &[DecisionId],
     ) {
-        let Some(table) = self.tables.get_mut(key) else { return };
         if changes.is_empty() {
             return;
         }
-        self.has_lasting_change |= table.is_lasting();
-        let pushed_out = table.retain(&changes, at, &self.evaluator.env.zone);
-        let delivery = Delivery {
-            relation: key,
-            schema: &table.schema,
-            time_by: table.time_by().map(|column| (column, self.evaluator.env.zone.clone())),
-            clock: self.clock,
-            stamp,
-            causes,
-        };
-        let mut give = |id, changes: Batch| {
-            if let Some(query) = self.queries.get_mut(&id) {
-                self.has_lasting_change |= !query.feed.lateness.is_zero();
-                query.gauge.count_bytes(gauge::bulk(&changes));
-                query.gauge.count_rows(changes.len());
-                query.feed.receive(changes, &delivery);
-                self.ready.insert((query.depth, id));
+        self.tables.record(key, &changes, at, &self.evaluator.env.zone);
+        let Some(table) = self.tables.get_mut(key) else { return };
+        let (schema, zone) = (&table.definition.schema, &self.evaluator.env.zone);
+        let time_by = table.definition.time_by.map(|(column, _)| (column, zone.clone()));
+        let delivery =
+            Delivery { relation: key, schema, time_by, clock: self.clock, stamp, causes };
+        let mut give = |id, changes| {
+            let Some(query) = self.queries.get_mut(id) else { return };
+            query.receive(changes, &delivery);
+            // Rows that wait are state, though no operator has seen them yet.
+            if query.holds_input() {
+                self.driver.effect = Effect::Lasting;
             }
+            self.queries.wake(id);
         };
         match causes {
             [] => table.readers.deal(&changes, &mut self.evaluator, give),
             // A decision's record names even the queries that made nothing of its result.
             _ => table.readers.iter().for_each(|id| give(id, changes.clone())),
         }
-        let relation = table.schema.clone();
-        if table.watchers > 0 {
-            self.driving.outputs.push_back(Output::Changes {
-                relation: relation.clone(),
-                at,
-                changes: table.visible(changes),
-            });
+        if key == ERRORS {
+            let text = |value: &transom_sdk::Value| value.as_text().cloned().unwrap_or_default();
+            let problems = changes.iter().map(|(row, _)| (text(&row[0]), text(&row[1])));
+            self.driver
+                .outputs
+                .extend(problems.map(|(source, message)| Output::Problem { source, message }));
         }
-        if pushed_out
-            && !matches!(
-                self.catalog.relation(key).map(|relation| &relation.kind),
-                Some(Kind::System)
-            )
-        {
-            self.report(
-                relation.name.clone(),
-                "`retain` has reached its limit of rows, so the oldest now go before their time"
-                    .to_owned(),
-                false,
-            );
+        if table.watchers > 0 {
+            let (relation, changes) = (table.schema().clone(), table.visible(changes));
+            self.driver.outputs.push_back(Output::Changes { relation, at, changes });
         }
     }
 
@@ -264,13 +210,13 @@ impl Engine {
             Report::Ping { attempt, service } => self.emit(Output::Ping { attempt, service }),
             Report::Abandon(attempt) => self.emit(Output::Abandon(attempt)),
             Report::Attempted(attempted) => self.report_attempt(attempted),
-            Report::Recalled { request, rows } => {
-                self.note_call(&request, None, Outcome::Ok(rows), true)
+            Report::Cached { request, rows } => {
+                self.decisions.see_call(&request, (None, self.now.time), Outcome::Ok(rows), true)
             }
             Report::Ended { call, owner, ending, outcome } => {
                 self.end_call(call, &owner, ending, outcome)
             }
-            Report::Health { service } => self.update_service(&service, |_| ()),
+            Report::Health { service } => self.presence().update(&service, |_| ()),
         }
     }
 
@@ -278,53 +224,45 @@ impl Engine {
         let id = owner.caller.id;
         if let Some(columns) = self.manual_calls.swap_remove(&id) {
             let answer = match outcome {
-                Outcome::Ok(rows) => Ok(Answer { columns, rows: rows.to_vec(), is_plan: false }),
+                Outcome::Ok(rows) => Ok(Answer::new(columns, rows.to_vec())),
                 other => Err(format!("the call ended {other}")),
             };
             return self.emit(Output::Answered { ticket: Ticket(id), answer });
         }
-        let depth = self.with_world(id, |query, world| {
-            query.answer(owner.run, call, ending, world);
-            query.depth
-        });
-        self.ready.extend(depth.map(|depth| (depth, id)));
+        self.with_query(id, |query, _, world| query.answer(owner.run, call, ending, world));
+        self.queries.wake(id);
         self.report_faults(id);
     }
 
     /// Stops a query and forgets it, with the calls that it has not sent.
-    pub(super) fn remove_query(&mut self, id: QueryId) -> Option<Query> {
+    pub(super) fn stop_query(&mut self, id: QueryId) -> Option<Query> {
         self.dispatcher.cancel_calls_of(id, |_| true);
-        self.unlink_query(id)
-    }
-
-    pub(super) fn unlink_query(&mut self, id: QueryId) -> Option<Query> {
-        self.report_unfinished(id);
-        let mut query = self.queries.swap_remove(&id)?;
-        self.agenda.reset(&mut query.timer, None, &id);
-        self.leave_campus(id);
-        for source in &query.feed.sources {
-            if let Some(table) = self.tables.get_mut(&source.relation) {
-                table.readers.remove(id);
-            }
+        let unserved = self.with_query(id, |query, _, world| query.cut_short(world))?;
+        let query = self.queries.remove(id, &mut self.tables)?;
+        unserved.into_iter().for_each(|unserved| self.report_unserved(&query.caller, unserved));
+        if query.exchange.is_some() {
+            self.emit(Output::Bridges);
         }
         Some(query)
     }
 
-    /// Stops a query that has outgrown its bounds. Its result stays as it was, and the others go on.
+    /// Stops a query that cannot go on. Its result stays as it was, and the others go on.
     pub(super) fn fail_query(&mut self, id: QueryId, reason: String) {
-        let Some(query) = self.remove_query(id) else { return };
-        match query.destination {
-            Destination::Answer(_) => {
-                self.emit(Output::Answered { ticket: Ticket(id), answer: Err(reason) })
-            }
-            Destination::Table { name, .. } => {
-                let source: Text = query.circuit.caller().name.clone().unwrap_or_default();
-                self.report(source, format!("the query has stopped: {reason}"), false);
-                self.has_lasting_change = true;
-                self.named_queries.insert(name.clone(), Err(reason.into()));
-                self.pass_on_frontier(&name);
-                self.show_query(&name);
-            }
-        }
+        let Some(query) = self.stop_query(id) else { return };
+        let Some((key, name)) = query.table.zip(query.caller.name) else {
+            return self.emit(Output::Answered { ticket: Ticket(id), answer: Err(reason) });
+        };
+        self.tables.report(name, format!("the query has stopped: {reason}"));
+        self.mark_failed(&key, reason.into());
+    }
+
+    /// Has `sys.queries` say why there is no query running under this name in lower case.
+    pub fn mark_failed(&mut self, key: &Text, reason: Text) {
+        self.note_effect(Effect::Lasting);
+        self.queries.mark_failed(key.clone(), reason);
+        self.tables.get_mut(key).into_iter().for_each(|table| table.is_stale = false);
+        self.queries.wake_readers(key, &self.tables);
+        self.queries.pass_on_frontier(key, self.now, &self.tables);
+        self.show_query(key);
     }
 }

@@ -2,21 +2,17 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use transom_sdk::{Call, CallError, Reading, Schema, Text, Timestamp, Value};
 
 use super::batch::{Batch, Row};
-use super::dispatch::{AttemptId, QueryId};
-use super::news::News;
-use super::saved_input;
+use super::saved::{AttemptId, QueryId};
 use crate::catalog::Role;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub enum Input {
     /// Rows for a table or a stream: all of them, or none.
     Write {
         table: Text,
-        #[serde(with = "saved_input::readings")]
         readings: Vec<Reading>,
     },
     /// A problem for `sys.errors`.
@@ -49,10 +45,8 @@ pub enum Input {
     /// A device's answer. That to a ping has no rows.
     Answer {
         attempt: AttemptId,
-        #[serde(with = "saved_input::answer")]
         result: Result<Vec<Vec<Value>>, CallError>,
     },
-    Campus(News),
 }
 
 #[derive(Debug, Clone)]
@@ -78,14 +72,15 @@ pub enum Output {
         ticket: Ticket,
         answer: Result<Answer, String>,
     },
-    /// A relation is gone, and so are its watchers.
+    /// A relation is gone or has other columns, and its watchers are forgotten.
     Dropped {
         relation: Text,
     },
-    /// A source, sink, service or discovery is to be stopped.
+    /// A source, sink, service or discovery is to be stopped. Only `DROP` discards what waits for it.
     Disconnect {
         role: Role,
         name: Text,
+        is_dropped: bool,
     },
     /// A row of `sys.errors`, for the log.
     Problem {
@@ -93,7 +88,7 @@ pub enum Output {
         message: Text,
     },
     /// A bridge has rows to send.
-    Mail,
+    RemoteRows,
     /// Bridges have come or gone.
     Bridges,
 }
@@ -103,24 +98,7 @@ pub enum Output {
 #[error("{0}")]
 pub struct Refusal(pub(super) String);
 
-/// Where a statement comes from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Origin {
-    RulesFile,
-    Request,
-}
-
-#[derive(Debug)]
-pub enum Reply {
-    Done,
-    /// This many rows were inserted, updated or deleted.
-    Changed(usize),
-    Rows(Answer),
-    /// [`Output::Answered`] will follow.
-    Later(Ticket),
-}
-
-/// Names a statement that is answered later.
+/// Names a one-time query or a call that is answered later.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket(pub(super) QueryId);
 
@@ -130,4 +108,10 @@ pub struct Answer {
     pub rows: Vec<Row>,
     /// Whether the rows are the lines of an `EXPLAIN`, which are shown as they are.
     pub is_plan: bool,
+}
+
+impl Answer {
+    pub fn new(columns: Vec<Text>, rows: impl IntoIterator<Item = Row>) -> Self {
+        Self { columns, rows: rows.into_iter().collect(), is_plan: false }
+    }
 }

@@ -1,170 +1,175 @@
-//! The engine: tables, queries and calls as a state machine, with no I/O, clock or thread.
+//! The engine: tables, queries and calls as a state machine, with no I/O, clock or thread. It runs
+//! plans, and sees no statement.
 //!
-//! A driver opens an instant with [`Engine::begin`], adds inputs and statements to it, closes it with
+//! A driver opens an instant with [`Engine::begin`], adds inputs to it, closes it with
 //! [`Engine::commit`], and takes what that caused from [`Engine::poll`]. It comes back when it has
 //! more input, or at [`Engine::next_deadline`]. The same inputs give the same outputs.
 
-mod admission;
 mod batch;
-mod campus;
 mod circuit;
-mod decision;
+mod define;
 mod dispatch;
-mod gauge;
-mod inheritance;
+mod exchange;
 mod instant;
 mod io;
-mod news;
 mod operator;
-mod presence;
 mod query;
-mod readers;
-mod recovery;
-mod saved_input;
+mod remote;
+pub mod saved;
 mod services;
-mod statement;
 mod system;
 mod table;
 #[cfg(test)]
 mod tests;
 mod time;
-mod write;
+mod trace;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
+use std::time::Duration;
 
 pub use batch::Row;
 use batch::{Map, canonical, copies};
-use campus::Campus;
+pub use circuit::{Carryover, DEFAULT_MAX_STATE, PhysicalPlan, Settings, StepFigures, build};
+pub use define::Launch;
+use dispatch::Dispatcher;
 #[cfg(test)]
-pub use campus::MAX_WAITING;
-pub use campus::{Deployment, End, Outlet};
-pub use circuit::StepFigures;
-pub use decision::Decision;
-use decision::Decisions;
-pub use dispatch::AttemptId;
-use dispatch::{Dispatcher, QueryId};
-pub use io::{Answer, Input, Origin, Output, Refusal, Reply, Ticket};
-pub use news::{Carried, Fate, News, Parcel, Route};
+pub use exchange::MAX_WAITING;
+pub use exchange::{Bridges, RemoteOutput};
+pub use io::{Answer, Input, Output, Refusal, Ticket};
+use jiff::fmt::temporal::{DateTimeParser, DateTimePrinter};
 use operator::Evaluator;
-use query::Query;
-pub use recovery::Effect;
-use serde::{Deserialize, Serialize};
-use services::Services;
-pub use statement::{Prepared, Reconnect, ReloadError};
-use table::Table;
-pub use time::{Phase, Stamp};
-use time::{Timers, WallClock};
+pub use query::Retired;
+use query::{Queries, Query};
+pub use remote::{BridgeEnd, Desync};
+pub use saved::{AttemptId, Decision, RemoteBatch, RemoteRow, Route};
+use saved::{QueryId, Sighting};
+pub use services::{Presence, Services};
+use table::Tables;
+pub use table::{Migration, Renames, SET_ASIDE_FOR, Writer, by_name};
+pub use time::{Phase, RunKey, Stamp, WallClock};
+use trace::Decisions;
 use transom_sdk::{Text, Timestamp, Zone};
 
-use crate::catalog::{Catalog, Object, fold_case};
+use crate::catalog::fold_case;
 
-/// All of its state can be saved between instants, and restored.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+/// Each part owns its state. The engine only takes what one of them has to the others.
+#[derive(Debug, Clone)]
 pub struct Engine {
-    catalog: Catalog,
     now: Stamp,
     clock: WallClock,
-    /// By name, in lower case.
-    tables: Map<Text, Table>,
-    /// The tables that have staged changes.
-    changed: Vec<Text>,
-    queries: Map<QueryId, Query>,
-    /// The continuous queries, by name in lower case: each one's id, or why it has failed.
-    named_queries: Map<Text, Result<QueryId, Text>>,
-    /// When each query next has something to do.
-    agenda: Timers<QueryId, Stamp>,
-    /// The queries that have something to do in this instant, by depth.
-    ready: BTreeSet<(usize, QueryId)>,
-    /// The `CALL` statements that wait, with the names of their outputs.
-    manual_calls: Map<QueryId, Vec<Text>>,
+    evaluator: Evaluator,
+    tables: Tables,
+    queries: Queries,
     services: Services,
     dispatcher: Dispatcher,
     decisions: Decisions,
-    evaluator: Evaluator,
+    /// The `CALL` statements that wait, with the names of their outputs.
+    manual_calls: Map<QueryId, Vec<Text>>,
     /// The last number given to a query or to one of its instants.
     last_serial: u64,
     /// When `sys.queries` is next brought up to date for those who follow it.
-    census: Option<Timestamp>,
-    /// When the services that are awaited are given up for lost.
-    grace: Option<Timestamp>,
-    deeds: statement::Deeds,
-    #[serde(default)]
-    campus: Campus,
-    #[serde(skip)]
-    has_lasting_change: bool,
-    /// Whether the state inside a continuous query has changed.
-    #[serde(skip)]
-    has_inner_change: bool,
-    #[serde(skip)]
-    driving: Driving,
+    statistics_due: Option<Timestamp>,
+    driver: DriverState,
 }
 
 /// What belongs to the driver at hand, and not to the building.
 #[derive(Debug, Clone, Default)]
-struct Driving {
+struct DriverState {
     outputs: VecDeque<Output>,
     watches_queries: bool,
-    is_disconnected: bool,
     /// When a replay's input ended.
     end: Option<Stamp>,
-    #[cfg(test)]
-    skips_optimiser: bool,
-    #[cfg(test)]
-    skips_index: bool,
+    /// The effect of what none of the parts keeps count of.
+    effect: Effect,
 }
 
-/// The measure of state: `value`'s bytes with no field names. A checkpoint has those too.
-fn saved_size(value: &impl Serialize) -> usize {
-    postcard::serialize_with_flavor(value, postcard::ser_flavors::Size::default())
-        .unwrap_or_default()
+/// What instants did to the state that must survive a restart.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effect {
+    /// Later inputs do the same with or without them.
+    #[default]
+    None,
+    /// They changed a window, a timer or the like, and nothing that can be seen.
+    Inner,
+    /// They changed a table, a call, a service or a definition.
+    Lasting,
 }
 
 impl Engine {
-    /// An engine with only the system tables. `key_prefix` starts the key of every call.
+    /// An engine with no tables. `key_prefix` starts the key of every call.
     pub fn new(zone: Zone, now: Timestamp, key_prefix: &str) -> Self {
-        Self::with_catalog(Catalog::default(), zone, now, key_prefix)
-    }
-
-    /// An engine with the same definitions, and with no rows or running queries, to try statements on.
-    pub fn blank(&self) -> Self {
-        let blank =
-            Self::with_catalog(self.catalog.clone(), self.zone().clone(), self.now.time, "");
-        Self { driving: Driving { outputs: VecDeque::new(), ..self.driving }, ..blank }
-    }
-
-    fn with_catalog(catalog: Catalog, zone: Zone, now: Timestamp, key_prefix: &str) -> Self {
-        let tables = catalog.entries().filter_map(|entry| match &entry.object {
-            Object::Relation(relation) => Some((entry.name.clone(), Table::new(relation))),
-            _ => None,
-        });
         Self {
-            tables: tables.collect(),
-            catalog,
             now: now.into(),
             clock: WallClock::default(),
-            changed: Vec::new(),
-            queries: Map::default(),
-            named_queries: Map::default(),
-            agenda: Timers::default(),
-            ready: BTreeSet::new(),
-            manual_calls: Map::default(),
+            evaluator: Evaluator::new(zone, 0),
+            tables: Tables::default(),
+            queries: Queries::default(),
             services: Services::default(),
             dispatcher: Dispatcher::new(key_prefix, now),
             decisions: Decisions::default(),
-            evaluator: Evaluator::new(zone),
+            manual_calls: Map::default(),
             last_serial: 0,
-            census: None,
-            grace: None,
-            deeds: statement::Deeds::default(),
-            campus: Campus::default(),
-            has_lasting_change: false,
-            has_inner_change: false,
-            driving: Driving::default(),
+            statistics_due: None,
+            driver: DriverState::default(),
         }
     }
 
-    pub fn catalog(&self) -> &Catalog {
-        &self.catalog
+    /// All its state. It is called between instants.
+    pub fn save(&self) -> saved::Engine {
+        let ((tables, set_aside), mut zone) = (self.tables.save(), String::new());
+        let is_named = DateTimePrinter::new().print_time_zone(self.zone(), &mut zone).is_ok();
+        let named = self.queries.named().iter();
+        saved::Engine {
+            now: self.now,
+            clock: self.clock,
+            zone: is_named.then_some(zone),
+            last_arrival: self.evaluator.env.arrivals,
+            last_serial: self.last_serial,
+            tables,
+            set_aside,
+            queries: self.queries.iter().map(Query::save).collect(),
+            failures: named
+                .filter_map(|(key, it)| Some((key.clone(), it.clone().err()?)))
+                .collect(),
+            manual_calls: self.manual_calls.clone().into_iter().collect(),
+            statistics_due: self.statistics_due,
+            services: self.services.save(),
+            calls: self.dispatcher.save(),
+            decisions: self.decisions.iter().cloned().collect(),
+        }
+    }
+
+    /// The engine that `saved` was made of. `plan_of` gives what each query's SQL is planned as
+    /// now, which its decision records and figures need.
+    pub fn restore<'a>(
+        saved: saved::Engine,
+        zone: Zone,
+        plan_of: impl Fn(&Text) -> Option<&'a PhysicalPlan>,
+    ) -> Self {
+        let mut engine = Self {
+            now: saved.now,
+            clock: saved.clock,
+            evaluator: Evaluator::new(zone.clone(), saved.last_arrival),
+            tables: Tables::restore(saved.tables, saved.set_aside),
+            services: Services::restore(saved.services),
+            dispatcher: Dispatcher::restore(saved.calls, saved.now.time),
+            manual_calls: saved.manual_calls.into_iter().collect(),
+            last_serial: saved.last_serial,
+            statistics_due: saved.statistics_due,
+            ..Self::new(zone, saved.now.time, "")
+        };
+        saved.decisions.into_iter().for_each(|decision| engine.decisions.insert(decision));
+        saved.failures.into_iter().for_each(|(key, why)| engine.queries.mark_failed(key, why));
+        for query in saved.queries {
+            let (id, mut query) =
+                (query.caller.id, Query::restore(query, engine.evaluator.muted()));
+            if let Some(physical) = query.table.as_ref().and_then(&plan_of) {
+                query.circuit.annotate(physical);
+            }
+            engine.queries.insert(query, &mut engine.tables);
+            engine.queries.schedule(id, engine.clock);
+        }
+        engine
     }
 
     /// The time of the latest instant.
@@ -172,7 +177,7 @@ impl Engine {
         self.now.time
     }
 
-    fn zone(&self) -> &Zone {
+    pub fn zone(&self) -> &Zone {
         &self.evaluator.env.zone
     }
 
@@ -194,22 +199,19 @@ impl Engine {
     /// Adds an input to the open instant. One that is refused changes nothing.
     pub fn handle(&mut self, input: Input) -> Result<(), Refusal> {
         match input {
-            Input::Write { table, readings } => self.write(&table, readings)?,
-            Input::Problem { source, message } => self.report(source, message, false),
+            Input::Write { table, readings } => self.transact(&table, |it| it.write(readings))?,
+            Input::Problem { source, message } => self.tables.report(source, message),
             Input::ServiceFound { name, interface, discovery, address, attributes, rival } => {
-                self.found(
-                    name,
-                    &interface,
-                    discovery,
-                    services::Sighting { address, attributes, rival },
-                )?;
+                let sighting = Sighting { address, attributes, rival };
+                self.presence().found(name, &interface, discovery, sighting).map_err(Refusal)?;
             }
-            Input::ServiceLost { name } => self.lost(&name),
+            Input::ServiceLost { name } => self.presence().lost(&name),
             Input::Presence { name, is_present } => {
-                self.update_service(&name, |service| service.is_reachable = is_present)
+                self.presence().update(&name, |service| service.is_reachable = is_present)
             }
-            Input::Event { service, event, values } => self.event(&service, &event, &values)?,
-            Input::Campus(news) => self.hear(news),
+            Input::Event { service, event, values } => {
+                self.presence().event(&service, &event, &values).map_err(Refusal)?
+            }
             Input::Answer { attempt, result } => {
                 self.dispatcher.answer(attempt, result, &self.evaluator.env.zone)
             }
@@ -217,8 +219,34 @@ impl Engine {
         Ok(())
     }
 
+    /// Lets `write` change a table, and takes it all back if that fails.
+    pub fn transact<T>(
+        &mut self,
+        table: &str,
+        write: impl FnOnce(&mut Writer<'_>) -> Result<T, String>,
+    ) -> Result<T, Refusal> {
+        let Presence { tables, env, wall, .. } = self.presence();
+        tables.transact(table, (env, wall), write).map_err(Refusal)
+    }
+
+    pub fn services(&self) -> &Services {
+        &self.services
+    }
+
+    pub fn presence(&mut self) -> Presence<'_> {
+        self.evaluator.env.now = self.now.time;
+        let Self { services, tables, dispatcher, evaluator, .. } = self;
+        let wall = self.clock.to_wall(self.now.time);
+        Presence { services, tables, dispatcher, env: evaluator.muted(), wall }
+    }
+
     pub fn poll(&mut self) -> Option<Output> {
-        self.driving.outputs.pop_front()
+        self.driver.outputs.pop_front()
+    }
+
+    /// Has `output` come out in its turn.
+    pub fn emit(&mut self, output: Output) {
+        self.driver.outputs.push_back(output);
     }
 
     /// When time alone will next make something happen.
@@ -227,25 +255,76 @@ impl Engine {
     }
 
     fn next_stamp(&self) -> Option<Stamp> {
-        let others = self
-            .dispatcher
-            .next_deadline()
-            .into_iter()
-            .chain(self.census)
-            .chain(self.grace)
-            .map(Stamp::from);
-        others.chain(self.agenda.next()).min()
+        let others =
+            [self.dispatcher.next_deadline(), self.statistics_due, self.services.next_deadline()];
+        others.into_iter().flatten().map(Stamp::from).chain(self.queries.next_deadline()).min()
+    }
+
+    /// The effect of the instants since this was last asked.
+    pub fn take_effect(&mut self) -> Effect {
+        let is_lasting = self.tables.take_has_changed()
+            | self.services.take_has_changed()
+            | self.dispatcher.take_has_changed();
+        let own = match (is_lasting, self.queries.take_has_changed()) {
+            (true, _) => Effect::Lasting,
+            (false, true) => Effect::Inner,
+            (false, false) => Effect::None,
+        };
+        own.max(std::mem::take(&mut self.driver.effect))
+    }
+
+    /// Notes an effect that none of the parts knows of.
+    pub fn note_effect(&mut self, effect: Effect) {
+        self.driver.effect = self.driver.effect.max(effect);
+    }
+
+    /// The wall clock was stepped: the next instant is `now`, and it is `skew` ahead of the wall.
+    pub fn clock_stepped(&mut self, now: Timestamp, skew: Duration) {
+        // No time has really passed, so no call is the nearer to its timeout.
+        self.dispatcher.ignore_time(now.since(self.now.time));
+        self.leap(now, skew);
+    }
+
+    /// The gateway has been down, and the next instant is `now`.
+    pub fn restart(&mut self, now: Timestamp, skew: Duration, zone: Zone) {
+        self.evaluator = Evaluator::new(zone, self.evaluator.env.arrivals);
+        self.leap(now, skew);
+        let unheard = self.queries.iter().filter(|it| it.table.is_none()).map(|it| it.caller.id);
+        for id in unheard.chain(self.manual_calls.keys().copied()).collect::<Vec<_>>() {
+            self.stop_query(id);
+        }
+        self.manual_calls.clear();
+        self.presence().restart();
+        self.dispatcher.interrupt();
+    }
+
+    /// Goes straight to `now`. Each query catches up by itself, so its calls are made in the present.
+    fn leap(&mut self, now: Timestamp, skew: Duration) {
+        self.set_time(now.into());
+        self.clock = WallClock { skew, stepped_at: Some(self.now.time) };
+        self.note_effect(Effect::Lasting);
+        self.queries.leap(self.now);
+    }
+
+    /// The gateway is stopping, so calls that have not been sent wait for [`Self::restart`].
+    pub fn hold_calls(&mut self) {
+        self.presence().hold_calls();
+    }
+
+    pub fn key_prefix(&self) -> &Text {
+        &self.dispatcher.key_prefix
+    }
+
+    /// From now on `prefix` starts the key of every call.
+    pub fn change_keys(&mut self, prefix: &str) {
+        self.dispatcher.key_prefix = prefix.into();
     }
 
     /// Ends a replay. Calls under way, and the queries that read their results, run to their end.
     pub fn wind_down(&mut self) {
-        (self.driving.end, self.agenda, self.census) = (Some(self.now), Timers::default(), None);
+        (self.driver.end, self.statistics_due) = (Some(self.now), None);
+        self.queries.cancel_timers();
         self.dispatcher.wind_down();
-    }
-
-    /// Leaves declared services absent until something stands in for them, as in a replay.
-    pub fn disconnect(&mut self) {
-        self.driving.is_disconnected = true;
     }
 
     /// Has the relation's changes come out from now on, and says whether there is one of that name.
@@ -261,52 +340,36 @@ impl Engine {
 
     /// Watches every query that is created from now on.
     pub fn watch_queries(&mut self) {
-        self.driving.watches_queries = true;
+        self.driver.watches_queries = true;
     }
 
     /// A table's present rows in order, or a stream's retained ones. It is called between instants.
     pub fn rows(&mut self, name: &str) -> Result<Answer, Refusal> {
-        let key = fold_case(name);
-        if self.refresh(&key) {
+        if self.refresh_table(name) {
             self.commit();
         }
-        let table =
-            self.tables.get(&key).ok_or_else(|| Refusal(format!("there is no table `{name}`")))?;
-        let rows = table.visible(table.rows(self.now.time, self.zone()));
-        let columns = table.schema.columns.iter().map(|column| column.name.clone()).collect();
-        Ok(Answer {
-            columns,
-            rows: copies(if table.schema.is_stream { rows } else { canonical(rows) }).collect(),
-            is_plan: false,
-        })
+        let table = self.tables.get(&fold_case(name));
+        let table = table.ok_or_else(|| Refusal(format!("there is no table `{name}`")))?;
+        let (schema, rows) =
+            (table.schema(), table.visible(table.rows(self.now.time, self.zone())));
+        let columns = schema.columns.iter().map(|column| column.name.clone()).collect();
+        Ok(Answer::new(columns, copies(if schema.is_stream { rows } else { canonical(rows) })))
     }
 
-    /// Does in the open instant what [`Self::rows`] would change, and says whether that is anything.
-    pub fn refresh_table(&mut self, name: &str) -> bool {
-        self.refresh(&fold_case(name))
+    /// Lets go of the rows that have outlived their time, though nothing has come to push them out.
+    pub fn forget_expired(&mut self) {
+        self.tables.forget_expired(self.now.time, &self.evaluator.env.zone);
     }
 
     /// The latest decision records, oldest first.
     pub fn decisions(&self) -> impl DoubleEndedIterator<Item = &Decision> {
         self.decisions.iter()
     }
+}
 
-    /// Runs plans as the planner made them, to check the optimiser against.
-    #[cfg(test)]
-    pub fn skip_optimiser(&mut self) {
-        self.driving.skips_optimiser = true;
-    }
-
-    fn emit(&mut self, output: Output) {
-        self.driving.outputs.push_back(output);
-    }
-
-    /// The table of this name in lower case, whose staged changes the open instant will publish.
-    fn table_to_change(&mut self, key: &str) -> Option<&mut Table> {
-        let (_, key, table) = self.tables.get_full_mut(key)?;
-        if table.staged.is_empty() {
-            self.changed.push(key.clone());
-        }
-        Some(table)
+impl saved::Engine {
+    /// A zone with no name, as from a copied `/etc/localtime`, could not be saved.
+    pub fn zone(&self) -> Option<Zone> {
+        DateTimeParser::new().parse_time_zone(self.zone.as_ref()?).ok()
     }
 }

@@ -65,7 +65,7 @@ impl WallClock {
 }
 
 /// Things that are each due at some time. Those due together come out in their own order.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Timers<K: Ord, T: Ord = Timestamp>(BTreeSet<(T, K)>);
 
 impl<K: Ord, T: Ord> Default for Timers<K, T> {

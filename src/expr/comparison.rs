@@ -1,10 +1,9 @@
 use std::fmt::{self, Display, Formatter};
 
-use serde::{Deserialize, Serialize};
 use transom_sdk::Value;
 
 /// How two values are compared.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Comparison {
     Eq,
     /// `=` between intervals. It holds for a day and 24 hours, which no index would bring together.

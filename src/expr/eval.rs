@@ -1,6 +1,5 @@
 use std::borrow::Cow;
 
-use serde::{Deserialize, Serialize};
 use transom_sdk::{Timestamp, Value, Zone};
 
 use super::library::Function;
@@ -9,34 +8,14 @@ use super::outcome::{NoValue, Outcome};
 use super::{Expr, cast};
 
 /// What an expression may know beyond its row, and where it reports faults.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Env {
-    #[serde(with = "saved_zone")]
     pub zone: Zone,
     pub now: Timestamp,
     /// The number that [`Expr::Arrival`] takes next.
     pub arrivals: i64,
     /// Why values became NULL: division by zero, overflow, a failed cast. The caller drains it.
     pub faults: Vec<String>,
-}
-
-/// A zone with no name, as from a copied `/etc/localtime`, comes back as the unknown zone.
-mod saved_zone {
-    use jiff::fmt::temporal::{DateTimeParser, DateTimePrinter};
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-    use transom_sdk::Zone;
-
-    pub fn serialize<S: Serializer>(zone: &Zone, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut name = String::new();
-        let printed = DateTimePrinter::new().print_time_zone(zone, &mut name);
-        printed.ok().map(|()| name).serialize(serializer)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Zone, D::Error> {
-        let name = Option::<String>::deserialize(deserializer)?;
-        let zone = name.and_then(|name| DateTimeParser::new().parse_time_zone(name).ok());
-        Ok(zone.unwrap_or(Zone::unknown()))
-    }
 }
 
 impl Env {

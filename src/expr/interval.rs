@@ -1,6 +1,5 @@
 //! Arithmetic on intervals.
 
-use serde::{Deserialize, Serialize};
 use transom_sdk::Interval;
 
 use super::cast::round_to_integer;
@@ -10,11 +9,11 @@ use crate::expr::calendar::DAY;
 const DAYS_A_MONTH: i128 = 30;
 
 /// A sum of intervals, wide enough to pass out of an interval's range and come back.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct IntervalSum {
-    months: i128,
-    days: i128,
-    nanos: i128,
+    pub months: i128,
+    pub days: i128,
+    pub nanos: i128,
 }
 
 impl IntervalSum {

@@ -15,6 +15,7 @@ mod library;
 mod limits;
 mod outcome;
 mod overload;
+pub mod saved;
 mod sort;
 #[cfg(test)]
 mod tests;

@@ -1,13 +1,12 @@
 use std::cmp::Ordering;
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
 use transom_sdk::Value;
 
 use super::{Env, Expr};
 
 /// One key of an `ORDER BY`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct SortKey<C> {
     pub expr: Expr<C>,
     pub descending: bool,
@@ -15,7 +14,7 @@ pub struct SortKey<C> {
 }
 
 /// A key's value for one row, which sorts as the key says.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct SortValue {
     value: Value,
     descending: bool,
@@ -38,8 +37,12 @@ impl<C> SortKey<C> {
 impl SortKey<usize> {
     /// Where that row sorts.
     pub fn eval(&self, row: &[Value], env: &mut Env) -> SortValue {
-        let Self { descending, nulls_first, .. } = *self;
-        SortValue { value: self.expr.eval(row, env), descending, nulls_first }
+        self.of(self.expr.eval(row, env))
+    }
+
+    /// Where a row sorts whose key has this value.
+    pub(super) fn of(&self, value: Value) -> SortValue {
+        SortValue { value, descending: self.descending, nulls_first: self.nulls_first }
     }
 }
 

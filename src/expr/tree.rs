@@ -1,15 +1,14 @@
-use serde::{Deserialize, Serialize};
 use transom_sdk::{Type, Value};
 
 use super::Comparison;
 use super::library::Function;
 
 /// A column of a plan, wherever it comes to stand in a row.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ColumnId(pub u32);
 
 /// A checked expression over columns of type `C`: a [`ColumnId`] in plans, a position in operators.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Expr<C> {
     Column(C),
     Literal(Value),

@@ -46,7 +46,10 @@ async fn collect_blobs(handle: &Handle) -> Result<(), Failure> {
         let began = Instant::now();
         let search = |driver: &mut Driver| {
             driver.instant(|_| ());
-            (driver.journal.blobs_in_use(&mut driver.engine), driver.journal.store().barrier())
+            (
+                driver.journal.blobs_in_use(&mut driver.instance.engine),
+                driver.journal.store().barrier(),
+            )
         };
         let (in_use, barrier) = handle.ask(search).await?;
         // On a full disk the rows' leaving cannot be stored until something makes room.

@@ -5,13 +5,14 @@ use std::time::Instant;
 
 use transom_sdk::{Error, Host, Inlet, Sink, Value, async_trait};
 
+use super::driver::Driver;
 use super::port::Task;
 use super::{Failure, Handle};
 use crate::adapters::{Access, Part};
 use crate::campus::nodes::NodeRegistry;
 use crate::campus::{LocalGateway, Stopped};
 use crate::catalog::Connection;
-use crate::engine::{Engine, Input};
+use crate::ddl::{CampusInput, Instance};
 use crate::sql::Diagnostic;
 use crate::sql::ast::Statement;
 
@@ -42,19 +43,28 @@ impl LocalGateway for Handle {
 
     async fn read<T: Send + 'static>(
         &self,
-        look: impl for<'e> FnOnce(&'e Engine) -> T + Send + 'static,
+        look: impl for<'e> FnOnce(&'e Instance) -> T + Send + 'static,
     ) -> Result<T, Stopped> {
-        self.ask(|driver| look(&driver.engine)).await.map_err(|_| Stopped)
+        self.ask(|driver| look(&driver.instance)).await.map_err(|_| Stopped)
+    }
+
+    async fn tick(&self) -> Result<(), Stopped> {
+        self.tell(|driver| driver.instant(|_| ())).await.map_err(|_| Stopped)
     }
 
     async fn feed(
         &self,
-        source: &'static str,
-        input: impl for<'e> FnOnce(&'e Engine) -> Option<Input> + Send + 'static,
+        input: impl for<'e> FnOnce(&'e Instance) -> CampusInput + Send + 'static,
     ) -> Result<(), Stopped> {
-        self.tell(move |driver| driver.feed(source, input(&driver.engine)))
-            .await
-            .map_err(|_| Stopped)
+        let hear = move |driver: &mut Driver| {
+            let input = input(&driver.instance);
+            driver.journal.hear(&mut driver.instance, input)
+        };
+        self.tell(move |driver| driver.instant(hear)).await.map_err(|_| Stopped)
+    }
+
+    async fn report_problem(&self, source: &'static str, message: String) {
+        _ = self.report(source, message).await;
     }
 
     async fn report_limited(&self, source: &'static str, message: String) {

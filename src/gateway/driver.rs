@@ -14,14 +14,15 @@ use super::port::{Event, Ports, Report};
 use super::rate_limiter::RateLimiter;
 use super::services::Services;
 use super::services::discovery::Discoveries;
-use super::sinks::Sinks;
+use super::sinks::{Router, Sinks};
 use super::sources::Sources;
 use super::watchers::Watchers;
 use super::watchers::recorder::Recorder;
 use crate::adapters::{Access, Adapters, Link, Part, address_of};
 use crate::catalog::Role;
 use crate::catalog::system::CALLS;
-use crate::engine::{Answer, Engine, Input, Origin, Output, Refusal, Reply, Ticket};
+use crate::ddl::{Instance, Origin, Reply};
+use crate::engine::{Answer, Input, Output, Refusal, Ticket};
 use crate::format::text::printable;
 use crate::sql::Diagnostic;
 use crate::sql::ast::Statement;
@@ -46,8 +47,9 @@ pub struct Executed {
 
 pub struct Driver {
     /// Whatever changes the engine goes through the journal.
-    pub(super) engine: Engine,
+    pub(super) instance: Instance,
     pub(super) journal: Journal,
+    router: Router,
     pub(super) clock: Clock,
     pub(super) watchers: Watchers,
     pub(super) recorders: Vec<Recorder>,
@@ -61,7 +63,7 @@ pub struct Driver {
     pub(super) services: Services,
     pub(super) metrics: Metrics,
     pub(super) tickets: HashMap<Ticket, oneshot::Sender<Result<Answer, String>>>,
-    /// What the open instant asks for that must wait until it is sealed.
+    /// What the open instant asks for that must wait until it is in the journal.
     new_sinks: Vec<(Text, Box<dyn Sink>, SinkId)>,
     device_outputs: Vec<Output>,
     log: RateLimiter,
@@ -69,11 +71,12 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn new(ports: Ports, engine: Engine, journal: Journal) -> Self {
+    pub fn new(ports: Ports, mut instance: Instance, journal: Journal) -> Self {
         let started = Instant::now();
         Self {
-            clock: Clock::new(Readings::now(started), engine.now()),
-            engine,
+            clock: Clock::new(Readings::now(started), instance.engine.now()),
+            router: Router::resume(journal.store(), &mut instance.engine),
+            instance,
             journal,
             watchers: Watchers::default(),
             recorders: Vec::new(),
@@ -106,7 +109,9 @@ impl Driver {
                 ),
             }
             self.skip_to(now);
-        } else if self.is_behind && self.engine.next_deadline().is_some_and(|due| due < now) {
+        } else if self.is_behind
+            && self.instance.engine.next_deadline().is_some_and(|due| due < now)
+        {
             tracing::warn!("the queries cannot keep up with the clock, so ticks are skipped");
             self.skip_to(now);
         }
@@ -119,34 +124,35 @@ impl Driver {
 
     /// Has the engine pass over the ticks before `now`.
     fn skip_to(&mut self, now: Timestamp) {
-        self.engine.clock_stepped(now, self.clock.schedule_skew());
+        self.instance.engine.clock_stepped(now, self.clock.schedule_skew());
         self.journal.checkpoint();
     }
 
     fn begin(&mut self, now: Timestamp) {
         if self.recorders.is_empty() {
-            return self.journal.begin(&mut self.engine, now);
+            return self.journal.begin(&mut self.instance.engine, now);
         }
         // A replay makes an overdue timer's calls on time, and must have their answers by then.
-        let due = self.engine.next_deadline().map_or(now, |due| due.min(now));
+        let due = self.instance.engine.next_deadline().map_or(now, |due| due.min(now));
         self.recorders.iter_mut().for_each(|recorder| recorder.set_time(due));
-        self.journal.begin(&mut self.engine, now);
+        self.journal.begin(&mut self.instance.engine, now);
         self.drain();
         self.recorders.iter_mut().for_each(|recorder| recorder.set_time(now));
     }
 
     pub fn end_instant(&mut self, began: Instant) {
-        self.engine.commit();
+        self.instance.engine.commit();
         self.shared.status.note_progress();
         self.drain();
         self.release_recordings();
-        let discarded = self.journal.seal(&mut self.engine, began.elapsed());
+        let backlogs = self.router.end_instant(&mut self.instance.engine);
+        let discarded = self.journal.commit(&mut self.instance, backlogs, began.elapsed());
         for (name, sink, id) in self.new_sinks.drain(..) {
             let metrics = self.metrics.sinks.entry(name.clone()).or_default().clone();
-            self.sinks.start(name, sink, self.journal.outlet(id), metrics);
+            self.sinks.start(name, sink, self.journal.store().reader(id), metrics);
         }
-        self.services.reconcile_watches(&self.engine);
-        self.metrics.sweep_if_due(&self.engine);
+        self.services.reconcile_watches(&self.instance.engine);
+        self.metrics.sweep_if_due(&self.instance);
         for output in std::mem::take(&mut self.device_outputs) {
             self.send(output);
         }
@@ -161,8 +167,8 @@ impl Driver {
         if let Input::Write { table, readings } = &input {
             *self.metrics.rows.entry(table.clone()).or_default() += readings.len() as u64;
         }
-        self.recorders.iter_mut().for_each(|it| it.see_input(&input, self.engine.catalog()));
-        self.journal.admit(&mut self.engine, input)
+        self.recorders.iter_mut().for_each(|it| it.see_input(&input, self.instance.catalog()));
+        self.journal.admit(&mut self.instance.engine, input)
     }
 
     /// Says whether the engine took `input`. If not, `sys.errors` says why.
@@ -216,14 +222,15 @@ impl Driver {
 
     /// Carries out a statement in the open instant. One that is refused changes nothing.
     pub fn execute(&mut self, statement: &Statement) -> Result<Executed, Diagnostic> {
-        let prepared = self.engine.prepare(statement, Origin::Request)?;
-        let link = prepared.connection().map(|wanted| self.adapters.link(wanted, Access::Request));
-        let link = link.transpose()?;
+        let prepared = self.instance.prepare(statement, Origin::Request)?;
+        let links =
+            prepared.connections().map(|wanted| self.adapters.link(wanted, Access::Request));
+        let links = links.collect::<Result<Vec<_>, _>>()?;
         let warnings = prepared.warnings().to_vec();
-        let reply = self.journal.execute(&mut self.engine, statement, prepared)?;
-        let source = link.as_ref().filter(|link| matches!(link.part, Part::Source(_)));
+        let reply = self.journal.execute(&mut self.instance, statement, prepared)?;
+        let source = links.iter().find(|link| matches!(link.part, Part::Source(_)));
         let source = source.map(|link| link.name.clone());
-        self.connect(link);
+        self.connect(links);
         Ok(Executed { reply, warnings, source })
     }
 
@@ -246,7 +253,7 @@ impl Driver {
                 }
                 Part::Node(node) => self.shared.nodes.set_node(&name, Some(node)),
                 Part::Sink(sink, schema) => {
-                    let id = self.journal.open_sink(&mut self.engine, &name, &schema);
+                    let id = self.router.open(&name, &schema, &mut self.instance.engine);
                     self.new_sinks.push((name, sink, id));
                 }
             }
@@ -256,12 +263,13 @@ impl Driver {
     /// Sends the lines that are ready, and forgets the recorders that have ended.
     fn release_recordings(&mut self) {
         for ended in self.recorders.extract_if(.., |recorder| !recorder.release()) {
-            ended.relations.iter().for_each(|relation| self.engine.unwatch(relation));
+            ended.relations.iter().for_each(|relation| self.instance.engine.unwatch(relation));
         }
     }
 
     fn drain(&mut self) {
-        while let Some(output) = self.journal.poll(&mut self.engine) {
+        while let Some(output) = self.journal.poll(&mut self.instance.engine) {
+            self.router.see(&output, &mut self.instance.engine);
             self.recorders.iter_mut().for_each(|recorder| recorder.see_output(&output));
             self.handle_output(output);
         }
@@ -274,7 +282,7 @@ impl Driver {
                 self.services.call(attempt, service, call, Barrier::default());
             }
             Output::Call { attempt, service, call } => {
-                match self.journal.doubts(&self.engine, &service, &call) {
+                match self.journal.is_in_doubt(&self.instance.engine, &service, &call) {
                     true => self.services.withhold(attempt, service),
                     false => {
                         self.services.call(attempt, service, call, self.journal.store().barrier())
@@ -294,7 +302,7 @@ impl Driver {
                 if relation.name.as_str() == CALLS {
                     self.metrics.count_calls(&relation, &changes);
                 }
-                self.watchers.deliver(&mut self.engine, &relation, at, &changes);
+                self.watchers.deliver(&mut self.instance.engine, &relation, at, &changes);
             }
             Output::Call { .. } | Output::Ping { .. } | Output::Abandon(_) => {
                 self.device_outputs.push(output)
@@ -304,17 +312,17 @@ impl Driver {
                 _ = self.tickets.remove(&ticket).map(|asker| asker.send(answer));
             }
             Output::Dropped { relation } => self.watchers.end(&relation),
-            Output::Disconnect { role: Role::Service, name } => {
+            Output::Disconnect { role: Role::Service, name, .. } => {
                 self.services.remove(&name, None);
             }
-            Output::Disconnect { role: Role::Node, name } => {
+            Output::Disconnect { role: Role::Node, name, .. } => {
                 self.shared.nodes.set_node(&name, None);
             }
-            Output::Mail => self.shared.nodes.wake_transport(),
+            Output::RemoteRows => self.shared.nodes.wake_transport(),
             Output::Bridges => self.shared.nodes.bridges_changed(),
-            Output::Disconnect { role: Role::Source, name } => self.sources.stop(&name),
-            Output::Disconnect { role: Role::Sink, name } => self.sinks.stop(&name),
-            Output::Disconnect { role: Role::Discovery, name } => {
+            Output::Disconnect { role: Role::Source, name, .. } => self.sources.stop(&name),
+            Output::Disconnect { role: Role::Sink, name, .. } => self.sinks.stop(&name),
+            Output::Disconnect { role: Role::Discovery, name, .. } => {
                 self.services.remove_found_by(&name);
                 self.discoveries.stop(&name);
             }

@@ -19,7 +19,7 @@ use super::driver::Driver;
 use super::handle::Job;
 use super::reload::Rules;
 use crate::catalog::system::CALLS;
-use crate::engine::{Reconnect, ReloadError};
+use crate::ddl::{Reconnect, ReloadError};
 
 /// Timers run on the monotonic clock, so a far one is cut into waits this long, in case the wall
 /// clock is stepped meanwhile. With no timer set, nothing wakes the driver.
@@ -60,11 +60,11 @@ impl Driver {
     pub fn start(&mut self, rules: &Rules) -> Result<Vec<String>, ReloadError> {
         let (began, zone) = (Instant::now(), self.shared.zone.clone());
         let (now, _) = self.clock.tick(Readings::now(self.started));
-        self.journal.restart(&mut self.engine, now, self.clock.schedule_skew(), zone);
+        self.journal.restart(&mut self.instance, now, self.clock.schedule_skew(), zone);
         self.drop_live_queries();
         let changes = self.apply_rules(rules, Reconnect::All)?;
         // For the metrics. The rules come first, since they may renew the system tables.
-        self.engine.watch(CALLS);
+        self.instance.engine.watch(CALLS);
         self.end_instant(began);
         Ok(changes)
     }
@@ -75,7 +75,7 @@ impl Driver {
             self.turn(&mut inbox).await;
         }
         _ = timeout(STOP_CALLS_TIMEOUT, self.run_until_idle(&mut inbox)).await;
-        self.instant(|driver| driver.journal.hold_calls(&mut driver.engine));
+        self.instant(|driver| driver.journal.hold_calls(&mut driver.instance.engine));
         _ = timeout(STOP_ANSWERS_TIMEOUT, self.run_until_idle(&mut inbox)).await;
 
         let store = self.journal.store().clone();
@@ -116,7 +116,7 @@ impl Driver {
         if should_pause && jobs.is_empty() && self.services.is_idle() {
             std::thread::sleep(BATCHING_PAUSE);
         }
-        let wait = self.engine.next_deadline().map(|deadline| {
+        let wait = self.instance.engine.next_deadline().map(|deadline| {
             self.clock.uptime_at(deadline).saturating_sub(self.started.elapsed()).min(MAX_SLEEP)
         });
         tokio::select! {

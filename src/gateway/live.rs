@@ -41,7 +41,12 @@ impl Handle {
         let name = Name { text: lease.name.as_str().into(), span: select.span };
         let query = QueryDef { schedule: None, keep: None, options: Vec::new(), query: *query };
         let definition = Definition::Query(query);
-        let create = Create { if_exists: IfExists::Fail, name: name.clone(), definition };
+        let create = Create {
+            if_exists: IfExists::Fail,
+            name: name.clone(),
+            renamed_from: None,
+            definition,
+        };
         let create = Statement { kind: StatementKind::Create(Box::new(create)), span: select.span };
         let watcher = self.ask(move |driver| {
             driver.request(&create)?;
@@ -54,7 +59,7 @@ impl Handle {
 impl Driver {
     /// Drops the live queries that an earlier run left behind, in the open instant, before they can act.
     pub(super) fn drop_live_queries(&mut self) {
-        let live = self.engine.catalog().entries().filter(|entry| entry.is_live());
+        let live = self.instance.catalog().entries().filter(|entry| entry.is_live());
         for statement in live.map(|entry| dropping(&entry.name)).collect::<Vec<_>>() {
             _ = self.execute(&statement);
         }
@@ -112,7 +117,7 @@ impl Driver {
             return Err(Failure::Busy(format!("there are {MAX_RECORDERS} recordings already")));
         }
         // A replay has only what the rules files define, and fills their fixed tables itself.
-        let catalog = self.engine.catalog();
+        let catalog = self.instance.catalog();
         let defined = catalog
             .entries()
             .filter(|entry| entry.is_from_file)
@@ -130,7 +135,7 @@ impl Driver {
                 recorder.start_table(schema, &rows.collect::<Vec<_>>());
             }
         }
-        schemas.iter().for_each(|schema| _ = self.engine.watch(&schema.name));
+        schemas.iter().for_each(|schema| _ = self.instance.engine.watch(&schema.name));
         self.recorders.push(recorder);
         Ok(())
     }

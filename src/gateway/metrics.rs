@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use prometheus_client::metrics::histogram::Histogram;
 use transom_sdk::{Schema, Text, Value};
 
-use crate::engine::{Engine, Row};
+use crate::ddl::Instance;
+use crate::engine::Row;
 
 /// From a device on the LAN to a camera that must turn first.
 const CALL_SECONDS: [f64; 8] = [0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0];
@@ -63,17 +64,19 @@ impl Metrics {
     }
 
     /// Sweeps often enough that names which come and go take no more and more memory.
-    pub fn sweep_if_due(&mut self, engine: &Engine) {
+    pub fn sweep_if_due(&mut self, instance: &Instance) {
         if self.len() > 2 * self.swept + 100 {
-            self.sweep(engine);
+            self.sweep(instance);
         }
     }
 
     /// Forgets what no longer exists.
-    pub fn sweep(&mut self, engine: &Engine) {
-        let defined = engine.catalog().entries().map(|entry| entry.name.as_str());
+    pub fn sweep(&mut self, instance: &Instance) {
+        let defined = instance.catalog().entries().map(|entry| entry.name.as_str());
         let defined: HashSet<&str> = defined.chain(OTHER_SOURCES).collect();
-        let exists = |name: &Text| defined.contains(name.as_str()) || engine.knows_service(name);
+        let exists = |name: &Text| {
+            defined.contains(name.as_str()) || instance.engine.services().get(name).is_some()
+        };
         self.rows.retain(|name, _| exists(name));
         self.errors.retain(|name, _| exists(name));
         self.devices.retain(|name, _| exists(name));

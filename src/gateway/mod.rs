@@ -43,8 +43,10 @@ use self::host::{Shared, Storage};
 pub use self::live::Recording;
 use self::reload::Rules;
 pub use self::requests::{Outcome, Snapshot};
+#[cfg(test)]
+pub use self::sinks::Router;
 pub use self::watchers::Watcher;
-use crate::engine::ReloadError;
+use crate::ddl::ReloadError;
 use crate::rules::Checked;
 use crate::sql::Diagnostic;
 use crate::store::{self, Folder, NotStored, Recovered, Writer};
@@ -133,9 +135,9 @@ impl Gateway {
         let folder = Folder::claim(folder.as_deref())?;
         tracing::info!("the data folder is `{}`", folder.path().display());
         let now = Readings::now(Instant::now()).wall;
-        let Recovered { engine, journal, database, identity, is_new, mut problems } =
+        let Recovered { instance, journal, database, identity, is_new, mut problems } =
             store::recover(&folder, budget / 4, &settings.zone, now)?;
-        let saved_at = engine.now();
+        let saved_at = instance.engine.now();
         let blobs = BlobFiles::open(folder.blobs(), budget / 2, *blob_lifetime);
         let blobs = blobs.with_context(|| format!("cannot use `{}`", folder.blobs().display()))?;
         let (store, blobs) = (journal.store().clone(), Blobs::new(blobs));
@@ -143,9 +145,10 @@ impl Gateway {
         let (handle, jobs) = Handle::new(Shared::new(settings, storage));
 
         let ((start, started), (end, ended)) = (oneshot::channel(), oneshot::channel());
-        let (ports, own_rules) = (handle.ports(), Rules::from(rules));
+        let (ports, own_rules) = (handle.ports(), Rules::new(rules));
+        let own_rules = own_rules.map_err(|error| anyhow!(explain(&error, rules)))?;
         let drive = async move {
-            let mut driver = Driver::new(ports, engine, journal);
+            let mut driver = Driver::new(ports, instance, journal);
             let outcome = driver.start(&own_rules);
             let has_started = outcome.is_ok();
             drop(own_rules);

@@ -7,25 +7,25 @@ use super::driver::{Driver, Secrets};
 use super::{Failure, Handle};
 use crate::adapters::{Access, Part, digest_of_secrets};
 use crate::catalog::{Connection, fold_case};
-use crate::engine::{Input, Reconnect, ReloadError};
+use crate::ddl::{self, Reconnect, ReloadError};
+use crate::engine::Input;
 use crate::rules::Checked;
-use crate::sql::ast::Statement;
 use crate::sql::{Diagnostic, Span};
 
-/// The statements of the rules files.
+/// The rules files, worked out before the engine's thread is asked to match them.
 pub struct Rules {
-    statements: Vec<Statement>,
+    rules: ddl::Rules,
     /// Where each statement's file is.
     folders: Vec<PathBuf>,
 }
 
-impl From<&Checked<'_>> for Rules {
-    fn from(rules: &Checked) -> Self {
-        let located = rules.statements.iter();
+impl Rules {
+    pub fn new(checked: &Checked<'_>) -> Result<Self, ReloadError> {
+        let located = checked.statements.iter();
         let located =
             located.map(|(file, statement)| (statement.clone(), file.folder().to_owned()));
         let (statements, folders) = located.unzip();
-        Self { statements, folders }
+        Ok(Self { rules: ddl::Rules::new(statements, checked.instance.engine.zone())?, folders })
     }
 }
 
@@ -35,7 +35,10 @@ impl Handle {
         &self,
         rules: &Checked<'_>,
     ) -> Result<Result<Vec<String>, ReloadError>, Failure> {
-        let rules = Rules::from(rules);
+        let rules = match Rules::new(rules) {
+            Ok(rules) => rules,
+            Err(error) => return Ok(Err(error)),
+        };
         let apply = move |driver: &mut Driver| driver.apply_rules(&rules, Reconnect::Changed);
         let changes = self.ask(|driver| driver.instant(apply)).await?;
         // A disk that fails is reported by itself, and the new rules run all the same.
@@ -52,13 +55,15 @@ impl Driver {
         which: Reconnect,
     ) -> Result<Vec<String>, ReloadError> {
         self.refuse_if_vanished(rules)?;
-        let reload = self.engine.plan_reload(&rules.statements)?;
+        let reload = self.instance.plan_reload(&rules.rules)?;
         let key = |connection: &Connection| (connection.role(), fold_case(&connection.name));
-        let due = reload.connections(&rules.statements, which);
+        let due = self.instance.connections(&rules.rules, &reload, which);
         let due: HashSet<_> = due.iter().map(|(_, connection)| key(connection)).collect();
         let (mut links, mut problems, mut secrets) = (Vec::new(), Vec::new(), Secrets::new());
         let mut renewals = Vec::new();
-        for (statement, connection) in reload.connections(&rules.statements, Reconnect::All) {
+        for (statement, connection) in
+            self.instance.connections(&rules.rules, &reload, Reconnect::All)
+        {
             let at_fault = |diagnostic| ReloadError { statement, diagnostic };
             let folder = statement.map(|place| rules.folders[place].as_path());
             let (key, access) =
@@ -82,11 +87,8 @@ impl Driver {
                 Err(why) => problems.push((connection.name, format!("not connected: {why}"))),
             }
         }
-        let mut changes = reload.changes().to_vec();
-        if !changes.is_empty() {
-            self.engine.apply_reload(reload);
-            self.journal.checkpoint();
-        }
+        let outcomes = self.journal.reload(&mut self.instance, &rules.rules, reload);
+        let mut changes: Vec<_> = outcomes.iter().map(ToString::to_string).collect();
         changes.extend(
             renewals.iter().map(|name| format!("`{name}` has a new secret, and connects again")),
         );
@@ -105,8 +107,8 @@ impl Driver {
 
     /// A power cut can leave a file that was just saved empty, and a folder may not be mounted yet.
     fn refuse_if_vanished(&self, rules: &Rules) -> Result<(), ReloadError> {
-        let mut entries = self.engine.catalog().entries();
-        if !rules.statements.is_empty()
+        let mut entries = self.instance.catalog().entries();
+        if !rules.rules.is_empty()
             || !entries.any(|entry| entry.is_from_file && !entry.definition.is_empty())
         {
             return Ok(());

@@ -13,7 +13,8 @@ use crate::adapters::Access;
 use crate::campus::manager;
 use crate::catalog::system::{NODES, QUERIES, SERVICES};
 use crate::catalog::{PlanLine, Relation, Role};
-use crate::engine::{Answer, Decision, Input, Origin, Reply, StepFigures};
+use crate::ddl::{Origin, Reply};
+use crate::engine::{Answer, Decision, Input, StepFigures};
 use crate::format::unknown;
 use crate::sql::Diagnostic;
 use crate::sql::ast::{ObjectKind, Statement, StatementKind};
@@ -115,7 +116,8 @@ impl Handle {
         is_wanted: impl Fn(&Decision) -> bool + Send + 'static,
     ) -> Result<Vec<Decision>, Failure> {
         let latest = self.ask(move |driver| {
-            let wanted = driver.engine.decisions().rev().filter(|decision| is_wanted(decision));
+            let wanted =
+                driver.instance.engine.decisions().rev().filter(|decision| is_wanted(decision));
             wanted.take(limit).cloned().collect::<Vec<_>>()
         });
         Ok(latest.await?.into_iter().rev().collect())
@@ -123,8 +125,8 @@ impl Handle {
 
     pub async fn plan(&self, query: String) -> Result<Vec<(PlanLine, StepFigures)>, Failure> {
         self.ask(move |driver| {
-            let queries = driver.engine.catalog().names(ObjectKind::Query);
-            let plan = driver.engine.plan_of(&query);
+            let queries = driver.instance.catalog().names(ObjectKind::Query);
+            let plan = driver.instance.plan_of(&query);
             plan.ok_or_else(|| Failure::Unknown(unknown("query", &query, queries)))
         })
         .await?
@@ -138,7 +140,7 @@ impl Handle {
     /// Whether carrying out this `SELECT` could make a device take an action.
     pub async fn would_act(&self, select: Statement) -> Result<bool, Failure> {
         self.ask(move |driver| {
-            driver.engine.prepare(&select, Origin::Request).is_ok_and(|prepared| prepared.acts())
+            driver.instance.prepare(&select, Origin::Request).is_ok_and(|prepared| prepared.acts())
         })
         .await
     }
@@ -170,6 +172,11 @@ impl Driver {
                 Accepted { outcome, later: None, source, stored: Barrier::default() };
             match reply {
                 Reply::Done => {}
+                Reply::Warned(all) => {
+                    let all =
+                        all.into_iter().map(|message| Diagnostic::warning(statement.span, message));
+                    accepted.outcome.warnings.extend(all);
+                }
                 Reply::Changed(count) => accepted.outcome.changed = Some(count),
                 Reply::Rows(answer) => accepted.outcome.answer = Some(answer),
                 Reply::Later(ticket) => accepted.later = Some(driver.await_answer(ticket)),
@@ -183,7 +190,7 @@ impl Driver {
     }
 
     fn relation(&self, table: &str) -> Result<&Relation, Failure> {
-        let catalog = self.engine.catalog();
+        let catalog = self.instance.catalog();
         catalog.relation(table).ok_or_else(|| {
             Failure::Unknown(unknown("table, stream or query", table, catalog.relation_names()))
         })
@@ -193,8 +200,9 @@ impl Driver {
         if let Some(why) = self.relation(table)?.absence() {
             return Err(Failure::Refused(why));
         }
-        self.instant(|driver| driver.journal.refresh(&mut driver.engine, table));
-        let answer = self.engine.rows(table).map_err(|why| Failure::Refused(why.to_string()))?;
+        self.instant(|driver| driver.journal.refresh(&mut driver.instance.engine, table));
+        let answer =
+            self.instance.engine.rows(table).map_err(|why| Failure::Refused(why.to_string()))?;
         self.shared.blobs.cache_rows(&answer.rows);
         Ok(answer)
     }
@@ -232,19 +240,22 @@ impl Driver {
     pub fn watch(&mut self, table: &str) -> Result<Watcher, Failure> {
         let schema = self.relation(table)?.schema.clone();
         let present = self.rows(table)?.rows;
-        self.watchers.add_watcher(&mut self.engine, schema, present, self.clock.last())
+        self.watchers.add_watcher(&mut self.instance.engine, schema, present, self.clock.last())
     }
 
     fn check(&self, statements: &[Statement]) -> Vec<Diagnostic> {
-        let (mut engine, mut found) = (self.engine.blank(), Vec::new());
+        let (mut instance, mut found) = (self.instance.blank(), Vec::new());
         let checked = statements.iter().try_for_each(|statement| {
-            let prepared = engine.prepare(statement, Origin::Request)?;
+            let prepared = instance.prepare(statement, Origin::Request)?;
             found.extend_from_slice(prepared.warnings());
-            if let Some(connection) = prepared.connection() {
+            for connection in prepared.connections() {
                 self.adapters.link(connection, Access::Request)?;
             }
-            if matches!(statement.kind, StatementKind::Create(_) | StatementKind::Drop { .. }) {
-                engine.execute(prepared)?;
+            if matches!(
+                statement.kind,
+                StatementKind::Create(_) | StatementKind::Alter(_) | StatementKind::Drop { .. }
+            ) {
+                instance.execute(prepared)?;
             }
             Ok(())
         });
@@ -255,11 +266,11 @@ impl Driver {
     fn snapshot(&mut self, inbox: usize) -> Result<Snapshot, Failure> {
         let (queries, services) = (self.rows(QUERIES)?, self.rows(SERVICES)?);
         let nodes = self.rows(NODES)?;
-        self.metrics.sweep(&self.engine);
+        self.metrics.sweep(&self.instance);
         let mut metrics = self.metrics.clone();
         let mut sources = Vec::new();
         // A count that starts at zero lets its first step be seen.
-        for entry in self.engine.catalog().entries().filter(|entry| entry.role().is_some()) {
+        for entry in self.instance.catalog().entries().filter(|entry| entry.role().is_some()) {
             metrics.errors.entry(entry.name.clone()).or_default();
             if entry.role() == Some(Role::Source) {
                 metrics.rows.entry(entry.name.clone()).or_default();

@@ -115,7 +115,7 @@ fn sinks(Snapshot { metrics, backlogs, .. }: &Snapshot, page: &mut Page) -> fmt:
 fn whole(Snapshot { metrics, inbox, can_store, .. }: &Snapshot, page: &mut Page) -> fmt::Result {
     let errors = metrics.errors.iter().map(|(name, errors)| (by("source", name), count(*errors)));
     page.family("errors", "Rows of sys.errors", errors)?;
-    page.single("inbox_jobs", "Messages and requests that wait for the engine", *inbox)?;
+    page.single("inbox_jobs", "Messages and requests that wait for the instance", *inbox)?;
     page.single("store_up", "Whether the data folder takes writes", usize::from(*can_store))
 }
 

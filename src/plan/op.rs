@@ -100,7 +100,7 @@ pub enum Op {
 }
 
 /// What a scan gives.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reading {
     Table,
     Stream,

@@ -23,7 +23,8 @@ use self::player::Player;
 use self::printer::Printer;
 use crate::catalog::Catalog;
 use crate::catalog::system::CALLS;
-use crate::engine::{Engine, Input, Refusal};
+use crate::ddl::Instance;
+use crate::engine::{Input, Refusal};
 use crate::format::csv::Hints;
 use crate::rules::{self, Report, RulesFile, Secrets};
 
@@ -65,22 +66,26 @@ pub fn replay(
     report: &mut Report,
 ) -> Result<()> {
     let rules = rules::check(files, &options.zone, Secrets::Unread, report)?;
-    let mut merge = Merge::open(recordings, rules.engine.catalog(), options, report)?;
+    let mut merge = Merge::open(recordings, rules.instance.catalog(), options, report)?;
     let start = merge.start().into_iter().chain(options.until).min();
     let start = start.filter(|_| merge.start().is_some()).unwrap_or_default();
 
     let mut player =
         Player::start(&rules.statements, &options.zone, start, Printer { out, report })?;
     if options.calls {
-        player.engine().watch(CALLS);
+        player.instance().engine.watch(CALLS);
     }
     while let Some(LocatedLine { location, line }) = merge.next(options.until)? {
         player.move_to(line.at.unwrap_or(start))?;
         if let Some(input) = line.input {
-            player.engine().handle(input).map_err(|refusal| anyhow!("{location}: {refusal}"))?;
+            player
+                .instance()
+                .engine
+                .handle(input)
+                .map_err(|refusal| anyhow!("{location}: {refusal}"))?;
         }
         if let Some(table) = line.cleared {
-            clear(player.engine(), table).map_err(|refusal| anyhow!("{location}: {refusal}"))?;
+            clear(player.instance(), table).map_err(|refusal| anyhow!("{location}: {refusal}"))?;
         }
         if let Some((service, update)) = line.script {
             player.script(&service).apply(update);
@@ -92,7 +97,8 @@ pub fn replay(
     player.move_to(options.until.unwrap_or(start))?;
     player.wind_down()?;
     player.observer.out.flush()?;
-    if let Some(warning) = unsorted_rows(rules.engine.catalog()).filter(|_| options.until.is_none())
+    if let Some(warning) =
+        unsorted_rows(rules.instance.catalog()).filter(|_| options.until.is_none())
     {
         player.observer.report.note(warning);
     }
@@ -102,11 +108,11 @@ pub fn replay(
     Ok(())
 }
 
-fn clear(engine: &mut Engine, table: Text) -> Result<(), Refusal> {
-    let rows = engine.rows(&table)?.rows;
+fn clear(instance: &mut Instance, table: Text) -> Result<(), Refusal> {
+    let rows = instance.engine.rows(&table)?.rows;
     let deletions =
         rows.iter().map(|row| Reading::Deletion(row.iter().cloned().map(Some).collect()));
-    engine.handle(Input::Write { table, readings: deletions.collect() })
+    instance.engine.handle(Input::Write { table, readings: deletions.collect() })
 }
 
 /// Says so if the clock may stop before the last rows of a `TIME BY` stream have been sorted.

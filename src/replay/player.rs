@@ -8,7 +8,8 @@ use transom_sdk::{Text, Timestamp, Zone};
 
 use super::script::{Outcome, Script};
 use crate::catalog::fold_case;
-use crate::engine::{AttemptId, Engine, Input, Origin, Output};
+use crate::ddl::{Instance, Origin};
+use crate::engine::{AttemptId, Input, Output};
 use crate::rules::RulesFile;
 use crate::sql::ast::Statement;
 
@@ -19,7 +20,7 @@ pub trait Observer {
 
 pub struct Player<A> {
     pub observer: A,
-    engine: Engine,
+    instance: Instance,
     /// The time of the latest instant.
     now: Timestamp,
     /// Whether that instant still takes input.
@@ -39,19 +40,19 @@ impl<A: Observer> Player<A> {
         now: Timestamp,
         observer: A,
     ) -> Result<Self> {
-        let mut engine = Engine::new(zone.clone(), now, "replay");
-        engine.disconnect();
-        engine.watch_queries();
-        engine.begin(now);
+        let mut instance = Instance::new(zone.clone(), now, "replay");
+        instance.disconnect();
+        instance.engine.watch_queries();
+        instance.engine.begin(now);
         for (file, statement) in rules {
             // The rules have been checked, though not at this time of day.
-            let prepared = engine.prepare(statement, Origin::RulesFile);
-            if let Err(error) = prepared.and_then(|prepared| engine.execute(prepared)) {
+            let prepared = instance.prepare(statement, Origin::RulesFile);
+            if let Err(error) = prepared.and_then(|prepared| instance.execute(prepared)) {
                 bail!("{}:{}: {error}", file.path.display(), error.line_column(&file.text).0);
             }
         }
         let (scripts, answers, due) = Default::default();
-        Ok(Self { observer, engine, now, is_open: true, scripts, answers, due })
+        Ok(Self { observer, instance, now, is_open: true, scripts, answers, due })
     }
 
     pub fn now(&self) -> Timestamp {
@@ -59,16 +60,16 @@ impl<A: Observer> Player<A> {
     }
 
     /// The engine, with an instant open at the present time.
-    pub fn engine(&mut self) -> &mut Engine {
+    pub fn instance(&mut self) -> &mut Instance {
         if !self.is_open {
             self.begin(self.now);
         }
-        &mut self.engine
+        &mut self.instance
     }
 
     /// The latest decision records in words, oldest first.
     pub fn decisions(&self) -> Vec<String> {
-        self.engine.decisions().map(ToString::to_string).collect()
+        self.instance.engine.decisions().map(ToString::to_string).collect()
     }
 
     /// How the service of this name answers calls.
@@ -96,7 +97,7 @@ impl<A: Observer> Player<A> {
     /// Stops the queries' clock, and lets the calls under way run to their end.
     pub fn wind_down(&mut self) -> Result<()> {
         self.settle()?;
-        self.engine.wind_down();
+        self.instance.engine.wind_down();
         self.run_while(|_| true)
     }
 
@@ -106,7 +107,7 @@ impl<A: Observer> Player<A> {
             self.begin(next.max(self.now));
             for (attempt, result) in self.answers.remove(&next).unwrap_or_default() {
                 self.due.remove(&attempt);
-                self.engine.handle(Input::Answer { attempt, result })?;
+                self.instance.engine.handle(Input::Answer { attempt, result })?;
             }
             self.commit()?;
         }
@@ -114,19 +115,25 @@ impl<A: Observer> Player<A> {
     }
 
     fn next_wakeup(&self) -> Option<Timestamp> {
-        self.answers.keys().next().copied().into_iter().chain(self.engine.next_deadline()).min()
+        self.answers
+            .keys()
+            .next()
+            .copied()
+            .into_iter()
+            .chain(self.instance.engine.next_deadline())
+            .min()
     }
 
     fn begin(&mut self, at: Timestamp) {
         (self.now, self.is_open) = (at, true);
-        self.engine.begin(at);
+        self.instance.engine.begin(at);
     }
 
     fn commit(&mut self) -> Result<()> {
         if std::mem::take(&mut self.is_open) {
-            self.engine.commit();
+            self.instance.engine.commit();
         }
-        while let Some(output) = self.engine.poll() {
+        while let Some(output) = self.instance.engine.poll() {
             self.observer.observe(self.now, &output)?;
             self.respond(output);
         }

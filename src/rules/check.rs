@@ -9,7 +9,8 @@ use super::{RulesFile, pitfalls};
 use crate::adapters::{Access, Adapters};
 use crate::aql;
 use crate::catalog::Key;
-use crate::engine::{Answer, Engine, Origin, Reply};
+use crate::ddl::{Instance, Origin, Reply};
+use crate::engine::Answer;
 use crate::format::table;
 use crate::sql::ast::{Definition, Explain, Name, Statement, StatementKind};
 use crate::sql::{self, Diagnostic, Severity};
@@ -73,7 +74,7 @@ pub struct Checked<'a> {
     /// The statements that define or change something, in order.
     pub statements: Vec<(&'a RulesFile, Statement)>,
     /// The engine of the dry run, whose catalog holds what they define.
-    pub engine: Engine,
+    pub instance: Instance,
 }
 
 impl Checked<'_> {
@@ -83,13 +84,13 @@ impl Checked<'_> {
             let StatementKind::Create(create) = &statement.kind else { continue };
             let is_query = matches!(create.definition, Definition::Query(_) | Definition::Aql(_));
             let key = Key::new(create.definition.kind(), &create.name.text);
-            if !is_query || self.engine.catalog().get(&key).is_none() {
+            if !is_query || self.instance.catalog().get(&key).is_none() {
                 continue;
             }
             let kind = StatementKind::Explain(Explain::Named(create.name.clone()));
             let explain = Statement { kind, span: statement.span };
-            let prepared = self.engine.prepare(&explain, Origin::RulesFile)?;
-            if let Reply::Rows(plan) = self.engine.execute(prepared)? {
+            let prepared = self.instance.prepare(&explain, Origin::RulesFile)?;
+            if let Reply::Rows(plan) = self.instance.execute(prepared)? {
                 writeln!(out, "-- {}", create.name.text)?;
                 write_answer(out, &plan)?;
                 writeln!(out)?;
@@ -116,9 +117,10 @@ pub fn check<'a>(
     // What follows a file that cannot be read would only lack what that file defines.
     report.verdict()?;
 
-    let mut engine = Engine::new(zone.clone(), Timestamp::default(), "check");
-    engine.begin(Timestamp::default());
-    let mut run = DryRun { engine, adapters: Adapters::new(zone.clone()), secrets, broken: vec![] };
+    let mut instance = Instance::new(zone.clone(), Timestamp::default(), "check");
+    instance.engine.begin(Timestamp::default());
+    let mut run =
+        DryRun { instance, adapters: Adapters::new(zone.clone()), secrets, broken: vec![] };
     for (file, statement) in &statements {
         if let Err(error) = run.statement(file, statement, report) {
             run.blame(file, statement, &error, report);
@@ -126,11 +128,11 @@ pub fn check<'a>(
     }
     report.verdict()?;
     statements.retain(|(_, statement)| has_lasting_effect(statement));
-    Ok(Checked { statements, engine: run.engine })
+    Ok(Checked { statements, instance: run.instance })
 }
 
 struct DryRun {
-    engine: Engine,
+    instance: Instance,
     adapters: Adapters,
     secrets: Secrets,
     /// What could not be created.
@@ -144,7 +146,7 @@ impl DryRun {
         statement: &Statement,
         report: &mut Report,
     ) -> Result<(), Diagnostic> {
-        let prepared = self.engine.prepare(statement, Origin::RulesFile)?;
+        let prepared = self.instance.prepare(statement, Origin::RulesFile)?;
         prepared.warnings().iter().for_each(|warning| report.diagnostic(file, warning));
         pitfalls::warnings(statement).iter().for_each(|warning| report.diagnostic(file, warning));
         if let Some(warning) = out_of_place(statement) {
@@ -156,10 +158,12 @@ impl DryRun {
             Secrets::Unread => Access::DryRun,
         };
         // A bad option does not keep what uses this stream from being checked.
-        if let Some(Err(error)) = prepared.connection().map(|c| self.adapters.link(c, access)) {
+        if let Some(Err(error)) =
+            prepared.connections().next().map(|c| self.adapters.link(c, access))
+        {
             report.diagnostic(file, &error);
         }
-        if let Reply::Rows(answer) = self.engine.execute(prepared)? {
+        if let Reply::Rows(answer) = self.instance.execute(prepared)? {
             report.answer(&answer);
         }
         Ok(())

@@ -53,6 +53,13 @@ pub fn check_depth(statement: &Statement) -> Checked {
             Definition::Function { body, .. } => room.exprs([body]),
             _ => Ok(()),
         },
+        StatementKind::Alter(alter) => {
+            room.exprs(alter.alterations.iter().filter_map(|alteration| match alteration {
+                Alteration::AddColumn(column) => column.default.as_ref(),
+                Alteration::SetDefault(_, default) => default.as_ref(),
+                _ => None,
+            }))
+        }
         StatementKind::Insert(insert) => room.query(&insert.source),
         StatementKind::Update { assignments, filter, .. } => {
             room.exprs(assignments.iter().map(|(_, value)| value).chain(filter))

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
-use transom_sdk::{Change, Schema, Text, Timestamp, Value};
+use transom_sdk::{Change, Schema, Text, Timestamp, Value, Zone};
 
-use super::Mark;
-use crate::engine::Row;
+use super::Sequence;
+use crate::engine::{Row, by_name};
 
 /// How much may wait, by [`weight`].
 const MAX_WEIGHT: usize = 64 << 20;
@@ -45,7 +45,7 @@ pub struct SavedChange {
 struct Waiting {
     change: Change,
     weight: usize,
-    mark: Mark,
+    sequence: Sequence,
     /// Whether it may not go out before its instant is on disk, lest a crash take the cause back.
     is_held: bool,
     since: Instant,
@@ -100,10 +100,10 @@ impl Backlog {
         self.queue.iter().map(|waiting| &waiting.change.row)
     }
 
-    pub fn push(&mut self, change: Change, mark: Mark, is_held: bool, now: Instant) {
+    pub fn push(&mut self, change: Change, sequence: Sequence, is_held: bool, now: Instant) {
         let weight = weight(&change);
         self.weight += weight;
-        self.queue.push_back(Waiting { change, weight, mark, is_held, since: now });
+        self.queue.push_back(Waiting { change, weight, sequence, is_held, since: now });
         self.shed(now);
     }
 
@@ -118,8 +118,8 @@ impl Backlog {
     }
 
     /// The oldest changes that may go out, with the number of the first.
-    pub fn peek(&self, limit: usize, durable: Mark) -> (i64, Vec<Change>) {
-        let free = self.queue.iter().take_while(|next| !next.is_held || next.mark <= durable);
+    pub fn peek(&self, limit: usize, durable: Sequence) -> (i64, Vec<Change>) {
+        let free = self.queue.iter().take_while(|next| !next.is_held || next.sequence <= durable);
         (self.head, free.take(limit).map(|waiting| waiting.change.clone()).collect())
     }
 
@@ -140,13 +140,13 @@ impl Backlog {
         self.saved.end.max(self.head)
     }
 
-    fn unsaved(&self, until: Mark) -> impl Iterator<Item = &Change> {
+    fn unsaved(&self, until: Sequence) -> impl Iterator<Item = &Change> {
         let unsaved = self.queue.range((self.first_unsaved() - self.head) as usize..);
-        unsaved.take_while(move |waiting| waiting.mark <= until).map(|waiting| &waiting.change)
+        unsaved.take_while(move |waiting| waiting.sequence <= until).map(|waiting| &waiting.change)
     }
 
     /// Whether a crash would lose a change of the instants up to `until`.
-    pub fn has_unsaved(&self, until: Mark) -> bool {
+    pub fn has_unsaved(&self, until: Sequence) -> bool {
         self.unsaved(until).next().is_some()
     }
 
@@ -155,7 +155,7 @@ impl Backlog {
         !self.saved.is_empty() && self.saved.start < self.head
     }
 
-    pub fn update(&self, until: Mark) -> Option<Update> {
+    pub fn update(&self, until: Sequence) -> Option<Update> {
         let save = |change: &Change| SavedChange {
             at: change.at,
             row: change.row.clone(),
@@ -173,6 +173,18 @@ impl Backlog {
     pub fn updated(&mut self, update: &Update) {
         self.saved = update.head..update.first + update.changes.len() as i64;
         self.saved_label = update.label.clone().or(self.saved_label.take());
+    }
+
+    /// Its changes, by the names of their columns, as changes of `schema`.
+    pub fn into_changes(
+        self,
+        schema: &Schema,
+        zone: &Zone,
+    ) -> impl Iterator<Item = Change> + use<> {
+        let (rows, columns) = (self.rows().map(|row| (row.clone(), 1)), &self.label.schema.columns);
+        let rows = by_name(rows.collect(), columns.iter().map(|column| &column.name), schema, zone);
+        let changes = self.queue.into_iter().map(|waiting| waiting.change);
+        changes.zip(rows).map(|(change, (row, _))| Change::new(change.at, row, change.is_deletion))
     }
 }
 
@@ -202,8 +214,8 @@ mod tests {
     #[test]
     fn a_held_change_waits_for_the_disk_and_holds_up_those_behind_it() {
         let mut backlog = backlog();
-        for (mark, is_held) in [(1, false), (2, true), (3, false)] {
-            backlog.push(change(&"x".into()), mark, is_held, Instant::now());
+        for (sequence, is_held) in [(1, false), (2, true), (3, false)] {
+            backlog.push(change(&"x".into()), sequence, is_held, Instant::now());
         }
         assert_eq!([0, 2].map(|durable| backlog.peek(9, durable).1.len()), [1, 3]);
     }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use rusqlite::OpenFlags;
 use tempfile::TempDir;
 
-use super::database::{connect, has_data};
+use super::database::{connect, format_of};
 use super::folder::{ADAPTERS, BLOBS, DATABASE, make_private};
 
 /// Makes the folder `target`, which appears whole or not at all. It can be used as `--data`.
@@ -17,7 +17,7 @@ pub fn backup(data: &Path, target: &Path) -> Result<()> {
     let unreadable = || format!("cannot read the data in `{}`", data.display());
     ensure!(data.join(DATABASE).try_exists().with_context(unreadable)?, absent());
     let source = connect(data, OpenFlags::SQLITE_OPEN_READ_ONLY).with_context(unreadable)?;
-    ensure!(has_data(&source).with_context(unreadable)?, absent());
+    ensure!(format_of(&source).with_context(unreadable)?.is_some(), absent());
     let is_free =
         !target.exists() || fs::read_dir(target).is_ok_and(|mut in_it| in_it.next().is_none());
     ensure!(is_free, "`{}` exists; name a new folder for the backup", target.display());

@@ -8,14 +8,14 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, params};
 
 use super::backlog::{Backlog, SavedChange, Update};
+use super::buffer::{Batch, SinkId};
 use super::codec;
-use super::folder::{DATABASE, Folder};
-use super::ledger::{Batch, SinkId};
+use super::folder::{DATABASE, FORMAT_1_COPY, Folder};
 use super::shared::NotStored;
 use super::wal::{self, Condition};
 
 /// The version of the data folder's format.
-const FORMAT: i32 = 1;
+const FORMAT: i32 = 2;
 const APPLICATION: i32 = i32::from_be_bytes(*b"Trsm");
 const PAGE_BYTES: u64 = 4096;
 /// How many of a backlog's changes share a row, which goes once they all have been sent.
@@ -40,10 +40,13 @@ pub struct Database {
     connection: Connection,
     folder: PathBuf,
     next_entry: i64,
+    /// That of what is on disk. It becomes [`FORMAT`] together with the first checkpoint.
+    format: i32,
 }
 
 /// All that a database holds, unpacked.
 pub struct Contents {
+    pub format: i32,
     pub identity: String,
     /// Whether `transom backup` made it, and no gateway has run on it since.
     pub is_copy: bool,
@@ -60,12 +63,12 @@ pub fn connect(folder: &Path, flags: OpenFlags) -> Result<Connection> {
     Ok(Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?)
 }
 
-/// Says whether there is a gateway's data, and refuses any that this version cannot read.
-pub fn has_data(connection: &Connection) -> Result<bool> {
+/// The format of the gateway's data, if there is any. Refuses any that this version cannot read.
+pub fn format_of(connection: &Connection) -> Result<Option<i32>> {
     let number = |pragma| connection.pragma_query_value(None, pragma, |row| row.get::<_, i32>(0));
     match (number("application_id")?, number("user_version")?) {
-        (0, 0) if number("schema_version")? == 0 => Ok(false),
-        (APPLICATION, FORMAT) => Ok(true),
+        (0, 0) if number("schema_version")? == 0 => Ok(None),
+        (APPLICATION, format @ 1..=FORMAT) => Ok(Some(format)),
         (APPLICATION, format) if format > FORMAT => bail!(
             "a later Transom wrote it, in format {format}, and this one reads up to {FORMAT}; \
              run the later version, or restore a backup from before the upgrade"
@@ -90,7 +93,8 @@ impl Database {
 
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE;
         let connection = connect(folder.path(), flags)?;
-        let is_new = !has_data(&connection)?;
+        let format = format_of(&connection)?;
+        let (is_new, format) = (format.is_none(), format.unwrap_or(FORMAT));
         ensure!(!is_new || !folder.has_held_data(), lost());
         connection.execute_batch(&format!(
             "PRAGMA page_size = {PAGE_BYTES}; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
@@ -98,7 +102,8 @@ impl Database {
              PRAGMA max_page_count = {};",
             (limit / PAGE_BYTES).clamp(1, u32::MAX.into())
         ))?;
-        let mut database = Self { connection, folder: folder.path().to_owned(), next_entry: 0 };
+        let mut database =
+            Self { connection, folder: folder.path().to_owned(), next_entry: 0, format };
         if is_new {
             database.create()?;
         }
@@ -141,26 +146,49 @@ impl Database {
         let mut journal = Vec::new();
         let mut select = connection.prepare("SELECT entry, steps FROM journal ORDER BY entry")?;
         for row in select.query_map([], |row| row.try_into())? {
-            let (entry, steps): (i64, Vec<u8>) = row?;
+            let (entry, entries): (i64, Vec<u8>) = row?;
             let follows = entry == self.next_entry && checkpoint.is_some();
             ensure!(follows, Damage(format!("what came before journal entry {entry} is missing")));
-            journal.push(unpack(&steps, &format!("journal entry {entry}"))?);
+            journal.push(unpack(&entries, &format!("journal entry {entry}"))?);
             self.next_entry += 1;
         }
         let backlogs = read_backlogs(connection)?;
-        Ok(Contents { identity, is_copy, checkpoint, journal, backlogs, was_torn })
+        Ok(Contents {
+            format: self.format,
+            identity,
+            is_copy,
+            checkpoint,
+            journal,
+            backlogs,
+            was_torn,
+        })
     }
 
     /// Writes all of `batch` and syncs it, or fails. It may be tried again, with more in it.
     pub fn write(&mut self, batch: &Batch) -> Result<(), NotStored> {
-        self.transact(batch).map_err(|error| {
+        self.keep_way_back().and_then(|()| Ok(self.transact(batch)?)).map_err(|error| {
             self.empty_log();
-            let cause = match error.sqlite_error_code() {
+            let cause = match error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) {
                 Some(ErrorCode::DiskFull) => "the disk is full, or --disk-budget is used up".into(),
                 _ => error.to_string(),
             };
             NotStored(format!("cannot write to `{}`: {cause}", self.folder.display()).into())
         })
+    }
+
+    /// Copies a database that is about to be migrated. The copy appears whole or not at all.
+    fn keep_way_back(&self) -> Result<()> {
+        if self.format == FORMAT {
+            return Ok(());
+        }
+        let copy = std::path::absolute(self.folder.join(FORMAT_1_COPY))?;
+        let partial = copy.with_added_extension("partial");
+        fs::File::create(&partial)?;
+        self.connection
+            .execute("VACUUM INTO ?", [partial.to_str().context("its name is not UTF-8")?])?;
+        fs::File::open(&partial)?.sync_all()?;
+        fs::rename(partial, copy)?;
+        Ok(fs::File::open(&self.folder)?.sync_all()?)
     }
 
     fn transact(&mut self, batch: &Batch) -> rusqlite::Result<()> {
@@ -173,19 +201,25 @@ impl Database {
             transaction.execute_batch(
                 "DELETE FROM journal; DELETE FROM checkpoint; UPDATE gateway SET is_copy = 0",
             )?;
+            if self.format != FORMAT {
+                transaction.pragma_update(None, "user_version", FORMAT)?;
+            }
             let values = params![self.next_entry, env!("CARGO_PKG_VERSION"), codec::pack(state)];
             transaction.execute("INSERT INTO checkpoint VALUES (?, ?, ?)", values)?;
         }
         // A commit that was reported as failed may have reached the disk, so a retry replaces it.
-        if !batch.steps.is_empty() {
+        if !batch.entries.is_empty() {
             let mut insert = transaction.prepare_cached("REPLACE INTO journal VALUES (?, ?)")?;
-            insert.execute(params![self.next_entry, codec::pack(&batch.steps)])?;
+            insert.execute(params![self.next_entry, codec::pack(&batch.entries)])?;
         }
         for (sink, update) in &batch.updates {
             write_backlog(&transaction, *sink, update)?;
         }
         transaction.commit()?;
-        self.next_entry += i64::from(!batch.steps.is_empty());
+        if batch.checkpoint.is_some() {
+            self.format = FORMAT;
+        }
+        self.next_entry += i64::from(!batch.entries.is_empty());
         Ok(())
     }
 }

@@ -9,6 +9,8 @@ use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
 pub const DATABASE: &str = "transom.db";
+/// The database as it was before it was migrated from format 1: the way back.
+pub const FORMAT_1_COPY: &str = "transom.db.format-1";
 pub const BLOBS: &str = "blobs";
 pub const ADAPTERS: &str = "adapters";
 

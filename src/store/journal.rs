@@ -1,19 +1,18 @@
-//! A driver's way to the engine, which notes what it does and keeps what turns out to matter.
+//! A driver's way to its instance, which notes what is done and keeps what turns out to matter.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use transom_sdk::{Call, Digest, Schema, Text, Timestamp, Zone};
+use transom_sdk::{Call, Digest, Text, Timestamp, Zone};
 
+use super::buffer::{BacklogChanges, Record};
 use super::codec;
-use super::doubts::Doubts;
-use super::ledger::{Record, SinkId};
-use super::shared::{LEISURE, Outlet, Store};
-use super::sinks::Sinks;
-use super::step::{Step, fingerprint};
-use crate::catalog::Role;
-use crate::engine::{Effect, Engine, Input, Output, Prepared, Refusal, Reply};
+use super::entry::{JournalEntry, fingerprint};
+use super::in_doubt::InDoubtActions;
+use super::shared::{FLUSH_INTERVAL, Store};
+use crate::ddl::{CampusInput, Instance, Outcome, Prepared, Reload, Reply, Rules};
+use crate::engine::saved::Blobs;
+use crate::engine::{Effect, Engine, Input, Output, Refusal};
 use crate::sql::Diagnostic;
 use crate::sql::ast::Statement;
 
@@ -22,19 +21,18 @@ const MAX_BYTES: usize = 4 << 20;
 /// …or would take this long to read back, and longer than a few checkpoints would to make.
 const MAX_WORK: Duration = Duration::from_millis(300);
 /// The least time between commits that only sinks wait for.
-const SPACING: Duration = Duration::from_millis(5);
+const MIN_COMMIT_INTERVAL: Duration = Duration::from_millis(5);
 
 pub struct Journal {
     store: Store,
     /// Those of the open instant.
-    steps: Vec<u8>,
+    entries: Vec<u8>,
     has_input: bool,
     wants_checkpoint: bool,
     /// The size and the work of the instants since the last checkpoint, and of that itself.
     since_checkpoint: Cost,
     checkpoint: Cost,
-    sinks: Sinks,
-    pub(super) doubts: Doubts,
+    pub(super) in_doubt: InDoubtActions,
 }
 
 #[derive(Default)]
@@ -44,117 +42,122 @@ struct Cost {
 }
 
 impl Journal {
-    pub(super) fn new(store: Store, sinks: Sinks, doubts: Doubts) -> Self {
-        let (steps, since_checkpoint, checkpoint) = Default::default();
-        let (has_input, wants_checkpoint) = (false, false);
-        Self {
-            store,
-            steps,
-            has_input,
-            wants_checkpoint,
-            since_checkpoint,
-            checkpoint,
-            sinks,
-            doubts,
-        }
+    pub(super) fn new(store: Store, in_doubt: InDoubtActions) -> Self {
+        let (entries, has_input, wants_checkpoint, since_checkpoint, checkpoint) =
+            Default::default();
+        Self { store, entries, has_input, wants_checkpoint, since_checkpoint, checkpoint, in_doubt }
     }
 
     pub fn store(&self) -> &Store {
         &self.store
     }
 
-    fn note(&mut self, step: &Step<&Input>) {
-        codec::append(&mut self.steps, step);
+    fn note(&mut self, entry: &JournalEntry<'_>) {
+        codec::append(&mut self.entries, entry);
     }
 
-    /// Has the open instant saved whole, because its steps do not tell what it does.
+    /// Has the open instant saved whole, because its entries do not tell what it does.
     pub fn checkpoint(&mut self) {
         self.wants_checkpoint = true;
     }
 
     /// Opens the first instant of a run.
-    pub fn restart(&mut self, engine: &mut Engine, now: Timestamp, skew: Duration, zone: Zone) {
-        engine.restart(now, skew, zone);
-        self.doubts.restart(now);
+    pub fn restart(&mut self, instance: &mut Instance, now: Timestamp, skew: Duration, zone: Zone) {
+        instance.restart(now, skew, zone);
+        self.in_doubt.restart(now);
         self.checkpoint();
     }
 
     pub fn begin(&mut self, engine: &mut Engine, now: Timestamp) {
-        self.note(&Step::Begin(now));
+        self.note(&JournalEntry::Begin(now));
         engine.begin(now);
     }
 
     pub fn admit(&mut self, engine: &mut Engine, input: Input) -> Result<(), Refusal> {
-        let before = self.steps.len();
-        self.note(&Step::Input(&input));
-        engine.handle(input).inspect_err(|_| self.steps.truncate(before))?;
+        let (before, entry) = (self.entries.len(), JournalEntry::Input(input));
+        self.note(&entry);
+        if let JournalEntry::Input(input) = entry {
+            engine.handle(input).inspect_err(|_| self.entries.truncate(before))?;
+        }
         self.has_input = true;
         Ok(())
+    }
+
+    pub fn hear(&mut self, instance: &mut Instance, input: CampusInput) {
+        let entry = JournalEntry::Campus(input);
+        self.note(&entry);
+        if let JournalEntry::Campus(input) = entry {
+            instance.hear(input);
+        }
+        self.has_input = true;
     }
 
     /// Carries out a statement from a request.
     pub fn execute(
         &mut self,
-        engine: &mut Engine,
+        instance: &mut Instance,
         statement: &Statement,
         prepared: Prepared,
     ) -> Result<Reply, Diagnostic> {
-        let reply = engine.execute(prepared)?;
-        self.note(&Step::Statement(statement.to_string()));
+        let reply = instance.execute(prepared)?;
+        self.note(&JournalEntry::Statement(statement.to_string()));
         self.has_input |= !matches!(reply, Reply::Rows(_) | Reply::Later(_));
         Ok(reply)
+    }
+
+    pub fn reload(
+        &mut self,
+        instance: &mut Instance,
+        rules: &Rules,
+        reload: Reload,
+    ) -> Vec<Outcome> {
+        if reload.is_empty() {
+            return Vec::new();
+        }
+        self.note(&JournalEntry::Rules(rules.text().into()));
+        self.has_input = true;
+        instance.apply_reload(rules, reload)
     }
 
     /// Brings a system table up to date, for a reader after this instant.
     pub fn refresh(&mut self, engine: &mut Engine, table: &str) {
         if engine.refresh_table(table) {
-            self.note(&Step::Refresh(table.into()));
+            self.note(&JournalEntry::Refresh(table.into()));
         }
     }
 
     pub fn hold_calls(&mut self, engine: &mut Engine) {
-        self.note(&Step::HoldCalls);
+        self.note(&JournalEntry::HoldCalls);
         engine.hold_calls();
     }
 
-    /// The engine's next output. An action must wait at a barrier made after [`Self::seal`].
+    /// The engine's next output. An action must wait at a barrier made after [`Self::commit`].
     pub fn poll(&mut self, engine: &mut Engine) -> Option<Output> {
         let output = engine.poll()?;
-        match &output {
-            Output::Changes { relation, at, changes } => {
-                self.sinks.deliver(&relation.name, *at, changes);
-            }
-            Output::Call { service, call, .. } if call.function.is_action => {
-                self.note(&Step::Acted(fingerprint(service, call)));
-            }
-            Output::Dropped { relation } => self.sinks.table_gone(relation),
-            Output::Disconnect { role: Role::Sink, name } => self.sinks.disconnect(name, engine),
-            _ => {}
+        if let Output::Call { service, call, .. } = &output
+            && call.function.is_action
+        {
+            self.note(&JournalEntry::Acted(fingerprint(service, call)));
         }
         Some(output)
     }
 
     /// Whether an action that the engine asks for may have been sent before the restart.
-    pub fn doubts(&mut self, engine: &Engine, service: &Text, call: &Call) -> bool {
-        !self.doubts.is_empty() && self.doubts.take(fingerprint(service, call), engine.now())
+    pub fn is_in_doubt(&mut self, engine: &Engine, service: &Text, call: &Call) -> bool {
+        !self.in_doubt.is_empty() && self.in_doubt.take(fingerprint(service, call), engine.now())
     }
 
-    /// Gives a sink a backlog, unless it has one. All outputs must have been polled.
-    pub fn open_sink(&mut self, engine: &mut Engine, name: &str, schema: &Arc<Schema>) -> SinkId {
-        self.sinks.open(name, schema, engine)
-    }
-
-    /// The way to a backlog, once the instant that opened it is sealed.
-    pub fn outlet(&self, sink: SinkId) -> Outlet {
-        self.store.outlet(sink)
-    }
-
-    /// Ends an instant that was committed and polled, and that took `work`. Says which sinks it
-    /// dropped with how many changes unsent.
-    pub fn seal(&mut self, engine: &mut Engine, work: Duration) -> Vec<(Text, usize)> {
-        self.sinks.fill(engine);
-        let effect = engine.take_effect();
-        let has_cause = std::mem::take(&mut self.has_input) || !self.sinks.changes.is_empty();
+    /// Ends an instant whose outputs have been polled, and that took `work`. It is stored together
+    /// with what it does to `backlogs`, or not at all. Says which of those it closed with how many
+    /// changes unsent.
+    pub fn commit(
+        &mut self,
+        instance: &mut Instance,
+        backlogs: &mut BacklogChanges,
+        work: Duration,
+    ) -> Vec<(Text, usize)> {
+        let effect = instance.engine.take_effect();
+        let has_cause = std::mem::take(&mut self.has_input) || !backlogs.is_empty();
         if effect > Effect::None {
             self.since_checkpoint.work += work;
         }
@@ -163,34 +166,36 @@ impl Journal {
             || effect == Effect::Lasting
             || (effect == Effect::Inner && has_cause);
         let mut discarded = Vec::new();
-        if is_kept || !self.sinks.changes.is_empty() {
-            let checkpoint = (is_kept && self.is_checkpoint_due()).then(|| self.save(engine));
-            let steps = is_kept.then_some(Record::Steps(&self.steps));
-            let (now, is_awaited) = (Instant::now(), is_kept && !self.sinks.changes.is_empty());
-
+        if is_kept || !backlogs.is_empty() {
+            let checkpoint = (is_kept && self.is_checkpoint_due()).then(|| self.save(instance));
+            let entries = is_kept.then_some(Record::Entries(&self.entries));
+            let (now, is_awaited) = (Instant::now(), is_kept && !backlogs.changes.is_empty());
             let mut state = self.store.state();
-            discarded = self.sinks.settle(&mut state.ledger);
-            state.ledger.seal(checkpoint.or(steps), self.sinks.changes.drain(..), now);
-            let deadline = if is_awaited { state.last_commit + SPACING } else { now + LEISURE };
+            discarded =
+                state.buffer.add(checkpoint.or(entries), backlogs, instance.engine.zone(), now);
+            let deadline = if is_awaited {
+                state.last_commit + MIN_COMMIT_INTERVAL
+            } else {
+                now + FLUSH_INTERVAL
+            };
             self.store.commit_by(&mut state, deadline);
         }
-        self.steps.clear();
-        self.steps.shrink_to(1 << 16);
-        self.sinks.changes.shrink_to(1 << 10);
+        self.entries.clear();
+        self.entries.shrink_to(1 << 16);
         discarded
     }
 
     fn is_checkpoint_due(&mut self) -> bool {
         let (since, last) = (&mut self.since_checkpoint, &self.checkpoint);
-        since.bytes += self.steps.len();
+        since.bytes += self.entries.len();
         std::mem::take(&mut self.wants_checkpoint)
             || since.bytes > MAX_BYTES.max(last.bytes)
             || since.work > MAX_WORK.max(last.work * 4)
     }
 
-    fn save(&mut self, engine: &Engine) -> Record<'static> {
+    fn save(&mut self, instance: &Instance) -> Record<'static> {
         let started = Instant::now();
-        let state = codec::encode(engine);
+        let state = codec::encode(&instance.save());
         self.checkpoint = Cost { bytes: state.len(), work: started.elapsed() };
         self.since_checkpoint = Cost::default();
         Record::Checkpoint(state)
@@ -198,10 +203,11 @@ impl Journal {
 
     /// The blobs that a table, a query, a call or a backlog refers to. It is called between instants.
     pub fn blobs_in_use(&self, engine: &mut Engine) -> HashSet<Digest> {
-        let waiting: Vec<_> = {
-            let backlogs = &self.store.state().ledger.backlogs;
-            backlogs.values().flat_map(|backlog| backlog.rows().cloned()).collect()
-        };
-        codec::digests_in(&(engine.live_values(), waiting))
+        let mut blobs = Blobs::default();
+        engine.forget_expired();
+        blobs.add_engine(&engine.save());
+        let backlogs = &self.store.state().buffer.backlogs;
+        blobs.add(backlogs.values().flat_map(|backlog| backlog.rows()).flat_map(|row| row.iter()));
+        blobs.0
     }
 }

@@ -1,26 +1,27 @@
-//! From a data folder to the engine as it was at the last durable instant.
+//! From a data folder to the instance as it was at the last durable instant.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rusqlite::ErrorCode;
 use transom_sdk::{Timestamp, Zone};
 
+use super::buffer::CommitBuffer;
 use super::database::{Contents, Damage, Database};
-use super::doubts::Doubts;
-use super::ledger::Ledger;
-use super::sinks::Sinks;
-use super::step::{Step, fingerprint};
-use super::{Folder, Journal, Store, codec};
-use crate::campus::placement::NOT_BUILT;
-use crate::engine::{Engine, Origin, Output};
+use super::entry::{JournalEntry, fingerprint};
+use super::in_doubt::InDoubtActions;
+use super::{Folder, Journal, Store, codec, format1};
+use crate::catalog::title;
+use crate::ddl::saved::Checkpoint;
+use crate::ddl::{Instance, Origin, Rules};
+use crate::engine::Output;
 use crate::sql;
 
-/// A statement that such a build cannot carry out is kept for one that can, and never left out.
+/// What such a build cannot carry out is kept for one that can, and never left out.
 const LACKS_SOME_LANGUAGE: bool =
     !cfg!(all(feature = "aql", feature = "campus", feature = "regex", feature = "tzdb"));
 
 pub struct Recovered {
     /// It goes on with [`Journal::restart`].
-    pub engine: Engine,
+    pub instance: Instance,
     pub journal: Journal,
     pub database: Database,
     pub identity: String,
@@ -35,9 +36,7 @@ pub fn recover(folder: &Folder, limit: u64, zone: &Zone, now: Timestamp) -> Resu
     opened.and_then(|(database, contents)| restore(database, contents, zone, now)).map_err(|error| {
         let path = folder.path().display();
         let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
-        if error.is::<Damage>()
-            || matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
-        {
+        if error.is::<Damage>() || matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)) {
             anyhow!(
                 "the data in `{path}` is damaged: {error}. Move the folder aside, and put a backup \
                  in its place or let the gateway start afresh from its rules"
@@ -54,10 +53,10 @@ fn restore(
     zone: &Zone,
     now: Timestamp,
 ) -> Result<Recovered> {
-    let Contents { identity, is_copy, checkpoint, journal, backlogs, was_torn } = contents;
+    let Contents { format, identity, is_copy, checkpoint, journal, backlogs, was_torn } = contents;
     let mut replay = Replay {
-        engine: Engine::new(zone.clone(), now, &identity),
-        doubts: Doubts::default(),
+        instance: Instance::new(zone.clone(), now, &identity),
+        in_doubt: InDoubtActions::default(),
         problems: Vec::new(),
     };
     if was_torn {
@@ -67,47 +66,59 @@ fn restore(
     let is_new = checkpoint.is_none();
     if let Some((state, version)) = checkpoint {
         let foreign = || format!("this Transom cannot read what version {version} wrote");
-        replay.engine = codec::decode(&state).with_context(foreign)?;
-        replay.engine.assume_zone(zone);
-        for steps in journal {
-            replay.follow(&steps).with_context(foreign)?;
+        let read = |saved: Checkpoint| (saved.replan(zone), saved);
+        let saved = if format == 1 {
+            format1::checkpoint(&state, zone)
+        } else {
+            codec::decode(&state).map(read)
+        };
+        let (replanned, saved) = saved.with_context(foreign)?;
+        if let Some(it) = replanned.refusal().filter(|_| LACKS_SOME_LANGUAGE) {
+            bail!("this build cannot run {}: {}", title(it.kind, &it.name), it.reason);
+        }
+        let is_foreign = format == 1 || version != env!("CARGO_PKG_VERSION");
+        replay.instance = Instance::restore(saved, replanned, is_foreign);
+        for entries in journal {
+            match format {
+                1 => replay.follow(format1::entries(&entries)),
+                _ => replay.follow(codec::decode_each(&entries)),
+            }
+            .with_context(foreign)?;
         }
     }
-    let Replay { mut engine, doubts, problems } = replay;
-    ensure!(
-        cfg!(feature = "campus") || engine.bridge_ends().next().is_none(),
-        "it has queries that span gateways, and {NOT_BUILT}"
-    );
+
+    let Replay { mut instance, in_doubt, problems } = replay;
     if is_copy {
         // The original went on to use the keys that this copy would give out next.
         let salt = getrandom::u32().map_err(|error| anyhow!("no random numbers: {error}"))?;
-        engine.change_keys(&format!("{identity}{salt:08x}"));
+        instance.engine.change_keys(&format!("{identity}{salt:08x}"));
     }
-    let ledger = Ledger::new(backlogs);
-    let sinks = Sinks::resume(&ledger, &mut engine);
-    let journal = Journal::new(Store::new(ledger), sinks, doubts);
-    Ok(Recovered { engine, journal, database, identity, is_new, problems })
+    let journal = Journal::new(Store::new(CommitBuffer::new(backlogs)), in_doubt);
+    Ok(Recovered { instance, journal, database, identity, is_new, problems })
 }
 
 /// Nothing comes out of it: sinks have their backlogs, and calls were sent or never will be.
 struct Replay {
-    engine: Engine,
-    doubts: Doubts,
+    instance: Instance,
+    in_doubt: InDoubtActions,
     problems: Vec<String>,
 }
 
 impl Replay {
-    /// `steps` are whole instants.
-    fn follow(&mut self, steps: &[u8]) -> Result<()> {
-        for (position, step) in codec::decode_each::<Step>(steps).enumerate() {
-            let step = step?;
-            if position > 0 && matches!(step, Step::Begin(_)) {
+    /// `entries` are whole instants.
+    fn follow(
+        &mut self,
+        entries: impl Iterator<Item = Result<JournalEntry<'static>>>,
+    ) -> Result<()> {
+        for (position, entry) in entries.enumerate() {
+            let entry = entry?;
+            if position > 0 && matches!(entry, JournalEntry::Begin(_)) {
                 self.commit();
             }
-            let may_need_more = LACKS_SOME_LANGUAGE && matches!(step, Step::Statement(_));
-            if let Err(why) = self.take(step) {
+            let is_sql = matches!(entry, JournalEntry::Statement(_) | JournalEntry::Rules(_));
+            if let Err(why) = self.take(entry) {
                 ensure!(
-                    !may_need_more,
+                    !(is_sql && LACKS_SOME_LANGUAGE),
                     "{why}; start the build that wrote it, and stop that cleanly"
                 );
                 self.problems.push(format!("an entry of the journal was left out: {why}"));
@@ -117,30 +128,51 @@ impl Replay {
         Ok(())
     }
 
-    fn take(&mut self, step: Step) -> Result<()> {
-        let engine = &mut self.engine;
-        match step {
-            Step::Begin(now) => engine.begin(now),
-            Step::Input(input) => engine.handle(input)?,
-            Step::Statement(text) => {
+    fn take(&mut self, entry: JournalEntry<'_>) -> Result<()> {
+        let instance = &mut self.instance;
+        match entry {
+            JournalEntry::Begin(now) => instance.engine.begin(now),
+            JournalEntry::Input(input) => instance.engine.handle(input)?,
+            JournalEntry::Campus(input) => instance.hear(input),
+            JournalEntry::Statement(text) => {
                 for statement in sql::parse(&text)? {
-                    engine.execute(engine.prepare(&statement, Origin::Request)?)?;
+                    instance.run(&statement, Origin::Request)?;
                 }
             }
-            Step::Refresh(table) => _ = engine.refresh_table(&table),
-            Step::HoldCalls => engine.hold_calls(),
-            Step::Acted(action) => self.doubts.count(action, 1),
+            JournalEntry::Rules(text) => self.reload(sql::parse(&text)?)?,
+            JournalEntry::Refresh(table) => _ = instance.engine.refresh_table(&table),
+            JournalEntry::HoldCalls => instance.engine.hold_calls(),
+            JournalEntry::Acted(action) => self.in_doubt.count(action, 1),
         }
         Ok(())
     }
 
+    /// A later version may refuse a statement. The rest still holds, since later entries need it.
+    fn reload(&mut self, mut statements: Vec<sql::ast::Statement>) -> Result<()> {
+        loop {
+            let rules = Rules::new(statements.clone(), self.instance.engine.zone());
+            match rules.and_then(|rules| Ok((self.instance.plan_reload(&rules)?, rules))) {
+                Ok((reload, rules)) => {
+                    self.instance.apply_reload(&rules, reload);
+                    return Ok(());
+                }
+                Err(error) => {
+                    let why = error.diagnostic.message;
+                    let place = error.statement.filter(|_| !LACKS_SOME_LANGUAGE);
+                    statements.remove(place.ok_or_else(|| anyhow!("{why}"))?);
+                    self.problems.push(format!("a rule in the journal was left out: {why}"));
+                }
+            }
+        }
+    }
+
     fn commit(&mut self) {
-        self.engine.commit();
-        while let Some(output) = self.engine.poll() {
+        self.instance.engine.commit();
+        while let Some(output) = self.instance.engine.poll() {
             if let Output::Call { service, call, .. } = output
                 && call.function.is_action
             {
-                self.doubts.count(fingerprint(&service, &call), -1);
+                self.in_doubt.count(fingerprint(&service, &call), -1);
             }
         }
     }

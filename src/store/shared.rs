@@ -7,12 +7,12 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
 use transom_sdk::{Change, Text};
 
-use super::Mark;
-use super::backlog::Backlog;
-use super::ledger::{Ledger, SinkId};
+use super::Sequence;
+use super::backlog::{Backlog, Label};
+use super::buffer::{CommitBuffer, SinkId};
 
 /// How long what nobody waits for may stay unwritten, so that more can join it.
-pub const LEISURE: Duration = Duration::from_millis(200);
+pub const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Why what was asked for is not on disk.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -26,17 +26,17 @@ pub struct Store(pub(super) Arc<Shared>);
 pub struct Shared {
     state: Mutex<State>,
     /// Tells the writer that its next commit is due sooner.
-    pub hurried: Condvar,
+    pub rescheduled: Condvar,
     /// The latest durable instant.
-    pub durable: watch::Sender<Mark>,
+    pub durable: watch::Sender<Sequence>,
     /// Why the last commit failed, if it did.
     pub failure: watch::Sender<Option<NotStored>>,
 }
 
 pub struct State {
-    pub ledger: Ledger,
+    pub buffer: CommitBuffer,
     /// When the next commit is due, and the latest instant that it must cover.
-    pub next: Option<(Instant, Mark)>,
+    pub next: Option<(Instant, Sequence)>,
     /// When the last commit began.
     pub last_commit: Instant,
     /// Sinks end once they have nothing to write.
@@ -45,36 +45,36 @@ pub struct State {
 }
 
 impl Store {
-    pub(super) fn new(ledger: Ledger) -> Self {
+    pub(super) fn new(buffer: CommitBuffer) -> Self {
         let last_commit = Instant::now();
         let state =
-            State { ledger, next: None, last_commit, is_draining: false, is_closing: false };
-        let (hurried, durable, failure) = Default::default();
-        Self(Arc::new(Shared { state: Mutex::new(state), hurried, durable, failure }))
+            State { buffer, next: None, last_commit, is_draining: false, is_closing: false };
+        let (rescheduled, durable, failure) = Default::default();
+        Self(Arc::new(Shared { state: Mutex::new(state), rescheduled, durable, failure }))
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
         self.0.state.lock()
     }
 
-    /// Has all that is sealed written by `deadline`, if no commit is due before then anyway.
+    /// Has all the instants so far written by `deadline`, if no commit is due before then anyway.
     pub(super) fn commit_by(&self, state: &mut State, deadline: Instant) {
         if state.next.is_none_or(|(due, _)| deadline < due) {
-            state.next = Some((deadline, state.ledger.sealed));
-            self.0.hurried.notify_one();
+            state.next = Some((deadline, state.buffer.latest));
+            self.0.rescheduled.notify_one();
         }
     }
 
     /// Something to wait at until all the instants so far are durable. It hurries their commit.
     pub fn barrier(&self) -> Barrier {
         let mut state = self.state();
-        let mark = state.ledger.sealed;
-        if !state.ledger.has_unsaved(mark) {
+        let sequence = state.buffer.latest;
+        if !state.buffer.has_unsaved(sequence) {
             return Barrier(None);
         }
-        state.next = Some((Instant::now(), mark));
-        self.0.hurried.notify_one();
-        Barrier(Some((self.clone(), mark)))
+        state.next = Some((Instant::now(), sequence));
+        self.0.rescheduled.notify_one();
+        Barrier(Some((self.clone(), sequence)))
     }
 
     /// Why the disk takes no writes at present, if it takes none.
@@ -87,40 +87,50 @@ impl Store {
         self.0.failure.subscribe()
     }
 
-    /// Has each [`Outlet`] end once it is empty.
+    /// Has each [`BacklogReader`] end once it is empty.
     pub fn drain(&self) {
         let mut state = self.state();
         state.is_draining = true;
-        state.ledger.backlogs.values().for_each(|backlog| backlog.wake.notify_one());
+        state.buffer.backlogs.values().for_each(|backlog| backlog.wake.notify_one());
     }
 
     /// The sinks that have changes waiting, and how many.
     pub fn backlogs(&self) -> Vec<(Text, usize)> {
         let state = self.state();
-        let waiting = state.ledger.backlogs.values().filter(|backlog| backlog.len() > 0);
+        let waiting = state.buffer.backlogs.values().filter(|backlog| backlog.len() > 0);
         waiting.map(|backlog| (backlog.label.sink.clone(), backlog.len())).collect()
     }
 
-    /// It takes over from any earlier outlet of this sink.
-    pub(super) fn outlet(&self, sink: SinkId) -> Outlet {
-        let outlet = Outlet { store: self.clone(), sink, wake: Arc::default() };
-        outlet.with(|backlog| backlog.wake = outlet.wake.clone());
-        outlet
+    /// Whose each backlog is.
+    pub fn labels(&self) -> Vec<(SinkId, Label)> {
+        self.state()
+            .buffer
+            .backlogs
+            .iter()
+            .map(|(id, backlog)| (*id, backlog.label.clone()))
+            .collect()
+    }
+
+    /// It takes over from any earlier reader of this sink.
+    pub fn reader(&self, sink: SinkId) -> BacklogReader {
+        let reader = BacklogReader { store: self.clone(), sink, wake: Arc::default() };
+        reader.with(|backlog| backlog.wake = reader.wake.clone());
+        reader
     }
 }
 
 #[derive(Clone, Default)]
 #[must_use]
-pub struct Barrier(Option<(Store, Mark)>);
+pub struct Barrier(Option<(Store, Sequence)>);
 
 impl Barrier {
     /// After an error the instants may still become durable, when the disk takes writes again.
     pub async fn wait(self) -> Result<(), NotStored> {
-        let Some((store, mark)) = self.0 else { return Ok(()) };
+        let Some((store, sequence)) = self.0 else { return Ok(()) };
         let (mut durable, mut failures) = (store.0.durable.subscribe(), store.failures());
         loop {
             let failure = failures.borrow_and_update().clone();
-            if *durable.borrow_and_update() >= mark {
+            if *durable.borrow_and_update() >= sequence {
                 return Ok(());
             }
             failure.map_or(Ok(()), Err)?;
@@ -133,24 +143,24 @@ impl Barrier {
 }
 
 /// A sink's end of its backlog.
-pub struct Outlet {
+pub struct BacklogReader {
     store: Store,
     sink: SinkId,
     wake: Arc<Notify>,
 }
 
-impl Outlet {
+impl BacklogReader {
     fn with<T>(&self, work: impl FnOnce(&mut Backlog) -> T) -> Option<T> {
-        self.store.state().ledger.backlogs.get_mut(&self.sink).map(work)
+        self.store.state().buffer.backlogs.get_mut(&self.sink).map(work)
     }
 
     /// Up to `limit` of the oldest changes that may go out now, with the number of the first.
     /// There is nothing once no more will ever come.
     pub fn peek(&self, limit: usize) -> Option<(i64, Vec<Change>)> {
-        let State { ledger, is_draining, .. } = &mut *self.store.state();
-        let backlog = ledger.backlogs.get_mut(&self.sink)?;
+        let State { buffer, is_draining, .. } = &mut *self.store.state();
+        let backlog = buffer.backlogs.get_mut(&self.sink)?;
         backlog.shed(Instant::now());
-        (backlog.len() > 0 || !*is_draining).then(|| backlog.peek(limit, ledger.durable))
+        (backlog.len() > 0 || !*is_draining).then(|| backlog.peek(limit, buffer.durable))
     }
 
     /// Like [`Self::peek`], but waits for at least one change.
@@ -166,10 +176,10 @@ impl Outlet {
     /// The changes before the number `until` are with the target, or never will be.
     pub fn confirm(&self, until: i64) {
         let mut state = self.store.state();
-        let Some(backlog) = state.ledger.backlogs.get_mut(&self.sink) else { return };
+        let Some(backlog) = state.buffer.backlogs.get_mut(&self.sink) else { return };
         backlog.forget(until);
         if backlog.has_moved_on() {
-            self.store.commit_by(&mut state, Instant::now() + LEISURE);
+            self.store.commit_by(&mut state, Instant::now() + FLUSH_INTERVAL);
         }
     }
 

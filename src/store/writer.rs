@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 
-use super::Mark;
+use super::Sequence;
 use super::database::Database;
-use super::shared::{LEISURE, NotStored, Store};
+use super::shared::{FLUSH_INTERVAL, NotStored, Store};
 
 /// How long changes that only a sink needs are given to reach it, rather than be written.
 const LINGER: Duration = Duration::from_millis(5);
-const GLANCE: Duration = Duration::from_micros(250);
+const POLL_INTERVAL: Duration = Duration::from_micros(250);
 const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Writer {
@@ -27,8 +27,8 @@ impl Writer {
                 shared.linger(until);
                 _ = shared.commit(&mut database, until);
             }
-            let sealed = shared.state().ledger.sealed;
-            shared.commit(&mut database, sealed)
+            let latest = shared.state().buffer.latest;
+            shared.commit(&mut database, latest)
         });
         Ok(Self { store, thread: thread.context("cannot start the store's thread")? })
     }
@@ -36,7 +36,7 @@ impl Writer {
     /// Writes all that is left, and closes the database.
     pub fn finish(self) -> Result<()> {
         self.store.state().is_closing = true;
-        self.store.0.hurried.notify_one();
+        self.store.0.rescheduled.notify_one();
         let written = self.thread.join().map_err(|_| anyhow!("the store failed"))?;
         written.context("whatever came after the last commit is lost")
     }
@@ -44,13 +44,13 @@ impl Writer {
 
 impl Store {
     /// Waits until a commit is due, and says which instants it must cover.
-    fn next_commit(&self) -> Option<Mark> {
+    fn next_commit(&self) -> Option<Sequence> {
         let has_failed = self.failure().is_some();
         let mut state = self.state();
         let earliest = if has_failed { Instant::now() + RETRY } else { state.last_commit };
         while !state.is_closing {
             let Some((due, until)) = state.next else {
-                self.0.hurried.wait(&mut state);
+                self.0.rescheduled.wait(&mut state);
                 continue;
             };
             let now = Instant::now();
@@ -59,38 +59,38 @@ impl Store {
                 (state.next, state.last_commit) = (None, now);
                 return Some(until);
             }
-            self.0.hurried.wait_for(&mut state, wait);
+            self.0.rescheduled.wait_for(&mut state, wait);
         }
         None
     }
 
-    fn linger(&self, until: Mark) {
+    fn linger(&self, until: Sequence) {
         let deadline = Instant::now() + LINGER;
         let may_be_spared = || {
-            let ledger = &self.state().ledger;
-            !ledger.has_unsaved_record() && ledger.has_unsaved(until)
+            let buffer = &self.state().buffer;
+            !buffer.has_unsaved_record() && buffer.has_unsaved(until)
         };
         while may_be_spared() && Instant::now() < deadline {
-            thread::sleep(GLANCE);
+            thread::sleep(POLL_INTERVAL);
         }
     }
 
     /// Makes the instants up to `until` durable, and tells those who wait.
-    pub(super) fn commit(&self, database: &mut Database, until: Mark) -> Result<(), NotStored> {
-        let batch = self.state().ledger.take(until);
+    pub(super) fn commit(&self, database: &mut Database, until: Sequence) -> Result<(), NotStored> {
+        let batch = self.state().buffer.take(until);
         let written = if batch.is_empty() { Ok(()) } else { database.write(&batch) };
         let mut state = self.state();
         match written {
-            Ok(()) => state.ledger.written(&batch),
-            Err(_) => state.ledger.put_back(batch),
+            Ok(()) => state.buffer.written(&batch),
+            Err(_) => state.buffer.put_back(batch),
         }
-        let ledger = &state.ledger;
-        let durable = ledger.durable;
+        let buffer = &state.buffer;
+        let durable = buffer.durable;
         if written.is_err()
-            || ledger.has_unsaved(ledger.sealed)
-            || ledger.backlogs.values().any(|backlog| backlog.has_moved_on())
+            || buffer.has_unsaved(buffer.latest)
+            || buffer.backlogs.values().any(|backlog| backlog.has_moved_on())
         {
-            self.commit_by(&mut state, Instant::now() + LEISURE);
+            self.commit_by(&mut state, Instant::now() + FLUSH_INTERVAL);
         }
         drop(state);
         let failure = written.clone().err();

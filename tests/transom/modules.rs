@@ -10,12 +10,12 @@ use crate::project::files;
 use crate::support::project;
 
 /// The modules of the library, from the bottom up. Each may use only those before it.
-const CORE: &str = "sql expr catalog plan aql engine campus";
+const CORE: &str = "sql expr catalog plan aql engine ddl campus";
 const AROUND_IT: &str = "format store adapters rules replay gateway http cli fuzz workbench";
 /// The parts of the core that talk to other nodes, and so do I/O.
 const NETWORKED: [&str; 3] = ["campus/bridge/transport", "campus/manager", "campus/nodes"];
 /// The one use that goes upwards: the engine's statements place queries.
-const UPWARD: (&str, &str) = ("engine", "campus/placement");
+const UPWARD: (&str, &str) = ("ddl", "campus/placement");
 
 /// The names in a path such as `a::b::C`.
 type Names = Vec<String>;

@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use transom_sdk::Timestamp;
 
-use crate::engine::{End, Engine, Input, News, Outlet, Parcel, Route};
+use crate::ddl::CampusInput;
+use crate::engine::{BridgeEnd, Engine, RemoteBatch, RemoteOutput, Route};
 
 /// How often a sender with no rows tells how far it has got.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -22,7 +23,7 @@ const WINDOW: usize = 16;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Message {
-    Batch(Route, Parcel),
+    Batch(Route, RemoteBatch),
     Ack(Route, Ack),
 }
 
@@ -57,8 +58,8 @@ struct SendState {
 
 impl Endpoint {
     /// Turns a message into the engine's input.
-    pub fn receive(&mut self, message: Message, engine: &Engine) -> Input {
-        Input::Campus(match message {
+    pub fn receive(&mut self, message: Message, engine: &Engine) -> CampusInput {
+        match message {
             Message::Batch(route, batch) => {
                 if engine
                     .expects(&route)
@@ -66,15 +67,15 @@ impl Endpoint {
                 {
                     self.pending_acks.insert(route.clone());
                 }
-                News::Parcel(route, batch)
+                CampusInput::Batch(route, batch)
             }
             Message::Ack(route, Ack { next, kept }) => {
                 self.senders
                     .entry(route.clone())
                     .and_modify(|state| state.acknowledge(next, engine.now()));
-                News::Kept(route, kept)
+                CampusInput::Ack(route, kept)
             }
-        })
+        }
     }
 
     /// The messages that are due. They may be sent once all the engine's instants so far are stored.
@@ -85,16 +86,16 @@ impl Endpoint {
         let mut messages: Vec<_> =
             std::mem::take(&mut self.pending_acks).into_iter().filter_map(ack).collect();
         let mut previous = std::mem::take(&mut self.senders);
-        for End { deployment, node, bridge, outlet } in engine.bridge_ends() {
-            let Some((outlet, progress)) = outlet else { continue };
-            for (receiver, kept) in outlet.receivers() {
+        for BridgeEnd { deployment, node, bridge, output } in engine.bridge_ends() {
+            let Some((output, progress)) = output else { continue };
+            for (receiver, kept) in output.receivers() {
                 let (deployment, sender, receiver) =
                     (deployment.clone(), node.clone(), receiver.clone());
                 let route = Route { deployment, bridge: bridge.number, sender, receiver };
                 let mut state = previous.remove(&route).unwrap_or_default();
                 state.received = state.received.max(kept);
                 let batches =
-                    std::iter::from_fn(|| state.next_batch(outlet, progress, engine.now()));
+                    std::iter::from_fn(|| state.next_batch(output, progress, engine.now()));
                 messages.extend(batches.map(|batch| Message::Batch(route.clone(), batch)));
                 self.senders.insert(route, state);
             }
@@ -116,24 +117,24 @@ impl SendState {
 
     fn next_batch(
         &mut self,
-        outlet: &Outlet,
+        output: &RemoteOutput,
         progress: Timestamp,
         now: Timestamp,
-    ) -> Option<Parcel> {
+    ) -> Option<RemoteBatch> {
         if !self.in_flight.is_empty() && now.since(self.waiting_since) >= ACK_TIMEOUT {
             self.in_flight.clear();
             self.is_unresponsive = true;
         }
         let first = self.in_flight.back().copied().unwrap_or(self.received);
         let has_room = self.in_flight.len() < if self.is_unresponsive { 1 } else { WINDOW };
-        let has_rows = has_room && first < outlet.end();
+        let has_rows = has_room && first < output.end();
         // A little early, since the transport's timer is not exact.
         let is_heartbeat_due =
             self.last_sent.is_none_or(|last| now.since(last) >= HEARTBEAT.mul_f32(0.9));
         if !has_rows && !is_heartbeat_due {
             return None;
         }
-        let batch = outlet.parcel(first, has_room, progress);
+        let batch = output.batch(first, has_room, progress);
         if has_rows {
             if self.in_flight.is_empty() {
                 self.waiting_since = now;

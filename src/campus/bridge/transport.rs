@@ -15,7 +15,7 @@ use super::wire::{self, Topic};
 use super::{Endpoint, HEARTBEAT, Message};
 use crate::campus::{LocalGateway, Stopped};
 use crate::catalog::{Connection, End};
-use crate::engine::{Engine, Input};
+use crate::ddl::Instance;
 use crate::sql::Span;
 use crate::sql::ast::{Name, OptionValue, WithOption};
 
@@ -34,9 +34,10 @@ pub async fn run<G: LocalGateway>(gateway: &G) -> Result<(), Stopped> {
     let mut transport = Transport { gateway, endpoint, subscriptions, sink: None };
     loop {
         // Only a later instant shows that the last one is complete.
-        gateway.feed(SOURCE, |_| None).await?;
+        gateway.tick().await?;
         let endpoint = transport.endpoint.clone();
-        let due = move |engine: &Engine| (endpoint.lock().poll(engine), topics(engine));
+        let due =
+            move |instance: &Instance| (endpoint.lock().poll(&instance.engine), topics(instance));
         let (messages, topics) = gateway.read(due).await?;
         transport.subscribe(topics).await;
         // What is on its way must be what a restart would send again.
@@ -53,12 +54,12 @@ pub async fn run<G: LocalGateway>(gateway: &G) -> Result<(), Stopped> {
     }
 }
 
-fn topics(engine: &Engine) -> Topics {
-    let topics = engine.bridge_ends().map(|end| {
+fn topics(instance: &Instance) -> Topics {
+    let topics = instance.engine.bridge_ends().map(|end| {
         let (deployment, to, bridge) =
             (end.deployment.clone(), end.node.clone(), end.bridge.number);
         let topic =
-            Topic { deployment, to, bridge, from: PEER.into(), has_rows: end.outlet.is_none() };
+            Topic { deployment, to, bridge, from: PEER.into(), has_rows: end.output.is_none() };
         (topic, end.bridge.schema.clone())
     });
     topics.collect()
@@ -142,7 +143,7 @@ impl<G: LocalGateway> Transport<'_, G> {
 
 /// Puts a problem in `sys.errors`.
 async fn report(gateway: &impl LocalGateway, message: String) {
-    _ = gateway.feed(SOURCE, |_| Some(Input::Problem { source: SOURCE.into(), message })).await;
+    gateway.report_problem(SOURCE, message).await;
 }
 
 /// An MQTT message as a row: some levels of its topic, and its payload.
@@ -176,8 +177,8 @@ impl<G: LocalGateway> Subscription<G> {
             self.gateway.store_blobs(rows.flatten().collect()).await;
         }
         let endpoint = self.endpoint.clone();
-        let input = move |engine: &Engine| Some(endpoint.lock().receive(message, engine));
-        _ = self.gateway.feed(SOURCE, input).await;
+        let input = move |instance: &Instance| endpoint.lock().receive(message, &instance.engine);
+        _ = self.gateway.feed(input).await;
         self.gateway.registry().wake_transport();
     }
 }

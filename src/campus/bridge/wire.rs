@@ -8,7 +8,7 @@ use serde_json::{Value as Json, json};
 use transom_sdk::{Blob, Column, Date, Interval, Schema, Text, Timestamp, Type, Value};
 
 use super::Message;
-use crate::engine::{Carried, Parcel, Phase, Route, Stamp};
+use crate::engine::{Phase, RemoteBatch, RemoteRow, Route, Stamp};
 
 #[derive(Serialize, Deserialize)]
 struct BatchJson {
@@ -53,11 +53,11 @@ pub fn encode(message: Message) -> (Topic, String) {
             (Topic { deployment, to, bridge, from, has_rows: false }, json!(ack).to_string())
         }
         Message::Batch(Route { deployment, bridge, sender: from, receiver: to }, batch) => {
-            let row = |Carried { stamp, row, weight }: &Carried| {
+            let row = |RemoteRow { stamp, row, weight }: &RemoteRow| {
                 let head = [stamp.time.nanos(), (stamp.phase == Phase::Main).into(), *weight];
                 head.into_iter().map(Json::from).chain(row.iter().map(write_value)).collect()
             };
-            let Parcel { oldest, first, until, rows } = batch;
+            let RemoteBatch { oldest, first, until, rows } = batch;
             let written = BatchJson {
                 oldest,
                 first,
@@ -79,11 +79,11 @@ pub fn decode(topic: Topic, payload: &[u8], schema: &Schema) -> Result<Message, 
     let BatchJson { oldest, first, until, rows } =
         serde_json::from_slice(payload).map_err(|why| why.to_string())?;
     let rows = rows.into_iter().map(|row| read_row(row, schema)).collect::<Result<_, _>>()?;
-    let batch = Parcel { oldest, first, until: Timestamp::from_nanos(until), rows };
+    let batch = RemoteBatch { oldest, first, until: Timestamp::from_nanos(until), rows };
     Ok(Message::Batch(Route { deployment, bridge, sender: from, receiver: to }, batch))
 }
 
-fn read_row(mut head: Vec<Json>, schema: &Schema) -> Result<Carried, String> {
+fn read_row(mut head: Vec<Json>, schema: &Schema) -> Result<RemoteRow, String> {
     let misshapen =
         || format!("a row is not a time, a step, a weight and {} values", schema.columns.len());
     let values = head.split_off(head.len().min(3));
@@ -101,7 +101,7 @@ fn read_row(mut head: Vec<Json>, schema: &Schema) -> Result<Carried, String> {
     };
     let row = values.into_iter().zip(&schema.columns).map(value).collect::<Result<_, _>>()?;
     let phase = if step == 0 { Phase::Leaving } else { Phase::Main };
-    Ok(Carried { stamp: Stamp { time: Timestamp::from_nanos(time), phase }, row, weight })
+    Ok(RemoteRow { stamp: Stamp { time: Timestamp::from_nanos(time), phase }, row, weight })
 }
 
 /// Unlike what users read, this loses nothing: not a nanosecond, nor JSON's own null.

@@ -5,7 +5,7 @@ use transom_sdk::{Error, Text, async_trait};
 
 use super::{Node, Order};
 use crate::catalog::PART;
-use crate::engine::Fate;
+use crate::ddl::DeploymentStatus;
 
 #[async_trait]
 impl Node for Cluster {
@@ -14,8 +14,8 @@ impl Node for Cluster {
     }
 
     /// A job restarts from its checkpoint for ever, so one that has failed has lost its state.
-    async fn parts(&self) -> Result<Vec<(Text, Option<Fate>)>, Error> {
-        let lost = |why| Fate::Lost(format!("its Flink job failed: {why}").into());
+    async fn parts(&self) -> Result<Vec<(Text, Option<DeploymentStatus>)>, Error> {
+        let lost = |why| DeploymentStatus::Lost(format!("its Flink job failed: {why}").into());
         Ok(self
             .jobs()
             .await?

@@ -5,7 +5,7 @@ use transom_sdk::{Error, Text, async_trait};
 use super::{Node, Order, failed};
 use crate::campus::LocalGateway;
 use crate::campus::reconcile::{create_statement, drop_statement};
-use crate::engine::{Engine, Fate};
+use crate::ddl::{DeploymentStatus, Instance};
 use crate::sql::{self, Severity};
 
 pub struct Local<G>(pub G);
@@ -25,11 +25,13 @@ impl<G: LocalGateway> Node for Local<G> {
         None
     }
 
-    async fn parts(&self) -> Result<Vec<(Text, Option<Fate>)>, Error> {
-        let parts = |engine: &Engine| {
-            let parts = engine.catalog().entries().filter(|entry| entry.is_part());
+    async fn parts(&self) -> Result<Vec<(Text, Option<DeploymentStatus>)>, Error> {
+        let parts = |instance: &Instance| {
+            let parts = instance.catalog().entries().filter(|entry| entry.is_part());
             parts
-                .map(|it| (it.name.clone(), engine.failure_of(&it.name).map(|why| failed(why))))
+                .map(|it| {
+                    (it.name.clone(), instance.engine.failure_of(&it.name).map(|why| failed(why)))
+                })
                 .collect()
         };
         self.0.read(parts).await.map_err(Error::new)

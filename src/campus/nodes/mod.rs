@@ -15,7 +15,7 @@ use transom_sdk::{Announcement, Error, OptionError, Options, Text, async_trait};
 
 use crate::campus::placement::{NOT_BUILT, Part};
 use crate::catalog::{NodeKind, fold_case};
-use crate::engine::{Deployment, Fate};
+use crate::ddl::{Deployment, DeploymentStatus};
 
 /// The type of service under which gateways announce themselves.
 pub const SERVICE_TYPE: &str = "_transom._tcp";
@@ -37,7 +37,7 @@ pub trait Node: Send + Sync {
     fn locate(&self, _: &[Announcement]) {}
 
     /// The parts that the node has, for any manager, each with its status if it has stopped.
-    async fn parts(&self) -> Result<Vec<(Text, Option<Fate>)>, Error>;
+    async fn parts(&self) -> Result<Vec<(Text, Option<DeploymentStatus>)>, Error>;
 
     /// Whether the node would start a part. Nothing changes.
     async fn check(&self, order: Order<'_>) -> Result<(), Error>;
@@ -101,6 +101,6 @@ pub fn connect(kind: NodeKind, options: &mut Options) -> Result<Arc<dyn Node>, O
 }
 
 /// The status of a query whose part a gateway has stopped for this reason.
-pub fn failed(reason: &str) -> Fate {
-    Fate::Failed(format!("a part of it failed: {reason}").into())
+pub fn failed(reason: &str) -> DeploymentStatus {
+    DeploymentStatus::Failed(format!("a part of it failed: {reason}").into())
 }

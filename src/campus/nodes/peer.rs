@@ -12,7 +12,7 @@ use url::Url;
 use super::{Node, Order, failed};
 use crate::campus::reconcile::{create_statement, drop_statement};
 use crate::catalog::PART;
-use crate::engine::Fate;
+use crate::ddl::DeploymentStatus;
 
 /// A gateway answers a statement once it is on disk.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -110,7 +110,7 @@ impl Node for Peer {
         };
     }
 
-    async fn parts(&self) -> Result<Vec<(Text, Option<Fate>)>, Error> {
+    async fn parts(&self) -> Result<Vec<(Text, Option<DeploymentStatus>)>, Error> {
         let question =
             format!("SELECT name, state, reason FROM sys.queries WHERE name LIKE '{PART}%'");
         let answer = self.post("sql", question).await?;

@@ -7,7 +7,7 @@ use super::search::{Choice, cheapest};
 use super::sites::Sites;
 use super::steps::ALL_DAY;
 use super::*;
-use crate::engine::{Engine, Origin, Reply};
+use crate::ddl::{Instance, Origin, Reply};
 use crate::plan::Planner;
 use crate::sql::ast::{Definition, StatementKind};
 use crate::sql::parse;
@@ -26,29 +26,29 @@ const CAMPUS: &str = "
       BINDING PATTERNS USING fan { ACTION spin(speed) : (ok) } AT north, south BY building;
     CREATE FUNCTION stuffy(co2 FLOAT) AS co2 > 1000";
 
-fn run(engine: &mut Engine, statements: &str) -> Result<Reply, Diagnostic> {
-    let mut run = |statement| engine.execute(engine.prepare(&statement, Origin::Request)?);
+fn run(instance: &mut Instance, statements: &str) -> Result<Reply, Diagnostic> {
+    let mut run = |statement| instance.execute(instance.prepare(&statement, Origin::Request)?);
     parse(statements)?.into_iter().try_fold(Reply::Done, |_, statement| run(statement))
 }
 
-fn engine(definitions: &str) -> Engine {
-    let mut engine = Engine::new(Zone::UTC, Timestamp::default(), "test");
-    run(&mut engine, definitions).unwrap();
-    engine
+fn instance(definitions: &str) -> Instance {
+    let mut instance = Instance::new(Zone::UTC, Timestamp::default(), "test");
+    run(&mut instance, definitions).unwrap();
+    instance
 }
 
 /// What `EXPLAIN` says of each query's layout, or why it is refused.
 fn check(queries: &[&str], expected: Expect) {
-    let mut engine = engine(CAMPUS);
-    let explain = |query: &&str| match run(&mut engine, &format!("EXPLAIN CREATE QUERY q {query}"))
-    {
-        Ok(Reply::Rows(answer)) => {
-            let lines = answer.rows.iter().map(|row| format!("{}\n", row[0]));
-            lines.take_while(|line| !line.starts_with("Its plan")).collect()
-        }
-        Ok(other) => panic!("{other:?}"),
-        Err(error) => format!("{error}\n"),
-    };
+    let mut instance = instance(CAMPUS);
+    let explain =
+        |query: &&str| match run(&mut instance, &format!("EXPLAIN CREATE QUERY q {query}")) {
+            Ok(Reply::Rows(answer)) => {
+                let lines = answer.rows.iter().map(|row| format!("{}\n", row[0]));
+                lines.take_while(|line| !line.starts_with("Its plan")).collect()
+            }
+            Ok(other) => panic!("{other:?}"),
+            Err(error) => format!("{error}\n"),
+        };
     expected.assert_eq(&queries.iter().map(explain).collect::<Vec<String>>().join("\n"));
 }
 
@@ -146,9 +146,9 @@ fn heavy_joins_go_to_the_cluster_unless_they_are_pinned() {
     let join =
         "AS SELECT door, gate FROM badge b JOIN turnstile [RANGE 5 SECONDS] t ON b.card = t.card";
     let where_it_runs = |options: &str| {
-        let mut engine = engine(CAMPUS);
-        run(&mut engine, &format!("CREATE QUERY q {options} {join}")).unwrap();
-        let parts = engine.deployments().next().unwrap().parts;
+        let mut instance = instance(CAMPUS);
+        run(&mut instance, &format!("CREATE QUERY q {options} {join}")).unwrap();
+        let parts = instance.deployments().next().unwrap().parts;
         parts.iter().map(|part| part.nodes[0].to_string()).collect::<Vec<_>>()
     };
     assert_eq!(where_it_runs(""), ["north", "south", "big"]);
@@ -188,12 +188,13 @@ fn a_pin_that_cannot_hold_is_refused() {
 
 /// Each part of each sink of `aql`, as its nodes and the telling words of its text.
 fn outline(options: &str, aql: &str) -> String {
-    let mut engine = engine(CAMPUS);
-    if let Err(error) = run(&mut engine, &format!("CREATE QUERY q {options} AS AQL $$ {aql} $$")) {
+    let mut instance = instance(CAMPUS);
+    if let Err(error) = run(&mut instance, &format!("CREATE QUERY q {options} AS AQL $$ {aql} $$"))
+    {
         return error.to_string();
     }
     let mut lines = Vec::new();
-    for deployment in engine.deployments() {
+    for deployment in instance.deployments() {
         for Part { nodes, text, .. } in &deployment.parts {
             let words = ["BATCH", "RANGE", "subtotal", "lag", "row_number", "all_seen", "fans"];
             let words: Vec<_> = words.into_iter().filter(|word| text.contains(word)).collect();
@@ -328,13 +329,13 @@ fn no_other_choice_of_sites_is_cheaper() {
     let mut sites_used = std::collections::BTreeSet::new();
     for seed in 0..150 {
         let mut rng = Rng::with_seed(seed);
-        let engine = engine(&random_campus(&mut rng));
+        let instance = instance(&random_campus(&mut rng));
         let text = format!("CREATE QUERY q AS {}", random_stream(&mut rng, 2));
         let StatementKind::Create(create) = parse(&text).unwrap().remove(0).kind else {
             unreachable!()
         };
         let Definition::Query(written) = &create.definition else { unreachable!() };
-        let (catalog, zone) = (engine.catalog(), &Zone::UTC);
+        let (catalog, zone) = (instance.catalog(), &Zone::UTC);
         let plan = &Planner::new(catalog, zone, ALL_DAY).plan(&written.query).unwrap();
         let global = Global {
             name: &create.name,

@@ -5,78 +5,67 @@
 //! has its own progress: it is complete up to the oldest run that is not yet past it.
 
 mod build;
-mod figures;
+mod carried;
+mod handover;
+mod lineage;
 mod run;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
-pub use build::{Settings, Source, build};
-use figures::Stage;
-pub use figures::StepFigures;
-pub use run::Opening;
-use run::trace::Trace;
-pub use run::trace::Unserved;
-use run::{Progress, Run, Sweep};
-use serde::{Deserialize, Serialize};
+use build::Annotations;
+pub use build::{DEFAULT_MAX_STATE, PhysicalPlan, Settings, build};
+pub use handover::{Carryover, Handover, Histories};
+pub use run::Schedule;
+use run::{Advance, Run, Sweep};
 use transom_sdk::Timestamp;
 
-use super::batch::{Batch, Map};
-use super::decision::Decisions;
-use super::dispatch::{CallId, Caller, DecisionId, Dispatcher, Ending, Owner};
-use super::inheritance::Inheritance;
+use super::batch::{Map, state_size};
+use super::dispatch::Dispatcher;
 use super::operator::{AnyOperator, Evaluator, Operator};
+use super::saved::{
+    self, CallId, Caller, Carried, Ending, Finished, Op, Opening, Owner, Program, Unserved,
+    ancestors,
+};
 use super::services::Services;
 use super::time::{Phase, RunKey, Stamp, WallClock};
-use crate::expr::Expr;
+use super::trace::Decisions;
+use crate::expr::{Env, Expr};
 use crate::plan::CallSite;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+/// Roughly the memory that a narrow row takes on its way between operators.
+const ROW_MEMORY: usize = 128;
+
+#[derive(Debug, Clone)]
 pub struct Circuit {
     caller: Caller,
-    /// Inputs before their consumers. The last is the result.
+    program: Arc<Program>,
+    annotations: Arc<Annotations>,
+    /// One for each of the program's.
     nodes: Vec<Node>,
-    #[serde(default)]
-    stages: Vec<Stage>,
     /// The node that removes the candidates whose call at this site failed.
     strikes: Map<CallSite, usize>,
     runs: BTreeMap<RunKey, Run>,
     latest: Option<Stamp>,
     finished: VecDeque<Finished>,
-    pub inheritance: Inheritance,
-    /// Whether results wait for those of earlier instants.
-    is_ordered: bool,
+    /// By node, what the plan that this one replaced knew of rows.
+    carried: BTreeMap<usize, Carried>,
     pub meter: Meter,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 struct Node {
-    work: Work,
-    inputs: Vec<usize>,
+    operator: AnyOperator,
     /// Each node that reads this one, with which of its inputs.
     consumers: Vec<(usize, usize)>,
     pace: Pace,
-    /// Whether its state is about one instant only, so that each run has a copy of its own.
-    is_per_run: bool,
     /// The last binding operator whose failures can send changes through here again.
     revised_until: Option<usize>,
-    trace: Option<Box<Trace>>,
-    #[serde(skip)]
     rows_out: u64,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[allow(clippy::large_enum_variant, reason = "nearly every node is an operator")]
-enum Work {
-    Operator(AnyOperator),
-    /// Drops rows whose key a later throttle node has closed, before calls are made for them.
-    Gate {
-        throttle: usize,
-        key: Vec<usize>,
-    },
-}
-
 /// When a node may take the changes of a run.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 enum Pace {
     /// As they come.
     RowByRow,
@@ -89,7 +78,7 @@ enum Pace {
 }
 
 /// How much has passed through, which says when the state is worth measuring again.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 pub struct Meter {
     pub rows: usize,
     /// The most rows that one step may make.
@@ -97,6 +86,13 @@ pub struct Meter {
     pub has_overflowed: bool,
     /// Whether an operator whose state outlasts an instant has stepped.
     pub has_changed: bool,
+}
+
+/// What one line of `EXPLAIN` has done, and holds.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct StepFigures {
+    pub rows: u64,
+    pub state_bytes: usize,
 }
 
 /// The rest of the engine, as a circuit sees it.
@@ -110,50 +106,160 @@ pub struct World<'a> {
     pub services: &'a Services,
 }
 
-/// An instant whose result is complete.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Finished {
-    pub stamp: Stamp,
-    pub changes: Batch,
-    /// Its own decision record.
-    pub decision: Option<DecisionId>,
-    /// The decisions that its input came from.
-    pub causes: Vec<DecisionId>,
-    pub unserved: Vec<Unserved>,
+impl Pace {
+    fn of(node: &saved::Node) -> Self {
+        match node.op {
+            Op::Scan(_) | Op::Union | Op::Filter(_) | Op::Project(_) => Self::RowByRow,
+            Op::Unnest { .. } | Op::Gate { .. } => Self::RowByRow,
+            Op::Invoke(_) | Op::Bind(_) if node.is_per_instant => Self::RowByRow,
+            Op::Lookup { .. } => Self::Lookup,
+            Op::Sort { .. } | Op::Throttle { .. } => Self::Whole,
+            _ if node.is_per_instant => Self::Whole,
+            _ => Self::InOrder,
+        }
+    }
 }
 
 impl Node {
-    fn operator(&self) -> Option<&AnyOperator> {
-        if let Work::Operator(operator) = &self.work { Some(operator) } else { None }
+    /// Whether it remembers the events that go through it.
+    fn is_lasting(&self) -> bool {
+        self.pace == Pace::InOrder || matches!(self.operator, AnyOperator::Throttle(_))
     }
 
     /// When a run must be opened for it.
     fn wake_time(&self, clock: WallClock) -> Option<Stamp> {
-        let operator = self.operator()?;
-        operator
-            .deadline()
-            .map(|deadline| if operator.recurs() { clock.skip_missed(deadline) } else { deadline })
+        let deadline = self.operator.deadline()?;
+        Some(if self.operator.recurs() { clock.skip_missed(deadline) } else { deadline })
     }
 }
 
 impl Circuit {
-    pub fn caller(&self) -> &Caller {
-        &self.caller
+    pub fn new(PhysicalPlan { program, annotations }: PhysicalPlan, caller: Caller) -> Self {
+        let node = |index| Node {
+            operator: AnyOperator::new(&program, index),
+            consumers: Vec::new(),
+            pace: Pace::of(&program.nodes[index]),
+            revised_until: None,
+            rows_out: 0,
+        };
+        let row_limit = (program.max_state / ROW_MEMORY).max(10_000);
+        let mut circuit = Self {
+            caller,
+            nodes: (0..program.nodes.len()).map(node).collect(),
+            program: program.clone(),
+            annotations,
+            strikes: Map::default(),
+            runs: BTreeMap::new(),
+            latest: None,
+            finished: VecDeque::new(),
+            carried: BTreeMap::new(),
+            meter: Meter { row_limit, ..Meter::default() },
+        };
+        for (index, node) in program.nodes.iter().enumerate() {
+            for (port, input) in node.inputs.iter().enumerate() {
+                circuit.nodes[*input].consumers.push((index, port));
+            }
+            match node.op {
+                Op::Strike { site, .. } => _ = circuit.strikes.insert(site, index),
+                Op::Bind(_) => circuit.close_loop(index),
+                _ => {}
+            }
+        }
+        circuit
+    }
+
+    /// Marks the nodes through which a failure at `binding` sends changes again.
+    fn close_loop(&mut self, binding: usize) {
+        let nodes = &self.program.nodes;
+        let call = self.program.invocation(nodes[binding].inputs[0]);
+        let Some(&strike) = call.and_then(|call| self.strikes.get(&call.site)) else { return };
+        let upstream = ancestors(nodes, binding);
+        let mut is_downstream = vec![false; binding + 1];
+        for index in strike..=binding {
+            is_downstream[index] =
+                index == strike || nodes[index].inputs.iter().any(|input| is_downstream[*input]);
+        }
+        let is_in_loop = |index: usize| is_downstream[index] && upstream[index];
+        for (index, node) in self.nodes[..=binding].iter_mut().enumerate() {
+            // An earlier call that this loop can make anew can also fail anew.
+            if is_in_loop(index) || node.revised_until.is_some_and(is_in_loop) {
+                node.revised_until = Some(binding);
+            }
+        }
+    }
+
+    pub fn save(&self) -> saved::Circuit {
+        saved::Circuit {
+            program: self.program.clone(),
+            states: self.nodes.iter().map(|node| node.operator.items()).collect(),
+            latest: self.latest,
+            instants: self.runs.values().map(Run::save).collect(),
+            finished: self.finished.iter().cloned().collect(),
+            carried: self.carried.clone(),
+        }
+    }
+
+    pub fn restore(saved: saved::Circuit, caller: &Caller, env: &mut Env) -> Self {
+        let saved::Circuit { program, states, latest, instants, finished, carried } = saved;
+        let mut circuit =
+            Self::new(PhysicalPlan { program, annotations: Arc::default() }, caller.clone());
+        for instant in instants {
+            circuit.runs.insert(instant.owner.run, Run::restore(instant, &circuit.nodes, env));
+        }
+        for (node, items) in circuit.nodes.iter_mut().zip(states) {
+            node.operator.restore(items, env);
+        }
+        Self { latest, finished: finished.into(), carried, ..circuit }
+    }
+
+    /// Ties a restored circuit to its plan again, and says whether that is still its program.
+    pub fn annotate(&mut self, physical: &PhysicalPlan) -> bool {
+        let is_same = self.program == physical.program;
+        if is_same {
+            (self.program, self.annotations) =
+                (physical.program.clone(), physical.annotations.clone());
+        }
+        is_same
+    }
+
+    pub fn program(&self) -> &Arc<Program> {
+        &self.program
+    }
+
+    /// For giving its scans other names, which changes nothing that runs.
+    pub fn scans_mut(&mut self) -> impl Iterator<Item = &mut saved::Scan> {
+        Arc::make_mut(&mut self.program).nodes.iter_mut().filter_map(|node| match &mut node.op {
+            Op::Scan(scan) => Some(scan),
+            _ => None,
+        })
     }
 
     /// The condition without which a row of `node` goes no further, and leaves no trace.
     pub fn condition_after(&self, node: usize) -> Option<&Expr<usize>> {
         let [(consumer, _)] = self.nodes[node].consumers[..] else { return None };
-        match &self.nodes[consumer] {
-            Node { work: Work::Operator(AnyOperator::Filter(filter)), trace: None, .. } => {
-                Some(&filter.0)
-            }
-            _ => None,
-        }
+        let Op::Filter(condition) = &self.program.nodes[consumer].op else { return None };
+        (!self.annotations.probes.contains_key(&consumer)).then_some(condition)
     }
 
     /// Starts an instant, no earlier than the last, and takes it as far as it can go.
-    pub fn open(&mut self, stamp: Stamp, opening: Opening, world: &mut World<'_>) {
+    pub fn open(
+        &mut self,
+        stamp: Stamp,
+        opening: Opening,
+        schedule: Schedule,
+        world: &mut World<'_>,
+    ) {
+        let run = self.begin(stamp, opening, schedule, world);
+        self.advance(run, world);
+    }
+
+    fn begin(
+        &mut self,
+        stamp: Stamp,
+        opening: Opening,
+        schedule: Schedule,
+        world: &mut World<'_>,
+    ) -> Run {
         let mut stamp = self.latest.map_or(stamp, |latest| latest.max(stamp));
         // Two instants can share a timestamp, but not a `[NOW]`: the first one's rows must leave first.
         if self.latest == Some(stamp)
@@ -162,32 +268,56 @@ impl Circuit {
         {
             stamp = leaving.time.into();
         }
-        self.latest = Some(stamp);
-        let run = self.new_run(stamp, opening, world);
-        self.advance(run, world);
+        let is_first = self.latest.replace(stamp).is_none();
+        Run::new(self.owner(stamp, world), self.nodes.len(), opening, schedule, is_first)
     }
 
-    /// Hands a call's ending to the instant that waits for it. It is given back if none does.
+    fn owner(&self, stamp: Stamp, world: &mut World<'_>) -> Owner {
+        *world.last_serial += 1;
+        // A timer that fell due while no time could be kept causes its calls now, or they would expire.
+        let caused = world.dispatcher.own_time(world.clock.skip_missed(stamp).time);
+        let run = RunKey { stamp, serial: *world.last_serial };
+        Owner { caller: self.caller.clone(), run, caused, decision: None }
+    }
+
+    /// Hands a call's ending to the instant `key`, and says whether that was waiting for it.
     pub fn answer(
         &mut self,
         key: RunKey,
         call: CallId,
-        ending: Ending,
+        ending: &Ending,
         world: &mut World<'_>,
-    ) -> Option<Ending> {
-        let Some(mut run) = self.runs.remove(&key) else { return Some(ending) };
-        let is_awaited = run.ledger.ending(call).is_none();
+    ) -> bool {
+        let Some(mut run) = self.runs.remove(&key) else { return false };
+        let is_awaited = run.calls.ending(call).is_none();
         if is_awaited {
-            run.ledger.record(call, ending.clone());
+            run.calls.record(call, ending.clone());
         }
         self.advance(run, world);
-        (!is_awaited).then_some(ending)
+        is_awaited
+    }
+
+    /// A kept call has succeeded at last. It shows at the latest timestamp, so that results stay
+    /// in order.
+    pub fn answer_late(
+        &mut self,
+        call: CallId,
+        ending: Ending,
+        is_closed: bool,
+        world: &mut World<'_>,
+    ) {
+        self.carried.values_mut().for_each(|carried| carried.record(call, &ending));
+        let Some(latest) = self.latest else { return };
+        let schedule = Schedule { is_closed, was_closed: is_closed };
+        let mut run = self.begin(latest, Opening::default(), schedule, world);
+        run.calls.record(call, ending);
+        self.advance(run, world);
     }
 
     /// The query is going, so its open instants will have no result. Gives their events.
     pub fn cut_short(&mut self, world: &mut World<'_>) -> Vec<Unserved> {
         let open = self.runs.values_mut().filter(|run| !run.is_finished());
-        open.flat_map(|run| run.cut_short(&self.nodes, world)).collect()
+        open.flat_map(|run| run.tracer(world).cut_short(&self.annotations.probes)).collect()
     }
 
     pub fn take_finished(&mut self) -> Option<Finished> {
@@ -196,6 +326,22 @@ impl Circuit {
 
     pub fn has_finished(&self) -> bool {
         !self.finished.is_empty()
+    }
+
+    /// Whether no instant is on its way, or none can go on.
+    pub fn is_idle(&self) -> bool {
+        self.runs.is_empty() || self.meter.has_overflowed
+    }
+
+    /// Whether the instants on their way can no longer change what it holds.
+    pub fn is_steady(&self) -> bool {
+        let is_past = |run: &Run| {
+            self.nodes
+                .iter()
+                .enumerate()
+                .all(|(index, node)| !node.is_lasting() || run.is_past(index))
+        };
+        self.is_idle() || (self.program.is_stream && self.runs.values().all(is_past))
     }
 
     pub fn latest(&self) -> Option<Stamp> {
@@ -215,47 +361,25 @@ impl Circuit {
     /// The next timer. One that an open run has yet to reach is left to that run.
     pub fn next_deadline(&self, clock: WallClock) -> Option<Stamp> {
         let covered = self.runs.last_key_value().map(|(key, _)| key.stamp);
-        self.nodes
-            .iter()
-            .filter_map(|node| node.wake_time(clock))
-            .filter(|time| Some(*time) > covered)
-            .min()
+        let timers = self.nodes.iter().filter_map(|node| node.wake_time(clock));
+        timers.filter(|time| Some(*time) > covered).min()
     }
 
-    /// The actions of the rows that stand, for a query that replaces this one.
-    pub fn bequeath(&self, inheritance: &mut Inheritance) {
-        let operators: Vec<_> = self.nodes.iter().filter_map(Node::operator).collect();
-        for operator in &operators {
-            let AnyOperator::Invoke(invoke) = operator else { continue };
-            for (target, call) in invoke.standing_actions() {
-                inheritance.add(target, call);
-                let bound = operators.iter().find_map(|operator| match operator {
-                    AnyOperator::Bind(bind) => bind.ending(call),
-                    _ => None,
-                });
-                let held_up = || self.runs.values().find_map(|run| run.ledger.ending(call));
-                if let Some(ending) = bound.or_else(held_up) {
-                    inheritance.record(call, ending.clone());
-                }
-            }
-        }
+    /// The size of what the operators and the open instants hold. It takes time in proportion.
+    pub fn state_size(&self) -> usize {
+        let waiting = self.finished.iter().map(|it| state_size(&it.changes));
+        let open = self.runs.values().map(Run::state_size);
+        self.nodes.iter().map(|node| node.operator.state_size()).chain(open).chain(waiting).sum()
     }
 
-    /// How many bytes the operators and the open instants would take to save.
-    pub fn saved_size(&self) -> usize {
-        super::saved_size(&(&self.nodes, &self.runs))
-    }
-
-    fn new_run(&self, stamp: Stamp, opening: Opening, world: &mut World<'_>) -> Run {
-        *world.last_serial += 1;
-        // A timer that fell due while no time could be kept causes its calls now, or they would expire.
-        let caused = world.dispatcher.own_time(world.clock.skip_missed(stamp).time);
-        let run = RunKey { stamp, serial: *world.last_serial };
-        Run::new(
-            Owner { caller: self.caller.clone(), run, caused, decision: None },
-            self.nodes.len(),
-            opening,
-        )
+    /// In the order of `EXPLAIN`'s lines. `withheld` gives the rows that a node was spared, because
+    /// the next would have dropped them.
+    pub fn figures(&self, withheld: impl Fn(usize) -> u64) -> Vec<StepFigures> {
+        let figures = self.annotations.stages.iter().map(|(nodes, output)| StepFigures {
+            rows: self.nodes[*output].rows_out + withheld(*output),
+            state_bytes: self.nodes[nodes.clone()].iter().map(|it| it.operator.state_size()).sum(),
+        });
+        figures.collect()
     }
 
     /// Sweeps `run`, and then each later one for as long as that lets another go further.
@@ -263,35 +387,36 @@ impl Circuit {
         loop {
             let key = run.key();
             let oldest_run = self.runs.first_key_value().map_or(key, |(first, _)| key.min(*first));
-            let progress = Sweep {
+            let advance = Sweep {
+                program: &self.program,
+                probes: &self.annotations.probes,
                 nodes: &mut self.nodes,
                 strikes: &self.strikes,
                 earlier: self.runs.range(..key).next_back().map(|(_, earlier)| earlier),
                 oldest_run,
                 run: &mut run,
-                inheritance: &mut self.inheritance,
+                carried: &mut self.carried,
                 meter: &mut self.meter,
                 world,
             }
             .go();
             if !self.meter.has_overflowed
                 && run.is_settled()
-                && (progress == Progress::Done || !self.is_ordered)
+                && (advance == Advance::Done || !self.program.is_ordered)
             {
-                self.finished.extend(run.finish(&self.nodes, world));
+                self.finished.extend(run.finish(&self.annotations.probes, world));
             }
-            let timer_run = match progress {
-                Progress::MissedTimer(stamp) => {
-                    Some(self.new_run(stamp, run.opening_before(), world))
-                }
+            let timer_run = match advance {
+                Advance::MissedTimer(stamp) => Some(run.before(self.owner(stamp, world))),
                 _ => None,
             };
-            if progress != Progress::Done {
-                self.runs.insert(key, run);
+            match advance {
+                Advance::Done => self.carried.retain(|_, it| it.outlasts(key.stamp.time)),
+                _ => _ = self.runs.insert(key, run),
             }
             let later =
                 || self.runs.range(key..).map(|(later, _)| *later).find(|later| *later != key);
-            let later = (progress != Progress::Stuck && timer_run.is_none()).then(later).flatten();
+            let later = (advance != Advance::Stuck && timer_run.is_none()).then(later).flatten();
             match timer_run.or_else(|| self.runs.remove(&later?)) {
                 Some(next) => run = next,
                 None => return,

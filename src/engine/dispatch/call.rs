@@ -1,19 +1,16 @@
-//! What a call is: who wants what of whom, on which terms, and how it ended.
+//! What follows from a call's terms and its state, and what the dispatcher reports of it.
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use transom_sdk::{CallError, Function, Text, Timestamp, Value, Zone};
 
-use crate::catalog::{Keep, Method};
+use crate::catalog::Method;
 use crate::engine::batch::Row;
-use crate::engine::time::RunKey;
-
-/// Names a call through all its attempts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct CallId(pub(super) i64);
+use crate::engine::saved::{
+    AttemptId, Call, CallId, CallState, Ending, Outcome, Owner, Request, Target, Terms,
+};
 
 impl CallId {
     pub fn from_value(value: &Value) -> Option<Self> {
@@ -25,65 +22,6 @@ impl From<CallId> for Value {
     fn from(call: CallId) -> Self {
         Self::Integer(call.0)
     }
-}
-
-/// Names one request sent to a device, so that its answer can be handed back.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct AttemptId(pub(super) i64);
-
-/// Names a continuous query, or a statement that is answered later.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct QueryId(pub u64);
-
-/// The number of a decision record.
-pub type DecisionId = u64;
-
-/// The instant of the query that waits for a call.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Owner {
-    pub caller: Caller,
-    pub run: RunKey,
-    /// What `EXPIRE` and `WITHIN` count from, in the dispatcher's time.
-    pub caused: Timestamp,
-    pub decision: Option<DecisionId>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Caller {
-    pub id: QueryId,
-    /// A statement has none.
-    pub name: Option<Text>,
-    /// Whether it reads `sys.calls` or `sys.errors`, so that what it causes is not fed back.
-    pub is_observer: bool,
-}
-
-/// Which function of which service, with which inputs.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Target {
-    pub service: Text,
-    pub function: Text,
-    pub inputs: Row,
-}
-
-/// What the query adds to the interface's policy.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Terms {
-    /// Whether it is tried until it ends `ok`, for as long as its row stands.
-    pub keep: Option<Keep>,
-    /// `WITHIN`, counted from the instant.
-    pub within: Option<Duration>,
-    /// Whether its row goes straight on to an action, which later instants must then not overtake.
-    pub leads_to_action: bool,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Request {
-    pub owner: Owner,
-    pub method: Method,
-    pub target: Target,
-    pub terms: Terms,
-    /// What it adds to its device's load, for `BALANCED`.
-    pub cost: Duration,
 }
 
 impl Request {
@@ -104,6 +42,45 @@ impl Request {
     }
 }
 
+impl Call {
+    pub fn new(request: Request) -> Self {
+        let state = CallState::Resting(request.owner.run.stamp.time);
+        Self { request, state, failures: 0, successes: 0, rows: 1, is_unwanted: false, timer: None }
+    }
+
+    pub fn wake_time(&self, state: CallState) -> Option<Timestamp> {
+        let (expiry, cutoff) = (self.request.expiry(), self.request.cutoff());
+        match state {
+            CallState::Waiting => expiry.into_iter().chain(cutoff).min(),
+            CallState::Sent(_) => cutoff,
+            CallState::Resting(until) => expiry.into_iter().chain(cutoff).chain([until]).min(),
+        }
+    }
+
+    /// Whether later actions of its query on its device must wait for it. The rows of a `KEEP`
+    /// query all stand together, so one that keeps failing need not hold up the others.
+    pub fn is_guard(&self, state: CallState) -> bool {
+        let Terms { keep, leads_to_action, .. } = self.request.terms;
+        match state {
+            CallState::Resting(_) => {
+                keep.is_none() && (leads_to_action || self.request.is_action())
+            }
+            CallState::Waiting | CallState::Sent(_) => leads_to_action,
+        }
+    }
+
+    /// Whether it is a kept action that only waits to be repeated.
+    pub fn is_done_for_now(&self) -> bool {
+        matches!(self.state, CallState::Resting(_)) && self.successes > 0 && self.failures == 0
+    }
+
+    pub fn may_try_again_after(&self, outcome: &Outcome) -> bool {
+        let is_repeatable =
+            !self.request.is_action() || self.request.method.policy.is_at_least_once;
+        is_repeatable || !matches!(outcome, Outcome::Unknown(_))
+    }
+}
+
 /// A cost in seconds as device time. A negative one is no time at all.
 pub fn device_time(seconds: &Value) -> Option<Duration> {
     // No real cost comes near it, and any number of such costs can be summed.
@@ -111,21 +88,7 @@ pub fn device_time(seconds: &Value) -> Option<Duration> {
     seconds.as_f64().map(|seconds| Duration::from_secs_f64(seconds.clamp(0.0, LONGEST)))
 }
 
-/// How a call ended, as its query sees it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Ending {
-    Ok(Arc<[Row]>),
-    /// Another candidate may take over.
-    Failed,
-    /// None may: the action might have been done, or the search has run out of time.
-    InDoubt,
-}
-
 impl Ending {
-    pub fn is_ok(&self) -> bool {
-        matches!(self, Self::Ok(_))
-    }
-
     /// The same for a function whose outputs may have changed since: what does not fit is NULL.
     pub fn fitted_to(self, function: &Function) -> Self {
         let fit = |row: &Row| {
@@ -141,19 +104,6 @@ impl Ending {
         };
         if self.is_ok() { Self::Ok(self.rows().iter().map(fit).collect()) } else { self }
     }
-
-    pub fn rows(&self) -> &[Row] {
-        if let Self::Ok(rows) = self { rows } else { &[] }
-    }
-}
-
-/// How one attempt ended.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Outcome {
-    Ok(Arc<[Row]>),
-    /// It surely was not done.
-    Failed(Text),
-    Unknown(Text),
 }
 
 impl Outcome {
@@ -217,7 +167,7 @@ impl fmt::Display for Outcome {
 }
 
 /// An attempt that has ended: a row of `sys.calls`.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Attempted {
     pub request: Request,
     pub key: Text,
@@ -227,7 +177,7 @@ pub struct Attempted {
 }
 
 /// What the dispatcher has to tell the engine.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub enum Report {
     Send {
         attempt: AttemptId,
@@ -242,7 +192,7 @@ pub enum Report {
     Abandon(AttemptId),
     Attempted(Attempted),
     /// A function was answered from its `CACHE`.
-    Recalled {
+    Cached {
         request: Request,
         rows: Arc<[Row]>,
     },

@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use transom_sdk::{Text, Timestamp};
+use transom_sdk::Text;
 
-use super::call::{Report, Request, Target};
-use super::{Attempt, Dispatcher, Timer};
-use crate::catalog::Method;
+use super::{Dispatcher, Report, Timer};
+use crate::engine::saved::{Attempt, Request};
 
 /// How many unanswered calls in a row make a service absent.
-const PATIENCE: u32 = 3;
+const MAX_UNANSWERED: u32 = 3;
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// 1, 2, 4… seconds.
@@ -23,23 +21,12 @@ pub fn capped_backoff(failures: u32) -> Duration {
     backoff(failures).min(Duration::from_secs(60))
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Health {
-    unanswered: u32,
-    pub is_hung: bool,
-    /// How many probes there have been since a call was last answered.
-    probes: u32,
-    pub probe_at: Option<Timestamp>,
-    /// A function call to probe with. Answering it says more than answering a ping.
-    sample: Option<(Method, Target)>,
-}
-
 impl Dispatcher {
     /// Takes note of whether the device answered an attempt, which has just ended.
     pub(super) fn judge_health(&mut self, attempt: &Attempt, was_answered: bool) {
         let request = attempt.call.and_then(|call| self.calls.get(&call)).map(|call| &call.request);
-        let lane = self.lanes.get_mut(&attempt.service).filter(|lane| lane.is_open);
-        let Some(health) = lane.map(|lane| &mut lane.health) else { return };
+        let device = self.devices.get_mut(&attempt.service).filter(|device| device.is_open);
+        let Some(health) = device.map(|device| &mut device.health) else { return };
         // One that was answered is preferred, lest an input that hangs the device keep it out for good.
         if let Some(Request { method, target, .. }) = request.filter(|request| !request.is_action())
             && (was_answered || health.sample.is_none())
@@ -53,7 +40,7 @@ impl Dispatcher {
         } else if !attempt.is_probe {
             health.unanswered += 1;
         }
-        let was_hung = std::mem::replace(&mut health.is_hung, health.unanswered >= PATIENCE);
+        let was_hung = std::mem::replace(&mut health.is_hung, health.unanswered >= MAX_UNANSWERED);
         let (service, is_hung) = (attempt.service.clone(), health.is_hung);
         if was_hung != is_hung || attempt.is_probe {
             health.probes = health.probes.saturating_add(u32::from(is_hung));
@@ -68,14 +55,14 @@ impl Dispatcher {
 
     /// Probes a hung device now, because there is news of it.
     pub fn probe_soon(&mut self, service: &Text) {
-        let health = self.lanes.get_mut(service).map(|lane| &mut lane.health);
+        let health = self.devices.get_mut(service).map(|device| &mut device.health);
         if let Some(health) = health.filter(|health| health.probe_at.is_some()) {
             self.timers.reset(&mut health.probe_at, Some(self.now), &Timer::Probe(service.clone()));
         }
     }
 
     pub(super) fn probe(&mut self, service: Text) {
-        let Some(health) = self.lanes.get_mut(&service).map(|lane| &mut lane.health) else {
+        let Some(health) = self.devices.get_mut(&service).map(|device| &mut device.health) else {
             return;
         };
         health.probe_at = None;

@@ -2,28 +2,27 @@
 
 use transom_sdk::{Text, Timestamp};
 
-use super::call::{Attempted, CallId, Ending, Outcome, QueryId, Report, Request};
+use super::device::{DeviceQueue, MAX_CALLS};
 use super::health::{backoff, capped_backoff};
-use super::lane::{Lane, MAX_CALLS};
-use super::live::{LiveCall, State};
 use super::queue::{Place, set_member};
-use super::{Dispatcher, Timer};
+use super::{Attempted, Dispatcher, Report, Timer};
+use crate::engine::saved::{Call, CallId, CallState, Ending, Outcome, QueryId, Request};
 
 impl Dispatcher {
     /// Starts a call. Its ending is reported later, even if it is known at once.
     pub fn submit(&mut self, request: Request) -> CallId {
         let call = self.unused_id();
-        let lane = self.lanes.get_mut(&request.target.service);
-        if let Some(rows) = lane.and_then(|lane| lane.cache.get(&request.target, self.now)) {
+        let device = self.devices.get_mut(&request.target.service);
+        if let Some(rows) = device.and_then(|device| device.cache.get(&request.target, self.now)) {
             let (owner, ending, outcome) =
                 (request.owner.clone(), Ending::Ok(rows.clone()), Outcome::Ok(rows.clone()));
             self.reports.extend([
-                Report::Recalled { request, rows },
+                Report::Cached { request, rows },
                 Report::Ended { call, owner, ending, outcome },
             ]);
             return call;
         }
-        self.register(call, LiveCall::new(request));
+        self.register(call, Call::new(request));
         self.enqueue(call);
         call
     }
@@ -31,13 +30,13 @@ impl Dispatcher {
     /// Starts a call that fails at once, and is neither sent nor tried again.
     pub fn refuse(&mut self, request: Request, why: String) -> CallId {
         let (call, outcome) = (self.unused_id(), Outcome::Failed(why.into()));
-        self.register(call, LiveCall::new(request));
+        self.register(call, Call::new(request));
         self.report_attempt(call, None, &outcome);
         self.finish(call, Ending::Failed, outcome);
         call
     }
 
-    fn register(&mut self, id: CallId, call: LiveCall) {
+    pub(super) fn register(&mut self, id: CallId, call: Call) {
         self.calls_by_query.insert((call.request.owner.caller.id, id));
         self.calls.insert(id, call);
     }
@@ -57,8 +56,8 @@ impl Dispatcher {
         } else if let Some(every) =
             request.terms.keep.and_then(|keep| keep.every).filter(|_| has_ended)
         {
-            self.register(id, LiveCall { successes: 1, ..LiveCall::new(request) });
-            self.set_state(id, Some(State::Resting(self.now.saturating_add(every))));
+            self.register(id, Call { successes: 1, ..Call::new(request) });
+            self.set_state(id, Some(CallState::Resting(self.now.saturating_add(every))));
         }
     }
 
@@ -82,13 +81,13 @@ impl Dispatcher {
     fn cancel(&mut self, id: CallId) {
         let call = &mut self.calls[&id];
         call.is_unwanted = true;
-        if !matches!(call.state, State::Sent(_)) {
+        if !matches!(call.state, CallState::Sent(_)) {
             self.finish(id, Ending::Failed, Outcome::Failed("it was no longer wanted".into()));
         }
     }
 
-    /// Moves a call to `state`, or out of its lane, and keeps the lane and the timer in step.
-    fn set_state(&mut self, id: CallId, state: Option<State>) {
+    /// Moves a call to `state`, or out of its device, and keeps the device and the timer in step.
+    pub(super) fn set_state(&mut self, id: CallId, state: Option<CallState>) {
         let Some(call) = self.calls.get_mut(&id) else { return };
         let is_endless = call.request.terms.keep.is_some();
         let wake_time = state.and_then(|state| call.wake_time(state));
@@ -96,19 +95,19 @@ impl Dispatcher {
         self.timers.reset(&mut call.timer, wake_time, &Timer::Call(id));
         call.state = state.unwrap_or(call.state);
 
-        let lane = self.lanes.entry(call.request.target.service.clone()).or_default();
+        let device = self.devices.entry(call.request.target.service.clone()).or_default();
         let (place, is_action) = (Place::of(id, &call.request), call.request.is_action());
-        let is_waiting = state == Some(State::Waiting);
+        let is_waiting = state == Some(CallState::Waiting);
         let is_guard = state.is_some_and(|state| call.is_guard(state));
-        set_member(&mut lane.waiting_functions, place, is_waiting && !is_action);
-        lane.actions.update(place, is_waiting && is_action, is_guard);
+        set_member(&mut device.waiting_functions, place, is_waiting && !is_action);
+        device.actions.update(place, is_waiting && is_action, is_guard);
         let is_unfinished = state.is_some() && !call.is_done_for_now();
-        if is_unfinished && lane.calls.insert(id) {
-            lane.load += call.request.cost;
-        } else if !is_unfinished && lane.calls.remove(&id) {
-            lane.load = lane.load.saturating_sub(call.request.cost);
+        if is_unfinished && device.calls.insert(id) {
+            device.load += call.request.cost;
+        } else if !is_unfinished && device.calls.remove(&id) {
+            device.load = device.load.saturating_sub(call.request.cost);
         }
-        self.stirred.insert(call.request.target.service.clone());
+        self.dirty.insert(call.request.target.service.clone());
     }
 
     /// Puts a call in its device's queue, or fails the attempt if it cannot go there.
@@ -117,9 +116,10 @@ impl Dispatcher {
             return;
         }
         let Request { target, terms, .. } = &self.calls[&id].request;
-        let is_full = |lane: &Lane| lane.calls.len() >= MAX_CALLS && !lane.calls.contains(&id);
+        let is_full =
+            |device: &DeviceQueue| device.calls.len() >= MAX_CALLS && !device.calls.contains(&id);
         // A kept call is never given up. Its row bounds it, as part of the query's state.
-        if terms.keep.is_none() && self.lanes.get(&target.service).is_some_and(is_full) {
+        if terms.keep.is_none() && self.devices.get(&target.service).is_some_and(is_full) {
             // No retry, which would only hold the call here instead.
             let outcome =
                 Outcome::Failed(format!("the device's queue is full at {MAX_CALLS} calls").into());
@@ -127,7 +127,7 @@ impl Dispatcher {
             return self.finish(id, Ending::Failed, outcome);
         }
         if !self.fail_if_absent(id) {
-            self.set_state(id, Some(State::Waiting));
+            self.set_state(id, Some(CallState::Waiting));
         }
     }
 
@@ -137,7 +137,7 @@ impl Dispatcher {
         }
         let Request { method, target, .. } = self.calls[&id].request.clone();
         let attempt = self.start_attempt(target.service.clone(), Some(id), method.policy.timeout);
-        self.set_state(id, Some(State::Sent(attempt)));
+        self.set_state(id, Some(CallState::Sent(attempt)));
         self.reports.push_back(Report::Send { attempt, method, target, key: self.key(id) });
     }
 
@@ -145,7 +145,7 @@ impl Dispatcher {
     pub(super) fn wake(&mut self, id: CallId) {
         let Some(call) = self.calls.get_mut(&id) else { return };
         call.timer = None;
-        let State::Sent(attempt) = call.state else { return self.enqueue(id) };
+        let CallState::Sent(attempt) = call.state else { return self.enqueue(id) };
         let sent = self.attempts.get_mut(&attempt).map(|attempt| {
             attempt.call = None;
             attempt.sent
@@ -172,8 +172,8 @@ impl Dispatcher {
     }
 
     fn fail_if_absent(&mut self, id: CallId) -> bool {
-        let lane = self.lanes.get(&self.calls[&id].request.target.service);
-        let is_absent = lane.is_none_or(|lane| !lane.is_open || lane.health.is_hung);
+        let device = self.devices.get(&self.calls[&id].request.target.service);
+        let is_absent = device.is_none_or(|device| !device.is_open || device.health.is_hung);
         if is_absent {
             self.fail_unsent(id, "the service is absent");
         }
@@ -192,7 +192,7 @@ impl Dispatcher {
             return self.conclude(id, Some(sent), outcome);
         }
         self.report_attempt(id, Some(sent), &outcome);
-        self.set_state(id, Some(State::Resting(self.now)));
+        self.set_state(id, Some(CallState::Resting(self.now)));
     }
 
     /// An attempt has ended: the call ends with it, or rests before another.
@@ -219,9 +219,9 @@ impl Dispatcher {
             (None, _) => None,
         };
         if let (Some(lifetime), Ending::Ok(rows)) = (policy.cache, &ending)
-            && let Some(lane) = self.lanes.get_mut(&call.request.target.service)
+            && let Some(device) = self.devices.get_mut(&call.request.target.service)
         {
-            lane.cache.put(
+            device.cache.put(
                 call.request.target.clone(),
                 rows.clone(),
                 self.now.saturating_add(lifetime),
@@ -232,7 +232,7 @@ impl Dispatcher {
             let owner = call.request.owner.clone();
             self.reports.push_back(Report::Ended { call: id, owner, ending, outcome });
         }
-        self.set_state(id, Some(State::Resting(self.now.saturating_add(pause))));
+        self.set_state(id, Some(CallState::Resting(self.now.saturating_add(pause))));
     }
 
     fn finish(&mut self, id: CallId, ending: Ending, outcome: Outcome) {

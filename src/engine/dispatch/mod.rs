@@ -4,62 +4,44 @@
 //! is to be sent and what has ended.
 
 mod call;
+mod device;
 mod health;
-mod lane;
 mod lifecycle;
-mod live;
 mod queue;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-pub use call::{
-    AttemptId, Attempted, CallId, Caller, DecisionId, Ending, Outcome, Owner, QueryId, Report,
-    Request, Target, Terms, device_time,
-};
-use lane::Lane;
-use live::LiveCall;
-use serde::{Deserialize, Serialize};
+pub use call::{Attempted, Report, device_time};
+use device::DeviceQueue;
 use transom_sdk::{CallError, Text, Timestamp, Value, Zone};
 
 use super::batch::Map;
+use super::saved::{self, Attempt, AttemptId, Call, CallId, Outcome, QueryId};
 use super::time::Timers;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Dispatcher {
     /// Its own time, which leaves out the steps of the wall clock, and so is `lag` behind the engine's.
     now: Timestamp,
     lag: Duration,
-    #[serde(skip)]
-    was_used: bool,
+    has_changed: bool,
     /// Whether a replay's input has ended, so that nothing is tried for ever.
-    #[serde(skip)]
     is_winding_down: bool,
     pub key_prefix: Text,
     last_id: i64,
-    calls: Map<CallId, LiveCall>,
+    calls: Map<CallId, Call>,
     calls_by_query: BTreeSet<(QueryId, CallId)>,
     attempts: Map<AttemptId, Attempt>,
-    /// A lane for each service that can be called, is hung, or has unfinished calls.
-    lanes: Map<Text, Lane>,
-    /// The lanes that may have something to send.
-    stirred: BTreeSet<Text>,
+    /// A device for each service that can be called, is hung, or has unfinished calls.
+    devices: Map<Text, DeviceQueue>,
+    /// The devices that may have something to send.
+    dirty: BTreeSet<Text>,
     timers: Timers<Timer>,
     reports: VecDeque<Report>,
 }
 
-/// A request that a device has been sent and has not answered.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-struct Attempt {
-    service: Text,
-    /// The call that waits for it. After `WITHIN` none does, but the device is still busy.
-    call: Option<CallId>,
-    is_probe: bool,
-    sent: Timestamp,
-    timeout: Timestamp,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
     Timeout(AttemptId),
     Call(CallId),
@@ -71,18 +53,63 @@ impl Dispatcher {
         Self {
             now,
             lag: Duration::ZERO,
-            was_used: false,
+            has_changed: false,
             is_winding_down: false,
             key_prefix: key_prefix.into(),
             last_id: 0,
             calls: Map::default(),
             calls_by_query: BTreeSet::new(),
             attempts: Map::default(),
-            lanes: Map::default(),
-            stirred: BTreeSet::new(),
+            devices: Map::default(),
+            dirty: BTreeSet::new(),
             timers: Timers::default(),
             reports: VecDeque::new(),
         }
+    }
+
+    pub fn save(&self) -> saved::Calls {
+        let devices = self.devices.iter().map(|(service, device)| saved::Device {
+            service: service.clone(),
+            is_open: device.is_open,
+            concurrency: device.concurrency,
+            is_paused: device.is_paused,
+            health: device.health.clone(),
+            cache: device.cache.save(),
+        });
+        saved::Calls {
+            lag: self.lag,
+            key_prefix: self.key_prefix.clone(),
+            last_id: self.last_id,
+            calls: self.calls.clone().into_iter().collect(),
+            attempts: self.attempts.clone().into_iter().collect(),
+            devices: devices.collect(),
+        }
+    }
+
+    /// `now` is the engine's time.
+    pub fn restore(saved: saved::Calls, now: Timestamp) -> Self {
+        let saved::Calls { lag, key_prefix, last_id, calls, attempts, devices } = saved;
+        let mut dispatcher =
+            Self { lag, last_id, ..Self::new(&key_prefix, now.saturating_sub(lag)) };
+        for saved::Device { service, is_open, concurrency, is_paused, health, cache } in devices {
+            health
+                .probe_at
+                .into_iter()
+                .for_each(|at| dispatcher.timers.set(at, Timer::Probe(service.clone())));
+            let mut device =
+                DeviceQueue { is_open, concurrency, is_paused, health, ..DeviceQueue::default() };
+            cache
+                .into_iter()
+                .for_each(|(target, until, rows)| device.cache.put(target, rows, until));
+            dispatcher.devices.insert(service, device);
+        }
+        attempts.into_iter().for_each(|(id, attempt)| dispatcher.add_attempt(id, attempt));
+        for (id, call) in calls {
+            let state = call.state;
+            dispatcher.register(id, Call { timer: None, ..call });
+            dispatcher.set_state(id, Some(state));
+        }
+        dispatcher
     }
 
     pub fn set_time(&mut self, now: Timestamp) {
@@ -104,8 +131,8 @@ impl Dispatcher {
     }
 
     /// Whether any call has begun or moved on since this was last asked.
-    pub fn take_was_used(&mut self) -> bool {
-        std::mem::take(&mut self.was_used)
+    pub fn take_has_changed(&mut self) -> bool {
+        std::mem::take(&mut self.has_changed)
     }
 
     pub fn poll(&mut self) -> Option<Report> {
@@ -128,41 +155,43 @@ impl Dispatcher {
             && self.attempts.is_empty()
             && self.timers.next().is_none()
             && self
-                .lanes
+                .devices
                 .values()
-                .all(|lane| lane.is_open && lane.calls.is_empty() && lane.load.is_zero())
+                .all(|device| device.is_open && device.calls.is_empty() && device.load.is_zero())
     }
 
     /// A number that no call has.
     pub fn unused_id(&mut self) -> CallId {
-        self.was_used = true;
+        self.has_changed = true;
         self.last_id += 1;
         CallId(self.last_id)
     }
 
     /// How long the unfinished balanced actions of `service` will take.
     pub fn load(&self, service: &str) -> Duration {
-        self.lanes.get(service).map_or(Duration::ZERO, |lane| lane.load)
+        self.devices.get(service).map_or(Duration::ZERO, |device| device.load)
     }
 
     pub fn is_hung(&self, service: &str) -> bool {
-        self.lanes.get(service).is_some_and(|lane| lane.health.is_hung)
+        self.devices.get(service).is_some_and(|device| device.health.is_hung)
     }
 
     /// Lets `service` be called.
-    pub fn open_lane(&mut self, service: &Text, concurrency: usize, is_paused: bool) {
-        let lane = self.lanes.entry(service.clone()).or_default();
-        (lane.is_open, lane.concurrency, lane.is_paused) = (true, concurrency, is_paused);
-        self.stirred.insert(service.clone());
+    pub fn open_device(&mut self, service: &Text, concurrency: usize, is_paused: bool) {
+        let device = self.devices.entry(service.clone()).or_default();
+        (device.is_open, device.concurrency, device.is_paused) = (true, concurrency, is_paused);
+        self.dirty.insert(service.clone());
     }
 
     /// The service left: what it was sent is unknown, and what waited for it has failed.
-    pub fn close_lane(&mut self, service: &Text) {
-        let Some(lane) = self.lanes.get_mut(service).filter(|lane| lane.is_open) else { return };
-        self.timers.reset(&mut lane.health.probe_at, None, &Timer::Probe(service.clone()));
-        (lane.is_open, lane.health, lane.cache) = Default::default();
-        self.stirred.insert(service.clone());
-        let (in_flight, waiting) = (lane.in_flight.clone(), lane.waiting());
+    pub fn close_device(&mut self, service: &Text) {
+        let Some(device) = self.devices.get_mut(service).filter(|device| device.is_open) else {
+            return;
+        };
+        self.timers.reset(&mut device.health.probe_at, None, &Timer::Probe(service.clone()));
+        (device.is_open, device.health, device.cache) = Default::default();
+        self.dirty.insert(service.clone());
+        let (in_flight, waiting) = (device.in_flight.clone(), device.waiting());
         for attempt in in_flight.into_iter().flatten() {
             self.reports.push_back(Report::Abandon(attempt));
             self.end_attempt(
@@ -206,7 +235,7 @@ impl Dispatcher {
 
     /// An interface has changed, so what its functions answered may no longer fit.
     pub fn clear_caches(&mut self) {
-        self.lanes.values_mut().for_each(|lane| lane.cache = lane::Cache::default());
+        self.devices.values_mut().for_each(|device| device.cache = device::Cache::default());
     }
 
     /// Attends to everything that is due.
@@ -225,12 +254,16 @@ impl Dispatcher {
 
     /// Sends whatever may go. It comes last in an instant, when every call has taken its place.
     pub fn dispatch(&mut self) {
-        while let Some(service) = self.stirred.pop_first() {
-            while let Some(call) = self.lanes.get(&service).and_then(Lane::next) {
+        while let Some(service) = self.dirty.pop_first() {
+            while let Some(call) = self.devices.get(&service).and_then(DeviceQueue::next) {
                 self.send(call);
             }
-            if self.lanes.get(&service).is_some_and(|lane| !lane.is_open && lane.calls.is_empty()) {
-                self.lanes.swap_remove(&service);
+            if self
+                .devices
+                .get(&service)
+                .is_some_and(|device| !device.is_open && device.calls.is_empty())
+            {
+                self.devices.swap_remove(&service);
             }
         }
     }
@@ -258,25 +291,29 @@ impl Dispatcher {
         let is_action = call
             .and_then(|call| self.calls.get(&call))
             .is_some_and(|call| call.request.is_action());
-        if let Some(lane) = self.lanes.get_mut(&service) {
-            lane.in_flight[usize::from(is_action)].insert(id);
-        }
-        let timeout = self.now.saturating_add(timeout);
-        self.timers.set(timeout, Timer::Timeout(id));
-        self.attempts.insert(
+        let (sent, timeout) = (self.now, self.now.saturating_add(timeout));
+        self.add_attempt(
             id,
-            Attempt { service, call, is_probe: call.is_none(), sent: self.now, timeout },
+            Attempt { service, call, is_action, is_probe: call.is_none(), sent, timeout },
         );
         id
     }
 
+    fn add_attempt(&mut self, id: AttemptId, attempt: Attempt) {
+        if let Some(device) = self.devices.get_mut(&attempt.service) {
+            device.in_flight[usize::from(attempt.is_action)].insert(id);
+        }
+        self.timers.set(attempt.timeout, Timer::Timeout(id));
+        self.attempts.insert(id, attempt);
+    }
+
     fn forget_attempt(&mut self, id: AttemptId) -> Option<Attempt> {
         let attempt = self.attempts.swap_remove(&id)?;
-        self.was_used = true;
+        self.has_changed = true;
         self.timers.cancel(attempt.timeout, Timer::Timeout(id));
-        if let Some(lane) = self.lanes.get_mut(&attempt.service) {
-            lane.in_flight.iter_mut().for_each(|attempts| _ = attempts.remove(&id));
-            self.stirred.insert(attempt.service.clone());
+        if let Some(device) = self.devices.get_mut(&attempt.service) {
+            device.in_flight.iter_mut().for_each(|attempts| _ = attempts.remove(&id));
+            self.dirty.insert(attempt.service.clone());
         }
         Some(attempt)
     }

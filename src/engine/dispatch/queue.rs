@@ -2,14 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
-
-use super::call::{CallId, QueryId, Request};
 use crate::engine::batch::Map;
+use crate::engine::saved::{CallId, QueryId, Request};
 use crate::engine::time::RunKey;
 
 /// A call's place in event order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     run: RunKey,
     pub call: CallId,
@@ -22,7 +20,7 @@ impl Place {
     }
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 pub struct ActionQueue {
     lines: Map<QueryId, Line>,
     /// The head of each line that has one, so that a line that is held up costs the others nothing.
@@ -30,7 +28,7 @@ pub struct ActionQueue {
 }
 
 /// One query's share of the queue.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 struct Line {
     waiting: BTreeSet<Place>,
     /// Calls that the actions of later instants wait behind: an action between its attempts, or a

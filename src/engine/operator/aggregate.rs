@@ -1,12 +1,13 @@
-use serde::{Deserialize, Serialize};
 use transom_sdk::Value;
 
-use super::{Context, Inputs, Operator};
+use super::{Context, Inputs, Operator, Save};
 use crate::engine::batch::{Batch, Map, Row, key_of, place_of, remove_places};
+use crate::engine::saved::{Item, ItemKind};
+use crate::expr::Env;
 use crate::expr::aggregate::{Accumulator, Aggregate};
 
 /// A row per group: its key, then its aggregates. With no aggregates this is `DISTINCT`.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Aggregation {
     key: Vec<usize>,
     aggregates: Vec<Aggregate<usize>>,
@@ -15,7 +16,7 @@ pub struct Aggregation {
     groups: Map<Row, Group>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 struct Group {
     rows: i64,
     accumulators: Vec<Accumulator>,
@@ -42,13 +43,13 @@ impl Aggregation {
     }
 
     /// Brings a group's row up to date, and says whether it has one.
-    fn show(&mut self, place: usize, cx: &mut Context<'_>, output: &mut Batch) -> bool {
+    fn show(&mut self, place: usize, env: &mut Env, output: &mut Batch) -> bool {
         let Some((key, group)) = self.groups.get_index_mut(place) else { return false };
         group.is_touched = false;
         let row = (group.rows > 0 || self.is_total).then(|| {
             let accumulators = group.accumulators.iter().zip(&self.aggregates);
-            let values = accumulators
-                .map(|(accumulator, aggregate)| accumulator.value(aggregate, cx.env(1)));
+            let values =
+                accumulators.map(|(accumulator, aggregate)| accumulator.value(aggregate, env));
             key.iter().cloned().chain(values).collect::<Row>()
         });
         if row != group.shown {
@@ -74,8 +75,38 @@ impl Operator for Aggregation {
             }
         }
         let (mut output, mut emptied) = (changes, touched);
-        emptied.retain(|place| !self.show(*place, cx, &mut output));
+        emptied.retain(|place| !self.show(*place, cx.env(1), &mut output));
         remove_places(&mut self.groups, emptied);
         output
+    }
+
+    /// Each group's key with its number of rows, then the parts of its accumulators, by their number.
+    fn save(&self, save: Save<'_>) {
+        for (key, group) in &self.groups {
+            let values = group.shown.iter().flat_map(|row| &row[key.len()..]).cloned();
+            save(Item::new(ItemKind::Key, key, group.rows).noting(values));
+            for (number, accumulator) in (0_i64..).zip(&group.accumulators) {
+                accumulator.save(&mut |values, copies| {
+                    save(
+                        Item::new(ItemKind::Accumulator, &values.into(), copies)
+                            .noting([number.into()]),
+                    )
+                });
+            }
+        }
+    }
+
+    fn restore(&mut self, items: Vec<Item>, env: &mut Env) {
+        let (mut touched, mut place) = (Vec::new(), 0);
+        for item in items {
+            if item.kind == ItemKind::Key {
+                place = self.touch(&item.row, &mut touched);
+                self.groups[place].rows += item.copies;
+            } else if let Some(number) = item.number(0).and_then(|it| usize::try_from(it).ok()) {
+                let accumulator = &mut self.groups[place].accumulators[number];
+                accumulator.restore(&self.aggregates[number], &item.row, item.copies);
+            }
+        }
+        touched.into_iter().for_each(|place| _ = self.show(place, env, &mut Batch::new()));
     }
 }

@@ -1,23 +1,20 @@
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use transom_sdk::Value;
 
-use super::invoke::CallShape;
-use super::{Closure, Context, Inputs, Operator};
+use super::{Closure, Context, Inputs, Operator, Save};
 use crate::engine::batch::{Bag, Batch, Map, Row, consolidate, extend, nulls, pick};
-use crate::engine::dispatch::{CallId, Ending};
+use crate::engine::saved::{CallId, CallShape, Ending, Item, OnFailure};
+use crate::expr::Env;
 
 /// The binding operator: holds each row until its call ends, then gives it once per row of the answer.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Bind {
     call: Arc<CallShape>,
     on_failure: OnFailure,
     /// The rows that stand, by their call. The answer is remembered so that it can be retracted.
     bound: Map<CallId, Bound>,
     unanswered: usize,
-    /// An index of `bound`, which is rebuilt after loading.
-    #[serde(skip)]
     candidates: Candidates,
 }
 
@@ -53,25 +50,13 @@ impl Candidates {
     }
 }
 
-/// What becomes of a row whose call does not end `ok`, besides being dropped.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct OnFailure {
-    /// It goes on with NULLs instead.
-    pub ranks_last: bool,
-    /// It is struck from the candidates, which know it by these columns. So is one whose answer
-    /// has no row.
-    pub strike: Option<Vec<usize>>,
-    /// The next candidate then takes over.
-    pub fails_over: bool,
-}
-
 impl OnFailure {
     fn loses_row(&self, ending: &Ending) -> bool {
         ending.rows().is_empty() && (ending.is_ok() || !self.ranks_last)
     }
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 struct Bound {
     rows: Bag,
     ending: Option<Ending>,
@@ -86,11 +71,6 @@ impl Bind {
             unanswered: 0,
             candidates: Candidates::default(),
         }
-    }
-
-    /// How the call of a standing row ended, if it has.
-    pub fn ending(&self, call: CallId) -> Option<&Ending> {
-        self.bound.get(&call)?.ending.as_ref()
     }
 
     fn with_nulls(&self, row: &[Value]) -> Row {
@@ -121,14 +101,14 @@ impl Bind {
     /// Lets no further candidate be tried for the group of `row`.
     fn close_group(&self, row: &[Value], was_done: bool, cx: &mut Context<'_>) {
         let group = pick(row, &self.call.group);
-        if cx.ledger.closed.insert((self.call.site, group.clone())) {
+        if cx.calls.closed.insert((self.call.site, group.clone())) {
             let is_late = |within| cx.owner.caused.saturating_add(within) <= cx.dispatcher.now();
             let closure = match self.call.terms.within.is_some_and(is_late) {
                 _ if was_done => Closure::Done,
                 true => Closure::OutOfTime,
                 false => Closure::InDoubt,
             };
-            cx.ledger.closures.push((group, closure));
+            cx.calls.closures.push((group, closure));
         }
     }
 
@@ -140,7 +120,7 @@ impl Bind {
         output: &mut Batch,
     ) {
         let bound = self.bound.entry(call).or_insert_with(|| {
-            let ending = cx.ledger.ending(call).cloned();
+            let ending = cx.calls.ending(call).cloned();
             self.unanswered += usize::from(ending.is_none());
             Bound { rows: Bag::default(), ending }
         });
@@ -154,7 +134,7 @@ impl Bind {
             self.bound.swap_remove(&call);
             match ending {
                 // Failover may yet bring the row back in this instant.
-                Some(ending) => cx.ledger.record(call, ending),
+                Some(ending) => cx.calls.record(call, ending),
                 None => self.unanswered -= 1,
             }
         }
@@ -182,16 +162,8 @@ impl Bind {
 
 impl Operator for Bind {
     fn step(&mut self, [changes, _]: Inputs, cx: &mut Context<'_>) -> Batch {
-        if self.candidates.counts.is_empty() && self.on_failure.strike.is_some() {
-            for Bound { rows, ending } in self.bound.values() {
-                for (row, weight) in rows.iter() {
-                    self.candidates.add(&self.on_failure, row, weight, ending.as_ref());
-                }
-            }
-            self.candidates.changed.clear();
-        }
         let mut output = Batch::new();
-        let unseen = cx.ledger.answers[cx.unseen_answers..].to_vec();
+        let unseen = cx.calls.answers[cx.unseen_answers..].to_vec();
         for (row, weight) in consolidate(changes) {
             let Some((call, row)) = row.split_last() else { continue };
             match CallId::from_value(call) {
@@ -204,12 +176,36 @@ impl Operator for Bind {
         }
         for (key, rows) in self.candidates.take_failed() {
             let copies = if self.on_failure.fails_over { i64::MAX } else { rows };
-            cx.ledger.strikes.push((self.call.site, key, copies));
+            cx.calls.strikes.push((self.call.site, key, copies));
         }
         output
     }
 
     fn is_waiting(&self) -> bool {
         self.unanswered > 0
+    }
+
+    /// Each row with its call, and how that ended.
+    fn save(&self, save: Save<'_>) {
+        for (call, Bound { rows, ending }) in &self.bound {
+            for (row, copies) in rows.iter() {
+                save(Item {
+                    ending: ending.clone(),
+                    ..Item::row(row, copies).noting([call.0.into()])
+                });
+            }
+        }
+    }
+
+    fn restore(&mut self, items: Vec<Item>, _: &mut Env) {
+        for item in items {
+            let Some(call) = item.number(0).map(CallId) else { continue };
+            self.candidates.add(&self.on_failure, &item.row, item.copies, item.ending.as_ref());
+            let bound = self.bound.entry(call).or_default();
+            bound.rows.add(item.row, item.copies);
+            bound.ending = item.ending;
+        }
+        self.candidates.changed.clear();
+        self.unanswered = self.bound.values().filter(|bound| bound.ending.is_none()).count();
     }
 }

@@ -1,26 +1,36 @@
 //! Operators with no input: their rows come from the plan or from the passing of time.
 
-use serde::{Deserialize, Serialize};
 use transom_sdk::{Timestamp, Value};
 
-use super::{Context, Inputs, Operator};
+use super::{Context, Inputs, Operator, Save};
 use crate::engine::batch::{Batch, Row};
+use crate::engine::saved::Item;
 use crate::engine::time::{Phase, Stamp};
+use crate::expr::Env;
 use crate::expr::calendar::Grid;
 use crate::plan::Dial;
 
 /// Rows that enter at the query's first instant and stay.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Constant(pub Batch);
 
 impl Operator for Constant {
     fn step(&mut self, _: Inputs, _: &mut Context<'_>) -> Batch {
         std::mem::take(&mut self.0)
     }
+
+    /// The rows that it has yet to give.
+    fn save(&self, save: Save<'_>) {
+        self.0.iter().for_each(|(row, copies)| save(Item::row(row, *copies)));
+    }
+
+    fn restore(&mut self, items: Vec<Item>, _: &mut Env) {
+        self.0 = items.into_iter().map(|item| (item.row, item.copies)).collect();
+    }
 }
 
 /// A table of one row that the clock keeps up to date.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Clock {
     dial: Dial,
     shown: Option<Row>,
@@ -73,10 +83,20 @@ impl Operator for Clock {
     fn recurs(&self) -> bool {
         true
     }
+
+    fn save(&self, save: Save<'_>) {
+        self.shown.iter().for_each(|row| save(Item::row(row, 1).at(self.next_change)));
+    }
+
+    fn restore(&mut self, items: Vec<Item>, _: &mut Env) {
+        for item in items {
+            (self.shown, self.next_change) = (Some(item.row), item.time);
+        }
+    }
 }
 
 /// A stream with an empty row at each boundary of a grid.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Ticks {
     grid: Grid,
     next: Option<Timestamp>,
@@ -110,5 +130,13 @@ impl Operator for Ticks {
 
     fn recurs(&self) -> bool {
         true
+    }
+
+    fn save(&self, save: Save<'_>) {
+        save(Item::timer(self.next));
+    }
+
+    fn restore(&mut self, items: Vec<Item>, _: &mut Env) {
+        self.next = items.first().and_then(|timer| timer.time);
     }
 }

@@ -3,12 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use transom_sdk::{Interval, Timestamp, Zone};
 
 use crate::engine::batch::{Batch, Map, Row};
-use crate::engine::dispatch::{CallId, Dispatcher, Ending, Owner, Target};
-use crate::engine::inheritance::Inheritance;
+use crate::engine::dispatch::Dispatcher;
+use crate::engine::saved::{CallId, Ending, Item, Owner, Target};
 use crate::engine::time::{Phase, RunKey, WallClock};
 use crate::expr::Env;
 use crate::expr::calendar;
@@ -17,17 +16,21 @@ use crate::plan::CallSite;
 /// How many pairs a join may compare in one step, for each row that it may make.
 const PAIRS_A_ROW: usize = 32;
 
+/// For each row, an item for each of its copies that is known.
+pub type Recognised = Map<Row, Vec<Item>>;
+
 pub struct Context<'a> {
     pub moment: Moment,
     pub evaluator: &'a mut Evaluator,
     /// The most rows that one step may make. An operator that would pass it sets `has_overflowed`.
     pub row_limit: usize,
     pub has_overflowed: bool,
-    pub ledger: &'a mut CallLedger,
-    /// Where the answers that this operator has not seen begin in the ledger.
+    pub calls: &'a mut CallLog,
+    /// Where the answers that this operator has not seen begin in `calls`.
     pub unseen_answers: usize,
     pub dispatcher: &'a mut Dispatcher,
-    pub inheritance: &'a mut Inheritance,
+    /// What the plan that this one replaced knew of the rows that enter.
+    pub carried: Recognised,
     /// Whose the calls made in this step are.
     pub owner: &'a Owner,
 }
@@ -100,22 +103,15 @@ impl Context<'_> {
 }
 
 /// Evaluates expressions so that a fault counts when its row enters, and not again when it leaves.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Evaluator {
     pub env: Env,
     muted: Env,
 }
 
 impl Evaluator {
-    pub fn new(zone: Zone) -> Self {
-        Self { env: Env::new(zone.clone()), muted: Env::new(zone) }
-    }
-
-    /// One in another zone, that goes on numbering rows where `earlier` left off.
-    pub fn resume(earlier: &Self, zone: Zone) -> Self {
-        let mut resumed = Self::new(zone);
-        resumed.env.arrivals = earlier.env.arrivals;
-        resumed
+    pub fn new(zone: Zone, arrivals: i64) -> Self {
+        Self { env: Env { arrivals, ..Env::new(zone.clone()) }, muted: Env::new(zone) }
     }
 
     /// An environment whose faults are not reported.
@@ -127,8 +123,8 @@ impl Evaluator {
 }
 
 /// What the invocation and binding operators of a query tell each other about one instant.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct CallLedger {
+#[derive(Debug, Clone, Default)]
+pub struct CallLog {
     /// The calls that have ended, in that order.
     pub answers: Vec<(CallId, Ending)>,
     /// Where each call's latest ending is in `answers`.
@@ -146,7 +142,7 @@ pub struct CallLedger {
 }
 
 /// Why no further candidate may be tried.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy)]
 pub enum Closure {
     /// The action was done, though it answered with no row.
     Done,
@@ -154,7 +150,7 @@ pub enum Closure {
     OutOfTime,
 }
 
-impl CallLedger {
+impl CallLog {
     pub fn record(&mut self, call: CallId, ending: Ending) {
         self.positions.insert(call, self.answers.len());
         self.answers.push((call, ending));

@@ -1,13 +1,13 @@
 //! Operators that decide what a stream says at an instant, and in which order.
 
-use serde::{Deserialize, Serialize};
-
-use super::{Context, Inputs, Operator};
+use super::{Context, Inputs, Operator, Save};
 use crate::engine::batch::{Bag, Batch, canonical, consolidate};
+use crate::engine::saved::Item;
+use crate::expr::Env;
 use crate::expr::SortKey;
 
 /// An instant's rows in some order, with ties left as they came.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Sort {
     pub order: Vec<SortKey<usize>>,
     /// Whether the input is a table's changes, which are netted first.
@@ -25,14 +25,16 @@ impl Operator for Sort {
 }
 
 /// `ISTREAM` and `DSTREAM`: the rows that entered a table, or those that left it.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy)]
 pub enum Changes {
     Insertions,
     Deletions,
 }
 
 impl Operator for Changes {
-    fn step(&mut self, [changes, _]: Inputs, cx: &mut Context<'_>) -> Batch {
+    fn step(&mut self, [mut changes, _]: Inputs, cx: &mut Context<'_>) -> Batch {
+        // These had entered before the query was edited.
+        changes.extend(cx.carried.drain(..).map(|(row, copies)| (row, -(copies.len() as i64))));
         if !cx.moment.is_open {
             return Batch::new();
         }
@@ -50,7 +52,7 @@ impl Operator for Changes {
 }
 
 /// `RSTREAM`: the whole of the first input, whenever the second has anything.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 pub struct Snapshots(Bag);
 
 impl Operator for Snapshots {
@@ -58,5 +60,13 @@ impl Operator for Snapshots {
         self.0.extend(changes);
         let is_triggered = cx.moment.is_open && triggers.iter().any(|(_, weight)| *weight > 0);
         if is_triggered { canonical(self.0.to_batch()) } else { Batch::new() }
+    }
+
+    fn save(&self, save: Save<'_>) {
+        self.0.iter().for_each(|(row, copies)| save(Item::row(row, copies)));
+    }
+
+    fn restore(&mut self, items: Vec<Item>, _: &mut Env) {
+        self.0.extend(items.into_iter().map(|item| (item.row, item.copies)));
     }
 }

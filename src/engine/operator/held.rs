@@ -1,21 +1,22 @@
 use std::collections::VecDeque;
 
-use serde::{Deserialize, Serialize};
 use transom_sdk::{Interval, Timestamp};
 
-use super::{Context, Inputs, Operator};
+use super::{Context, Inputs, Operator, Recognised, Save};
 use crate::engine::batch::{Bag, Batch, Map, Row, consolidate, pick};
+use crate::engine::saved::Item;
 use crate::engine::time::{Stamp, Timers};
+use crate::expr::Env;
 
 /// `HELD FOR`: the rows that have stayed for a period. One that leaves just as it is due never shows.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Held {
     period: Interval,
     holds: Holds,
     due: Timers<Row>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 enum Holds {
     /// Each copy of a row waits for itself.
     OfRows(Map<Row, Copies>),
@@ -23,7 +24,7 @@ enum Holds {
     OfKeys(Vec<usize>, Map<Row, Members>),
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 struct Copies {
     shown: i64,
     /// When each run of copies is due, soonest first.
@@ -31,7 +32,7 @@ struct Copies {
     timer: Option<Timestamp>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 struct Members {
     rows: Bag,
     is_shown: bool,
@@ -45,6 +46,46 @@ impl Held {
             None => Holds::OfRows(Map::default()),
         };
         Self { period, holds, due: Timers::default() }
+    }
+
+    /// Takes in copies of a row that are due at `due`, or are shown already.
+    fn hold(&mut self, row: Row, count: i64, due: Option<Timestamp>) {
+        match &mut self.holds {
+            Holds::OfRows(rows) => {
+                let copies = rows.entry(row.clone()).or_default();
+                match due {
+                    Some(due) => {
+                        let place = copies.waiting.partition_point(|(other, _)| *other <= due);
+                        copies.waiting.insert(place, (due, count));
+                    }
+                    None => copies.shown += count,
+                }
+                self.due.reset(
+                    &mut copies.timer,
+                    copies.waiting.front().map(|(due, _)| *due),
+                    &row,
+                );
+            }
+            Holds::OfKeys(key, keys) => {
+                let key = pick(&row, key);
+                let members = keys.entry(key.clone()).or_default();
+                members.rows.add(row, count);
+                members.is_shown |= due.is_none();
+                let due = members.timer.into_iter().chain(due).min().filter(|_| !members.is_shown);
+                self.due.reset(&mut members.timer, due, &key);
+            }
+        }
+    }
+
+    /// Goes on with the waits that began before the query was edited, and gives the rows that show.
+    fn resume(&mut self, changes: &mut Batch, carried: Recognised) -> Batch {
+        for (row, items) in carried {
+            changes.push((row.clone(), -(items.len() as i64)));
+            items.into_iter().for_each(|item| self.hold(row.clone(), 1, item.time));
+        }
+        let mut shown = Batch::new();
+        self.save(&mut |item| shown.extend(item.time.is_none().then_some((item.row, item.copies))));
+        shown
     }
 }
 
@@ -131,22 +172,48 @@ fn hold_keys(
 }
 
 impl Operator for Held {
-    fn step(&mut self, [changes, _]: Inputs, cx: &mut Context<'_>) -> Batch {
+    fn step(&mut self, [mut changes, _]: Inputs, cx: &mut Context<'_>) -> Batch {
+        let mut output = Batch::new();
+        if !cx.carried.is_empty() && !cx.moment.is_revising {
+            output = self.resume(&mut changes, std::mem::take(&mut cx.carried));
+        }
         let changes = consolidate(changes);
         // What takes over from a failed call stands for a row that has been held already.
         let due = if cx.moment.is_revising { cx.elapsed() } else { cx.after(self.period) };
         let times = Times { now: cx.elapsed(), due };
-        match &mut self.holds {
+        output.extend(match &mut self.holds {
             Holds::OfRows(rows) => hold_rows(rows, &mut self.due, changes, times),
             Holds::OfKeys(key, keys) => {
                 let keyed =
                     changes.into_iter().map(|change| (pick(&change.0, key), change)).collect();
                 hold_keys(keys, &mut self.due, keyed, times)
             }
-        }
+        });
+        output
     }
 
     fn deadline(&self) -> Option<Stamp> {
         self.due.next().map(Stamp::from)
+    }
+
+    /// Each row with the time when it is due, unless it is shown.
+    fn save(&self, save: Save<'_>) {
+        match &self.holds {
+            Holds::OfRows(rows) => {
+                for (row, Copies { shown, waiting, .. }) in rows {
+                    (*shown > 0).then(|| save(Item::row(row, *shown)));
+                    waiting.iter().for_each(|(due, copies)| save(Item::row(row, *copies).at(*due)));
+                }
+            }
+            Holds::OfKeys(_, keys) => {
+                for Members { rows, timer, .. } in keys.values() {
+                    rows.iter().for_each(|(row, copies)| save(Item::row(row, copies).at(*timer)));
+                }
+            }
+        }
+    }
+
+    fn restore(&mut self, items: Vec<Item>, _: &mut Env) {
+        items.into_iter().for_each(|item| self.hold(item.row, item.copies, item.time));
     }
 }

@@ -1,40 +1,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use transom_sdk::Value;
 
-use super::{Context, Inputs, Operator};
-use crate::catalog::Method;
+use super::{Context, Inputs, Operator, Save};
 use crate::engine::batch::{Batch, Map, Row, canonical, extend, pick};
-use crate::engine::dispatch::{CallId, Ending, Request, Target, Terms, device_time};
-use crate::plan::CallSite;
+use crate::engine::dispatch::device_time;
+use crate::engine::saved::{CallId, CallShape, Ending, Item, Request, Target};
+use crate::expr::Env;
 
 /// The invocation operator: starts a call for each row that enters, and waits for none.
 ///
 /// Each row goes on followed by its call's number, and leaves with the same number.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Invoke {
     call: Arc<CallShape>,
     /// The calls of the rows that stand, one for each copy.
     standing: Map<Row, Vec<CallId>>,
-}
-
-/// What is called, and where in a row its parts are.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct CallShape {
-    pub site: CallSite,
-    pub method: Method,
-    pub service: usize,
-    pub inputs: Vec<usize>,
-    /// The name of an input that has faulted, if one can.
-    #[serde(default)]
-    pub faulted_input: Option<usize>,
-    /// The `COLLAPSE` group that the row won.
-    pub group: Vec<usize>,
-    /// The seconds that a `BALANCED` action adds to its device's load.
-    pub cost: Option<usize>,
-    pub terms: Terms,
 }
 
 impl CallShape {
@@ -52,18 +34,20 @@ impl CallShape {
     fn call_for(&self, row: &[Value], target: Target, cx: &mut Context<'_>) -> CallId {
         if cx.moment.is_revising
             && let Some(call) =
-                cx.ledger.spare.get_mut(&(self.site, target.clone())).and_then(Vec::pop)
+                cx.calls.spare.get_mut(&(self.site, target.clone())).and_then(Vec::pop)
         {
             return call;
         }
         let faulted = self.faulted_input.and_then(|input| row[input].as_text());
-        if let Some(&call) = cx.ledger.shared.get(&target).filter(|_| faulted.is_none()) {
+        let carried = cx.carried.get_mut(row).and_then(Vec::pop);
+        let is_shared = |_: &&CallId| faulted.is_none() && carried.is_none();
+        if let Some(&call) = cx.calls.shared.get(&target).filter(is_shared) {
             cx.dispatcher.share(call);
             return call;
         }
-        if cx.ledger.closed.contains(&(self.site, pick(row, &self.group))) {
+        if cx.calls.closed.contains(&(self.site, pick(row, &self.group))) {
             let call = cx.dispatcher.unused_id();
-            cx.ledger.record(call, Ending::InDoubt);
+            cx.calls.record(call, Ending::InDoubt);
             return call;
         }
         let cost = self.cost.and_then(|cost| device_time(&row[cost])).unwrap_or(Duration::ZERO);
@@ -74,48 +58,37 @@ impl CallShape {
             terms: self.terms,
             cost,
         };
+        if let Some(call) = carried.and_then(|carried| resume(carried, &request, cx)) {
+            return call;
+        }
         if let Some(input) = faulted {
             return cx.dispatcher.refuse(request, format!("not sent, since `{input}` faulted"));
         }
         if self.method.function.is_action {
-            return start_action(request, cx);
+            return cx.dispatcher.submit(request);
         }
         let target = request.target.clone();
         let call = cx.dispatcher.submit(request);
-        cx.ledger.shared.insert(target, call);
+        cx.calls.shared.insert(target, call);
         call
     }
 }
 
-/// Starts an action, unless the query that this one replaced had already done so for the same row.
-fn start_action(request: Request, cx: &mut Context<'_>) -> CallId {
-    match cx.inheritance.take(&request.target, cx.now()) {
-        None => cx.dispatcher.submit(request),
-        Some((_, Some(ending))) if !ending.is_ok() && request.terms.keep.is_some() => {
-            cx.dispatcher.submit(request)
-        }
-        Some((call, ending)) => {
-            let ending = ending.map(|ending| ending.fitted_to(&request.method.function));
-            cx.dispatcher.adopt(call, request, ending.is_some());
-            if let Some(ending) = ending {
-                cx.ledger.record(call, ending);
-            }
-            call
-        }
+/// The call that was made for the same row before the query was edited, unless it must be made again.
+fn resume(carried: Item, request: &Request, cx: &mut Context<'_>) -> Option<CallId> {
+    let call = CallId(carried.number(0)?);
+    let ending = carried.ending.map(|ending| ending.fitted_to(&request.method.function));
+    if request.terms.keep.is_some() && ending.as_ref().is_some_and(|ending| !ending.is_ok()) {
+        return None;
     }
+    cx.dispatcher.adopt(call, request.clone(), ending.is_some());
+    ending.into_iter().for_each(|ending| cx.calls.record(call, ending));
+    Some(call)
 }
 
 impl Invoke {
     pub fn new(call: Arc<CallShape>) -> Self {
         Self { call, standing: Map::default() }
-    }
-
-    /// The actions of the rows that stand.
-    pub fn standing_actions(&self) -> impl Iterator<Item = (Target, CallId)> {
-        let actions = self.standing.iter().filter(|_| self.call.method.function.is_action);
-        actions.flat_map(|(row, calls)| {
-            calls.iter().filter_map(|call| Some((self.call.target(row)?, *call)))
-        })
     }
 
     fn enter(&mut self, row: &Row, target: Target, cx: &mut Context<'_>) -> CallId {
@@ -128,13 +101,13 @@ impl Invoke {
         let calls = self.standing.get_mut(row)?;
         // Of equal rows, the one that failover takes back is the one whose call failed.
         let has_failed =
-            |call: &CallId| cx.ledger.ending(*call).is_some_and(|ending| ending.rows().is_empty());
+            |call: &CallId| cx.calls.ending(*call).is_some_and(|ending| ending.rows().is_empty());
         let call = calls.remove(calls.iter().position(has_failed).unwrap_or(calls.len() - 1));
         if calls.is_empty() {
             self.standing.swap_remove(row);
         }
         cx.dispatcher.stop_keeping(call);
-        cx.ledger.spare.entry((self.call.site, target)).or_default().push(call);
+        cx.calls.spare.entry((self.call.site, target)).or_default().push(call);
         Some(call)
     }
 }
@@ -156,5 +129,18 @@ impl Operator for Invoke {
             }
         }
         output
+    }
+
+    /// Each copy of a row, with its call.
+    fn save(&self, save: Save<'_>) {
+        for (row, calls) in &self.standing {
+            calls.iter().for_each(|call| save(Item::row(row, 1).noting([call.0.into()])));
+        }
+    }
+
+    fn restore(&mut self, items: Vec<Item>, _: &mut Env) {
+        for item in items {
+            self.standing.entry(item.row.clone()).or_default().extend(item.number(0).map(CallId));
+        }
     }
 }

@@ -1,31 +1,14 @@
 use std::borrow::Cow;
 
-use serde::{Deserialize, Serialize};
 use transom_sdk::Value;
 
-use super::{Context, Inputs, Operator};
+use super::{Context, Inputs, Operator, Save};
 use crate::engine::batch::{Batch, Map, Row, consolidate, extend, nulls, place_of};
+use crate::engine::saved::{Item, ItemKind, KeyPart, Matcher};
 use crate::expr::{Env, Expr};
 
 const LEFT: usize = 0;
 const RIGHT: usize = 1;
-
-/// What a join compares.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Matcher {
-    pub keys: Vec<KeyPart>,
-    /// The rest of the condition, over a left row followed by a right row.
-    pub residual: Option<Expr<usize>>,
-    /// The number of columns on each side.
-    pub widths: [usize; 2],
-}
-
-/// An equality between an expression of each side.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct KeyPart {
-    pub sides: [Expr<usize>; 2],
-    pub null_matches: bool,
-}
 
 impl Matcher {
     /// The key of a row of `side`, unless a NULL keeps it from matching anything.
@@ -64,14 +47,14 @@ impl Matcher {
 }
 
 /// The matching pairs of two tables, and the unmatched rows of each side that is kept.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Join {
     matcher: Matcher,
     keeps_unmatched: [bool; 2],
     indexes: [Map<Row, Map<Row, Entry>>; 2],
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy)]
 struct Entry {
     copies: i64,
     /// How many rows of the other side it matches.
@@ -155,5 +138,35 @@ impl Operator for Join {
         }
         let output = cx.bounded(output);
         if self.keeps_unmatched[RIGHT] { consolidate(output) } else { output }
+    }
+
+    fn save(&self, save: Save<'_>) {
+        for (kind, index) in [ItemKind::Row, ItemKind::Right].into_iter().zip(&self.indexes) {
+            index
+                .values()
+                .flatten()
+                .for_each(|(row, entry)| save(Item::new(kind, row, entry.copies)));
+        }
+    }
+
+    fn restore(&mut self, items: Vec<Item>, env: &mut Env) {
+        for Item { kind, row, copies, .. } in items {
+            let side = if kind == ItemKind::Right { RIGHT } else { LEFT };
+            let Some(key) = self.matcher.key(side, &row, env) else { continue };
+            let place = place_of(&mut self.indexes[side], &key, Map::default);
+            self.indexes[side][place].insert(row, Entry { copies, matches: 0 });
+        }
+        // Only an outer join needs to know which rows match.
+        let [lefts, rights] = &mut self.indexes;
+        for (key, bucket) in lefts.iter_mut().filter(|_| self.keeps_unmatched.contains(&true)) {
+            for (left, entry) in bucket {
+                for (right, other) in rights.get_mut(key).into_iter().flatten() {
+                    if self.matcher.join(left, right, env).is_some() {
+                        entry.matches += other.copies;
+                        other.matches += entry.copies;
+                    }
+                }
+            }
+        }
     }
 }

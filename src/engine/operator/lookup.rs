@@ -1,15 +1,15 @@
 use std::collections::VecDeque;
 
-use serde::{Deserialize, Serialize};
 use transom_sdk::Value;
 
-use super::join::Matcher;
-use super::{Context, Inputs, Operator};
+use super::{Context, Inputs, Operator, Save};
 use crate::engine::batch::{Bag, Batch, Map, Row, place_of};
+use crate::engine::saved::{Item, ItemKind, Matcher, run_notes, run_of};
 use crate::engine::time::RunKey;
+use crate::expr::Env;
 
 /// Joins each event with a table as it stands at the event's instant, and never revisits it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Lookup {
     matcher: Matcher,
     keeps_unmatched: bool,
@@ -19,7 +19,7 @@ pub struct Lookup {
 }
 
 /// The table's changes since the oldest unfinished instant.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 struct Recent {
     by_key: Map<Row, VecDeque<(RunKey, Row, i64)>>,
     /// Their keys, oldest first.
@@ -105,5 +105,30 @@ impl Operator for Lookup {
     fn step(&mut self, [events, table]: Inputs, cx: &mut Context<'_>) -> Batch {
         self.update(table, cx);
         self.probe(events, cx)
+    }
+
+    /// The table's rows, then its recent changes with their instants.
+    fn save(&self, save: Save<'_>) {
+        let rows = self.index.values().flat_map(Bag::iter);
+        rows.for_each(|(row, copies)| save(Item::new(ItemKind::Right, row, copies)));
+        let mut changes: Vec<_> =
+            self.recent.iter().flat_map(|it| it.by_key.values()).flatten().collect();
+        changes.sort_by_key(|(run, ..)| *run);
+        for (run, row, weight) in changes {
+            save(Item::new(ItemKind::Change, row, *weight).noting(run_notes(*run)));
+        }
+    }
+
+    fn restore(&mut self, items: Vec<Item>, env: &mut Env) {
+        for Item { row, copies, notes, .. } in items {
+            let Some(key) = self.matcher.key(1, &row, env).map(|key| Row::from(&*key)) else {
+                continue;
+            };
+            match (run_of(&notes), &mut self.recent) {
+                (None, _) => self.index.entry(key).or_default().add(row, copies),
+                (Some(run), Some(recent)) => recent.push(run, key, row, copies),
+                (Some(_), None) => {}
+            }
+        }
     }
 }

@@ -14,21 +14,24 @@ pub mod invoke;
 pub mod join;
 pub mod lookup;
 pub mod over;
-pub mod pad;
 pub mod rowwise;
 pub mod strike;
 pub mod throttle;
 pub mod top;
 pub mod window;
 
-pub use context::{CallLedger, Closure, Context, Evaluator, Moment};
-use serde::{Deserialize, Serialize};
+pub use context::{CallLog, Closure, Context, Evaluator, Moment, Recognised};
 
-use super::batch::Batch;
+use super::batch::{Batch, value_size};
+use super::saved::{Item, Op, Program, Window};
 use super::time::Stamp;
+use crate::expr::Env;
 
 /// The changes of an operator's first and second input.
 pub type Inputs = [Batch; 2];
+
+/// Takes an operator's state, an item at a time.
+pub type Save<'a> = &'a mut dyn FnMut(Item);
 
 pub trait Operator {
     /// Takes the changes at the context's instant, and everything that is due by then.
@@ -48,12 +51,18 @@ pub trait Operator {
     fn is_waiting(&self) -> bool {
         false
     }
+
+    /// Gives all that it holds and cannot work out again. The items are part of the stored format.
+    fn save(&self, _: Save<'_>) {}
+
+    /// Has a new operator hold the items that one like it saved, in the same order.
+    fn restore(&mut self, _: Vec<Item>, _: &mut Env) {}
 }
 
-/// An enum and not a trait object, so that a circuit can be copied, sized and saved.
+/// An enum and not a trait object, so that a circuit can be copied.
 macro_rules! any_operator {
     ($($variant:ident($operator:ty)),* $(,)?) => {
-        #[derive(Debug, Clone, Serialize, Deserialize)]
+        #[derive(Debug, Clone)]
         pub enum AnyOperator {
             $($variant($operator)),*
         }
@@ -71,6 +80,14 @@ macro_rules! any_operator {
 
             fn deadline(&self) -> Option<Stamp> {
                 match self { $(Self::$variant(operator) => operator.deadline()),* }
+            }
+
+            fn save(&self, save: Save<'_>) {
+                match self { $(Self::$variant(operator) => operator.save(save)),* }
+            }
+
+            fn restore(&mut self, items: Vec<Item>, env: &mut Env) {
+                match self { $(Self::$variant(operator) => operator.restore(items, env)),* }
             }
 
             fn recurs(&self) -> bool {
@@ -113,6 +130,82 @@ any_operator! {
     Invoke(invoke::Invoke),
     Bind(bind::Bind),
     Strike(strike::Strike),
-    Pad(pad::Pad),
+    Pad(combine::Pad),
     BatchWindow(window::Batches),
+}
+
+impl AnyOperator {
+    /// The operator of one node of `program`, which holds nothing yet.
+    pub fn new(program: &Program, node: usize) -> Self {
+        match program.nodes[node].op.clone() {
+            // A gate looks at another operator, which the circuit does for it.
+            Op::Scan(_) | Op::Union | Op::Gate { .. } => rowwise::Concat.into(),
+            Op::Values { rows, .. } => {
+                clock::Constant(rows.into_iter().map(|it| (it, 1)).collect()).into()
+            }
+            Op::Clock(function) => clock::Clock::new(function).into(),
+            Op::Ticks(grid) => clock::Ticks::new(grid).into(),
+            Op::Filter(condition) => rowwise::Filter(condition).into(),
+            Op::Project(exprs) => rowwise::Project(exprs).into(),
+            Op::Unnest { array, keeps_empty } => rowwise::Unnest { array, keeps_empty }.into(),
+            Op::Now => window::Now::default().into(),
+            Op::Window(spec) => match spec {
+                Window::Range(range) => window::Range::new(range).into(),
+                Window::Sliding { range, slide } => window::Sliding::new(range, slide).into(),
+                Window::Rows { key, rows, slide, idle } => {
+                    window::Rows::new(key, rows, slide, idle).into()
+                }
+                Window::ByValue { key, column, range } => {
+                    window::ByValue::new(key, column, range).into()
+                }
+                Window::Session { key, gap } => window::Session::new(key, gap).into(),
+                Window::Batches { key, on, size, slide } => {
+                    window::Batches::new(key, on, size, slide).into()
+                }
+                Window::UntilStop => window::UntilStop::default().into(),
+            },
+            Op::Join { on, keeps_unmatched } => join::Join::new(on, keeps_unmatched).into(),
+            Op::Lookup { on, keeps_unmatched } => {
+                lookup::Lookup::new(on, keeps_unmatched, program.calls().next().is_some()).into()
+            }
+            Op::Aggregate { key, aggregates, is_total } => {
+                aggregate::Aggregation::new(key, aggregates, is_total).into()
+            }
+            Op::Top { key, order, choice } => top::Top::new(key, order, choice).into(),
+            Op::Combine(combination) => combine::Combine::new(combination).into(),
+            Op::Over { function, arguments, key } => {
+                over::Over::new(function, arguments, key).into()
+            }
+            Op::Held { period, key } => held::Held::new(period, key).into(),
+            Op::Throttle { period, key } => throttle::Throttle::new(period, key).into(),
+            Op::Sort { order, nets } => emit::Sort { order, nets }.into(),
+            Op::Insertions => emit::Changes::Insertions.into(),
+            Op::Deletions => emit::Changes::Deletions.into(),
+            Op::Snapshots => emit::Snapshots::default().into(),
+            Op::Invoke(call) => invoke::Invoke::new(call).into(),
+            Op::Bind(on_failure) => match program.invocation(program.nodes[node].inputs[0]) {
+                Some(call) => bind::Bind::new(call.clone(), on_failure).into(),
+                None => rowwise::Concat.into(),
+            },
+            Op::Strike { key, .. } => strike::Strike::new(key).into(),
+            Op::Pad { left_width, width } => combine::Pad::new(left_width, width).into(),
+        }
+    }
+
+    pub fn items(&self) -> Vec<Item> {
+        let mut items = Vec::new();
+        self.save(&mut |item| items.push(item));
+        items
+    }
+
+    /// What `max_state` counts: the size of the values and the times that it holds.
+    pub fn state_size(&self) -> usize {
+        let mut size = 0;
+        self.save(&mut |item| {
+            let time = item.time.map_or(0, |time| size_of_val(&time));
+            size +=
+                usize::from(item.copies != 0) + time + item.values().map(value_size).sum::<usize>();
+        });
+        size
+    }
 }

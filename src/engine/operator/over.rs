@@ -1,13 +1,13 @@
-use serde::{Deserialize, Serialize};
 use transom_sdk::Value;
 
-use super::{Context, Inputs, Operator};
+use super::{Context, Inputs, Operator, Save};
 use crate::engine::batch::{Batch, Map, Row, copies, extend, pick};
+use crate::engine::saved::{Item, ItemKind};
 use crate::expr::{Env, Expr, increase};
 use crate::plan::Recall;
 
 /// `f(…) OVER (PARTITION BY k)`: each row, followed by what it means after its key's earlier rows.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Over {
     function: Recall,
     arguments: Vec<Expr<usize>>,
@@ -88,5 +88,15 @@ impl Operator for Over {
             }
         }
         output
+    }
+
+    fn save(&self, save: Save<'_>) {
+        for (key, memory) in &self.memory {
+            save(Item::new(ItemKind::Key, key, 1).noting([memory.clone()]));
+        }
+    }
+
+    fn restore(&mut self, items: Vec<Item>, _: &mut Env) {
+        self.memory.extend(items.into_iter().filter_map(|mut it| Some((it.row, it.notes.pop()?))));
     }
 }

@@ -1,6 +1,5 @@
 //! Operators that look at one row at a time and remember nothing.
 
-use serde::{Deserialize, Serialize};
 use transom_sdk::Value;
 
 use super::{Context, Inputs, Operator};
@@ -8,7 +7,7 @@ use crate::engine::batch::{Batch, extend};
 use crate::expr::Expr;
 
 /// The rows of both inputs: `UNION ALL`, and the place where a table's changes enter.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Concat;
 
 impl Operator for Concat {
@@ -22,7 +21,7 @@ impl Operator for Concat {
 }
 
 /// The rows for which a predicate is true.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Filter(pub Expr<usize>);
 
 impl Operator for Filter {
@@ -33,7 +32,7 @@ impl Operator for Filter {
 }
 
 /// A row of expressions for each row.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Project(pub Vec<Expr<usize>>);
 
 impl Operator for Project {
@@ -47,7 +46,7 @@ impl Operator for Project {
 }
 
 /// Each row once per element of its JSON array, followed by the element and its place from 1.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Unnest {
     pub array: Expr<usize>,
     /// Whether a row with no elements is kept, with NULLs.

@@ -1,14 +1,14 @@
-use serde::{Deserialize, Serialize};
-
-use super::{Context, Inputs, Operator};
+use super::{Context, Inputs, Operator, Save};
 use crate::engine::batch::{Bag, Batch, Map, Row, consolidate, pick};
+use crate::engine::saved::{Item, ItemKind};
+use crate::expr::Env;
 
 /// The candidates of a `COLLAPSE` or a `LEFT JOIN`, less those whose call failed.
 ///
 /// This is all there is to failover. The binding operator sends a failed candidate's key to the
 /// second input, its rows are retracted, and the operators between the two judge the group again
 /// as they would after any other deletion.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Strike {
     key: Vec<usize>,
     candidates: Map<Row, Bag>,
@@ -35,10 +35,12 @@ impl Strike {
 }
 
 impl Operator for Strike {
-    fn step(&mut self, [changes, strikes]: Inputs, _: &mut Context<'_>) -> Batch {
+    fn step(&mut self, [changes, strikes]: Inputs, cx: &mut Context<'_>) -> Batch {
         let mut output = Batch::new();
         for (row, weight) in consolidate(changes) {
-            let already_gone = self.struck.count(&row).min(-weight.min(0));
+            // Those that were struck before the query was edited stay so.
+            let carried = cx.carried.swap_remove(&row).map_or(0, |copies| copies.len() as i64);
+            let already_gone = self.struck.count(&row).min(-weight.min(0)) - carried;
             self.struck.add(row.clone(), -already_gone);
             self.pass(row, weight + already_gone, &mut output);
         }
@@ -51,5 +53,19 @@ impl Operator for Strike {
             }
         }
         output
+    }
+
+    fn save(&self, save: Save<'_>) {
+        self.candidates.values().flat_map(Bag::iter).for_each(|(row, it)| save(Item::row(row, it)));
+        self.struck.iter().for_each(|(row, copies)| save(Item::new(ItemKind::Struck, row, copies)));
+    }
+
+    fn restore(&mut self, items: Vec<Item>, _: &mut Env) {
+        for Item { kind, row, copies, .. } in items {
+            match kind {
+                ItemKind::Struck => self.struck.add(row, copies),
+                _ => self.pass(row, copies, &mut Batch::new()),
+            }
+        }
     }
 }

@@ -1,15 +1,16 @@
-use serde::{Deserialize, Serialize};
 use transom_sdk::{Interval, Timestamp};
 
-use super::{Context, Inputs, Operator};
+use super::{Context, Inputs, Operator, Save};
 use crate::engine::batch::{Batch, Map, Row, pick};
+use crate::engine::saved::{Item, ItemKind, run_notes, run_of};
 use crate::engine::time::{RunKey, Stamp, Timers};
+use crate::expr::Env;
 
 /// `THROTTLE`: the first row per key, then none for a period.
 ///
 /// Instants may come out of order, since one event does not wait for another's calls. No two rows
 /// of a key pass within a period of each other, whichever comes first.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Throttle {
     period: Interval,
     key: Vec<usize>,
@@ -17,7 +18,7 @@ pub struct Throttle {
     expiries: Timers<Row>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 struct Pass {
     run: RunKey,
     until: Timestamp,
@@ -95,5 +96,25 @@ impl Operator for Throttle {
 
     fn deadline(&self) -> Option<Stamp> {
         self.expiries.next().map(Stamp::from)
+    }
+
+    /// Each pass: its key and its end, noting its instant and the row that passed.
+    fn save(&self, save: Save<'_>) {
+        for (key, passes) in &self.passes {
+            for Pass { run, until, row } in passes {
+                let notes =
+                    run_notes(*run).into_iter().chain(row.iter().flat_map(|it| it.iter().cloned()));
+                save(Item::new(ItemKind::Key, key, row.is_some().into()).at(*until).noting(notes));
+            }
+        }
+    }
+
+    fn restore(&mut self, items: Vec<Item>, _: &mut Env) {
+        for Item { row: key, copies, time, notes, .. } in items {
+            let Some((run, until)) = run_of(&notes).zip(time) else { continue };
+            let row = (copies > 0).then(|| notes[run_notes(run).len()..].into());
+            self.passes.entry(key.clone()).or_default().push(Pass { run, until, row });
+            self.expiries.set(until, key);
+        }
     }
 }

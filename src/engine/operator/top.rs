@@ -2,16 +2,19 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use transom_sdk::{Text, Value};
 
-use super::{Context, Inputs, Operator};
-use crate::engine::batch::{Batch, Map, Row, consolidate, key_of, negate, place_of, remove_places};
+use super::{Context, Inputs, Operator, Save};
+use crate::engine::batch::{
+    Batch, Map, Row, consolidate, key_of, negate, pick, place_of, remove_places,
+};
 use crate::engine::dispatch::device_time;
+use crate::engine::saved::{Choice, Item, ItemKind};
+use crate::expr::Env;
 use crate::expr::{SortKey, SortValue};
 
 /// The first rows of each group in some order: `COLLAPSE`, and `ORDER BY … LIMIT` as one group.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Top {
     key: Vec<usize>,
     order: Vec<SortKey<usize>>,
@@ -19,29 +22,15 @@ pub struct Top {
     groups: Map<Row, Group>,
 }
 
-/// Which of a group's rows are taken.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub enum Choice {
-    InOrder {
-        offset: i64,
-        limit: i64,
-        /// Whether no row is ever taken back, so that those further down can be forgotten.
-        only_grows: bool,
-    },
-    /// The first sort key is seconds of device time, to which the device's load is added. A row
-    /// stays chosen until it leaves, since its own action is part of that load.
-    Balanced { limit: i64, service: usize },
-}
-
 /// A row after its sort keys. The first stands apart, since it is often the only one.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Ranked {
     first: Option<SortValue>,
     rest: Box<[SortValue]>,
     row: Row,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 struct Group {
     ranked: BTreeMap<Ranked, i64>,
     shown: Batch,
@@ -51,6 +40,15 @@ struct Group {
 impl Top {
     pub fn new(key: Vec<usize>, order: Vec<SortKey<usize>>, choice: Choice) -> Self {
         Self { key, order, choice, groups: Map::default() }
+    }
+
+    /// Applies a change to its group, and says where that is.
+    fn rank(&mut self, row: Row, weight: i64, env: &mut Env) -> usize {
+        let place = place_of(&mut self.groups, &key_of(&row, &self.key), Group::default);
+        let mut keys = self.order.iter().map(|key| key.eval(&row, env));
+        let (first, rest) = (keys.next(), keys.collect());
+        self.groups[place].add(Ranked { first, rest, row }, weight);
+        place
     }
 }
 
@@ -86,9 +84,12 @@ impl Group {
         promised: &mut Map<Text, Duration>,
         cx: &Context<'_>,
     ) -> Batch {
-        let is_shown = |row: &Row| self.shown.iter().any(|(shown, _)| shown == row);
+        let is_shown = |row: &Row| {
+            cx.carried.contains_key(row) || self.shown.iter().any(|(shown, _)| shown == row)
+        };
         let (mut chosen, mut others): (Vec<_>, Vec<_>) =
             self.ranked.keys().partition(|ranked| is_shown(&ranked.row));
+        chosen.truncate(usize::try_from(limit).unwrap_or(usize::MAX));
         let cost = |ranked: &Ranked| device_time(ranked.first.as_ref()?.value());
         while (chosen.len() as i64) < limit {
             let finish = |ranked: &Ranked| {
@@ -120,11 +121,8 @@ impl Operator for Top {
     fn step(&mut self, [mut changes, _]: Inputs, cx: &mut Context<'_>) -> Batch {
         let mut touched = Vec::new();
         for (row, weight) in changes.drain(..) {
-            let place = place_of(&mut self.groups, &key_of(&row, &self.key), Group::default);
-            let mut keys = self.order.iter().map(|key| key.eval(&row, cx.env(weight)));
-            let (first, rest, group) = (keys.next(), keys.collect(), &mut self.groups[place]);
-            group.add(Ranked { first, rest, row }, weight);
-            if !std::mem::replace(&mut group.is_touched, true) {
+            let place = self.rank(row, weight, cx.env(weight));
+            if !std::mem::replace(&mut self.groups[place].is_touched, true) {
                 touched.push(place);
             }
         }
@@ -157,5 +155,23 @@ impl Operator for Top {
         }
         remove_places(&mut self.groups, emptied);
         output
+    }
+
+    fn save(&self, save: Save<'_>) {
+        for Group { ranked, shown, .. } in self.groups.values() {
+            ranked.iter().for_each(|(ranked, copies)| save(Item::row(&ranked.row, *copies)));
+            shown.iter().for_each(|(row, copies)| save(Item::new(ItemKind::Chosen, row, *copies)));
+        }
+    }
+
+    fn restore(&mut self, items: Vec<Item>, env: &mut Env) {
+        for Item { kind, row, copies, .. } in items {
+            match kind {
+                ItemKind::Chosen => {
+                    self.groups.entry(pick(&row, &self.key)).or_default().shown.push((row, copies))
+                }
+                _ => _ = self.rank(row, copies, env),
+            }
+        }
     }
 }

@@ -92,12 +92,13 @@ impl Seen {
             {
                 row.remove(3);
             } else {
-                let steps = rig.engine.plan_of(name).unwrap().into_iter().map(|(_, step)| step);
+                let steps = rig.instance.plan_of(name).unwrap().into_iter().map(|(_, step)| step);
                 self.note(name, steps.collect::<Vec<_>>());
             }
             self.note("sys.queries", row);
         }
-        for readers in rig.engine.tables.values().map(|table| &table.readers) {
+        for name in ["s", "late", "t", "echo"] {
+            let readers = &rig.instance.engine.tables.get(name).unwrap().readers;
             self.withheld += readers.iter().map(|id| readers.withheld_from(id)).sum::<u64>();
         }
     }
@@ -106,9 +107,11 @@ impl Seen {
 fn play(seed: u64, skips_index: bool) -> Seen {
     let (mut rng, mut rig, mut seen) = (Rng::with_seed(seed), Rig::new(), Seen::default());
     let (mut rules, mut now) = (BTreeMap::new(), 0);
-    rig.engine.driving.skips_index = skips_index;
+    if skips_index {
+        rig.instance.engine.queries.drop_index(&mut rig.instance.engine.tables);
+    }
     rig.run(RELATIONS);
-    rig.engine.watch("sys.errors");
+    rig.instance.engine.watch("sys.errors");
     for step in 0..80 {
         match if step < 12 { 0 } else { rng.u8(..20) } {
             0 | 1 => {
@@ -121,8 +124,11 @@ fn play(seed: u64, skips_index: bool) -> Seen {
                 seen.note_outputs(rig.move_to(millis(now)));
                 let watched = rules.keys().map(String::as_str).chain(["sys.errors"]);
                 rig.save_and_restore(&watched.collect::<Vec<_>>());
+                if skips_index {
+                    rig.instance.engine.queries.drop_index(&mut rig.instance.engine.tables);
+                }
                 now += 700;
-                rig.engine.restart(millis(now), Duration::ZERO, Zone::UTC);
+                rig.instance.restart(millis(now), Duration::ZERO, Zone::UTC);
             }
             _ => {}
         }
@@ -176,8 +182,8 @@ fn an_event_wakes_only_the_rule_that_it_concerns() {
         }
         rig.move_to(millis(1));
         rig.insert("s", &[k, n, 2.0.into()]);
-        rig.engine.commit();
-        let readers = &rig.engine.tables["s"].readers;
+        rig.instance.engine.commit();
+        let readers = &rig.instance.engine.tables.get("s").unwrap().readers;
         let woken = readers.iter().filter(|id| readers.withheld_from(*id) == 0);
         assert_eq!(woken.count(), 1, "{form}");
     }
@@ -187,7 +193,8 @@ fn an_event_wakes_only_the_rule_that_it_concerns() {
 fn a_dropped_query_leaves_nothing_in_the_index() {
     let (mut rng, mut rig) = (Rng::with_seed(1), Rig::new());
     rig.run(RELATIONS);
-    let size = |rig: &Rig| crate::engine::saved_size(&rig.engine.tables["s"].readers);
+    let size =
+        |rig: &Rig| format!("{:?}", rig.instance.engine.tables.get("s").unwrap().readers).len();
     let before = size(&rig);
     for number in (0..40).chain(0..40) {
         let condition = condition(&mut rng, 2);

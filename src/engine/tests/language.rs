@@ -3,7 +3,8 @@
 use expect_test::expect;
 
 use super::rig::{Rig, millis};
-use crate::engine::{Output, Reply};
+use crate::ddl::Reply;
+use crate::engine::Output;
 
 fn rig() -> Rig {
     let mut rig = Rig::new();
@@ -140,7 +141,7 @@ fn a_repeated_name_takes_no_other_columns_name() {
     rig.run("CREATE QUERY q AS SELECT k, k, v AS k_2 FROM t");
     rig.move_to(millis(1));
     assert_eq!(
-        rig.engine.rows("q").unwrap().columns,
+        rig.instance.engine.rows("q").unwrap().columns,
         ["k", "k_3", "k_2"].map(transom_sdk::Text::from)
     );
 }

@@ -32,7 +32,7 @@ impl Rig {
             attributes: Vec::new(),
             rival: None,
         };
-        self.engine.handle(found).unwrap();
+        self.instance.engine.handle(found).unwrap();
     }
 
     fn with_relay(rules: &str) -> Self {
@@ -56,14 +56,17 @@ impl Rig {
     }
 
     fn succeed(&mut self, attempt: AttemptId) {
-        self.engine.handle(Input::Answer { attempt, result: Ok(vec![vec![true.into()]]) }).unwrap();
+        self.instance
+            .engine
+            .handle(Input::Answer { attempt, result: Ok(vec![vec![true.into()]]) })
+            .unwrap();
     }
 
     fn restart_at(&mut self, now: i64) {
-        self.engine.commit();
+        self.instance.engine.commit();
         self.save_and_restore(&[]);
-        self.engine.restart(millis(now), Duration::ZERO, Zone::UTC);
-        self.engine.begin(millis(now));
+        self.instance.restart(millis(now), Duration::ZERO, Zone::UTC);
+        self.instance.engine.begin(millis(now));
     }
 }
 
@@ -122,9 +125,9 @@ fn a_jump_of_the_clock_skips_ticks_and_times_no_call_out() {
     let mut rig =
         Rig::with_relay(&relay("", "; CREATE QUERY ticks AS SELECT count(*) FROM every(1 SECOND)"));
     let sent = rig.sent_until(1500);
-    rig.engine.commit();
+    rig.instance.engine.commit();
     let decades = 500_000 * HOUR + 500;
-    rig.engine.clock_stepped(millis(decades), Duration::ZERO);
+    rig.instance.engine.clock_stepped(millis(decades), Duration::ZERO);
     rig.move_to(millis(decades + 2000));
     rig.succeed(sent[0].0);
     assert_eq!([rig.shown("q"), rig.shown("ticks")], ["hall true", "4"]);
@@ -150,8 +153,8 @@ fn only_input_that_state_depends_on_is_a_lasting_change() {
          CREATE QUERY windowed AS SELECT count(*) FROM s [RANGE 1 HOUR] WHERE v > 100",
     );
     let lasts = |rig: &mut Rig| {
-        rig.engine.commit();
-        rig.engine.take_effect() > Effect::None
+        rig.instance.engine.commit();
+        rig.instance.engine.take_effect() > Effect::None
     };
     assert!(lasts(&mut rig));
     for (table, value, is_lasting) in
@@ -171,8 +174,8 @@ fn rows_with_times_of_their_own_are_not_late_after_the_clock_is_stepped_back() {
         "CREATE STREAM s (taken TIMESTAMP) TIME BY taken LATENESS 5 SECONDS;
          CREATE QUERY q AS SELECT count(*) FROM s [RANGE 1 MINUTE]",
     );
-    rig.engine.commit();
-    rig.engine.clock_stepped(millis(2 * HOUR), Duration::from_secs(3600));
+    rig.instance.engine.commit();
+    rig.instance.engine.clock_stepped(millis(2 * HOUR), Duration::from_secs(3600));
     rig.move_to(millis(2 * HOUR + 10_000));
     rig.insert("s", &[millis(HOUR + 9000).into()]);
     for (seconds, count) in [(13, "0"), (14, "1"), (73, "1"), (74, "0")] {

@@ -1,22 +1,26 @@
 //! A reload changes only what has changed, or nothing.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use expect_test::expect;
+use transom_sdk::Zone;
 
 use super::rig::{Rig, millis};
-use crate::catalog::{Key, Object};
+use crate::ddl::{Instance, Rules};
 use crate::engine::Output;
 use crate::sql;
 
 impl Rig {
     /// Loads `rules` in the open instant, and says what that changed or why it did not.
     pub(super) fn reload(&mut self, rules: &str) -> String {
-        match self.engine.plan_reload(&sql::parse(rules).unwrap()) {
-            Ok(reload) => {
-                let changes = reload.changes().join("\n");
-                self.engine.apply_reload(reload);
-                changes
+        let rules = Rules::new(sql::parse(rules).unwrap(), self.instance.engine.zone());
+        match rules.and_then(|rules| Ok((self.instance.plan_reload(&rules)?, rules))) {
+            Ok((reload, rules)) => {
+                let expected = self.instance.preview_reload(&rules, &reload).unwrap();
+                let outcomes = self.instance.apply_reload(&rules, reload);
+                assert_eq!(outcomes, expected, "the preview differs");
+                outcomes.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
             }
             Err(error) => format!("refused: {}", error.diagnostic.message),
         }
@@ -45,10 +49,10 @@ fn editing_one_query_leaves_the_state_of_another() {
     let edited =
         format!("{BASE} -- longer\n CREATE QUERY top AS SELECT max(v) FROM s [RANGE 2 HOURS]");
     expect![[r#"
-        replaced the query `top`, discarding its windows and timers
-        dropped the table `t`, discarding its one row"#]]
+        removed the table `t`, setting aside 1 row for 30 days
+        replaced the query `top`, keeping 2 rows, refilling 1 window"#]]
     .assert_eq(&rig.reload(&edited));
-    assert_eq!([rig.shown("total"), rig.shown("top")], ["5", "NULL"]);
+    assert_eq!([rig.shown("total"), rig.shown("top")], ["5", "5"]);
     assert_eq!(rig.reload(&edited.to_lowercase().replace("-- longer", "")), "");
 }
 
@@ -62,7 +66,7 @@ fn a_mistake_anywhere_changes_nothing() {
         rig.reload("CREATE TABLE t (k INTEGER PRIMARY KEY); INSERT INTO t VALUES (1), (1)");
     assert_eq!(refusal, "refused: `t`: there is already a row with the key k = 1");
     assert_eq!(rig.shown("total"), "5");
-    assert!(rig.engine.catalog().relation("t").is_none());
+    assert!(rig.instance.catalog().relation("t").is_none());
 }
 
 #[test]
@@ -96,13 +100,16 @@ fn a_seed_is_sown_once() {
 }
 
 #[test]
-fn what_a_request_built_is_made_again_or_stands_in_the_way() {
+fn what_a_request_built_is_made_again_or_disabled() {
     let mut rig = Rig::new();
     rig.reload("CREATE TABLE t (a INTEGER)");
     rig.run("CREATE QUERY mine AS SELECT a FROM t");
     rig.move_to(millis(1));
-    expect!["refused: the query `mine`, which a request made, does not fit the new rules: it uses the table `t`"].assert_eq(&rig.reload(""));
-    assert!(rig.reload("CREATE TABLE t (b INTEGER)").ends_with("there is no column `a`"));
+    expect![[r#"
+        disabled the query `mine`: there is no table, stream or query called `t`
+        removed the table `t`"#]]
+    .assert_eq(&rig.reload(""));
+    expect!["created the table `t`"].assert_eq(&rig.reload("CREATE TABLE t (b INTEGER)"));
     rig.reload("CREATE TABLE t (b TEXT, a INTEGER); INSERT INTO t VALUES ('x', 7)");
     assert_eq!(rig.shown("mine"), "7");
 }
@@ -137,20 +144,25 @@ fn a_system_table_that_an_earlier_version_defined_otherwise_is_renewed_with_its_
     let rules = "CREATE QUERY q AS SELECT max(message) FROM sys.errors [ROWS 1]";
     let mut rig = Rig::new();
     rig.reload(rules);
-    let mut earlier = rig.engine.catalog.remove(&Key::relation("sys.errors")).unwrap();
-    let Object::Relation(relation) = &mut earlier.object else { panic!("it is a stream") };
-    Arc::make_mut(&mut relation.schema).columns.remove(0);
-    rig.engine.catalog.insert(earlier);
+    rig.move_to(millis(1));
+    rig.instance.engine.commit();
+    let mut saved = rig.instance.save();
+    let mut tables = saved.engine.tables.iter_mut().map(|table| &mut table.definition.schema);
+    Arc::make_mut(tables.find(|it| it.name.as_str() == "sys.errors").unwrap()).columns.remove(0);
+    let replanned = saved.replan(&Zone::UTC);
+    rig.instance = Instance::restore(saved, replanned, true);
+    rig.instance.restart(millis(2), Duration::ZERO, Zone::UTC);
     expect![[r#"
-        renewed the stream `sys.errors`, as this version defines it
-        replaced the query `q`, discarding its windows and timers"#]]
+        replaced the stream `sys.errors`
+        replaced the query `q`, keeping 1 row"#]]
     .assert_eq(&rig.reload(rules));
-    rig.engine.report("somewhere".into(), "heard".to_owned(), false);
+    rig.move_to(millis(3));
+    rig.instance.engine.tables.report("somewhere".into(), "heard".to_owned());
     assert_eq!(rig.shown("q"), "heard");
 }
 
 #[test]
-fn a_table_keeps_its_rows_when_its_columns_change_but_not_its_key() {
+fn a_table_keeps_its_rows_when_its_columns_or_its_key_change() {
     let rules = |columns: &str| {
         format!(
             "CREATE TABLE keypad ({columns});
@@ -163,14 +175,14 @@ fn a_table_keeps_its_rows_when_its_columns_change_but_not_its_key() {
     rig.insert("keypad", &[1.into(), "on".into(), "at dusk".into()]);
     rig.move_to(millis(1));
     let changes = rig.reload(&rules("delay INTEGER DEFAULT 30, mode TEXT, id INTEGER PRIMARY KEY"));
-    assert!(changes.contains("`keypad`, carrying over its one row"), "{changes}");
+    assert!(changes.contains("`keypad`, keeping 1 row"), "{changes}");
     rig.move_to(millis(2));
     assert_eq!([rig.shown("keypad"), rig.shown("armed")], ["30 on 1", "1"]);
 
     let changes = rig.reload(&rules("id INTEGER, mode TEXT PRIMARY KEY"));
-    assert!(changes.contains("`keypad`, discarding its one row"), "{changes}");
+    assert!(changes.contains("`keypad`, keeping 1 row"), "{changes}");
     rig.move_to(millis(3));
-    assert_eq!([rig.shown("keypad"), rig.shown("armed")], ["1 off", ""]);
+    assert_eq!([rig.shown("keypad"), rig.shown("armed")], ["1 on", "1"]);
 }
 
 #[test]

@@ -1,4 +1,3 @@
-use serde::{Deserialize, Serialize};
 use transom_sdk::Value;
 
 use super::bag::Bag;
@@ -12,10 +11,10 @@ use crate::expr::outcome::{Outcome, fault};
 use crate::expr::{Env, Expr};
 
 /// The state of one aggregate over one group's rows. A change costs O(log n) at most.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Accumulator(State);
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 enum State {
     Sums(Sums),
     Extremes(Bag<Value>),
@@ -74,6 +73,45 @@ impl Accumulator {
     /// The aggregate of the rows that it holds.
     pub fn value(&self, of: &Aggregate<usize>, env: &mut Env) -> Value {
         env.settle(of.kind.name(), self.0.value(of))
+    }
+
+    /// Gives what it holds, as values with a count. They are part of the stored format.
+    pub fn save(&self, save: &mut dyn FnMut(Vec<Value>, i64)) {
+        let mut values =
+            |bag: &Bag<Value>| bag.iter().for_each(|(it, n)| save(vec![it.clone()], n));
+        let items = match &self.0 {
+            State::Extremes(all) | State::Distinct(all, _) => return values(all),
+            State::Percentile(percentile) => {
+                return percentile.halves().into_iter().for_each(values);
+            }
+            State::Sums(sums) => return sums.save(save),
+            State::Subtotal(subtotal) => return subtotal.save(save),
+            State::Sequence(items) => items,
+            State::TimeWeighted(readings) => readings.readings(),
+        };
+        for (Item { order, value, separator }, copies) in items.iter() {
+            let order = order.iter().map(|key| key.value());
+            save([value, separator].into_iter().chain(order).cloned().collect(), copies);
+        }
+    }
+
+    /// Takes in one of the things that an accumulator like it saved.
+    pub fn restore(&mut self, of: &Aggregate<usize>, values: &[Value], count: i64) {
+        match (&mut self.0, values) {
+            (State::Sums(sums), _) => _ = sums.restore(values, count),
+            (State::Subtotal(subtotal), _) => _ = subtotal.restore(values, count),
+            (state, [value, rest @ ..]) => state.add(value, count, || Item {
+                order: of
+                    .order
+                    .iter()
+                    .zip(rest.iter().skip(1))
+                    .map(|(key, it)| key.of(it.clone()))
+                    .collect(),
+                value: value.clone(),
+                separator: rest.first().cloned().into(),
+            }),
+            (_, []) => {}
+        }
     }
 }
 

@@ -2,10 +2,8 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ops::Bound::{Excluded, Unbounded};
 
-use serde::{Deserialize, Serialize};
-
 /// Sorted items, each with the number of times that it is there.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Bag<T: Ord>(BTreeMap<T, i64>);
 
 impl<T: Ord> Default for Bag<T> {

@@ -1,6 +1,6 @@
 //! Sums and products of floats, with no rounding until the end.
 
-use serde::{Deserialize, Serialize};
+use transom_sdk::Value;
 
 const DIGIT_BITS: i32 = 32;
 const BASE: f64 = (1_u64 << DIGIT_BITS) as f64;
@@ -9,7 +9,7 @@ const BASE: f64 = (1_u64 << DIGIT_BITS) as f64;
 ///
 /// Digits are signed, so a change of sign carries no further than any other. Zeros at either end
 /// are dropped, so a sum of everyday readings takes three or four digits, and no sum more than 70.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 pub struct Exact {
     lowest: i32,
     digits: Vec<i32>,
@@ -104,6 +104,17 @@ impl Exact {
         let zeros = self.digits.iter().take_while(|&&digit| digit == 0).count();
         self.digits.drain(..zeros);
         self.lowest = if self.digits.is_empty() { 0 } else { self.lowest + zeros as i32 };
+    }
+
+    /// As it is stored: an array of its lowest place and its digits.
+    pub fn save(&self) -> Value {
+        self.to_digits().collect::<serde_json::Value>().into()
+    }
+
+    pub fn restore(saved: &Value) -> Option<Self> {
+        let Value::Json(array) = saved else { return None };
+        let mut digits = array.as_array()?.iter().map(|digit| i32::try_from(digit.as_i64()?).ok());
+        Some(Self { lowest: digits.next()??, digits: digits.collect::<Option<_>>()? })
     }
 }
 

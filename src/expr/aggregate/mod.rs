@@ -15,7 +15,6 @@ mod time_weighted;
 use std::fmt;
 
 pub use accumulator::Accumulator;
-use serde::{Deserialize, Serialize};
 #[cfg(test)]
 pub use table::AGGREGATES;
 pub(super) use table::{Definition, Takes, find};
@@ -27,7 +26,7 @@ use super::{Expr, SortKey};
 
 /// A checked call of an aggregate function. It ignores rows whose argument is NULL, except in
 /// `array_agg`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Aggregate<C> {
     pub(super) kind: Kind,
     pub(super) argument: Expr<C>,
@@ -42,7 +41,7 @@ pub struct Aggregate<C> {
     pub(super) only_grows: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Count,
     Sum,
@@ -68,6 +67,43 @@ pub(super) enum Kind {
     Subtotal,
     MergedSum,
     MergedAvg,
+}
+
+/// What each is called in a stored plan.
+const STORED_NAMES: [(Kind, &str); 23] = [
+    (Kind::Count, "count"),
+    (Kind::Sum, "sum"),
+    (Kind::Avg, "avg"),
+    (Kind::Min, "min"),
+    (Kind::Max, "max"),
+    (Kind::First, "first"),
+    (Kind::Last, "last"),
+    (Kind::StddevSamp, "stddevsamp"),
+    (Kind::StddevPop, "stddevpop"),
+    (Kind::VarSamp, "varsamp"),
+    (Kind::VarPop, "varpop"),
+    (Kind::Median, "median"),
+    (Kind::PercentileCont, "percentilecont"),
+    (Kind::PercentileDisc, "percentiledisc"),
+    (Kind::BoolAnd, "booland"),
+    (Kind::BoolOr, "boolor"),
+    (Kind::ArrayAgg, "arrayagg"),
+    (Kind::StringAgg, "stringagg"),
+    (Kind::TimeWeightedAvg, "timeweightedavg"),
+    (Kind::Only, "only"),
+    (Kind::Subtotal, "subtotal"),
+    (Kind::MergedSum, "mergedsum"),
+    (Kind::MergedAvg, "mergedavg"),
+];
+
+impl Kind {
+    pub(super) fn stored_name(self) -> &'static str {
+        STORED_NAMES.iter().find(|(kind, _)| *kind == self).map_or("", |(_, name)| name)
+    }
+
+    pub(super) fn from_stored_name(name: &str) -> Option<Self> {
+        STORED_NAMES.iter().find(|(_, other)| *other == name).map(|(kind, _)| *kind)
+    }
 }
 
 impl<C> Aggregate<C> {

@@ -1,4 +1,3 @@
-use serde::{Deserialize, Serialize};
 use transom_sdk::{Interval, Value};
 
 use super::bag::Bag;
@@ -6,7 +5,7 @@ use crate::expr::interval::{IntervalSum, scale};
 use crate::expr::outcome::Outcome;
 
 /// Values kept in two halves that meet at the wanted rank.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Percentile {
     fraction: f64,
     interpolates: bool,
@@ -15,7 +14,7 @@ pub struct Percentile {
     upper: Half,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 struct Half {
     values: Bag<Value>,
     count: i64,
@@ -89,6 +88,10 @@ impl Percentile {
         {
             self.upper.give(smallest, shortage, &mut self.lower);
         }
+    }
+
+    pub fn halves(&self) -> [&Bag<Value>; 2] {
+        [&self.lower.values, &self.upper.values]
     }
 }
 

@@ -1,6 +1,5 @@
 //! The aggregates whose rows have an order.
 
-use serde::{Deserialize, Serialize};
 use transom_sdk::Value;
 
 use super::bag::Bag;
@@ -10,7 +9,7 @@ use crate::expr::limits::{self, Budget};
 use crate::expr::outcome::Outcome;
 
 /// A row's place and value. Rows that tie in the order sort by value.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Item {
     pub order: Box<[SortValue]>,
     pub value: Value,

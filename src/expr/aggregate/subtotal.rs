@@ -1,16 +1,15 @@
 //! Sums that can be made apart and merged, and come out as if they had been made in one place.
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Value as Tree, json};
 use transom_sdk::Value;
 
 use super::Kind;
 use super::exact::Exact;
-use super::sums::finite;
+use super::sums::{finite, restore_integer, save_integer};
 use crate::expr::outcome::{Outcome, fault, overflow};
 
 /// As JSON it is the count, followed by a sum of integers as text or by the digits of one of floats.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 pub struct Subtotal {
     integer_count: i64,
     integers: i128,
@@ -68,5 +67,24 @@ impl Subtotal {
             (_, 0, 1..) => document(finite(self.floats.divided_by(1))?.to_json()),
             _ => Err(fault("the subtotals are not all of one type")),
         }
+    }
+
+    pub fn save(&self, save: &mut dyn FnMut(Vec<Value>, i64)) {
+        let (integers, floats) = (save_integer(self.integers), self.floats.save());
+        save(
+            vec![self.integer_count.into(), integers, self.float_count.into(), floats],
+            self.misfits,
+        );
+    }
+
+    pub fn restore(&mut self, saved: &[Value], misfits: i64) -> Option<()> {
+        let &[Value::Integer(integer_count), ref integers, Value::Integer(float_count), ref floats] =
+            saved
+        else {
+            return None;
+        };
+        let (integers, floats) = (restore_integer(integers)?, Exact::restore(floats)?);
+        *self = Self { integer_count, integers, float_count, floats, misfits };
+        Some(())
     }
 }

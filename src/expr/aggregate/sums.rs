@@ -1,6 +1,5 @@
 //! The aggregates that need only running totals.
 
-use serde::{Deserialize, Serialize};
 use transom_sdk::{Type, Value};
 
 use super::Kind;
@@ -9,13 +8,13 @@ use crate::expr::interval::IntervalSum;
 use crate::expr::outcome::{NoValue, Outcome, overflow};
 
 /// A count of values and their total.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Sums {
     count: i64,
     total: Total,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 enum Total {
     Unwanted,
     Trues(i64),
@@ -26,7 +25,7 @@ enum Total {
     Moments(Box<Moments>),
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 struct Moments {
     sum: Exact,
     squares: Exact,
@@ -80,6 +79,36 @@ impl Sums {
             (Total::Moments(moments), _) => finite(moments.spread(kind, count)?),
         }
     }
+
+    /// Gives its totals, with its count.
+    pub fn save(&self, save: &mut dyn FnMut(Vec<Value>, i64)) {
+        let totals = match &self.total {
+            Total::Unwanted => Vec::new(),
+            Total::Trues(trues) => vec![save_integer((*trues).into())],
+            Total::Integers(sum) => vec![save_integer(*sum)],
+            Total::Floats(sum) => vec![sum.save()],
+            Total::Intervals(sum) => [sum.months, sum.days, sum.nanos].map(save_integer).into(),
+            Total::Moments(moments) => vec![moments.sum.save(), moments.squares.save()],
+        };
+        save(totals, self.count);
+    }
+
+    pub fn restore(&mut self, totals: &[Value], count: i64) -> Option<()> {
+        let integer = |index| restore_integer(totals.get(index)?);
+        let exact = |index| Exact::restore(totals.get(index)?);
+        match &mut self.total {
+            Total::Unwanted => {}
+            Total::Trues(trues) => *trues = integer(0)?.try_into().ok()?,
+            Total::Integers(sum) => *sum = integer(0)?,
+            Total::Floats(sum) => *sum = exact(0)?,
+            Total::Intervals(sum) => {
+                **sum = IntervalSum { months: integer(0)?, days: integer(1)?, nanos: integer(2)? }
+            }
+            Total::Moments(moments) => **moments = Moments { sum: exact(0)?, squares: exact(1)? },
+        }
+        self.count = count;
+        Some(())
+    }
 }
 
 impl Moments {
@@ -103,4 +132,13 @@ impl Moments {
 
 pub fn finite(x: f64) -> Outcome<Value> {
     if x.is_finite() { Ok(x.into()) } else { Err(overflow()) }
+}
+
+/// A sum is stored as text, since it may be too large for an INTEGER.
+pub fn save_integer(sum: i128) -> Value {
+    sum.to_string().into()
+}
+
+pub fn restore_integer(saved: &Value) -> Option<i128> {
+    saved.as_text()?.parse().ok()
 }

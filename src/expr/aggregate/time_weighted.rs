@@ -1,4 +1,3 @@
-use serde::{Deserialize, Serialize};
 use transom_sdk::Value;
 
 use super::bag::Bag;
@@ -7,7 +6,7 @@ use super::sequence::Item;
 use crate::expr::SortValue;
 
 /// Readings in order of time, and the area under the steps that they make.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 pub struct TimeWeighted {
     readings: Bag<Item>,
     area: Exact,
@@ -45,5 +44,9 @@ impl TimeWeighted {
         if let (Some((start, x)), Some((end, _))) = (from, to) {
             self.area.add_product(&Exact::multiple(x, sign), &(end - start).into());
         }
+    }
+
+    pub fn readings(&self) -> &Bag<Item> {
+        &self.readings
     }
 }

@@ -18,9 +18,10 @@ const FIRST_MONDAY: i128 = 4 * DAY;
 /// midnight. Longer steps that divide a day follow the wall clock. Days are calendar days, weeks
 /// start on Monday and months on the 1st.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "Interval", try_from = "Interval")]
 pub struct Grid(Step);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Step {
     /// Elapsed nanoseconds, counted afresh from each midnight.
     Daily(i128),
@@ -30,10 +31,30 @@ enum Step {
 }
 
 /// A step on the wall clock. Its boundaries are numbered from 1970.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum WallStep {
     Nanos(i128),
     Months(i128),
+}
+
+/// A grid is stored as its step.
+impl From<Grid> for Interval {
+    fn from(grid: Grid) -> Self {
+        match grid.0 {
+            Step::Wall(WallStep::Months(months)) => Self { months: months as _, days: 0, nanos: 0 },
+            Step::Daily(nanos) | Step::Elapsed(nanos) | Step::Wall(WallStep::Nanos(nanos)) => {
+                Self { months: 0, days: (nanos / DAY) as _, nanos: (nanos % DAY) as _ }
+            }
+        }
+    }
+}
+
+impl TryFrom<Interval> for Grid {
+    type Error = &'static str;
+
+    fn try_from(step: Interval) -> Result<Self, Self::Error> {
+        Self::new(step).ok_or("a step is not positive")
+    }
 }
 
 impl Grid {

@@ -184,6 +184,6 @@ fn days_name_the_day_on_which_the_hours_start() {
 #[test]
 fn grids_and_hours_are_saved_and_restored() {
     let saved = (grid("1 week"), Hours::new(time(22, 0, 0, 5), time(6, 0, 0, 0), None));
-    let bytes = postcard::to_stdvec(&saved).unwrap();
-    assert_eq!(postcard::from_bytes::<(Grid, Hours)>(&bytes).unwrap(), saved);
+    let bytes = crate::store::codec::encode(&saved);
+    assert_eq!(crate::store::codec::decode::<(Grid, Hours)>(&bytes).unwrap(), saved);
 }

@@ -1,8 +1,7 @@
 use std::borrow::Cow;
 use std::{fmt, ptr};
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-use transom_sdk::{Value, Zone};
+use transom_sdk::{Text, Value, Zone};
 
 use super::argument::Arguments;
 use super::definition::{Definition, Signature};
@@ -37,6 +36,17 @@ impl Function {
     pub(in crate::expr) fn call(&self, values: &[Cow<'_, Value>], zone: &Zone) -> Outcome<Value> {
         (self.signature.run)(&mut Arguments { values, zone, memo: &self.memo })
     }
+
+    /// With its name, what it is stored by, so that a stored plan outlives additions to the library.
+    pub(in crate::expr) fn parameter_types(&self) -> Vec<Text> {
+        types(self.signature)
+    }
+
+    pub(in crate::expr) fn find(name: &str, parameter_types: &[Text]) -> Option<Self> {
+        let definition = super::find(name)?;
+        let signature = definition.signatures.iter().find(|each| types(each) == parameter_types)?;
+        Some(Self::new(definition, signature))
+    }
 }
 
 impl PartialEq for Function {
@@ -51,24 +61,12 @@ impl fmt::Debug for Function {
     }
 }
 
-fn types(signature: &Signature) -> Vec<Accepts> {
-    signature.parameters.iter().map(|parameter| parameter.accepts).collect()
-}
-
-// Saved by name and types, so that saved state outlives additions to the library.
-impl Serialize for Function {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        (self.name(), types(self.signature)).serialize(serializer)
-    }
-}
-
-impl<'de> Deserialize<'de> for Function {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (name, saved) = <(String, Vec<Accepts>)>::deserialize(deserializer)?;
-        let function = super::find(&name).and_then(|definition| {
-            let signature = definition.signatures.iter().find(|each| types(each) == saved)?;
-            Some(Self::new(definition, signature))
-        });
-        function.ok_or_else(|| de::Error::custom(format!("no function {name}{saved:?}")))
-    }
+fn types(signature: &Signature) -> Vec<Text> {
+    let stored_name = |accepts| match accepts {
+        Accepts::Only(ty) => ty.to_string().into(),
+        Accepts::Bytes => "BYTES".into(),
+        Accepts::Any => "ANY".into(),
+        Accepts::Alike => "ALIKE".into(),
+    };
+    signature.parameters.iter().map(|parameter| stored_name(parameter.accepts)).collect()
 }

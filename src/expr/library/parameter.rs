@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
 use transom_sdk::Type;
 
 use crate::expr::outcome::Outcome;
@@ -17,7 +16,7 @@ pub struct Parameter {
 }
 
 /// The types that a parameter takes.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Accepts {
     Only(Type),
     /// TEXT or BLOB.

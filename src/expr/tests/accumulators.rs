@@ -30,8 +30,18 @@ impl Running {
         self.update(&[seconds(0), 0.into(), x.into()], weight)
     }
 
-    fn saved(&self) -> Vec<u8> {
-        postcard::to_stdvec(&self.accumulator).unwrap()
+    fn saved(&self) -> Vec<(Vec<Value>, i64)> {
+        let mut saved = Vec::new();
+        self.accumulator.save(&mut |values, count| saved.push((values, count)));
+        saved
+    }
+
+    fn save_and_restore(&mut self) {
+        let saved = restored(&self.saved());
+        self.accumulator = Accumulator::new(&self.aggregate);
+        for (values, count) in saved {
+            self.accumulator.restore(&self.aggregate, &values, count);
+        }
     }
 }
 
@@ -133,7 +143,7 @@ fn every_aggregate_agrees_with_its_definition_and_ends_empty() {
             kept.sort_by_key(|&(at, n, x)| (at, n, x.is_none(), x));
             let expected = recompute(name, is_distinct, &kept);
             assert_eq!(running.update(&as_row(row), weight), expected, "{name} of {kept:?}");
-            running.accumulator = restored(&running.accumulator);
+            running.save_and_restore();
         }
         rows.into_iter().for_each(|row| _ = running.update(&as_row(row), -1));
         assert_eq!(running.add(Value::Null, 0), running.aggregate.empty_value(), "{name}");

@@ -16,6 +16,7 @@ use super::aggregate::{self, Aggregate};
 use super::{ColumnId, Env, Expr, Scope, Typed, bind};
 use crate::sql::ast::{self, ExprKind, QueryBody, SelectItem, StatementKind};
 use crate::sql::{self, Diagnostic};
+use crate::store::codec;
 
 /// A scope of named columns.
 struct Columns {
@@ -114,7 +115,7 @@ fn parse(text: &str) -> ast::Expr {
 }
 
 fn restored<T: Serialize + DeserializeOwned>(value: &T) -> T {
-    postcard::from_bytes(&postcard::to_stdvec(value).unwrap()).unwrap()
+    codec::decode(&codec::encode(value)).unwrap()
 }
 
 fn seconds(n: i64) -> Value {

@@ -68,7 +68,7 @@ impl Services {
     pub fn reconcile_watches(&mut self, engine: &Engine) {
         for key in self.dirty.drain(..) {
             let Some(device) = self.devices.get_mut(&key) else { continue };
-            if !engine.trusts_service(&device.name) {
+            if !engine.services().get(&device.name).is_some_and(|it| it.is_trusted()) {
                 device.was_revoked |= device.watch.take().is_some();
             } else if device.watch.is_none() {
                 let (service, was_revoked) = (device.service.clone(), device.was_revoked);

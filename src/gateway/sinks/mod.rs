@@ -1,17 +1,19 @@
 //! The sinks that are running. Each has a task, which writes its backlog to its target.
 
+mod router;
 mod writer;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use router::Router;
 use tokio::time::{Instant, timeout_at};
 use transom_sdk::{Sink, Text};
 
 use super::metrics::SinkMetrics;
 use super::port::{Ports, Task};
-use crate::store::Outlet;
+use crate::store::BacklogReader;
 
 /// How long sinks may go on writing once the gateway is stopping.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -31,7 +33,7 @@ impl Sinks {
         &mut self,
         name: Text,
         sink: Box<dyn Sink>,
-        backlog: Outlet,
+        backlog: BacklogReader,
         metrics: Arc<SinkMetrics>,
     ) {
         let is_light = sink.is_light();

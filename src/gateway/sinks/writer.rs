@@ -10,7 +10,7 @@ use transom_sdk::{Backoff, Change, Error, Host, Sink, SinkError};
 use crate::gateway::metrics::SinkMetrics;
 use crate::gateway::port::{Port, catch_panic};
 use crate::gateway::rate_limiter::RateLimiter;
-use crate::store::Outlet;
+use crate::store::BacklogReader;
 
 /// A write or a flush that takes longer counts as an outage.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -26,7 +26,7 @@ const SUSPECT_RETRIES: usize = 3;
 
 pub async fn run(
     sink: Box<dyn Sink>,
-    backlog: Outlet,
+    backlog: BacklogReader,
     metrics: Arc<SinkMetrics>,
     port: Arc<Port>,
 ) -> Result<(), Error> {
@@ -60,7 +60,7 @@ pub async fn run(
 
 struct Writer {
     sink: Box<dyn Sink>,
-    backlog: Outlet,
+    backlog: BacklogReader,
     host: Arc<dyn Host>,
     port: Arc<Port>,
     /// Also ends the loop in which a sink of `sys.errors` refuses the report of its own refusal.

@@ -56,7 +56,9 @@ impl Devices {
         let answers = answers.iter().map(|answer| device.answer(answer, notation));
         player.script(&plain).revise(answers.collect::<Parsed<_>>()?);
         match device.input(change, notation)? {
-            Some(input) => player.engine().handle(input).map_err(|refusal| name.error(refusal)),
+            Some(input) => {
+                player.instance().engine.handle(input).map_err(|refusal| name.error(refusal))
+            }
             None => Ok(()),
         }
     }
@@ -64,7 +66,7 @@ impl Devices {
 
 impl Device {
     fn new(name: &str, interface: Fragment, player: &mut Player<Collector>) -> Parsed<Self> {
-        let (catalog, wanted) = (player.engine().catalog(), interface.plain()?);
+        let (catalog, wanted) = (player.instance().catalog(), interface.plain()?);
         let known = catalog.names(ObjectKind::Interface);
         let found = catalog.interface(&wanted).map(|found| found.signature.clone());
         let interface =

@@ -14,7 +14,7 @@ use super::notation::{FIRST_DAY, Notation};
 use super::script::{Action, Script, Test, TestStep};
 use crate::catalog::system::CALLS;
 use crate::catalog::{Kind, Object, Relation, fold_case};
-use crate::engine::{Origin, Reply};
+use crate::ddl::{Origin, Reply};
 use crate::format::csv::{Hints, Sheet};
 use crate::format::unknown;
 use crate::replay::events;
@@ -49,7 +49,7 @@ impl<'a> Run<'a> {
         )?;
         let mut run =
             Self { differences: vec![], player, devices: Devices::default(), zone, folder };
-        run.player.engine().watch(CALLS);
+        run.player.instance().engine.watch(CALLS);
         let last = test.steps.last().context("this test has no steps")?;
         for step in steps {
             run.take(step).map_err(|error| at_line(&step.line, error))?;
@@ -82,7 +82,11 @@ impl<'a> Run<'a> {
             Action::Change { table, is_deletion, row } => {
                 let relation = self.writable(*table)?;
                 let row = notation.members(&relation.schema.columns, row)?;
-                self.player.engine().handle(events::change(&relation, row, *is_deletion))?;
+                self.player.instance().engine.handle(events::change(
+                    &relation,
+                    row,
+                    *is_deletion,
+                ))?;
             }
             Action::Load { table, file } => {
                 let relation = self.writable(*table)?;
@@ -114,7 +118,7 @@ impl<'a> Run<'a> {
     }
 
     fn writable(&mut self, table: Fragment) -> Parsed<Relation> {
-        let relation = events::writable(self.player.engine().catalog(), &table.plain()?);
+        let relation = events::writable(self.player.instance().catalog(), &table.plain()?);
         relation.cloned().map_err(|why| table.error(why))
     }
 
@@ -123,7 +127,11 @@ impl<'a> Run<'a> {
         let mut sheet = Sheet::open(file, columns, Hints::default(), self.zone)?;
         while let Some(record) = sheet.record()? {
             let change = events::change(relation, sheet.row(&record)?, false);
-            self.player.engine().handle(change).with_context(|| format!("line {}", record.line))?;
+            self.player
+                .instance()
+                .engine
+                .handle(change)
+                .with_context(|| format!("line {}", record.line))?;
         }
         Ok(())
     }
@@ -134,10 +142,11 @@ impl<'a> Run<'a> {
         if is_alone {
             self.player.settle()?;
         }
-        let reply = self.player.engine().prepare(statement, Origin::Request).and_then(|prepared| {
-            prepared.warnings().iter().for_each(|it| self.player.observer.reply("warning", it));
-            self.player.engine().execute(prepared)
-        });
+        let reply =
+            self.player.instance().prepare(statement, Origin::Request).and_then(|prepared| {
+                prepared.warnings().iter().for_each(|it| self.player.observer.reply("warning", it));
+                self.player.instance().execute(prepared)
+            });
         match reply {
             Ok(Reply::Rows(answer)) => self.player.observer.answer(&answer),
             Ok(_) => {}
@@ -148,7 +157,7 @@ impl<'a> Run<'a> {
 
     /// The name that `written` gives, and the table or stream of that name if it is no query.
     fn subject(&mut self, written: Fragment) -> Parsed<(String, Option<Relation>)> {
-        let (name, catalog) = (written.plain()?, self.player.engine().catalog());
+        let (name, catalog) = (written.plain()?, self.player.instance().catalog());
         let mut known: Vec<String> = self.devices.names().collect();
         known.extend([QUERIES, ACTIONS, FUNCTIONS, ERRORS].map(str::to_owned));
         known.extend(catalog.relation_names().map(str::to_owned));
@@ -170,7 +179,7 @@ impl<'a> Run<'a> {
         for written in names {
             let (name, stored) = self.subject(*written)?;
             if let Some(relation) = stored {
-                self.player.engine().watch(&name);
+                self.player.instance().engine.watch(&name);
                 self.player.observer.stored.push(relation.schema.name.clone());
             }
             self.player.observer.watched.push(name);

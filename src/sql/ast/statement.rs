@@ -16,6 +16,7 @@ pub struct Statement {
 #[derive(Debug, Clone, PartialEq)]
 pub enum StatementKind {
     Create(Box<Create>),
+    Alter(Box<Alter>),
     /// `DROP kind [IF EXISTS] name`
     Drop {
         kind: ObjectKind,
@@ -94,11 +95,40 @@ impl ObjectKind {
     }
 }
 
-/// `CREATE [OR REPLACE] kind [IF NOT EXISTS] name …`
+/// `ALTER TABLE|STREAM name alteration, …`
+#[derive(Debug, Clone, PartialEq)]
+pub struct Alter {
+    pub kind: ObjectKind,
+    pub name: Name,
+    pub alterations: Vec<Alteration>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Alteration {
+    /// `RENAME TO name`
+    Rename(Name),
+    /// `ADD [COLUMN] column`
+    AddColumn(ColumnDef),
+    /// `DROP [COLUMN] name`
+    DropColumn(Name),
+    /// `RENAME [COLUMN] name TO name`
+    RenameColumn(Name, Name),
+    /// `ALTER [COLUMN] name [SET DATA] TYPE type`
+    SetType(Name, Type),
+    /// `ALTER [COLUMN] name SET DEFAULT value`, or `DROP DEFAULT`
+    SetDefault(Name, Option<Expr>),
+    /// `ALTER [COLUMN] name SET NOT NULL`, or `DROP NOT NULL`
+    SetNotNull(Name, bool),
+    /// `SET (option = value, …)`
+    SetOptions(Vec<WithOption>),
+}
+
+/// `CREATE [OR REPLACE] kind [IF NOT EXISTS] name [RENAMED FROM name] …`
 #[derive(Debug, Clone, PartialEq)]
 pub struct Create {
     pub if_exists: IfExists,
     pub name: Name,
+    pub renamed_from: Option<Name>,
     pub definition: Definition,
 }
 
@@ -197,6 +227,7 @@ pub struct ColumnDef {
     pub not_null: bool,
     pub default: Option<Expr>,
     pub path: Option<(Text, Span)>,
+    pub renamed_from: Option<Name>,
 }
 
 /// `name type`

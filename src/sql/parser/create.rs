@@ -43,6 +43,14 @@ impl Parser<'_> {
         };
         let is_foreign = matches!(kind, ObjectKind::Service | ObjectKind::Node);
         let name = if is_foreign { self.foreign_name() } else { self.name() }?;
+        let holds_rows = matches!(
+            kind,
+            ObjectKind::Table | ObjectKind::Stream | ObjectKind::Query | ObjectKind::Sink
+        );
+        let renamed_from = match holds_rows && self.at("RENAMED FROM") {
+            true => self.clause("RENAMED FROM", Self::name)?,
+            false => None,
+        };
         let definition = match kind {
             ObjectKind::Table => self.relation(false).map(Definition::Relation),
             ObjectKind::Stream => self.relation(true).map(Definition::Relation),
@@ -56,7 +64,7 @@ impl Parser<'_> {
             ObjectKind::Node => self.node(),
             ObjectKind::Function => self.function(),
         }?;
-        Ok(Box::new(Create { if_exists, name, definition }))
+        Ok(Box::new(Create { if_exists, name, renamed_from, definition }))
     }
 
     pub(super) fn object_kind(&mut self) -> Parsed<ObjectKind> {

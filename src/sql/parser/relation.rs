@@ -1,9 +1,9 @@
-//! The definitions of tables and streams.
+//! The definitions of tables and streams, and `ALTER`.
 
 use transom_sdk::Interval;
 
 use super::{Parsed, Parser};
-use crate::sql::ast::{ColumnDef, Field, Name, RelationDef};
+use crate::sql::ast::{Alter, Alteration, ColumnDef, Field, Name, ObjectKind, RelationDef};
 use crate::sql::{Diagnostic, Span};
 
 impl Parser<'_> {
@@ -52,7 +52,7 @@ impl Parser<'_> {
 
     fn column(&mut self, key: &mut Vec<Name>) -> Parsed<ColumnDef> {
         let Field { name, ty } = self.field()?;
-        let (mut not_null, mut default, mut path) = (None, None, None);
+        let (mut not_null, mut default, mut path, mut renamed_from) = (None, None, None, None);
         loop {
             let start = self.here();
             if self.begins("PRIMARY KEY")? {
@@ -61,10 +61,19 @@ impl Parser<'_> {
                 not_null = Some(true);
             } else if not_null.is_none() && self.eat("NULL") {
                 not_null = Some(false);
+            } else if renamed_from.is_none() && self.at("RENAMED FROM") {
+                renamed_from = self.clause("RENAMED FROM", Self::name)?;
             } else if !self.clause_once("DEFAULT", &mut default, Self::expr)?
                 && !self.clause_once("PATH", &mut path, |it| Ok((it.string()?, it.previous())))?
             {
-                return Ok(ColumnDef { name, ty, not_null: not_null == Some(true), default, path });
+                return Ok(ColumnDef {
+                    name,
+                    ty,
+                    not_null: not_null == Some(true),
+                    default,
+                    path,
+                    renamed_from,
+                });
             }
         }
     }
@@ -77,6 +86,59 @@ impl Parser<'_> {
         let interface = self.name()?;
         self.expect(".")?;
         Ok((interface, self.any_name()?))
+    }
+
+    /// What follows `ALTER`.
+    pub(super) fn alter(&mut self) -> Parsed<Box<Alter>> {
+        let kinds = [("TABLE", ObjectKind::Table), ("STREAM", ObjectKind::Stream)];
+        let kind = self.eat_one_of(&kinds).ok_or_else(|| {
+            self.expected("TABLE or STREAM")
+                .with_help("anything else is changed by CREATE OR REPLACE")
+        })?;
+        let name = self.table_name()?;
+        Ok(Box::new(Alter { kind, name, alterations: self.list(Self::alteration)? }))
+    }
+
+    fn alteration(&mut self) -> Parsed<Alteration> {
+        let column = |parser: &mut Self| {
+            parser.eat("COLUMN");
+            parser.name()
+        };
+        if self.eat("RENAME TO") {
+            self.name().map(Alteration::Rename)
+        } else if self.eat("RENAME") {
+            let from = column(self)?;
+            self.expect("TO")?;
+            Ok(Alteration::RenameColumn(from, self.name()?))
+        } else if self.eat("ADD") {
+            self.eat("COLUMN");
+            let (start, mut key) = (self.here(), Vec::new());
+            let column = self.column_or_key(&mut key)?.filter(|_| key.is_empty());
+            column.map(Alteration::AddColumn).ok_or_else(|| {
+                Diagnostic::error(self.since(start), "ALTER cannot change the primary key")
+                    .with_help("write CREATE OR REPLACE TABLE, which keeps the rows")
+            })
+        } else if self.eat("DROP") {
+            column(self).map(Alteration::DropColumn)
+        } else if self.eat("SET") {
+            self.options().map(Alteration::SetOptions)
+        } else if self.eat("ALTER") {
+            let name = column(self)?;
+            if self.eat_either("TYPE", "SET DATA TYPE") {
+                Ok(Alteration::SetType(name, self.ty()?))
+            } else if self.eat("SET DEFAULT") {
+                Ok(Alteration::SetDefault(name, Some(self.expr()?)))
+            } else if self.eat("DROP DEFAULT") {
+                Ok(Alteration::SetDefault(name, None))
+            } else {
+                let not_null = self.eat_one_of(&[("SET NOT NULL", true), ("DROP NOT NULL", false)]);
+                let not_null = not_null
+                    .ok_or_else(|| self.expected("TYPE, or SET or DROP of DEFAULT or NOT NULL"))?;
+                Ok(Alteration::SetNotNull(name, not_null))
+            }
+        } else {
+            Err(self.expected("ADD, DROP, RENAME, ALTER or SET"))
+        }
     }
 }
 

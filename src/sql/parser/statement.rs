@@ -44,6 +44,8 @@ impl Parser<'_> {
     pub(super) fn at_command(&self) -> bool {
         let words = "CREATE DROP INSERT UPDATE DELETE SHOW DESCRIBE EXPLAIN ADMIT REVOKE";
         self.has_any(self.position, words)
+            || self.at("ALTER TABLE")
+            || self.at("ALTER STREAM")
             || self.at_bare_definition()
             || self.at("CALL")
                 && self.has(self.position + 2, ".")
@@ -58,6 +60,7 @@ impl Parser<'_> {
         type Rule<'a> = fn(&mut Parser<'a>) -> Parsed<StatementKind>;
         let rules: [(_, Rule); _] = [
             ("CREATE", |parser| parser.create().map(StatementKind::Create)),
+            ("ALTER", |parser| parser.alter().map(StatementKind::Alter)),
             ("DROP", Self::drop_statement),
             ("INSERT", Self::insert),
             ("UPDATE", Self::update),

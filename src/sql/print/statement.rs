@@ -11,6 +11,15 @@ impl Display for Statement {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match &self.kind {
             StatementKind::Create(create) => create.fmt(f),
+            StatementKind::Alter(alter) => {
+                write!(
+                    f,
+                    "ALTER {} {} {}",
+                    alter.kind.keywords(),
+                    table(&alter.name),
+                    commas(&alter.alterations)
+                )
+            }
             StatementKind::Drop { kind, if_exists, name } => {
                 let if_exists = when(*if_exists, "IF EXISTS ");
                 write!(f, "DROP {} {if_exists}{}", kind.keywords(), object(*kind, name))
@@ -61,6 +70,25 @@ fn object(kind: ObjectKind, name: &Name) -> impl Display {
     from_fn(move |f| if is_ambiguous { write!(f, "\"{}\"", name.text) } else { name.fmt(f) })
 }
 
+impl Display for Alteration {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rename(name) => write!(f, "RENAME TO {name}"),
+            Self::AddColumn(column) => write!(f, "ADD COLUMN {column}"),
+            Self::DropColumn(name) => write!(f, "DROP COLUMN {name}"),
+            Self::RenameColumn(from, to) => write!(f, "RENAME COLUMN {from} TO {to}"),
+            Self::SetType(name, ty) => write!(f, "ALTER COLUMN {name} TYPE {ty}"),
+            Self::SetDefault(name, Some(value)) => {
+                write!(f, "ALTER COLUMN {name} SET DEFAULT {value}")
+            }
+            Self::SetDefault(name, None) => write!(f, "ALTER COLUMN {name} DROP DEFAULT"),
+            Self::SetNotNull(name, true) => write!(f, "ALTER COLUMN {name} SET NOT NULL"),
+            Self::SetNotNull(name, false) => write!(f, "ALTER COLUMN {name} DROP NOT NULL"),
+            Self::SetOptions(options) => write!(f, "SET ({})", commas(options)),
+        }
+    }
+}
+
 impl Display for Insert {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "INSERT INTO {}", table(&self.table))?;
@@ -79,6 +107,7 @@ impl Display for Create {
         let replace = when(self.if_exists == IfExists::Replace, "OR REPLACE ");
         let skip = when(self.if_exists == IfExists::Skip, "IF NOT EXISTS ");
         write!(f, "CREATE {replace}{} {skip}{}", kind.keywords(), object(kind, &self.name))?;
+        clause(f, "RENAMED FROM", self.renamed_from.as_ref())?;
         match &self.definition {
             Definition::Relation(relation) => relation.fmt(f),
             Definition::VirtualTable(VirtualTableDef { columns, interface, bindings, home }) => {
@@ -139,6 +168,7 @@ impl Display for RelationDef {
 impl Display for ColumnDef {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}{}", self.name, self.ty, when(self.not_null, " NOT NULL"))?;
+        clause(f, "RENAMED FROM", self.renamed_from.as_ref())?;
         clause(f, "PATH", self.path.as_ref().map(|(path, _)| string(path)))?;
         clause(f, "DEFAULT", self.default.as_ref())
     }

@@ -4,14 +4,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use rmpv::Value as Tree;
 use rusqlite::Connection;
 use serde_json::json;
 use transom_sdk::{Blob, CallError, Error, Interval, Reading, Value};
 
 use super::site::{DATABASE, Files, Site, at, show};
-use crate::engine::{Engine, Input};
-use crate::store::codec;
+use crate::engine::Input;
 
 fn rules() -> String {
     fs::read_to_string(folder().with_file_name("rules.sql")).unwrap()
@@ -94,10 +92,10 @@ fn first_minute() -> Site {
     find_camera(&mut site, 46_001);
     site.send("alarms", 2);
     site.instant(at(47_000), |site| {
-        site.journal.refresh(&mut site.engine, "sys.services");
+        site.journal.refresh(&mut site.instance.engine, "sys.services");
         let problem = Input::Problem { source: "air".into(), message: "unreadable".into() };
-        site.journal.admit(&mut site.engine, problem).unwrap();
-        site.journal.hold_calls(&mut site.engine);
+        site.journal.admit(&mut site.instance.engine, problem).unwrap();
+        site.journal.hold_calls(&mut site.instance.engine);
     });
     site.commit();
     site
@@ -106,21 +104,17 @@ fn first_minute() -> Site {
 /// Restarts on `files`, lives on, and gives all that can then be seen.
 fn second_minute(files: &Files) -> BTreeMap<String, Vec<String>> {
     let mut site = Site::open(files, &rules(), at(48_000)).unwrap();
-    site.changes.retain(|change| !change.starts_with("renewed"));
+    site.changes.retain(|change| !change.starts_with("replaced"));
     assert_eq!((&site.problems, &site.changes), (&vec![], &vec![]));
     find_camera(&mut site, 49_000);
     (10..=14).for_each(|round| live(&mut site, round));
     answer_calls(&mut site, 75_000);
     site.commit();
-    let names = site.engine.catalog().relation_names().filter(|name| !name.starts_with("sys."));
+    let names = site.instance.catalog().relation_names().filter(|name| !name.starts_with("sys."));
     let names: Vec<_> = names.map(str::to_owned).collect();
     let mut seen: BTreeMap<_, _> =
         names.into_iter().map(|name| (name.clone(), site.shown(&name))).collect();
     seen.insert("alarms".into(), site.send("alarms", 99).iter().map(|it| show(&it.row)).collect());
-    // The stored plan gives `current_date` as its midnight.
-    for row in seen.get_mut("armed").unwrap() {
-        *row = row.replace("T00:00:00Z", "");
-    }
     seen
 }
 
@@ -134,32 +128,6 @@ fn format_1_carries_on_as_this_version_would() {
     let empty: Vec<_> =
         seen.iter().filter(|(_, rows)| rows.is_empty()).map(|(name, _)| name).collect();
     assert_eq!(empty, ["meter"], "what is empty shows nothing");
-}
-
-fn count_leaves(tree: &Tree, step: i64, counts: &mut BTreeMap<String, i64>) {
-    match tree {
-        Tree::Nil => {}
-        Tree::Array(items) => items.iter().for_each(|item| count_leaves(item, step, counts)),
-        Tree::Map(fields) => fields.iter().for_each(|(_, item)| count_leaves(item, step, counts)),
-        leaf => *counts.entry(leaf.to_string()).or_default() += step,
-    }
-}
-
-/// A field that was renamed, and that has a default or is optional, is skipped without an error.
-#[test]
-fn no_value_of_format_1_is_passed_over() {
-    let copy = Files::of(&folder()).lay_out();
-    let database = Connection::open(copy.path().join(DATABASE)).unwrap();
-    let packed: Vec<u8> =
-        database.query_row("SELECT state FROM checkpoint", [], |row| row.get(0)).unwrap();
-    let saved = codec::unpack(&packed).unwrap();
-    let saved_again = codec::encode(&codec::decode::<Engine>(&saved).unwrap());
-    let mut lost = BTreeMap::new();
-    for (bytes, step) in [(saved, 1), (saved_again, -1)] {
-        count_leaves(&rmpv::decode::read_value(&mut &bytes[..]).unwrap(), step, &mut lost);
-    }
-    lost.retain(|_, count| *count > 0);
-    assert_eq!(lost, BTreeMap::new());
 }
 
 /// `TRANSOM_WRITE_FIXTURE` names the folder to write.

@@ -6,7 +6,7 @@ use rusqlite::Connection;
 use transom_sdk::{Blob, Value, Zone};
 
 use super::site::{DATABASE, Files, Site, at, is_passed, show};
-use crate::engine::Reconnect;
+use crate::ddl::Reconnect;
 use crate::store::backup;
 
 const BELL: &str = "
@@ -59,7 +59,7 @@ fn a_long_journal_gives_way_to_a_checkpoint() {
 }
 
 #[test]
-fn a_backlog_outlasts_a_restart_and_an_edit_but_not_its_columns() {
+fn a_backlog_outlasts_a_restart_and_an_edit_of_its_columns() {
     let rules = |columns, topic| {
         format!(
             "CREATE STREAM s ({columns}); CREATE SINK out FROM s USING mqtt WITH (topic = '{topic}')"
@@ -76,11 +76,11 @@ fn a_backlog_outlasts_a_restart_and_an_edit_but_not_its_columns() {
     assert_eq!(sent(&mut site), ["2", "3", "4", "5"]);
     site.insert(at(11), "s", &[6.into()]);
     let reload = |site: &mut Site| site.follow(&rules("n TEXT", "right"), Reconnect::Changed);
-    assert_eq!(site.instant(at(12), reload), [("out".into(), 1)]);
+    assert_eq!(site.instant(at(12), reload), []);
     site.insert(at(13), "s", &["seven".into()]);
     site.commit();
     let mut site = Site::open(&site.files(), &rules("n TEXT", "right"), at(14)).unwrap();
-    assert_eq!(sent(&mut site), ["seven"]);
+    assert_eq!(sent(&mut site), ["6", "seven"]);
 }
 
 #[test]
@@ -100,17 +100,20 @@ fn a_sink_gets_its_table_s_rows_once_however_often_the_gateway_starts() {
 #[test]
 fn an_action_that_the_journal_does_not_account_for_is_not_sent_again() {
     let mut site = Site::new(BELL);
-    site.instant(at(1), |site| site.journal.hold_calls(&mut site.engine));
+    site.instant(at(1), |site| site.journal.hold_calls(&mut site.instance.engine));
     site.commit();
     // The journal is not told of this, as if a later version were to read it differently.
-    site.engine.restart(at(2), Duration::ZERO, Zone::UTC);
+    site.instance.restart(at(2), Duration::ZERO, Zone::UTC);
     site.insert(at(3), "s", &[7.into()]);
     assert_eq!(site.calls.len(), 1);
     site.commit();
 
     let mut site = Site::open(&site.files(), BELL, at(4)).unwrap();
     let (_, service, call, _) = site.calls.remove(0);
-    assert_eq!([(); 2].map(|()| site.journal.doubts(&site.engine, &service, &call)), [true, false]);
+    assert_eq!(
+        [(); 2].map(|()| site.journal.is_in_doubt(&site.instance.engine, &service, &call)),
+        [true, false]
+    );
 }
 
 #[test]
@@ -142,6 +145,10 @@ fn a_blob_is_in_use_while_a_table_a_window_history_or_a_backlog_has_it() {
             site.send("out", 9);
         }
         let expected = tables[gone..].iter().map(|table| Blob::new(*table).digest()).collect();
-        assert_eq!(site.journal.blobs_in_use(&mut site.engine), expected, "after {gone} s");
+        assert_eq!(
+            site.journal.blobs_in_use(&mut site.instance.engine),
+            expected,
+            "after {gone} s"
+        );
     }
 }

@@ -138,7 +138,7 @@ fn simulate(seed: u64, crash_rate: f64) -> (World, Site) {
             let files = if random.bool() { tear(&mut site, &mut random) } else { site.files() };
             (step, unacknowledged, answers) = (world.settled, VecDeque::new(), Vec::new());
             site = Site::open(&files, RULES, at(step * STEP + 2)).unwrap();
-            assert!(site.changes.is_empty() && site.journal.doubts.is_empty(), "seed {seed}");
+            assert!(site.changes.is_empty() && site.journal.in_doubt.is_empty(), "seed {seed}");
             assert!(site.problems.iter().all(|problem| problem.contains("cut short")));
             (world.crashes, world.torn) = (world.crashes + 1, world.torn + site.problems.len());
             continue;

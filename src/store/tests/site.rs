@@ -11,7 +11,9 @@ use tempfile::TempDir;
 use transom_sdk::{Call, Change, Reading, Text, Timestamp, Value, Zone};
 
 use crate::catalog::End;
-use crate::engine::{AttemptId, Engine, Input, Origin, Output, Reconnect};
+use crate::ddl::{Instance, Origin, Reconnect, Rules};
+use crate::engine::{AttemptId, Input, Output};
+use crate::gateway::Router;
 use crate::sql;
 use crate::store::database::Database;
 use crate::store::{Barrier, Folder, Journal, Recovered, SinkId, recover};
@@ -51,8 +53,9 @@ impl Files {
 }
 
 pub struct Site {
-    pub engine: Engine,
+    pub instance: Instance,
     pub journal: Journal,
+    router: Router,
     database: Database,
     pub folder: TempDir,
     pub problems: Vec<String>,
@@ -72,41 +75,57 @@ impl Site {
 
     pub fn open(files: &Files, rules: &str, now: Timestamp) -> Result<Self> {
         let folder = files.lay_out();
-        let Recovered { engine, journal, database, problems, .. } =
+        let Recovered { mut instance, journal, database, problems, .. } =
             recover(&Folder::claim(Some(folder.path()))?, 1 << 30, &Zone::UTC, now)?;
+        let router = Router::resume(journal.store(), &mut instance.engine);
         let (changes, calls, work, sinks) = Default::default();
-        let mut site =
-            Self { engine, journal, database, folder, problems, changes, calls, work, sinks };
-        site.journal.restart(&mut site.engine, now, Duration::ZERO, Zone::UTC);
+        let mut site = Self {
+            instance,
+            journal,
+            router,
+            database,
+            folder,
+            problems,
+            changes,
+            calls,
+            work,
+            sinks,
+        };
+        site.journal.restart(&mut site.instance, now, Duration::ZERO, Zone::UTC);
         site.follow(rules, Reconnect::All);
         site.end_instant();
         Ok(site)
     }
 
     pub fn follow(&mut self, rules: &str, which: Reconnect) {
-        let statements = sql::parse(rules).unwrap();
-        let reload = self.engine.plan_reload(&statements).unwrap();
-        let connections = reload.connections(&statements, which);
-        self.changes = reload.changes().to_vec();
-        self.engine.apply_reload(reload);
-        self.journal.checkpoint();
+        let rules = Rules::new(sql::parse(rules).unwrap(), &Zone::UTC).unwrap();
+        let reload = self.instance.plan_reload(&rules).unwrap();
+        let connections = self.instance.connections(&rules, &reload, which);
+        let outcomes = self.journal.reload(&mut self.instance, &rules, reload);
+        self.changes = outcomes.iter().map(ToString::to_string).collect();
         self.drain();
         for (_, connection) in connections {
             if let End::Sink(schema) = &connection.end {
-                let sink = self.journal.open_sink(&mut self.engine, &connection.name, schema);
+                let sink = self.router.open(&connection.name, schema, &mut self.instance.engine);
                 self.sinks.insert(connection.name, sink);
             }
         }
     }
 
     fn drain(&mut self) -> Vec<Output> {
-        std::iter::from_fn(|| self.journal.poll(&mut self.engine)).collect()
+        let mut outputs = Vec::new();
+        while let Some(output) = self.journal.poll(&mut self.instance.engine) {
+            self.router.see(&output, &mut self.instance.engine);
+            outputs.push(output);
+        }
+        outputs
     }
 
     fn end_instant(&mut self) -> Vec<(Text, usize)> {
-        self.engine.commit();
+        self.instance.engine.commit();
         let outputs = self.drain();
-        let discarded = self.journal.seal(&mut self.engine, self.work);
+        let backlogs = self.router.end_instant(&mut self.instance.engine);
+        let discarded = self.journal.commit(&mut self.instance, backlogs, self.work);
         for output in outputs {
             if let Output::Call { attempt, service, call } = output {
                 self.calls.push((attempt, service, call, self.journal.store().barrier()));
@@ -117,13 +136,13 @@ impl Site {
 
     /// Says which sinks it dropped with how many changes unsent.
     pub fn instant(&mut self, now: Timestamp, work: impl FnOnce(&mut Self)) -> Vec<(Text, usize)> {
-        self.journal.begin(&mut self.engine, now);
+        self.journal.begin(&mut self.instance.engine, now);
         work(self);
         self.end_instant()
     }
 
     pub fn input(&mut self, now: Timestamp, input: Input) {
-        self.instant(now, |site| site.journal.admit(&mut site.engine, input).unwrap());
+        self.instant(now, |site| site.journal.admit(&mut site.instance.engine, input).unwrap());
     }
 
     pub fn insert(&mut self, now: Timestamp, table: &str, row: &[Value]) {
@@ -134,15 +153,15 @@ impl Site {
     pub fn run(&mut self, now: Timestamp, statement: &str) {
         let statement = sql::parse(statement).unwrap().remove(0);
         self.instant(now, |site| {
-            let prepared = site.engine.prepare(&statement, Origin::Request).unwrap();
-            site.journal.execute(&mut site.engine, &statement, prepared).unwrap();
+            let prepared = site.instance.prepare(&statement, Origin::Request).unwrap();
+            site.journal.execute(&mut site.instance, &statement, prepared).unwrap();
         });
     }
 
     pub fn commit(&mut self) {
         let store = self.journal.store();
-        let sealed = store.state().ledger.sealed;
-        store.commit(&mut self.database, sealed).unwrap();
+        let latest = store.state().buffer.latest;
+        store.commit(&mut self.database, latest).unwrap();
     }
 
     pub fn files(&self) -> Files {
@@ -151,14 +170,14 @@ impl Site {
 
     /// Has a sink's target take up to `limit` changes.
     pub fn send(&mut self, sink: &str, limit: usize) -> Vec<Change> {
-        let outlet = self.journal.outlet(self.sinks[sink]);
-        let (first, changes) = outlet.peek(limit).unwrap();
-        outlet.confirm(first + changes.len() as i64);
+        let reader = self.journal.store().reader(self.sinks[sink]);
+        let (first, changes) = reader.peek(limit).unwrap();
+        reader.confirm(first + changes.len() as i64);
         changes
     }
 
     pub fn shown(&mut self, table: &str) -> Vec<String> {
-        self.engine.rows(table).unwrap().rows.iter().map(|row| show(row)).collect()
+        self.instance.engine.rows(table).unwrap().rows.iter().map(|row| show(row)).collect()
     }
 }
 

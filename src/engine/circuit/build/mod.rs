@@ -1,97 +1,113 @@
-//! From a plan to a circuit: picks each operator, and turns column names into positions.
+//! From a logical plan to a program: picks each operator, and turns column names into positions.
 
-mod binary;
-mod calls;
-mod traces;
-mod unary;
+mod probes;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-use transom_sdk::Text;
+use transom_sdk::{Schema, Text};
 
-use super::{Circuit, Meter, Node, Pace, Stage, Work};
-use crate::catalog::{Keep, fold_case};
+use crate::catalog::Keep;
 use crate::engine::batch::{Map, Row};
-use crate::engine::dispatch::Caller;
-use crate::engine::inheritance::Inheritance;
-use crate::engine::operator::{AnyOperator, clock, rowwise, window};
+use crate::engine::saved::{
+    self, CallShape, Choice, KeyPart, Matcher, Node, Op, Program, Scan, Terms, Window, ancestors,
+};
+use crate::engine::trace::Probe;
+use crate::expr::calendar::Hours;
 use crate::expr::{ColumnId, Expr, SortKey};
-use crate::plan::{self, CallSite, Nature, Op, Plan, Reading};
+use crate::plan::predicate::{all_of, join_key};
+use crate::plan::{self, CallSite, Columns, JoinKind, Nature, OnFailure, Plan, Reading};
 use crate::sql::ast::StreamKind;
 
-/// Where a relation's changes enter a circuit.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Source {
-    pub node: usize,
-    /// In lower case.
-    pub relation: Text,
-    pub reading: Reading,
-}
+/// The default of `max_state`, in bytes.
+pub const DEFAULT_MAX_STATE: usize = 128 << 20;
 
 /// What `CREATE QUERY` says about how a plan runs.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone)]
 pub struct Settings {
+    pub schedule: Option<Hours>,
     pub keep: Option<Keep>,
-    pub is_scheduled: bool,
     pub is_unordered: bool,
-    pub row_limit: usize,
+    pub max_state: usize,
 }
 
-pub fn build(plan: &Plan, caller: Caller, settings: Settings) -> (Circuit, Vec<Source>) {
-    let calls: BTreeMap<_, _> = plan.calls().map(|call| (call.site, call)).collect();
+impl Default for Settings {
+    fn default() -> Self {
+        Self { schedule: None, keep: None, is_unordered: false, max_state: DEFAULT_MAX_STATE }
+    }
+}
+
+/// A program, with what ties it to the plan that people read.
+#[derive(Debug, Clone)]
+pub struct PhysicalPlan {
+    pub program: Arc<Program>,
+    pub(super) annotations: Arc<Annotations>,
+}
+
+/// They are not stored: a restored query takes them from its SQL.
+#[derive(Debug, Default)]
+pub(super) struct Annotations {
+    /// By node, what it means for a decision record.
+    pub probes: BTreeMap<usize, Probe>,
+    /// For each line of `EXPLAIN`, the nodes that carry it out and the one that gives its rows.
+    pub stages: Vec<(Range<usize>, usize)>,
+}
+
+/// `schema_of` gives each relation that the plan reads, and whether it comes over a bridge.
+pub fn build(
+    plan: &Plan,
+    settings: &Settings,
+    schema_of: &dyn Fn(&Text) -> (Arc<Schema>, bool),
+) -> PhysicalPlan {
     let mut builder = Builder {
         plan,
         settings,
-        calls,
+        schema_of,
+        calls: plan.calls().map(|call| (call.site, call)).collect(),
         nodes: Vec::new(),
-        stages: Vec::new(),
-        sources: Vec::new(),
+        annotations: Annotations::default(),
         shared: BTreeMap::new(),
         strikes: Map::default(),
         events: Map::default(),
         gates: Vec::new(),
     };
     let root = builder.build(&plan.root);
-    let root =
-        builder.arrange(root, &plan.outputs.iter().map(|output| output.column).collect::<Vec<_>>());
+    let outputs: Vec<_> = plan.outputs.iter().map(|output| output.column).collect();
+    let root = builder.arrange(root, &outputs);
     let root = builder.as_table(root);
-    if root.node + 1 != builder.nodes.len() || !builder.nodes[root.node].consumers.is_empty() {
-        builder.add(rowwise::Concat, Pace::RowByRow, &[&root]);
+    if root.node + 1 != builder.nodes.len() {
+        builder.add(Op::Union, &[&root]);
     }
     builder.nodes.shrink_to_fit();
-    let circuit = Circuit {
-        caller,
+    let program = Program {
         nodes: builder.nodes,
-        stages: builder.stages,
-        strikes: builder.strikes.into_iter().map(|(site, (node, _))| (site, node)).collect(),
-        runs: BTreeMap::new(),
-        latest: None,
-        finished: VecDeque::new(),
-        inheritance: Inheritance::default(),
+        columns: plan.column_names(),
+        is_stream: plan.is_stream(),
+        schedule: settings.schedule.clone(),
         is_ordered: !settings.is_unordered,
-        meter: Meter { row_limit: settings.row_limit, ..Meter::default() },
+        max_state: settings.max_state,
     };
-    (circuit, builder.sources)
+    PhysicalPlan { program: program.into(), annotations: builder.annotations.into() }
 }
 
 struct Builder<'a> {
     plan: &'a Plan,
-    settings: Settings,
+    settings: &'a Settings,
+    schema_of: &'a dyn Fn(&Text) -> (Arc<Schema>, bool),
     calls: BTreeMap<CallSite, &'a plan::Call>,
     nodes: Vec<Node>,
-    stages: Vec<Stage>,
-    sources: Vec<Source>,
+    annotations: Annotations,
     shared: BTreeMap<usize, Built>,
-    /// Each call's strike node, and the columns by which that knows a candidate.
-    strikes: Map<CallSite, (usize, Vec<ColumnId>)>,
+    /// For each call with failover, the columns by which its strike node knows a candidate.
+    strikes: Map<CallSite, Vec<ColumnId>>,
     /// For each call that serves events, the columns by which it knows one.
     events: Map<CallSite, Vec<ColumnId>>,
     /// The gates whose throttle is yet to come.
     gates: Vec<usize>,
 }
 
-/// A node of the circuit, and what its rows are.
+/// A node of the program, and what its rows are.
 #[derive(Debug, Clone)]
 struct Built {
     node: usize,
@@ -112,8 +128,12 @@ fn compile(expr: &plan::Expr, columns: &[ColumnId]) -> Expr<usize> {
 }
 
 impl Built {
+    fn position(&self, column: ColumnId) -> usize {
+        position(&self.columns, column)
+    }
+
     fn positions(&self, columns: &[ColumnId]) -> Vec<usize> {
-        columns.iter().map(|column| position(&self.columns, *column)).collect()
+        columns.iter().map(|column| self.position(*column)).collect()
     }
 
     fn compile(&self, expr: &plan::Expr) -> Expr<usize> {
@@ -121,10 +141,7 @@ impl Built {
     }
 
     fn sort_keys(&self, order: &[SortKey<ColumnId>]) -> Vec<SortKey<usize>> {
-        order
-            .iter()
-            .map(|key| key.map_columns(&mut |column| position(&self.columns, *column)))
-            .collect()
+        order.iter().map(|key| key.map_columns(&mut |column| self.position(*column))).collect()
     }
 
     fn and(&self, more: &[ColumnId]) -> Vec<ColumnId> {
@@ -133,85 +150,49 @@ impl Built {
 }
 
 impl Builder<'_> {
-    fn add(&mut self, operator: impl Into<AnyOperator>, pace: Pace, inputs: &[&Built]) -> usize {
-        self.add_work(Work::Operator(operator.into()), pace, inputs)
-    }
-
-    fn add_work(&mut self, work: Work, pace: Pace, inputs: &[&Built]) -> usize {
-        let index = self.nodes.len();
-        for (port, input) in inputs.iter().enumerate() {
-            self.nodes[input.node].consumers.push((index, port));
-        }
-        let inputs = inputs.iter().map(|input| input.node).collect();
-        self.nodes.push(Node {
-            work,
-            inputs,
-            consumers: Vec::new(),
-            pace,
-            is_per_run: false,
-            revised_until: None,
-            trace: None,
-            rows_out: 0,
-        });
-        index
+    fn add(&mut self, op: Op, inputs: &[&Built]) -> usize {
+        self.add_stateful(op, Nature::Table, inputs)
     }
 
     /// Adds an operator whose state lasts if its rows do, and is otherwise each instant's own.
-    fn add_stateful(
-        &mut self,
-        operator: impl Into<AnyOperator>,
-        nature: Nature,
-        pace_of_events: Pace,
-        inputs: &[&Built],
-    ) -> usize {
-        let node = self.add(
-            operator,
-            if nature == Nature::Table { Pace::InOrder } else { pace_of_events },
-            inputs,
-        );
-        self.nodes[node].is_per_run = nature != Nature::Table;
-        node
+    fn add_stateful(&mut self, op: Op, nature: Nature, inputs: &[&Built]) -> usize {
+        let inputs = inputs.iter().map(|input| input.node).collect();
+        self.nodes.push(Node { op, inputs, is_per_instant: nature != Nature::Table });
+        self.nodes.len() - 1
     }
 
     /// Makes the leaving of `[NOW]` rows real, for an operator that can see it.
     fn as_table(&mut self, input: Built) -> Built {
         match input.nature {
-            Nature::Instant => Built {
-                node: self.add(window::Now::default(), Pace::InOrder, &[&input]),
-                nature: Nature::Table,
-                ..input
-            },
+            Nature::Instant => {
+                Built { node: self.add(Op::Now, &[&input]), nature: Nature::Table, ..input }
+            }
             _ => input,
         }
     }
 
     /// The same rows with just these columns, in this order.
     fn arrange(&mut self, input: Built, columns: &[ColumnId]) -> Built {
-        let exprs =
-            columns.iter().map(|column| Expr::Column(position(&input.columns, *column))).collect();
+        let exprs = input.positions(columns).into_iter().map(Expr::Column).collect();
         self.project(input, exprs, columns.to_vec())
     }
 
     fn project(&mut self, input: Built, exprs: Vec<Expr<usize>>, columns: Vec<ColumnId>) -> Built {
         let is_identity = exprs.iter().cloned().eq((0..input.columns.len()).map(Expr::Column));
-        let node = if is_identity {
-            input.node
-        } else {
-            self.add(rowwise::Project(exprs), Pace::RowByRow, &[&input])
-        };
+        let node = if is_identity { input.node } else { self.add(Op::Project(exprs), &[&input]) };
         Built { node, columns, nature: input.nature }
     }
 
     fn build(&mut self, node: &plan::Node) -> Built {
         let nature = node.nature();
         // As in `EXPLAIN`, a stage comes before those of its inputs.
-        let stage = self.plan.has_line(node).then_some(self.stages.len());
-        self.stages.extend(stage.map(|_| Stage::default()));
+        let stage = self.plan.has_line(node).then_some(self.annotations.stages.len());
+        self.annotations.stages.extend(stage.map(|_| (0..0, 0)));
         let mut inputs = Vec::new();
         for input in &node.inputs {
             let built = self.build(input);
             let sees_departures =
-                matches!(node.op, Op::Emit(StreamKind::Dstream)) || nature == Nature::Table;
+                matches!(node.op, plan::Op::Emit(StreamKind::Dstream)) || nature == Nature::Table;
             inputs.push(if sees_departures { self.as_table(built) } else { built });
         }
         let (mut inputs, first) = (inputs.into_iter(), self.nodes.len());
@@ -221,50 +202,266 @@ impl Builder<'_> {
             (Some(left), Some(right)) => self.binary(node, left, right, nature),
         };
         if let Some(stage) = stage {
-            self.stages[stage] = Stage::new(&self.nodes, first, built.node);
+            self.annotations.stages[stage] = (first..self.nodes.len(), built.node);
         }
         Built { nature, ..built }
     }
 
     fn leaf(&mut self, node: &plan::Node) -> Built {
-        let index = match &node.op {
-            Op::Shared { index, columns, .. } => {
-                let part = self
-                    .shared
-                    .get(index)
-                    .cloned()
-                    .unwrap_or_else(|| self.build(&self.plan.shared[*index]));
+        let op = match &node.op {
+            plan::Op::Shared { index, columns, .. } => {
+                let part = self.shared.get(index).cloned();
+                let part = part.unwrap_or_else(|| self.build(&self.plan.shared[*index]));
                 self.shared.insert(*index, part.clone());
-                self.arrange(part, &columns.iter().map(|(_, there)| *there).collect::<Vec<_>>())
-                    .node
+                let there: Vec<_> = columns.iter().map(|(_, there)| *there).collect();
+                return Built { columns: node.columns(), ..self.arrange(part, &there) };
             }
-            Op::Scan { relation, reading, .. } => {
-                self.sources.push(Source {
-                    node: self.nodes.len(),
-                    relation: fold_case(relation),
-                    reading: *reading,
-                });
-                self.add(rowwise::Concat, Pace::RowByRow, &[])
+            plan::Op::Scan { relation, reading, columns } => {
+                let (schema, is_remote) = (self.schema_of)(relation);
+                let hidden = columns.len().saturating_sub(schema.columns.len());
+                Op::Scan(Scan { schema, hidden, is_stream: *reading == Reading::Stream, is_remote })
             }
-            Op::Values { rows, .. } => self.add(
-                clock::Constant(rows.iter().map(|row| (Row::from(&row[..]), 1)).collect()),
-                Pace::InOrder,
-                &[],
-            ),
-            Op::Clock(dial, _) => self.add(clock::Clock::new(dial.clone()), Pace::InOrder, &[]),
-            Op::Ticks(grid, _) => self.add(clock::Ticks::new(*grid), Pace::InOrder, &[]),
-            _ => self.add(rowwise::Concat, Pace::RowByRow, &[]),
+            plan::Op::Values { rows, columns } => Op::Values {
+                width: columns.len(),
+                rows: rows.iter().map(|row| Row::from(&row[..])).collect(),
+            },
+            plan::Op::Clock(function, _) => Op::Clock(function.clone()),
+            plan::Op::Ticks(grid, _) => Op::Ticks(*grid),
+            _ => Op::Union,
         };
-        Built { node: index, columns: node.columns(), nature: Nature::Table }
+        Built { node: self.add(op, &[]), columns: node.columns(), nature: Nature::Table }
     }
 
-    /// For each node, whether its rows flow into `node`, which counts itself.
-    fn ancestors(&self, node: usize) -> Vec<bool> {
-        let mut flows = vec![false; self.nodes.len()];
-        flows[node] = true;
-        for index in (0..node).rev() {
-            flows[index] = self.nodes[index].consumers.iter().any(|(consumer, _)| flows[*consumer]);
-        }
-        flows
+    fn unary(&mut self, node: &plan::Node, input: Built, nature: Nature) -> Built {
+        let (mut columns, mut state) = (input.columns.clone(), Nature::Table);
+        let op = match &node.op {
+            plan::Op::Project(defined) => {
+                let exprs = defined.iter().map(|(_, expr)| input.compile(expr)).collect();
+                return self.project(input, exprs, node.columns());
+            }
+            plan::Op::Bind { outputs, on_failure } => {
+                return self.call(&node.inputs[0].op, input, outputs, *on_failure);
+            }
+            plan::Op::Emit(kind) => return self.emit(*kind, input, &node.columns()),
+            plan::Op::Strike(site) => {
+                state = input.nature;
+                self.strike(*site, &input)
+            }
+            plan::Op::Filter(predicate) => Op::Filter(input.compile(predicate)),
+            plan::Op::Unnest { array, element, place, keeps_empty } => {
+                columns.extend([element, place]);
+                Op::Unnest { array: input.compile(array), keeps_empty: *keeps_empty }
+            }
+            plan::Op::Window(window) => {
+                if let plan::Window::Batch { number, .. } = window {
+                    columns.push(*number);
+                }
+                let Some(window) = self.window(window, &input) else { return input };
+                Op::Window(window)
+            }
+            plan::Op::Aggregate { key, aggregates, is_total } => {
+                let aggregates = aggregates.iter().map(|(_, aggregate)| {
+                    aggregate.map_columns(&mut |column| input.position(*column))
+                });
+                (columns, state) = (node.columns(), nature);
+                let (key, aggregates) = (input.positions(key), aggregates.collect());
+                Op::Aggregate { key, aggregates, is_total: *is_total }
+            }
+            plan::Op::Top(spec) => {
+                state = nature;
+                top(spec, &input)
+            }
+            plan::Op::Over { function, arguments, key, output } => {
+                columns.push(*output);
+                let arguments = arguments.iter().map(|argument| input.compile(argument)).collect();
+                Op::Over { function: *function, arguments, key: input.positions(key) }
+            }
+            plan::Op::Held { period, key } => {
+                Op::Held { period: *period, key: key.as_ref().map(|key| input.positions(key)) }
+            }
+            plan::Op::Gate(key) => {
+                self.gates.push(self.nodes.len());
+                Op::Gate { throttle: 0, key: input.positions(key) }
+            }
+            plan::Op::Throttle { period, key } => {
+                self.connect_gates(input.node);
+                Op::Throttle { period: *period, key: input.positions(key) }
+            }
+            plan::Op::Sort(order) => {
+                let nets = nature == Nature::Table || !self.calls.is_empty();
+                Op::Sort { order: input.sort_keys(order), nets }
+            }
+            // An invocation is built with its binding.
+            _ => return input,
+        };
+        let index = self.add_stateful(op, state, &[&input]);
+        self.probe_filter(index, &node.op, &input);
+        Built { node: index, columns, nature }
     }
+
+    /// Points the gates before `input` at the throttle that is about to be added after it.
+    fn connect_gates(&mut self, input: usize) {
+        let (upstream, next) = (ancestors(&self.nodes, input), self.nodes.len());
+        for gate in self.gates.extract_if(.., |gate| upstream.get(*gate) == Some(&true)) {
+            if let Op::Gate { throttle, .. } = &mut self.nodes[gate].op {
+                *throttle = next;
+            }
+        }
+    }
+
+    /// Nothing, where a stream's insertions are already the window's changes.
+    fn window(&self, window: &plan::Window, input: &Built) -> Option<Window> {
+        let size = |count: u64| usize::try_from(count).unwrap_or(usize::MAX);
+        Some(match window {
+            plan::Window::Unbounded(_) if self.settings.schedule.is_some() => Window::UntilStop,
+            plan::Window::Now | plan::Window::Unbounded(_) => return None,
+            plan::Window::Range(range) => Window::Range(*range),
+            plan::Window::Sliding { range, grid, .. } => {
+                Window::Sliding { range: *range, slide: *grid }
+            }
+            plan::Window::Rows { key, rows, slide, idle } => {
+                let (rows, slide) = (size(*rows), size(*slide));
+                Window::Rows { key: input.positions(key), rows, slide, idle: *idle }
+            }
+            plan::Window::ByValue { key, column, range } => {
+                let (key, column) = (input.positions(key), input.position(*column));
+                Window::ByValue { key, column, range: range.clone() }
+            }
+            plan::Window::Batch { key, on, size, slide, .. } => {
+                let (key, on) = (input.positions(key), on.map(|on| input.position(on)));
+                Window::Batches { key, on, size: size.clone(), slide: slide.clone() }
+            }
+            plan::Window::Session { key, gap } => {
+                Window::Session { key: input.positions(key), gap: *gap }
+            }
+        })
+    }
+
+    fn emit(&mut self, kind: StreamKind, input: Built, columns: &[ColumnId]) -> Built {
+        let input = self.arrange(input, columns);
+        let op = match (kind, input.nature) {
+            (StreamKind::Dstream, _) => Op::Deletions,
+            (_, Nature::Table) => Op::Insertions,
+            _ => {
+                let order = (0..columns.len()).map(Expr::Column).map(SortKey::ascending).collect();
+                Op::Sort { order, nets: true }
+            }
+        };
+        Built { node: self.add(op, &[&input]), ..input }
+    }
+
+    fn binary(&mut self, node: &plan::Node, left: Built, right: Built, nature: Nature) -> Built {
+        match &node.op {
+            plan::Op::Join(join) if left.nature == Nature::Table && nature != Nature::Table => {
+                self.join(join, right, left, nature)
+            }
+            plan::Op::Join(join) => self.join(join, left, right, nature),
+            plan::Op::Combine(combination, columns) => {
+                let inputs = [left, right].map(|side| self.arrange(side, columns));
+                let node = match combination {
+                    None => self.add(Op::Union, &inputs.each_ref()),
+                    Some(how) => self.add_stateful(Op::Combine(*how), nature, &inputs.each_ref()),
+                };
+                Built { node, columns: columns.clone(), nature }
+            }
+            plan::Op::Pad(_) => {
+                let rest = right.columns.iter().filter(|column| !left.columns.contains(column));
+                let columns = left.and(&rest.copied().collect::<Vec<_>>());
+                let served = self.arrange(right, &columns);
+                let pad = Op::Pad { left_width: left.columns.len(), width: columns.len() };
+                Built { node: self.add_stateful(pad, nature, &[&left, &served]), ..served }
+            }
+            _ => {
+                let table = self.arrange(left, &node.columns());
+                Built { node: self.add(Op::Snapshots, &[&table, &right]), ..table }
+            }
+        }
+    }
+
+    fn join(&mut self, spec: &plan::Join, left: Built, right: Built, nature: Nature) -> Built {
+        let columns = left.and(&right.columns);
+        let [of_left, of_right] =
+            [&left, &right].map(|side| side.columns.iter().copied().collect::<Columns>());
+        let (mut keys, mut rest) = (Vec::new(), Vec::new());
+        for condition in &spec.conditions {
+            match join_key(condition, &of_left, &of_right) {
+                Some((a, b, null_matches)) => {
+                    keys.push(KeyPart { sides: [left.compile(a), right.compile(b)], null_matches })
+                }
+                None => rest.push(condition.clone()),
+            }
+        }
+        let residual = all_of(rest).map(|residual| compile(&residual, &columns));
+        let on = Matcher { keys, residual, widths: [left.columns.len(), right.columns.len()] };
+        let (keeps_unmatched, sides) =
+            ([spec.kind != JoinKind::Inner, spec.kind == JoinKind::Full], [&left, &right]);
+        let node = match nature != Nature::Table && right.nature == Nature::Table {
+            true => self.add(Op::Lookup { on, keeps_unmatched: keeps_unmatched[0] }, &sides),
+            false => self.add_stateful(Op::Join { on, keeps_unmatched }, nature, &sides),
+        };
+        let joined = Built { node, columns, nature };
+        self.probe_join(spec, &left, &joined);
+        joined
+    }
+
+    /// An invocation operator and its binding operator.
+    fn call(
+        &mut self,
+        invoke: &plan::Op,
+        input: Built,
+        outputs: &[ColumnId],
+        on_failure: OnFailure,
+    ) -> Built {
+        let plan::Op::Invoke(call) = invoke else { return input };
+        // A function is kept too, or one lost answer would keep its row from ever reaching the action.
+        let keep = self.settings.keep.filter(|_| input.nature == Nature::Table);
+        let keep =
+            keep.map(|keep| Keep { every: keep.every.filter(|_| call.method.function.is_action) });
+        let shape = CallShape {
+            site: call.site,
+            method: call.method.clone(),
+            service: input.position(call.service),
+            inputs: input.positions(&call.inputs),
+            faulted_input: call.faulted_input.map(|column| input.position(column)),
+            group: input.positions(&call.group),
+            cost: call.cost.map(|cost| input.position(cost)),
+            terms: Terms { keep, within: call.within, leads_to_action: call.leads_to_action },
+        };
+        let on_failure = saved::OnFailure {
+            ranks_last: on_failure == OnFailure::RankLast,
+            strike: self.strikes.get(&call.site).map(|key| input.positions(key)),
+            fails_over: on_failure == OnFailure::FailOver,
+        };
+        let node = self.add_stateful(Op::Invoke(shape.into()), input.nature, &[&input]);
+        let invoked = Built { node, ..input };
+        self.probe_call(call, &invoked);
+        let node = self.add_stateful(Op::Bind(on_failure), invoked.nature, &[&invoked]);
+        Built { node, columns: invoked.and(outputs), nature: invoked.nature }
+    }
+
+    /// A candidate is known by the columns that it still has when it reaches its call.
+    fn strike(&mut self, site: CallSite, input: &Built) -> Op {
+        let at_call = self.calls.get(&site).and_then(|call| call.identity.as_ref());
+        let reaches_call = |column: &&ColumnId| at_call.is_some_and(|all| all.contains(column));
+        let key: Vec<_> = input.columns.iter().filter(reaches_call).copied().collect();
+        let op = Op::Strike { site, key: input.positions(&key) };
+        self.strikes.insert(site, key);
+        op
+    }
+}
+
+fn top(spec: &plan::Top, input: &Built) -> Op {
+    let count = |count: u64| i64::try_from(count).unwrap_or(i64::MAX);
+    let limit = spec.limit.map_or(i64::MAX, count);
+    let choice = match spec.balances {
+        Some(service) => Choice::Balanced { limit, service: input.position(service) },
+        None => Choice::InOrder { offset: count(spec.offset), limit, only_grows: spec.only_grows },
+    };
+    // A column that all of a group share, or that has been sorted by, breaks no tie.
+    let mut order = spec.order.clone();
+    if spec.balances.is_none() {
+        let mut settled: Columns = spec.key.iter().copied().collect();
+        order.retain(|key| !matches!(key.expr, Expr::Column(it) if !settled.insert(it)));
+    }
+    Op::Top { key: input.positions(&spec.key), order: input.sort_keys(&order), choice }
 }

@@ -1,15 +1,16 @@
-use serde::{Deserialize, Serialize};
 use transom_sdk::Value;
 
 use super::ROUNDING;
 use crate::engine::batch::{Batch, Map, Row, copies, extend, pick};
-use crate::engine::operator::{Context, Inputs, Operator};
+use crate::engine::operator::{Context, Inputs, Operator, Save};
+use crate::engine::saved::{Item, ItemKind};
+use crate::expr::Env;
 
 /// `[BATCH w ON c SLIDE s BY k]`: each key's n-th batch is its rows with c in [n·s − w, n·s), let out
 /// whole, each followed by n, when c reaches n·s. With `ROWS`, c is how many rows came before.
 ///
 /// Its output is insertions only, and stands for a table like that of `[NOW]`.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Batches {
     key: Vec<usize>,
     on: Option<usize>,
@@ -18,7 +19,7 @@ pub struct Batches {
     partitions: Map<Row, Partition>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 struct Partition {
     count: i64,
     /// The last batch that is complete.
@@ -123,5 +124,27 @@ impl Operator for Batches {
             }
         }
         cx.bounded(output)
+    }
+
+    /// Each key with its count and its last complete batch, then its rows with their batches.
+    fn save(&self, save: Save<'_>) {
+        for (key, Partition { count, complete, rows }) in &self.partitions {
+            save(Item::new(ItemKind::Key, key, *count).noting([(*complete).into()]));
+            for (row, first, last) in rows {
+                save(Item::row(row, 1).noting([(*first).into(), (*last).into()]));
+            }
+        }
+    }
+
+    fn restore(&mut self, items: Vec<Item>, _: &mut Env) {
+        for item in items {
+            let is_key = item.kind == ItemKind::Key;
+            let key = if is_key { item.row.clone() } else { pick(&item.row, &self.key) };
+            let partition = self.partitions.entry(key).or_default();
+            match item.number(0).zip(item.number(1)) {
+                Some((first, last)) => partition.rows.push((item.row, first, last)),
+                None => (partition.count, partition.complete) = (item.copies, item.number(0)),
+            }
+        }
     }
 }

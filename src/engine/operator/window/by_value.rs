@@ -1,15 +1,16 @@
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
 use transom_sdk::{Value, Zone};
 
 use super::ROUNDING;
 use crate::engine::batch::{Batch, Map, Row, negate, pick};
-use crate::engine::operator::{Context, Inputs, Operator};
+use crate::engine::operator::{Context, Inputs, Operator, Save};
+use crate::engine::saved::Item;
+use crate::expr::Env;
 use crate::expr::calendar;
 
 /// `[RANGE r ON c BY k]`: each key's rows with c in (greatest − r, greatest].
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct ByValue {
     key: Vec<usize>,
     column: usize,
@@ -61,5 +62,17 @@ impl Operator for ByValue {
             }
         }
         output
+    }
+
+    fn save(&self, save: Save<'_>) {
+        let rows = self.partitions.values().flat_map(BTreeMap::values).flatten();
+        rows.for_each(|(row, copies)| save(Item::row(row, *copies)));
+    }
+
+    fn restore(&mut self, items: Vec<Item>, _: &mut Env) {
+        for Item { row, copies, .. } in items {
+            let rows = self.partitions.entry(pick(&row, &self.key)).or_default();
+            rows.entry(row[self.column].clone()).or_default().push((row, copies));
+        }
     }
 }

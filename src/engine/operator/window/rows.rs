@@ -1,16 +1,17 @@
 use std::collections::VecDeque;
 
-use serde::{Deserialize, Serialize};
 use transom_sdk::{Interval, Timestamp};
 
-use crate::engine::batch::{Batch, Map, Row, copies, key_of, place_of};
-use crate::engine::operator::{Context, Inputs, Operator};
+use crate::engine::batch::{Batch, Map, Row, copies, key_of, pick, place_of};
+use crate::engine::operator::{Context, Inputs, Operator, Save};
+use crate::engine::saved::{Item, ItemKind};
 use crate::engine::time::{Stamp, Timers};
+use crate::expr::Env;
 
 /// `[PARTITION BY k ROWS n SLIDE m RANGE r]`: each key's last n rows, as of its last m-th row.
 ///
 /// A key that has had no row for r is forgotten.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Rows {
     key: Vec<usize>,
     size: usize,
@@ -20,7 +21,7 @@ pub struct Rows {
     forgetting: Timers<Row>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 struct Partition {
     shown: VecDeque<Row>,
     /// The rows since the last slide.
@@ -76,5 +77,27 @@ impl Operator for Rows {
 
     fn deadline(&self) -> Option<Stamp> {
         self.forgetting.next().map(Stamp::from)
+    }
+
+    /// Each row with the time when its key is forgotten.
+    fn save(&self, save: Save<'_>) {
+        for Partition { shown, waiting, forget_at } in self.partitions.values() {
+            shown.iter().for_each(|row| save(Item::row(row, 1).at(*forget_at)));
+            waiting
+                .iter()
+                .for_each(|row| save(Item::new(ItemKind::Waiting, row, 1).at(*forget_at)));
+        }
+    }
+
+    fn restore(&mut self, items: Vec<Item>, _: &mut Env) {
+        for Item { kind, row, time, .. } in items {
+            let key = pick(&row, &self.key);
+            let partition = self.partitions.entry(key.clone()).or_default();
+            self.forgetting.reset(&mut partition.forget_at, time, &key);
+            match kind {
+                ItemKind::Waiting => partition.waiting.push(row),
+                _ => partition.shown.push_back(row),
+            }
+        }
     }
 }

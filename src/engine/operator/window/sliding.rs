@@ -1,15 +1,16 @@
 use std::collections::VecDeque;
 
-use serde::{Deserialize, Serialize};
 use transom_sdk::{Interval, Timestamp};
 
 use crate::engine::batch::{Batch, Row};
-use crate::engine::operator::{Context, Inputs, Operator};
+use crate::engine::operator::{Context, Inputs, Operator, Save};
+use crate::engine::saved::{Item, ItemKind};
 use crate::engine::time::Stamp;
+use crate::expr::Env;
 use crate::expr::calendar::Grid;
 
 /// `[RANGE r SLIDE s]`: the rows of [b − r, b), b being the last boundary.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Sliding {
     range: Interval,
     slide: Grid,
@@ -59,5 +60,24 @@ impl Operator for Sliding {
 
     fn deadline(&self) -> Option<Stamp> {
         self.next.map(Stamp::from)
+    }
+
+    /// Each row with the time when it came, and then the next boundary.
+    fn save(&self, save: Save<'_>) {
+        for (place, (at, row, copies)) in self.rows.iter().enumerate() {
+            let kind = if place < self.shown { ItemKind::Row } else { ItemKind::Waiting };
+            save(Item::new(kind, row, *copies).at(*at));
+        }
+        save(Item::timer(self.next));
+    }
+
+    fn restore(&mut self, items: Vec<Item>, _: &mut Env) {
+        for Item { kind, row, copies, time, .. } in items {
+            self.shown += usize::from(kind == ItemKind::Row);
+            match kind {
+                ItemKind::Timer => self.next = time,
+                _ => self.rows.extend(time.map(|at| (at, row, copies))),
+            }
+        }
     }
 }

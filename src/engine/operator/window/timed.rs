@@ -3,19 +3,20 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use transom_sdk::{Interval, Timestamp};
 
 use crate::engine::batch::{Bag, Batch, Row, negate};
-use crate::engine::operator::{Context, Inputs, Operator};
+use crate::engine::operator::{Context, Inputs, Operator, Save};
+use crate::engine::saved::Item;
 use crate::engine::time::{Phase, Stamp};
+use crate::expr::Env;
 use crate::expr::calendar;
 
 /// `[NOW]`: the rows of this instant. They leave a nanosecond later, in a step of their own.
 ///
 /// Most queries need no such operator, because a table that is empty between instants can be
 /// computed from its insertions alone. It stands where the leaving can be seen.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 pub struct Now {
     rows: Batch,
     leaving: Option<Stamp>,
@@ -39,10 +40,20 @@ impl Operator for Now {
     fn deadline(&self) -> Option<Stamp> {
         self.leaving
     }
+
+    fn save(&self, save: Save<'_>) {
+        let leaving = self.leaving.map(|leaving| leaving.time);
+        self.rows.iter().for_each(|(row, copies)| save(Item::row(row, *copies).at(leaving)));
+    }
+
+    fn restore(&mut self, items: Vec<Item>, _: &mut Env) {
+        self.leaving = items.first().and_then(|item| item.time).map(Stamp::first_of);
+        self.rows.extend(items.into_iter().map(|item| (item.row, item.copies)));
+    }
 }
 
 /// `[RANGE r]`: at time t, the rows of (t − r, t].
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Range {
     range: Interval,
     /// Each row with the time that it leaves, soonest first.
@@ -83,10 +94,19 @@ impl Operator for Range {
     fn deadline(&self) -> Option<Stamp> {
         self.rows.front().map(|(leaves, ..)| Stamp::from(*leaves))
     }
+
+    /// Each row with the time when it leaves.
+    fn save(&self, save: Save<'_>) {
+        self.rows.iter().for_each(|(leaves, row, it)| save(Item::row(row, *it).at(*leaves)));
+    }
+
+    fn restore(&mut self, items: Vec<Item>, _: &mut Env) {
+        self.rows.extend(items.into_iter().filter_map(|it| Some((it.time?, it.row, it.copies))));
+    }
 }
 
 /// `[UNBOUNDED]` in a query with a schedule: every row since `START`.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 pub struct UntilStop(Bag);
 
 impl Operator for UntilStop {
@@ -96,5 +116,13 @@ impl Operator for UntilStop {
         }
         self.0.extend(arrivals.iter().cloned());
         arrivals
+    }
+
+    fn save(&self, save: Save<'_>) {
+        self.0.iter().for_each(|(row, copies)| save(Item::row(row, copies)));
+    }
+
+    fn restore(&mut self, items: Vec<Item>, _: &mut Env) {
+        self.0.extend(items.into_iter().map(|item| (item.row, item.copies)));
     }
 }

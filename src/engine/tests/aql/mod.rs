@@ -8,8 +8,8 @@ use expect_test::{expect, expect_file};
 use fastrand::Rng;
 
 use super::rig::{Rig, millis};
-use crate::engine::Origin;
-use crate::sql::ast::{Definition, StatementKind};
+use crate::ddl::Origin;
+use crate::sql::ast::{Definition, Statement, StatementKind};
 use crate::sql::{self, Diagnostic};
 
 const SCHEMA: &str = "
@@ -48,12 +48,14 @@ fn check(rig: &Rig, text: &str) -> Result<Vec<Diagnostic>, Diagnostic> {
         found
     };
     let statement = sql::parse(&source).unwrap().remove(0);
-    let prepared = rig.engine.prepare(&statement, Origin::Request).map_err(placed)?;
+    let prepared = rig.instance.prepare(&statement, Origin::Request).map_err(placed)?;
     let StatementKind::Create(create) = &statement.kind else { panic!("{source}") };
     let Definition::Aql(written) = &create.definition else { panic!("{source}") };
-    for sink in crate::aql::compile(&create.name, written, rig.engine.catalog()).unwrap().sinks {
-        let printed = sink.statement().to_string();
-        assert!(sql::parse(&printed) == Ok(vec![sink.statement()]), "{text}\nis not\n{printed}");
+    for sink in crate::aql::compile(&create.name, written, rig.instance.catalog()).unwrap().sinks {
+        let (kind, span) = (StatementKind::Create(sink.create().into()), sink.name.span);
+        let statement = Statement { kind, span };
+        let printed = statement.to_string();
+        assert!(sql::parse(&printed) == Ok(vec![statement]), "{text}\nis not\n{printed}");
     }
     Ok(prepared.warnings().iter().cloned().map(placed).collect())
 }
@@ -139,16 +141,18 @@ fn a_reload_touches_only_the_sinks_that_changed() {
     rig.move_to(millis(1));
     assert_eq!(rig.reload(&rules("b : Split() : one, two")), "");
     expect![[r#"
-        replaced the query `one`, discarding its windows and timers
-        replaced the AQL query `q`
-        dropped the query `two`, discarding its windows and timers"#]]
+        removed the query `two`
+        replaced the query `one`
+        replaced the AQL query `q`"#]]
     .assert_eq(&rig.reload(&rules("b : Filter(y > 1) : one")));
     rig.insert("a", &["p".into(), 1.into()]);
     assert_eq!(rig.shown("latest"), "2");
     rig.move_to(millis(2));
     rig.run("DROP QUERY latest");
     rig.reload(SCHEMA);
-    assert!(rig.engine.catalog().aql("q").is_none() && rig.engine.rows("counted").is_err());
+    assert!(
+        rig.instance.catalog().aql("q").is_none() && rig.instance.engine.rows("counted").is_err()
+    );
 }
 
 #[test]
@@ -160,6 +164,9 @@ fn what_a_request_made_follows_its_source_through_a_reload() {
     rig.insert("a", &[1.into(), 2.5.into()]);
     assert_eq!(rig.shown("o"), "1 2.5");
     rig.move_to(millis(1));
-    let refusal = rig.reload("CREATE STREAM a (y INTEGER)");
-    assert!(refusal.starts_with("refused: the AQL query `q`, which a request made"), "{refusal}");
+    let changes = rig.reload("CREATE STREAM a (y INTEGER)");
+    assert!(changes.contains("disabled the AQL query `q`: there is no element `x`"), "{changes}");
+    rig.move_to(millis(2));
+    rig.reload("CREATE STREAM a (x INTEGER, new FLOAT)");
+    assert_eq!(rig.shown("o"), "1 2.5");
 }

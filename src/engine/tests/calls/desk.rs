@@ -3,8 +3,9 @@
 use expect_test::Expect;
 use transom_sdk::{CallError, Error, Timestamp, Value};
 
+use crate::ddl::Reply;
 use crate::engine::tests::rig::{Rig, millis};
-use crate::engine::{AttemptId, Input, Output, Reply};
+use crate::engine::{AttemptId, Input, Output};
 
 /// `READS` and `ACTS` stand for the terms of the functions and of the action.
 const CAMERAS: &str = "CREATE SERVICE INTERFACE lens {
@@ -51,7 +52,7 @@ impl Desk {
     pub fn on_terms([reads, acts]: [&str; 2], cameras: &[&str], rules: &str) -> Self {
         let (transcript, open, keys) = Default::default();
         let mut desk = Self { rig: Rig::new(), now: millis(0), transcript, open, keys };
-        desk.rig.engine.watch("sys.calls");
+        desk.rig.instance.engine.watch("sys.calls");
         desk.sql(&CAMERAS.replace("READS", reads).replace("ACTS", acts));
         cameras.iter().for_each(|camera| _ = desk.arrive(camera));
         desk.sql(rules);
@@ -61,13 +62,13 @@ impl Desk {
     /// Moves the clock on to this many seconds.
     pub fn at(&mut self, seconds: u32) -> &mut Self {
         let end = millis(i64::from(seconds) * 1000);
-        while let Some(due) = self.rig.engine.next_deadline().filter(|due| *due <= end) {
+        while let Some(due) = self.rig.instance.engine.next_deadline().filter(|due| *due <= end) {
             self.now = due;
-            self.rig.engine.begin(due);
+            self.rig.instance.engine.begin(due);
             self.commit();
         }
         self.now = end;
-        self.rig.engine.begin(end);
+        self.rig.instance.engine.begin(end);
         self
     }
 
@@ -81,7 +82,7 @@ impl Desk {
     }
 
     pub fn input(&mut self, input: Input) -> &mut Self {
-        self.rig.engine.handle(input).unwrap();
+        self.rig.instance.engine.handle(input).unwrap();
         self.commit()
     }
 
@@ -149,7 +150,8 @@ impl Desk {
     }
 
     pub fn check_why(&self, expected: &Expect) {
-        let decisions = self.rig.engine.decisions().map(|decision| format!("{decision}\n"));
+        let decisions =
+            self.rig.instance.engine.decisions().map(|decision| format!("{decision}\n"));
         expected.assert_eq(&decisions.collect::<String>().replace("1970-01-01T", ""));
     }
 
@@ -158,8 +160,8 @@ impl Desk {
     }
 
     fn commit(&mut self) -> &mut Self {
-        self.rig.engine.commit();
-        while let Some(output) = self.rig.engine.poll() {
+        self.rig.instance.engine.commit();
+        while let Some(output) = self.rig.instance.engine.poll() {
             self.note(output);
         }
         self
@@ -202,8 +204,10 @@ impl Desk {
             }
             Output::Answered { answer: Err(error), .. } => self.say(&error),
             Output::Problem { source, message } => self.say(&format!("{source}: {message}")),
-            Output::Dropped { .. } | Output::Disconnect { .. } | Output::Mail | Output::Bridges => {
-            }
+            Output::Dropped { .. }
+            | Output::Disconnect { .. }
+            | Output::RemoteRows
+            | Output::Bridges => {}
         }
     }
 }

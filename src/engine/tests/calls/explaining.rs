@@ -114,7 +114,8 @@ fn a_busy_query_pushes_out_only_its_own_records() {
     let poll = "CREATE QUERY poll AS SELECT cost FROM every(1 SECOND), camera WHERE place = 'hall'";
     let mut desk = Desk::new(&[], &format!("CREATE QUERY q AS {ALL}; {poll}"));
     desk.motion(&["hall"]).at(1500);
-    let queries: Vec<_> = desk.rig.engine.decisions().map(|it| it.query.as_deref()).collect();
+    let queries: Vec<_> =
+        desk.rig.instance.engine.decisions().map(|it| it.query.as_deref()).collect();
     assert_eq!((queries.len(), queries[0], queries[1]), (1000, Some("q"), Some("poll")));
 }
 
@@ -124,7 +125,7 @@ fn among_many_candidates_the_choice_is_still_told() {
     let query = format!("CREATE QUERY q AS {}", BEST.replace("c.cost", "c.floor"));
     let mut desk = Desk::new(&names.iter().map(String::as_str).collect::<Vec<_>>(), &query);
     desk.motion(&["hall"]).answer("c000.shoot", "one");
-    let why = desk.rig.engine.decisions().next().unwrap().to_string();
+    let why = desk.rig.instance.engine.decisions().next().unwrap().to_string();
     let parts = ["c099, …", "103 steps were not kept", "chose c000"];
     assert!(parts.iter().all(|part| why.contains(part)) && why.len() < 20_000, "{why}");
 }
@@ -134,6 +135,6 @@ fn a_record_keeps_only_the_start_of_a_long_value() {
     let (mut desk, long) =
         (Desk::new(&["a"], &format!("CREATE QUERY q AS {ALL}")), "é".repeat(9999));
     desk.motion(&[&long]).answer("a.shoot", long.as_str());
-    let why = desk.rig.engine.decisions().next().unwrap().to_string();
+    let why = desk.rig.instance.engine.decisions().next().unwrap().to_string();
     assert!(why.matches("é…").count() == 5 && why.len() < 3000, "{why}");
 }

@@ -136,6 +136,6 @@ fn an_event_whose_query_goes_is_accounted_for() {
     let mut desk = Desk::new(&["a"], &format!("CREATE QUERY q AS {ALL} AND c.covers"));
     desk.motion(&["hall"]).sql("DROP QUERY q").answer("a.covers", true).check(&expect![[r#"
         0: a.covers(hall)
-        0: ! NULL, shoot, {"s.place":"hall"}, failed, the query was replaced or stopped before it had a result
+        0: ! NULL, shoot, {"s.place":"hall"}, failed, the query was stopped before it had a result
     "#]]);
 }

@@ -4,7 +4,8 @@ use transom_sdk::Value;
 
 use super::desk::{ALL, Desk};
 use crate::engine::tests::rig::millis;
-use crate::engine::{Input, Output, saved_size};
+use crate::engine::{Input, Output};
+use crate::store::codec;
 
 /// Has ten events wait on each of so many devices, and then ends them, the latest first.
 /// Gives the size of the query and of the calls at their greatest.
@@ -23,11 +24,12 @@ fn serve(devices: i64) -> usize {
             _ => None,
         }));
     }
-    let size = saved_size(&(&rig.engine.queries, &rig.engine.dispatcher));
+    let saved = rig.instance.engine.save();
+    let size = codec::encode(&(saved.queries, saved.calls)).len();
     for (event, attempt) in attempts.into_iter().enumerate().rev() {
         let result = Ok(vec![vec![(event as f64).into()]]);
-        rig.engine.handle(Input::Answer { attempt, result }).unwrap();
-        rig.engine.commit();
+        rig.instance.engine.handle(Input::Answer { attempt, result }).unwrap();
+        rig.instance.engine.commit();
     }
     let results = rig.move_to(millis(2)).into_iter().filter_map(|output| match output {
         Output::Changes { relation, changes, .. } if relation.name.as_str() == "q" => {
@@ -36,7 +38,7 @@ fn serve(devices: i64) -> usize {
         _ => None,
     });
     assert!(results.eq((0..devices * 10).map(|event| event as f64)));
-    assert!(rig.engine.dispatcher.is_idle());
+    assert!(rig.instance.engine.dispatcher.is_idle());
     size
 }
 

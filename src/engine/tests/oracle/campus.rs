@@ -140,20 +140,20 @@ fn play_split(
     while campus.now.nanos() < (END + LATENESS + CALM) * SECOND {
         let (now, is_calm) = (campus.now.nanos(), campus.now.nanos() > END * SECOND);
         if now == case.created * SECOND {
-            NODES.iter().for_each(|node| _ = campus.engine(node).unwrap());
+            NODES.iter().for_each(|node| _ = campus.instance(node).unwrap());
             deploy(&mut campus, case, rng);
         }
         for (nodes, event) in routed.iter().filter(|(_, event)| event.arrives * SECOND == now) {
-            nodes.iter().for_each(|node| send(campus.engine(node).unwrap(), event).unwrap());
+            nodes.iter().for_each(|node| send(campus.instance(node).unwrap(), event).unwrap());
         }
         let node = NODES[rng.usize(..4)];
         match rng.u8(..40) {
-            _ if is_calm => NODES.iter().for_each(|node| _ = campus.engine(node).unwrap()),
+            _ if is_calm => NODES.iter().for_each(|node| _ = campus.instance(node).unwrap()),
             // A query that has no bridge skips the ticks that its gateway is down for.
             0 | 1 if node != MANAGER || campus.deployments().len() == case.statements.len() => {
                 campus.crash(node)
             }
-            2..=7 => _ = campus.engine(node).unwrap(),
+            2..=7 => _ = campus.instance(node).unwrap(),
             8 => cut_off = Some(node).filter(|_| rng.bool()),
             _ => {}
         }

@@ -5,9 +5,10 @@ use transom_sdk::{Reading, Value};
 
 use super::case::{Action, Case, END, Event, LATE, LATENESS, Outcome, RELATIONS, SCHEMA, Step};
 use super::model::{Row, SECOND};
+use crate::ddl::{Instance, Origin};
 use crate::engine::batch::{Bag, copies, negate};
 use crate::engine::tests::rig::{Rig, millis};
-use crate::engine::{Engine, Input, Origin, Output};
+use crate::engine::{Input, Output};
 use crate::sql::{self, Diagnostic};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -31,7 +32,7 @@ pub struct Played {
 pub fn play(case: &Case, variant: Variant) -> Result<Played, Diagnostic> {
     let mut rig = Rig::new();
     if variant == Variant::Unoptimised {
-        rig.engine.skip_optimiser();
+        rig.instance.skip_optimiser();
     }
     rig.run(SCHEMA);
     let mut restores =
@@ -47,7 +48,7 @@ pub fn play(case: &Case, variant: Variant) -> Result<Played, Diagnostic> {
             case.statements.iter().try_for_each(|statement| run(&mut rig, statement))?;
         }
         for event in history.iter().filter(|event| event.arrives == pair[0]) {
-            send(&mut rig.engine, event)?;
+            send(&mut rig.instance, event)?;
         }
         for output in rig.move_to(millis(pair[1] * 1000)) {
             record(output, &mut outcome, &mut result);
@@ -66,7 +67,7 @@ fn run(rig: &mut Rig, statement: &str) -> Result<(), Diagnostic> {
     rig.try_run(statement).map(drop)
 }
 
-pub fn send(engine: &mut Engine, event: &Event) -> Result<(), Diagnostic> {
+pub fn send(instance: &mut Instance, event: &Event) -> Result<(), Diagnostic> {
     let values = |row: &Row| row.map(|value| Some(value.into())).to_vec();
     let reading = match &event.action {
         Action::Arrive(row) | Action::ArriveTooLate(row) | Action::Insert(row) => {
@@ -75,12 +76,12 @@ pub fn send(engine: &mut Engine, event: &Event) -> Result<(), Diagnostic> {
         }
         Action::Delete(row) => Reading::Deletion(values(row)),
         Action::Rewrite { statement, .. } | Action::Ask { statement, .. } => {
-            let prepared = engine.prepare(&sql::parse(statement)?[0], Origin::Request)?;
-            return engine.execute(prepared).map(drop);
+            let prepared = instance.prepare(&sql::parse(statement)?[0], Origin::Request)?;
+            return instance.execute(prepared).map(drop);
         }
     };
     let table = RELATIONS[event.relation].into();
-    engine.handle(Input::Write { table, readings: vec![reading] }).unwrap();
+    instance.engine.handle(Input::Write { table, readings: vec![reading] }).unwrap();
     Ok(())
 }
 

@@ -24,7 +24,7 @@ use building::{Variant, load, play};
 use history::{HISTORIES_PER_RULES, History};
 use record::Record;
 
-use crate::engine::Engine;
+use crate::ddl::Instance;
 
 /// Whether a promise was kept, and if not, how it was broken.
 type Kept = Result<(), String>;
@@ -43,15 +43,15 @@ fn chosen_seeds() -> Option<Range<u64>> {
     Some(first.parse().unwrap()..end.parse().unwrap())
 }
 
-fn goes_the_same(history: &History, record: &Record, engine: Engine, variant: Variant) -> Kept {
-    let (plain, varied) = (record.story(), play(history, engine, variant).story());
+fn goes_the_same(history: &History, record: &Record, instance: Instance, variant: Variant) -> Kept {
+    let (plain, varied) = (record.story(), play(history, instance, variant).story());
     let difference = plain.iter().zip(&varied).find(|(plain, varied)| plain != varied);
     ensure!(plain == varied, "{variant:?} differs: {difference:?}");
     Ok(())
 }
 
-fn check(history: &History, engine: &Engine, is_thorough: bool) -> Kept {
-    let record = play(history, engine.clone(), Variant::Plain);
+fn check(history: &History, instance: &Instance, is_thorough: bool) -> Kept {
+    let record = play(history, instance.clone(), Variant::Plain);
     call_promises::check(history, &record)?;
     timing_promises::check(history, &record)?;
     result_promises::check(history, &record)?;
@@ -59,7 +59,7 @@ fn check(history: &History, engine: &Engine, is_thorough: bool) -> Kept {
         goes_the_same(history, &record, load(history, Variant::Unoptimised), Variant::Unoptimised)?;
     }
     if is_thorough || history.seed % 40 == 2 {
-        goes_the_same(history, &record, engine.clone(), Variant::Restored)?;
+        goes_the_same(history, &record, instance.clone(), Variant::Restored)?;
     }
     Ok(())
 }
@@ -72,8 +72,9 @@ fn failures(seeds: impl Iterator<Item = u64>, is_thorough: bool) -> Vec<(u64, St
         let rules = seed / HISTORIES_PER_RULES;
         loaded.take_if(|(earlier, _)| *earlier != rules);
         let kept = catch_unwind(AssertUnwindSafe(|| {
-            let (_, engine) = loaded.get_or_insert_with(|| (rules, load(&history, Variant::Plain)));
-            check(&history, engine, is_thorough)
+            let (_, instance) =
+                loaded.get_or_insert_with(|| (rules, load(&history, Variant::Plain)));
+            check(&history, instance, is_thorough)
         }));
         Some((seed, kept.unwrap_or_else(|_| Err("a panic".into())).err()?))
     };

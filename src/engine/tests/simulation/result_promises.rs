@@ -9,8 +9,7 @@ use super::naive::{self, Served};
 use super::query::{Choice, QUIET, Query, Source};
 use super::record::{Change, End, Record, in_millis, integer};
 use super::{Kept, ensure};
-use crate::engine::decision::Note;
-use crate::engine::dispatch::Outcome;
+use crate::engine::saved::{Note, Outcome};
 use crate::engine::tests::rig::millis;
 
 pub fn check(history: &History, record: &Record) -> Kept {

@@ -11,8 +11,9 @@ use super::device::{Device, PAGER, Response};
 use super::history::{ACTION_TIMEOUT, END, FIRST_TARIFF, FUNCTION_TIMEOUT, History, Millis};
 use super::query::one_in;
 use super::record::{Change, End, Record, Report, Request, Scene, in_millis, integer};
+use crate::ddl::Instance;
 use crate::engine::tests::rig::{Rig, millis};
-use crate::engine::{AttemptId, Engine, Input, Output, Row, Ticket};
+use crate::engine::{AttemptId, Input, Output, Row, Ticket};
 
 /// How the engine is run, which must make no difference.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -39,35 +40,37 @@ struct Building<'a> {
 }
 
 /// An engine that has been given the history's rules.
-pub fn load(history: &History, variant: Variant) -> Engine {
+pub fn load(history: &History, variant: Variant) -> Instance {
     let mut rig = Rig::new();
     if variant == Variant::Unoptimised {
-        rig.engine.skip_optimiser();
+        rig.instance.skip_optimiser();
     }
-    rig.engine.watch("sys.calls");
+    rig.instance.engine.watch("sys.calls");
     rig.run(&history.rules());
-    rig.engine
+    rig.instance
 }
 
-pub fn play(history: &History, engine: Engine, variant: Variant) -> Record {
-    let mut building = Building::new(history, Rig { engine });
+pub fn play(history: &History, instance: Instance, variant: Variant) -> Record {
+    let mut building = Building::new(history, Rig { instance });
     let mut restarts = Rng::with_seed(history.seed);
     let mut steps = history.steps.chunk_by(|a, b| a.0 == b.0).peekable();
     loop {
         let response = building.responses.keys().next().map(|(at, _)| *at);
         let step = steps.peek().map(|steps| millis(steps[0].0));
-        let next =
-            [response, step, building.rig.engine.next_deadline()].into_iter().flatten().min();
+        let next = [response, step, building.rig.instance.engine.next_deadline()]
+            .into_iter()
+            .flatten()
+            .min();
         let Some(now) = next.filter(|next| *next < millis(END)) else { return building.close() };
         building.now = in_millis(now);
-        building.rig.engine.begin(now);
+        building.rig.instance.engine.begin(now);
         building.take_outputs();
         if response == Some(now) {
             building.deliver_response();
         } else if step == Some(now) {
             steps.next().unwrap().iter().for_each(|(_, step)| building.take(step));
         }
-        building.rig.engine.commit();
+        building.rig.instance.engine.commit();
         building.take_outputs();
         building.note_scene(response != Some(now) && step == Some(now));
         if variant == Variant::Restored && one_in(&mut restarts, 20) {
@@ -102,7 +105,8 @@ impl<'a> Building<'a> {
     }
 
     fn restart(&mut self) {
-        let mut watched: Vec<_> = self.rig.engine.named_queries.keys().cloned().collect();
+        let mut watched: Vec<_> =
+            self.rig.instance.engine.queries.named().keys().cloned().collect();
         watched.push("sys.calls".into());
         self.rig.save_and_restore(&watched.iter().map(Text::as_str).collect::<Vec<_>>());
     }
@@ -116,7 +120,7 @@ impl<'a> Building<'a> {
             Err(error) => (End::Unknown, matches!(error, CallError::Lost(_))),
         };
         self.end_request(attempt, end, is_silence);
-        self.rig.engine.handle(Input::Answer { attempt, result }).unwrap();
+        self.rig.instance.engine.handle(Input::Answer { attempt, result }).unwrap();
     }
 
     fn end_request(&mut self, attempt: AttemptId, end: End, is_silence: bool) {
@@ -132,7 +136,7 @@ impl<'a> Building<'a> {
     }
 
     fn take_outputs(&mut self) {
-        while let Some(output) = self.rig.engine.poll() {
+        while let Some(output) = self.rig.instance.engine.poll() {
             match output {
                 Output::Call { attempt, service, call } => self.send(attempt, &service, Some(call)),
                 Output::Ping { attempt, service } => self.send(attempt, &service, None),
@@ -155,7 +159,7 @@ impl<'a> Building<'a> {
                 Output::Problem { message, .. } => self.complain_unless(false, &message),
                 Output::Dropped { .. }
                 | Output::Disconnect { .. }
-                | Output::Mail
+                | Output::RemoteRows
                 | Output::Bridges => {}
             }
         }
@@ -232,7 +236,7 @@ impl<'a> Building<'a> {
         if !had_steps && present == self.scene.present {
             return;
         }
-        let cameras = self.rig.engine.rows("camera").unwrap().rows;
+        let cameras = self.rig.instance.engine.rows("camera").unwrap().rows;
         let shown = cameras.iter().map(|row| integer(&row[0]).unwrap() as usize);
         let is_true = shown.eq(present.iter().copied().filter(|device| *device != PAGER));
         self.complain_unless(is_true, "the virtual table is wrong about who is present");
@@ -242,14 +246,14 @@ impl<'a> Building<'a> {
     }
 
     fn close(mut self) -> Record {
-        let engine = &self.rig.engine;
-        self.record.decisions = engine.decisions().cloned().collect();
+        let instance = &self.rig.instance;
+        self.record.decisions = instance.engine.decisions().cloned().collect();
         let checks = [
             (self.open.is_empty(), "a request has not ended"),
             (self.tickets.is_empty(), "a CALL has not been answered"),
-            (engine.dispatcher.is_idle(), "the dispatcher still holds a call"),
+            (instance.engine.dispatcher.is_idle(), "the dispatcher still holds a call"),
             (
-                engine.queries.values().all(|query| query.circuit.oldest_open().is_none()),
+                instance.engine.queries.iter().all(|query| query.circuit.oldest_open().is_none()),
                 "an instant is still open",
             ),
         ];

@@ -3,9 +3,10 @@
 use transom_sdk::{Reading, Value};
 
 use super::Building;
+use crate::ddl::Reply;
+use crate::engine::Input;
 use crate::engine::tests::simulation::device::{self, PAGER};
 use crate::engine::tests::simulation::history::{Job, Step};
-use crate::engine::{Input, Reply};
 
 impl Building<'_> {
     pub fn take(&mut self, step: &Step) {
@@ -22,7 +23,11 @@ impl Building<'_> {
             }
             Step::Unwant { place } if self.scene.wanted.iter().any(|job| job.place == place) => {
                 let readings = vec![Reading::Deletion(vec![None, Some(place.into()), None, None])];
-                self.rig.engine.handle(Input::Write { table: "wanted".into(), readings }).unwrap();
+                self.rig
+                    .instance
+                    .engine
+                    .handle(Input::Write { table: "wanted".into(), readings })
+                    .unwrap();
                 self.scene.wanted.retain(|job| job.place != place);
             }
             Step::Unwant { .. } => {}
@@ -39,7 +44,7 @@ impl Building<'_> {
             Step::Arrive(device) => self.announce(device),
             Step::Leave(device) => {
                 let name = device::name(device).into();
-                self.rig.engine.handle(Input::ServiceLost { name }).unwrap();
+                self.rig.instance.engine.handle(Input::ServiceLost { name }).unwrap();
                 (self.devices[device].is_here, self.devices[device].silences) = (false, 0);
             }
             Step::Admit(device) if self.devices[device].is_admitted => {}
@@ -70,7 +75,7 @@ impl Building<'_> {
             attributes: vec![("id".into(), (device as i64).into())],
             rival: None,
         };
-        self.rig.engine.handle(found).unwrap();
+        self.rig.instance.engine.handle(found).unwrap();
     }
 
     fn call_by_hand(&mut self, device: usize, Job { id, place, .. }: Job) {

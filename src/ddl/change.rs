@@ -1,0 +1,552 @@
+//! A change of definitions: worked out on a copy of the catalog, and then applied to the engine.
+//!
+//! Whatever uses something that changes is planned anew, and carries on from its state.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::Serialize;
+use transom_sdk::Text;
+
+use super::compile::{Compiled, Work, parse_definition};
+use super::{Checked, Deployment, Instance, Origin};
+use crate::aql;
+use crate::catalog::{
+    Catalog, Connection, Disabled, Entry, FormerNames, Key, Object, Role, fold_case, title,
+};
+use crate::engine::{Carryover, Effect, Input, Migration, Output, Renames, Retired, SET_ASIDE_FOR};
+use crate::sql::ast::{Create, Definition, Name, ObjectKind};
+use crate::sql::{Diagnostic, Span};
+
+#[derive(Debug, Clone)]
+pub struct Change {
+    /// As it will be.
+    pub(super) catalog: Catalog,
+    removals: Vec<Removal>,
+    /// Each after those that it uses.
+    definitions: Vec<Creation>,
+}
+
+/// An object that goes.
+#[derive(Debug, Clone)]
+struct Removal {
+    kind: ObjectKind,
+    name: Text,
+    /// What it was, unless it was disabled.
+    entry: Option<Entry>,
+    disposal: Disposal,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Disposal {
+    /// `DROP`, which alone deletes rows.
+    Drop,
+    /// The rules no longer have it. Its rows are set aside.
+    Remove,
+    /// It no longer fits, for this reason. Its definition is kept and its rows are set aside.
+    Disable(String),
+    /// It no longer fits, and whoever made it will make it again if need be.
+    End(String),
+}
+
+#[derive(Debug, Clone)]
+struct Creation {
+    key: Key,
+    compiled: Compiled,
+    /// The name and the role of what it replaces.
+    old: Option<(Text, Option<Role>)>,
+    renames: Renames,
+    /// Whether its parts on other nodes must start again, though they are the same.
+    is_afresh: bool,
+}
+
+/// What a change does to one object.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Outcome {
+    pub action: Action,
+    /// Such as "the table `doors`".
+    pub object: String,
+    /// Rows, and of a query also the keys and timers that it carries on with.
+    pub kept: usize,
+    /// Rows that had been set aside, and are back.
+    pub returned: usize,
+    /// Rows that are set aside whole, and kept ones of which some values are.
+    pub set_aside: usize,
+    pub narrowed: usize,
+    /// A query's windows that are filled anew, from what was held or is retained.
+    pub refilled: usize,
+    /// A query's windows, timers and totals that start empty.
+    pub restarted: usize,
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    #[default]
+    Created,
+    Replaced,
+    Renamed,
+    /// A table was given the rows that the rules say.
+    Filled,
+    Removed,
+    Dropped,
+    Disabled,
+    Ended,
+}
+
+impl Outcome {
+    pub(super) fn new(action: Action, object: String) -> Self {
+        Self { action, object, ..Self::default() }
+    }
+
+    fn count(&mut self, Migration { kept, set_aside, narrowed, returned }: Migration) {
+        (self.kept, self.set_aside, self.narrowed, self.returned) =
+            (kept, set_aside, narrowed, returned);
+    }
+
+    pub fn needs_attention(&self) -> bool {
+        self.set_aside + self.narrowed > 0 || self.action == Action::Disabled
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", format!("{:?}", self.action).to_lowercase(), self.object)?;
+        let days = format!(" for {} days", SET_ASIDE_FOR.as_secs() / 86_400);
+        let counts = [
+            ("keeping", self.kept, "row", ""),
+            ("bringing back", self.returned, "row", ""),
+            ("setting aside", self.set_aside, "row", &days),
+            ("setting aside values of", self.narrowed, "row", &days),
+            ("refilling", self.refilled, "window", ""),
+            ("restarting", self.restarted, "operator", ""),
+        ];
+        for (verb, count, noun, tail) in counts.into_iter().filter(|(_, count, ..)| *count > 0) {
+            write!(f, ", {verb} {count} {noun}{}{tail}", if count == 1 { "" } else { "s" })?;
+        }
+        self.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))
+    }
+}
+
+/// A change that is being worked out.
+pub struct Draft<'a> {
+    instance: &'a Instance,
+    pub catalog: Catalog,
+    leaving: BTreeMap<Key, Removal>,
+    definitions: Vec<Creation>,
+    /// What must be planned anew, because something that it uses has changed.
+    stale: BTreeSet<Key>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(instance: &'a Instance) -> Self {
+        let (leaving, definitions, stale) = Default::default();
+        Self { instance, catalog: instance.catalog.clone(), leaving, definitions, stale }
+    }
+
+    pub fn is_stale(&self, key: &Key) -> bool {
+        self.stale.contains(key)
+    }
+
+    /// Has an object made anew. If it could not even be restored, what the engine has of it goes.
+    pub fn renew(&mut self, key: &Key) {
+        match self.catalog.disabled(key).cloned() {
+            Some(disabled) if disabled.is_transient() => {
+                self.remove(key, Disposal::End(disabled.reason))
+            }
+            Some(Disabled { kind, name, reason, .. }) => {
+                let removal =
+                    Removal { kind, name, entry: None, disposal: Disposal::Disable(reason) };
+                self.leaving.insert(key.clone(), removal);
+            }
+            None => _ = self.stale.insert(key.clone()),
+        }
+    }
+
+    /// Takes out an object, a disabled one, or only rows that were set aside under its name.
+    pub fn remove(&mut self, key: &Key, disposal: Disposal) {
+        self.stale.extend(self.catalog.users(key).map(Entry::key));
+        let (entry, disabled) = (self.catalog.remove(key), self.catalog.enable(key));
+        let named = entry.as_ref().map(|it| (it.kind, it.name.clone()));
+        let (kind, name) = named.or(disabled.map(|it| (it.kind, it.name))).unwrap_or(key.parts());
+        if let (Some(entry), Disposal::Disable(reason)) = (&entry, &disposal) {
+            let (name, definition, reason) =
+                (name.clone(), entry.definition.clone(), reason.clone());
+            self.catalog.disable(Disabled {
+                kind,
+                name,
+                definition,
+                is_from_file: entry.is_from_file,
+                reason,
+            });
+        }
+        self.leaving.insert(key.clone(), Removal { kind, name, entry, disposal });
+    }
+
+    /// Defines an object, whatever is in its place and whatever uses that. Gives its warnings.
+    ///
+    /// `like` is what else is known of it: its former names, and whether the rules fix its rows.
+    pub fn define(
+        &mut self,
+        create: &Create,
+        origin: Origin,
+        like: Option<&Entry>,
+    ) -> Checked<Vec<Diagnostic>> {
+        let compiler = self.instance.compiler_of(&self.catalog);
+        let (mut entry, mut compiled) = compiler.compile(create, origin)?;
+        let (key, name) = (entry.key(), &create.name);
+        let service = self.instance.engine.services().get(&name.text);
+        if entry.kind == ObjectKind::Service && service.is_some_and(|it| it.discovery().is_some()) {
+            let message = format!("a discovered service is already called `{}`", name.text);
+            return Err(Diagnostic::error(name.span, message));
+        } else if self.catalog.get(&key).is_some()
+            && self.catalog.upstream(&entry.uses).contains(&key)
+        {
+            return Err(Diagnostic::error(
+                name.span,
+                format!("`{}` would depend on itself", name.text),
+            ));
+        }
+        if let Some(like) = like {
+            entry.former = like.former.clone();
+            if let (Object::Relation(relation), Some(like)) = (&mut entry.object, like.relation()) {
+                relation.is_fixed = like.is_fixed;
+            }
+        }
+        let definition = entry.relation().map(|relation| compiler.table_definition(relation));
+
+        if self.catalog.get(&key).is_some_and(|old| old.kind != entry.kind) {
+            self.remove(&key, Disposal::Remove);
+        }
+        self.catalog.enable(&key);
+        let old = self.catalog.get(&key).cloned().or_else(|| self.claim(&entry));
+        let renames = old.as_ref().map(|old| renames(old, &mut entry)).unwrap_or_default();
+        let running = self.instance.engine.table_definition(key.name());
+        let keeps_shape = old.as_ref().is_some_and(|old| old.can_become(&entry))
+            && running.zip(definition.as_ref()).is_none_or(|(old, new)| old.has_shape_of(new));
+        // A table that a query gives may change at once, which its readers must not take for news.
+        let changes_rows =
+            entry.kind == ObjectKind::Query && definition.is_some_and(|it| !it.schema.is_stream);
+        let users = self.catalog.users(&key);
+        let users =
+            users.filter(|user| !keeps_shape || (changes_rows && user.kind == ObjectKind::Query));
+        self.stale.extend(users.map(Entry::key));
+        self.stale.remove(&key);
+
+        self.catalog.insert(entry);
+        let (warnings, old) =
+            (std::mem::take(&mut compiled.warnings), old.map(|it| (it.name.clone(), it.role())));
+        self.definitions.push(Creation { key, compiled, old, renames, is_afresh: false });
+        Ok(warnings)
+    }
+
+    /// Takes back the removal of what `entry` carries on from: itself, or itself by another name.
+    fn claim(&mut self, entry: &Entry) -> Option<Entry> {
+        let (key, former) =
+            (entry.key(), entry.former.name.as_ref().map(|it| Key::new(entry.kind, it)));
+        let is_kind = |key: &&Key| self.leaving.get(*key).is_some_and(|it| it.kind == entry.kind);
+        // An edit that is undone says nothing of the rename that it takes back.
+        let was_renamed = |it: &Entry| it.former.name.as_ref() == Some(key.name());
+        let undone =
+            self.leaving.iter().filter(|(_, it)| it.entry.as_ref().is_some_and(was_renamed));
+        let claimed =
+            [&key].into_iter().chain(&former).chain(undone.map(|(key, _)| key)).find(is_kind);
+        self.leaving.remove(&claimed?.clone())?.entry
+    }
+
+    /// Has the parts of the query that was defined last start again on their nodes.
+    pub fn redeploy(&mut self) {
+        self.definitions.last_mut().into_iter().for_each(|last| last.is_afresh = true);
+    }
+
+    /// Has the connection of what was defined last blame `span`, since its own text is not at hand.
+    pub fn blame(&mut self, span: Span) {
+        let last = self.definitions.last_mut().and_then(|last| last.compiled.connection.as_mut());
+        last.into_iter().for_each(|connection| connection.locate_at(span));
+    }
+
+    /// Defines an object again by its own definition.
+    pub fn redefine(&mut self, entry: &Entry) -> Checked<()> {
+        let key = entry.key();
+        if entry.definition.is_empty() {
+            // A system table, which this version has in another shape.
+            let old = Some((entry.name.clone(), None));
+            let (compiled, renames) = Default::default();
+            self.stale.extend(self.catalog.users(&key).map(Entry::key));
+            self.stale.remove(&key);
+            self.definitions.push(Creation { key, compiled, old, renames, is_afresh: false });
+            return Ok(());
+        }
+        let mut create = parse_definition(&entry.definition)?;
+        // A sink's SQL names the columns that its sources had, so it is compiled anew.
+        if let Some(maker) = self.catalog.maker(&key)
+            && let Create { name, definition: Definition::Aql(written), .. } =
+                parse_definition(&maker.definition)?
+            && let Some(sink) = aql::compile(&name, &written, &self.catalog)?
+                .sinks
+                .iter()
+                .find(|it| it.name.is(&entry.name))
+        {
+            create = sink.create();
+        }
+        self.define(&create, Origin::of(entry.is_from_file), Some(entry)).map(drop)
+    }
+
+    /// Plans anew all that is stale, and tries again what is disabled.
+    ///
+    /// What no longer fits is disabled, unless the change is a request's, about `subject`. That can
+    /// be refused instead.
+    pub fn finish(mut self, subject: Option<&Name>) -> Checked<Change> {
+        let affected = self.catalog.downstream(&self.stale);
+        for key in self.catalog.in_order(affected) {
+            let Some(entry) = self.catalog.get(&key).filter(|_| self.stale.contains(&key)).cloned()
+            else {
+                continue;
+            };
+            let redefined = match subject {
+                // Only a rules file may name the files and variables that its connection needs.
+                Some(_)
+                    if entry.is_from_file
+                        && entry.role().is_some()
+                        && !self.instance.options.is_offline =>
+                {
+                    Err("a rules file defines it, so edit that".to_owned())
+                }
+                _ => self.redefine(&entry).map_err(|error| error.message),
+            };
+            match (redefined, subject) {
+                (Ok(()), _) => self.blame(subject.map(|it| it.span).unwrap_or_default()),
+                (Err(why), _) if entry.is_transient() => self.remove(&key, Disposal::End(why)),
+                (Err(why), None) => self.remove(&key, Disposal::Disable(why)),
+                (Err(why), Some(name)) => {
+                    let message = format!(
+                        "`{}` is used by {}, which cannot follow: {why}",
+                        name.text,
+                        entry.title()
+                    );
+                    return Err(Diagnostic::error(name.span, message)
+                        .with_help("change or drop that first"));
+                }
+            }
+        }
+        let fits_again = |draft: &mut Self, disabled: &Disabled| {
+            let create = parse_definition(&disabled.definition);
+            let defined = create.and_then(|it| draft.define(&it, Origin::Request, None));
+            defined.map(|_| draft.blame(subject.map(|it| it.span).unwrap_or_default())).is_ok()
+        };
+        let mut disabled: Vec<_> =
+            self.catalog.all_disabled().filter(|it| !it.is_from_file).cloned().collect();
+        while let Some(place) = disabled.iter().position(|it| fits_again(&mut self, it)) {
+            disabled.swap_remove(place);
+        }
+        let Self { catalog, leaving, definitions, .. } = self;
+        Ok(Change { catalog, removals: leaving.into_values().collect(), definitions })
+    }
+}
+
+impl Origin {
+    pub(super) fn of(is_from_file: bool) -> Self {
+        if is_from_file { Self::RulesFile } else { Self::Request }
+    }
+}
+
+/// What is renamed from `old` to `new`, which is made to remember it.
+fn renames(old: &Entry, new: &mut Entry) -> Renames {
+    let has = |entry: &Entry, column: &Text| {
+        let mut columns = entry.relation().into_iter().flat_map(|it| &it.schema.columns);
+        columns.any(|it| fold_case(&it.name) == *column)
+    };
+    let undone = old.former.columns.iter().filter(|(_, to)| !has(new, to));
+    let undone = undone.map(|(from, to)| (to.clone(), from.clone()));
+    let columns = new.former.columns.iter().cloned().chain(undone);
+    let columns = columns.filter(|(from, to)| has(old, from) && !has(old, to) && has(new, to));
+    let columns = Vec::from_iter(columns.collect::<BTreeMap<_, _>>());
+    let relation = Some(old.key().name().clone()).filter(|it| it != new.key().name());
+
+    let all = [&old.former.columns, &new.former.columns, &columns].into_iter().flatten();
+    let remembered: BTreeSet<_> = all.filter(|(_, to)| has(new, to)).cloned().collect();
+    let name = relation.clone().or(new.former.name.take()).or(old.former.name.clone());
+    new.former = FormerNames { name, columns: remembered.into_iter().collect() };
+    Renames { relation, columns }
+}
+
+impl Change {
+    pub fn is_empty(&self) -> bool {
+        self.removals.is_empty() && self.definitions.is_empty()
+    }
+
+    pub fn connections(&self) -> impl Iterator<Item = &Connection> {
+        self.definitions.iter().filter_map(|definition| definition.compiled.connection.as_ref())
+    }
+
+    pub fn deployments(&self) -> impl Iterator<Item = Deployment> {
+        self.definitions.iter().filter_map(|definition| {
+            let Work::Query(_, Some((parts, _))) = &definition.compiled.work else { return None };
+            Some(Deployment::new(
+                "trial".into(),
+                self.catalog.get(&definition.key)?.name.clone(),
+                parts.clone(),
+            ))
+        })
+    }
+
+    /// What it defines, each with the name that it had if it replaces anything.
+    pub fn defined(&self) -> impl Iterator<Item = (&Key, Option<&Text>)> {
+        self.definitions.iter().map(|it| (&it.key, it.old.as_ref().map(|(name, _)| name)))
+    }
+
+    /// The names of all that it defines, replaces or removes, in lower case.
+    pub fn names(&self) -> impl Iterator<Item = Text> {
+        let defined = self.defined().flat_map(|(key, old)| [key.name()].into_iter().chain(old));
+        defined.chain(self.removals.iter().map(|it| &it.name)).map(|name| fold_case(name))
+    }
+}
+
+impl Instance {
+    /// Carries out a change in the open instant.
+    pub(super) fn apply(
+        &mut self,
+        Change { catalog, removals, definitions }: Change,
+    ) -> Vec<Outcome> {
+        self.catalog = catalog;
+        self.engine.note_effect(Effect::Lasting);
+        // Queries go first, while their tables are as they know them.
+        let queries = definitions.iter().filter(|it| matches!(it.compiled.work, Work::Query(..)));
+        let retired = queries.filter_map(|it| {
+            let name = it.renames.relation.as_ref().unwrap_or(it.key.name());
+            Some((it.key.clone(), self.engine.retire_query(name)?))
+        });
+        let mut retired = retired.collect();
+        let mut outcomes: Vec<_> = removals.into_iter().map(|it| self.apply_removal(it)).collect();
+        outcomes.extend(
+            definitions.into_iter().filter_map(|it| self.apply_definition(it, &mut retired)),
+        );
+        for outcome in outcomes.iter().filter(|outcome| outcome.needs_attention()) {
+            _ = self
+                .engine
+                .handle(Input::Problem { source: "rules".into(), message: outcome.to_string() });
+        }
+        outcomes
+    }
+
+    fn apply_removal(&mut self, Removal { kind, name, entry, disposal }: Removal) -> Outcome {
+        let (key, is_dropped) =
+            (fold_case(&name), matches!(disposal, Disposal::Drop | Disposal::End(_)));
+        if let Some(role) = entry.map_or(Role::of(kind), |entry| entry.role()) {
+            self.engine.emit(Output::Disconnect { role, name: name.clone(), is_dropped });
+        }
+        let (action, reason) = match disposal {
+            Disposal::Drop => (Action::Dropped, None),
+            Disposal::Remove => (Action::Removed, None),
+            Disposal::Disable(why) => (Action::Disabled, Some(why)),
+            Disposal::End(why) => (Action::Ended, Some(why)),
+        };
+        let mut outcome = Outcome { reason, ..Outcome::new(action, title(kind, &name)) };
+        match kind {
+            ObjectKind::Service => self.engine.presence().forget(&key),
+            ObjectKind::Discovery => self.engine.presence().drop_discovery(&key),
+            ObjectKind::Interface => self.engine.presence().drop_interface(&key),
+            ObjectKind::Table
+            | ObjectKind::Stream
+            | ObjectKind::VirtualTable
+            | ObjectKind::Query => {
+                self.deployments.end(&key);
+                outcome.count(self.engine.drop_table(&key, !is_dropped));
+            }
+            ObjectKind::Sink | ObjectKind::Function | ObjectKind::Aql | ObjectKind::Node => {}
+        }
+        if let (ObjectKind::Query, Action::Disabled, Some(why)) = (kind, action, &outcome.reason) {
+            self.engine.mark_failed(&key, format!("it is disabled: {why}").into());
+        }
+        outcome
+    }
+
+    fn apply_definition(
+        &mut self,
+        Creation { key, compiled, old, renames, is_afresh }: Creation,
+        retired: &mut BTreeMap<Key, Retired>,
+    ) -> Option<Outcome> {
+        let catalog = self.catalog.clone();
+        let (entry, name) = (catalog.get(&key)?, key.name());
+        let mut outcome = Outcome::new(Action::Created, entry.title());
+        if let Some((old, role)) = old {
+            outcome.action = Action::Replaced;
+            if renames.relation.is_some() {
+                (outcome.action, outcome.reason) =
+                    (Action::Renamed, Some(format!("it was `{old}`")));
+            }
+            let disconnect =
+                role.map(|role| Output::Disconnect { role, name: old, is_dropped: false });
+            disconnect.into_iter().for_each(|output| self.engine.emit(output));
+        }
+        let predecessor = retired.remove(&key);
+        let mut tell_readers = |renames: &Renames| {
+            let is_news = renames.relation.is_some() || !renames.columns.is_empty();
+            for user in catalog.users(&key).take_while(|_| is_news) {
+                retired.get_mut(&user.key()).into_iter().for_each(|it| it.rename(name, renames));
+            }
+        };
+        self.declare(entry);
+        match &entry.object {
+            Object::Relation(relation) => {
+                let definition = self.compiler().table_definition(relation);
+                outcome.count(self.engine.define_table(definition, &renames));
+                tell_readers(&renames);
+            }
+            Object::Discovery(_) => self.engine.presence().await_discovered(Some(name)),
+            Object::Interface(_) => self.engine.forget_cached_answers(),
+            Object::Function(_) | Object::Link | Object::Node(_) => {}
+        }
+        match compiled.work {
+            Work::Nothing => {}
+            Work::Service { interface, attributes, concurrency } => {
+                let is_reachable = !self.options.is_offline;
+                self.engine.presence().declare(
+                    &entry.name,
+                    &interface,
+                    attributes,
+                    concurrency,
+                    is_reachable,
+                );
+            }
+            Work::Query(mut launch, parts) => {
+                renames.relation.iter().for_each(|old| self.deployments.end(old));
+                if is_afresh || predecessor.is_none() || parts.is_none() {
+                    self.deployments.end(name);
+                }
+                if let Some((parts, inputs)) = parts {
+                    launch.bridges = Some(self.deployments.begin(
+                        &entry.name,
+                        parts,
+                        inputs,
+                        self.engine.key_prefix(),
+                    ));
+                }
+                let is_table = !launch.physical.program.is_stream;
+                let Carryover { kept, refilled, restarted, redefined } =
+                    self.engine.start_query(name, launch, predecessor).unwrap_or_default();
+                (outcome.kept, outcome.refilled, outcome.restarted) =
+                    (outcome.kept + kept, refilled, restarted);
+                self.show_deployment(name);
+                // A reader must not know a row by a column that now means something else.
+                let columns = redefined.iter().filter(|_| is_table);
+                let columns =
+                    columns.map(|it| (fold_case(it), format!("{it} (as it was)").into())).collect();
+                tell_readers(&Renames { relation: None, columns });
+            }
+        }
+        Some(outcome)
+    }
+
+    /// Tells the engine of an interface or a discovery, which it does not save.
+    pub(super) fn declare(&mut self, entry: &Entry) {
+        match (&entry.object, entry.uses.first()) {
+            (Object::Interface(interface), _) => self.engine.define_interface(&interface.signature),
+            (Object::Discovery(settings), Some(interface)) => {
+                self.engine.define_discovery(&entry.name, interface.name(), *settings)
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,310 @@
+//! `CREATE`, `ALTER` and `DROP`, and what can stand in their way: a name that is taken, or an
+//! object in use.
+//!
+//! A query in AQL is an entry of the catalog that uses an ordinary query for each of its sinks.
+//! They are made, replaced and dropped together.
+
+use super::change::{Disposal, Draft};
+use super::compile::{definition_text, parse_definition};
+use super::{Checked, Command, Instance, Origin, Prepared};
+use crate::aql;
+use crate::catalog::{Catalog, Entry, Key, Kind, noun, position_of};
+use crate::sql::ast::{
+    Alter, Alteration, Aql, Create, Definition, IfExists, Name, ObjectKind, QueryDef, RelationDef,
+};
+use crate::sql::{Diagnostic, Span};
+
+impl Instance {
+    pub(super) fn prepare_create(&self, create: &Create, origin: Origin) -> Checked<Prepared> {
+        let Create { if_exists, name, definition, .. } = create;
+        let (kind, relation) = (definition.kind(), Key::relation(&name.text));
+        let key = Key::new(kind, &name.text);
+        let old = match kind {
+            ObjectKind::Aql => self.catalog.get(&key).or(self.catalog.get(&relation)),
+            _ if key == relation => (self.catalog.aql(&name.text))
+                .or(self.catalog.maker(&key))
+                .or(self.catalog.get(&key)),
+            _ => self.catalog.get(&key),
+        };
+        match (old, if_exists) {
+            (None, _) => {}
+            (Some(_), IfExists::Skip) => return Ok(Command::Nothing.into()),
+            (Some(old), _) if !name.is(&old.name) => return Err(belongs_to(old, name)),
+            (Some(old), IfExists::Fail) => return Err(taken(name, old)),
+            (Some(old), _) if old.kind != kind && [old.kind, kind].contains(&ObjectKind::Aql) => {
+                return Err(
+                    taken(name, old).with_help(format!("DROP the {} first", noun(old.kind)))
+                );
+            }
+            (Some(old), _) if old.kind != kind => {
+                return Err(other_kind(name, old, kind).with_help("DROP it first"));
+            }
+            (Some(old), _)
+                if kind != ObjectKind::Aql && self.is_running_as(old, &definition_text(create)) =>
+            {
+                return Ok(Command::Nothing.into());
+            }
+            (Some(_), _) => {}
+        }
+
+        let mut draft = Draft::new(self);
+        let former =
+            create.renamed_from.as_ref().and_then(|it| self.catalog.get(&Key::new(kind, &it.text)));
+        let former = former.filter(|former| old.is_none() && former.kind == kind);
+        if let Some(former) = former {
+            self.refuse_if_sink(&former.key(), name)?;
+            draft.remove(&former.key(), Disposal::Remove);
+        }
+        let mut warnings = match definition {
+            Definition::Aql(written) => self.define_aql(&mut draft, create, written, origin)?,
+            _ => draft.define(create, origin, None)?,
+        };
+        warnings.extend(old.or(former).and_then(|old| file_will_win(old, name, origin)));
+        Ok(Prepared { command: Command::Change(draft.finish(Some(name))?.into()), warnings })
+    }
+
+    /// Whether `entry` has this definition, and is not a query that has stopped.
+    pub(super) fn is_running_as(&self, entry: &Entry, definition: &str) -> bool {
+        let has_failed =
+            entry.kind == ObjectKind::Query && self.engine.failure_of(&entry.name).is_some();
+        entry.definition == definition && !has_failed
+    }
+
+    /// The catalog, but for an AQL query and its sinks.
+    pub(super) fn catalog_without(&self, aql: &Name) -> Catalog {
+        let mut rest = self.catalog.clone();
+        for entry in self
+            .catalog
+            .aql(&aql.text)
+            .into_iter()
+            .flat_map(|it| self.catalog.sinks(it).chain([it]))
+        {
+            rest.remove(&entry.key());
+        }
+        rest
+    }
+
+    fn define_aql(
+        &self,
+        draft: &mut Draft<'_>,
+        create: &Create,
+        written: &QueryDef<Aql>,
+        origin: Origin,
+    ) -> Checked<Vec<Diagnostic>> {
+        let rest = self.catalog_without(&create.name);
+        let aql::Compiled { sinks, mut warnings } = aql::compile(&create.name, written, &rest)?;
+        for sink in &sinks {
+            let (key, create) = (Key::relation(&sink.name.text), sink.create());
+            if let Some(other) = rest.get(&key).or(rest.aql(&sink.name.text)) {
+                let help = "a sink makes a new stream, so it needs a name of its own";
+                return Err(taken(&sink.name, other).with_help(help));
+            }
+            let runs_on = self
+                .catalog
+                .get(&key)
+                .is_some_and(|it| self.is_running_as(it, &definition_text(&create)));
+            if !runs_on || draft.is_stale(&key) {
+                warnings.extend(draft.define(&create, origin, None)?);
+            }
+        }
+        draft.define(create, origin, None)?;
+        let earlier =
+            self.catalog.aql(&create.name.text).into_iter().flat_map(|it| self.catalog.sinks(it));
+        for gone in earlier.filter(|earlier| sinks.iter().all(|sink| !sink.name.is(&earlier.name)))
+        {
+            self.refuse_if_used(gone, &create.name, |user| rest.get(&user.key()).is_some())?;
+            draft.remove(&gone.key(), Disposal::Remove);
+        }
+        // What lies before a Split is planned once for each sink.
+        warnings.sort_by_key(|warning| (warning.span.start, warning.message.clone()));
+        warnings.dedup_by_key(|warning| (warning.span.start, warning.message.clone()));
+        Ok(warnings)
+    }
+
+    /// `ALTER` is `CREATE OR REPLACE` of the definition as it changes it.
+    pub(super) fn prepare_alter(
+        &self,
+        alter: &Alter,
+        origin: Origin,
+        span: Span,
+    ) -> Checked<Prepared> {
+        let old = self.catalog.find(alter.kind, &alter.name)?;
+        let mut create = match parse_definition(&old.definition) {
+            Ok(create) if old.kind == alter.kind => create,
+            _ if old.kind == alter.kind => {
+                return Err(Diagnostic::error(alter.name.span, "a system table cannot be changed"));
+            }
+            _ => return Err(other_kind(&alter.name, old, alter.kind)),
+        };
+        let mut draft = Draft::new(self);
+        for alteration in &alter.alterations {
+            match (alteration, &mut create.definition) {
+                (Alteration::Rename(name), _) => {
+                    let other = self
+                        .catalog
+                        .get(&Key::relation(&name.text))
+                        .or(self.catalog.aql(&name.text));
+                    other.map_or(Ok(()), |other| {
+                        Err(taken(name, other).with_help("choose another name"))
+                    })?;
+                    draft.remove(&old.key(), Disposal::Remove);
+                    (create.name, create.renamed_from) = (name.clone(), Some(alter.name.clone()));
+                }
+                (_, Definition::Relation(relation)) => {
+                    alter_relation(relation, alteration, &old.name)?
+                }
+                _ => {}
+            }
+        }
+        // The rest of the definition is not in the statement's text.
+        let locate = |diagnostic| Diagnostic { span, ..diagnostic };
+        let warnings = draft.define(&create, origin, None).map_err(locate)?.into_iter().map(locate);
+        draft.blame(span);
+        let warnings = warnings.chain(file_will_win(old, &alter.name, origin)).collect();
+        Ok(Prepared { command: Command::Change(draft.finish(Some(&alter.name))?.into()), warnings })
+    }
+
+    pub(super) fn prepare_drop(
+        &self,
+        kind: ObjectKind,
+        if_exists: bool,
+        name: &Name,
+        origin: Origin,
+    ) -> Checked<Prepared> {
+        let (key, mut draft) = (Key::new(kind, &name.text), Draft::new(self));
+        let as_aql = Key::new(ObjectKind::Aql, &name.text);
+        let aql = self.catalog.get(&as_aql).filter(|_| kind == ObjectKind::Query);
+        let is_set_aside =
+            key == Key::relation(&name.text) && self.engine.has_set_aside(key.name());
+        let mut warnings = Vec::new();
+        match (aql, self.catalog.get(&key)) {
+            (Some(aql), _) => {
+                let rest = self.catalog_without(name);
+                for sink in self.catalog.sinks(aql) {
+                    self.refuse_if_used(sink, name, |user| rest.get(&user.key()).is_some())?;
+                    draft.remove(&sink.key(), Disposal::Drop);
+                }
+                draft.remove(&as_aql, Disposal::Drop);
+                warnings.extend(file_will_win(aql, name, origin));
+            }
+            (None, None)
+                if kind == ObjectKind::Query && self.catalog.disabled(&as_aql).is_some() =>
+            {
+                draft.remove(&as_aql, Disposal::Drop)
+            }
+            (None, None) if self.catalog.disabled(&key).is_some() || is_set_aside => {
+                draft.remove(&key, Disposal::Drop)
+            }
+            (None, None) if if_exists => return Ok(Command::Nothing.into()),
+            (None, _) => {
+                let entry = self.catalog.find(kind, name)?;
+                if entry.relation().is_some_and(|relation| matches!(relation.kind, Kind::System)) {
+                    return Err(Diagnostic::error(name.span, "a system table cannot be dropped"));
+                } else if entry.kind != kind
+                    && (entry.kind, kind) != (ObjectKind::VirtualTable, ObjectKind::Table)
+                {
+                    let help = format!("write DROP {}", entry.kind.keywords());
+                    return Err(other_kind(name, entry, kind).with_help(help));
+                }
+                self.refuse_if_sink(&key, name)?;
+                self.refuse_if_used(entry, name, |_| true)?;
+                draft.remove(&key, Disposal::Drop);
+                warnings.extend(file_will_win(entry, name, origin));
+            }
+        }
+        Ok(Prepared { command: Command::Change(draft.finish(Some(name))?.into()), warnings })
+    }
+
+    /// Refuses to drop `entry` while something that `counts` uses it. A live watch only ends.
+    fn refuse_if_used(
+        &self,
+        entry: &Entry,
+        name: &Name,
+        counts: impl Fn(&Entry) -> bool,
+    ) -> Checked<()> {
+        let key = entry.key();
+        let users = self.catalog.users(&key).filter(|user| !user.is_live() && counts(user));
+        let users: Vec<_> = users.map(Entry::title).collect();
+        if users.is_empty() {
+            return Ok(());
+        }
+        let message =
+            format!("`{}` cannot be dropped: it is used by {}", entry.name, users.join(", "));
+        Err(Diagnostic::error(name.span, message).with_help("drop what uses it first"))
+    }
+
+    fn refuse_if_sink(&self, key: &Key, name: &Name) -> Checked<()> {
+        self.catalog.maker(key).map_or(Ok(()), |aql| Err(belongs_to(aql, name)))
+    }
+}
+
+fn alter_relation(relation: &mut RelationDef, alteration: &Alteration, owner: &str) -> Checked<()> {
+    let RelationDef { columns, primary_key, time_by, home, options, .. } = relation;
+    let place =
+        |name: &Name| position_of(name, "column", owner, columns.iter().map(|it| &it.name.text));
+    match alteration {
+        Alteration::Rename(_) => {}
+        Alteration::AddColumn(column) => columns.push(column.clone()),
+        Alteration::DropColumn(name) if columns.len() == 1 => {
+            return Err(Diagnostic::error(name.span, "there must be at least one column"));
+        }
+        Alteration::DropColumn(name) => _ = columns.remove(place(name)?),
+        Alteration::RenameColumn(from, to) => {
+            let place = place(from)?;
+            let earlier = std::mem::replace(&mut columns[place].name, to.clone());
+            columns[place].renamed_from.get_or_insert(earlier);
+            let by = home.iter_mut().flat_map(|home| &mut home.by);
+            let mentions =
+                primary_key.iter_mut().chain(time_by.iter_mut().map(|it| &mut it.0)).chain(by);
+            mentions.filter(|name| name.is(&from.text)).for_each(|name| *name = to.clone());
+        }
+        Alteration::SetType(name, ty) => {
+            let place = place(name)?;
+            columns[place].ty = *ty;
+        }
+        Alteration::SetDefault(name, default) => {
+            let place = place(name)?;
+            columns[place].default = default.clone();
+        }
+        Alteration::SetNotNull(name, not_null) => {
+            let place = place(name)?;
+            columns[place].not_null = *not_null;
+        }
+        Alteration::SetOptions(given) => {
+            options.retain(|option| given.iter().all(|it| !it.name.is(&option.name.text)));
+            options.extend(given.iter().cloned());
+        }
+    }
+    Ok(())
+}
+
+/// Warns a request that changes what a rules file defines.
+fn file_will_win(entry: &Entry, name: &Name, origin: Origin) -> Option<Diagnostic> {
+    (origin == Origin::Request && entry.is_from_file).then(|| {
+        let message = format!(
+            "a rules file defines {}, and will win at the next reload or start",
+            entry.title()
+        );
+        Diagnostic::warning(name.span, message).with_help("make the same change in the file")
+    })
+}
+
+fn taken(name: &Name, old: &Entry) -> Diagnostic {
+    let article = if old.kind == ObjectKind::Aql { "an" } else { "a" };
+    let message = format!("there is already {article} {} called `{}`", noun(old.kind), old.name);
+    Diagnostic::error(name.span, message)
+        .with_help("choose another name, or write CREATE OR REPLACE")
+}
+
+fn other_kind(name: &Name, old: &Entry, kind: ObjectKind) -> Diagnostic {
+    Diagnostic::error(
+        name.span,
+        format!("`{}` is a {}, not a {}", old.name, noun(old.kind), noun(kind)),
+    )
+}
+
+fn belongs_to(aql: &Entry, sink: &Name) -> Diagnostic {
+    let message = format!("`{}` is a sink of the AQL query `{}`", sink.text, aql.name);
+    Diagnostic::error(sink.span, message)
+        .with_help(format!("replace or drop the query `{}`", aql.name))
+}

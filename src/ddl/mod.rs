@@ -1,0 +1,317 @@
+//! Statements. Each is checked in full before anything changes, and then carried out on the engine.
+//!
+//! A definition, or a new version of the rules, becomes a change that can be looked at before it is
+//! applied. The engine is given only tables and plans.
+
+mod change;
+mod compile;
+mod create;
+mod deployments;
+mod inspect;
+mod modify;
+mod reload;
+pub mod saved;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use change::Change;
+pub use change::Outcome;
+use compile::Compiler;
+use deployments::Deployments;
+pub use deployments::{CampusInput, Deployment, DeploymentStatus};
+use modify::Modification;
+pub use reload::{Reconnect, Reload, ReloadError, Rules};
+use saved::Applied;
+use transom_sdk::{Field, Text, Timestamp, Zone};
+
+use crate::catalog::{Catalog, Connection, Key, Method, fold_case};
+use crate::engine::saved::{Admission, Fields, Target};
+use crate::engine::{Answer, Engine, PhysicalPlan, Renames, Row, Ticket};
+use crate::expr::Env;
+use crate::sql::ast::{self, Name, StatementKind};
+use crate::sql::{Diagnostic, Span};
+
+type Checked<T> = Result<T, Diagnostic>;
+
+/// An engine, with the definitions of what it runs.
+#[derive(Debug, Clone)]
+pub struct Instance {
+    pub engine: Engine,
+    catalog: Catalog,
+    applied: Applied,
+    deployments: Deployments,
+    /// What was restored, and is not as this version would make it. The first reload after a
+    /// restart makes it anew.
+    outdated: BTreeSet<Key>,
+    has_restarted: bool,
+    options: Options,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Options {
+    /// Whether there are no adapters and no other nodes, as in a replay.
+    is_offline: bool,
+    #[cfg(test)]
+    skips_optimiser: bool,
+}
+
+/// Where a statement comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    RulesFile,
+    Request,
+}
+
+/// A statement that has been checked.
+#[derive(Debug)]
+pub struct Prepared {
+    command: Command,
+    warnings: Vec<Diagnostic>,
+}
+
+#[derive(Debug)]
+enum Command {
+    Nothing,
+    Change(Box<Change>),
+    Modify(Box<Modification>),
+    Show(Answer),
+    Select(PhysicalPlan),
+    Call(Method, Target),
+    Admit(Text, Admission),
+}
+
+#[derive(Debug)]
+pub enum Reply {
+    Done,
+    /// It was done, and this should be known.
+    Warned(Vec<String>),
+    /// This many rows were inserted, updated or deleted.
+    Changed(usize),
+    Rows(Answer),
+    /// An output will bring the answer.
+    Later(Ticket),
+}
+
+impl Prepared {
+    pub fn warnings(&self) -> &[Diagnostic] {
+        &self.warnings
+    }
+
+    /// Whether it is a `SELECT` that may make a device take an action.
+    pub fn acts(&self) -> bool {
+        matches!(&self.command, Command::Select(physical)
+            if physical.program.calls().any(|call| call.method.function.is_action))
+    }
+
+    /// What adapters must connect once the statement has been carried out.
+    pub fn connections(&self) -> impl Iterator<Item = &Connection> {
+        self.change().into_iter().flat_map(Change::connections)
+    }
+
+    /// What it would have nodes run, under an id that is good only for asking them.
+    pub fn deployments(&self) -> Vec<Deployment> {
+        self.change().into_iter().flat_map(Change::deployments).collect()
+    }
+
+    fn change(&self) -> Option<&Change> {
+        if let Command::Change(change) = &self.command { Some(change) } else { None }
+    }
+}
+
+impl From<Command> for Prepared {
+    fn from(command: Command) -> Self {
+        Self { command, warnings: Vec::new() }
+    }
+}
+
+fn attributes(written: &[ast::Attribute]) -> Fields {
+    written.iter().map(|attribute| (attribute.name.text.clone(), attribute.value.clone())).collect()
+}
+
+impl Instance {
+    /// One with only the system tables. `key_prefix` starts the key of every call.
+    pub fn new(zone: Zone, now: Timestamp, key_prefix: &str) -> Self {
+        let mut instance = Self::around(Engine::new(zone, now, key_prefix), Catalog::default());
+        for relation in instance.catalog.entries().filter_map(|entry| entry.relation()) {
+            let definition = instance.compiler().table_definition(relation);
+            instance.engine.define_table(definition, &Renames::default());
+        }
+        instance
+    }
+
+    fn around(engine: Engine, catalog: Catalog) -> Self {
+        let (applied, deployments, outdated, options) = Default::default();
+        Self { engine, catalog, applied, deployments, outdated, has_restarted: false, options }
+    }
+
+    /// One with the same definitions, and with no rows or running queries, to try statements on.
+    pub fn blank(&self) -> Self {
+        Self { options: self.options, ..Self::around(self.engine.scratch(), self.catalog.clone()) }
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    /// Leaves declared services absent until something stands in for them, and runs every query
+    /// whole, as in a replay.
+    pub fn disconnect(&mut self) {
+        self.options.is_offline = true;
+    }
+
+    /// Runs plans as the planner made them, to check the optimiser against.
+    #[cfg(test)]
+    pub fn skip_optimiser(&mut self) {
+        self.options.skips_optimiser = true;
+    }
+
+    /// Takes what a test has set in `other`.
+    #[cfg(test)]
+    pub fn copy_options(&mut self, other: &Self) {
+        self.options = other.options;
+    }
+
+    /// The gateway has been down, and the next instant is `now`.
+    pub fn restart(&mut self, now: Timestamp, skew: Duration, zone: Zone) {
+        self.has_restarted = true;
+        self.engine.restart(now, skew, zone);
+        self.engine.copied_bridges().into_iter().for_each(|desync| self.start_afresh(desync));
+    }
+
+    fn compiler(&self) -> Compiler<'_> {
+        self.compiler_of(&self.catalog)
+    }
+
+    fn compiler_of<'a>(&'a self, catalog: &'a Catalog) -> Compiler<'a> {
+        Compiler {
+            catalog,
+            zone: self.engine.zone(),
+            now: self.engine.now(),
+            options: self.options,
+        }
+    }
+
+    /// Checks and plans a statement, and changes nothing.
+    pub fn prepare(&self, statement: &ast::Statement, origin: Origin) -> Checked<Prepared> {
+        let (compiler, span) = (self.compiler(), statement.span);
+        let command = match &statement.kind {
+            StatementKind::Create(create) => return self.prepare_create(create, origin),
+            StatementKind::Alter(alter) => return self.prepare_alter(alter, origin, span),
+            StatementKind::Drop { kind, if_exists, name } => {
+                return self.prepare_drop(*kind, *if_exists, name, origin);
+            }
+            StatementKind::Insert(insert) => compiler.insert(insert, origin, span)?,
+            StatementKind::Update { table, alias, assignments, filter } => {
+                let (target, filter) = ((table, alias.as_ref()), filter.as_ref());
+                compiler.rewrite(target, Some(assignments), filter, origin, span)?
+            }
+            StatementKind::Delete { table, alias, filter } => {
+                compiler.rewrite((table, alias.as_ref()), None, filter.as_ref(), origin, span)?
+            }
+            StatementKind::Show(kind) => Command::Show(self.show(*kind)),
+            StatementKind::Describe(name) => Command::Show(self.describe(name)?),
+            StatementKind::Explain(subject) => Command::Show(self.explain(subject)?),
+            StatementKind::Select(query) => {
+                let plan = compiler.one_time_planner().plan(query)?;
+                compiler.check_presence(&plan.uses, query.span)?;
+                Command::Select(compiler.build_once(plan))
+            }
+            StatementKind::Call { service, function, args } => {
+                self.prepare_call(service, function, args, span)?
+            }
+            StatementKind::Admit { service, attributes: written } => {
+                let admission =
+                    Admission::Admitted { attributes: attributes(written), pinned: None };
+                return Ok(self.prepare_admission(service, admission, origin));
+            }
+            StatementKind::Revoke { service } => {
+                return Ok(self.prepare_admission(service, Admission::Revoked, origin));
+            }
+        };
+        Ok(command.into())
+    }
+
+    /// Carries out, in the open instant, a statement that has just been prepared.
+    pub fn execute(&mut self, prepared: Prepared) -> Checked<Reply> {
+        Ok(match prepared.command {
+            Command::Nothing => Reply::Done,
+            Command::Change(change) => {
+                let outcomes = self.apply(*change).into_iter().filter(Outcome::needs_attention);
+                let warnings: Vec<_> = outcomes.map(|outcome| outcome.to_string()).collect();
+                if warnings.is_empty() { Reply::Done } else { Reply::Warned(warnings) }
+            }
+            Command::Modify(modification) => Reply::Changed(self.modify(*modification)?),
+            Command::Show(answer) => Reply::Rows(answer),
+            Command::Select(physical) => Reply::Later(self.engine.select(physical)),
+            Command::Call(method, target) => Reply::Later(self.engine.call(method, target)),
+            Command::Admit(service, admission) => {
+                self.engine.presence().admit(&fold_case(&service), Some(admission));
+                Reply::Done
+            }
+        })
+    }
+
+    /// Prepares a statement and carries it out.
+    pub fn run(&mut self, statement: &ast::Statement, origin: Origin) -> Checked<Reply> {
+        self.execute(self.prepare(statement, origin)?)
+    }
+
+    fn unknown_service(&self, error: Diagnostic, name: &Name) -> Diagnostic {
+        error.suggesting(&name.text, self.engine.services().iter().map(|service| &service.name))
+    }
+
+    /// A name may be admitted before its device is seen, as a rules file always does.
+    fn prepare_admission(&self, service: &Name, admission: Admission, origin: Origin) -> Prepared {
+        let mut prepared = Prepared::from(Command::Admit(service.text.clone(), admission));
+        if origin == Origin::Request && self.engine.services().get(&service.text).is_none() {
+            let message = format!("no service called `{}` has been seen yet", service.text);
+            prepared
+                .warnings
+                .push(self.unknown_service(Diagnostic::warning(service.span, message), service));
+        }
+        prepared
+    }
+
+    fn prepare_call(
+        &self,
+        name: &Name,
+        function: &Name,
+        args: &[ast::Expr],
+        span: Span,
+    ) -> Checked<Command> {
+        let unknown = || {
+            let message = format!("there is no service called `{}`", name.text);
+            self.unknown_service(Diagnostic::error(name.span, message), name)
+        };
+        let service = self.engine.services().get(&name.text).ok_or_else(unknown)?;
+        if let (_, Some(reason)) = service.state.describe() {
+            return Err(Diagnostic::error(
+                name.span,
+                format!("`{}` cannot be called: {reason}", service.name),
+            ));
+        }
+        let method =
+            self.catalog.interface(&service.interface).ok_or_else(unknown)?.method(function)?;
+        let (function, parameters) = (method.function.name.clone(), &method.function.inputs);
+        if args.len() != parameters.len() {
+            let parameters: Vec<_> =
+                parameters.iter().map(|it| format!("{} {}", it.name, it.ty)).collect();
+            return Err(Diagnostic::error(
+                span,
+                format!("expected {function}({})", parameters.join(", ")),
+            ));
+        }
+        let compiler = self.compiler();
+        let mut env = Env { now: compiler.now, ..Env::new(compiler.zone.clone()) };
+        let input = |(arg, parameter): (&ast::Expr, &Field)| {
+            let value = compiler.one_time_planner().value(arg, parameter.ty)?.eval(&[], &mut env);
+            env.faults.pop().map_or(Ok(value), |fault| Err(Diagnostic::error(arg.span, fault)))
+        };
+        let inputs = args.iter().zip(parameters).map(input).collect::<Checked<Row>>()?;
+        Ok(Command::Call(
+            method.clone(),
+            Target { service: service.name.clone(), function, inputs },
+        ))
+    }
+}

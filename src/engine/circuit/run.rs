@@ -1,0 +1,360 @@
+//! One instant on its way through a circuit.
+
+use std::collections::BTreeMap;
+
+use super::{Meter, Node, Pace, World};
+use crate::engine::batch::{Batch, Map, consolidate, pick, state_size};
+use crate::engine::operator::{
+    AnyOperator, CallLog, Context, Inputs, Moment, Operator, Recognised,
+};
+use crate::engine::saved::{self, Carried, Finished, Op, Opening, Owner, Program, Trace};
+use crate::engine::time::{RunKey, Stamp};
+use crate::engine::trace::{Probes, Tracer};
+use crate::expr::Env;
+use crate::plan::CallSite;
+
+/// Whether a query is outside its schedule at an instant, and was until then.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Schedule {
+    pub is_closed: bool,
+    pub was_closed: bool,
+}
+
+type Progress = saved::Progress<Box<AnyOperator>>;
+
+#[derive(Debug, Clone)]
+pub struct Run {
+    owner: Owner,
+    /// By node.
+    progress: Vec<Progress>,
+    pub calls: CallLog,
+    trace: Trace,
+    schedule: Schedule,
+    /// Whether it is the circuit's first.
+    is_first: bool,
+    /// Whether a failed call has sent changes through the circuit again.
+    is_revised: bool,
+    /// The result so far, until it is let out.
+    output: Option<Batch>,
+}
+
+/// What came of one sweep.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Advance {
+    Done,
+    /// It got past more nodes, which later runs may have waited for.
+    Further,
+    Stuck,
+    /// A node that lags behind a call has a timer before this instant, which needs a run of its own.
+    MissedTimer(Stamp),
+}
+
+fn append(batch: &mut Batch, more: Batch) {
+    if batch.is_empty() { *batch = more } else { batch.extend(more) }
+}
+
+impl Run {
+    pub fn new(
+        owner: Owner,
+        nodes: usize,
+        Opening { inputs, event, causes, wakes_all }: Opening,
+        schedule: Schedule,
+        is_first: bool,
+    ) -> Self {
+        let untouched = |_| Progress {
+            inbox: Inputs::default(),
+            state: None,
+            must_step: wakes_all || schedule.is_closed != schedule.was_closed,
+            has_stepped: false,
+            seen_answers: 0,
+            is_settled: false,
+            is_past: false,
+        };
+        let mut run = Self {
+            owner,
+            progress: (0..nodes).map(untouched).collect(),
+            calls: CallLog::default(),
+            trace: Trace { event, causes, ..Trace::default() },
+            schedule,
+            is_first,
+            is_revised: false,
+            output: Some(Batch::new()),
+        };
+        inputs.into_iter().for_each(|(node, changes)| run.give(node, 0, changes));
+        run
+    }
+
+    /// A run with no input, between the one before and this one.
+    pub fn before(&self, owner: Owner) -> Self {
+        let schedule = Schedule { is_closed: self.schedule.was_closed, ..self.schedule };
+        Self::new(owner, self.progress.len(), Opening::default(), schedule, false)
+    }
+
+    pub fn save(&self) -> saved::Instant {
+        let CallLog { answers, shared, spare, closed, .. } = self.calls.clone();
+        saved::Instant {
+            owner: self.owner.clone(),
+            is_first: self.is_first,
+            is_closed: self.schedule.is_closed,
+            was_closed: self.schedule.was_closed,
+            is_revised: self.is_revised,
+            progress: self.progress.iter().map(|it| it.map(|own| own.items())).collect(),
+            output: self.output.clone(),
+            answers,
+            shared_calls: shared.into_iter().collect(),
+            spare_calls: spare.into_iter().collect(),
+            closed_groups: closed,
+            trace: self.trace.clone(),
+        }
+    }
+
+    /// The operators of `nodes` hold nothing yet.
+    pub fn restore(saved: saved::Instant, nodes: &[Node], env: &mut Env) -> Self {
+        let saved::Instant { owner, is_first, is_closed, was_closed, is_revised, .. } = saved;
+        let progress = saved.progress.iter().zip(nodes).map(|(progress, node)| {
+            progress.map(|items| {
+                let mut own = Box::new(node.operator.clone());
+                own.restore(items.clone(), env);
+                own
+            })
+        });
+        let mut calls = CallLog::default();
+        saved.answers.into_iter().for_each(|(call, ending)| calls.record(call, ending));
+        calls.shared.extend(saved.shared_calls);
+        calls.spare.extend(saved.spare_calls);
+        calls.closed = saved.closed_groups;
+        let (schedule, trace, output) =
+            (Schedule { is_closed, was_closed }, saved.trace, saved.output);
+        let progress = progress.collect();
+        Self { owner, progress, calls, trace, schedule, is_first, is_revised, output }
+    }
+
+    pub fn state_size(&self) -> usize {
+        let of_node = |progress: &Progress| {
+            let own = progress.state.as_ref().map_or(0, |own| own.state_size());
+            size_of::<u64>() + own + progress.inbox.iter().map(state_size).sum::<usize>()
+        };
+        self.progress.iter().map(of_node).chain(self.output.iter().map(state_size)).sum()
+    }
+
+    pub fn key(&self) -> RunKey {
+        self.owner.run
+    }
+
+    pub fn is_past(&self, node: usize) -> bool {
+        self.progress[node].is_past
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.progress.last().is_some_and(|root| root.is_settled)
+    }
+
+    /// Whether its result has been let out.
+    pub fn is_finished(&self) -> bool {
+        self.output.is_none()
+    }
+
+    /// Adds to one input of a node.
+    pub fn give(&mut self, node: usize, port: usize, changes: Batch) {
+        append(&mut self.progress[node].inbox[port], changes);
+    }
+
+    /// Hands a node's output to its consumers, or with none adds it to the result.
+    pub fn pass_on(&mut self, node: &Node, output: Batch) {
+        let Some((&(last, port), others)) = node.consumers.split_last() else {
+            return append(self.output.get_or_insert_default(), output);
+        };
+        for &(consumer, port) in others {
+            self.progress[consumer].inbox[port].extend_from_slice(&output);
+        }
+        self.give(last, port, output);
+    }
+
+    pub fn tracer<'a>(&'a mut self, world: &'a mut World<'_>) -> Tracer<'a> {
+        let World { now, evaluator, dispatcher, decisions, services, .. } = world;
+        let (owner, trace, env) = (&mut self.owner, &mut self.trace, evaluator.muted());
+        Tracer { owner, trace, decisions, services, dispatcher, env, now: *now }
+    }
+
+    /// The result, the first time that it is asked for.
+    pub fn finish(&mut self, probes: &Probes, world: &mut World<'_>) -> Option<Finished> {
+        let changes = self.output.take()?;
+        let unserved = self.tracer(world).unserved(probes);
+        let (stamp, causes) = (self.key().stamp, std::mem::take(&mut self.trace.causes));
+        Some(Finished { stamp, changes, decision: self.owner.decision, causes, unserved })
+    }
+}
+
+/// One attempt to take a run further.
+pub struct Sweep<'a, 'w> {
+    pub program: &'a Program,
+    pub probes: &'a Probes,
+    pub nodes: &'a mut [Node],
+    pub strikes: &'a Map<CallSite, usize>,
+    /// The unfinished run just before this one.
+    pub earlier: Option<&'a Run>,
+    pub oldest_run: RunKey,
+    pub run: &'a mut Run,
+    pub carried: &'a mut BTreeMap<usize, Carried>,
+    pub meter: &'a mut Meter,
+    pub world: &'a mut World<'w>,
+}
+
+impl Sweep<'_, '_> {
+    pub fn go(mut self) -> Advance {
+        let mut advance = Advance::Stuck;
+        let mut index = 0;
+        while index < self.nodes.len() && !self.meter.has_overflowed {
+            let Progress { is_settled: was_settled, is_past: was_past, .. } =
+                self.run.progress[index];
+            if !was_past && let Err(timer) = self.visit(index) {
+                return Advance::MissedTimer(timer);
+            }
+            if !was_past && self.run.is_past(index) {
+                advance = Advance::Further;
+            }
+            // When failover ends, the nodes that it could have revised are free for later runs.
+            let ends_failover = !was_settled
+                && self.run.progress[index].is_settled
+                && self.nodes[index].revised_until == Some(index);
+            index = self.deliver_strikes().or(ends_failover.then_some(0)).unwrap_or(index + 1);
+        }
+        if self.run.is_past(self.nodes.len() - 1) { Advance::Done } else { advance }
+    }
+
+    /// Steps a node if it may and must, and notes how far that got it. Fails with a missed timer.
+    fn visit(&mut self, index: usize) -> Result<(), Stamp> {
+        let (node, progress, stamp) =
+            (&self.nodes[index], &self.run.progress, self.run.key().stamp);
+        let inputs = &self.program.nodes[index].inputs;
+        let has_all_input = inputs.iter().all(|&input| progress[input].is_settled);
+        let is_in_turn = self.earlier.is_none_or(|earlier| earlier.is_past(index));
+        let mut deadline = None;
+        if has_all_input && is_in_turn {
+            deadline = node.operator.deadline();
+            // Failover in a timer's instant goes back to the candidates, so this one must not have
+            // changed them yet.
+            let last = node.revised_until.filter(|_| node.pace == Pace::InOrder).unwrap_or(index);
+            if last > index || deadline.is_some_and(|deadline| deadline < stamp) {
+                let nodes = self.nodes[index..=last].iter();
+                let timers = nodes.filter_map(|it| it.wake_time(self.world.clock));
+                if let Some(timer) = timers.min().filter(|timer| *timer < stamp) {
+                    return Err(timer);
+                }
+            }
+        }
+        let may_step = match node.pace {
+            Pace::RowByRow => true,
+            Pace::Lookup => progress[inputs[1]].is_past,
+            Pace::Whole => has_all_input,
+            Pace::InOrder => has_all_input && is_in_turn,
+        };
+        let own = &progress[index];
+        let is_binding = matches!(node.operator, AnyOperator::Bind(_));
+        let has_work = own.must_step
+            || own.inbox.iter().any(|changes| !changes.is_empty())
+            || deadline.is_some_and(|deadline| deadline <= stamp)
+            || (is_binding && own.seen_answers < self.run.calls.answers.len());
+        if may_step && has_work {
+            self.step(index, is_in_turn);
+        }
+
+        let (node, progress) = (&self.nodes[index], &mut self.run.progress);
+        let operator = progress[index].state.as_deref().unwrap_or(&node.operator);
+        // A timer's run may come to an operator that is waiting for the calls of a later one.
+        let has_calls_out = progress[index].has_stepped && operator.is_waiting();
+        let is_waiting = has_calls_out || !self.run.calls.strikes.is_empty();
+        progress[index].is_settled = may_step && has_all_input && !is_waiting;
+        let is_final = node.revised_until.is_none_or(|binding| progress[binding].is_settled);
+        progress[index].is_past = progress[index].is_settled && is_in_turn && is_final;
+        Ok(())
+    }
+
+    fn step(&mut self, index: usize, is_in_turn: bool) {
+        let (node, mut inputs) =
+            (&self.nodes[index], std::mem::take(&mut self.run.progress[index].inbox));
+        if self.run.is_revised && matches!(node.pace, Pace::Whole | Pace::InOrder) {
+            inputs[0] = consolidate(std::mem::take(&mut inputs[0]));
+        }
+        self.meter.has_changed |=
+            node.is_lasting() || (node.pace == Pace::Lookup && !inputs[1].is_empty());
+        let (now, is_first) = (self.run.key().stamp.time, self.run.is_first);
+        let carried = self.carried.get_mut(&index);
+        let recognised = carried.map(|it| it.recognise(&mut inputs[0], now, is_first));
+
+        let probe = self.probes.get(&index);
+        let entered = probe.map(|probe| self.run.tracer(self.world).see_input(probe, &inputs[0]));
+        let output = self.operate(index, inputs, recognised.unwrap_or_default(), is_in_turn);
+        if let Some((probe, entered)) = probe.zip(entered) {
+            self.run.tracer(self.world).see_output(probe, &entered, &output);
+        }
+        for (group, closure) in std::mem::take(&mut self.run.calls.closures) {
+            self.run.tracer(self.world).see_closure(group, closure);
+        }
+        self.meter.rows += output.len().max(1);
+        self.nodes[index].rows_out += output.len() as u64;
+        self.run.pass_on(&self.nodes[index], output);
+    }
+
+    fn operate(
+        &mut self,
+        index: usize,
+        mut inputs: Inputs,
+        carried: Recognised,
+        is_in_turn: bool,
+    ) -> Batch {
+        let Run { owner, progress, calls, schedule, is_revised, .. } = &mut *self.run;
+        let own = &mut progress[index];
+        self.world.evaluator.env.now = owner.run.stamp.time;
+        let mut cx = Context {
+            moment: Moment {
+                run: owner.run,
+                oldest_run: self.oldest_run,
+                is_in_turn,
+                clock: self.world.clock,
+                is_open: !schedule.is_closed,
+                is_revising: *is_revised && own.has_stepped,
+            },
+            evaluator: self.world.evaluator,
+            row_limit: self.meter.row_limit,
+            has_overflowed: false,
+            calls,
+            unseen_answers: own.seen_answers,
+            dispatcher: self.world.dispatcher,
+            carried,
+            owner,
+        };
+        let spec = &self.program.nodes[index];
+        if let Op::Gate { throttle, key } = &spec.op
+            && let AnyOperator::Throttle(throttle) = &self.nodes[*throttle].operator
+        {
+            inputs[0].retain(|(row, _)| !throttle.is_closed(&pick(row, key), &cx));
+        }
+        let operator = &mut self.nodes[index].operator;
+        let output = match spec.is_per_instant {
+            true => own.state.get_or_insert_with(|| operator.clone().into()).step(inputs, &mut cx),
+            false => operator.step(inputs, &mut cx),
+        };
+        self.meter.has_overflowed |= cx.has_overflowed;
+        (own.must_step, own.has_stepped, own.seen_answers) = (false, true, calls.answers.len());
+        output
+    }
+
+    /// Sends failed candidates back to be struck, and says from which node the run must go again.
+    fn deliver_strikes(&mut self) -> Option<usize> {
+        if self.run.calls.strikes.is_empty() {
+            return None;
+        }
+        let mut first = None;
+        for (site, key, copies) in self.run.calls.strikes.drain(..) {
+            let node = self.strikes[&site];
+            self.run.progress[node].inbox[1].push((key, copies));
+            first = Some(node.min(first.unwrap_or(node)));
+        }
+        for progress in self.run.progress.iter_mut().skip(first?).filter(|it| !it.is_past) {
+            progress.is_settled = false;
+        }
+        self.run.is_revised = true;
+        first
+    }
+}

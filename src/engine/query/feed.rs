@@ -1,0 +1,183 @@
+//! The inputs of a query on their way to its circuit: gathered into instants, and let in on time.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use transom_sdk::{Schema, Text, Timestamp, Zone};
+
+use crate::catalog::fold_case;
+use crate::engine::batch::{Batch, state_size};
+use crate::engine::circuit::{Schedule, World};
+use crate::engine::saved::{DecisionId, Opening, Program};
+use crate::engine::time::{Stamp, WallClock};
+use crate::engine::trace::{MAX_ROWS, excerpt};
+use crate::expr::calendar::Hours;
+
+/// How far back a query that spans nodes makes up for the ticks that it missed.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(30 * 86_400);
+
+#[derive(Debug, Clone)]
+pub struct Feed {
+    pub sources: Vec<Source>,
+    /// How far it runs behind, so that `TIME BY` rows can be sorted.
+    pub lateness: Duration,
+    hours: Option<Hours>,
+    /// Whether it is outside its hours, and when that changes.
+    pub(super) schedule: (bool, Option<Timestamp>),
+    has_calls: bool,
+    is_bridged: bool,
+    /// The rows of its tables, for whichever instant comes first.
+    pub(super) first_rows: Option<Vec<(usize, Batch)>>,
+    pub(super) waiting: BTreeMap<Stamp, Opening>,
+    /// The inputs that other nodes fill, each with the time before which it is complete.
+    pub(super) frontiers: Vec<(Text, Timestamp)>,
+}
+
+/// Where a relation's changes enter a circuit.
+#[derive(Debug, Clone)]
+pub struct Source {
+    pub node: usize,
+    /// In lower case.
+    pub relation: Text,
+    pub is_stream: bool,
+    /// Whether it has yet to be given its table's rows, which stand for all the changes until then.
+    pub(super) is_unloaded: bool,
+}
+
+/// What a relation's readers are told with its changes of one instant.
+pub struct Delivery<'a> {
+    /// In lower case.
+    pub relation: &'a str,
+    pub schema: &'a Arc<Schema>,
+    /// The column that gives each row's own timestamp, and the zone in which a DATE is read.
+    pub time_by: Option<(usize, Zone)>,
+    pub clock: WallClock,
+    pub stamp: Stamp,
+    pub causes: &'a [DecisionId],
+}
+
+impl Feed {
+    pub fn new(program: &Program, lateness: Duration, is_bridged: bool) -> Self {
+        let sources = program.scans().map(|(node, scan)| Source {
+            node,
+            relation: fold_case(&scan.schema.name),
+            is_stream: scan.is_stream,
+            is_unloaded: !scan.is_stream && !scan.is_remote,
+        });
+        Self {
+            sources: sources.collect(),
+            lateness,
+            hours: program.schedule.clone(),
+            schedule: (false, None),
+            has_calls: program.calls().next().is_some(),
+            is_bridged,
+            first_rows: Some(Vec::new()),
+            waiting: BTreeMap::new(),
+            frontiers: Vec::new(),
+        }
+    }
+
+    /// The time before which other nodes have nothing more for it, if it depends on any.
+    pub fn frontier(&self) -> Option<Timestamp> {
+        self.frontiers.iter().map(|(_, frontier)| *frontier).min()
+    }
+
+    /// Notes how far an input is complete, or that it always is, and says whether that is news.
+    pub fn wait_for(&mut self, input: &Text, frontier: Option<Timestamp>) -> bool {
+        let earlier = self.frontiers.extract_if(.., |(other, _)| other == input).last();
+        self.frontiers.extend(frontier.map(|frontier| (input.clone(), frontier)));
+        earlier.map(|(_, earlier)| earlier) != frontier
+    }
+
+    pub(super) fn is_complete_at(&self, stamp: &Stamp) -> bool {
+        self.frontiers.iter().all(|(_, frontier)| stamp.time < *frontier)
+    }
+
+    /// The gateway's clock as it is to this query. Its own outage must not change what it gives
+    /// other nodes, unless that would be calls that are long overdue.
+    pub fn clock(&self, clock: WallClock) -> WallClock {
+        if self.frontiers.is_empty() && (!self.is_bridged || self.has_calls) {
+            return clock;
+        }
+        let present = self.frontier().or(clock.stepped_at);
+        WallClock { stepped_at: present.map(|time| time.saturating_sub(LONGEST_OUTAGE)), ..clock }
+    }
+
+    /// How far the query has got when the engine is at `stamp`.
+    pub fn behind(&self, stamp: Stamp) -> Stamp {
+        Stamp { time: stamp.time.saturating_sub(self.lateness), ..stamp }
+    }
+
+    /// Whether it is outside its schedule.
+    pub fn is_closed(&self) -> bool {
+        self.schedule.0
+    }
+
+    /// Hours that were missed are skipped, but a STOP that was missed still empties the windows.
+    pub(super) fn next_change(&self, clock: WallClock) -> Option<Stamp> {
+        let change = Stamp::from(self.schedule.1?);
+        Some(if self.is_closed() { clock.skip_missed(change) } else { change })
+    }
+
+    pub fn receive(&mut self, changes: Batch, delivery: &Delivery<'_>) {
+        let Some((column, zone)) = &delivery.time_by else {
+            return self.add(delivery.stamp, changes, delivery);
+        };
+        for change in changes {
+            if let Some(time) = change.0[*column].as_timestamp(zone) {
+                self.add(delivery.clock.to_engine(time).into(), vec![change], delivery);
+            }
+        }
+    }
+
+    fn add(&mut self, stamp: Stamp, changes: Batch, delivery: &Delivery<'_>) {
+        let is_reader = |it: &&Source| it.relation.as_str() == delivery.relation && !it.is_unloaded;
+        let mut sources = self.sources.iter().filter(is_reader);
+        let Some(last) = sources.next_back() else { return };
+        let opening = self.waiting.entry(stamp).or_default();
+        opening.causes.extend(delivery.causes);
+        if self.has_calls {
+            let room = MAX_ROWS - opening.event.len();
+            opening.event.extend(excerpt(delivery.schema, &changes).take(room));
+        }
+        opening.inputs.extend(sources.map(|source| (source.node, changes.clone())));
+        opening.inputs.push((last.node, changes));
+    }
+
+    /// Has every operator look at the clock again at `stamp`.
+    pub fn wake_all(&mut self, stamp: Stamp) {
+        self.waiting.entry(stamp).or_default().wakes_all = true;
+    }
+
+    /// Makes `opening` ready for the instant `stamp`, less any stream rows outside the schedule.
+    pub(super) fn open(
+        &mut self,
+        stamp: Stamp,
+        mut opening: Opening,
+        world: &World<'_>,
+    ) -> (Opening, Schedule) {
+        if let Some(rows) = self.first_rows.take() {
+            opening.inputs.splice(..0, rows);
+            opening.wakes_all = true;
+        }
+        let (was_closed, next_change) = self.schedule;
+        if let Some(hours) = &self.hours
+            && (opening.wakes_all || next_change.is_some_and(|change| change <= stamp.time))
+        {
+            let (wall, zone) = (world.clock.to_wall(stamp.time), &world.evaluator.env.zone);
+            let next_change = hours.next_change(wall, zone).map(|it| world.clock.to_engine(it));
+            self.schedule = (!hours.contains(wall, zone), next_change);
+        }
+        if self.is_closed() {
+            let is_stream = |node| self.sources.iter().any(|it| it.node == node && it.is_stream);
+            opening.inputs.retain(|(node, _)| !is_stream(*node));
+        }
+        (opening, Schedule { is_closed: self.is_closed(), was_closed })
+    }
+
+    pub(super) fn state_size(&self) -> usize {
+        let inputs = self.waiting.values().flat_map(|opening| &opening.inputs);
+        inputs.map(|(_, changes)| size_of::<Timestamp>() + state_size(changes)).sum()
+    }
+}

@@ -1,0 +1,453 @@
+//! The engine's state as plain data: what a checkpoint holds, and what an edit carries from an old
+//! plan to a new one. `docs/stored-format.md` describes it.
+//!
+//! It is stored by the names of fields and variants, so those may not change. Indexes, queues and
+//! whatever else can be worked out are not here, and the engine's own types are free to change.
+
+mod calls;
+mod decision;
+mod program;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use calls::*;
+pub use decision::*;
+pub use program::*;
+use serde::{Deserialize, Serialize};
+use transom_sdk::{Digest, Schema, Text, Timestamp, Value};
+
+use super::batch::{Bag, Batch, Row};
+use super::time::{RunKey, Stamp, WallClock};
+use crate::catalog::{Bridge, Retention};
+use crate::expr::Expr;
+use crate::plan::CallSite;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Engine {
+    pub now: Stamp,
+    pub clock: WallClock,
+    /// The time zone's name, if it has one.
+    pub zone: Option<String>,
+    /// The last number given to a row that arrived, and to a query or an instant.
+    pub last_arrival: i64,
+    pub last_serial: u64,
+    pub tables: Vec<Table>,
+    pub set_aside: Vec<SetAside>,
+    pub queries: Vec<Query>,
+    /// The queries that have stopped, by name in lower case, and why.
+    pub failures: Vec<(Text, Text)>,
+    /// The `CALL` statements that wait, with the names of their outputs.
+    pub manual_calls: Vec<(QueryId, Vec<Text>)>,
+    /// When `sys.queries` is next brought up to date for those who follow it.
+    pub statistics_due: Option<Timestamp>,
+    pub services: Services,
+    pub calls: Calls,
+    /// Oldest first.
+    pub decisions: Vec<Decision>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Table {
+    pub definition: TableDef,
+    /// A stream's retained rows are each followed by their time and their number, and a virtual
+    /// table's by the time since which the service has been present.
+    pub rows: Batch,
+    /// The number of a stream's last retained row.
+    pub count: i64,
+    /// Whether a stream has been reported to hold all the rows that it may.
+    pub is_full: bool,
+    pub is_stale: bool,
+}
+
+/// What the engine is told of a relation.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TableDef {
+    pub schema: Arc<Schema>,
+    pub source: RowSource,
+    pub retention: Option<Retention>,
+    /// The column that gives the rows' timestamps, and how late they may be.
+    pub time_by: Option<(usize, Duration)>,
+    /// Whether it holds only what a rules file says, so that its rows are not worth keeping.
+    pub is_fixed: bool,
+    /// Why it takes no rows on this gateway, if it lives on others.
+    pub refusal: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum RowSource {
+    /// With each column's default, and the interface and event that it gathers.
+    Writes {
+        defaults: Vec<Option<Expr<usize>>>,
+        event: Option<(Text, Text)>,
+    },
+    /// The services of this interface.
+    Services(Text),
+    Query,
+    System,
+}
+
+/// Rows, or values of rows, that an edit left without a place.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SetAside {
+    /// In lower case, as are the columns.
+    pub table: Text,
+    pub is_stream: bool,
+    pub columns: Vec<Text>,
+    /// Each whole row. If the rest of it is still in the table, with what identifies that.
+    pub rows: Vec<(Row, Option<Row>)>,
+    pub until: Timestamp,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Query {
+    pub caller: Caller,
+    pub circuit: Circuit,
+    /// Until its first instant: what it still waits for, and the rows of its tables.
+    pub start: Option<Start>,
+    pub first_rows: Option<Vec<(usize, Batch)>>,
+    /// The inputs of the instants that have yet to begin.
+    pub waiting: Vec<(Stamp, Opening)>,
+    pub lateness: Duration,
+    /// Whether it is outside its schedule, and when that changes.
+    pub schedule: Option<(bool, Option<Timestamp>)>,
+    /// The inputs that other nodes fill, each with the time before which it is complete.
+    pub frontiers: Vec<(Text, Timestamp)>,
+    pub exchange: Option<Exchange>,
+    pub predecessor: Option<Predecessor<Circuit>>,
+    /// Earlier plans that are finishing their events.
+    pub draining: Vec<Circuit>,
+    pub is_backfilled: bool,
+    pub rows: i64,
+    pub errors: i64,
+}
+
+/// What a query that has yet to start remembers of the instant in which it was defined.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Start {
+    pub stamp: Stamp,
+    /// The scans that wait for another query's first result.
+    pub unloaded: Vec<usize>,
+    /// The scans whose rows are history, and so must fire nothing.
+    pub backfilled: Vec<usize>,
+    /// For each scan of a retained stream, the number of the last row that it will not be sent.
+    pub retained: Vec<(usize, i64)>,
+}
+
+/// A replaced query, until its successor has taken over its state.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Predecessor<C> {
+    pub circuit: C,
+    pub is_closed: bool,
+    /// The rows of its tables by scan, and those of its result, as it last knew them.
+    pub tables: Vec<(usize, Batch)>,
+    pub result: Batch,
+    /// When the successor starts: before anything that is overdue.
+    pub stamp: Stamp,
+}
+
+/// What an instant starts with.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Opening {
+    /// The changes for each scan that has any.
+    pub inputs: Vec<(usize, Batch)>,
+    /// The first rows of the inputs, for a decision record.
+    pub event: Vec<Change>,
+    pub causes: Vec<DecisionId>,
+    /// Whether every operator steps, input or not: at the start, or when the clock was stepped.
+    pub wakes_all: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Circuit {
+    pub program: Arc<Program>,
+    /// What each of its operators holds.
+    pub states: Vec<Vec<Item>>,
+    pub latest: Option<Stamp>,
+    pub instants: Vec<Instant>,
+    /// Results that wait for those of an earlier plan.
+    pub finished: Vec<Finished>,
+    pub carried: BTreeMap<usize, Carried>,
+}
+
+/// One thing that an operator holds. Each operator's `save` says what the fields mean to it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Item {
+    #[serde(skip_serializing_if = "is_default")]
+    pub kind: ItemKind,
+    pub row: Row,
+    pub copies: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub time: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub notes: Vec<Value>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ending: Option<Ending>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ItemKind {
+    /// A row of its first input.
+    #[default]
+    Row,
+    /// A row of its second input.
+    Right,
+    /// A row that a window has yet to show.
+    Waiting,
+    Chosen,
+    /// A candidate whose call has failed.
+    Struck,
+    /// A row that came from history, and has been kept from firing.
+    Muted,
+    /// A change that an unfinished instant must not see.
+    Change,
+    /// The key of a group or a partition.
+    Key,
+    /// A part of an accumulator of the last key.
+    Accumulator,
+    Timer,
+}
+
+impl Item {
+    pub fn new(kind: ItemKind, row: &Row, copies: i64) -> Self {
+        Self { kind, row: row.clone(), copies, ..Self::default() }
+    }
+
+    pub fn row(row: &Row, copies: i64) -> Self {
+        Self::new(ItemKind::Row, row, copies)
+    }
+
+    pub fn timer(time: Option<Timestamp>) -> Self {
+        Self { kind: ItemKind::Timer, time, ..Self::default() }
+    }
+
+    pub fn at(self, time: impl Into<Option<Timestamp>>) -> Self {
+        Self { time: time.into(), ..self }
+    }
+
+    pub fn noting(self, notes: impl IntoIterator<Item = Value>) -> Self {
+        Self { notes: notes.into_iter().collect(), ..self }
+    }
+
+    /// The note at `index`, if it is a whole number.
+    pub fn number(&self, index: usize) -> Option<i64> {
+        if let Value::Integer(number) = self.notes.get(index)? { Some(*number) } else { None }
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &Value> {
+        let answer = self.ending.iter().flat_map(Ending::rows).flat_map(|row| row.iter());
+        self.row.iter().chain(&self.notes).chain(answer)
+    }
+}
+
+/// What an operator's predecessor knew of rows, until those rows reach it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Carried {
+    /// The sets of columns by which a row is recognised, tried in order.
+    pub keys: Vec<Vec<usize>>,
+    pub items: Vec<Item>,
+    /// How long after the first instant rows may still come, because a new `HELD FOR` delays them.
+    pub until: Option<Timestamp>,
+    /// Whether the first instant's other rows are history.
+    pub mutes: bool,
+    pub muted: Bag,
+}
+
+/// An instant that waits for a call, or for an earlier instant.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Instant {
+    pub owner: Owner,
+    pub is_first: bool,
+    pub is_closed: bool,
+    pub was_closed: bool,
+    pub is_revised: bool,
+    /// How far it has got with each operator.
+    pub progress: Vec<Progress<Vec<Item>>>,
+    /// The result so far, until it is let out.
+    pub output: Option<Batch>,
+    /// The calls that have ended, in that order.
+    pub answers: Vec<(CallId, Ending)>,
+    pub shared_calls: Vec<(Target, CallId)>,
+    pub spare_calls: Vec<((CallSite, Target), Vec<CallId>)>,
+    pub closed_groups: BTreeSet<(CallSite, Row)>,
+    pub trace: Trace,
+}
+
+/// How far an instant has got with one operator.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Progress<S> {
+    pub inbox: [Batch; 2],
+    /// The instant's own state, if the operator has one for each.
+    pub state: Option<S>,
+    pub must_step: bool,
+    pub has_stepped: bool,
+    pub seen_answers: usize,
+    /// The operator has given all its output, unless a failure revises its input.
+    pub is_settled: bool,
+    /// This instant and every earlier one are done with the operator for good.
+    pub is_past: bool,
+}
+
+impl<S> Progress<S> {
+    pub fn map<T>(&self, convert: impl FnOnce(&S) -> T) -> Progress<T> {
+        let Self { must_step, has_stepped, seen_answers, is_settled, is_past, .. } = *self;
+        let (inbox, state) = (self.inbox.clone(), self.state.as_ref().map(convert));
+        Progress { inbox, state, must_step, has_stepped, seen_answers, is_settled, is_past }
+    }
+}
+
+/// An instant whose result is complete.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Finished {
+    pub stamp: Stamp,
+    pub changes: Batch,
+    /// Its own decision record.
+    pub decision: Option<DecisionId>,
+    /// The decisions that its input came from.
+    pub causes: Vec<DecisionId>,
+    pub unserved: Vec<Unserved>,
+}
+
+/// A query's ends of the bridges to other nodes.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Exchange {
+    pub deployment: Text,
+    pub node: Text,
+    /// The prefix of call keys when it started. A gateway restored from a backup has another.
+    pub key_prefix: Text,
+    pub inputs: Vec<(Bridge, BTreeMap<Text, Sender>)>,
+    pub output: Option<RemoteOutput>,
+}
+
+/// What has come from one node.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Sender {
+    /// The number of the next row.
+    pub next: u64,
+    /// All its rows before this time are here.
+    pub until: Timestamp,
+    pub held: std::collections::VecDeque<RemoteRow>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RemoteOutput {
+    pub bridge: Bridge,
+    pub rows: std::collections::VecDeque<RemoteRow>,
+    /// The number of the first of them.
+    pub oldest: u64,
+    /// How many rows each receiver has stored.
+    pub acknowledged: BTreeMap<Text, u64>,
+    /// The first instant for which there was no room. No later one is taken.
+    pub full_since: Option<Timestamp>,
+}
+
+/// A change on a bridge, with the instant that it belongs to.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RemoteRow {
+    pub stamp: Stamp,
+    pub row: Row,
+    pub weight: i64,
+}
+
+/// The way of one bridge's rows from one node to another.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Route {
+    pub deployment: Text,
+    pub bridge: usize,
+    pub sender: Text,
+    pub receiver: Text,
+}
+
+/// Some of the rows of a route, which are numbered from 0.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RemoteBatch {
+    /// The number of the oldest row that the sender could still send.
+    pub oldest: u64,
+    pub first: u64,
+    /// No later row is earlier than this.
+    pub until: Timestamp,
+    pub rows: Vec<RemoteRow>,
+}
+
+/// A run's key among an item's notes.
+pub fn run_notes(run: RunKey) -> [Value; 3] {
+    let is_first = run.stamp == Stamp::first_of(run.stamp.time);
+    [run.stamp.time.into(), is_first.into(), run.serial.cast_signed().into()]
+}
+
+pub fn run_of(notes: &[Value]) -> Option<RunKey> {
+    let [Value::Timestamp(time), Value::Boolean(is_first), Value::Integer(serial), ..] = *notes
+    else {
+        return None;
+    };
+    let stamp = if is_first { Stamp::first_of(time) } else { time.into() };
+    Some(RunKey { stamp, serial: serial.cast_unsigned() })
+}
+
+/// Gathers the blobs that can still be read or sent. Decision records only tell of the past.
+#[derive(Default)]
+pub struct Blobs(pub HashSet<Digest>);
+
+impl Blobs {
+    pub fn add<'a>(&mut self, values: impl IntoIterator<Item = &'a Value>) {
+        let blobs = values.into_iter().filter_map(|value| match value {
+            Value::Blob(blob) => Some(blob.digest()),
+            _ => None,
+        });
+        self.0.extend(blobs);
+    }
+
+    fn add_rows<'a>(&mut self, rows: impl IntoIterator<Item = &'a Row>) {
+        self.add(rows.into_iter().flat_map(|row| row.iter()));
+    }
+
+    fn add_batches<'a>(&mut self, batches: impl IntoIterator<Item = &'a Batch>) {
+        self.add_rows(batches.into_iter().flatten().map(|(row, _)| row));
+    }
+
+    pub fn add_engine(&mut self, engine: &Engine) {
+        self.add_batches(engine.tables.iter().map(|table| &table.rows));
+        self.add_rows(engine.set_aside.iter().flat_map(|it| &it.rows).map(|(row, _)| row));
+        engine.queries.iter().for_each(|query| self.add_query(query));
+        self.add_rows(engine.calls.calls.iter().map(|(_, call)| &call.request.target.inputs));
+        for device in &engine.calls.devices {
+            self.add_rows(device.health.sample.iter().map(|(_, target)| &target.inputs));
+            self.add_rows(device.cache.iter().flat_map(|(_, _, rows)| rows.iter()));
+        }
+        let attributes = engine.services.known.iter().flat_map(|it| &it.sighting.attributes);
+        self.add(attributes.map(|(_, value)| value));
+    }
+
+    fn add_query(&mut self, query: &Query) {
+        let waiting = query.waiting.iter().flat_map(|(_, opening)| &opening.inputs);
+        self.add_batches(waiting.chain(query.first_rows.iter().flatten()).map(|(_, rows)| rows));
+        if let Some(Exchange { inputs, output, .. }) = &query.exchange {
+            let held = inputs.iter().flat_map(|(_, senders)| senders.values());
+            let rows = held.flat_map(|it| &it.held).chain(output.iter().flat_map(|it| &it.rows));
+            self.add_rows(rows.map(|remote| &remote.row));
+        }
+        let predecessor = query.predecessor.iter();
+        self.add_batches(predecessor.clone().map(|it| &it.result));
+        let earlier = predecessor.map(|it| &it.circuit).chain(&query.draining);
+        earlier.chain([&query.circuit]).for_each(|circuit| self.add_circuit(circuit));
+    }
+
+    fn add_circuit(&mut self, circuit: &Circuit) {
+        let progress = circuit.instants.iter().flat_map(|instant| &instant.progress);
+        let states = circuit.states.iter().chain(circuit.carried.values().map(|it| &it.items));
+        let states = states.chain(progress.clone().flat_map(|progress| &progress.state));
+        self.add(states.flatten().flat_map(Item::values));
+        self.add_batches(progress.flat_map(|progress| &progress.inbox));
+        self.add_batches(circuit.finished.iter().map(|finished| &finished.changes));
+        for Instant { output, answers, .. } in &circuit.instants {
+            self.add_batches(output);
+            self.add_rows(answers.iter().flat_map(|(_, ending)| ending.rows()));
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! A query's physical plan: its operators, with columns by position.
+//!
+//! It is stored with the operators' state, so that events under way, and a journal, go on as they
+//! began, whatever a later planner makes of the same SQL.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use transom_sdk::{Interval, Schema, Text, Value};
+
+use super::Terms;
+use crate::catalog::Method;
+use crate::engine::batch::Row;
+use crate::expr::aggregate::Aggregate;
+use crate::expr::calendar::{Grid, Hours};
+use crate::expr::{Expr, SortKey};
+use crate::plan::{CallSite, Combination, Dial, Recall};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    /// Inputs before their consumers. The last gives the result. Its place is an operator's id.
+    pub nodes: Vec<Node>,
+    /// The names of the result's columns.
+    pub columns: Vec<Text>,
+    pub is_stream: bool,
+    pub schedule: Option<Hours>,
+    /// Whether results wait for those of earlier instants.
+    pub is_ordered: bool,
+    pub max_state: usize,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Node {
+    pub op: Op,
+    pub inputs: Vec<usize>,
+    /// Whether its state is about one instant only, so that each has a copy of its own.
+    pub is_per_instant: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Op {
+    Scan(Scan),
+    Values {
+        width: usize,
+        rows: Vec<Row>,
+    },
+    Clock(Dial),
+    Ticks(Grid),
+    Union,
+    Filter(Expr<usize>),
+    Project(Vec<Expr<usize>>),
+    Unnest {
+        array: Expr<usize>,
+        keeps_empty: bool,
+    },
+    Now,
+    Window(Window),
+    Join {
+        on: Matcher,
+        keeps_unmatched: [bool; 2],
+    },
+    Lookup {
+        on: Matcher,
+        keeps_unmatched: bool,
+    },
+    Aggregate {
+        key: Vec<usize>,
+        aggregates: Vec<Aggregate<usize>>,
+        is_total: bool,
+    },
+    Top {
+        key: Vec<usize>,
+        order: Vec<SortKey<usize>>,
+        choice: Choice,
+    },
+    Combine(Combination),
+    Over {
+        function: Recall,
+        arguments: Vec<Expr<usize>>,
+        key: Vec<usize>,
+    },
+    Held {
+        period: Interval,
+        key: Option<Vec<usize>>,
+    },
+    Throttle {
+        period: Interval,
+        key: Vec<usize>,
+    },
+    /// Drops rows whose key the later node `throttle` has closed, before calls are made for them.
+    Gate {
+        throttle: usize,
+        key: Vec<usize>,
+    },
+    Sort {
+        order: Vec<SortKey<usize>>,
+        nets: bool,
+    },
+    Insertions,
+    Deletions,
+    Snapshots,
+    Invoke(Arc<CallShape>),
+    /// Its input is its call's invocation.
+    Bind(OnFailure),
+    Strike {
+        site: CallSite,
+        key: Vec<usize>,
+    },
+    Pad {
+        left_width: usize,
+        width: usize,
+    },
+}
+
+/// Where a relation's changes enter.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Scan {
+    pub schema: Arc<Schema>,
+    /// How many values follow those of the schema in each row.
+    pub hidden: usize,
+    /// Whether it takes rows as they arrive, rather than all those that are there or retained.
+    pub is_stream: bool,
+    /// Whether the rows come over a bridge.
+    pub is_remote: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Window {
+    Range(Interval),
+    Sliding { range: Interval, slide: Grid },
+    Rows { key: Vec<usize>, rows: usize, slide: usize, idle: Option<Interval> },
+    ByValue { key: Vec<usize>, column: usize, range: Value },
+    Session { key: Vec<usize>, gap: Interval },
+    Batches { key: Vec<usize>, on: Option<usize>, size: Value, slide: Value },
+    UntilStop,
+}
+
+/// What a join compares.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Matcher {
+    pub keys: Vec<KeyPart>,
+    /// The rest of the condition, over a left row followed by a right row.
+    pub residual: Option<Expr<usize>>,
+    /// The number of columns on each side.
+    pub widths: [usize; 2],
+}
+
+/// An equality between an expression of each side.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct KeyPart {
+    pub sides: [Expr<usize>; 2],
+    pub null_matches: bool,
+}
+
+/// Which of a group's rows are taken.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Choice {
+    InOrder {
+        offset: i64,
+        limit: i64,
+        /// Whether no row is ever taken back, so that those further down can be forgotten.
+        only_grows: bool,
+    },
+    /// The first sort key is seconds of device time, to which the device's load is added. A row
+    /// stays chosen until it leaves, since its own action is part of that load.
+    Balanced { limit: i64, service: usize },
+}
+
+/// What is called, and where in a row its parts are.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CallShape {
+    pub site: CallSite,
+    pub method: Method,
+    pub service: usize,
+    pub inputs: Vec<usize>,
+    /// The name of an input that has faulted, if one can.
+    pub faulted_input: Option<usize>,
+    /// The `COLLAPSE` group that the row won.
+    pub group: Vec<usize>,
+    /// The seconds that a `BALANCED` action adds to its device's load.
+    pub cost: Option<usize>,
+    pub terms: Terms,
+}
+
+/// What becomes of a row whose call does not end `ok`, besides being dropped.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct OnFailure {
+    /// It goes on with NULLs instead.
+    pub ranks_last: bool,
+    /// It is struck from the candidates, which know it by these columns. So is one whose answer
+    /// has no row.
+    pub strike: Option<Vec<usize>>,
+    /// The next candidate then takes over.
+    pub fails_over: bool,
+}
+
+impl Program {
+    /// Each scan, with its node.
+    pub fn scans(&self) -> impl Iterator<Item = (usize, &Scan)> {
+        self.nodes.iter().enumerate().filter_map(|(index, node)| match &node.op {
+            Op::Scan(scan) => Some((index, scan)),
+            _ => None,
+        })
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &Arc<CallShape>> {
+        (0..self.nodes.len()).filter_map(|node| self.invocation(node))
+    }
+
+    pub fn invocation(&self, node: usize) -> Option<&Arc<CallShape>> {
+        if let Op::Invoke(call) = &self.nodes[node].op { Some(call) } else { None }
+    }
+}
+
+/// For each node up to `node`, whether its rows flow into that one, which counts itself.
+pub fn ancestors(nodes: &[Node], node: usize) -> Vec<bool> {
+    let mut flows = vec![false; node + 1];
+    flows[node] = true;
+    for index in (0..=node).rev() {
+        if flows[index] {
+            nodes[index].inputs.iter().for_each(|input| flows[*input] = true);
+        }
+    }
+    flows
+}

@@ -1,0 +1,310 @@
+//! Keeps virtual tables, `sys.services` and the dispatcher in step as services come and go.
+
+use std::time::Duration;
+
+use transom_sdk::{Column, Reading, Text, Timestamp, Value};
+
+use super::Services;
+use crate::catalog::fold_case;
+use crate::catalog::system::SERVICES;
+use crate::engine::batch::Row;
+use crate::engine::dispatch::Dispatcher;
+use crate::engine::saved::{
+    Admission, Fields, Provenance, RowSource, Service, ServiceState, Sighting,
+};
+use crate::engine::table::Tables;
+use crate::expr::Env;
+
+/// How long discovered services keep their rows while their discovery starts again. Were they to
+/// leave and return, every standing row would act again.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// The services, with all that follows their state.
+pub struct Presence<'a> {
+    pub(in crate::engine) services: &'a mut Services,
+    pub(in crate::engine) tables: &'a mut Tables,
+    pub(in crate::engine) dispatcher: &'a mut Dispatcher,
+    /// At the time of the open instant.
+    pub(in crate::engine) env: &'a mut Env,
+    pub(in crate::engine) wall: Timestamp,
+}
+
+impl Presence<'_> {
+    /// With no discovery the service stands in for a device, and is admitted.
+    pub(in crate::engine) fn found(
+        &mut self,
+        name: Text,
+        interface: &str,
+        discovery: Option<Text>,
+        sighting: Sighting,
+    ) -> Result<(), String> {
+        let Services { interfaces, discoveries, known, .. } = &*self.services;
+        let (key, of_interface) = (fold_case(&name), fold_case(interface));
+        let interface = (interfaces.get(&of_interface).map(|it| it.name.clone()))
+            .ok_or_else(|| format!("there is no service interface `{interface}`"))?;
+        // A stand-in is treated as the interface's discovery would treat the device that it stands for.
+        let settings = match &discovery {
+            Some(discovery) => discoveries.get(&fold_case(discovery)),
+            None => discoveries.values().find(|(interface, _)| *interface == of_interface),
+        };
+        let (is_admitted, concurrency) =
+            settings.map_or((false, 1), |(_, it)| (it.admits_all, it.concurrency));
+        let provenance =
+            discovery.map_or(Provenance::StandIn, |by| Provenance::Discovered { by, is_admitted });
+        let is_stand_in = provenance == Provenance::StandIn;
+        match known.get(&key) {
+            Some(it)
+                if (&it.interface, &it.name) == (&interface, &name)
+                    && (is_stand_in || it.provenance == provenance) => {}
+            Some(it) if it.is_reachable && !it.is_awaited && !is_stand_in => {
+                return Err(format!(
+                    "`{name}` is already the name of a service of `{}`",
+                    it.interface
+                ));
+            }
+            _ => self.add(Service::new(name.clone(), interface, provenance)),
+        }
+        self.note_rival(&key, &sighting);
+        let now = self.env.now;
+        self.update(&key, |service| {
+            (service.sighting, service.last_seen) = (sighting, Some(now));
+            (service.is_reachable, service.is_awaited) = (true, false);
+            if !service.is_declared() {
+                service.concurrency = concurrency;
+            }
+        });
+        self.dispatcher.probe_soon(&name);
+        Ok(())
+    }
+
+    /// `CREATE SERVICE`. One that is only given other settings stays present throughout.
+    pub fn declare(
+        &mut self,
+        name: &Text,
+        interface: &Text,
+        attributes: Fields,
+        concurrency: usize,
+        is_reachable: bool,
+    ) {
+        let is_same =
+            |it: &Service| it.is_declared() && (&it.name, &it.interface) == (name, interface);
+        let provenance = Provenance::Declared(attributes);
+        if !self.services.get(name).is_some_and(is_same) {
+            self.add(Service::new(name.clone(), interface.clone(), provenance.clone()));
+        }
+        self.update(name, |service| {
+            (service.provenance, service.concurrency) = (provenance, concurrency);
+            service.is_reachable |= is_reachable;
+        });
+        self.dispatcher.probe_soon(name);
+    }
+
+    fn add(&mut self, service: Service) {
+        let key = fold_case(&service.name);
+        self.forget(&key);
+        self.services.known.insert(key, service);
+    }
+
+    /// `ADMIT` or `REVOKE`, or the taking back of either.
+    pub fn admit(&mut self, name: &str, admission: Option<Admission>) {
+        self.services.has_changed = true;
+        match admission {
+            Some(admission) => self.services.admissions.insert(fold_case(name), admission),
+            None => self.services.admissions.remove(&fold_case(name)),
+        };
+        self.update(name, |_| ());
+    }
+
+    fn note_rival(&mut self, key: &Text, sighting: &Sighting) {
+        let Some((rival, service)) = sighting.rival.as_ref().zip(self.services.known.get(key))
+        else {
+            return;
+        };
+        if let Some(Admission::Admitted { pinned, .. }) = self.services.admissions.get_mut(key) {
+            pinned.get_or_insert_with(|| sighting.address.clone());
+        }
+        if service.sighting.rival != sighting.rival {
+            let address = &sighting.address;
+            let message =
+                format!("a second device at {rival} claims this name; calls still go to {address}");
+            self.tables.report(service.name.clone(), message);
+        }
+    }
+
+    /// One that was declared, or admitted by name, stays in `sys.services` as absent.
+    pub(in crate::engine) fn lost(&mut self, name: &str) {
+        let is_admitted = matches!(
+            self.services.admissions.get(&fold_case(name)),
+            Some(Admission::Admitted { .. })
+        );
+        match is_admitted || self.services.get(name).is_some_and(Service::is_declared) {
+            true => self.update(name, |service| {
+                (service.is_reachable, service.is_awaited, service.sighting.rival) =
+                    (false, false, None)
+            }),
+            false => self.forget(name),
+        }
+    }
+
+    pub fn forget(&mut self, name: &str) {
+        self.update(name, |service| service.is_reachable = false);
+        let key = fold_case(name);
+        let Some(service) = self.services.known.remove(&key) else { return };
+        let members = self.services.members.get_mut(&fold_case(&service.interface));
+        members.into_iter().flatten().for_each(|members| _ = members.remove(&key));
+        self.tables.delete(SERVICES, &[service.name.into()]);
+    }
+
+    pub fn drop_interface(&mut self, key: &Text) {
+        self.services.interfaces.swap_remove(key);
+        self.services
+            .names(|it| fold_case(&it.interface) == *key)
+            .iter()
+            .for_each(|it| self.forget(it));
+    }
+
+    pub fn drop_discovery(&mut self, key: &Text) {
+        self.services.discoveries.remove(key);
+        self.services
+            .names(|it| it.discovery().as_ref() == Some(key))
+            .iter()
+            .for_each(|it| self.forget(it));
+    }
+
+    /// Holds back the calls of what a discovery has found, or any has, until those are found again
+    /// or are given up for lost.
+    pub fn await_discovered(&mut self, by: Option<&Text>) {
+        let is_found =
+            |it: &Service| it.discovery().is_some_and(|own| by.is_none_or(|by| *by == own));
+        for name in self.services.names(|service| service.is_reachable && is_found(service)) {
+            self.update(&name, |service| service.is_awaited = true);
+            self.services.awaited_until = Some(self.env.now.saturating_add(GRACE));
+        }
+    }
+
+    pub(in crate::engine) fn give_up_awaited(&mut self) {
+        if self.services.awaited_until.take_if(|until| *until <= self.env.now).is_some() {
+            self.services
+                .names(|service| service.is_awaited)
+                .iter()
+                .for_each(|name| self.lost(name));
+        }
+    }
+
+    /// After a restart no adapter has said anything yet.
+    pub(in crate::engine) fn restart(&mut self) {
+        self.await_discovered(None);
+        for name in self.services.names(Service::is_declared) {
+            self.update(&name, |service| service.is_reachable = true);
+        }
+    }
+
+    /// Has the calls that have not been sent wait for a restart.
+    pub(in crate::engine) fn hold_calls(&mut self) {
+        self.services.has_changed = true;
+        for service in self.services.iter().filter(|service| service.state.is_connected()) {
+            self.dispatcher.open_device(&service.name, service.concurrency, true);
+        }
+    }
+
+    /// Changes a service, and then everything that follows from its state.
+    pub(in crate::engine) fn update(&mut self, name: &str, change: impl FnOnce(&mut Service)) {
+        let key = fold_case(name);
+        let Some(service) = self.services.known.get_mut(&key) else { return };
+        change(service);
+        self.services.has_changed = true;
+        let is_hung = self.dispatcher.is_hung(&service.name);
+        service.state = service.judge(self.services.admissions.get(&key), is_hung, self.env.now);
+        match service.state.is_connected() {
+            true => {
+                self.dispatcher.open_device(&service.name, service.concurrency, service.is_awaited)
+            }
+            false => self.dispatcher.close_device(&service.name),
+        }
+        let tables = self.tables.followers(&service.interface);
+        self.services.index(&key);
+        tables.iter().for_each(|table| self.update_virtual_row(table, &key));
+        self.tables.upsert(SERVICES, self.services.row(&self.services.known[&key]));
+    }
+
+    /// Gives a new virtual table the rows of its interface's services.
+    pub(in crate::engine) fn fill_virtual_table(&mut self, table: &str, interface: &Text) {
+        for service in self.services.names(|service| fold_case(&service.interface) == *interface) {
+            self.update_virtual_row(table, &service);
+        }
+    }
+
+    /// Gives a service its row in `table` or takes it away, if that is a virtual table.
+    fn update_virtual_row(&mut self, table: &str, key: &Text) {
+        let schema = self.tables.get(table).map(|table| table.schema().clone());
+        let Some((schema, service)) = schema.zip(self.services.known.get(key)) else { return };
+        let Some((_, plain)) = schema.columns.split_last().filter(|_| !schema.is_stream) else {
+            return;
+        };
+        let name = Value::from(service.name.clone());
+        let ServiceState::Present { since } = service.state else {
+            let row: Row = plain.iter().map(|_| Value::Null).chain([name]).collect();
+            return self.tables.delete(table, &row);
+        };
+        let row = self.fill(plain, key, &[]).into_iter().chain([name, since.into()]).collect();
+        self.tables.upsert(table, row);
+    }
+
+    /// Fills columns by name from `given`, then from a service's attributes. What does not fit is NULL.
+    fn fill(&mut self, columns: &[Column], key: &Text, given: &[(Text, Value)]) -> Vec<Value> {
+        let Some(service) = self.services.known.get(key) else { return Vec::new() };
+        let own_name = ("service".into(), Value::from(service.name.clone()));
+        let mut fill = |column: &Column| {
+            let mut offered =
+                given.iter().chain([&own_name]).chain(self.services.attributes(service));
+            let (_, value) = offered.find(|(name, _)| name.eq_ignore_ascii_case(&column.name))?;
+            let report = |error: &_| {
+                self.tables
+                    .report(service.name.clone(), format!("column `{}`: {error}", column.name))
+            };
+            value.convert(column.ty, &self.env.zone).inspect_err(report).ok()
+        };
+        columns.iter().map(|column| fill(column).unwrap_or_default()).collect()
+    }
+
+    /// Puts a service's event in the streams that gather it.
+    pub(in crate::engine) fn event(
+        &mut self,
+        name: &str,
+        event: &str,
+        values: &[Value],
+    ) -> Result<(), String> {
+        let key = fold_case(name);
+        let service =
+            self.services.get(name).ok_or_else(|| format!("there is no service `{name}`"))?;
+        let interface = self.services.interfaces.get(&fold_case(&service.interface)).cloned();
+        let mut events = interface.iter().flat_map(|interface| &interface.events);
+        let declared = (events.find(|declared| declared.name.eq_ignore_ascii_case(event)))
+            .ok_or_else(|| format!("`{}` has no event `{event}`", service.interface))?;
+        // A device that hangs on calls can still raise an alarm.
+        if !service.state.is_connected() {
+            return Ok(());
+        }
+        let names = declared.fields.iter().map(|field| field.name.clone());
+        let (fields, streams): (Fields, _) = (
+            names.zip(values.iter().cloned()).collect(),
+            self.tables.followers(&service.interface),
+        );
+        self.services.saw(name, self.env.now);
+        for stream in streams {
+            let Some(definition) = self.tables.get(&stream).map(|it| &it.definition) else {
+                continue;
+            };
+            if matches!(&definition.source, RowSource::Writes { event: Some((_, it)), .. } if *it == declared.name)
+            {
+                let schema = definition.schema.clone();
+                let row = self.fill(&schema.columns, &key, &fields).into_iter().map(Some).collect();
+                let written = self.tables.transact(&stream, (self.env, self.wall), |it| {
+                    it.write(vec![Reading::Row(row)])
+                });
+                written.unwrap_or_else(|why| self.tables.report(name.into(), why));
+            }
+        }
+        Ok(())
+    }
+}
