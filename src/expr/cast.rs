@@ -1,7 +1,7 @@
 //! `CAST`.
 
 use serde_json::Value as Tree;
-use transom_sdk::{Date, Type, Value, Zone};
+use transom_sdk::{Blob, Date, Type, Value, Zone, excerpt};
 
 /// Whether `CAST` goes from one type to the other.
 pub fn can_cast(from: Type, to: Type) -> bool {
@@ -32,6 +32,17 @@ pub fn cast(value: &Value, to: Type, zone: &Zone) -> Result<Value, String> {
             let day = Date::parse(text, zone).ok().filter(|_| text.trim().parse::<u32>().is_ok());
             day.map_or_else(|| Value::parse(text, to, zone), |day| Ok(day.start(zone).into()))
         }
+        (Value::Text(text), Type::Blob) if text.starts_with("\\x") => {
+            let digits: String = text[2..].split_ascii_whitespace().collect();
+            let bytes = hex::decode(digits).map(|bytes| Blob::new(bytes).into());
+            return bytes
+                .map_err(|why| format!("`{}` is not a BLOB: {why}", excerpt(text.as_str())));
+        }
+        (Value::Text(text), Type::Boolean) => match text.trim().to_ascii_lowercase().as_str() {
+            "t" | "y" | "yes" => Ok(true.into()),
+            "f" | "n" | "no" => Ok(false.into()),
+            _ => Value::parse(text, to, zone),
+        },
         (Value::Text(text), _) => Value::parse(text, to, zone),
         _ => value.convert(to, zone),
     };

@@ -59,6 +59,9 @@ impl<C: Display> Expr<C> {
             [array, index] if name == "[]" => {
                 write!(f, "{}[{index}]", array.enclosed_if(first(array)))
             }
+            [left, right, zone] if !name.ends_with("LIKE") => {
+                write!(f, "({} {name} {} in {zone})", left.within(own), right.within(own))
+            }
             [left, right, escape @ ..] => {
                 write!(f, "{} {name} {}", left.enclosed_if(first(left)), right.within(own))?;
                 escape.iter().try_for_each(|escape| write!(f, " ESCAPE {}", escape.within(own)))

@@ -3,7 +3,7 @@
 use transom_sdk::{Type, Zone};
 
 use super::cast::is_json_document;
-use super::library::{Accepts, Definition, Function, Parameter, Signature};
+use super::library::{self, Accepts, Definition, Function, Parameter, Signature};
 use super::outcome::NoValue;
 use super::types::{Mismatch, advise_on_json_text, is_implicit, unify};
 use super::{ColumnId, Expr, Typed, coerce};
@@ -49,6 +49,9 @@ pub fn call(
         return Err(no_signature(definition, name, &operands, span));
     };
     let alike = match signature.returns {
+        None if matches!(name, "greatest" | "least") && is_json_beside_number(&operands) => {
+            Some(Type::Float)
+        }
         None => alike_type(&operands, &format!("the arguments of `{name}`"), span, zone)?,
         Some(_) => None,
     };
@@ -56,6 +59,18 @@ pub fn call(
     let arguments = pairs.map(|(operand, parameter)| pass(operand, parameter, alike, zone));
     let expr = node(definition, signature, arguments.collect::<Result<_, _>>()?);
     Ok(Typed { expr, ty: signature.returns.or(alike) })
+}
+
+/// Calls a function of the library on behalf of other syntax.
+pub fn built_in(
+    name: &str,
+    arguments: impl IntoIterator<Item = Typed>,
+    span: Span,
+    zone: &Zone,
+) -> Result<Typed, Diagnostic> {
+    let unknown = || Diagnostic::error(span, format!("unknown function `{name}`"));
+    let operands = arguments.into_iter().map(|typed| (typed, span)).collect();
+    call(library::find(name).ok_or_else(unknown)?, name, operands, span, zone)
 }
 
 /// The one type of operands that must have one. `what` names them in the error.
@@ -69,6 +84,13 @@ pub fn alike_type(
         Diagnostic::error(span, format!("{what} must have one type, but have {a} and {b}"))
             .with_help("write a `CAST`")
     })
+}
+
+/// Whether these are JSON and numbers in quotes, which would otherwise be compared as text.
+fn is_json_beside_number(operands: &[Operand]) -> bool {
+    let (json, others): (Vec<_>, Vec<_>) =
+        operands.iter().map(|(typed, _)| typed).partition(|typed| typed.ty == Some(Type::Json));
+    !json.is_empty() && !others.is_empty() && others.iter().all(|it| it.quoted_number().is_some())
 }
 
 fn node(

@@ -22,6 +22,7 @@ mod error;
 mod excerpt;
 mod host;
 mod json;
+mod json_path;
 #[cfg(any(test, feature = "testing"))]
 mod mutation;
 mod options;
@@ -51,6 +52,7 @@ pub use error::Error;
 pub use excerpt::excerpt;
 pub use host::Host;
 pub use json::Json;
+pub use json_path::JsonPath;
 pub use options::{OptionError, Options, Setting, nearest};
 pub use payload::{Body, BodyTemplate, Decoder, Encoder, Template};
 pub use schema::{Column, Event, Field, Function, Interface, Schema};

@@ -134,7 +134,7 @@ fn from_iso(text: &str) -> Option<Interval> {
     })
 }
 
-/// A sum of terms, each a number with a unit or a clock's `HH:MM[:SS]`.
+/// A sum of terms, each a number with a unit or a clock's `HH:MM[:SS]` or `MM:SS.F`.
 fn from_terms(text: &str) -> Option<Interval> {
     let mut total = Interval::default();
     let mut rest = text;
@@ -171,7 +171,12 @@ fn split_while(text: &str, belongs: impl Fn(char) -> bool) -> (&str, &str) {
 fn clock_nanos(text: &str) -> Option<i128> {
     let (sign, clock) = split_sign(text);
     let (hours, rest) = clock.split_once(':')?;
-    let (minutes, seconds) = rest.split_once(':').unwrap_or((rest, "0"));
+    let (hours, (minutes, seconds)) = match rest.split_once(':') {
+        Some(both) => (hours, both),
+        // As in PostgreSQL, two fields with a fraction are minutes and seconds.
+        None if rest.contains('.') => ("0", (hours, rest)),
+        None => (hours, (rest, "0")),
+    };
     let part = |digits, unit| scaled(digits, unit).filter(|nanos| (0..60 * unit).contains(nanos));
     let within_hour = part(minutes, MINUTE)? + part(seconds, SECOND)?;
     Some(sign * scaled(hours, HOUR)?.checked_add(within_hour)?)

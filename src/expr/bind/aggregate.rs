@@ -45,7 +45,10 @@ impl Binder<'_> {
     ) -> Bound<(Aggregate<ColumnId>, Option<Type>)> {
         use Kind::*;
         let kind = self.definition.kind;
-        let (argument, parameter) = self.arguments()?;
+        let (mut argument, parameter) = self.arguments()?;
+        if matches!(kind, Min | Max | PercentileDisc) {
+            argument = argument.without_json_null(self.span, self.scope.zone())?;
+        }
         let (input, output) = self.types(&argument).ok_or_else(|| self.misfit(&[&argument]))?;
         let argument = coerce(argument, input, self.span, self.scope.zone())?;
         let parameter = parameter.map(|typed| self.parameter(typed)).transpose()?;

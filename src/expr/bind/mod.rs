@@ -1,6 +1,7 @@
 //! From syntax to checked expressions.
 
 mod aggregate;
+mod time_zone;
 
 use transom_sdk::{Text, Type, Value, Zone};
 
@@ -183,7 +184,15 @@ impl Binder<'_> {
     fn binary(&mut self, op: BinaryOp, left: &ast::Expr, right: &ast::Expr) -> Bound {
         let Some(how) = Comparison::of(op) else { return self.apply(op.symbol(), [left, right]) };
         let (left, right) = (bind(left, self.scope)?, bind(right, self.scope)?);
-        compare(how, left, right, self.span, self.scope.zone()).map(boolean)
+        let is_interval = [left.ty, right.ty].contains(&Some(Type::Interval));
+        Ok(boolean(match compare(how, left, right, self.span, self.scope.zone())? {
+            // Grouping tells a day from 24 hours, but `IS NOT DISTINCT FROM` does not.
+            Expr::Compare(Comparison::Same, left, right) if is_interval => Expr::Coalesce(vec![
+                Expr::Compare(Comparison::AsLong, left.clone(), right.clone()),
+                Expr::Compare(Comparison::Same, left, right),
+            ]),
+            compared => compared,
+        }))
     }
 
     fn compare_each<'e>(
@@ -256,7 +265,9 @@ impl Binder<'_> {
             library::find(name).ok_or_else(|| self.error(format!("unknown operator `{name}`")))?;
         let operands = self.operands(all)?;
         let name = if definition.is_operator() { definition.name() } else { name };
-        overload::call(definition, name, operands, self.span, self.scope.zone())
+        let mut typed = overload::call(definition, name, operands, self.span, self.scope.zone())?;
+        time_zone::read_wall_clocks(&mut typed.expr, self.span, self.scope.zone())?;
+        Ok(typed)
     }
 
     fn unknown_function(&self, name: &ast::Name) -> Diagnostic {

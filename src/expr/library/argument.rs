@@ -151,7 +151,7 @@ impl<'a, T: Argument<'a>> Argument<'a> for Vec<T> {
 }
 
 /// A value, or NULL, of the type that all such arguments have in common.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 pub struct Alike<'a>(pub &'a Value);
 
 impl<'a> Argument<'a> for Alike<'a> {

@@ -1,18 +1,21 @@
 use jiff::{Span, civil};
-use transom_sdk::{Date, Interval, Timestamp};
+use transom_sdk::{Date, Interval, Timestamp, Zone};
 
 use super::argument::InZone;
 use super::definition::functions;
+use super::time::moment;
 use crate::expr::calendar;
 use crate::expr::interval::{self, IntervalSum};
 use crate::expr::outcome::{Outcome, fault, overflow};
 
 functions! {
     /// Adds. Days and months are added to a timestamp by the calendar, in the gateway's zone. A
-    /// number added to a date is days.
+    /// number added to a date is days, and hours added to one are the wall clock's.
     "+", "TIMESTAMP '2026-01-31 08:00Z' + INTERVAL '1 month'" => "2026-02-28T08:00:00Z" {
         (a: i64, b: i64) -> i64 { a.checked_add(b).ok_or_else(overflow)? }
         (a: f64, b: f64) -> f64 { a + b }
+        (date: Date, more: Interval, zone: InZone) -> Timestamp { shift_clock(date, more, &zone)? }
+        (more: Interval, date: Date, zone: InZone) -> Timestamp { shift_clock(date, more, &zone)? }
         (at: Timestamp, more: Interval, zone: InZone) -> Timestamp { shift(at, more, &zone)? }
         (more: Interval, at: Timestamp, zone: InZone) -> Timestamp { shift(at, more, &zone)? }
         (a: Interval, b: Interval) -> Interval { IntervalSum::from(a).plus(b, 1).total()? }
@@ -29,6 +32,9 @@ functions! {
         }
         (a: Timestamp, b: Timestamp) -> Interval {
             interval::in_days(i128::from(a.nanos()) - i128::from(b.nanos()))?
+        }
+        (date: Date, less: Interval, zone: InZone) -> Timestamp {
+            shift_clock(date, interval::times(less, -1)?, &zone)?
         }
         (at: Timestamp, less: Interval, zone: InZone) -> Timestamp {
             shift(at, interval::times(less, -1)?, &zone)?
@@ -84,6 +90,12 @@ fn add_days(date: Date, days: i64) -> Outcome<civil::Date> {
     let later =
         Span::new().try_days(days).and_then(|days| civil::Date::from(date).checked_add(days));
     later.map_err(|_| overflow())
+}
+
+/// Counts on the wall clock, so that a date and 8 hours is 08:00 even on the day when it changes.
+fn shift_clock(date: Date, by: Interval, zone: &Zone) -> Outcome<Timestamp> {
+    let in_utc = calendar::add(date.start(&Zone::UTC), by, &Zone::UTC).ok_or_else(overflow)?;
+    moment(calendar::local(in_utc, &Zone::UTC), zone)
 }
 
 fn shift(at: Timestamp, by: Interval, zone: &InZone) -> Outcome<Timestamp> {

@@ -1,6 +1,6 @@
 use foldhash::{HashSet, HashSetExt};
 use serde_json::Value as Tree;
-use transom_sdk::Json;
+use transom_sdk::{Type, Value, Zone};
 
 use super::argument::{Element, Printed, as_array, wrong_shape};
 use super::definition::functions;
@@ -100,11 +100,11 @@ functions! {
         (array: &[Tree]) -> Tree { copy(array.iter().rev()) }
     }
 
-    /// In order, `null` counting as the largest.
+    /// In order, `null` counting as the largest. Times and intervals sort as such.
     "array_sort", "array_sort(ARRAY[3, 1, 2])" => "[1,2,3]" {
         (array: &[Tree], descending: bool = false) -> Tree {
-            let mut sorted = array.to_vec();
-            sorted.sort_by_cached_key(|item| (item.is_null(), sort_key(&item)));
+            let (mut sorted, key) = (array.to_vec(), sort_key(array));
+            sorted.sort_by_cached_key(|item| key(&item));
             if descending { sorted.into_iter().rev().collect() } else { sorted.into() }
         }
     }
@@ -142,12 +142,12 @@ functions! {
 
     /// The smallest element that is not `null`.
     "array_min", "array_min(ARRAY[3, 1, NULL])" => "1" {
-        (array: &[Tree]) -> Option<&Tree> { known(array).min_by_key(sort_key) }
+        (array: &[Tree]) -> Option<&Tree> { known(array).min_by_key(sort_key(array)) }
     }
 
     /// The largest element that is not `null`.
     "array_max", "array_max(ARRAY[3, 1, NULL])" => "3" {
-        (array: &[Tree]) -> Option<&Tree> { known(array).max_by_key(sort_key) }
+        (array: &[Tree]) -> Option<&Tree> { known(array).max_by_key(sort_key(array)) }
     }
 
     /// The sum of the elements that are not `null`.
@@ -217,8 +217,18 @@ fn known(array: &[Tree]) -> impl Iterator<Item = &Tree> {
     array.iter().filter(|item| !item.is_null())
 }
 
-fn sort_key(item: &&Tree) -> Json {
-    Tree::clone(item).into()
+/// An array holds times and intervals as text, which does not sort as they do.
+fn sort_key(array: &[Tree]) -> impl Fn(&&Tree) -> Value {
+    let read = |item: &Tree, ty| {
+        let text = item.as_str()?;
+        Value::parse(text, ty, &Zone::UTC).ok().filter(|value| value.to_string() == text)
+    };
+    let is_type_of_all = |&ty: &Type| known(array).all(|item| read(item, ty).is_some());
+    let ty = [Type::Timestamp, Type::Interval].into_iter().find(is_type_of_all);
+    move |&item| match ty {
+        Some(ty) => read(item, ty).into(),
+        None => (!item.is_null()).then(|| item.clone()).into(),
+    }
 }
 
 fn positions(array: &[Tree], value: &Tree) -> impl Iterator<Item = i64> {

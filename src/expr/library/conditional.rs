@@ -2,6 +2,7 @@ use transom_sdk::Value;
 
 use super::argument::Alike;
 use super::definition::functions;
+use crate::expr::Comparison;
 
 functions! {
     /// The first argument that is not NULL. Later ones are not evaluated.
@@ -11,17 +12,23 @@ functions! {
 
     /// NULL if the two are equal, and otherwise the first.
     "nullif", "nullif(-127, -127)" => "NULL" {
-        (value: Alike, unwanted: Alike) -> Option<Alike> { (value != unwanted).then_some(value) }
+        (value: Alike, unwanted: Alike) -> Option<Alike> {
+            (Comparison::Eq.apply(value.0, unwanted.0) != Some(true)).then_some(value)
+        }
     }
 
     /// The largest argument that is not NULL.
     "greatest", "greatest(3, NULL, 7)" => "7" {
-        (value: Alike, others: Vec<Alike>) -> Option<Alike> { known(value, others).max() }
+        (value: Alike, others: Vec<Alike>) -> Option<Alike> {
+            extreme(Comparison::Greater, value, others)
+        }
     }
 
     /// The smallest argument that is not NULL.
     "least", "least(3, NULL, 7)" => "3" {
-        (value: Alike, others: Vec<Alike>) -> Option<Alike> { known(value, others).min() }
+        (value: Alike, others: Vec<Alike>) -> Option<Alike> {
+            extreme(Comparison::Less, value, others)
+        }
     }
 
     /// How many arguments are NULL.
@@ -37,4 +44,11 @@ functions! {
 
 fn known<'a>(first: Alike<'a>, others: Vec<Alike<'a>>) -> impl Iterator<Item = Alike<'a>> {
     [first].into_iter().chain(others).filter(|Alike(value)| !value.is_null())
+}
+
+/// The first value that no other beats. JSON's `null` is a missing reading, as NULL is.
+fn extreme<'a>(beats: Comparison, first: Alike<'a>, others: Vec<Alike<'a>>) -> Option<Alike<'a>> {
+    known(first, others)
+        .filter(|Alike(value)| !matches!(value, Value::Json(json) if json.is_null()))
+        .reduce(|best, next| if beats.apply(next.0, best.0) == Some(true) { next } else { best })
 }

@@ -32,6 +32,11 @@ impl Function {
         self.definition.is_operator()
     }
 
+    /// Whether a call with that many arguments could name a zone as one more.
+    pub(in crate::expr) fn takes_zone_after(&self, count: usize) -> bool {
+        matches!(self.signature.parameters.get(count..), Some([last]) if last.name == "zone")
+    }
+
     #[inline]
     pub(in crate::expr) fn call(&self, values: &[Cow<'_, Value>], zone: &Zone) -> Outcome<Value> {
         (self.signature.run)(&mut Arguments { values, zone, memo: &self.memo })

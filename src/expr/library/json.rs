@@ -1,11 +1,10 @@
 use serde_json::{Value as Tree, json};
-use transom_sdk::Value;
+use transom_sdk::{JsonPath, Type, Value, Zone};
 
 use super::argument::{Element, Object, Printed, Spelled, shape, spelled_argument};
 use super::definition::functions;
 use super::index::{element, position, unwrapped};
-use super::json_path::Path;
-use crate::expr::limits::{self, Budget};
+use crate::expr::limits::{self, Budget, MAX_PATTERN_BYTES};
 use crate::expr::outcome::{NoValue, Outcome, fault, quoted};
 
 functions! {
@@ -75,18 +74,18 @@ functions! {
     /// or `[?(@.t > 20)]`.
     "json_path_query_array" | "jsonb_path_query_array" | "json_path_query",
     "json_path_query_array('[{\"t\": 19}, {\"t\": 23}]', '$[*].t ? (@ > 20)')" => "[23]" {
-        (json: &Tree, path: Path) -> Tree { limits::array(path.select(json).into_iter().cloned())? }
+        (json: &Tree, path: JsonPath) -> Tree { limits::array(path.select(json).into_iter().cloned())? }
     }
 
     /// The first thing that a JSON path selects.
     "json_path_query_first" | "jsonb_path_query_first",
     "json_path_query_first('{\"t\": [20, 21]}', '$.t[last]')" => "21" {
-        (json: &Tree, path: Path) -> Option<&Tree> { path.select(json).first().copied() }
+        (json: &Tree, path: JsonPath) -> Option<&Tree> { path.select(json).first().copied() }
     }
 
     /// Whether a JSON path selects anything.
     "json_path_exists" | "jsonb_path_exists", "json_path_exists('{\"a\": 1}', '$.b')" => "false" {
-        (json: &Tree, path: Path) -> bool { !path.select(json).is_empty() }
+        (json: &Tree, path: JsonPath) -> bool { !path.select(json).is_empty() }
     }
 
     /// `object`, `array`, `string`, `number`, `boolean` or `null`.
@@ -97,6 +96,16 @@ functions! {
     /// A value as JSON. Text becomes a string, whereas `CAST(text AS JSON)` parses it.
     "to_json" | "to_jsonb", "to_json('on')" => "\"on\"" {
         (value: &Value) -> Option<Tree> { (!value.is_null()).then(|| value.to_json()) }
+    }
+
+    /// A number, or a string that spells one, as a JSON number. Unlike a FLOAT, it keeps every
+    /// digit of an integer.
+    "json_number", "json_number('\"21.50\"')" => "21.5" {
+        (json: &Tree) -> Option<Tree> {
+            let read = |ty| Value::from_json(json, ty, &Zone::UTC);
+            let number = read(Type::Integer).or_else(|_| read(Type::Float)).map_err(fault)?;
+            (!number.is_null()).then(|| number.to_json())
+        }
     }
 
     /// JSON as it is written, whereas `CAST(json AS TEXT)` takes the quotes off a string.
@@ -175,6 +184,17 @@ functions! {
     }
 }
 
+spelled_argument!(JsonPath);
+
+impl Spelled<'_> for JsonPath {
+    fn parse(text: &str) -> Outcome<Self> {
+        if text.len() > MAX_PATTERN_BYTES {
+            return Err(fault(format!("a path of more than {MAX_PATTERN_BYTES} bytes")));
+        }
+        text.parse().map_err(fault)
+    }
+}
+
 /// A path of keys and indexes, written `{a,0}` or as a JSON array.
 struct Keys(Vec<String>);
 
@@ -184,7 +204,13 @@ impl Spelled<'_> for Keys {
     fn parse(text: &str) -> Outcome<Self> {
         if let Some(list) = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
             let mut budget = Budget::default();
-            let keys = list.split_terminator(',').map(|key| key.trim().trim_matches('"'));
+            let mut is_quoted = false;
+            let keys = list.split(|c| {
+                is_quoted ^= c == '"';
+                c == ',' && !is_quoted
+            });
+            let keys =
+                keys.map(str::trim).filter(|key| !key.is_empty()).map(|key| key.trim_matches('"'));
             let counted = |key: &str| budget.spend(limits::BYTES_PER_ELEMENT).map(|()| key.into());
             return keys.map(counted).collect::<Outcome<_>>().map(Self);
         }
@@ -245,12 +271,17 @@ fn contains(whole: &Tree, part: &Tree) -> bool {
     }
 }
 
-/// Merges two objects. Anything else is joined as arrays, a non-array being an array of one.
-pub fn concatenate(a: &Tree, b: &Tree) -> Tree {
-    if let (Tree::Object(a), Tree::Object(b)) = (a, b) {
-        return a.clone().into_iter().chain(b.clone()).collect();
-    }
-    [unwrapped(a), unwrapped(b)].concat().into()
+/// Merges two objects, or joins a string with another scalar. Anything else is joined as arrays, a
+/// non-array being an array of one.
+pub fn concatenate(a: &Tree, b: &Tree) -> Option<Tree> {
+    let is_scalar = |json: &Tree| !json.is_array() && !json.is_object();
+    Some(match (a, b) {
+        (Tree::Object(a), Tree::Object(b)) => a.clone().into_iter().chain(b.clone()).collect(),
+        (Tree::String(_), other) | (other, Tree::String(_)) if is_scalar(other) => {
+            [Printed::json(a)?.0, Printed::json(b)?.0].concat().into()
+        }
+        _ => [unwrapped(a), unwrapped(b)].concat().into(),
+    })
 }
 
 fn from_entries(entries: &[Tree]) -> Outcome<Tree> {

@@ -1,4 +1,4 @@
-use std::f64::consts::PI;
+use std::f64::consts::{LN_2, PI};
 
 use super::arithmetic::divisor;
 use super::definition::functions;
@@ -132,14 +132,21 @@ functions! {
     "tanh", "round(tanh(1), 3)" => "0.762" { (x: f64) -> f64 { x.tanh() } }
 
     /// The inverse hyperbolic sine.
-    "asinh", "round(asinh(1), 3)" => "0.881" { (x: f64) -> f64 { x.asinh() } }
+    "asinh", "round(asinh(1), 3)" => "0.881" {
+        (x: f64) -> f64 { if x.abs() > HUGE { (x.abs().ln() + LN_2).copysign(x) } else { x.asinh() } }
+    }
 
     /// The inverse hyperbolic cosine.
-    "acosh", "round(acosh(2), 3)" => "1.317" { (x: f64) -> f64 { x.acosh() } }
+    "acosh", "round(acosh(2), 3)" => "1.317" {
+        (x: f64) -> f64 { if x > HUGE { x.ln() + LN_2 } else { x.acosh() } }
+    }
 
     /// The inverse hyperbolic tangent.
     "atanh", "round(atanh(0.5), 3)" => "0.549" { (x: f64) -> f64 { x.atanh() } }
 }
+
+/// Beyond this, the standard library's inverse hyperbolic functions may overflow on the way.
+const HUGE: f64 = 1e150;
 
 /// Rounds a number as it is written: 2.675 is a half, though the nearest float is a little less.
 pub fn to_places(x: f64, places: i64, round: fn(f64) -> f64) -> f64 {
@@ -161,7 +168,7 @@ fn shift_point(x: f64, places: i64) -> Option<f64> {
 }
 
 /// Rounds to tens, hundreds and so on, after moving `bias(unit)` away from zero.
-fn integer_to_places(n: i64, places: i64, bias: fn(i128) -> i128) -> Outcome<i64> {
+pub fn integer_to_places(n: i64, places: i64, bias: fn(i128) -> i128) -> Outcome<i64> {
     let (n, unit) = (i128::from(n), 10_i128.pow(places.clamp(-20, 0).unsigned_abs() as u32));
     ((n + n.signum() * bias(unit)) / unit * unit).try_into().map_err(|_| overflow())
 }
@@ -179,6 +186,7 @@ fn bucket(x: f64, low: f64, high: f64, count: i64) -> Outcome<i64> {
         return Err(fault("a count below 1, or equal bounds"));
     }
     match (x - low) * count as f64 / (high - low) {
+        _ if x == high => count.checked_add(1).ok_or_else(overflow),
         position if position.is_nan() => Err(overflow()),
         position => (position.floor() as i64).clamp(-1, count).checked_add(1).ok_or_else(overflow),
     }

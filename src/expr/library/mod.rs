@@ -11,7 +11,6 @@ mod encoding;
 mod function;
 mod index;
 mod json;
-mod json_path;
 mod maths;
 mod memo;
 mod number_template;

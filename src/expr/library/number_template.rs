@@ -22,7 +22,7 @@ impl<'a> Spelled<'a> for NumberTemplate<'a> {
         let signed = unpadded.unwrap_or(text).strip_prefix(['S', 's']);
         let digits = signed.or(unpadded).unwrap_or(text);
         let (whole, fraction) = match digits.split_once(['.', 'D', 'd']) {
-            Some((whole, fraction)) => (whole, Some(fraction)),
+            Some((whole, fraction)) => (whole, Some(fraction).filter(|places| !places.is_empty())),
             None => (digits, None),
         };
         let is_valid = text.len() <= MAX_PATTERN_BYTES
@@ -54,6 +54,8 @@ impl NumberTemplate<'_> {
             Some(whole) => whole + &self.write_fraction(fraction),
             None => self.too_narrow(),
         };
+        // Zero keeps one digit.
+        let digits = if digits == "." { "0.".to_owned() } else { digits };
         let width = 1 + self.whole.len() + self.fraction.map_or(0, |places| 1 + places.len());
         let text = [sign, &digits].concat();
         if self.is_padded { format!("{text:>width$}") } else { text }
@@ -81,6 +83,6 @@ impl NumberTemplate<'_> {
 
     fn too_narrow(&self) -> String {
         let fraction = self.fraction.map(|places| format!(".{places}")).unwrap_or_default();
-        [self.whole, &fraction].concat().replace(['0', '9'], "#")
+        [self.whole, &fraction].concat().replace(['0', '9'], "#").replace(['G', 'g'], ",")
     }
 }

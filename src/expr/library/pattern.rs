@@ -8,7 +8,7 @@ use transom_sdk::Type;
 
 use super::argument::{Argument, Arguments, Spelled, spelled_argument};
 use super::definition::functions;
-use super::index::{at_least_0, split_at};
+use super::index::at_least_0;
 use super::memo::Memo;
 use super::parameter::Accepts;
 use crate::expr::limits::{self, Budget, MAX_COMPILED_BYTES, MAX_PATTERN_BYTES, append};
@@ -61,16 +61,19 @@ functions! {
             text: &str, pattern: Pattern, start: i64 = 1, n: i64 = 1, flags: Flags = Flags(""),
             group: i64 = 0
         ) -> Option<&str> {
-            let (regex, text) = (pattern.compile(flags.0)?, split_at(text, from_1(start)?).1);
-            let found = regex.captures_iter(text).nth(at_least_0(from_1(n)?));
-            found.and_then(|all| all.get(group.try_into().ok()?)).map(|part| part.as_str())
+            let regex = pattern.compile(flags.0)?;
+            let group = usize::try_from(group).map_err(|_| fault("a group below 0"))?;
+            // With no groups, the first is the match.
+            let group = if (group, regex.captures_len()) == (1, 1) { 0 } else { group };
+            let found = matches(&regex, text, from_1(start)?).nth(at_least_0(from_1(n)?));
+            found.and_then(|all| all.get(group)).map(|part| part.as_str())
         }
     }
 
     /// The number of matches from the character `start`.
     "regexp_count", "regexp_count('a1b22', '\\d+')" => "2" {
         (text: &str, pattern: Pattern, start: i64 = 1, flags: Flags = Flags("")) -> usize {
-            pattern.compile(flags.0)?.find_iter(split_at(text, from_1(start)?).1).count()
+            matches(&*pattern.compile(flags.0)?, text, from_1(start)?).count()
         }
     }
 
@@ -85,7 +88,7 @@ functions! {
     /// Replaces the first match, or every match with the flag `g`. In the replacement, `\1` is the
     /// first group and `\&` the match.
     "regexp_replace", "regexp_replace('a1b2', '(\\d)', '(\\1)', 'g')" => "a(1)b(2)" {
-        (text: &str, pattern: Pattern, replacement: &str, flags: Flags = Flags("")) -> String {
+        (text: &str, pattern: Pattern, replacement: &str, flags: AllFlags = AllFlags("")) -> String {
             let times = if flags.0.contains('g') { usize::MAX } else { 1 };
             replace(text, &*pattern.compile(flags.0)?, replacement, times)?
         }
@@ -145,12 +148,25 @@ impl<'a> Argument<'a> for Like<'a> {
     }
 }
 
-#[derive(Clone, Copy)]
+/// The flags that any function takes.
 struct Flags<'a>(&'a str);
 
+/// [`Flags`], and `g` for every match.
+struct AllFlags<'a>(&'a str);
+
 spelled_argument!(Flags<'a>);
+spelled_argument!(AllFlags<'a>);
 
 impl<'a> Spelled<'a> for Flags<'a> {
+    fn parse(flags: &'a str) -> Outcome<Self> {
+        if flags.contains('g') {
+            return Err(fault("the flag 'g' is only for regexp_replace"));
+        }
+        AllFlags::parse(flags).map(|_| Self(flags))
+    }
+}
+
+impl<'a> Spelled<'a> for AllFlags<'a> {
     fn parse(flags: &'a str) -> Outcome<Self> {
         match flags.chars().find(|&flag| !"cgimnsx".contains(flag)) {
             Some(flag) => {
@@ -210,6 +226,19 @@ fn from_1(position: i64) -> Outcome<i64> {
     if position < 1 { Err(fault("a position below 1")) } else { Ok(position - 1) }
 }
 
+/// The matches after `skipped` characters. As in PostgreSQL, an empty one may follow another.
+fn matches<'t>(regex: &Regex, text: &'t str, skipped: i64) -> impl Iterator<Item = Captures<'t>> {
+    let starts = text.char_indices().map(|(index, _)| index).chain([text.len()]);
+    let mut start = { starts }.nth(at_least_0(skipped));
+    std::iter::from_fn(move || {
+        let found = regex.captures_at(text, start?)?;
+        let (whole, end) = (found.get_match(), found.get_match().end());
+        let after_next = text[end..].chars().next().map(|next| end + next.len_utf8());
+        start = if whole.is_empty() { after_next } else { Some(end) };
+        Some(found)
+    })
+}
+
 fn groups(found: &Captures<'_>) -> Outcome<Tree> {
     let groups = found.iter().skip(usize::from(found.len() > 1));
     limits::array(groups.map(|group| group.map(|group| group.as_str())))
@@ -217,7 +246,7 @@ fn groups(found: &Captures<'_>) -> Outcome<Tree> {
 
 fn replace(text: &str, regex: &Regex, replacement: &str, times: usize) -> Outcome<String> {
     let (mut result, mut copied, mut work) = (String::new(), 0, Budget::default());
-    for found in regex.captures_iter(text).take(times) {
+    for found in matches(regex, text, 0).take(times) {
         // A replacement may name many empty groups, which would cost time but no space.
         work.spend(replacement.len())?;
         append(&mut result, &text[copied..found.get_match().start()])?;

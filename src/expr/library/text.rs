@@ -12,12 +12,13 @@ use crate::expr::limits::{append, check_size, join};
 use crate::expr::outcome::{Outcome, fault, overflow};
 
 functions! {
-    /// Joins text with any value, or two BLOBs, or two JSON arrays, or merges two JSON objects.
+    /// Joins text with any value, or two BLOBs, or two JSON arrays or strings, or merges two JSON
+    /// objects.
     "||", "'room ' || 12" => "room 12" {
         (a: &str, b: &str) -> String { [a, b].concat() }
         (a: &str, b: Printed) -> String { [a, &b.0].concat() }
         (a: Printed, b: &str) -> String { [&a.0, b].concat() }
-        (a: &Tree, b: &Tree) -> Tree { json::concatenate(a, b) }
+        (a: &Tree, b: &Tree) -> Option<Tree> { json::concatenate(a, b) }
         (a: &Blob, b: &Blob) -> Vec<u8> { [content(a)?, content(b)?].concat() }
     }
 

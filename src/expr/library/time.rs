@@ -1,13 +1,13 @@
+use jiff::SignedDuration;
 use jiff::civil::{Date, DateTime, Time};
-use jiff::{SignedDuration, Unit as CalendarUnit};
 use transom_sdk::{Interval, Timestamp, Zone};
 
 use super::argument::{InZone, LocalDay, NamedZone};
 use super::definition::functions;
-use super::maths::to_places;
+use super::maths::{integer_to_places, to_places};
 use super::number_template::NumberTemplate;
 use super::time_field::{Field, Unit};
-use super::time_template::Template;
+use super::time_template::{IntervalTemplate, ReadingTemplate, Template};
 use crate::expr::calendar::{self, DAY, HOUR, MINUTE, SECOND, local};
 use crate::expr::cast::round_to_integer;
 use crate::expr::interval::{self, IntervalSum};
@@ -145,37 +145,34 @@ functions! {
             Timestamp::from_nanos(seconds.checked_mul(SECOND).ok_or_else(overflow)?)
         }
         (seconds: f64) -> Timestamp { Timestamp::from_nanos(to_nanos(seconds)?) }
-        (text: &str, template: &str, zone: InZone) -> Timestamp {
-            let (time, offset) = Template(template).read(text)?;
+        (text: &str, template: ReadingTemplate, zone: InZone) -> Timestamp {
+            let (time, offset) = template.read(text)?;
             moment(time, &offset.map_or_else(|| zone.clone(), Zone::fixed))?
         }
     }
 
     /// The day written by a template. With a zone, it is the midnight that starts the day there.
     "to_date", "to_date('1 Mar 2026', 'DD Mon YYYY')" => "2026-03-01" {
-        (text: &str, template: &str) -> Date { Template(template).read(text)?.0.date() }
-        (text: &str, template: &str, zone: NamedZone) -> Timestamp {
-            midnight(Template(template).read(text)?.0.date(), &zone.0)?
+        (text: &str, template: ReadingTemplate) -> Date { template.read(text)?.0.date() }
+        (text: &str, template: ReadingTemplate, zone: NamedZone) -> Timestamp {
+            midnight(template.read(text)?.0.date(), &zone.0)?
         }
     }
 
     /// Writes a time, an interval or a number by a [template](#templates).
     "to_char",
     "to_char(TIMESTAMP '2026-03-01 08:44', 'Dy FMDD Mon, HH24:MI')" => "Sun 1 Mar, 08:44" {
-        (at: Timestamp, template: &str, zone: InZone) -> String {
-            Template(template).write(at, &zone)?
-        }
-        (interval: Interval, template: &str) -> String {
-            Template(template).write_interval(interval)?
-        }
+        (at: Timestamp, template: Template, zone: InZone) -> String { template.write(at, &zone)? }
+        (interval: Interval, template: IntervalTemplate) -> String { template.write(interval)? }
         (n: i64, template: NumberTemplate) -> String { template.write(&n.to_string()) }
         (x: f64, template: NumberTemplate) -> String {
             template.write(&to_places(x, template.places() as i64, f64::round).to_string())
         }
     }
 
-    /// The timestamp that shows, in the gateway's zone, what the wall clock shows in `zone`.
-    /// Also written `at AT TIME ZONE zone`.
+    /// The timestamp that shows, in the gateway's zone or in `shown_in`, what the wall clock shows
+    /// in `zone`. Also written `at AT TIME ZONE zone`. As in PostgreSQL, that converts back if `at`
+    /// is itself made by `AT TIME ZONE` in the same expression, or is `TIMESTAMP '…'` with no offset.
     "timezone", "hour(TIMESTAMP '2026-03-01 08:00Z' AT TIME ZONE 'Asia/Tokyo')" => "17" {
         (zone: NamedZone, at: Timestamp, shown_in: InZone) -> Timestamp {
             moment(local(at, &zone.0), &shown_in)?
@@ -186,6 +183,17 @@ functions! {
     "age", "age('2026-03-15 12:00', '2026-01-01')" => "2 mons 14 days 12:00:00" {
         (end: Timestamp, start: Timestamp, zone: InZone) -> Interval {
             age(local(end, &zone), local(start, &zone))?
+        }
+    }
+
+    /// Rounds the seconds to that many decimal places. Also written `at::TIMESTAMP(places)` and
+    /// `interval::INTERVAL(places)`.
+    "round_seconds", "round_seconds('2026-03-01 08:44:05.678', 1)" => "2026-03-01T08:44:05.7Z" {
+        (at: Timestamp, places: i64) -> Timestamp {
+            Timestamp::from_nanos(round_nanos(at.nanos(), places)?)
+        }
+        (interval: Interval, places: i64) -> Interval {
+            Interval { nanos: round_nanos(interval.nanos, places)?, ..interval }
         }
     }
 
@@ -201,7 +209,7 @@ functions! {
 const BAD_BIN: &str = "a bin's length must be positive, and have no months if it has an origin";
 
 /// The moment at which the wall clock shows that time.
-fn moment(time: DateTime, zone: &Zone) -> Outcome<Timestamp> {
+pub fn moment(time: DateTime, zone: &Zone) -> Outcome<Timestamp> {
     zone.to_timestamp(time).ok().and_then(|at| at.try_into().ok()).ok_or_else(overflow)
 }
 
@@ -237,6 +245,10 @@ fn to_nanos(seconds: f64) -> Outcome<i64> {
     nanos().ok_or_else(overflow)
 }
 
+fn round_nanos(nanos: i64, places: i64) -> Outcome<i64> {
+    integer_to_places(nanos, places.saturating_sub(9), |unit| unit / 2)
+}
+
 fn bin(length: Interval, at: Timestamp, origin: Timestamp) -> Outcome<Timestamp> {
     if length.months != 0 || length.nominal_nanos() <= 0 {
         return Err(fault(BAD_BIN));
@@ -250,7 +262,14 @@ fn age(end: DateTime, start: DateTime) -> Outcome<Interval> {
     if end < start {
         return interval::times(age(start, end)?, -1);
     }
-    let span = start.until((CalendarUnit::Month, end)).map_err(fault)?;
-    let nanos = end.time().duration_since(start.time()).as_nanos().rem_euclid(DAY.into());
-    Ok(Interval { months: span.get_months(), days: span.get_days(), nanos: nanos as i64 })
+    let clock = end.time().duration_since(start.time()).as_nanos() as i64;
+    let days = i32::from(end.day() - start.day()) - i32::from(clock < 0);
+    let months = i32::from(end.year() - start.year()) * 12 + i32::from(end.month() - start.month());
+    // As in PostgreSQL, a month that is borrowed is the one in which the span starts.
+    let (months, days) = if days < 0 {
+        (months - 1, days + i32::from(start.days_in_month()))
+    } else {
+        (months, days)
+    };
+    Ok(Interval { months, days, nanos: clock.rem_euclid(DAY) })
 }

@@ -1,155 +1,228 @@
 //! PostgreSQL's templates for writing and reading times, such as `YYYY-MM-DD HH24:MI`.
 
-use jiff::civil::DateTime;
+use jiff::ZonedDateTime;
+use jiff::civil::{DateTime, Time};
 use jiff::fmt::strtime::{self, BrokenDownTime};
 use jiff::tz::Offset;
 use transom_sdk::{Interval, Timestamp, Zone};
 
+use self::Field::{Directive, LastDigits, Number, Unsupported};
+use super::argument::{Spelled, spelled_argument};
 use crate::expr::calendar::{HOUR, MINUTE, SECOND};
-use crate::expr::limits::append;
-use crate::expr::outcome::{Outcome, fault, quoted};
+use crate::expr::limits::MAX_PATTERN_BYTES;
+use crate::expr::outcome::{NoValue, Outcome, fault, quoted};
 
-/// Each pattern with its `strftime` directive. One that starts another comes after it.
-const PATTERNS: &[(&str, &str)] = &[
-    ("YYYY", "%Y"),
-    ("YY", "%y"),
-    ("IYYY", "%G"),
-    ("IW", "%V"),
-    ("ID", "%u"),
-    ("Q", "%q"),
-    ("MONTH", "%B"),
-    ("MON", "%b"),
-    ("MM", "%m"),
-    ("DAY", "%A"),
-    ("DY", "%a"),
-    ("DDD", "%j"),
-    ("DD", "%d"),
-    ("HH24", "%H"),
-    ("HH12", "%I"),
-    ("HH", "%I"),
-    ("MI", "%M"),
-    ("SS", "%S"),
-    ("MS", "%3f"),
-    ("US", "%6f"),
-    ("AM", "%p"),
-    ("PM", "%p"),
-    ("TZH:TZM", "%:z"),
-    ("TZHTZM", "%z"),
-    ("TZ", "%Z"),
-    ("OF", "%:::z"),
+/// What a pattern stands for. Only a directive can also be read.
+#[derive(Clone, Copy)]
+enum Field {
+    /// One of `strftime`'s.
+    Directive(&'static str),
+    /// The end of what a directive writes.
+    LastDigits(&'static str, usize),
+    /// A number, and the width to which zeros fill it.
+    Number(fn(&ZonedDateTime) -> i32, usize),
+    Unsupported,
+}
+
+/// The patterns that count wherever they stand.
+const COMMON: &[(&str, Field)] = &[
+    ("YYYY", Directive("%Y")),
+    ("YY", Directive("%y")),
+    ("IYYY", Directive("%G")),
+    ("IW", Directive("%V")),
+    ("ID", Directive("%u")),
+    ("Q", Directive("%q")),
+    ("MONTH", Directive("%B")),
+    ("MON", Directive("%b")),
+    ("MM", Directive("%m")),
+    ("DAY", Directive("%A")),
+    ("DY", Directive("%a")),
+    ("DDD", Directive("%j")),
+    ("DD", Directive("%d")),
+    ("HH24", Directive("%H")),
+    ("HH12", Directive("%I")),
+    ("HH", Directive("%I")),
+    ("MI", Directive("%M")),
+    ("SS", Directive("%S")),
+    ("MS", Directive("%3f")),
+    ("US", Directive("%6f")),
+    ("AM", Directive("%p")),
+    ("PM", Directive("%p")),
+    ("TZH:TZM", Directive("%:z")),
+    ("TZHTZM", Directive("%z")),
+    ("TZ", Directive("%Z")),
+    ("OF", Directive("%:::z")),
+];
+
+/// PostgreSQL's other patterns. They count only in a word of patterns, so `Week` has no `W`.
+const RARE: &[(&str, Field)] = &[
+    ("YYY", LastDigits("%Y", 3)),
+    ("Y", LastDigits("%Y", 1)),
+    ("IYY", LastDigits("%G", 3)),
+    ("IY", LastDigits("%G", 2)),
+    ("I", LastDigits("%G", 1)),
+    ("WW", Number(|time| (i32::from(time.day_of_year()) + 6) / 7, 2)),
+    ("W", Number(|time| (i32::from(time.day()) + 6) / 7, 1)),
+    ("D", Number(|time| time.weekday().to_sunday_one_offset().into(), 1)),
+    ("SSSS", Number(seconds_of_day, 1)),
+    ("SSSSS", Number(seconds_of_day, 1)),
+    ("FF1", Directive("%1f")),
+    ("FF2", Directive("%2f")),
+    ("FF3", Directive("%3f")),
+    ("FF4", Directive("%4f")),
+    ("FF5", Directive("%5f")),
+    ("FF6", Directive("%6f")),
+    ("A.M.", Unsupported),
+    ("P.M.", Unsupported),
+    ("AD", Unsupported),
+    ("A.D.", Unsupported),
+    ("BC", Unsupported),
+    ("B.C.", Unsupported),
+    ("CC", Unsupported),
+    ("FX", Unsupported),
+    ("IDDD", Unsupported),
+    ("J", Unsupported),
+    ("RM", Unsupported),
+    ("SP", Unsupported),
+    ("TM", Unsupported),
+    ("TZH", Unsupported),
+    ("TZM", Unsupported),
+    ("Y,YYY", Unsupported),
 ];
 
 /// The full names of months and days are padded to this, the longest.
 const NAME_WIDTH: usize = 9;
 
-/// A template. Any text is one: what is not a pattern stands for itself.
-pub struct Template<'a>(pub &'a str);
+fn seconds_of_day(time: &ZonedDateTime) -> i32 {
+    time.time().duration_since(Time::MIN).as_secs() as i32
+}
+
+/// A template for writing a timestamp. What is not a pattern stands for itself.
+pub struct Template<'a>(Vec<Piece<'a>>);
 
 enum Piece<'a> {
     Plain(&'a str),
-    Pattern { written: &'a str, directive: &'static str, is_padded: bool },
+    Pattern(Pattern<'a>),
+}
+
+struct Pattern<'a> {
+    written: &'a str,
+    field: Field,
+    /// No `FM` before it.
+    is_padded: bool,
+    /// The `th` or `TH` after it.
+    ordinal: Option<&'a str>,
+}
+
+spelled_argument!(Template<'a>);
+
+impl<'a> Spelled<'a> for Template<'a> {
+    fn parse(text: &'a str) -> Outcome<Self> {
+        let pieces = pieces(text, RARE)?;
+        match pieces.iter().find_map(|piece| match piece {
+            Piece::Pattern(Pattern { written, field: Unsupported, .. }) => Some(written),
+            _ => None,
+        }) {
+            Some(written) => Err(fault(format!(
+                "the pattern {written} is not supported; if it is text, put it in double quotes"
+            ))),
+            None => Ok(Self(pieces)),
+        }
+    }
 }
 
 impl Template<'_> {
     /// Writes a timestamp as the wall clock shows it.
     pub fn write(&self, at: Timestamp, zone: &Zone) -> Outcome<String> {
         let time = jiff::Timestamp::from(at).to_zoned_datetime(zone.clone());
-        self.write_with(|directive| strtime::format(directive, &time).map_err(fault))
+        let format = |directive| strtime::format(directive, &time).map_err(fault);
+        write(&self.0, |field| match field {
+            Directive(directive) => format(directive),
+            LastDigits(directive, count) => {
+                format(directive).map(|mut all| all.split_off(all.len().saturating_sub(count)))
+            }
+            Number(number, width) => Ok(format!("{:0width$}", number(&time))),
+            Unsupported => Err(NoValue::Null),
+        })
     }
+}
 
+/// A template for writing an interval, in which a lone `d` is text.
+pub struct IntervalTemplate<'a>(Vec<Piece<'a>>);
+
+spelled_argument!(IntervalTemplate<'a>);
+
+impl<'a> Spelled<'a> for IntervalTemplate<'a> {
+    fn parse(text: &'a str) -> Outcome<Self> {
+        let rare: Vec<_> = RARE.iter().copied().filter(|(name, _)| name.len() > 1).collect();
+        let template = Self(pieces(text, &rare)?);
+        template.write(Interval::default()).map(|_| template)
+    }
+}
+
+impl IntervalTemplate<'_> {
     /// Writes an interval's days, hours, minutes and seconds.
-    pub fn write_interval(&self, interval: Interval) -> Outcome<String> {
-        let Interval { days, nanos, .. } = interval;
-        self.write_with(|directive| {
-            let (number, width) = match directive {
-                "%d" => (days.into(), 2),
-                "%H" => (nanos / HOUR, 2),
-                "%M" => (nanos % HOUR / MINUTE, 2),
-                "%S" => (nanos % MINUTE / SECOND, 2),
-                "%3f" => (nanos % SECOND / 1_000_000, 3),
+    pub fn write(&self, Interval { days, nanos, .. }: Interval) -> Outcome<String> {
+        write(&self.0, |field| {
+            let (number, width) = match field {
+                Directive("%d") => (days.into(), 2),
+                Directive("%H") => (nanos / HOUR, 2),
+                Directive("%M") => (nanos % HOUR / MINUTE, 2),
+                Directive("%S") => (nanos % MINUTE / SECOND, 2),
+                Directive("%3f") => (nanos % SECOND / 1_000_000, 3),
                 _ => return Err(fault("an INTERVAL has only DD, HH24, MI, SS and MS")),
             };
             Ok(format!("{}{:0width$}", if number < 0 { "-" } else { "" }, number.abs()))
         })
     }
+}
 
-    /// Reads a time, and its offset if the template has one. Missing parts are 1970-01-01's.
-    pub fn read(&self, text: &str) -> Outcome<(DateTime, Option<Offset>)> {
-        let mut format = String::new();
-        for piece in self.pieces() {
-            match piece {
-                Piece::Plain(plain) => append(&mut format, &plain.replace('%', "%%"))?,
-                Piece::Pattern { directive, .. } => append(&mut format, directive)?,
-            }
-        }
-        BrokenDownTime::parse(format, text.trim()).and_then(complete).map_err(|why| {
-            fault(format!("{} does not fit {}: {why}", quoted(text), quoted(self.0)))
-        })
-    }
+/// A template for reading a time.
+pub struct ReadingTemplate<'a> {
+    written: &'a str,
+    /// The same for `strptime`.
+    format: String,
+}
 
-    fn write_with(&self, field: impl Fn(&str) -> Outcome<String>) -> Outcome<String> {
-        let mut text = String::new();
-        for piece in self.pieces() {
+spelled_argument!(ReadingTemplate<'a>);
+
+impl<'a> Spelled<'a> for ReadingTemplate<'a> {
+    fn parse(text: &'a str) -> Outcome<Self> {
+        let (mut format, mut seen) = (String::new(), Vec::new());
+        for piece in pieces(text, RARE)? {
             match piece {
-                Piece::Plain(plain) => append(&mut text, plain)?,
-                Piece::Pattern { written, directive, is_padded } => {
-                    let field = in_case_of(written, field(directive)?);
-                    append(&mut text, &pad(field, directive, is_padded))?;
+                Piece::Plain(plain) => format += &plain.replace('%', "%%"),
+                Piece::Pattern(Pattern {
+                    written,
+                    field: Directive(directive),
+                    ordinal: None,
+                    ..
+                }) => {
+                    if seen.contains(&directive) {
+                        return Err(fault(format!(
+                            "{written} is in the template twice; case is ignored, and a time is \
+                             written 'YYYY-MM-DD HH24:MI:SS'"
+                        )));
+                    }
+                    seen.push(directive);
+                    format += directive;
+                }
+                Piece::Pattern(Pattern { written, ordinal, .. }) => {
+                    let ordinal = ordinal.unwrap_or_default();
+                    return Err(fault(format!("the pattern {written}{ordinal} cannot be read")));
                 }
             }
         }
-        Ok(text)
+        Ok(Self { written: text, format })
     }
+}
 
-    fn pieces(&self) -> impl Iterator<Item = Piece<'_>> {
-        let mut rest = self.0;
-        std::iter::from_fn(move || {
-            let piece;
-            (piece, rest) = pattern(rest).or_else(|| plain(rest))?;
-            Some(piece)
+impl ReadingTemplate<'_> {
+    /// Reads a time, and its offset if the template has one. Missing parts are 1970-01-01's.
+    pub fn read(&self, text: &str) -> Outcome<(DateTime, Option<Offset>)> {
+        BrokenDownTime::parse(&self.format, text.trim()).and_then(complete).map_err(|why| {
+            fault(format!("{} does not fit {}: {why}", quoted(text), quoted(self.written)))
         })
-    }
-}
-
-fn pattern(template: &str) -> Option<(Piece<'_>, &str)> {
-    let split = |text, start: &str| {
-        str::split_at_checked(text, start.len())
-            .filter(|(head, _)| head.eq_ignore_ascii_case(start))
-    };
-    let unpadded = split(template, "FM").map(|(_, rest)| rest);
-    PATTERNS.iter().find_map(|&(name, directive)| {
-        let (written, rest) = split(unpadded.unwrap_or(template), name)?;
-        Some((Piece::Pattern { written, directive, is_padded: unpadded.is_none() }, rest))
-    })
-}
-
-/// One character, or a text in double quotes.
-fn plain(template: &str) -> Option<(Piece<'_>, &str)> {
-    let (plain, rest) = match template.strip_prefix('"') {
-        Some(quoted) => quoted.split_once('"').unwrap_or((quoted, "")),
-        None => template.split_at(template.chars().next()?.len_utf8()),
-    };
-    Some((Piece::Plain(plain), rest))
-}
-
-/// `MON` gives `MAR`, `Mon` gives `Mar` and `mon` gives `mar`.
-fn in_case_of(pattern: &str, field: String) -> String {
-    if pattern.starts_with(char::is_lowercase) {
-        field.to_lowercase()
-    } else if pattern.contains(char::is_lowercase) {
-        field
-    } else {
-        field.to_uppercase()
-    }
-}
-
-fn pad(field: String, directive: &str, is_padded: bool) -> String {
-    match (directive, is_padded) {
-        ("%B" | "%A", true) => format!("{field:NAME_WIDTH$}"),
-        (_, false) if !directive.ends_with(['f', 'z', 'Z']) => {
-            field.parse::<i64>().map_or(field, |number| number.to_string())
-        }
-        _ => field,
     }
 }
 
@@ -161,11 +234,121 @@ fn complete(mut read: BrokenDownTime) -> Result<(DateTime, Option<Offset>), jiff
             read.set_day(read.day().or(Some(1)))?;
         }
     }
-    let time = jiff::civil::Time::new(
+    let time = Time::new(
         read.hour().unwrap_or(0),
         read.minute().unwrap_or(0),
         read.second().unwrap_or(0),
         read.subsec_nanosecond().unwrap_or(0),
     )?;
     Ok((read.to_date()?.to_datetime(time), read.offset()))
+}
+
+fn pieces<'a>(mut rest: &'a str, rare: &[(&str, Field)]) -> Outcome<Vec<Piece<'a>>> {
+    if rest.len() > MAX_PATTERN_BYTES {
+        return Err(fault(format!("a template of more than {MAX_PATTERN_BYTES} bytes")));
+    }
+    let (mut pieces, mut is_quoted) = (Vec::new(), false);
+    while let Some(first) = rest.chars().next() {
+        if first == '"' {
+            (is_quoted, rest) = (!is_quoted, &rest[1..]);
+        } else if first.is_alphabetic() && !is_quoted {
+            pieces.extend(word_of_patterns(&mut rest, rare).unwrap_or_else(|| word(&mut rest)));
+        } else {
+            let is_escape =
+                |after: &&str| after.starts_with('"') || (is_quoted && !after.is_empty());
+            rest = rest.strip_prefix('\\').filter(is_escape).unwrap_or(rest);
+            pieces.extend(character(&mut rest));
+        }
+    }
+    Ok(pieces)
+}
+
+/// Takes a word, if it has nothing but patterns.
+fn word_of_patterns<'a>(text: &mut &'a str, rare: &[(&str, Field)]) -> Option<Vec<Piece<'a>>> {
+    let (mut rest, mut pieces) = (*text, Vec::new());
+    while rest.starts_with(char::is_alphabetic) {
+        let mut pattern = pattern(&mut rest, rare)?;
+        pattern.ordinal = take(&mut rest, "TH");
+        pieces.push(Piece::Pattern(pattern));
+    }
+    *text = rest;
+    Some(pieces)
+}
+
+/// Takes a word that has text in it.
+fn word<'a>(rest: &mut &'a str) -> Vec<Piece<'a>> {
+    let next = || {
+        let is_in_word = rest.starts_with(char::is_alphabetic);
+        is_in_word.then(|| pattern(rest, &[]).map(Piece::Pattern).or_else(|| character(rest)))?
+    };
+    std::iter::from_fn(next).collect()
+}
+
+/// Takes the longest pattern that comes next.
+fn pattern<'a>(text: &mut &'a str, rare: &[(&str, Field)]) -> Option<Pattern<'a>> {
+    let mut rest = *text;
+    let is_padded = take(&mut rest, "FM").is_none();
+    let fitting = COMMON.iter().chain(rare).filter(|(name, _)| take(&mut { rest }, name).is_some());
+    let &(name, field) = fitting.max_by_key(|(name, _)| name.len())?;
+    let written = take(&mut rest, name)?;
+    *text = rest;
+    Some(Pattern { written, field, is_padded, ordinal: None })
+}
+
+fn character<'a>(rest: &mut &'a str) -> Option<Piece<'a>> {
+    let plain;
+    (plain, *rest) = rest.split_at(rest.chars().next()?.len_utf8());
+    Some(Piece::Plain(plain))
+}
+
+/// Takes `start`, in any case.
+fn take<'a>(rest: &mut &'a str, start: &str) -> Option<&'a str> {
+    let (head, tail) = rest.split_at_checked(start.len())?;
+    head.eq_ignore_ascii_case(start).then(|| {
+        *rest = tail;
+        head
+    })
+}
+
+fn write(pieces: &[Piece<'_>], value: impl Fn(Field) -> Outcome<String>) -> Outcome<String> {
+    let text = |piece: &Piece<'_>| match piece {
+        Piece::Plain(plain) => Ok((*plain).to_owned()),
+        Piece::Pattern(pattern) => value(pattern.field).map(|value| pattern.lay_out(value)),
+    };
+    pieces.iter().map(text).collect()
+}
+
+impl Pattern<'_> {
+    fn lay_out(&self, value: String) -> String {
+        let number = value.parse::<i64>().ok();
+        let text = match (self.field, number) {
+            (Directive("%B" | "%A"), _) if self.is_padded => format!("{value:NAME_WIDTH$}"),
+            (Directive(directive), _) if directive.ends_with(['f', 'z', 'Z']) => value,
+            (_, Some(number)) if !self.is_padded => number.to_string(),
+            _ => value,
+        };
+        let suffix = self.ordinal.zip(number).map(|(th, n)| in_case_of(th, ordinal_suffix(n)));
+        in_case_of(self.written, &text) + &suffix.unwrap_or_default()
+    }
+}
+
+/// `MON` gives `MAR`, `Mon` gives `Mar` and `mon` gives `mar`.
+fn in_case_of(pattern: &str, text: &str) -> String {
+    if pattern.starts_with(char::is_lowercase) {
+        text.to_lowercase()
+    } else if pattern.contains(char::is_lowercase) {
+        text.to_owned()
+    } else {
+        text.to_uppercase()
+    }
+}
+
+fn ordinal_suffix(number: i64) -> &'static str {
+    match (number.abs() % 100, number.abs() % 10) {
+        (11..=13, _) => "th",
+        (_, 1) => "st",
+        (_, 2) => "nd",
+        (_, 3) => "rd",
+        _ => "th",
+    }
 }

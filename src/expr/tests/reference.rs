@@ -63,7 +63,12 @@ fn functions() -> String {
 
 fn contents() -> String {
     let families = FAMILIES.iter().map(|&(title, _)| title);
-    let titles = families.chain(["Templates", "Aggregates", "Coming from eKuiper"]);
+    let titles = families.chain([
+        "Templates",
+        "Aggregates",
+        "Differences from PostgreSQL",
+        "Coming from eKuiper",
+    ]);
     let link = |title: &str| format!("[{title}](#{})", title.to_lowercase().replace(' ', "-"));
     titles.map(link).collect::<Vec<_>>().join(" ·\n")
 }

@@ -127,6 +127,69 @@ fn json_takes_the_type_beside_it() {
 }
 
 #[test]
+fn json_is_compared_and_sorted_as_what_it_holds() {
+    check(
+        r#"'{"t": 10}' -> 't' > '9' => true
+           '9' < ('{"t": 10}' -> 't') => true
+           '{"t": 10}' -> 't' BETWEEN '9' AND '11' => true
+           '{"t": 21}' -> 't' = '21.0' => true
+           '{"v": "1.0"}' -> 'v' = '1.0' => true
+           '{"id": "12"}' -> 'id' IN ('12', '13') => true
+           '{"at": "2026-03-01"}' -> 'at' > '2026' => true
+           greatest('{"t": 10}' -> 't', '9') => 10
+           '9007199254740993'::JSON = 9007199254740992 => false
+           '"9007199254740993"'::JSON = 9007199254740993 => true
+           '20.4'::JSON > 10 + 10 => true
+           'null'::JSON < '20'::JSON => NULL
+           least('null'::JSON, '20'::JSON) => 20
+           array_sort(ARRAY[to_timestamp(0.5), NULL, to_timestamp(0)]) => ["1970-01-01T00:00:00Z","1970-01-01T00:00:00.5Z",null]
+           array_max(ARRAY[1 DAY, 20 HOURS]) => "1 day"
+           array_sort(ARRAY['9', '10']) => ["10","9"]
+           (ARRAY['hall', '2'])[1] || (ARRAY['hall', '2'])[2] => "hall2"
+           json_path_exists('{"z": [19, 31]}', '$ ? (@.z > 30)') => true
+           json_path_query('{"z": 19}', '$.z[*]') => [19]
+           json_path_query('{"a\"b": 1}', '$."a\"b"') => [1]
+           '{"a,b": 1}' #> '{"a,b"}' => 1"#,
+    );
+}
+
+#[test]
+fn casts_and_templates_read_as_postgresql_does() {
+    check(
+        r#"'2026-03-01 08:44:05.678'::TIMESTAMP(0) => 2026-03-01T08:44:06Z
+           '1.25 s'::INTERVAL(1) => 00:00:01.3
+           get_byte('\x01ff'::BYTEA, 1) => 255
+           'yes'::BOOLEAN => true
+           1 DAY IS DISTINCT FROM 24 HOURS => false
+           age('2026-10-24 02:30', '2026-03-28 12:00') => 6 mons 26 days 14:30:00
+           to_char(TIMESTAMP '2026-03-01 08:04:05.067', 'FMDDth WW D SSSS FF3') => 1st 09 1 29045 067
+           to_char(DATE '2026-03-01', 'Week IW, YYYY-MM-DDTHH24') => Week 09, 2026-03-01T00
+           to_char(INTERVAL '3 days 4 hours', 'FMDD d HH24h') => 3 d 04h
+           to_char(0, 'FM999.99') => 0.
+           to_date('1', lower('J')) => NULL: the pattern j cannot be read in `to_date`
+           regexp_count('aaa', '^a', 2) => 0"#,
+    );
+    let refusal = |text| Columns::of_each_type().bind(text).unwrap_err().message;
+    assert!(
+        refusal("to_timestamp(s, 'yyyy-MM-dd HH:mm:ss')").contains("mm is in the template twice")
+    );
+    assert!(refusal("to_char(t, 'DD RM')").contains("RM is not supported"));
+    assert!(refusal("regexp_match(s, 'a', 'g')").contains("only for regexp_replace"));
+    assert!(refusal("coalesce(t AT TIME ZONE 'UTC', t) AT TIME ZONE 'UTC'").contains("which way"));
+}
+
+#[test]
+fn a_second_at_time_zone_converts_back() {
+    check_in(
+        "Europe/Paris",
+        "date_trunc('day', TIMESTAMP '2026-07-01 12:00Z' AT TIME ZONE 'Asia/Tokyo') AT TIME ZONE 'Asia/Tokyo' => 2026-06-30T15:00:00Z
+         ((TIMESTAMP '2026-07-01 16:00Z' AT TIME ZONE 'Asia/Tokyo')::DATE + 8 HOURS) AT TIME ZONE 'Asia/Tokyo' => 2026-07-01T23:00:00Z
+         TIMESTAMP '2026-03-29 02:30' AT TIME ZONE 'Asia/Tokyo' => 2026-03-28T17:30:00Z
+         hour(TIMESTAMP '2026-03-28 17:30Z' AT TIME ZONE 'Asia/Tokyo') => 2",
+    );
+}
+
+#[test]
 fn text_is_counted_in_characters() {
     check(
         r#"substring('héllo', 0, 3) => hé
@@ -194,6 +257,7 @@ fn a_date_is_a_day_and_beside_a_time_is_its_midnight() {
          DATE '2026-03-01' = to_json('2026-03-01') => true
          coalesce(NULL::DATE, '2026-03-01') => 2026-03-01
          DATE '2026-03-01' + 8 HOURS => 2026-03-01T07:00:00Z
+         DATE '2026-03-29' + 8 HOURS => 2026-03-29T06:00:00Z
          DATE '2026-03-01' + '1 day' => 2026-03-01T23:00:00Z
          DATE '2026-03-01' - 1 => 2026-02-28
          DATE '2026-03-30' - DATE '2026-03-29' => 1 day

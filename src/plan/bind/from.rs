@@ -253,9 +253,11 @@ impl Block<'_, '_> {
             let left = self.retire(name, first..middle, "left")?;
             let right = self.retire(name, middle..self.names.columns.len(), "right")?;
             let ty = expr::common_type(left.value.ty, right.value.ty).ok().flatten();
+            let (span, zone, common) = (name.span, self.zone(), ty.unwrap_or(Type::Text));
             let condition =
-                expr::compare(Comparison::Eq, left.value, right.value, name.span, self.zone())?;
-            let [of_left, of_right] = [0, 1].map(|side| condition.children()[side].clone());
+                expr::compare(Comparison::Eq, left.value.clone(), right.value.clone(), span, zone)?;
+            let of_left = expr::coerce(left.value, common, span, zone)?;
+            let of_right = expr::coerce(right.value, common, span, zone)?;
             let expr = match join.kind {
                 ast::JoinKind::Inner | ast::JoinKind::Left => of_left,
                 ast::JoinKind::Right => of_right,

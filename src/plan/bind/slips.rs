@@ -24,7 +24,8 @@ impl Block<'_, '_> {
             }
             ExprKind::Cast(operand, ty) if !self.planner.is_once() => {
                 let text = constant(operand)?.as_text()?;
-                let error = Value::parse(text, *ty, self.planner.zone).err()?;
+                let error =
+                    crate::expr::cast(&text.clone().into(), *ty, self.planner.zone).err()?;
                 Some(Diagnostic::warning(e.span, format!("this is always NULL, since {error}")))
             }
             _ => None,

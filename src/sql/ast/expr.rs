@@ -51,7 +51,8 @@ pub enum ExprKind {
     Case { operand: Option<Box<Expr>>, branches: Vec<(Expr, Expr)>, otherwise: Option<Box<Expr>> },
     /// `CAST(x AS type)`, `x::type` and `TIMESTAMP '…'`.
     ///
-    /// A cast to `NUMERIC(p, s)` is `round(CAST(x AS FLOAT), s)`.
+    /// A cast to `NUMERIC(p, s)` is `round(CAST(x AS FLOAT), s)`, and one to `TIMESTAMP(p)` or
+    /// `INTERVAL(p)` is a call of `round_seconds`.
     Cast(Box<Expr>, Type),
     /// A function or an aggregate.
     Call(Box<Call>),

@@ -144,6 +144,13 @@ impl Parser<'_> {
             let unit = self.advance();
             text = format!("{text} {}", self.text(unit));
         }
+        // Otherwise the unit would pass for an alias.
+        if is_full_unit(self.text(self.peek()))
+            && (text.contains(':') || self.has(self.position + 1, "TO"))
+        {
+            return Err(Diagnostic::error(self.here(), "a unit can follow only a bare number")
+                .with_help("write the units inside the quotes, as in '1 minute 30 seconds'"));
+        }
         text.parse::<Interval>()
             .map_err(|why| Diagnostic::error(self.since(start), why.to_string()))
     }

@@ -80,12 +80,12 @@ impl Parser<'_> {
         let (ty, sizes) = self.sized_type()?;
         let cast =
             Expr { span: self.since(operand.span), kind: ExprKind::Cast(operand.into(), ty) };
-        Ok(if is_decimal && !sizes.is_empty() {
-            let scale = sizes.get(1).map_or(0, |scale| scale.cast_signed());
-            call("round", start, vec![cast, literal(Value::Integer(scale), start)])
-        } else {
-            cast.kind
-        })
+        let (function, places) = match (ty, &sizes[..]) {
+            (_, [_, scale @ ..]) if is_decimal => ("round", scale.first().copied().unwrap_or(0)),
+            (Type::Timestamp | Type::Interval, &[places]) => ("round_seconds", places),
+            _ => return Ok(cast.kind),
+        };
+        Ok(call(function, start, vec![cast, literal(Value::Integer(places.cast_signed()), start)]))
     }
 
     /// `TIMESTAMP '…'` and the like, if that comes next.

@@ -1,5 +1,5 @@
-use super::path::Path;
 use super::record::{Record, text_of};
+use crate::json_path::Path;
 use crate::{Blob, Column, Error, Message, OptionError, Options, Reading, Schema, Type, Value};
 use crate::{Zone, excerpt};
 

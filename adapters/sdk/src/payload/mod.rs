@@ -2,7 +2,6 @@
 
 mod decoder;
 pub(crate) mod encoder;
-pub(crate) mod path;
 pub(crate) mod record;
 pub(crate) mod template;
 

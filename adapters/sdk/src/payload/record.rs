@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::path::{Path, Step};
+use crate::json_path::{Path, Step};
 use crate::{Error, Type, Value, Zone, excerpt};
 
 /// The text of a payload, without the marks and padding that devices put around it.

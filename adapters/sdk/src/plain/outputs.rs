@@ -1,6 +1,6 @@
 use bytes::Bytes;
 
-use crate::payload::path::Path;
+use crate::json_path::Path;
 use crate::payload::record::{Record, text_of};
 use crate::payload::zone_option;
 use crate::{Blob, CallError, Error, Event, Field, Function, OptionError, Options};

@@ -37,6 +37,7 @@ fn text_is_read_leniently_and_never_guessed_at() {
         ("1.5 days", Type::Interval, "1 day 12:00:00"),
         ("36h30m", Type::Interval, "36:30:00"),
         ("-01:30", Type::Interval, "-01:30:00"),
+        ("-1:30.5", Type::Interval, "-00:01:30.5"),
         ("300 ms", Type::Interval, "00:00:00.3"),
         ("P1Y2M1WT5M", Type::Interval, "1 year 2 mons 7 days 00:05:00"),
         ("0", Type::Interval, "00:00:00"),
