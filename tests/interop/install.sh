@@ -39,6 +39,14 @@ unpack_daemons() {
     done
 }
 
+# The server and psql, of the version that this Debian has.
+unpack_postgresql() {
+    local version
+    apt-get -qq update
+    version=$(apt-cache depends postgresql | sed -n 's/.*Depends: postgresql-\([0-9]*\)$/\1/p')
+    unpack_daemons "postgresql-$version" "postgresql-client-$version"
+}
+
 install_python_peers() {
     python3 -m venv "$peers/venv"
     "$peers/venv/bin/pip" install --quiet --requirement "$interop/requirements.txt"
@@ -77,6 +85,7 @@ install_peers() {
         install_packages socat tshark
         install_packages chromium iproute2 libcoap3-bin openssl python3-venv
         once unpack_daemons avahi-daemon mosquitto </dev/null
+        once unpack_postgresql </dev/null
         once install_python_peers <"$interop/requirements.txt"
         command -v npm >/dev/null || install_packages npm
         once install_node_peers <"$interop/package-lock.json"

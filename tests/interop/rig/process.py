@@ -26,7 +26,8 @@ def run(*command: Word) -> str:
 def daemon(name: str) -> list[Word]:
     """The command for a program from the packages that `install.sh` unpacks."""
     root = Path(os.environ["TRANSOM_INTEROP_PEERS"]) / "root"
-    program = shutil.which(name, path=f"{root}/usr/sbin:{root}/usr/bin")
+    folders = [root / "usr/sbin", root / "usr/bin", *root.glob("usr/lib/postgresql/*/bin")]
+    program = shutil.which(name, path=":".join(map(str, folders)))
     assert program, f"{name} is missing from {root}"
     libraries = ":".join(map(str, [*root.glob("usr/lib/*-linux-*"), *root.glob("lib/*-linux-*")]))
     return ["env", f"LD_LIBRARY_PATH={libraries}", program]
