@@ -3,13 +3,11 @@
 pub mod aggregate;
 mod bind;
 pub mod calendar;
-mod cast;
 mod comparison;
 mod counter;
 mod display;
 mod eval;
 mod faulted;
-mod fold;
 mod interval;
 mod library;
 mod limits;
@@ -23,14 +21,13 @@ mod tree;
 mod types;
 
 pub use bind::{Scope, bind, bind_aggregate, check_depth, check_terms, condition};
-pub use cast::{can_cast, cast};
 pub use comparison::Comparison;
 pub use counter::increase;
 pub use eval::Env;
 pub use library::is_function;
 pub use sort::{SortKey, SortValue};
 pub use tree::{ColumnId, Expr};
-pub use types::{Mismatch, Typed, coerce, common_type, compare, unify};
+pub use types::{Mismatch, Typed, can_cast, cast, coerce, common_type, compare, unify};
 
 /// The names of all scalar and aggregate functions.
 #[cfg(feature = "shell")]

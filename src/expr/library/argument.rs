@@ -1,14 +1,18 @@
-//! The Rust types in which functions receive their arguments.
+//! The Rust types in which functions receive their arguments and give their results.
 
 use std::borrow::Cow;
 use std::ops::Deref;
+use std::sync::OnceLock;
 
+use jiff::fmt::temporal::DateTimeParser;
+use jiff::tz::TimeZoneDatabase;
+use regex::Regex;
 use serde_json::{Map, Value as Tree};
 use transom_sdk::{Blob, Date, Interval, Json, Timestamp, Type, Value, Zone};
 
-use super::memo::Memo;
-use super::parameter::{Accepts, Arity};
-use crate::expr::outcome::{NoValue, Outcome, fault, quoted};
+use super::function::{Accepts, Arity};
+use crate::expr::limits::{Budget, check_size};
+use crate::expr::outcome::{NoValue, Outcome, fault, overflow, quoted};
 
 /// The arguments of a call that are yet to be read.
 pub struct Arguments<'a> {
@@ -288,7 +292,7 @@ macro_rules! spelled_argument {
     ($name:ident $(<$lifetime:lifetime>)?) => {
         const _: () = {
             use $crate::expr::library::argument::{Argument, Arguments, Spelled};
-            use $crate::expr::library::parameter::Accepts;
+            use $crate::expr::library::function::Accepts;
 
             impl<'a> Argument<'a> for $name $(<$lifetime>)? {
                 const ACCEPTS: Accepts = Accepts::Only(transom_sdk::Type::Text);
@@ -306,3 +310,113 @@ macro_rules! spelled_argument {
 }
 
 pub(super) use spelled_argument;
+
+/// The first pattern or zone that a call met, so that a constant one is compiled only once.
+#[derive(Debug, Clone, Default)]
+pub struct Memo {
+    regex: OnceLock<Box<Remembered<Regex>>>,
+    zone: OnceLock<Box<Remembered<Zone>>>,
+}
+
+#[derive(Debug, Clone)]
+struct Remembered<T> {
+    source: [String; 2],
+    compiled: T,
+}
+
+impl Memo {
+    /// The regular expression that `compile` makes of a pattern and its options.
+    pub fn regex(
+        &self,
+        pattern: &str,
+        options: &str,
+        compile: impl FnOnce() -> Outcome<Regex>,
+    ) -> Outcome<Cow<'_, Regex>> {
+        recall(&self.regex, [pattern, options], compile)
+    }
+
+    /// The zone with that name or offset. The built-in database is used, so that no file is read.
+    pub fn zone(&self, name: &str) -> Outcome<Cow<'_, Zone>> {
+        recall(&self.zone, [name, ""], || {
+            DateTimeParser::new()
+                .parse_time_zone_with(&TimeZoneDatabase::bundled(), name)
+                .map_err(|_| fault(format!("unknown time zone {}", quoted(name))))
+        })
+    }
+}
+
+fn recall<'a, T: Clone>(
+    cell: &'a OnceLock<Box<Remembered<T>>>,
+    source: [&str; 2],
+    compile: impl FnOnce() -> Outcome<T>,
+) -> Outcome<Cow<'a, T>> {
+    let remembered = match cell.get() {
+        Some(remembered) if remembered.source == source => remembered,
+        Some(_) => return compile().map(Cow::Owned),
+        None => {
+            let first = Remembered { source: source.map(str::to_owned), compiled: compile()? };
+            cell.get_or_init(|| first.into())
+        }
+    };
+    Ok(Cow::Borrowed(&remembered.compiled))
+}
+
+/// A result's type.
+pub trait Returned {
+    /// `None` is the type of the [`Alike`] arguments.
+    const TYPE: Option<Type>;
+
+    /// The value, unless it is out of range or too large.
+    fn into_value(self) -> Outcome<Value>;
+}
+
+macro_rules! results {
+    ($($rust:ty: $variant:ident($result:ident) => $value:expr;)+) => {$(
+        impl Returned for $rust {
+            const TYPE: Option<Type> = Some(Type::$variant);
+
+            #[inline]
+            fn into_value(self) -> Outcome<Value> {
+                let $result = self;
+                $value
+            }
+        }
+    )+};
+}
+
+results! {
+    bool: Boolean(truth) => Ok(truth.into());
+    i64: Integer(n) => Ok(n.into());
+    usize: Integer(n) => i64::try_from(n).map(Value::from).map_err(|_| overflow());
+    f64: Float(x) => match x {
+        _ if x.is_finite() => Ok(x.into()),
+        _ if x.is_nan() => Err(fault("an undefined result")),
+        _ => Err(overflow()),
+    };
+    &str: Text(text) => Ok(text.into());
+    String: Text(text) => check_size(text.len()).map(|()| text.into());
+    Printed<'_>: Text(text) => Ok(text.as_ref().into());
+    Timestamp: Timestamp(at) => Ok(at.into());
+    jiff::civil::Date: Date(date) => Date::try_from(date).map(Value::from).map_err(|_| overflow());
+    Interval: Interval(interval) => Ok(interval.into());
+    Vec<u8>: Blob(bytes) => check_size(bytes.len()).map(|()| Blob::new(bytes).into());
+    &Tree: Json(tree) => Ok(tree.clone().into());
+    Tree: Json(tree) => Budget::default().spend_on_tree(&tree).map(|()| tree.into());
+}
+
+impl Returned for Alike<'_> {
+    const TYPE: Option<Type> = None;
+
+    fn into_value(self) -> Outcome<Value> {
+        Ok(self.0.clone())
+    }
+}
+
+/// A result that may be NULL without any fault.
+impl<T: Returned> Returned for Option<T> {
+    const TYPE: Option<Type> = T::TYPE;
+
+    fn into_value(self) -> Outcome<Value> {
+        self.map_or(Ok(Value::Null), T::into_value)
+    }
+}

@@ -2,7 +2,7 @@ use jiff::{Span, civil};
 use transom_sdk::{Date, Interval, Timestamp, Zone};
 
 use super::argument::InZone;
-use super::definition::functions;
+use super::function::functions;
 use super::time::moment;
 use crate::expr::calendar;
 use crate::expr::interval::{self, IntervalSum};

@@ -3,8 +3,9 @@ use serde_json::Value as Tree;
 use transom_sdk::{Type, Value, Zone};
 
 use super::argument::{Element, Printed, as_array, wrong_shape};
-use super::definition::functions;
-use super::index::{at_least_0, unwrapped};
+use super::function::functions;
+use super::json::unwrapped;
+use super::text::at_least_0;
 use crate::expr::limits::{self, join};
 use crate::expr::outcome::{Outcome, fault};
 

@@ -1,4 +1,4 @@
-use super::definition::functions;
+use super::function::functions;
 use crate::expr::outcome::{Outcome, fault, quoted};
 
 functions! {

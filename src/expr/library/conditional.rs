@@ -1,7 +1,7 @@
 use transom_sdk::Value;
 
 use super::argument::Alike;
-use super::definition::functions;
+use super::function::functions;
 use crate::expr::Comparison;
 
 functions! {

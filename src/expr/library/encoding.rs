@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256, Sha384, Sha512};
 use transom_sdk::Blob;
 
 use super::argument::{Spelled, keyword, spelled_argument};
-use super::definition::functions;
+use super::function::functions;
 use crate::expr::outcome::{Outcome, fault, quoted};
 
 /// All but RFC 3986's unreserved characters.

@@ -1,13 +1,173 @@
+//! What the table says of each function, the macro that writes it, and a function as a call uses it.
+
 use std::borrow::Cow;
 use std::{fmt, ptr};
 
-use transom_sdk::{Text, Value, Zone};
+use transom_sdk::{Text, Type, Value, Zone};
 
-use super::argument::Arguments;
-use super::definition::{Definition, Signature};
-use super::memo::Memo;
-use super::parameter::Accepts;
+use super::argument::{Arguments, Memo};
 use crate::expr::outcome::Outcome;
+
+/// A function or operator.
+pub struct Definition {
+    /// Its name, then its aliases. An operator's is a symbol or in capitals.
+    pub names: &'static [&'static str],
+    pub signatures: &'static [Signature],
+    #[cfg(test)]
+    pub entry: Entry,
+}
+
+/// What the reference page says of a function.
+#[cfg(test)]
+pub struct Entry {
+    pub summary: &'static str,
+    pub example: &'static str,
+    pub result: &'static str,
+}
+
+/// One way to call a function.
+pub struct Signature {
+    pub parameters: &'static [Parameter],
+    /// `None` is the type that the [`Accepts::Alike`] arguments have in common.
+    pub returns: Option<Type>,
+    pub run: fn(&mut Arguments<'_>) -> Outcome<Value>,
+}
+
+impl Definition {
+    /// The name by which it is shown and saved.
+    pub fn name(&self) -> &'static str {
+        self.names[0]
+    }
+
+    /// Whether it is written between or before its operands.
+    pub fn is_operator(&self) -> bool {
+        !self.name().starts_with(|c: char| c.is_ascii_lowercase())
+    }
+
+    /// A signature as users read it, under one of the function's names.
+    pub fn describe(&self, name: &str, signature: &Signature) -> String {
+        let returns = signature.returns.map_or(Accepts::Alike, Accepts::Only);
+        let call = match signature.parameters {
+            [operand] if self.is_operator() => format!("{name}{}", operand.accepts),
+            [array, index] if name == "[]" => format!("{}[{}]", array.accepts, index.accepts),
+            [left, right, ..] if self.is_operator() => {
+                format!("{} {name} {}", left.accepts, right.accepts)
+            }
+            all => {
+                let all: Vec<_> = all.iter().map(Parameter::to_string).collect();
+                format!("{name}({})", all.join(", "))
+            }
+        };
+        format!("{call} → {returns}")
+    }
+}
+
+impl Signature {
+    /// The parameter of each of that many arguments, if it can take that many.
+    pub fn parameters_for(&self, count: usize) -> Option<Vec<&Parameter>> {
+        let required = self.parameters.iter().filter(|p| p.arity == Arity::One).count();
+        let repeated = self.parameters.last().filter(|last| last.arity == Arity::Many);
+        let parameter = |index| self.parameters.get(index).or(repeated);
+        if count < required { None } else { (0..count).map(parameter).collect() }
+    }
+}
+
+/// Defines a family's `FUNCTIONS`.
+///
+/// Each has a summary, its names, an example with its result, and signatures written as Rust. The
+/// SQL types follow from the Rust ones, by [`Argument`](super::argument::Argument) and
+/// [`Returned`](super::argument::Returned). Of signatures that fit alike, the first is taken.
+macro_rules! functions {
+    ($(
+        $(#[doc = $summary:literal])+
+        $($name:literal)|+, $example:literal => $result:literal {$(
+            ($($parameter:ident: $ty:ty $(= $default:expr)?),*) -> $returns:ty $body:block
+        )+}
+    )+) => {
+        pub static FUNCTIONS: &[$crate::expr::library::Definition] = {
+            use $crate::expr::library::{argument::{Argument, Returned}, function};
+            &[$(function::Definition {
+                names: &[$($name),+],
+                #[cfg(test)]
+                entry: function::Entry {
+                    summary: concat!($($summary),+),
+                    example: $example,
+                    result: $result,
+                },
+                signatures: &[$(function::Signature {
+                    parameters: &[$(function::Parameter {
+                        name: stringify!($parameter),
+                        accepts: <$ty as Argument>::ACCEPTS,
+                        arity: match stringify!($($default)?).is_empty() {
+                            true => <$ty as Argument>::ARITY,
+                            false => function::Arity::Optional,
+                        },
+                        check: <$ty as Argument>::check,
+                    }),*],
+                    returns: <$returns as Returned>::TYPE,
+                    run: |_arguments| {
+                        $(let $parameter: $ty = $(if _arguments.is_empty() { $default } else)? {
+                            Argument::read(_arguments)?
+                        };)*
+                        <$returns as Returned>::into_value($body)
+                    },
+                }),+],
+            }),+]
+        };
+    };
+}
+
+pub(super) use functions;
+
+/// One parameter of a signature.
+pub struct Parameter {
+    pub name: &'static str,
+    pub accepts: Accepts,
+    pub arity: Arity,
+    /// Finds the mistake in a constant, such as a pattern or a zone, before any row meets it.
+    pub check: fn(&str) -> Outcome<()>,
+}
+
+/// The types that a parameter takes.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Accepts {
+    Only(Type),
+    /// TEXT or BLOB.
+    Bytes,
+    Any,
+    /// Any type, but the same for all such arguments.
+    Alike,
+}
+
+/// How many arguments a parameter takes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Arity {
+    One,
+    Optional,
+    Many,
+}
+
+impl fmt::Display for Parameter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, accepts, .. } = self;
+        match self.arity {
+            Arity::One => write!(f, "{name} {accepts}"),
+            Arity::Optional => write!(f, "[{name} {accepts}]"),
+            Arity::Many => write!(f, "{name} {accepts}…"),
+        }
+    }
+}
+
+impl fmt::Display for Accepts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Only(ty) => ty.fmt(f),
+            Self::Bytes => f.write_str("TEXT or BLOB"),
+            Self::Any => f.write_str("ANY"),
+            Self::Alike => f.write_str("T"),
+        }
+    }
+}
 
 /// One signature of a function, as one call uses it.
 #[derive(Clone)]

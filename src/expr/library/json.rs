@@ -2,8 +2,7 @@ use serde_json::{Value as Tree, json};
 use transom_sdk::{JsonPath, Type, Value, Zone};
 
 use super::argument::{Element, Object, Printed, Spelled, shape, spelled_argument};
-use super::definition::functions;
-use super::index::{element, position, unwrapped};
+use super::function::functions;
 use crate::expr::limits::{self, Budget, MAX_PATTERN_BYTES};
 use crate::expr::outcome::{NoValue, Outcome, fault, quoted};
 
@@ -322,4 +321,20 @@ fn strip_nulls(json: &Tree) -> Tree {
         Tree::Array(items) => items.iter().map(strip_nulls).collect(),
         scalar => scalar.clone(),
     }
+}
+
+/// Where an index points, a negative one counting from the end.
+fn position(items: &[Tree], index: i64) -> Option<usize> {
+    let index = if index < 0 { items.len() as i64 + index } else { index };
+    usize::try_from(index).ok().filter(|&index| index < items.len())
+}
+
+/// An array's element counting from 0, or from the end if negative.
+fn element(json: &Tree, index: i64) -> Option<&Tree> {
+    json.get(position(json.as_array()?, index)?)
+}
+
+/// An array's elements, or anything else by itself.
+pub fn unwrapped(json: &Tree) -> &[Tree] {
+    json.as_array().map_or(std::slice::from_ref(json), Vec::as_slice)
 }

@@ -1,7 +1,7 @@
 use std::f64::consts::{LN_2, PI};
 
 use super::arithmetic::divisor;
-use super::definition::functions;
+use super::function::functions;
 use crate::expr::outcome::{Outcome, fault, overflow};
 
 functions! {

@@ -5,29 +5,20 @@ mod arithmetic;
 mod array;
 mod bits;
 mod conditional;
-mod definition;
 pub mod ekuiper;
 mod encoding;
 mod function;
-mod index;
 mod json;
 mod maths;
-mod memo;
-mod number_template;
-mod parameter;
 mod pattern;
-mod returned;
+mod template;
 mod text;
 mod time;
-mod time_field;
-mod time_template;
 
 pub use argument::Printed;
 #[cfg(test)]
-pub use definition::Entry;
-pub use definition::{Definition, Signature};
-pub use function::Function;
-pub use parameter::{Accepts, Parameter};
+pub use function::Entry;
+pub use function::{Accepts, Definition, Function, Parameter, Signature};
 
 /// The families, under their headings on the reference page.
 pub static FAMILIES: &[(&str, &[Definition])] = &[

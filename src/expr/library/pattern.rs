@@ -6,11 +6,9 @@ use regex::{Captures, Regex, RegexBuilder};
 use serde_json::Value as Tree;
 use transom_sdk::Type;
 
-use super::argument::{Argument, Arguments, Spelled, spelled_argument};
-use super::definition::functions;
-use super::index::at_least_0;
-use super::memo::Memo;
-use super::parameter::Accepts;
+use super::argument::{Argument, Arguments, Memo, Spelled, spelled_argument};
+use super::function::{Accepts, functions};
+use super::text::at_least_0;
 use crate::expr::limits::{self, Budget, MAX_COMPILED_BYTES, MAX_PATTERN_BYTES, append};
 use crate::expr::outcome::{Outcome, fault, quoted};
 

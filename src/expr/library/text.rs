@@ -4,8 +4,7 @@ use serde_json::Value as Tree;
 use transom_sdk::Blob;
 
 use super::argument::{Printed, as_array, content};
-use super::definition::functions;
-use super::index::{at_least_0, split_at};
+use super::function::functions;
 use super::json;
 use super::pattern::Pattern;
 use crate::expr::limits::{append, check_size, join};
@@ -285,4 +284,14 @@ impl Place {
         let width = if width.is_empty() { 0 } else { width.parse().ok()? };
         Some((Self { position, width }, rest))
     }
+}
+
+/// A count that may be negative, as one that may not.
+pub fn at_least_0(n: i64) -> usize {
+    usize::try_from(n.max(0)).unwrap_or(usize::MAX)
+}
+
+/// The first `n` characters, and the rest.
+fn split_at(text: &str, n: i64) -> (&str, &str) {
+    text.split_at(text.char_indices().nth(at_least_0(n)).map_or(text.len(), |(index, _)| index))
 }
