@@ -22,7 +22,7 @@ enum Fit {
     JsonAsFloat = 4,
     Converted = 6,
     /// A constant with a mistake, which is reported unless another signature can read it.
-    Misspelt = 100,
+    Invalid = 100,
 }
 
 /// Calls the signature of `definition` that fits best. `name` is how it was written.
@@ -104,7 +104,7 @@ fn node(
     }
 }
 
-fn mistake(argument: &Typed, parameter: &Parameter) -> Option<String> {
+fn constant_error(argument: &Typed, parameter: &Parameter) -> Option<String> {
     match (parameter.check)(argument.text_literal()?) {
         Err(NoValue::Fault(mistake)) => Some(mistake),
         _ => None,
@@ -114,7 +114,7 @@ fn mistake(argument: &Typed, parameter: &Parameter) -> Option<String> {
 fn fit(argument: &Typed, parameter: &Parameter, zone: &Zone) -> Option<Fit> {
     let Some(from) = argument.ty else { return Some(Fit::Exact) };
     let to = match parameter.accepts {
-        _ if mistake(argument, parameter).is_some() => return Some(Fit::Misspelt),
+        _ if constant_error(argument, parameter).is_some() => return Some(Fit::Invalid),
         Accepts::Only(to) => to,
         Accepts::Bytes if from == Type::Blob => return Some(Fit::Natural),
         Accepts::Bytes => Type::Text,
@@ -137,7 +137,7 @@ fn pass(
     alike: Option<Type>,
     zone: &Zone,
 ) -> Result<Expr<ColumnId>, Diagnostic> {
-    if let Some(mistake) = mistake(&typed, parameter) {
+    if let Some(mistake) = constant_error(&typed, parameter) {
         return Err(Diagnostic::error(span, mistake));
     }
     let ty = match parameter.accepts {
@@ -155,13 +155,13 @@ fn pass(
 fn no_signature(of: &Definition, name: &str, operands: &[Operand], span: Span) -> Diagnostic {
     let operands: Vec<_> = operands.iter().map(|(typed, _)| typed).collect();
     let known = of.signatures.iter().map(|signature| of.describe(name, signature));
-    let error = misfit(name, &operands, span)
+    let error = wrong_arguments(name, &operands, span)
         .with_help(format!("there is {}", known.collect::<Vec<_>>().join("; ")));
     advise_on_json_text(error, &operands)
 }
 
 /// The error that a function does not take such arguments.
-pub fn misfit(name: &str, operands: &[&Typed], span: Span) -> Diagnostic {
+pub fn wrong_arguments(name: &str, operands: &[&Typed], span: Span) -> Diagnostic {
     let show = |typed: &&Typed| typed.ty.map_or("NULL".to_owned(), |ty| ty.to_string());
     let types: Vec<_> = operands.iter().map(show).collect();
     Diagnostic::error(span, format!("`{name}` cannot take ({})", types.join(", ")))

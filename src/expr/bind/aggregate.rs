@@ -4,7 +4,7 @@ use transom_sdk::{Type, Value};
 
 use super::condition;
 use crate::expr::aggregate::{self, Aggregate, Definition, Kind, Takes};
-use crate::expr::overload::misfit;
+use crate::expr::overload::wrong_arguments;
 use crate::expr::types::{advise_on_json_text, is_implicit};
 use crate::expr::{self, ColumnId, Expr, Scope, SortKey, Typed, coerce};
 use crate::sql::ast::{self, ExprKind};
@@ -49,7 +49,8 @@ impl Binder<'_> {
         if matches!(kind, Min | Max | PercentileDisc) {
             argument = argument.without_json_null(self.span, self.scope.zone())?;
         }
-        let (input, output) = self.types(&argument).ok_or_else(|| self.misfit(&[&argument]))?;
+        let (input, output) =
+            self.types(&argument).ok_or_else(|| self.wrong_arguments(&[&argument]))?;
         let argument = coerce(argument, input, self.span, self.scope.zone())?;
         let parameter = parameter.map(|typed| self.parameter(typed)).transpose()?;
         let order = self.order(&argument, arrival)?;
@@ -76,10 +77,11 @@ impl Binder<'_> {
         Diagnostic::error(self.span, format!("`{}` {complaint}", self.call.name.key()))
     }
 
-    fn misfit(&self, operands: &[&Typed]) -> Diagnostic {
+    fn wrong_arguments(&self, operands: &[&Typed]) -> Diagnostic {
         let name = self.call.name.key();
         let known = self.definition.describe(&name).join("; ");
-        let error = misfit(&name, operands, self.span).with_help(format!("there is {known}"));
+        let error =
+            wrong_arguments(&name, operands, self.span).with_help(format!("there is {known}"));
         advise_on_json_text(error, operands)
     }
 
@@ -99,7 +101,7 @@ impl Binder<'_> {
         match (&all.collect::<Bound<Vec<_>>>()?[..], self.definition.parameter()) {
             ([argument], None) => Ok((argument.clone(), None)),
             ([argument, parameter], Some(_)) => Ok((argument.clone(), Some(parameter.clone()))),
-            (all, _) => Err(self.misfit(&all.iter().collect::<Vec<_>>())),
+            (all, _) => Err(self.wrong_arguments(&all.iter().collect::<Vec<_>>())),
         }
     }
 

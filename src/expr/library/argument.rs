@@ -18,7 +18,7 @@ use crate::expr::outcome::{NoValue, Outcome, fault, overflow, quoted};
 pub struct Arguments<'a> {
     pub values: &'a [Cow<'a, Value>],
     pub zone: &'a Zone,
-    pub memo: &'a Memo,
+    pub cache: &'a Cache,
 }
 
 impl<'a> Arguments<'a> {
@@ -264,16 +264,16 @@ impl<'a> Argument<'a> for NamedZone<'a> {
         if arguments.is_empty() {
             return Ok(Self(Cow::Borrowed(arguments.zone)));
         }
-        arguments.memo.zone(Argument::read(arguments)?).map(Self)
+        arguments.cache.zone(Argument::read(arguments)?).map(Self)
     }
 
     fn check(name: &str) -> Outcome<()> {
-        Memo::default().zone(name).map(drop)
+        Cache::default().zone(name).map(drop)
     }
 }
 
 /// A parameter that is text in a small language of its own, such as a unit or a JSON path.
-pub trait Spelled<'a>: Sized {
+pub trait FromText<'a>: Sized {
     /// Reads the text.
     fn parse(text: &'a str) -> Outcome<Self>;
 }
@@ -287,18 +287,18 @@ pub fn keyword<T: Copy>(word: &str, what: &str, known: &[(&str, T)]) -> Outcome<
     })
 }
 
-/// Makes a [`Spelled`] type an [`Argument`] whose constants are checked.
-macro_rules! spelled_argument {
+/// Makes a [`FromText`] type an [`Argument`] whose constants are checked.
+macro_rules! text_argument {
     ($name:ident $(<$lifetime:lifetime>)?) => {
         const _: () = {
-            use $crate::expr::library::argument::{Argument, Arguments, Spelled};
+            use $crate::expr::library::argument::{Argument, Arguments, FromText};
             use $crate::expr::library::function::Accepts;
 
             impl<'a> Argument<'a> for $name $(<$lifetime>)? {
                 const ACCEPTS: Accepts = Accepts::Only(transom_sdk::Type::Text);
 
                 fn read(arguments: &mut Arguments<'a>) -> Outcome<Self> {
-                    Spelled::parse(Argument::read(arguments)?)
+                    FromText::parse(Argument::read(arguments)?)
                 }
 
                 fn check(constant: &str) -> Outcome<()> {
@@ -309,22 +309,22 @@ macro_rules! spelled_argument {
     };
 }
 
-pub(super) use spelled_argument;
+pub(super) use text_argument;
 
 /// The first pattern or zone that a call met, so that a constant one is compiled only once.
 #[derive(Debug, Clone, Default)]
-pub struct Memo {
-    regex: OnceLock<Box<Remembered<Regex>>>,
-    zone: OnceLock<Box<Remembered<Zone>>>,
+pub struct Cache {
+    regex: OnceLock<Box<Cached<Regex>>>,
+    zone: OnceLock<Box<Cached<Zone>>>,
 }
 
 #[derive(Debug, Clone)]
-struct Remembered<T> {
+struct Cached<T> {
     source: [String; 2],
     compiled: T,
 }
 
-impl Memo {
+impl Cache {
     /// The regular expression that `compile` makes of a pattern and its options.
     pub fn regex(
         &self,
@@ -332,12 +332,12 @@ impl Memo {
         options: &str,
         compile: impl FnOnce() -> Outcome<Regex>,
     ) -> Outcome<Cow<'_, Regex>> {
-        recall(&self.regex, [pattern, options], compile)
+        get_or_compile(&self.regex, [pattern, options], compile)
     }
 
     /// The zone with that name or offset. The built-in database is used, so that no file is read.
     pub fn zone(&self, name: &str) -> Outcome<Cow<'_, Zone>> {
-        recall(&self.zone, [name, ""], || {
+        get_or_compile(&self.zone, [name, ""], || {
             DateTimeParser::new()
                 .parse_time_zone_with(&TimeZoneDatabase::bundled(), name)
                 .map_err(|_| fault(format!("unknown time zone {}", quoted(name))))
@@ -345,20 +345,20 @@ impl Memo {
     }
 }
 
-fn recall<'a, T: Clone>(
-    cell: &'a OnceLock<Box<Remembered<T>>>,
+fn get_or_compile<'a, T: Clone>(
+    cell: &'a OnceLock<Box<Cached<T>>>,
     source: [&str; 2],
     compile: impl FnOnce() -> Outcome<T>,
 ) -> Outcome<Cow<'a, T>> {
-    let remembered = match cell.get() {
-        Some(remembered) if remembered.source == source => remembered,
+    let cached = match cell.get() {
+        Some(cached) if cached.source == source => cached,
         Some(_) => return compile().map(Cow::Owned),
         None => {
-            let first = Remembered { source: source.map(str::to_owned), compiled: compile()? };
+            let first = Cached { source: source.map(str::to_owned), compiled: compile()? };
             cell.get_or_init(|| first.into())
         }
     };
-    Ok(Cow::Borrowed(&remembered.compiled))
+    Ok(Cow::Borrowed(&cached.compiled))
 }
 
 /// A result's type.

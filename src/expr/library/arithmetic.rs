@@ -3,7 +3,7 @@ use transom_sdk::{Date, Interval, Timestamp, Zone};
 
 use super::argument::InZone;
 use super::function::functions;
-use super::time::moment;
+use super::time::from_wall_clock;
 use crate::expr::calendar;
 use crate::expr::interval::{self, IntervalSum};
 use crate::expr::outcome::{Outcome, fault, overflow};
@@ -95,7 +95,7 @@ fn add_days(date: Date, days: i64) -> Outcome<civil::Date> {
 /// Counts on the wall clock, so that a date and 8 hours is 08:00 even on the day when it changes.
 fn shift_clock(date: Date, by: Interval, zone: &Zone) -> Outcome<Timestamp> {
     let in_utc = calendar::add(date.start(&Zone::UTC), by, &Zone::UTC).ok_or_else(overflow)?;
-    moment(calendar::local(in_utc, &Zone::UTC), zone)
+    from_wall_clock(calendar::local(in_utc, &Zone::UTC), zone)
 }
 
 fn shift(at: Timestamp, by: Interval, zone: &InZone) -> Outcome<Timestamp> {

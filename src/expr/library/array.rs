@@ -143,12 +143,12 @@ functions! {
 
     /// The smallest element that is not `null`.
     "array_min", "array_min(ARRAY[3, 1, NULL])" => "1" {
-        (array: &[Tree]) -> Option<&Tree> { known(array).min_by_key(sort_key(array)) }
+        (array: &[Tree]) -> Option<&Tree> { non_null(array).min_by_key(sort_key(array)) }
     }
 
     /// The largest element that is not `null`.
     "array_max", "array_max(ARRAY[3, 1, NULL])" => "3" {
-        (array: &[Tree]) -> Option<&Tree> { known(array).max_by_key(sort_key(array)) }
+        (array: &[Tree]) -> Option<&Tree> { non_null(array).max_by_key(sort_key(array)) }
     }
 
     /// The sum of the elements that are not `null`.
@@ -158,7 +158,7 @@ functions! {
 
     /// The mean of the elements that are not `null`.
     "array_avg", "array_avg(ARRAY[1, 2, NULL])" => "1.5" {
-        (array: &[Tree]) -> Option<f64> { sum(array)?.map(|sum| sum / known(array).count() as f64) }
+        (array: &[Tree]) -> Option<f64> { sum(array)?.map(|sum| sum / non_null(array).count() as f64) }
     }
 
     /// An array of one value, that many times.
@@ -214,7 +214,7 @@ fn distinct<'a>(items: impl IntoIterator<Item = &'a Tree>) -> Tree {
     copy(items.into_iter().filter(|&item| seen.insert(item)))
 }
 
-fn known(array: &[Tree]) -> impl Iterator<Item = &Tree> {
+fn non_null(array: &[Tree]) -> impl Iterator<Item = &Tree> {
     array.iter().filter(|item| !item.is_null())
 }
 
@@ -224,7 +224,7 @@ fn sort_key(array: &[Tree]) -> impl Fn(&&Tree) -> Value {
         let text = item.as_str()?;
         Value::parse(text, ty, &Zone::UTC).ok().filter(|value| value.to_string() == text)
     };
-    let is_type_of_all = |&ty: &Type| known(array).all(|item| read(item, ty).is_some());
+    let is_type_of_all = |&ty: &Type| non_null(array).all(|item| read(item, ty).is_some());
     let ty = [Type::Timestamp, Type::Interval].into_iter().find(is_type_of_all);
     move |&item| match ty {
         Some(ty) => read(item, ty).into(),
@@ -237,7 +237,7 @@ fn positions(array: &[Tree], value: &Tree) -> impl Iterator<Item = i64> {
 }
 
 fn sum(array: &[Tree]) -> Outcome<Option<f64>> {
-    known(array).try_fold(None, |sum, item| {
+    non_null(array).try_fold(None, |sum, item| {
         let x = item.as_f64().ok_or_else(|| wrong_shape(item, "a number"))?;
         Ok(Some(sum.unwrap_or(0.0) + x))
     })

@@ -7,7 +7,7 @@ use crate::expr::Comparison;
 functions! {
     /// The first argument that is not NULL. Later ones are not evaluated.
     "coalesce" | "ifnull", "coalesce(NULL, 21.5, 0)" => "21.5" {
-        (value: Alike, others: Vec<Alike>) -> Option<Alike> { known(value, others).next() }
+        (value: Alike, others: Vec<Alike>) -> Option<Alike> { non_null(value, others).next() }
     }
 
     /// NULL if the two are equal, and otherwise the first.
@@ -42,13 +42,13 @@ functions! {
     }
 }
 
-fn known<'a>(first: Alike<'a>, others: Vec<Alike<'a>>) -> impl Iterator<Item = Alike<'a>> {
+fn non_null<'a>(first: Alike<'a>, others: Vec<Alike<'a>>) -> impl Iterator<Item = Alike<'a>> {
     [first].into_iter().chain(others).filter(|Alike(value)| !value.is_null())
 }
 
 /// The first value that no other beats. JSON's `null` is a missing reading, as NULL is.
 fn extreme<'a>(beats: Comparison, first: Alike<'a>, others: Vec<Alike<'a>>) -> Option<Alike<'a>> {
-    known(first, others)
+    non_null(first, others)
         .filter(|Alike(value)| !matches!(value, Value::Json(json) if json.is_null()))
         .reduce(|best, next| if beats.apply(next.0, best.0) == Some(true) { next } else { best })
 }

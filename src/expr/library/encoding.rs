@@ -6,7 +6,7 @@ use sha1::Sha1;
 use sha2::{Digest, Sha256, Sha384, Sha512};
 use transom_sdk::Blob;
 
-use super::argument::{Spelled, keyword, spelled_argument};
+use super::argument::{FromText, keyword, text_argument};
 use super::function::functions;
 use crate::expr::outcome::{Outcome, fault, quoted};
 
@@ -95,9 +95,9 @@ enum Format {
     Hex,
 }
 
-spelled_argument!(Format);
+text_argument!(Format);
 
-impl Spelled<'_> for Format {
+impl FromText<'_> for Format {
     fn parse(name: &str) -> Outcome<Self> {
         let known = [("base64", Self::Base64), ("base64url", Self::Base64Url), ("hex", Self::Hex)];
         keyword(name, "format", &known)
@@ -129,9 +129,9 @@ enum Charset {
     Latin1,
 }
 
-spelled_argument!(Charset);
+text_argument!(Charset);
 
-impl Spelled<'_> for Charset {
+impl FromText<'_> for Charset {
     fn parse(name: &str) -> Outcome<Self> {
         let known = [("UTF8", Self::Utf8), ("UTF-8", Self::Utf8), ("LATIN1", Self::Latin1)];
         keyword(name, "character set", &known)

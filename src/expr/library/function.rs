@@ -5,7 +5,7 @@ use std::{fmt, ptr};
 
 use transom_sdk::{Text, Type, Value, Zone};
 
-use super::argument::{Arguments, Memo};
+use super::argument::{Arguments, Cache};
 use crate::expr::outcome::Outcome;
 
 /// A function or operator.
@@ -174,12 +174,12 @@ impl fmt::Display for Accepts {
 pub struct Function {
     definition: &'static Definition,
     signature: &'static Signature,
-    memo: Memo,
+    cache: Cache,
 }
 
 impl Function {
     pub(in crate::expr) fn new(of: &'static Definition, signature: &'static Signature) -> Self {
-        Self { definition: of, signature, memo: Memo::default() }
+        Self { definition: of, signature, cache: Cache::default() }
     }
 
     /// Its name, or an operator's symbol.
@@ -199,7 +199,7 @@ impl Function {
 
     #[inline]
     pub(in crate::expr) fn call(&self, values: &[Cow<'_, Value>], zone: &Zone) -> Outcome<Value> {
-        (self.signature.run)(&mut Arguments { values, zone, memo: &self.memo })
+        (self.signature.run)(&mut Arguments { values, zone, cache: &self.cache })
     }
 
     /// With its name, what it is stored by, so that a stored plan outlives additions to the library.

@@ -1,7 +1,7 @@
 use serde_json::{Value as Tree, json};
 use transom_sdk::{JsonPath, Type, Value, Zone};
 
-use super::argument::{Element, Object, Printed, Spelled, shape, spelled_argument};
+use super::argument::{Element, FromText, Object, Printed, shape, text_argument};
 use super::function::functions;
 use crate::expr::limits::{self, Budget, MAX_PATTERN_BYTES};
 use crate::expr::outcome::{NoValue, Outcome, fault, quoted};
@@ -183,9 +183,9 @@ functions! {
     }
 }
 
-spelled_argument!(JsonPath);
+text_argument!(JsonPath);
 
-impl Spelled<'_> for JsonPath {
+impl FromText<'_> for JsonPath {
     fn parse(text: &str) -> Outcome<Self> {
         if text.len() > MAX_PATTERN_BYTES {
             return Err(fault(format!("a path of more than {MAX_PATTERN_BYTES} bytes")));
@@ -197,9 +197,9 @@ impl Spelled<'_> for JsonPath {
 /// A path of keys and indexes, written `{a,0}` or as a JSON array.
 struct Keys(Vec<String>);
 
-spelled_argument!(Keys);
+text_argument!(Keys);
 
-impl Spelled<'_> for Keys {
+impl FromText<'_> for Keys {
     fn parse(text: &str) -> Outcome<Self> {
         if let Some(list) = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
             let mut budget = Budget::default();

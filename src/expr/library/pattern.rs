@@ -6,7 +6,7 @@ use regex::{Captures, Regex, RegexBuilder};
 use serde_json::Value as Tree;
 use transom_sdk::Type;
 
-use super::argument::{Argument, Arguments, Memo, Spelled, spelled_argument};
+use super::argument::{Argument, Arguments, Cache, FromText, text_argument};
 use super::function::{Accepts, functions};
 use super::text::at_least_0;
 use crate::expr::limits::{self, Budget, MAX_COMPILED_BYTES, MAX_PATTERN_BYTES, append};
@@ -103,12 +103,12 @@ functions! {
 /// A regular expression, compiled once its flags are known.
 pub struct Pattern<'a> {
     source: &'a str,
-    memo: &'a Memo,
+    cache: &'a Cache,
 }
 
 impl<'a> Pattern<'a> {
     pub fn compile(&self, flags: &str) -> Outcome<Cow<'a, Regex>> {
-        self.memo.regex(self.source, flags, || compile(within_limit(self.source)?, flags))
+        self.cache.regex(self.source, flags, || compile(within_limit(self.source)?, flags))
     }
 }
 
@@ -116,7 +116,7 @@ impl<'a> Argument<'a> for Pattern<'a> {
     const ACCEPTS: Accepts = Accepts::Only(Type::Text);
 
     fn read(arguments: &mut Arguments<'a>) -> Outcome<Self> {
-        Ok(Self { source: Argument::read(arguments)?, memo: arguments.memo })
+        Ok(Self { source: Argument::read(arguments)?, cache: arguments.cache })
     }
 
     fn check(source: &str) -> Outcome<()> {
@@ -129,8 +129,8 @@ struct Like<'a>(Pattern<'a>);
 
 impl<'a> Like<'a> {
     fn compile(&self, escape: &str, flags: &str) -> Outcome<Cow<'a, Regex>> {
-        let Pattern { source, memo } = self.0;
-        memo.regex(source, escape, || compile(&translate(within_limit(source)?, escape)?, flags))
+        let Pattern { source, cache } = self.0;
+        cache.regex(source, escape, || compile(&translate(within_limit(source)?, escape)?, flags))
     }
 }
 
@@ -152,10 +152,10 @@ struct Flags<'a>(&'a str);
 /// [`Flags`], and `g` for every match.
 struct AllFlags<'a>(&'a str);
 
-spelled_argument!(Flags<'a>);
-spelled_argument!(AllFlags<'a>);
+text_argument!(Flags<'a>);
+text_argument!(AllFlags<'a>);
 
-impl<'a> Spelled<'a> for Flags<'a> {
+impl<'a> FromText<'a> for Flags<'a> {
     fn parse(flags: &'a str) -> Outcome<Self> {
         if flags.contains('g') {
             return Err(fault("the flag 'g' is only for regexp_replace"));
@@ -164,7 +164,7 @@ impl<'a> Spelled<'a> for Flags<'a> {
     }
 }
 
-impl<'a> Spelled<'a> for AllFlags<'a> {
+impl<'a> FromText<'a> for AllFlags<'a> {
     fn parse(flags: &'a str) -> Outcome<Self> {
         match flags.chars().find(|&flag| !"cgimnsx".contains(flag)) {
             Some(flag) => {

@@ -7,7 +7,7 @@ use jiff::tz::Offset;
 use transom_sdk::{Interval, Timestamp, Zone};
 
 use self::Field::{Directive, LastDigits, Number, Unsupported};
-use super::argument::{Spelled, spelled_argument};
+use super::argument::{FromText, text_argument};
 use crate::expr::calendar::{HOUR, MINUTE, SECOND};
 use crate::expr::limits::MAX_PATTERN_BYTES;
 use crate::expr::outcome::{NoValue, Outcome, fault, quoted};
@@ -114,9 +114,9 @@ struct Pattern<'a> {
     ordinal: Option<&'a str>,
 }
 
-spelled_argument!(Template<'a>);
+text_argument!(Template<'a>);
 
-impl<'a> Spelled<'a> for Template<'a> {
+impl<'a> FromText<'a> for Template<'a> {
     fn parse(text: &'a str) -> Outcome<Self> {
         let pieces = pieces(text, RARE)?;
         match pieces.iter().find_map(|piece| match piece {
@@ -150,9 +150,9 @@ impl Template<'_> {
 /// A template for writing an interval, in which a lone `d` is text.
 pub struct IntervalTemplate<'a>(Vec<Piece<'a>>);
 
-spelled_argument!(IntervalTemplate<'a>);
+text_argument!(IntervalTemplate<'a>);
 
-impl<'a> Spelled<'a> for IntervalTemplate<'a> {
+impl<'a> FromText<'a> for IntervalTemplate<'a> {
     fn parse(text: &'a str) -> Outcome<Self> {
         let rare: Vec<_> = RARE.iter().copied().filter(|(name, _)| name.len() > 1).collect();
         let template = Self(pieces(text, &rare)?);
@@ -184,9 +184,9 @@ pub struct ReadingTemplate<'a> {
     format: String,
 }
 
-spelled_argument!(ReadingTemplate<'a>);
+text_argument!(ReadingTemplate<'a>);
 
-impl<'a> Spelled<'a> for ReadingTemplate<'a> {
+impl<'a> FromText<'a> for ReadingTemplate<'a> {
     fn parse(text: &'a str) -> Outcome<Self> {
         let (mut format, mut seen) = (String::new(), Vec::new());
         for piece in pieces(text, RARE)? {
@@ -363,9 +363,9 @@ pub struct NumberTemplate<'a> {
     fraction: Option<&'a str>,
 }
 
-spelled_argument!(NumberTemplate<'a>);
+text_argument!(NumberTemplate<'a>);
 
-impl<'a> Spelled<'a> for NumberTemplate<'a> {
+impl<'a> FromText<'a> for NumberTemplate<'a> {
     fn parse(text: &'a str) -> Outcome<Self> {
         let unpadded = text.strip_prefix("FM").or_else(|| text.strip_prefix("fm"));
         let signed = unpadded.unwrap_or(text).strip_prefix(['S', 's']);

@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use jiff::civil::{Date, DateTime, Time};
 use transom_sdk::{Interval, Timestamp, Zone};
 
-use super::argument::{InZone, LocalDay, NamedZone, Spelled, keyword, spelled_argument};
+use super::argument::{FromText, InZone, LocalDay, NamedZone, keyword, text_argument};
 use super::function::functions;
 use super::maths::{integer_to_places, to_places};
 use super::template::{IntervalTemplate, NumberTemplate, ReadingTemplate, Template};
@@ -118,7 +118,7 @@ functions! {
         (
             year: i64, month: i64, day: i64, hour: i64, minute: i64, second: f64, zone: InZone
         ) -> Timestamp {
-            moment(date(year, month, day)?.to_datetime(time(hour, minute, second)?), &zone)?
+            from_wall_clock(date(year, month, day)?.to_datetime(time(hour, minute, second)?), &zone)?
         }
     }
 
@@ -147,7 +147,7 @@ functions! {
         (seconds: f64) -> Timestamp { Timestamp::from_nanos(to_nanos(seconds)?) }
         (text: &str, template: ReadingTemplate, zone: InZone) -> Timestamp {
             let (time, offset) = template.read(text)?;
-            moment(time, &offset.map_or_else(|| zone.clone(), Zone::fixed))?
+            from_wall_clock(time, &offset.map_or_else(|| zone.clone(), Zone::fixed))?
         }
     }
 
@@ -175,7 +175,7 @@ functions! {
     /// is itself made by `AT TIME ZONE` in the same expression, or is `TIMESTAMP '…'` with no offset.
     "timezone", "hour(TIMESTAMP '2026-03-01 08:00Z' AT TIME ZONE 'Asia/Tokyo')" => "17" {
         (zone: NamedZone, at: Timestamp, shown_in: InZone) -> Timestamp {
-            moment(local(at, &zone.0), &shown_in)?
+            from_wall_clock(local(at, &zone.0), &shown_in)?
         }
     }
 
@@ -209,12 +209,12 @@ functions! {
 const BAD_BIN: &str = "a bin's length must be positive, and have no months if it has an origin";
 
 /// The moment at which the wall clock shows that time.
-pub fn moment(time: DateTime, zone: &Zone) -> Outcome<Timestamp> {
+pub fn from_wall_clock(time: DateTime, zone: &Zone) -> Outcome<Timestamp> {
     zone.to_timestamp(time).ok().and_then(|at| at.try_into().ok()).ok_or_else(overflow)
 }
 
 fn midnight(date: Date, zone: &Zone) -> Outcome<Timestamp> {
-    moment(date.into(), zone).map(|_| calendar::midnight(date, zone))
+    from_wall_clock(date.into(), zone).map(|_| calendar::midnight(date, zone))
 }
 
 /// That day of the calendar.
@@ -317,16 +317,16 @@ const FIELDS: &[(&str, Field)] = &[
     ("timezone", Field::Offset),
 ];
 
-spelled_argument!(Field);
-spelled_argument!(Unit);
+text_argument!(Field);
+text_argument!(Unit);
 
-impl Spelled<'_> for Field {
+impl FromText<'_> for Field {
     fn parse(name: &str) -> Outcome<Self> {
         keyword(name.strip_suffix(['s', 'S']).unwrap_or(name), "field", FIELDS)
     }
 }
 
-impl Spelled<'_> for Unit {
+impl FromText<'_> for Unit {
     fn parse(name: &str) -> Outcome<Self> {
         match Field::parse(name)? {
             Field::Unit(unit) => Ok(unit),
