@@ -2,8 +2,8 @@
 
 use transom_sdk::Interval;
 
+use super::cast::round_to_integer;
 use super::outcome::{Outcome, overflow};
-use super::types::round_to_integer;
 use crate::expr::calendar::DAY;
 
 const DAYS_A_MONTH: i128 = 30;

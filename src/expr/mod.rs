@@ -3,6 +3,7 @@
 pub mod aggregate;
 mod bind;
 pub mod calendar;
+mod cast;
 mod comparison;
 mod counter;
 mod display;
@@ -20,14 +21,15 @@ mod tests;
 mod tree;
 mod types;
 
-pub use bind::{Scope, bind, bind_aggregate, check_depth, check_terms, condition};
+pub use bind::{Scope, bind, bind_aggregate, check_depth, check_terms, compare, condition};
+pub use cast::{can_cast, cast};
 pub use comparison::Comparison;
 pub use counter::increase;
 pub use eval::Env;
 pub use library::is_function;
 pub use sort::{SortKey, SortValue};
 pub use tree::{ColumnId, Expr};
-pub use types::{Mismatch, Typed, can_cast, cast, coerce, common_type, compare, unify};
+pub use types::{Mismatch, Typed, coerce, common_type, unify};
 
 /// The names of all scalar and aggregate functions.
 #[cfg(feature = "shell")]

@@ -2,9 +2,10 @@
 
 use transom_sdk::{Type, Zone};
 
+use super::cast::is_json_document;
 use super::library::{self, Accepts, Definition, Function, Parameter, Signature};
 use super::outcome::NoValue;
-use super::types::{Mismatch, advise_on_json_text, is_implicit, is_json_document, unify};
+use super::types::{Mismatch, advise_on_json_text, is_implicit, unify};
 use super::{ColumnId, Expr, Typed, coerce};
 use crate::sql::{Diagnostic, Span};
 

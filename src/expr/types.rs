@@ -1,69 +1,11 @@
-//! `CAST`, and the casts that need not be written.
+//! The casts that need not be written.
 
 use serde_json::Value as Tree;
-use transom_sdk::{Blob, Date, Type, Value, Zone, excerpt};
+use transom_sdk::{Type, Value, Zone};
 
-use super::overload::built_in;
-use super::{ColumnId, Comparison, Expr};
+use super::cast::{can_cast, cast, is_json_document};
+use super::{ColumnId, Expr};
 use crate::sql::{Diagnostic, Span};
-
-/// Whether `CAST` goes from one type to the other.
-pub fn can_cast(from: Type, to: Type) -> bool {
-    let is_number = |ty| matches!(ty, Type::Boolean | Type::Integer | Type::Float);
-    let holds_anything = |ty| matches!(ty, Type::Text | Type::Json);
-    let is_time = |ty| matches!(ty, Type::Timestamp | Type::Date);
-    let are_alike = (is_number(from) && is_number(to)) || (is_time(from) && is_time(to));
-    from == to || holds_anything(from) || holds_anything(to) || are_alike
-}
-
-/// The value as that type, or why it is not one. A FLOAT is rounded to an INTEGER, halves away from
-/// zero, and a JSON string loses its quotes.
-pub fn cast(value: &Value, to: Type, zone: &Zone) -> Result<Value, String> {
-    let converted = match (value, to) {
-        (Value::Float(x), Type::Integer) => {
-            let rounded = round_to_integer(*x).map(Value::Integer);
-            return rounded.ok_or_else(|| format!("overflow in the cast of {value} to INTEGER"));
-        }
-        (Value::Json(json), Type::Integer) if json.is_f64() => {
-            return cast(&Value::untyped(json), to, zone);
-        }
-        (Value::Integer(_) | Value::Float(_), Type::Boolean) => {
-            Ok((value.as_f64() != Some(0.0)).into())
-        }
-        (Value::Blob(_), Type::Text) => Ok(value.to_string().into()),
-        // A device means seconds since 1970 by a number, but a person means a day by `20260301`.
-        (Value::Text(text), Type::Timestamp) if text.trim().len() == 8 => {
-            let day = Date::parse(text, zone).ok().filter(|_| text.trim().parse::<u32>().is_ok());
-            day.map_or_else(|| Value::parse(text, to, zone), |day| Ok(day.start(zone).into()))
-        }
-        (Value::Text(text), Type::Blob) if text.starts_with("\\x") => {
-            let digits: String = text[2..].split_ascii_whitespace().collect();
-            let bytes = hex::decode(digits).map(|bytes| Blob::new(bytes).into());
-            return bytes
-                .map_err(|why| format!("`{}` is not a BLOB: {why}", excerpt(text.as_str())));
-        }
-        (Value::Text(text), Type::Boolean) => match text.trim().to_ascii_lowercase().as_str() {
-            "t" | "y" | "yes" => Ok(true.into()),
-            "f" | "n" | "no" => Ok(false.into()),
-            _ => Value::parse(text, to, zone),
-        },
-        (Value::Text(text), _) => Value::parse(text, to, zone),
-        _ => value.convert(to, zone),
-    };
-    converted.map_err(|error| error.to_string())
-}
-
-/// The nearest integer, halves away from zero, if it is in range.
-pub fn round_to_integer(x: f64) -> Option<i64> {
-    const LIMIT: f64 = -(i64::MIN as f64);
-    let rounded = x.round();
-    (-LIMIT..LIMIT).contains(&rounded).then_some(rounded as i64)
-}
-
-/// Whether a text is JSON that could not be taken for a plain word or number.
-pub fn is_json_document(text: &str) -> bool {
-    text.trim_start().starts_with(['{', '[', '"']) && text.parse::<Tree>().is_ok()
-}
 
 /// An expression with its type.
 #[derive(Debug, Clone, PartialEq)]
@@ -99,22 +41,6 @@ impl Typed {
     /// The number, as JSON, if this is a text literal that spells one.
     pub(super) fn quoted_number(&self) -> Option<Value> {
         self.text_literal()?.parse::<Tree>().ok().filter(Tree::is_number).map(Value::from)
-    }
-
-    /// The same, but NULL for JSON's `null`: a missing reading is not the smallest one.
-    pub(super) fn without_json_null(self, span: Span, zone: &Zone) -> Result<Self, Diagnostic> {
-        if self.ty != Some(Type::Json) {
-            return Ok(self);
-        }
-        let null = Self::new(Expr::Literal(Tree::Null.into()), Type::Json);
-        built_in("nullif", [self, null], span, zone)
-    }
-
-    /// Whether this is an INTEGER that a FLOAT may not hold exactly.
-    fn may_be_long(&self) -> bool {
-        let is_short = |n: f64| n.abs() < (1_u64 << f64::MANTISSA_DIGITS) as f64;
-        self.ty == Some(Type::Integer)
-            && !self.expr.as_literal().and_then(Value::as_f64).is_some_and(is_short)
     }
 
     /// Whether this is the text that `->>` or `#>>` took from JSON.
@@ -194,68 +120,6 @@ pub fn coerce(
         }
         expr => Ok(Expr::Cast(expr.into(), to)),
     }
-}
-
-/// Compares two expressions as the type that they have in common.
-pub fn compare(
-    how: Comparison,
-    left: Typed,
-    right: Typed,
-    span: Span,
-    zone: &Zone,
-) -> Result<Expr<ColumnId>, Diagnostic> {
-    let ty = unify([&left, &right].into_iter(), zone).map_err(|Mismatch(a, b)| {
-        let error = Diagnostic::error(span, format!("cannot compare {a} with {b}"));
-        // It is text, or else a bare number, that needs to change.
-        let is_right_at_fault =
-            b == Type::Text || matches!(a, Type::Timestamp | Type::Date | Type::Interval);
-        if is_right_at_fault { advise_cast(error, &right, a) } else { advise_cast(error, &left, b) }
-    })?;
-    let is_order = !matches!(how, Comparison::Eq | Comparison::NotEq | Comparison::Same);
-    let is_json = |typed: &Typed| typed.ty == Some(Type::Json);
-    let has_json = is_json(&left) || is_json(&right);
-    let is_exact = has_json && (left.may_be_long() || right.may_be_long());
-    let side = |typed: Typed| match ty {
-        // Two long badge numbers can be one FLOAT.
-        _ if is_exact && is_json(&typed) => Ok(built_in("json_number", [typed], span, zone)?.expr),
-        _ if is_exact => Ok(Expr::Cast(typed.expr.into(), Type::Json)),
-        Some(Type::Json) if is_order => {
-            coerce(typed.without_json_null(span, zone)?, Type::Json, span, zone)
-        }
-        _ => coerce(typed, ty.unwrap_or(Type::Text), span, zone),
-    };
-    let if_number =
-        if has_json { compare_as_numbers(how, [&left, &right], span, zone)? } else { None };
-    let how =
-        if (how, ty) == (Comparison::Eq, Some(Type::Interval)) { Comparison::AsLong } else { how };
-    let compared = Expr::Compare(how, side(left)?.into(), side(right)?.into());
-    Ok(match if_number {
-        Some(arm) => Expr::Case(vec![arm], compared.into()),
-        None => compared,
-    })
-}
-
-/// For JSON beside a number in quotes: whether it is a number too, and the comparison if it is.
-fn compare_as_numbers(
-    how: Comparison,
-    sides: [&Typed; 2],
-    span: Span,
-    zone: &Zone,
-) -> Result<Option<(Expr<ColumnId>, Expr<ColumnId>)>, Diagnostic> {
-    let quoted = (0..2).find_map(|at| Some((at, sides[at].quoted_number()?)));
-    let Some((at, number)) = quoted else { return Ok(None) };
-    // Text is equal where the numbers are, if it is written as JSON writes them.
-    let is_equality = matches!(how, Comparison::Eq | Comparison::NotEq | Comparison::Same);
-    if is_equality && sides[at].text_literal() == Some(&number.to_string()) {
-        return Ok(None);
-    }
-    let kind = built_in("json_typeof", [sides[1 - at].clone()], span, zone)?.expr;
-    let is_number =
-        Expr::Compare(Comparison::Eq, kind.into(), Expr::Literal("number".into()).into());
-    let mut sides = sides.map(|side| side.expr.clone());
-    sides[at] = Expr::Literal(number);
-    let [left, right] = sides;
-    Ok(Some((is_number, Expr::Compare(how, left.into(), right.into()))))
 }
 
 /// Adds the way from `found` to the type `wanted`, if there is one.

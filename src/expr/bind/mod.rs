@@ -1,16 +1,19 @@
 //! From syntax to checked expressions.
 
 mod aggregate;
+mod compare;
 mod time_zone;
 
 use transom_sdk::{Text, Type, Value, Zone};
 
 pub use self::aggregate::bind_aggregate;
+pub use self::compare::compare;
 use super::aggregate::{is_aggregate, names as aggregate_names};
+use super::cast::can_cast;
 use super::limits::{MAX_LEVELS, MAX_TERMS};
 use super::overload::{self, Operand};
-use super::types::{advise_cast, can_cast};
-use super::{ColumnId, Comparison, Expr, Typed, coerce, compare, library};
+use super::types::advise_cast;
+use super::{ColumnId, Comparison, Expr, Typed, coerce, library};
 use crate::sql::ast::{self, BinaryOp, ExprKind};
 use crate::sql::{Diagnostic, Span};
 

@@ -6,8 +6,8 @@
 
 use transom_sdk::{Type, Value, Zone};
 
+use crate::expr::cast::cast;
 use crate::expr::overload::built_in;
-use crate::expr::types::cast;
 use crate::expr::{ColumnId, Typed};
 use crate::sql::{Diagnostic, Span};
 

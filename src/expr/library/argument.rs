@@ -1,6 +1,7 @@
 //! The Rust types in which functions receive their arguments and give their results.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::ops::Deref;
 use std::sync::OnceLock;
 
@@ -10,9 +11,38 @@ use regex::Regex;
 use serde_json::{Map, Value as Tree};
 use transom_sdk::{Blob, Date, Interval, Json, Timestamp, Type, Value, Zone};
 
-use super::function::{Accepts, Arity};
 use crate::expr::limits::{Budget, check_size};
 use crate::expr::outcome::{NoValue, Outcome, fault, overflow, quoted};
+
+/// The types that a parameter takes.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Accepts {
+    Only(Type),
+    /// TEXT or BLOB.
+    Bytes,
+    Any,
+    /// Any type, but the same for all such arguments.
+    Alike,
+}
+
+/// How many arguments a parameter takes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Arity {
+    One,
+    Optional,
+    Many,
+}
+
+impl fmt::Display for Accepts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Only(ty) => ty.fmt(f),
+            Self::Bytes => f.write_str("TEXT or BLOB"),
+            Self::Any => f.write_str("ANY"),
+            Self::Alike => f.write_str("T"),
+        }
+    }
+}
 
 /// The arguments of a call that are yet to be read.
 pub struct Arguments<'a> {
@@ -75,6 +105,11 @@ plain_arguments! {
     &'a Tree: Json(json) => Ok(json);
     &'a [Tree]: Json(json) => as_array(json);
     &'a Object: Json(json) => json.as_object().ok_or_else(|| wrong_shape(json, "an object"));
+}
+
+/// A count that may be negative, as one that may not.
+pub fn at_least_0(n: i64) -> usize {
+    usize::try_from(n.max(0)).unwrap_or(usize::MAX)
 }
 
 /// The members of a JSON object.
@@ -292,7 +327,7 @@ macro_rules! text_argument {
     ($name:ident $(<$lifetime:lifetime>)?) => {
         const _: () = {
             use $crate::expr::library::argument::{Argument, Arguments, FromText};
-            use $crate::expr::library::function::Accepts;
+            use $crate::expr::library::argument::Accepts;
 
             impl<'a> Argument<'a> for $name $(<$lifetime>)? {
                 const ACCEPTS: Accepts = Accepts::Only(transom_sdk::Type::Text);

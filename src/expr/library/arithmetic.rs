@@ -3,7 +3,6 @@ use transom_sdk::{Date, Interval, Timestamp, Zone};
 
 use super::argument::InZone;
 use super::function::functions;
-use super::time::from_wall_clock;
 use crate::expr::calendar;
 use crate::expr::interval::{self, IntervalSum};
 use crate::expr::outcome::{Outcome, fault, overflow};
@@ -90,6 +89,11 @@ fn add_days(date: Date, days: i64) -> Outcome<civil::Date> {
     let later =
         Span::new().try_days(days).and_then(|days| civil::Date::from(date).checked_add(days));
     later.map_err(|_| overflow())
+}
+
+/// The moment at which the wall clock shows that time.
+pub fn from_wall_clock(time: civil::DateTime, zone: &Zone) -> Outcome<Timestamp> {
+    zone.to_timestamp(time).ok().and_then(|at| at.try_into().ok()).ok_or_else(overflow)
 }
 
 /// Counts on the wall clock, so that a date and 8 hours is 08:00 even on the day when it changes.

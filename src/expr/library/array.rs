@@ -2,10 +2,9 @@ use foldhash::{HashSet, HashSetExt};
 use serde_json::Value as Tree;
 use transom_sdk::{Type, Value, Zone};
 
-use super::argument::{Element, Printed, as_array, wrong_shape};
+use super::argument::{Element, Printed, as_array, at_least_0, wrong_shape};
 use super::function::functions;
 use super::json::unwrapped;
-use super::text::at_least_0;
 use crate::expr::limits::{self, join};
 use crate::expr::outcome::{Outcome, fault};
 

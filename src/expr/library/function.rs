@@ -5,7 +5,7 @@ use std::{fmt, ptr};
 
 use transom_sdk::{Text, Type, Value, Zone};
 
-use super::argument::{Arguments, Cache};
+use super::argument::{Accepts, Arguments, Arity, Cache};
 use crate::expr::outcome::Outcome;
 
 /// A function or operator.
@@ -85,7 +85,7 @@ macro_rules! functions {
         )+}
     )+) => {
         pub static FUNCTIONS: &[$crate::expr::library::Definition] = {
-            use $crate::expr::library::{argument::{Argument, Returned}, function};
+            use $crate::expr::library::{argument::{self, Argument, Returned}, function};
             &[$(function::Definition {
                 names: &[$($name),+],
                 #[cfg(test)]
@@ -100,7 +100,7 @@ macro_rules! functions {
                         accepts: <$ty as Argument>::ACCEPTS,
                         arity: match stringify!($($default)?).is_empty() {
                             true => <$ty as Argument>::ARITY,
-                            false => function::Arity::Optional,
+                            false => argument::Arity::Optional,
                         },
                         check: <$ty as Argument>::check,
                     }),*],
@@ -128,25 +128,6 @@ pub struct Parameter {
     pub check: fn(&str) -> Outcome<()>,
 }
 
-/// The types that a parameter takes.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Accepts {
-    Only(Type),
-    /// TEXT or BLOB.
-    Bytes,
-    Any,
-    /// Any type, but the same for all such arguments.
-    Alike,
-}
-
-/// How many arguments a parameter takes.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Arity {
-    One,
-    Optional,
-    Many,
-}
-
 impl fmt::Display for Parameter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { name, accepts, .. } = self;
@@ -154,17 +135,6 @@ impl fmt::Display for Parameter {
             Arity::One => write!(f, "{name} {accepts}"),
             Arity::Optional => write!(f, "[{name} {accepts}]"),
             Arity::Many => write!(f, "{name} {accepts}…"),
-        }
-    }
-}
-
-impl fmt::Display for Accepts {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Only(ty) => ty.fmt(f),
-            Self::Bytes => f.write_str("TEXT or BLOB"),
-            Self::Any => f.write_str("ANY"),
-            Self::Alike => f.write_str("T"),
         }
     }
 }

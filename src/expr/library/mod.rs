@@ -15,10 +15,10 @@ mod template;
 mod text;
 mod time;
 
-pub use argument::Printed;
+pub use argument::{Accepts, Printed};
 #[cfg(test)]
 pub use function::Entry;
-pub use function::{Accepts, Definition, Function, Parameter, Signature};
+pub use function::{Definition, Function, Parameter, Signature};
 
 /// The families, under their headings on the reference page.
 pub static FAMILIES: &[(&str, &[Definition])] = &[

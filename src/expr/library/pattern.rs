@@ -6,9 +6,8 @@ use regex::{Captures, Regex, RegexBuilder};
 use serde_json::Value as Tree;
 use transom_sdk::Type;
 
-use super::argument::{Argument, Arguments, Cache, FromText, text_argument};
-use super::function::{Accepts, functions};
-use super::text::at_least_0;
+use super::argument::{Accepts, Argument, Arguments, Cache, FromText, at_least_0, text_argument};
+use super::function::functions;
 use crate::expr::limits::{self, Budget, MAX_COMPILED_BYTES, MAX_PATTERN_BYTES, append};
 use crate::expr::outcome::{Outcome, fault, quoted};
 

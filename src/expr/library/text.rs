@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use serde_json::Value as Tree;
 use transom_sdk::Blob;
 
-use super::argument::{Printed, as_array, content};
+use super::argument::{Printed, as_array, at_least_0, content};
 use super::function::functions;
 use super::json;
 use super::pattern::Pattern;
@@ -284,11 +284,6 @@ impl Place {
         let width = if width.is_empty() { 0 } else { width.parse().ok()? };
         Some((Self { position, width }, rest))
     }
-}
-
-/// A count that may be negative, as one that may not.
-pub fn at_least_0(n: i64) -> usize {
-    usize::try_from(n.max(0)).unwrap_or(usize::MAX)
 }
 
 /// The first `n` characters, and the rest.

@@ -5,13 +5,14 @@ use jiff::civil::{Date, DateTime, Time};
 use transom_sdk::{Interval, Timestamp, Zone};
 
 use super::argument::{FromText, InZone, LocalDay, NamedZone, keyword, text_argument};
+use super::arithmetic::from_wall_clock;
 use super::function::functions;
 use super::maths::{integer_to_places, to_places};
 use super::template::{IntervalTemplate, NumberTemplate, ReadingTemplate, Template};
 use crate::expr::calendar::{self, DAY, Grid, HOUR, MINUTE, SECOND, local};
+use crate::expr::cast::round_to_integer;
 use crate::expr::interval::{self, IntervalSum};
 use crate::expr::outcome::{Outcome, fault, overflow};
-use crate::expr::types::round_to_integer;
 
 functions! {
     /// A field: `year`, `quarter`, `month`, `week`, `day`, `hour`, `minute`, `second`,
@@ -207,11 +208,6 @@ functions! {
 }
 
 const BAD_BIN: &str = "a bin's length must be positive, and have no months if it has an origin";
-
-/// The moment at which the wall clock shows that time.
-pub fn from_wall_clock(time: DateTime, zone: &Zone) -> Outcome<Timestamp> {
-    zone.to_timestamp(time).ok().and_then(|at| at.try_into().ok()).ok_or_else(overflow)
-}
 
 fn midnight(date: Date, zone: &Zone) -> Outcome<Timestamp> {
     from_wall_clock(date.into(), zone).map(|_| calendar::midnight(date, zone))
