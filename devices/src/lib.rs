@@ -7,7 +7,7 @@
 //! - A [`Gadget`] is an off-the-shelf MQTT device, and a [`Meter`] speaks Modbus.
 //! - A [`Carrier`] takes picture messages by Twilio's Messages API, as an MMSC, and by SMTP.
 //! - A [`SerialLine`] carries VISCA and Pelco-D heads, a VC0706, an LD2410 and sensors that print.
-//! - An [`OnvifCamera`] has PTZ, snapshots and WS-Discovery.
+//! - An [`OnvifCamera`] has PTZ, snapshots, motion events and WS-Discovery.
 //!
 //! They share no code with the gateway's adapters, so that a mistake on one side shows on the other.
 
@@ -33,11 +33,11 @@ pub use fault::{Fault, Faults};
 pub use gadget::{Gadget, Make};
 pub use lamp::{Lamp, LampConfig};
 pub use meter::{Framing, Meter};
-pub use onvif::{OnvifCamera, OnvifConfig};
+pub use onvif::{OnvifCamera, OnvifConfig, OnvifQuirk};
 pub use ptz::{Gimbal, Login, Snapshots};
 pub use scene::{PLACES, mount, place_shown, spot};
 pub use sensor::{Rhythm, Sensor};
-pub use serial::{Occupant, Plug, Printer, Room, SerialDevice, SerialLine};
+pub use serial::{Occupant, Plug, Printer, Room, SerialDevice, SerialLine, ViscaQuirk};
 pub use web::{Announce, Protocol, Psk};
 
 /// Why a simulated device could not do something.

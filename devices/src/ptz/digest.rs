@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use axum::http::StatusCode;
 use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use axum::http::request::Parts;
+use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use md5::{Digest, Md5};
 
@@ -42,6 +42,11 @@ impl Realm {
         let asked = md5(&[request.method.as_str(), &request.uri.to_string()]);
         let expected = md5(&[&secret, &self.nonce, field("nc"), field("cnonce"), "auth", &asked]);
         field("username") == user && field("response") == expected
+    }
+
+    /// Whether an `Authorization` answers this start's challenge.
+    pub fn is_current(&self, authorization: &HeaderValue) -> bool {
+        authorization.to_str().is_ok_and(|it| it.contains(&self.nonce))
     }
 
     pub fn challenge(&self) -> Response {

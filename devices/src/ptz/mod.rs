@@ -14,7 +14,7 @@ use crate::scene::{Aim, Frame, MAX_NAME};
 pub use digest::Login;
 pub(crate) use digest::Realm;
 pub use snapshots::Snapshots;
-pub(crate) use snapshots::{serve, snapshot};
+pub(crate) use snapshots::{picture, serve};
 
 /// A place is in the picture if the head points this close to it, in degrees.
 const IN_VIEW: f64 = 1.0;
@@ -53,21 +53,37 @@ struct Motor {
     speed: f64,
     starts: Instant,
     stops: Instant,
+    is_endless: bool,
 }
 
 impl Motor {
+    /// The turn from one angle to another.
+    fn way(&self, from: f64, to: f64) -> f64 {
+        if self.is_endless { wrapped(to - from) } else { to - from }
+    }
+
     fn at(&self, now: Instant) -> f64 {
-        let way = self.speed * now.saturating_duration_since(self.starts).as_secs_f64();
-        if now < self.stops { self.from + way.copysign(self.to - self.from) } else { self.to }
+        let turned = self.speed * now.saturating_duration_since(self.starts).as_secs_f64();
+        let at = self.from + turned.copysign(self.way(self.from, self.to));
+        match self.is_endless {
+            _ if now >= self.stops => self.to,
+            true => wrapped(at),
+            false => at,
+        }
     }
 
     fn drive(&mut self, to: f64, now: Instant) {
         if to != self.to {
             let (from, starts) = (self.at(now), now + LAG);
-            let stops = starts + Duration::from_secs_f64((to - from).abs() / self.speed);
+            let stops = starts + Duration::from_secs_f64(self.way(from, to).abs() / self.speed);
             *self = Self { from, to, starts, stops, ..*self };
         }
     }
+}
+
+/// The same direction, from -180 to 180.
+fn wrapped(degrees: f64) -> f64 {
+    (degrees + 180.0).rem_euclid(360.0) - 180.0
 }
 
 impl Gimbal {
@@ -83,8 +99,16 @@ impl Gimbal {
         let places: Vec<_> = places.map(|place| (place.to_owned(), Aim::at(place, id))).collect();
         let rest = places.first().map_or(Aim { pan: 0.0, tilt: 0.0 }, |(_, aim)| *aim);
         let now = Instant::now();
-        let motors = [(rest.pan, speed), (rest.tilt, speed), (0.0, speed / ZOOM_DEGREES)]
-            .map(|(at, speed)| Motor { from: at, to: at, speed, starts: now, stops: now });
+        let motors = [(rest.pan, speed), (rest.tilt, speed), (0.0, speed / ZOOM_DEGREES)].map(
+            |(at, speed)| Motor {
+                from: at,
+                to: at,
+                speed,
+                starts: now,
+                stops: now,
+                is_endless: false,
+            },
+        );
         Ok(Self(Arc::new(Parts { id, places, state: Mutex::new(State { motors, photos: 0 }) })))
     }
 
@@ -116,6 +140,16 @@ impl Gimbal {
 
     pub(crate) fn id(&self) -> u32 {
         self.0.id
+    }
+
+    /// The pose that it is on its way to.
+    pub(crate) fn goal(&self) -> [f64; 3] {
+        self.0.state.lock().motors.map(|motor| motor.to)
+    }
+
+    /// Lets it pan round and round, by the shorter way.
+    pub(crate) fn remove_end_stops(&self) {
+        self.0.state.lock().motors[0].is_endless = true;
     }
 
     /// Tells whether there is such a preset.

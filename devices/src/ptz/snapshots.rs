@@ -8,7 +8,7 @@ use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::middleware;
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
@@ -42,18 +42,21 @@ impl Snapshots {
     }
 }
 
-pub fn snapshot(gimbal: Gimbal, realm: Arc<Realm>) -> Router {
-    let picture = async move |request: Request| {
-        if !realm.admits(&request.into_parts().0) {
-            return realm.challenge();
-        }
-        let frame = gimbal.expose();
-        match tokio::task::spawn_blocking(move || frame.jpeg()).await {
-            Ok(Ok(jpeg)) => ([(CONTENT_TYPE, "image/jpeg")], jpeg).into_response(),
-            _ => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
-        }
+fn snapshot(gimbal: Gimbal, realm: Arc<Realm>) -> Router {
+    let answer = async move |request: Request| match realm.admits(&request.into_parts().0) {
+        true => picture(&gimbal).await,
+        false => realm.challenge(),
     };
-    Router::new().route("/snapshot.jpg", get(picture))
+    Router::new().route("/snapshot.jpg", get(answer))
+}
+
+/// Fires the shutter, and answers with the JPEG.
+pub async fn picture(gimbal: &Gimbal) -> Response {
+    let frame = gimbal.expose();
+    match tokio::task::spawn_blocking(move || frame.jpeg()).await {
+        Ok(Ok(jpeg)) => ([(CONTENT_TYPE, "image/jpeg")], jpeg).into_response(),
+        _ => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
 }
 
 /// Serves what `routes` makes at each start. The port is closed while there is no power.

@@ -22,6 +22,7 @@ pub use ld2410::{Occupant, Room};
 pub use plug::Plug;
 use plug::Socket;
 pub use printer::Printer;
+pub use visca::ViscaQuirk;
 
 /// How often devices may speak unasked.
 const TICK: Duration = Duration::from_millis(20);
@@ -36,6 +37,8 @@ pub enum SerialDevice {
     Visca(u8, Gimbal),
     /// A VISCA head that wants Sony's header, for [`Plug::Udp`].
     ViscaOverIp(Gimbal),
+    /// The same, which strays from the standard in these ways.
+    QuirkyViscaOverIp(Gimbal, Vec<ViscaQuirk>),
     /// A Pelco-D head at this address, which answers queries.
     PelcoD(u8, Gimbal),
     /// A VC0706 camera on this head.
@@ -59,7 +62,8 @@ impl SerialDevice {
     fn boot(&self) -> Box<dyn Firmware> {
         match self.clone() {
             Self::Visca(address, gimbal) => Box::new(visca::Camera::new(address, gimbal)),
-            Self::ViscaOverIp(gimbal) => Box::new(visca::OverIp::new(gimbal)),
+            Self::ViscaOverIp(gimbal) => Box::new(visca::OverIp::new(gimbal, Vec::new())),
+            Self::QuirkyViscaOverIp(gimbal, quirks) => Box::new(visca::OverIp::new(gimbal, quirks)),
             Self::PelcoD(address, gimbal) => Box::new(pelco::Receiver::new(address, gimbal)),
             Self::Vc0706(gimbal) => Box::new(vc0706::Module::new(gimbal)),
             Self::Ld2410(room) => Box::new(ld2410::Radar::new(room)),

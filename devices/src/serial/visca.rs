@@ -129,17 +129,43 @@ impl Firmware for Camera {
     }
 }
 
-/// The same behind Sony's header. It takes nothing until its sequence number has been reset.
+/// A way in which real VISCA cameras on IP are reported to stray from the standard.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ViscaQuirk {
+    /// Its replies bear address 2, though it is asked at 1.
+    OddAddress,
+    /// Its replies all bear sequence number 1.
+    FixedSequence,
+}
+
+impl ViscaQuirk {
+    /// Each quirk, with its name on the command line.
+    pub const ALL: &[(&str, Self)] =
+        &[("odd-address", Self::OddAddress), ("fixed-sequence", Self::FixedSequence)];
+}
+
+/// A camera behind Sony's header. It takes nothing until its sequence number has been reset.
 pub struct OverIp {
     camera: Camera,
     latest: Option<u32>,
     /// The sequence number of the command in each socket.
     commands: [u32; 2],
+    quirks: Vec<ViscaQuirk>,
 }
 
 impl OverIp {
-    pub fn new(gimbal: Gimbal) -> Self {
-        Self { camera: Camera::new(1, gimbal), latest: None, commands: [0; 2] }
+    pub fn new(gimbal: Gimbal, quirks: Vec<ViscaQuirk>) -> Self {
+        Self { camera: Camera::new(1, gimbal), latest: None, commands: [0; 2], quirks }
+    }
+
+    fn reply(&self, sequence: u32, packet: &[u8]) -> Vec<u8> {
+        let mut packet = packet.to_vec();
+        if self.quirks.contains(&ViscaQuirk::OddAddress) {
+            packet[0] = 0xA0;
+        }
+        let is_fixed = self.quirks.contains(&ViscaQuirk::FixedSequence);
+        wrap([0x01, 0x11], if is_fixed { 1 } else { sequence }, &packet)
     }
 }
 
@@ -170,12 +196,11 @@ impl Firmware for OverIp {
                 self.commands[usize::from(accepted - 0x41)] = sequence;
             }
         }
-        replies.iter().map(|reply| wrap([0x01, 0x11], sequence, reply)).collect()
+        replies.iter().map(|reply| self.reply(sequence, reply)).collect()
     }
 
     fn tick(&mut self) -> Vec<Vec<u8>> {
         let ends = self.camera.tick().into_iter();
-        ends.map(|end| wrap([0x01, 0x11], self.commands[usize::from(end[1] % 16 - 1)], &end))
-            .collect()
+        ends.map(|end| self.reply(self.commands[usize::from(end[1] % 16 - 1)], &end)).collect()
     }
 }

@@ -1,6 +1,7 @@
 //! The flags of a simulated camera that knows nothing of places.
 
 use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use transom_devices::{Gimbal, Login, PLACES};
 
 use crate::cli::Usage;
@@ -44,4 +45,14 @@ impl LoginArgs {
     pub fn login(self) -> Option<Login> {
         self.user.zip(self.password).map(|(user, password)| Login { user, password })
     }
+}
+
+/// Reads one of a simulator's quirks by its name.
+pub fn quirk_parser<Q>(all: &'static [(&'static str, Q)]) -> impl TypedValueParser<Value = Q>
+where
+    Q: Copy + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(all.iter().map(|(name, _)| name)).try_map(move |name| {
+        all.iter().find(|it| it.0 == name).map(|it| it.1).ok_or("there is no such quirk")
+    })
 }

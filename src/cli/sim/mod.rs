@@ -30,7 +30,7 @@ pub enum Device {
     /// A motion sensor that is observed over CoAP, and announces itself by mDNS
     CoapMotion(coap_motion::Args),
     /// A VISCA pan/tilt head, on a serial line or over IP
-    Visca(serial::HeadArgs),
+    Visca(serial::ViscaArgs),
     /// A Pelco-D pan/tilt head
     PelcoD(serial::HeadArgs),
     /// An ONVIF pan/tilt camera that answers WS-Discovery

@@ -8,10 +8,11 @@ use anyhow::Result;
 use serde_json::json;
 use transom_devices::{
     Announce, Occupant, Plug, Printer, Rhythm, Room, SerialDevice, SerialLine, Snapshots,
+    ViscaQuirk,
 };
 
 use super::fault::FaultArg;
-use super::gimbal::{GimbalArgs, LoginArgs};
+use super::gimbal::{GimbalArgs, LoginArgs, quirk_parser};
 use crate::cli::Usage;
 use crate::cli::values::{parse_address, parse_period};
 
@@ -42,6 +43,16 @@ pub struct HeadArgs {
     login: LoginArgs,
     #[command(flatten)]
     camera: CameraArgs,
+}
+
+#[derive(clap::Args)]
+pub struct ViscaArgs {
+    /// On udp://, stray from the standard, as real cameras do
+    #[arg(long, value_name = "QUIRK,…", value_delimiter = ',')]
+    #[arg(value_parser = quirk_parser(ViscaQuirk::ALL))]
+    quirks: Vec<ViscaQuirk>,
+    #[command(flatten)]
+    head: HeadArgs,
 }
 
 #[derive(clap::Args)]
@@ -99,13 +110,14 @@ impl LineArgs {
     }
 }
 
-pub async fn visca(args: HeadArgs) -> Result<()> {
+pub async fn visca(ViscaArgs { quirks, head: args }: ViscaArgs) -> Result<()> {
     if args.address > 7 {
         return Err(Usage("--address: a VISCA address is from 1 to 7".into()).into());
     }
     let gimbal = args.camera.gimbal.mount()?;
     let device = match args.camera.line.port {
-        Plug::Udp(_) => SerialDevice::ViscaOverIp(gimbal.clone()),
+        Plug::Udp(_) => SerialDevice::QuirkyViscaOverIp(gimbal.clone(), quirks),
+        _ if !quirks.is_empty() => return Err(Usage("--quirks needs a udp:// port".into()).into()),
         _ => SerialDevice::Visca(args.address, gimbal.clone()),
     };
     head(args, "visca", device, gimbal).await
