@@ -58,6 +58,12 @@ install_node_peers() {
     npm ci --prefix "$peers/node" --ignore-scripts --no-audit --no-fund --loglevel error
 }
 
+# Installs a program from conda-forge, given its name and version, into a folder of its own.
+install_conda_peer() {
+    micromamba create --quiet --yes --override-channels --channel conda-forge \
+        --prefix "$peers/conda/$1" "$1=$2"
+}
+
 # Flink's own Python packages hold the whole distribution: the scripts in one, the jars in the other.
 unpack_flink() {
     rm -rf "$peers/flink"
@@ -82,7 +88,8 @@ install_peers() {
     mkdir -p "$peers/done"
     {
         flock 9
-        install_packages socat tshark
+        install_packages ffmpeg socat tshark
+        once install_conda_peer mediamtx 1.17.1 </dev/null
         install_packages chromium iproute2 libcoap3-bin openssl python3-venv
         once unpack_daemons avahi-daemon mosquitto </dev/null
         once unpack_postgresql </dev/null

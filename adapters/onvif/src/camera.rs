@@ -1,46 +1,63 @@
 //! An ONVIF camera as a [`Head`].
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use transom_pantilt::{Head, Status, Target, refused};
-use transom_sdk::{CallError, Host, Text, async_trait, excerpt};
+use transom_pantilt::{
+    Aim, Attempt, Head, Lockout, Snapshot, Status, Target, fetch_frame, refused,
+};
+use transom_sdk::{CallError, Error, Host, ServiceLink, Text, async_trait};
 use url::Url;
 
+use crate::Model;
 use crate::client::{Client, Failure};
-use crate::operation::{self, Named, Operation, Profile, Services};
-use crate::space::Space;
+use crate::events::Events;
+use crate::operation::{self, Operation};
+use crate::presets::Presets;
+use crate::session::Session;
 
 /// How soon a preset that someone has added or renamed is known.
 const PRESETS_KEPT: Duration = Duration::from_secs(30);
+/// How long the stream stands in for snapshots before a check tries those again.
+const STREAM_KEPT: Duration = Duration::from_secs(30 * 60);
 
 pub struct Camera {
+    model: Arc<Model>,
     client: Client,
-    space: Space,
-    wanted_profile: Option<Text>,
+    /// The source of frames that the option `snapshot` names.
+    snapshot: Option<Result<Snapshot, &'static str>>,
+    /// Pictures may want another account than ONVIF does, so their logins count apart.
+    frame_lockout: Lockout,
+    /// Since when frames come from the stream, as the snapshot gave none.
+    streaming_since: Mutex<Option<Instant>>,
+    events: Events,
     known: Mutex<Known>,
+    /// Held while a session is opened, so that a burst of calls opens one.
+    opening: tokio::sync::Mutex<()>,
 }
 
-/// Each part is kept as it is learnt, so that calls with a short timeout get there in the end.
 #[derive(Default)]
 struct Known {
-    services: Option<Services>,
-    profile: Option<Profile>,
-    presets: Option<(Instant, Vec<Named>)>,
-}
-
-struct Session {
-    media: Url,
-    /// None for a camera that cannot move.
-    ptz: Option<Url>,
-    profile: Text,
+    session: Option<Arc<Session>>,
+    presets: Option<(Instant, Arc<Presets>)>,
 }
 
 impl Camera {
-    pub fn new(client: Client, space: Space, wanted_profile: Option<Text>) -> Self {
-        Self { client, space, wanted_profile, known: Mutex::default() }
+    pub fn new(model: Arc<Model>, device: Url) -> Self {
+        let client = Client::new(&model.web, device.clone());
+        Self {
+            snapshot: model.snapshot.as_ref().map(|it| it.at(device.host_str(), &client.web)),
+            events: Events::new(model.events.clone(), Client::new(&model.web, device)),
+            model,
+            client,
+            frame_lockout: Lockout::default(),
+            streaming_since: Mutex::default(),
+            known: Mutex::default(),
+            opening: tokio::sync::Mutex::default(),
+        }
     }
 
     /// After a failure all is learnt anew, as the camera may have been reset or replaced.
@@ -49,56 +66,92 @@ impl Camera {
         outcome.map_err(Into::into).inspect_err(|_| *self.known.lock() = Known::default())
     }
 
-    async fn session(&self) -> Result<Session, CallError> {
-        let services = self.services().await?;
-        let media = services.media.ok_or_else(|| refused("the camera has no Media service"))?;
-        let media = self.client.locate(&media)?;
-        let profile = self.profile(&media).await?;
-        let ptz = services.ptz.filter(|_| profile.has_ptz).map(|ptz| self.client.locate(&ptz));
-        Ok(Session { media, ptz: ptz.transpose()?, profile: profile.id.token })
-    }
-
-    async fn services(&self) -> Result<Services, CallError> {
-        if let Some(services) = self.known.lock().services.clone() {
-            return Ok(services);
+    /// For an operation that a camera may lack.
+    async fn ask<T>(&self, url: &Url, operation: Operation<T>) -> Result<Option<T>, CallError> {
+        match self.client.call(url, &operation).await {
+            Ok(answer) => Ok(Some(answer)),
+            Err(Failure::Fault(_)) => Ok(None),
+            Err(failure) => {
+                *self.known.lock() = Known::default();
+                Err(failure.into())
+            }
         }
-        let device = &self.client.device;
-        let services = match self.client.call(device, &operation::services()).await {
-            Err(Failure::Fault(_)) => self.call(device, operation::capabilities()).await?,
-            outcome => outcome?,
-        };
-        Ok(self.known.lock().services.insert(services).clone())
     }
 
-    async fn profile(&self, media: &Url) -> Result<Profile, CallError> {
-        if let Some(profile) = self.known.lock().profile.clone() {
-            return Ok(profile);
+    async fn session(&self) -> Result<Arc<Session>, CallError> {
+        let _turn = self.opening.lock().await;
+        let known = self.known.lock().session.clone();
+        match known {
+            Some(session) => Ok(session),
+            None => self.open_session().await,
         }
-        let all = self.call(media, operation::profiles()).await?;
-        let chosen = match &self.wanted_profile {
-            Some(wanted) => all.iter().find(|it| it.id.token == *wanted || it.id.name == *wanted),
-            None => all.iter().find(|it| it.has_ptz).or(all.first()),
-        };
-        let Some(chosen) = chosen else {
-            let names: Vec<_> = all.iter().map(|it| it.id.name.as_str()).collect();
-            return Err(refused(format!(
-                "no such profile; the camera has: {}",
-                excerpt(names.join(", "))
-            )));
-        };
-        Ok(self.known.lock().profile.insert(chosen.clone()).clone())
     }
 
-    async fn presets(&self, session: &Session) -> Result<Vec<Named>, CallError> {
-        let Some(ptz) = &session.ptz else { return Ok(Vec::new()) };
+    async fn open_session(&self) -> Result<Arc<Session>, CallError> {
+        let Model { profile, spans, .. } = &*self.model;
+        let session = Session::open(&self.client, profile.as_deref(), *spans).await?;
+        Ok(self.known.lock().session.insert(session.into()).clone())
+    }
+
+    async fn presets(&self, session: &Session) -> Result<Arc<Presets>, CallError> {
+        let Some(ptz) = &session.ptz else { return Ok(Arc::default()) };
         if let Some((since, presets)) = &self.known.lock().presets
             && since.elapsed() < PRESETS_KEPT
         {
             return Ok(presets.clone());
         }
-        let presets = self.call(ptz, operation::presets(&session.profile)).await?;
+        let presets = self.call(&ptz.url, operation::presets(&session.profile)).await?;
+        let presets = Arc::new(Presets::new(presets));
         self.known.lock().presets = Some((Instant::now(), presets.clone()));
         Ok(presets)
+    }
+
+    async fn take_frame(&self) -> Result<Bytes, CallError> {
+        if let Some(snapshot) = &self.snapshot {
+            return snapshot.as_ref().map_err(refused)?.frame().await;
+        }
+        let session = self.session().await?;
+        let (media, profile) = (session.media.0, &session.profile);
+        let stream = operation::stream_uri(media, profile);
+        let mut attempt = self.frame_lockout.attempt().await?;
+        if self.streaming_since.lock().is_some() {
+            let frame = self.frame_at(&session, stream, &mut attempt).await?;
+            return frame.inspect_err(|_| *self.streaming_since.lock() = None);
+        }
+        let snapshot = operation::snapshot_uri(media, profile);
+        let no_snapshot = match self.frame_at(&session, snapshot, &mut attempt).await? {
+            Ok(frame) => return Ok(frame),
+            Err(why) => why,
+        };
+        let frame = self.frame_at(&session, stream, &mut attempt).await?;
+        let frame = frame.map_err(|why| refused(format!("no frame: {no_snapshot}; and {why}")))?;
+        attempt.accepted();
+        *self.streaming_since.lock() = Some(Instant::now());
+        Ok(frame)
+    }
+
+    /// The frame at the URI that `operation` gives, or why that has none. The URI is asked for each
+    /// time, since it may be good for one picture only. The outer error is the camera's own.
+    async fn frame_at(
+        &self,
+        session: &Session,
+        operation: Operation<String>,
+        attempt: &mut Attempt<'_>,
+    ) -> Result<Result<Bytes, CallError>, CallError> {
+        let name = operation.name;
+        let uri = self.ask(&session.media.1, operation).await?.unwrap_or_default();
+        let mut first_error = None;
+        for url in session.locator.candidates(&uri) {
+            match fetch_frame(&self.client.web, &url, attempt).await {
+                Ok(frame) => return Ok(Ok(frame)),
+                Err(why) => _ = first_error.get_or_insert(why),
+            }
+            // The same account would be refused on another port too.
+            if attempt.has_been_refused() {
+                break;
+            }
+        }
+        Ok(Err(first_error.unwrap_or_else(|| refused(format!("{name} gives no usable URI")))))
     }
 }
 
@@ -110,39 +163,35 @@ impl Head for Camera {
         let order = match target {
             Target::Here => return Ok(()),
             Target::Aim(aim) => {
-                operation::move_to(&session.profile, self.space.position(*aim).map_err(refused)?)
+                operation::move_to(&session.profile, ptz.space.position(*aim).map_err(refused)?)
             }
             Target::Preset(wanted) => {
                 let presets = self.presets(&session).await?;
-                let named = presets.iter().find(|it| it.name.eq_ignore_ascii_case(wanted));
-                let preset = presets.iter().find(|it| it.token == *wanted).or(named);
-                operation::go_to_preset(&session.profile, preset.map_or(wanted, |it| &it.token))
+                let token = presets.find(wanted).map_or(wanted, |it| &it.id.token);
+                operation::go_to_preset(&session.profile, token)
             }
         };
-        self.call(ptz, order).await
+        self.call(&ptz.url, order).await
     }
 
     async fn status(&self, _: &dyn Host) -> Result<Status, CallError> {
-        let Session { ptz, profile, .. } = self.session().await?;
-        let Some(ptz) = ptz else { return Ok(Status::FIXED) };
-        match self.client.call(&ptz, &operation::status(&profile)).await {
-            Ok((position, is_moving)) => {
-                let aim = position.and_then(|position| self.space.aim(position));
-                Ok(Status { aim, is_moving, has_given_up: false })
-            }
-            // Many cheap heads move, but cannot say where to.
-            Err(Failure::Fault(_)) => Ok(Status::default()),
-            Err(failure) => {
-                *self.known.lock() = Known::default();
-                Err(failure.into())
-            }
+        let session = self.session().await?;
+        let Some(ptz) = &session.ptz else { return Ok(Status::FIXED) };
+        if !self.model.has_feedback {
+            return Ok(Status::default());
         }
+        // Many cheap heads move, but cannot say where to.
+        let status = self.ask(&ptz.url, operation::status(&session.profile)).await?;
+        let (position, is_moving) = status.unwrap_or_default();
+        Ok(Status {
+            aim: position.and_then(|it| ptz.space.aim(it)),
+            is_moving,
+            has_given_up: false,
+        })
     }
 
-    /// The URI is asked for each time, since it may be good for one picture only.
     async fn frame(&self, _: &dyn Host) -> Result<Bytes, CallError> {
-        let Session { media, profile, .. } = self.session().await?;
-        self.client.snapshot(&self.call(&media, operation::snapshot_uri(&profile)).await?).await
+        self.take_frame().await
     }
 
     async fn ping(&self, _: &dyn Host) -> Result<(), CallError> {
@@ -153,8 +202,48 @@ impl Head for Camera {
         self.client.label()
     }
 
+    async fn check_login(&self) -> Result<(), CallError> {
+        self.open_session().await.map(drop)
+    }
+
+    async fn check_frame(&self) -> Result<(), CallError> {
+        self.streaming_since.lock().take_if(|since| since.elapsed() >= STREAM_KEPT);
+        self.take_frame().await.map(drop)
+    }
+
+    fn has_events(&self) -> bool {
+        self.events.are_wanted()
+            && self.known.lock().session.as_ref().is_none_or(|it| it.events.is_some())
+    }
+
+    async fn report_events(&self, link: &dyn ServiceLink) {
+        if self.events.are_wanted() {
+            let why = self.events.report(|| self.session(), link).await;
+            link.report(Error::new(why)).await;
+        }
+    }
+
     async fn places(&self) -> Result<Vec<(Text, Target)>, CallError> {
-        let presets = self.presets(&self.session().await?).await?;
-        Ok(presets.into_iter().map(|it| (it.name, Target::Preset(it.token))).collect())
+        Ok(self.presets(&*self.session().await?).await?.places())
+    }
+
+    async fn preset_aim(&self, preset: &str) -> Result<Option<Aim>, CallError> {
+        let session = self.session().await?;
+        let position = self.presets(&session).await?.find(preset).and_then(|it| it.position);
+        let aim = session.ptz.as_ref().zip(position).and_then(|(ptz, at)| ptz.space.aim(at));
+        Ok(aim.map(|aim| Aim { zoom: None, ..aim }))
+    }
+
+    fn is_endless(&self) -> bool {
+        let known = self.known.lock();
+        known
+            .session
+            .as_ref()
+            .and_then(|it| it.ptz.as_ref())
+            .is_some_and(|it| it.space.is_endless())
+    }
+
+    fn is_trusted(&self) -> bool {
+        !self.model.has_feedback
     }
 }

@@ -1,15 +1,21 @@
 //! Calls one camera's operations, logged in.
 
-use bytes::Bytes;
+use std::time::Duration;
+
+use jiff::fmt::rfc2822::DateTimeParser;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
-use transom_pantilt::{Answer, Web, refused, unclear};
+use transom_pantilt::{Answer, Attempt, BusyRetries, Lockout, Web, refused, unclear};
 use transom_sdk::{CallError, excerpt};
-use transom_web::parse_url;
 use url::Url;
 
 use crate::operation::{self, Operation};
 use crate::soap::{self, Fault};
+
+/// How long an answer may take, beyond what the operation asks the camera to wait.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+/// Tokens whose times differ by no more than this fare alike.
+const SAME_CLOCK: SignedDuration = SignedDuration::from_secs(3);
 
 /// The faults that have plainer words. Others are quoted only where no secret can be in them.
 const KNOWN_FAULTS: [(&str, &str); 4] = [
@@ -26,6 +32,12 @@ pub enum Failure {
     Other(CallError),
 }
 
+impl From<CallError> for Failure {
+    fn from(error: CallError) -> Self {
+        Self::Other(error)
+    }
+}
+
 impl From<Failure> for CallError {
     fn from(failure: Failure) -> Self {
         match failure {
@@ -37,16 +49,35 @@ impl From<Failure> for CallError {
     }
 }
 
+/// How a request proves the login. An HTTP challenge is answered in either case.
+#[derive(Clone, Copy, PartialEq)]
+enum Proof {
+    /// A WS-Security token, made by a clock that is this far ahead of ours.
+    Token(SignedDuration),
+    HttpOnly,
+}
+
+impl Proof {
+    fn is_like(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::Token(a), Self::Token(b)) => (a - b).abs() <= SAME_CLOCK,
+            _ => self == other,
+        }
+    }
+}
+
 pub struct Client {
-    web: Web,
+    pub web: Web,
     pub device: Url,
-    /// How far the camera's clock is ahead. It refuses a token that is made by another.
-    lead: Mutex<Option<SignedDuration>>,
+    /// The proof that the camera last took.
+    proof: Mutex<Option<Proof>>,
+    lockout: Lockout,
 }
 
 impl Client {
-    pub fn new(web: Web, device: Url) -> Self {
-        Self { web, device, lead: Mutex::default() }
+    pub fn new(web: &Web, device: Url) -> Self {
+        let (proof, lockout) = Default::default();
+        Self { web: web.for_camera(&device), device, proof, lockout }
     }
 
     pub fn label(&self) -> String {
@@ -55,62 +86,46 @@ impl Client {
 
     /// A refusal is a sign of life too.
     pub async fn ping(&self) -> Result<(), CallError> {
-        match self.send(&self.web.without_login(), &self.device, &operation::time(), None).await {
-            Err(Failure::Other(error)) => Err(error),
+        let (web, time) = (self.web.without_login(), operation::time());
+        let answer = post(&web, &self.device, &time, Proof::HttpOnly).await?;
+        match self.read(&time, &answer) {
+            Err(Failure::Other(error)) if !answer.is_busy() => Err(error),
             _ => Ok(()),
         }
     }
 
     pub async fn call<T>(&self, url: &Url, operation: &Operation<T>) -> Result<T, Failure> {
-        let known = *self.lead.lock();
-        if known.is_some() || self.web.login().is_none() {
-            match self.send(&self.web, url, operation, known).await {
-                // Its clock may have been set since, or lost in a power cut.
-                Err(Failure::NotAuthorized) if known.is_some() => *self.lead.lock() = None,
-                outcome => return outcome,
-            }
+        if self.web.login().is_none() {
+            return self.read(operation, &send(&self.web, url, operation, Proof::HttpOnly).await?);
         }
-        let lead = match self.send(&self.web, &self.device, &operation::time(), None).await {
-            Ok(Some(time)) => time.duration_since(Timestamp::now()),
-            Err(Failure::Other(error)) => return Err(Failure::Other(error)),
-            Ok(None) | Err(_) => SignedDuration::ZERO,
+        let attempt = self.lockout.attempt().await.map_err(|_| Failure::NotAuthorized)?;
+        let mut trial = Trial { client: self, attempt, tried: Vec::new(), has_tried_http: false };
+        let known = *self.proof.lock();
+        let outcome = match trial.first_accepted(known, url, operation).await {
+            // Its clock may have been set since, or lost in a power cut.
+            Err(Failure::NotAuthorized) => {
+                trial.first_accepted(self.proofs().await?, url, operation).await
+            }
+            outcome => outcome,
         };
-        let outcome = self.send(&self.web, url, operation, Some(lead)).await;
-        // A wrong password is tried once for each call, as cameras lock an account after a few.
-        *self.lead.lock() = (!matches!(outcome, Err(Failure::NotAuthorized))).then_some(lead);
+        if matches!(outcome, Ok(_) | Err(Failure::Fault(_))) {
+            *self.proof.lock() = trial.tried.last().copied();
+            trial.attempt.accepted();
+        }
         outcome
     }
 
-    pub async fn snapshot(&self, uri: &str) -> Result<Bytes, CallError> {
-        self.web.snapshot(&self.locate(uri)?).await
-    }
-
-    /// Where a URL that the camera gave is really to be found.
-    pub fn locate(&self, given: &str) -> Result<Url, CallError> {
-        let given = parse_url(given).map_err(|why| unclear(format!("{}: {why}", self.label())))?;
-        Ok(rehome(&given, &self.device))
-    }
-
-    /// With `lead`, the request carries a token.
-    async fn send<T>(
-        &self,
-        web: &Web,
-        url: &Url,
-        operation: &Operation<T>,
-        lead: Option<SignedDuration>,
-    ) -> Result<T, Failure> {
-        let body = operation.body();
-        let message = || {
-            let Some((login, lead)) = web.login().zip(lead) else {
-                return Ok(soap::envelope("", &body));
-            };
-            let mut nonce = [0; 16];
-            getrandom::fill(&mut nonce).map_err(refused)?;
-            let created = Timestamp::now().checked_add(lead).map_err(refused)?;
-            Ok(soap::envelope(&soap::security(login, &nonce, created), &body))
-        };
-        let answer = web.post(url, &operation.media_type(), message).await;
-        self.read(operation, &answer.map_err(Failure::Other)?)
+    /// The proofs to try, the likeliest first. Some cameras tell their local time as UTC, and check
+    /// tokens by the true time. Some tell no time before a login, except in HTTP's `Date`.
+    async fn proofs(&self) -> Result<Vec<Proof>, CallError> {
+        let (web, time) = (self.web.without_login(), operation::time());
+        let answer = send(&web, &self.device, &time, Proof::HttpOnly).await?;
+        let date =
+            answer.header("date").and_then(|it| DateTimeParser::new().parse_timestamp(it).ok());
+        let now = Timestamp::now();
+        let clocks = [self.read(&time, &answer).ok().flatten(), date, Some(now)];
+        let tokens = clocks.into_iter().flatten().map(|it| Proof::Token(it.duration_since(now)));
+        Ok(tokens.chain([Proof::HttpOnly]).collect())
     }
 
     fn read<T>(&self, operation: &Operation<T>, answer: &Answer) -> Result<T, Failure> {
@@ -122,10 +137,9 @@ impl Client {
         let unread = || format!("{label} answered {name} with {status}, and not as ONVIF does");
         match read {
             _ if status == 401 => Err(Failure::NotAuthorized),
+            _ if answer.is_busy() => Err(refused(format!("{label} is too busy for {name}")).into()),
             Some(Ok(value)) => Ok(value),
-            Some(Err(fault)) if fault.is("NotAuthorized") || fault.is("FailedAuthentication") => {
-                Err(Failure::NotAuthorized)
-            }
+            Some(Err(fault)) if fault.is_about_login() => Err(Failure::NotAuthorized),
             Some(Err(fault)) => {
                 let why = match KNOWN_FAULTS.iter().find(|(code, _)| fault.is(code)) {
                     Some((_, why)) => format!(": {why}"),
@@ -134,40 +148,85 @@ impl Client {
                 };
                 Err(Failure::Fault(refused(format!("{label} refused {name}{why}"))))
             }
-            None if status.is_client_error() => Err(Failure::Other(refused(unread()))),
-            None => Err(Failure::Other(unclear(unread()))),
+            None if status.is_client_error() => Err(refused(unread()).into()),
+            None => Err(unclear(unread()).into()),
         }
     }
 }
 
-/// Behind a router or after a move, a camera names an address that is not its own. So no other host
-/// is ever called, and a login that was to travel encrypted never travels bare.
-fn rehome(given: &Url, device: &Url) -> Url {
-    let is_safe = given.scheme() == "https" || device.scheme() == "http";
-    if given.host() == device.host() && is_safe {
-        return given.clone();
-    }
-    let mut url = device.clone();
-    url.set_path(given.path());
-    url.set_query(given.query());
-    url
+/// The proofs that one call has tried.
+struct Trial<'a> {
+    client: &'a Client,
+    attempt: Attempt<'a>,
+    tried: Vec<Proof>,
+    /// Whether the camera has turned the login down by HTTP.
+    has_tried_http: bool,
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_camera_cannot_send_the_gateway_elsewhere() {
-        for (device, given, expected) in [
-            ("http://a:8000/d", "http://a/snap?n=1", "http://a/snap?n=1"),
-            ("http://a:8000/d", "http://b/snap?n=1", "http://a:8000/snap?n=1"),
-            ("https://a/d", "http://a:80/ptz", "https://a/ptz"),
-        ] {
-            assert_eq!(
-                rehome(&given.parse().unwrap(), &device.parse().unwrap()).as_str(),
-                expected
-            );
+impl Trial<'_> {
+    async fn first_accepted<T>(
+        &mut self,
+        proofs: impl IntoIterator<Item = Proof>,
+        url: &Url,
+        operation: &Operation<T>,
+    ) -> Result<T, Failure> {
+        for proof in proofs {
+            let is_known_to_fail = self.tried.iter().any(|it| it.is_like(proof))
+                || (proof == Proof::HttpOnly && self.has_tried_http);
+            if is_known_to_fail || !(self.tried.is_empty() || self.attempt.may_continue()) {
+                continue;
+            }
+            self.tried.push(proof);
+            let answer = send(&self.client.web, url, operation, proof).await?;
+            match self.client.read(operation, &answer) {
+                Err(Failure::NotAuthorized) => self.has_tried_http |= answer.status == 401,
+                outcome => return outcome,
+            }
+            // A request with no token and no challenge carried no password.
+            if proof != Proof::HttpOnly || answer.status == 401 {
+                self.attempt.refused(Failure::NotAuthorized.into());
+            }
         }
+        Err(Failure::NotAuthorized)
     }
+}
+
+/// Asks again if the camera is busy or hangs up, where a repeat does no harm.
+async fn send<T>(
+    web: &Web,
+    url: &Url,
+    operation: &Operation<T>,
+    proof: Proof,
+) -> Result<Answer, CallError> {
+    let mut retries = BusyRetries::default();
+    let until_answered = async {
+        loop {
+            let outcome = post(web, url, operation, proof).await;
+            let is_busy = match &outcome {
+                Ok(answer) => answer.is_busy(),
+                Err(error) => matches!(error, CallError::Lost(_)) && operation.is_repeatable(),
+            };
+            if !(is_busy && retries.wait().await) {
+                return outcome;
+            }
+        }
+    };
+    web.within(ANSWER_TIMEOUT + operation.wait, url, until_answered).await
+}
+
+async fn post<T>(
+    web: &Web,
+    url: &Url,
+    operation: &Operation<T>,
+    proof: Proof,
+) -> Result<Answer, CallError> {
+    let message = || {
+        let mut header = operation.header().map_err(refused)?;
+        if let (Some(login), Proof::Token(lead)) = (web.login(), proof) {
+            let created = Timestamp::now().checked_add(lead).map_err(refused)?;
+            header += &soap::security(login, &soap::random().map_err(refused)?, created);
+        }
+        Ok(soap::envelope(&header, &operation.body()))
+    };
+    web.post(url, &operation.media_type(), message).await
 }

@@ -20,7 +20,7 @@ use transom_sdk::{Blob, Discovery, DnsSd, Error, Host, OptionError, Options, Reg
 use transom_sdk::{Text, async_trait};
 use url::Url;
 
-use crate::{Model, probe};
+use crate::{Model, probe, soap};
 
 const GROUP: (Ipv4Addr, u16) = (Ipv4Addr::new(239, 255, 255, 250), 3702);
 const PROBE_EVERY: Duration = Duration::from_secs(5);
@@ -43,7 +43,7 @@ pub struct WsDiscovery {
 }
 
 impl WsDiscovery {
-    pub fn new(model: Model, options: &mut Options) -> Result<Self, OptionError> {
+    pub fn new(model: Arc<Model>, options: &mut Options) -> Result<Self, OptionError> {
         if options.has("browse") {
             return Err(OptionError::invalid("browse", "ONVIF cameras are not found by DNS-SD"));
         }
@@ -104,9 +104,8 @@ impl Prober {
         let (mut round, mut reported) = (0, None);
         loop {
             round += 1;
-            let mut random = [0; 16];
-            getrandom::fill(&mut random).map_err(|why| io::Error::other(why.to_string()))?;
-            let id = probe::message_id(random);
+            let random = soap::random().map_err(|why| io::Error::other(why.to_string()))?;
+            let id = soap::message_id(random);
             let mut problem = self.send(&socket, &probe::encode(&id)).await.err();
 
             let end = Instant::now() + self.every;

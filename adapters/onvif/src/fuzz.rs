@@ -1,7 +1,10 @@
 //! What the targets in `fuzz/` do with their input. A panic is a finding.
 
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
+use crate::events::message::{self, Reference};
+use crate::operation::Media;
 use crate::soap::{self, Fault};
 use crate::{operation, probe};
 
@@ -15,8 +18,12 @@ pub fn onvif(data: &[u8]) {
         operation::time().answer_in(message);
         operation::services().answer_in(message);
         operation::capabilities().answer_in(message);
-        operation::profiles().answer_in(message);
-        operation::snapshot_uri("p").answer_in(message);
+        operation::profiles(Media::V1).answer_in(message);
+        operation::snapshot_uri(Media::V1, "p").answer_in(message);
+        operation::ranges("c").answer_in(message);
+        let subscription = Reference { address: String::new(), parameters: String::new() };
+        subscription.pull(Duration::ZERO).answer_in(message);
+        message::subscribe("", Duration::ZERO).answer_in(message);
         operation::presets("p").answer_in(message);
         operation::status("p").answer_in(message);
         Fault::within(message)

@@ -3,22 +3,26 @@
 mod camera;
 mod client;
 mod discovery;
+mod events;
 #[cfg(any(test, feature = "workbench"))]
 #[doc(hidden)]
 pub mod fuzz;
 mod operation;
+mod presets;
 mod probe;
+mod session;
 mod soap;
 mod space;
 
 use std::sync::Arc;
 
-use transom_pantilt::{Setup, Target, Web, with_heartbeat};
+use transom_pantilt::{Setup, SnapshotOption, Target, Web, with_heartbeat};
 use transom_sdk::{Adapter, Discovery, Interface, OptionError, Options, Service, Text};
 use transom_web::parse_url;
 use url::Url;
 
-use space::Space;
+use events::Bindings;
+use space::{Ranges, SpaceOptions};
 
 /// Where the standard puts the device service.
 const DEVICE_SERVICE: &str = "/onvif/device_service";
@@ -55,30 +59,36 @@ impl Adapter for Onvif {
 struct Model {
     setup: Setup,
     web: Web,
-    space: Space,
+    spans: SpaceOptions,
     profile: Option<Text>,
+    snapshot: Option<SnapshotOption>,
+    has_feedback: bool,
+    events: Arc<Bindings>,
 }
 
 impl Model {
-    fn new(interface: &Interface, options: &mut Options) -> Result<Self, OptionError> {
-        let space = Space::new(options)?;
+    fn new(interface: &Interface, options: &mut Options) -> Result<Arc<Self>, OptionError> {
+        let spans = SpaceOptions::new(options)?;
         let check = |target: &Target| match target {
-            Target::Aim(aim) => space.position(*aim).map(drop),
+            Target::Aim(aim) => spans.space(Ranges::default()).position(*aim).map(drop),
             Target::Here | Target::Preset(_) => Ok(()),
         };
-        Ok(Self {
+        Ok(Arc::new(Self {
             setup: Setup::new(interface, options, check)?,
             web: Web::new(options, "url")?,
-            space,
+            spans,
             profile: options.text("profile")?,
-        })
+            snapshot: SnapshotOption::new(options)?,
+            has_feedback: options.choice("feedback", &[("all", true), ("none", false)])?
+                != Some(false),
+            events: Bindings::new(interface, options)?.into(),
+        }))
     }
 
-    fn at(&self, mut url: Url) -> Arc<dyn Service> {
+    fn at(self: &Arc<Self>, mut url: Url) -> Arc<dyn Service> {
         if url.path() == "/" {
             url.set_path(DEVICE_SERVICE);
         }
-        let client = client::Client::new(self.web.for_camera(&url), url);
-        self.setup.camera(camera::Camera::new(client, self.space, self.profile.clone()))
+        self.setup.camera(camera::Camera::new(self.clone(), url))
     }
 }

@@ -14,25 +14,14 @@ const ADDRESSING: &str = "http://schemas.xmlsoap.org/ws/2004/08/addressing";
 const DISCOVERY: &str = "http://schemas.xmlsoap.org/ws/2005/04/discovery";
 const SCOPE: &str = "onvif://www.onvif.org/";
 
-/// The `MessageID` for these random bits.
-pub fn message_id(random: [u8; 16]) -> String {
-    let hex = hex::encode(random);
-    let [a, b, c, d, e] = [0..8, 8..12, 13..16, 17..20, 20..32].map(|digits| &hex[digits]);
-    format!("urn:uuid:{a}-{b}-4{c}-8{d}-{e}")
-}
-
 pub fn encode(id: &str) -> String {
-    let header = [
-        ("MessageID", id),
-        ("To", "urn:schemas-xmlsoap-org:ws:2005:04:discovery"),
-        ("Action", &format!("{DISCOVERY}/Probe")),
-    ]
-    .map(|(name, value)| format!("<a:{name} xmlns:a=\"{ADDRESSING}\">{value}</a:{name}>"));
+    let to = "urn:schemas-xmlsoap-org:ws:2005:04:discovery";
+    let header = soap::addressing(ADDRESSING, id, to, &format!("{DISCOVERY}/Probe"));
     let body = format!(
         "<d:Probe xmlns:d=\"{DISCOVERY}\" xmlns:dn=\"http://www.onvif.org/ver10/network/wsdl\">\
          <d:Types>dn:NetworkVideoTransmitter</d:Types></d:Probe>"
     );
-    soap::envelope(&header.concat(), &body)
+    soap::envelope(&header, &body)
 }
 
 /// A camera that answered.

@@ -10,6 +10,7 @@ use sha1::{Digest, Sha1};
 use transom_web::Login;
 
 const WSS: &str = "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss";
+pub const ADDRESSING: &str = "http://www.w3.org/2005/08/addressing";
 const MOST_NODES: u32 = 200_000;
 
 pub fn envelope(header: &str, body: &str) -> String {
@@ -18,6 +19,27 @@ pub fn envelope(header: &str, body: &str) -> String {
          <s:Envelope xmlns:s=\"http://www.w3.org/2003/05/soap-envelope\">\
          <s:Header>{header}</s:Header><s:Body>{body}</s:Body></s:Envelope>"
     )
+}
+
+pub fn random() -> Result<[u8; 16], getrandom::Error> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map(|()| bytes)
+}
+
+/// The `MessageID` for these random bits.
+pub fn message_id(random: [u8; 16]) -> String {
+    let hex = hex::encode(random);
+    let [a, b, c, d, e] = [0..8, 8..12, 13..16, 17..20, 20..32].map(|digits| &hex[digits]);
+    format!("urn:uuid:{a}-{b}-4{c}-8{d}-{e}")
+}
+
+/// The headers of WS-Addressing, in the version that `namespace` names.
+pub fn addressing(namespace: &str, id: &str, to: &str, action: &str) -> String {
+    [("MessageID", id), ("To", to), ("Action", action)]
+        .map(|(name, value)| {
+            format!("<a:{name} xmlns:a=\"{namespace}\">{}</a:{name}>", escape(value))
+        })
+        .concat()
 }
 
 /// The header that proves a login. `created` is by the camera's clock.
@@ -36,15 +58,32 @@ pub fn security(login: &Login, nonce: &[u8], created: Timestamp) -> String {
 }
 
 pub fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
 /// Hands the root of an XML message to `read`. A DTD is refused.
 pub fn parse<T>(message: &[u8], read: impl FnOnce(Node) -> Option<T>) -> Option<T> {
     let text = String::from_utf8_lossy(message);
     let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\0');
-    let limits = ParsingOptions { nodes_limit: MOST_NODES, ..ParsingOptions::default() };
-    read(Document::parse_with_options(text, limits).ok()?.root())
+    let limits = || ParsingOptions { nodes_limit: MOST_NODES, ..ParsingOptions::default() };
+    match Document::parse_with_options(text, limits()) {
+        Ok(document) => read(document.root()),
+        Err(_) => {
+            read(Document::parse_with_options(&escape_ampersands(text), limits()).ok()?.root())
+        }
+    }
+}
+
+/// Cheap cameras put URIs and names into their XML as they are.
+fn escape_ampersands(xml: &str) -> String {
+    const REFERENCES: [&str; 6] = ["amp;", "lt;", "gt;", "quot;", "apos;", "#"];
+    let mut pieces = xml.split('&');
+    let mut escaped = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        escaped += if REFERENCES.iter().any(|it| piece.starts_with(it)) { "&" } else { "&amp;" };
+        escaped += piece;
+    }
+    escaped
 }
 
 /// The elements of this name, at any depth below `node`.
@@ -75,13 +114,32 @@ pub struct Fault {
 impl Fault {
     pub fn within(message: Node) -> Option<Self> {
         let fault = find(find(message, "Body")?.first_element_child()?, "Fault")?;
-        let codes = all(fault, "Value").filter_map(|value| value.text()?.trim().rsplit(':').next());
-        let reason = text(fault, "Text").unwrap_or_default().into();
+        // SOAP 1.1 has other names.
+        let codes = all(fault, "Value").chain(all(fault, "faultcode"));
+        let codes = codes.filter_map(|value| value.text()?.trim().rsplit(':').next());
+        let reason = text(fault, "Text").or(text(fault, "faultstring")).unwrap_or_default().into();
         Some(Self { codes: codes.map(Into::into).collect(), reason })
     }
 
     pub fn is(&self, code: &str) -> bool {
         self.codes.iter().any(|known| known == code)
+    }
+
+    /// Makers use any of WS-Security's codes for a bad token, or only words.
+    pub fn is_about_login(&self) -> bool {
+        const CODES: [&str; 6] = [
+            "NotAuthorized",
+            "FailedAuthentication",
+            "FailedCheck",
+            "InvalidSecurity",
+            "InvalidSecurityToken",
+            "MessageExpired",
+        ];
+        let reason = self.reason.to_lowercase();
+        CODES.iter().any(|code| self.is(code))
+            || ["not authorized", "authority failure", "security token"]
+                .iter()
+                .any(|it| reason.contains(it))
     }
 }
 
@@ -97,6 +155,25 @@ mod tests {
         let read = |name| parse(header.as_bytes(), |it| text(it, name).map(String::from)).unwrap();
         assert_eq!(read("Password"), "+uHpnzSkwOxWBwXD8h+Mg9vbVCQ=");
         assert_eq!(read("Username"), "a<b");
+    }
+
+    #[test]
+    fn a_bare_ampersand_is_text() {
+        let uri = parse(b"<Uri>/s?a=1&b=2&amp;c</Uri>", |it| text(it, "Uri").map(String::from));
+        assert_eq!(uri.unwrap(), "/s?a=1&b=2&c");
+    }
+
+    #[test]
+    fn a_refused_login_is_known_by_its_code_or_its_words() {
+        for (fault, is_about_login) in [
+            ("<Code><Value>wsse:InvalidSecurity</Value></Code>", true),
+            ("<faultcode>Client</faultcode><faultstring>Sender not Authorized</faultstring>", true),
+            ("<Code><Value>ter:NoToken</Value></Code><Text>no such token</Text>", false),
+        ] {
+            let message = format!("<Body><Fault>{fault}</Fault></Body>");
+            let fault = parse(message.as_bytes(), Fault::within).unwrap();
+            assert_eq!(fault.is_about_login(), is_about_login, "{message}");
+        }
     }
 
     #[test]

@@ -3,12 +3,17 @@
 #![cfg(test)]
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use transom_devices::{Gimbal, Login, OnvifCamera, OnvifConfig, place_shown};
+use futures_util::future::join_all;
+use transom_devices::OnvifQuirk::{self, *};
+use transom_devices::{Fault, Gimbal, Login, OnvifCamera, OnvifConfig, place_shown};
 use transom_onvif::Onvif;
 use transom_sdk::conformance::{Case, Kit};
 use transom_sdk::testing::{Recorder, TestHost, action, configure};
-use transom_sdk::{Adapter, Call, Discovery, Interface, Service, Type, Value};
+use transom_sdk::{
+    Adapter, Call, CallError, Discovery, Event, Field, Interface, Service, Type, Value,
+};
 
 const LOGIN: [(&str, &str); 2] = [("user", "a&b"), ("password", "secret:<pass>")];
 
@@ -17,6 +22,7 @@ fn interface() -> Interface {
     let aim = [("pan", Type::Float), ("tilt", Type::Float), ("zoom", Type::Float)];
     let functions = vec![
         action("checkCoverage", &place, &[("covers", Type::Boolean)]),
+        action("checkCost", &place, &[("seconds", Type::Float)]),
         action("takePhoto", &place, &photo),
         action("position", &[], &aim),
         action("shoot", &aim, &photo),
@@ -43,9 +49,42 @@ async fn start(id: u32, adjust: impl FnOnce(&mut OnvifConfig)) -> (OnvifCamera, 
 }
 
 fn service(camera: &OnvifCamera, options: &[(&str, &str)]) -> Arc<dyn Service> {
+    service_of(&interface(), camera, options)
+}
+
+fn service_of(
+    interface: &Interface,
+    camera: &OnvifCamera,
+    options: &[(&str, &str)],
+) -> Arc<dyn Service> {
     let url = camera.url();
-    let options = [&[("url", &*url), ("settle", "150 ms")], options].concat();
-    configure(&options, |options| Onvif::default().service(&interface(), options)).unwrap()
+    let options = [&[("url", &*url), ("settle", "150 ms"), ("speed", "200")], options].concat();
+    configure(&options, |options| Onvif::default().service(interface, options)).unwrap()
+}
+
+/// A camera with these quirks, its head, and a service that logs in to it.
+async fn quirky(quirks: &[OnvifQuirk]) -> (OnvifCamera, Gimbal, Arc<dyn Service>) {
+    let (camera, gimbal) = start(1, |it| it.quirks = quirks.into()).await;
+    let service = service(&camera, &LOGIN);
+    (camera, gimbal, service)
+}
+
+/// Runs `story` while the service is watched, as it is once it is admitted.
+async fn watching(service: &Arc<dyn Service>, story: impl AsyncFnOnce(&Recorder)) {
+    let (recorder, host) = (Recorder::new(), TestHost::default().shared());
+    tokio::select! {
+        () = service.watch(&host, recorder.clone()) => panic!("the watch ended"),
+        () = story(&recorder) => {}
+    }
+}
+
+async fn until(holds: impl Fn() -> bool) {
+    let wait = async {
+        while !holds() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), wait).await.unwrap();
 }
 
 fn discovery(options: &[(&str, &str)]) -> Box<dyn Discovery> {
@@ -72,6 +111,155 @@ async fn presets_are_places_whatever_the_login_and_the_clock() {
         assert_eq!(ask(&service, "takePhoto", &["R&D".into()]).await, "R&D");
     };
     tokio::join!(visit(false, 0), visit(false, -1_000_000_000), visit(true, 0));
+}
+
+#[tokio::test]
+async fn each_place_is_shown_whatever_the_quirk() {
+    let tour = async |quirks: &[OnvifQuirk]| {
+        let (_camera, _, service) = quirky(quirks).await;
+        for place in ["yard", "R&D", "hall"] {
+            assert_eq!(ask(&service, "takePhoto", &[place.into()]).await, place, "{quirks:?}");
+        }
+    };
+    let hopeless = [IgnoresMoves, NoSnapshot, DeadSnapshot];
+    let singles = OnvifQuirk::ALL.iter().map(|(_, it)| it).filter(|it| !hopeless.contains(it));
+    let pairs: [&[_]; 5] = [
+        &[AlwaysIdle, ConstantPosition],
+        &[AlwaysMoving, NoPosition],
+        &[WrongHost, SnapshotPort],
+        &[ClockSteps, InvalidSecurity],
+        &[ClockSteps, TimeNeedsLogin],
+    ];
+    join_all(singles.map(std::slice::from_ref).chain(pairs).map(tour)).await;
+}
+
+#[tokio::test]
+async fn a_slow_head_that_hides_its_move_is_waited_for() {
+    let visit = async |quirk| {
+        let gimbal = Gimbal::new(1, &["hall", "yard"], 90.0).unwrap();
+        gimbal.drive([Some(-180_f64.copysign(gimbal.places().nth(1).unwrap().1)), None, None]);
+        until(|| gimbal.pose()[0].abs() == 180.0).await;
+        let mut config = OnvifConfig::new(gimbal);
+        config.quirks = vec![AlwaysIdle, quirk];
+        let camera = OnvifCamera::start(config).await.unwrap();
+        let url = camera.url();
+        let service = configure(&[("url", &url)], |it| Onvif::default().service(&interface(), it));
+        assert_eq!(
+            ask(&service.unwrap(), "takePhoto", &["yard".into()]).await,
+            "yard",
+            "{quirk:?}"
+        );
+    };
+    join_all([ConstantPosition, NoPosition, GoalAsPosition].map(visit)).await;
+}
+
+#[tokio::test]
+async fn an_ignored_move_gives_no_photo() {
+    let (camera, _, service) = quirky(&[IgnoresMoves]).await;
+    assert_eq!(ask(&service, "takePhoto", &["hall".into()]).await, "hall");
+    let why = ask(&service, "takePhoto", &["yard".into()]).await;
+    assert!(why.starts_with("the head did not move"), "{why}");
+    camera.set_quirks(&[IgnoresMoves, NoPosition]);
+    let why = ask(&service, "shoot", &[10.0.into(), 0.0.into(), Value::Null]).await;
+    assert!(why.starts_with("the head did not move"), "{why}");
+}
+
+#[tokio::test]
+async fn angles_are_in_the_range_that_the_camera_states() {
+    let (_camera, gimbal, service) = quirky(&[DegreeSpace]).await;
+    ask(&service, "shoot", &[270.0, 45.0, 0.0].map(Value::from)).await;
+    assert_eq!(gimbal.pose(), [90.0, -45.0, 0.0]);
+    assert_eq!(ask(&service, "position", &[]).await, "[Float(270.0), Float(45.0), Float(0.0)]");
+}
+
+#[tokio::test]
+async fn an_endless_dome_costs_the_short_way() {
+    let (camera, gimbal, _) = quirky(&[Endless]).await;
+    gimbal.drive([Some(135.0), Some(0.0), None]);
+    until(|| gimbal.pose() == [135.0, 0.0, 0.0]).await;
+    let dome = service(&camera, &[LOGIN[0], LOGIN[1], ("places", "over: pan -157.5 tilt 0")]);
+    // 67.5 degrees at 200 a second, and the time to settle.
+    assert_eq!(ask(&dome, "checkCost", &["over".into()]).await, "[Float(0.487)]");
+}
+
+#[tokio::test]
+async fn a_factory_preset_is_no_place() {
+    let (camera, _, service) = quirky(&[FactoryPresets]).await;
+    for name in ["", "Remote reboot", "call osd menu"] {
+        assert_eq!(ask(&service, "checkCoverage", &[name.into()]).await, "[Boolean(false)]");
+        assert!(ask(&service, "takePhoto", &[name.into()]).await.ends_with("camera's places"));
+    }
+    assert_eq!(camera.commands_run(), 0);
+}
+
+#[tokio::test]
+async fn a_camera_with_no_frame_fails_and_is_absent_until_it_has_one() {
+    let (camera, _, service) = quirky(&[NoSnapshot]).await;
+    let photo =
+        service.call(&TestHost::default().shared(), &call("takePhoto", &["yard".into()])).await;
+    assert!(matches!(photo, Err(CallError::Refused(_))), "{photo:?}");
+    watching(&service, async |news| {
+        let why = "GetSnapshotUri gives no usable URI; and GetStreamUri gives no usable URI";
+        assert_eq!(news.next().await, format!("! no frame: {why}"));
+        assert_eq!(news.next().await, "absent");
+        camera.set_quirks(&[]);
+        let mut latest = news.next().await;
+        while latest == "absent" {
+            latest = news.next().await;
+        }
+        assert_eq!(latest, "present");
+        assert_eq!(ask(&service, "takePhoto", &["hall".into()]).await, "hall");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_option_snapshot_stands_in_for_the_cameras_own() {
+    let (camera, _, _) = quirky(&[NoSnapshot]).await;
+    let url = camera.url().replace("127.0.0.1", "{host}") + "/snapshot.jpg";
+    let service = service(&camera, &[LOGIN[0], LOGIN[1], ("snapshot", &url)]);
+    assert_eq!(ask(&service, "takePhoto", &["yard".into()]).await, "yard");
+}
+
+#[tokio::test]
+async fn a_burst_of_calls_with_a_wrong_password_does_not_lock_the_account() {
+    for (wants_digest, quirk) in [(false, Lockout), (true, TimeNeedsLogin), (false, ClockLies)] {
+        let (camera, _) =
+            start(1, |it| (it.wants_digest, it.quirks) = (wants_digest, vec![Lockout, quirk]))
+                .await;
+        let mistyped = service(&camera, &[LOGIN[0], ("password", "typo")]);
+        watching(&mistyped, async |news| {
+            let hall = ["hall".into()];
+            join_all((0..20).map(|_| ask(&mistyped, "takePhoto", &hall))).await;
+            assert!(news.next().await.starts_with("! the camera refused the login"));
+            assert_eq!(news.next().await, "absent");
+        })
+        .await;
+        assert!((1..=2).contains(&camera.wrong_passwords()), "{}", camera.wrong_passwords());
+        assert_eq!(ask(&service(&camera, &LOGIN), "takePhoto", &["yard".into()]).await, "yard");
+    }
+}
+
+#[tokio::test]
+async fn motion_is_one_event_and_outlasts_a_restart_of_the_camera() {
+    let (camera, _) = start(1, |it| it.quirks = vec![RepeatedMotion, WrongHost]).await;
+    let motion = Event::new("motion", vec![Field::new("active", Type::Boolean)]);
+    let service =
+        service_of(&Interface::new("detector", Vec::new(), vec![motion]), &camera, &LOGIN);
+    watching(&service, async |news| {
+        for _ in 0..2 {
+            until(|| camera.subscriptions() == 1).await;
+            camera.set_motion(true);
+            camera.set_motion(false);
+            assert_eq!([news.next().await, news.next().await], ["motion(true)", "motion(false)"]);
+            camera.faults().set(Fault::Off);
+            until(|| camera.subscriptions() == 0).await;
+            camera.faults().set(Fault::None);
+        }
+        until(|| camera.subscriptions() == 1).await;
+    })
+    .await;
+    until(|| camera.subscriptions() == 0).await;
 }
 
 #[tokio::test]

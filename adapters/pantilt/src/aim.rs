@@ -32,6 +32,11 @@ impl Aim {
         between(self.pan, other.pan).max(between(self.tilt, other.tilt))
     }
 
+    /// The same for a head with end stops, which cannot take a short cut through them.
+    pub(crate) fn degrees_without_wrapping(self, other: Self) -> f64 {
+        (self.pan - other.pan).abs().max((self.tilt - other.tilt).abs())
+    }
+
     /// How far the zoom is from `other`'s, if both are known.
     pub(crate) fn zoom_from(self, other: Self) -> Option<f64> {
         Some((self.zoom? - other.zoom?).abs())

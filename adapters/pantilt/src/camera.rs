@@ -1,32 +1,31 @@
 //! A [`Head`] as a service.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 use transom_sdk::{Blob, Call, CallError, Error, Host, Interface, OptionError, Options};
-use transom_sdk::{Service, Text, Value, async_trait, excerpt};
+use transom_sdk::{Service, ServiceLink, Text, Value, async_trait, excerpt};
 
+use crate::frame::is_whole_jpeg;
 use crate::member::Member;
-use crate::settling::{Progress, START_UP, Settling};
-use crate::{Aim, Head, Target, places, refused, unclear};
+use crate::presence::Monitor;
+use crate::settling::{Progress, Settling, Timing, Tracker};
+use crate::{Aim, Head, Target, places, refused};
 
 const SPEED: f64 = 60.0;
 const SETTLE: Duration = Duration::from_millis(500);
 /// The pause between two looks at a moving head.
 const POLL: Duration = Duration::from_millis(100);
-/// The turn to a preset that has yet to be visited, in degrees.
-const TYPICAL_TURN: f64 = 90.0;
 
 /// The options that every camera has: `places`, `speed` and `settle`.
 #[derive(Debug, Clone)]
 pub struct Setup {
     places: Option<Arc<[(Text, Target)]>>,
-    /// In degrees a second.
-    speed: f64,
-    settle: Duration,
+    timing: Timing,
+    takes_photos: bool,
 }
 
 impl Setup {
@@ -38,38 +37,35 @@ impl Setup {
         options: &mut Options,
         check: impl Fn(&Target) -> Result<(), String>,
     ) -> Result<Self, OptionError> {
-        interface.functions.iter().try_for_each(|function| Member::of(function).map(drop))?;
+        let members: Vec<_> =
+            interface.functions.iter().map(Member::of).collect::<Result<_, _>>()?;
         Ok(Self {
             places: options.parsed_with("places", |it| places::parse(it, check))?.map(Into::into),
-            speed: options.number("speed", 0.1..=10_000.0)?.unwrap_or(SPEED),
-            settle: options.duration("settle")?.unwrap_or(SETTLE),
+            timing: Timing {
+                speed: options.number("speed", 0.1..=10_000.0)?.unwrap_or(SPEED),
+                settle: options.duration("settle")?.unwrap_or(SETTLE),
+            },
+            takes_photos: members.iter().any(|it| matches!(it, Member::TakePhoto | Member::Shoot)),
         })
     }
 
-    /// The service for one camera. It leaves presence to whoever pings it.
+    /// The service for one camera. Its watch checks the camera, but leaves pings to others.
     pub fn camera(&self, head: impl Head) -> Arc<dyn Service> {
-        let (turn, memory) = Default::default();
-        Arc::new(Camera { head, setup: self.clone(), turn, memory })
-    }
-
-    fn time_to_turn(&self, degrees: f64) -> Duration {
-        Duration::try_from_secs_f64(degrees / self.speed).unwrap_or_default()
+        let tracker = Mutex::new(Tracker::new(self.timing, head.is_trusted()));
+        let (turn, time_for_a_frame, call_failed) = Default::default();
+        Arc::new(Camera { head, setup: self.clone(), turn, tracker, time_for_a_frame, call_failed })
     }
 }
 
 struct Camera<H> {
     head: H,
     setup: Setup,
-    /// Held from the order to the frame, whatever `concurrency` says.
-    turn: tokio::sync::Mutex<()>,
-    memory: Mutex<Memory>,
-}
-
-/// What earlier photos taught. It serves only to estimate costs.
-#[derive(Default)]
-struct Memory {
-    presets: HashMap<Text, Aim>,
-    time_for_a_frame: Duration,
+    /// Held from the order to the frame, whatever `concurrency` says. It holds the time of an order
+    /// whose move nobody saw to its end.
+    turn: tokio::sync::Mutex<Option<Instant>>,
+    tracker: Mutex<Tracker>,
+    time_for_a_frame: Mutex<Duration>,
+    call_failed: Notify,
 }
 
 impl<H: Head> Camera<H> {
@@ -86,67 +82,69 @@ impl<H: Head> Camera<H> {
         self.find(place).await?.ok_or_else(|| refused(why()))
     }
 
+    async fn told_aim(&self, target: &Target) -> Result<Option<Aim>, CallError> {
+        let Target::Preset(preset) = target else { return Ok(None) };
+        self.head.preset_aim(preset).await
+    }
+
     async fn cost(&self, host: &dyn Host, target: &Target) -> Result<Duration, CallError> {
-        let status = self.head.status(host).await?;
-        let memory = self.memory.lock();
-        let turn = |from: Aim, to: Aim| match self.head.is_endless() {
-            true => from.degrees_from(to),
-            false => (from.pan - to.pan).abs().max((from.tilt - to.tilt).abs()),
-        };
-        let time = |degrees| self.setup.time_to_turn(degrees);
-        let moving = match (target, status.aim) {
-            (Target::Here, _) => Duration::ZERO,
-            (_, None) if status.is_moving.is_none() => time(360.0),
-            (_, None) => time(TYPICAL_TURN).max(START_UP),
-            (Target::Aim(to), Some(from)) => time(turn(from, *to)),
-            (Target::Preset(preset), Some(from)) => {
-                let known = memory.presets.get(preset);
-                time(known.map_or(TYPICAL_TURN, |to| turn(from, *to))).max(START_UP)
-            }
-        };
-        Ok(moving + self.setup.settle + memory.time_for_a_frame)
+        let (told, status) = (self.told_aim(target).await?, self.head.status(host).await?);
+        let moving = self.tracker.lock().estimate(status, target, told, self.head.is_endless());
+        Ok(moving + self.setup.timing.settle + *self.time_for_a_frame.lock())
     }
 
     async fn photograph(&self, host: &dyn Host, target: &Target) -> Result<Value, CallError> {
-        let _turn = self.turn.lock().await;
-        if *target == Target::Here {
-            return self.settle_and_shoot(host, target).await;
+        let mut turn = self.turn.lock().await;
+        let mut settled = self.move_to(host, target, &mut turn).await?;
+        // A joystick cut the move short, or the preset was stored anew. A second order tells which.
+        if self.tracker.lock().learn(&settled) {
+            settled = self.move_to(host, target, &mut turn).await?;
+            self.tracker.lock().learn(&settled);
         }
-        self.head.go(host, target).await?;
-        self.settle_and_shoot(host, target).await.map_err(|error| match error {
-            CallError::Unreachable(why) => CallError::Lost(why),
-            other => other,
-        })
+        let began = Instant::now();
+        let frame = self.head.frame(host).await?;
+        if settled.is_disturbed(self.head.status(host).await?) {
+            return Err(refused("something else moved the head while the photo was taken"));
+        }
+        if !is_whole_jpeg(&frame) {
+            return Err(refused(format!("the frame of {} bytes is no whole JPEG", frame.len())));
+        }
+        *self.time_for_a_frame.lock() = began.elapsed();
+        Ok(Blob::new(frame).into())
     }
 
-    async fn settle_and_shoot(&self, host: &dyn Host, target: &Target) -> Result<Value, CallError> {
+    /// Sends the head off, and waits until it has settled.
+    async fn move_to<'a>(
+        &self,
+        host: &dyn Host,
+        target: &'a Target,
+        unfinished: &mut Option<Instant>,
+    ) -> Result<Settling<'a>, CallError> {
+        let (told, before) = (self.told_aim(target).await?, self.head.status(host).await?);
+        let earlier = *unfinished;
+        if *target != Target::Here {
+            *unfinished = Some(Instant::now());
+            self.head.go(host, target).await.inspect_err(|why| {
+                if matches!(why, CallError::Refused(_) | CallError::Unreachable(_)) {
+                    *unfinished = earlier;
+                }
+            })?;
+        }
+        let may_be_under_way =
+            || earlier.is_some_and(|ordered| ordered.elapsed() < self.setup.timing.longest_move());
         let ordered = Instant::now();
-        let mut settling = Settling::new(target, self.setup.settle, self.setup.time_to_turn(360.0));
+        let mut settling = self.tracker.lock().follow(target, before, told);
         loop {
             let asked = ordered.elapsed();
             let status = self.head.status(host).await?;
             match settling.observe(status, asked..ordered.elapsed()) {
-                Progress::Unsettled => sleep(POLL).await,
-                Progress::Settled => break,
+                Progress::Settled if settling.would_show_motion() || !may_be_under_way() => break,
+                Progress::Settled | Progress::Unsettled => sleep(POLL).await,
                 Progress::Stuck(why) => return Err(refused(why)),
             }
         }
-
-        let settled = Instant::now();
-        let frame = self.head.frame(host).await?;
-        let status = self.head.status(host).await?;
-        if settling.is_disturbed(status) {
-            return Err(refused("something else moved the head while the photo was taken"));
-        }
-        if !is_whole_jpeg(&frame) {
-            return Err(unclear(format!("the frame of {} bytes is no whole JPEG", frame.len())));
-        }
-        let mut memory = self.memory.lock();
-        memory.time_for_a_frame = settled.elapsed();
-        if let (Target::Preset(preset), Some(aim)) = (target, status.aim) {
-            memory.presets.insert(preset.clone(), aim);
-        }
-        Ok(Blob::new(frame).into())
+        *unfinished = None;
+        Ok(settling)
     }
 
     async fn position(&self, host: &dyn Host) -> Result<Vec<Value>, CallError> {
@@ -156,13 +154,9 @@ impl<H: Head> Camera<H> {
         let zoom = aim.zoom.map_or(Value::Null, |zoom| round(zoom, 1000.0));
         Ok(vec![round(aim.pan, 100.0), round(aim.tilt, 100.0), zoom])
     }
-}
 
-#[async_trait]
-impl<H: Head> Service for Camera<H> {
-    async fn call(&self, host: &Arc<dyn Host>, call: &Call) -> Result<Vec<Vec<Value>>, CallError> {
-        let host = host.as_ref();
-        let mut row = match (Member::of(&call.function).map_err(refused)?, &call.inputs[..]) {
+    async fn answer(&self, host: &dyn Host, call: &Call) -> Result<Vec<Value>, CallError> {
+        Ok(match (Member::of(&call.function).map_err(refused)?, &call.inputs[..]) {
             (Member::CheckCoverage, [place]) => vec![self.find(place).await?.is_some().into()],
             (Member::CheckCost, [place]) => {
                 let cost = self.cost(host, &self.target(place).await?).await?;
@@ -180,7 +174,16 @@ impl<H: Head> Service for Camera<H> {
                 vec![self.photograph(host, &Target::Aim(aim.map_err(refused)?)).await?]
             }
             _ => return Err(refused("the inputs do not match the function")),
-        };
+        })
+    }
+}
+
+#[async_trait]
+impl<H: Head> Service for Camera<H> {
+    async fn call(&self, host: &Arc<dyn Host>, call: &Call) -> Result<Vec<Vec<Value>>, CallError> {
+        let mut failure = NotifyOnDrop(Some(&self.call_failed));
+        let mut row = self.answer(host.as_ref(), call).await.map_err(as_failed)?;
+        failure.0.take();
         row.truncate(call.function.outputs.len());
         Ok(vec![row])
     }
@@ -189,14 +192,32 @@ impl<H: Head> Service for Camera<H> {
         self.head.ping(host.as_ref()).await.map_err(Error::new)
     }
 
+    async fn watch(&self, host: &Arc<dyn Host>, link: Arc<dyn ServiceLink>) {
+        let Self { head, setup: Setup { takes_photos, .. }, call_failed, .. } = self;
+        let (host, link, takes_photos) = (host.as_ref(), link.as_ref(), *takes_photos);
+        Monitor { head, host, link, takes_photos, call_failed }.run().await;
+    }
+
     fn address(&self) -> String {
         self.head.address()
     }
 }
 
-/// Cameras pad their pictures, so the end marker need only be near the end.
-fn is_whole_jpeg(frame: &[u8]) -> bool {
-    let length = frame.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-    frame.starts_with(&[0xFF, 0xD8, 0xFF])
-        && frame[..length].windows(2).rev().take(1024).any(|pair| pair == [0xFF, 0xD9])
+/// A photo exists only as a call's answer. With no answer there surely is none, and another camera
+/// may take over.
+fn as_failed(error: CallError) -> CallError {
+    match error {
+        CallError::Lost(why) => CallError::Unreachable(why),
+        CallError::Unclear(why) => CallError::Refused(why),
+        failed => failed,
+    }
+}
+
+/// Tells of a call that fails, or that the gateway drops at its timeout.
+struct NotifyOnDrop<'a>(Option<&'a Notify>);
+
+impl Drop for NotifyOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.inspect(|notify| notify.notify_one());
+    }
 }

@@ -1,5 +1,5 @@
 use bytes::Bytes;
-use transom_sdk::{CallError, Host, Text, async_trait};
+use transom_sdk::{CallError, Host, ServiceLink, Text, async_trait};
 
 use crate::{Aim, Target};
 
@@ -21,14 +21,42 @@ pub trait Head: Send + Sync + 'static {
     /// Where it is, for `sys.services`. It holds no secret.
     fn address(&self) -> String;
 
+    /// Checks that it takes the login, if its protocol has one.
+    async fn check_login(&self) -> Result<(), CallError> {
+        Ok(())
+    }
+
+    /// Checks that it gives a frame, if a ping does not show that.
+    async fn check_frame(&self) -> Result<(), CallError> {
+        Ok(())
+    }
+
+    /// Whether [`report_events`](Self::report_events) has any to report.
+    fn has_events(&self) -> bool {
+        false
+    }
+
+    /// Reports its events until dropped.
+    async fn report_events(&self, _: &dyn ServiceLink) {}
+
     /// The places that it knows by itself, for when the option `places` is left out.
     async fn places(&self) -> Result<Vec<(Text, Target)>, CallError> {
         Ok(Vec::new())
     }
 
+    /// Where it says that a preset points.
+    async fn preset_aim(&self, _preset: &str) -> Result<Option<Aim>, CallError> {
+        Ok(None)
+    }
+
     /// Whether it pans round and round, and so takes the shorter way.
     fn is_endless(&self) -> bool {
         false
+    }
+
+    /// Whether it can be taken to obey, and to tell its true position, before it is seen to.
+    fn is_trusted(&self) -> bool {
+        true
     }
 }
 

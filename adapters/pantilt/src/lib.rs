@@ -8,18 +8,24 @@
 
 mod aim;
 mod camera;
+mod frame;
 mod head;
-mod heartbeat;
+mod lockout;
 mod member;
 mod places;
+mod presence;
+mod rtsp;
 mod settling;
+mod tls;
 mod web;
 
 pub use aim::{Aim, Target};
 pub use camera::Setup;
+pub use frame::{Snapshot, SnapshotOption, fetch_frame};
 pub use head::{Head, Status};
-pub use heartbeat::with_heartbeat;
-pub use web::{Answer, Web};
+pub use lockout::{Attempt, Lockout};
+pub use presence::with_heartbeat;
+pub use web::{Answer, BusyRetries, Web};
 
 use std::fmt::Display;
 
@@ -33,4 +39,9 @@ pub fn refused(why: impl Display) -> CallError {
 /// The camera's answer cannot be used.
 pub fn unclear(why: impl Display) -> CallError {
     CallError::Unclear(Error::new(why))
+}
+
+/// The camera did not answer.
+fn lost(why: impl Display) -> CallError {
+    CallError::Lost(Error::new(why))
 }

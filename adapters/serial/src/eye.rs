@@ -1,42 +1,33 @@
 //! What VISCA and Pelco-D heads have in common: their pictures come from somewhere else.
 
 use bytes::Bytes;
-use transom_pantilt::{Target, Web, refused};
+use transom_pantilt::{Snapshot, SnapshotOption, Target, Web, refused};
 use transom_sdk::{CallError, Host, OptionError, Options};
-use transom_web::parse_url;
-use url::Url;
 
 use crate::port::Port;
 use crate::vc0706::{self, Vc0706};
 
-/// In a snapshot's URL, it stands for the host that the head is reached at.
-const HOST: &str = "{host}";
-
 /// Where frames come from, as the options `snapshot` or `vc0706.port` say.
 pub enum EyeSetup {
     None,
-    Snapshot(String, Web),
+    Snapshot(SnapshotOption, Web),
     Vc0706(vc0706::Model, Port),
 }
 
 impl EyeSetup {
     pub fn new(options: &mut Options) -> Result<Self, OptionError> {
         options.also_known(&["snapshot", "vc0706.port"]);
-        match (options.has("snapshot"), options.has("vc0706.port")) {
-            (true, true) => {
+        match (SnapshotOption::new(options)?, options.has("vc0706.port")) {
+            (Some(_), true) => {
                 Err(OptionError::invalid("snapshot", "give either this or vc0706.port, not both"))
             }
-            (true, false) => {
-                let check = |url: &str| parse_url(&url.replace(HOST, "host")).map(|_| url.into());
-                let url = options.required_with("snapshot", "http://camera/snapshot.jpg", check)?;
-                Ok(Self::Snapshot(url, Web::new(options, "snapshot")?))
-            }
-            (false, true) => {
+            (Some(url), false) => Ok(Self::Snapshot(url, Web::new(options, "snapshot")?)),
+            (None, true) => {
                 let wiring = vc0706::WIRING.adjusted(options, "vc0706.")?;
                 let port = wiring.declared(options, "vc0706.port")?;
                 Ok(Self::Vc0706(vc0706::Model::new(options, "vc0706.")?, port))
             }
-            (false, false) => Ok(Self::None),
+            (None, false) => Ok(Self::None),
         }
     }
 
@@ -44,18 +35,9 @@ impl EyeSetup {
     pub fn beside(&self, port: &Port) -> Eye {
         match self {
             Self::None => Eye::Blind("it has neither of the options snapshot and vc0706.port"),
-            Self::Snapshot(url, web) => {
-                let url = match port.endpoint().host() {
-                    Some(host) => parse_url(&url.replace(HOST, host)),
-                    None if url.contains(HOST) => {
-                        return Eye::Blind("{host} needs a tcp:// or udp:// port");
-                    }
-                    None => parse_url(url),
-                };
-                let blind =
-                    Eye::Blind("its snapshot option does not make an http:// or https:// URL");
-                url.map_or(blind, |url| Eye::Snapshot(web.for_camera(&url).into(), url))
-            }
+            Self::Snapshot(url, web) => url
+                .at(port.endpoint().host(), web)
+                .map_or_else(Eye::Blind, |it| Eye::Snapshot(it.into())),
             Self::Vc0706(model, port) => Eye::Vc0706(model.on(port.clone())),
         }
     }
@@ -63,7 +45,7 @@ impl EyeSetup {
 
 pub enum Eye {
     Blind(&'static str),
-    Snapshot(Box<Web>, Url),
+    Snapshot(Box<Snapshot>),
     Vc0706(Vc0706),
 }
 
@@ -76,15 +58,23 @@ impl Eye {
     pub async fn frame(&self, host: &dyn Host) -> Result<Bytes, CallError> {
         match self {
             Self::Blind(why) => Err(blind(why)),
-            Self::Snapshot(web, url) => web.snapshot(url).await,
+            Self::Snapshot(source) => source.frame().await,
             Self::Vc0706(camera) => camera.capture(host).await,
+        }
+    }
+
+    /// A VC0706 takes seconds for a frame, and its ping shows as much.
+    pub async fn check_frame(&self) -> Result<(), CallError> {
+        match self {
+            Self::Snapshot(source) => source.frame().await.map(drop),
+            Self::Blind(_) | Self::Vc0706(_) => Ok(()),
         }
     }
 
     pub async fn ping(&self, host: &dyn Host) -> Result<(), CallError> {
         match self {
             Self::Blind(_) => Ok(()),
-            Self::Snapshot(web, url) => web.ping(url).await,
+            Self::Snapshot(source) => source.ping().await,
             Self::Vc0706(camera) => camera.greet(host).await,
         }
     }

@@ -25,7 +25,7 @@ pub fn serial_cameras(data: &[u8]) {
         _ => None,
     });
     for heard in in_datagrams.chain([data]) {
-        Sockets::after(replies(heard, 1).inspect(|reply| {
+        Sockets::after(replies(heard, Some(1)).inspect(|reply| {
             if let Reply::Data(nibbles) = reply {
                 number(nibbles);
             }

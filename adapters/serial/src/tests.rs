@@ -27,7 +27,7 @@ fn a_whole_message_is_found_after_any_scraps_of_others() {
         }
         let then = |message: &[u8]| [&scraps, message].concat();
 
-        let last = visca::codec::replies(&then(&zoom), 1).last();
+        let last = visca::codec::replies(&then(&zoom), Some(1)).last();
         assert_eq!(last, Some(visca::codec::Reply::Data(vec![1, 2, 3, 4])));
         assert!(visca::codec::datagrams(&scraps).len() <= scraps.len() / 9);
         // Scraps can make up a message by chance, or promise a body and hold back what might be it.

@@ -23,13 +23,18 @@ pub fn parse_url(text: &str) -> Result<Url, Error> {
     if matches!(url.scheme(), "http" | "https") { Ok(url) } else { Err(refuse("")) }
 }
 
+/// The cryptography of every TLS connection.
+pub fn crypto() -> rustls::crypto::CryptoProvider {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+    rustls::crypto::ring::default_provider()
+}
+
 /// A client that neither repeats a request nor follows a redirect, since either could act twice.
 ///
 /// `connect_timeout` must be well within an action's, so that a request that never left is known
 /// not to have.
 pub fn client(connect_timeout: Duration) -> ClientBuilder {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = crypto().install_default();
     Client::builder()
         .redirect(redirect::Policy::none())
         .retry(retry::never())

@@ -6,6 +6,7 @@ its token must be the one that zeep computes.
 
 import base64
 import sys
+import time
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -24,8 +25,13 @@ SERVICES = {
     "http://www.onvif.org/ver10/device/wsdl": "devicemgmt",
     "http://www.onvif.org/ver10/media/wsdl": "media",
     "http://www.onvif.org/ver20/ptz/wsdl": "ptz",
+    "http://www.onvif.org/ver10/events/wsdl": "events",
 }
 SOAP = "http://www.w3.org/2003/05/soap-envelope"
+ADDRESSING = "http://www.w3.org/2005/08/addressing"
+SCHEMA = "http://www.onvif.org/ver10/schema"
+# Its subscriptions share an address, and are told apart by this header.
+SUBSCRIPTION_ID = "{urn:example:events}SubscriptionId"
 CLOCK_LEAD = timedelta(hours=5)
 
 SETTINGS = zeep.Settings(strict=True, xml_huge_tree=True, xsd_ignore_sequence_order=False)
@@ -34,6 +40,7 @@ CLIENTS = {
     for namespace, name in SERVICES.items()
 }
 position: Any = {"PanTilt": {"x": 0.0, "y": 0.0}, "Zoom": {"x": 0.0}}
+unsent: list[dict[str, Any]] = []
 
 
 def check_token(envelope: etree._Element) -> None:
@@ -60,15 +67,44 @@ class RawNonce:
         return self._raw
 
 
+def motion(now: datetime) -> dict[str, Any]:
+    """A notification, made by ONVIF's schema."""
+    client = CLIENTS["http://www.onvif.org/ver20/ptz/wsdl"]
+    element, holder = client.get_element(f"{{{SCHEMA}}}Message"), etree.Element("holder")
+    source = {"SimpleItem": [{"Name": "Source", "Value": "video&1"}]}
+    data = {"SimpleItem": [{"Name": "State", "Value": "true"}]}
+    element.render(
+        holder, element(UtcTime=now, PropertyOperation="Changed", Source=source, Data=data)
+    )
+    dialect = "http://www.onvif.org/ver10/tev/topicExpression/ConcreteSet"
+    topic = "tns1:VideoSource/MotionAlarm"
+    return {"Topic": {"Dialect": dialect, "_value_1": topic}, "Message": {"_value_1": holder[0]}}
+
+
+def answer_about_events(operation: str, request: zeep.xsd.CompoundValue) -> dict[str, Any]:
+    now = datetime.now(UTC) + CLOCK_LEAD
+    times = {"CurrentTime": now, "TerminationTime": now + timedelta(minutes=2)}
+    if operation == "CreatePullPointSubscription":
+        identifier = etree.Element(SUBSCRIPTION_ID)
+        identifier.text = "7"
+        parameters = {"_value_1": [identifier]}
+        reference = {"Address": f"http://{ADDRESS}/events", "ReferenceParameters": parameters}
+        return {"SubscriptionReference": reference, **times}
+    assert operation == "PullMessages"
+    assert request.Timeout > timedelta(0)
+    time.sleep(0.2)
+    return {**times, "NotificationMessage": [unsent.pop() for _ in list(unsent)]}
+
+
 def answer(operation: str, request: zeep.xsd.CompoundValue) -> dict[str, Any]:
     global position
     now = datetime.now(UTC) + CLOCK_LEAD
     match operation:
         case "GetSystemDateAndTime":
             date = {"Year": now.year, "Month": now.month, "Day": now.day}
-            time = {"Hour": now.hour, "Minute": now.minute, "Second": now.second}
+            hour = {"Hour": now.hour, "Minute": now.minute, "Second": now.second}
             clock = {"DateTimeType": "NTP", "DaylightSavings": False}
-            return {"SystemDateAndTime": {**clock, "UTCDateTime": {"Date": date, "Time": time}}}
+            return {"SystemDateAndTime": {**clock, "UTCDateTime": {"Date": date, "Time": hour}}}
         case "GetServices":
             version = {"Major": 2, "Minor": 60}
             return {
@@ -84,6 +120,12 @@ def answer(operation: str, request: zeep.xsd.CompoundValue) -> dict[str, Any]:
         case "GetProfiles":
             ptz = {"token": "c", "Name": "PTZ", "UseCount": 1, "NodeToken": "n"}
             return {"Profiles": [{"token": "p&1", "Name": "Main", "PTZConfiguration": ptz}]}
+        case "GetConfigurationOptions":
+            assert request.ConfigurationToken == "c"
+            timeout = {"Min": timedelta(seconds=1), "Max": timedelta(seconds=60)}
+            return {"PTZConfigurationOptions": {"Spaces": {}, "PTZTimeout": timeout}}
+        case "CreatePullPointSubscription" | "PullMessages":
+            return answer_about_events(operation, request)
     assert request.ProfileToken == "p&1"
     match operation:
         case "GetSnapshotUri":
@@ -96,6 +138,7 @@ def answer(operation: str, request: zeep.xsd.CompoundValue) -> dict[str, Any]:
             return {"PTZStatus": {"Position": position, "UtcTime": now}}
         case "GotoPreset":
             print("preset", request.PresetToken)
+            unsent.append(motion(now))
         case "AbsoluteMove":
             position = request.Position
             print("moved to", position.PanTilt.x, position.PanTilt.y, position.Zoom.x)
@@ -115,6 +158,9 @@ class Handler(BaseHTTPRequestHandler):
         assert self.path == f"/{SERVICES[name.namespace]}"
         if name.localname != "GetSystemDateAndTime":
             check_token(envelope)
+        if name.localname == "PullMessages":
+            assert envelope.findtext(f".//{SUBSCRIPTION_ID}") == "7"
+            assert envelope.findtext(f".//{{{ADDRESSING}}}Action").endswith("/PullMessagesRequest")
         request = client.get_element(body.tag).parse(body, client.wsdl.types)
 
         element = client.get_element(f"{body.tag}Response")

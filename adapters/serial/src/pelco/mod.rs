@@ -100,6 +100,10 @@ impl Head for Pelco {
         self.eye.frame(host).await
     }
 
+    async fn check_frame(&self) -> Result<(), CallError> {
+        self.eye.check_frame().await
+    }
+
     async fn ping(&self, host: &dyn Host) -> Result<(), CallError> {
         match self.model.feedback {
             Feedback::None => drop(self.port.listen(host).await?),

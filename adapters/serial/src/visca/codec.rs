@@ -109,13 +109,17 @@ pub fn explain(code: u8) -> String {
     }
 }
 
-/// The replies of one camera among these bytes. Noise before a reply's header is skipped.
-pub fn replies(heard: &[u8], address: u8) -> impl Iterator<Item = Reply> {
-    let header = 0x80 | address << 4;
+/// The replies among these bytes from the camera at `address`, or with none from any.
+///
+/// Some cameras answer from address 0, which no other can have. Noise before a header is skipped.
+pub fn replies(heard: &[u8], address: Option<u8>) -> impl Iterator<Item = Reply> {
     heard.split_inclusive(|&byte| byte == END).filter_map(move |packet| {
         let packet = packet.strip_suffix(&[END])?;
-        let (&kind, rest) =
-            packet[packet.iter().rposition(|&b| b == header)? + 1..].split_first()?;
+        let start = packet.iter().rposition(|&byte| byte & 0x8F == 0x80)?;
+        let (sender, (&kind, rest)) = (packet[start] >> 4 & 7, packet[start + 1..].split_first()?);
+        if sender != 0 && address.is_some_and(|address| address != sender) {
+            return None;
+        }
         let socket = Some(kind & 0xF).filter(|&socket| socket <= 2)?;
         match (kind >> 4, rest) {
             (4, []) => Some(Reply::Accepted { socket }),
@@ -205,11 +209,17 @@ mod tests {
     fn replies_are_picked_from_noise_echoes_and_other_cameras() {
         let heard =
             hex("81 09 06 12 FF 90 13 A0 41 FF 90 38 FF 90 51 FF 3C 90 90 50 0F 0F 07 00 FF 90 41");
-        let found: Vec<_> = replies(&heard, 1).collect();
+        let found: Vec<_> = replies(&heard, Some(1)).collect();
         assert_eq!(found, [Reply::Completed { socket: 1 }, Reply::Data(hex("0F 0F 07 00"))]);
         assert_eq!(found.iter().position(|it| Request::AskZoom.is_answered_by(it)), Some(1));
         assert!(!found.iter().any(|it| Request::Recall(1).is_answered_by(it)));
         assert_eq!(number(&hex("0F 0F 07 00")).cast_signed(), -144);
+    }
+
+    #[test]
+    fn a_reply_may_bear_address_0_or_on_a_link_of_its_own_any() {
+        let count = |address| replies(&hex("80 41 FF A0 41 FF 90 41 FF"), address).count();
+        assert_eq!([Some(3), Some(1), None].map(count), [1, 2, 3]);
     }
 
     #[test]
@@ -229,7 +239,10 @@ mod tests {
             ("90 41 FF 90 42 FF 90 61 04 FF 90 60 41 FF 90 52 FF", false, false),
             ("90 41 FF 90 61 41 FF", false, true),
         ] {
-            assert_eq!(Sockets::after(replies(&hex(heard), 1)), Sockets { is_busy, has_failed });
+            assert_eq!(
+                Sockets::after(replies(&hex(heard), Some(1))),
+                Sockets { is_busy, has_failed }
+            );
         }
     }
 }

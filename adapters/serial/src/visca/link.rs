@@ -6,21 +6,38 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use transom_sdk::{CallError, Host};
 
 use super::codec::{self, ADDRESS_SET, Datagram, Reply, Request, SEQUENCE_RESET};
-use crate::port::{Port, TRIES, Turn, silence};
+use crate::port::{Endpoint, Port, TRIES, Turn, silence};
 
 const LONGEST_PACKET: usize = 16;
+/// A camera that has repeated so many sequence numbers in a row does not always send the same.
+const ECHOES_AS_PROOF: u32 = 2;
 
 pub struct Link {
     pub port: Port,
     address: u8,
-    /// With Sony's header, the latest sequence number, which is 0 until the camera's is reset.
-    sequence: Option<AtomicU32>,
+    /// The address that replies must bear, where the camera may not be alone on the link.
+    sender: Option<u8>,
+    /// With Sony's header.
+    sequence: Option<Sequence>,
+}
+
+#[derive(Default)]
+struct Sequence {
+    /// The latest number that was sent, which is 0 until the camera's is reset.
+    latest: AtomicU32,
+    /// How many replies in a row bore their request's number.
+    echoes: AtomicU32,
 }
 
 impl Link {
-    pub fn new(port: Port, address: u8, has_header: bool) -> Self {
-        let address = if has_header { 1 } else { address };
-        Self { port, address, sequence: has_header.then(AtomicU32::default) }
+    pub fn new(port: Port, address: Option<u8>, has_header: bool) -> Self {
+        let address = address.filter(|_| !has_header);
+        let is_alone =
+            address.is_none() && (has_header || matches!(port.endpoint(), Endpoint::Udp(_)));
+        let address = address.unwrap_or(1);
+        let (sender, sequence) =
+            ((!is_alone).then_some(address), has_header.then(Sequence::default));
+        Self { port, address, sender, sequence }
     }
 
     /// Every request names an absolute state, so one that got no reply is sent again.
@@ -51,13 +68,13 @@ impl Link {
     /// All of this camera's replies in `heard`.
     pub fn replies(&self, heard: &[u8]) -> Vec<Reply> {
         if self.sequence.is_none() {
-            return codec::replies(heard, self.address).collect();
+            return codec::replies(heard, self.sender).collect();
         }
         let packets = codec::datagrams(heard).into_iter().filter_map(|datagram| match datagram {
             Datagram::Reply { packet, .. } => Some(packet),
             _ => None,
         });
-        packets.flat_map(|packet| codec::replies(packet, 1)).collect()
+        packets.flat_map(|packet| codec::replies(packet, None)).collect()
     }
 
     async fn ask_bare(
@@ -74,7 +91,7 @@ impl Link {
             turn.ask(&ADDRESS_SET, ADDRESS_SET.len(), came_round).await?;
         }
         let find = |heard: &[u8]| {
-            codec::replies(heard, self.address).find(|reply| request.is_answered_by(reply))
+            codec::replies(heard, self.sender).find(|reply| request.is_answered_by(reply))
         };
         turn.ask(&request.encode(self.address), LONGEST_PACKET, find).await
     }
@@ -82,24 +99,32 @@ impl Link {
     async fn ask_in_sequence(
         turn: &mut Turn<'_>,
         request: Request,
-        latest: &AtomicU32,
+        Sequence { latest, echoes }: &Sequence,
     ) -> Result<Option<Reply>, CallError> {
         if latest.load(Relaxed) == 0 {
             let is_reset = |it: &[u8]| codec::datagrams(it).contains(&Datagram::SequenceReset);
             turn.ask(&SEQUENCE_RESET, 0, |heard| is_reset(heard).then_some(())).await?;
         }
         let sent = latest.fetch_add(1, Relaxed).wrapping_add(1);
+        // Not every make repeats the number. Only where it does can that tell a late reply.
+        let is_checked = echoes.load(Relaxed) >= ECHOES_AS_PROOF;
         let find = |heard: &[u8]| {
             codec::datagrams(heard).into_iter().find_map(|datagram| match datagram {
                 Datagram::OutOfSequence => Some(None),
-                // Not every make repeats the number.
-                Datagram::Reply { sequence, packet } if sequence == sent || sequence == 0 => {
-                    codec::replies(packet, 1).find(|reply| request.is_answered_by(reply)).map(Some)
+                Datagram::Reply { sequence, packet }
+                    if !is_checked || [sent, 0].contains(&sequence) =>
+                {
+                    let reply =
+                        codec::replies(packet, None).find(|it| request.is_answered_by(it))?;
+                    Some(Some((reply, sequence == sent)))
                 }
                 _ => None,
             })
         };
-        let reply = turn.ask(&request.encode_for_udp(sent), 0, find).await?.flatten();
+        let (reply, is_echo) =
+            turn.ask(&request.encode_for_udp(sent), 0, find).await?.flatten().unzip();
+        let in_a_row = echoes.load(Relaxed).saturating_add(1);
+        echoes.store(if is_echo == Some(true) { in_a_row } else { 0 }, Relaxed);
         if reply.is_none() {
             latest.store(0, Relaxed);
         }

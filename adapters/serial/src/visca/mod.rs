@@ -23,7 +23,7 @@ pub fn connect(interface: &Interface, options: &mut Options) -> Result<Connect, 
         zoom: options.integer("zoom_steps", 1..=u16::MAX)?.unwrap_or(0x4000).into(),
     };
     let setup = Setup::new(interface, options, |target| scale.orders(target).map(drop))?;
-    let address = options.integer("address", 1..=7)?.unwrap_or(1);
+    let address = options.integer("address", 1..=7)?;
     let header = options.boolean("header")?;
     let (feedback, eye) = (Feedback::new(options)?, EyeSetup::new(options)?);
     Ok(Box::new(move |port| {
@@ -153,6 +153,10 @@ impl Head for Visca {
 
     async fn frame(&self, host: &dyn Host) -> Result<Bytes, CallError> {
         self.eye.frame(host).await
+    }
+
+    async fn check_frame(&self) -> Result<(), CallError> {
+        self.eye.check_frame().await
     }
 
     async fn ping(&self, host: &dyn Host) -> Result<(), CallError> {

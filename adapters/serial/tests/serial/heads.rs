@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use tokio::time::sleep;
-use transom_devices::SerialDevice::{PelcoD, Vc0706, Visca, ViscaOverIp};
-use transom_devices::{Fault, Faults, Gimbal, Login, SerialLine, Snapshots};
+use transom_devices::SerialDevice::{PelcoD, QuirkyViscaOverIp, Vc0706, Visca, ViscaOverIp};
+use transom_devices::{Fault, Faults, Gimbal, Login, SerialLine, Snapshots, ViscaQuirk};
 use transom_sdk::testing::{Recorder, TestHost, configure};
 use transom_sdk::{Adapter, Announcement, CallError, Sighting, Value};
 use transom_serial::Serial;
@@ -37,6 +37,8 @@ async fn each_head_shows_each_place_by_preset_and_by_degrees() {
     tokio::join!(
         tour(Serial::Visca, TCP, |head| Visca(1, head)),
         tour(Serial::Visca, UDP, ViscaOverIp),
+        tour(Serial::Visca, UDP, |head| QuirkyViscaOverIp(head, vec![ViscaQuirk::OddAddress])),
+        tour(Serial::Visca, UDP, |head| QuirkyViscaOverIp(head, vec![ViscaQuirk::FixedSequence])),
         tour(Serial::PelcoD, TCP, |head| PelcoD(1, head)),
     );
 }
