@@ -3,10 +3,10 @@
 //! Each protocol has a `codec` of pure functions, and talks through a `port`: a device file, a
 //! bridge over TCP, or UDP. Statements that name the same port share it.
 
-mod eye;
 #[cfg(any(test, feature = "workbench"))]
 #[doc(hidden)]
 pub mod fuzz;
+mod head;
 mod pelco;
 mod port;
 mod sensor;

@@ -9,7 +9,7 @@ use transom_pantilt::{Aim, Head, Setup, Status, Target, refused};
 use transom_sdk::{CallError, Host, Interface, OptionError, Options, async_trait};
 
 use crate::Connect;
-use crate::eye::{Eye, EyeSetup, Feedback, preset_number};
+use crate::head::{Feedback, FrameOptions, FrameSource, preset_number};
 use crate::port::{Port, TRIES, Wiring, silence};
 use codec::{Axis, FRAME, PAN, TILT, ZOOM};
 
@@ -23,8 +23,8 @@ pub fn connect(interface: &Interface, options: &mut Options) -> Result<Connect, 
         feedback: Feedback::new(options)?,
     };
     let setup = Setup::new(interface, options, |target| model.orders(target).map(drop))?;
-    let eye = EyeSetup::new(options)?;
-    Ok(Box::new(move |port| setup.camera(Pelco { eye: eye.beside(&port), port, model })))
+    let frames = FrameOptions::new(options)?;
+    Ok(Box::new(move |port| setup.camera(Pelco { frames: frames.beside(&port), port, model })))
 }
 
 #[derive(Clone, Copy)]
@@ -49,7 +49,7 @@ impl Model {
 struct Pelco {
     port: Port,
     model: Model,
-    eye: Eye,
+    frames: FrameSource,
 }
 
 impl Pelco {
@@ -69,7 +69,7 @@ impl Pelco {
 #[async_trait]
 impl Head for Pelco {
     async fn go(&self, host: &dyn Host, target: &Target) -> Result<(), CallError> {
-        self.eye.check()?;
+        self.frames.check()?;
         let orders = self.model.orders(target).map_err(refused)?;
         let mut turn = self.port.turn(host).await?;
         // Nothing tells of an order that noise destroyed, and a second copy changes nothing.
@@ -97,11 +97,11 @@ impl Head for Pelco {
     }
 
     async fn frame(&self, host: &dyn Host) -> Result<Bytes, CallError> {
-        self.eye.frame(host).await
+        self.frames.frame(host).await
     }
 
     async fn check_frame(&self) -> Result<(), CallError> {
-        self.eye.check_frame().await
+        self.frames.check_frame().await
     }
 
     async fn ping(&self, host: &dyn Host) -> Result<(), CallError> {
@@ -109,7 +109,7 @@ impl Head for Pelco {
             Feedback::None => drop(self.port.listen(host).await?),
             _ => _ = self.ask(host, PAN).await?,
         }
-        self.eye.ping(host).await
+        self.frames.ping(host).await
     }
 
     fn address(&self) -> String {

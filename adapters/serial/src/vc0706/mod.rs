@@ -1,4 +1,4 @@
-//! The VC0706 JPEG camera, on its own or as the eye of a head.
+//! The VC0706 JPEG camera, on its own or as the source of frames for a head.
 
 pub mod codec;
 

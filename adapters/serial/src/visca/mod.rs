@@ -9,7 +9,7 @@ use transom_pantilt::{Aim, Head, Setup, Status, Target, refused};
 use transom_sdk::{CallError, Host, Interface, OptionError, Options, async_trait};
 
 use crate::Connect;
-use crate::eye::{Eye, EyeSetup, Feedback, preset_number};
+use crate::head::{Feedback, FrameOptions, FrameSource, preset_number};
 use crate::port::{Endpoint, Tap};
 use codec::{BUFFER_FULL, NOT_NOW, Reply, Request, Sockets};
 use link::Link;
@@ -25,11 +25,11 @@ pub fn connect(interface: &Interface, options: &mut Options) -> Result<Connect, 
     let setup = Setup::new(interface, options, |target| scale.orders(target).map(drop))?;
     let address = options.integer("address", 1..=7)?;
     let header = options.boolean("header")?;
-    let (feedback, eye) = (Feedback::new(options)?, EyeSetup::new(options)?);
+    let (feedback, frames) = (Feedback::new(options)?, FrameOptions::new(options)?);
     Ok(Box::new(move |port| {
         let has_header = header.unwrap_or(matches!(port.endpoint(), Endpoint::Udp(_)));
-        let (eye, link) = (eye.beside(&port), Link::new(port, address, has_header));
-        setup.camera(Visca { link, scale, feedback, eye, latest: Mutex::default() })
+        let (frames, link) = (frames.beside(&port), Link::new(port, address, has_header));
+        setup.camera(Visca { link, scale, feedback, frames, latest: Mutex::default() })
     }))
 }
 
@@ -64,7 +64,7 @@ struct Visca {
     link: Link,
     scale: Scale,
     feedback: Feedback,
-    eye: Eye,
+    frames: FrameSource,
     latest: Mutex<Move>,
 }
 
@@ -115,7 +115,7 @@ impl Visca {
 #[async_trait]
 impl Head for Visca {
     async fn go(&self, host: &dyn Host, target: &Target) -> Result<(), CallError> {
-        self.eye.check()?;
+        self.frames.check()?;
         let orders = self.scale.orders(target).map_err(refused)?;
         if self.feedback == Feedback::None {
             for order in [Request::Clear].into_iter().chain(orders) {
@@ -152,11 +152,11 @@ impl Head for Visca {
     }
 
     async fn frame(&self, host: &dyn Host) -> Result<Bytes, CallError> {
-        self.eye.frame(host).await
+        self.frames.frame(host).await
     }
 
     async fn check_frame(&self) -> Result<(), CallError> {
-        self.eye.check_frame().await
+        self.frames.check_frame().await
     }
 
     async fn ping(&self, host: &dyn Host) -> Result<(), CallError> {
@@ -164,7 +164,7 @@ impl Head for Visca {
             Feedback::None => drop(self.link.port.listen(host).await?),
             _ => drop(self.link.ask(host, Request::AskPower).await?),
         }
-        self.eye.ping(host).await
+        self.frames.ping(host).await
     }
 
     fn address(&self) -> String {

@@ -8,13 +8,13 @@ use crate::port::Port;
 use crate::vc0706::{self, Vc0706};
 
 /// Where frames come from, as the options `snapshot` or `vc0706.port` say.
-pub enum EyeSetup {
+pub enum FrameOptions {
     None,
     Snapshot(SnapshotOption, Web),
     Vc0706(vc0706::Model, Port),
 }
 
-impl EyeSetup {
+impl FrameOptions {
     pub fn new(options: &mut Options) -> Result<Self, OptionError> {
         options.also_known(&["snapshot", "vc0706.port"]);
         match (SnapshotOption::new(options)?, options.has("vc0706.port")) {
@@ -31,33 +31,35 @@ impl EyeSetup {
         }
     }
 
-    /// The eye of the head on `port`.
-    pub fn beside(&self, port: &Port) -> Eye {
+    /// The source of frames for the head on `port`.
+    pub fn beside(&self, port: &Port) -> FrameSource {
         match self {
-            Self::None => Eye::Blind("it has neither of the options snapshot and vc0706.port"),
+            Self::None => {
+                FrameSource::Missing("it has neither of the options snapshot and vc0706.port")
+            }
             Self::Snapshot(url, web) => url
                 .at(port.endpoint().host(), web)
-                .map_or_else(Eye::Blind, |it| Eye::Snapshot(it.into())),
-            Self::Vc0706(model, port) => Eye::Vc0706(model.on(port.clone())),
+                .map_or_else(FrameSource::Missing, |it| FrameSource::Snapshot(it.into())),
+            Self::Vc0706(model, port) => FrameSource::Vc0706(model.on(port.clone())),
         }
     }
 }
 
-pub enum Eye {
-    Blind(&'static str),
+pub enum FrameSource {
+    Missing(&'static str),
     Snapshot(Box<Snapshot>),
     Vc0706(Vc0706),
 }
 
-impl Eye {
+impl FrameSource {
     /// Refuses a photo that could not be taken, before the head is moved for it.
     pub fn check(&self) -> Result<(), CallError> {
-        if let Self::Blind(why) = self { Err(blind(why)) } else { Ok(()) }
+        if let Self::Missing(why) = self { Err(no_source(why)) } else { Ok(()) }
     }
 
     pub async fn frame(&self, host: &dyn Host) -> Result<Bytes, CallError> {
         match self {
-            Self::Blind(why) => Err(blind(why)),
+            Self::Missing(why) => Err(no_source(why)),
             Self::Snapshot(source) => source.frame().await,
             Self::Vc0706(camera) => camera.capture(host).await,
         }
@@ -67,20 +69,20 @@ impl Eye {
     pub async fn check_frame(&self) -> Result<(), CallError> {
         match self {
             Self::Snapshot(source) => source.frame().await.map(drop),
-            Self::Blind(_) | Self::Vc0706(_) => Ok(()),
+            Self::Missing(_) | Self::Vc0706(_) => Ok(()),
         }
     }
 
     pub async fn ping(&self, host: &dyn Host) -> Result<(), CallError> {
         match self {
-            Self::Blind(_) => Ok(()),
+            Self::Missing(_) => Ok(()),
             Self::Snapshot(source) => source.ping().await,
             Self::Vc0706(camera) => camera.greet(host).await,
         }
     }
 }
 
-fn blind(why: &str) -> CallError {
+fn no_source(why: &str) -> CallError {
     refused(format!("the head can take no photo: {why}"))
 }
 
