@@ -218,7 +218,7 @@ impl Head for Camera {
 
     async fn report_events(&self, link: &dyn ServiceLink) {
         if self.events.are_wanted() {
-            let why = self.events.report(|| self.session(), link).await;
+            let why = self.events.report(|| self.open_session(), link).await;
             link.report(Error::new(why)).await;
         }
     }

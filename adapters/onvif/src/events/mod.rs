@@ -28,8 +28,8 @@ const PULL_WAIT: Duration = Duration::from_secs(8);
 const PULL_GAP: Duration = Duration::from_millis(250);
 /// A pull that lasted this long and was then cut is how some cameras say that they have no event.
 const IDLE_HANG_UP: Duration = Duration::from_secs(1);
-/// An account may lack the right to events alone, and wrong logins lock it.
-const PAUSE_AFTER_REFUSED_LOGIN: Duration = Duration::from_secs(30 * 60);
+/// The pause after a camera has turned a subscription down.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(15);
 
 pub struct Events {
     /// Apart from the camera's own, so that no call waits behind a pull.
@@ -48,6 +48,9 @@ impl Events {
     }
 
     /// Reports events, and subscribes anew whenever it must. It ends only if there never can be any.
+    ///
+    /// `session` logs in afresh. So a password that has been changed is retried there alone, and
+    /// does not lock the account from here too.
     pub async fn report<F>(&self, session: impl Fn() -> F, link: &dyn ServiceLink) -> &'static str
     where
         F: Future<Output = Result<Arc<Session>, CallError>>,
@@ -69,13 +72,13 @@ impl Events {
                 reported = None;
                 continue;
             }
-            let is_login_refused = matches!(failure, Failure::NotAuthorized);
+            let is_refused = !matches!(failure, Failure::Other(_));
             let why = Error::new(format!("no events: {}", CallError::from(failure)));
             if reported.replace(why.clone()).as_ref() != Some(&why) {
                 link.report(why).await;
             }
-            if is_login_refused {
-                sleep(PAUSE_AFTER_REFUSED_LOGIN).await;
+            if is_refused {
+                sleep(PAUSE_AFTER_REFUSAL).await;
             }
         }
     }
