@@ -13,7 +13,6 @@ mod init;
 mod logs;
 #[cfg(feature = "manual")]
 mod manual;
-mod progress;
 mod record;
 mod replay;
 mod rows;

@@ -1,18 +1,21 @@
 //! `transom replay`
 
 use std::fs::File;
-use std::io::{self, BufWriter, Read};
+use std::io::{self, BufWriter, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use indicatif::ProgressBar;
 
-use super::progress::Progress;
 use super::rules_args::RulesArgs;
 use super::{Usage, terminal};
 use crate::format::csv::Hints;
 use crate::format::time;
 use crate::replay::{Form, Options, Recording, replay};
 use crate::rules::{self, Report};
+
+/// A smaller file is read too quickly to need a progress bar.
+const MIN_PROGRESS_BYTES: u64 = 4 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -80,8 +83,17 @@ fn open(path: &Path, form: Form) -> Result<Recording<'static>> {
         ("standard input".to_owned(), Box::new(io::stdin()))
     } else {
         let file = File::open(path).with_context(|| format!("cannot read `{}`", path.display()))?;
-        let name = path.display().to_string();
-        (name.clone(), Progress::of(file, &name))
+        (path.display().to_string(), with_progress(file))
     };
     Ok(Recording { name, content, form })
+}
+
+/// Results that go to the terminal show progress by themselves.
+fn with_progress(file: File) -> Box<dyn Read> {
+    match file.metadata().map(|metadata| metadata.len()) {
+        Ok(size @ MIN_PROGRESS_BYTES..) if !io::stdout().is_terminal() => {
+            Box::new(ProgressBar::new(size).wrap_read(file))
+        }
+        _ => Box::new(file),
+    }
 }

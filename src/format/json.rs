@@ -126,7 +126,7 @@ impl Iterator for Lines<'_> {
 }
 
 /// What a JSON parser found wrong, without the line number that it appends.
-pub fn complaint(error: &serde_json::Error) -> String {
+pub fn describe_error(error: &serde_json::Error) -> String {
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
     match error.classify() {

@@ -2,8 +2,9 @@
 
 use std::io::{self, Write};
 
+use comfy_table::CellAlignment::{Left, Right};
+use comfy_table::presets::NOTHING;
 use serde_json::Value as Tree;
-use unicode_width::UnicodeWidthStr;
 
 use super::text::printable;
 
@@ -11,7 +12,7 @@ use super::text::printable;
 pub struct Table {
     headings: Vec<String>,
     /// Each column's width and whether it holds numbers, as of the last header.
-    layout: Vec<(usize, bool)>,
+    layout: Vec<(u16, bool)>,
 }
 
 impl Table {
@@ -21,29 +22,25 @@ impl Table {
 
     /// Writes more rows, under a new header if they do not fit the last one.
     pub fn write(&mut self, out: &mut dyn Write, rows: &[Vec<Tree>]) -> io::Result<()> {
-        let cells: Vec<Vec<String>> =
-            rows.iter().map(|row| row.iter().map(cell).collect()).collect();
-        let fit = |column: usize| {
-            let (width, is_numeric) = self.layout.get(column).copied().unwrap_or_default();
-            let texts = cells.iter().chain([&self.headings]).filter_map(|row| row.get(column));
-            let has_number = rows.iter().any(|row| row.get(column).is_some_and(Tree::is_number));
-            (texts.map(|text| text.width()).fold(width, usize::max), is_numeric || has_number)
-        };
-        let layout: Vec<_> = (0..self.headings.len()).map(fit).collect();
-        if layout != self.layout {
-            self.layout = layout;
-            let rule: Vec<_> = self.layout.iter().map(|(width, _)| "-".repeat(*width)).collect();
-            writeln!(out, "{}\n{}", self.line(&self.headings), self.line(&rule))?;
+        let mut table = comfy_table::Table::new();
+        table.load_style(NOTHING).add_row(&self.headings);
+        table.add_rows(rows.iter().map(|row| row.iter().map(cell)));
+        let (widths, mut layout) = (table.column_max_content_widths(), Vec::new());
+        for (n, column) in table.column_iter_mut().enumerate() {
+            let (width, was_numeric) = self.layout.get(n).copied().unwrap_or_default();
+            let is_numeric =
+                was_numeric || rows.iter().any(|row| row.get(n).is_some_and(Tree::is_number));
+            column.set_padding((0, 2)).set_cell_alignment(if is_numeric { Right } else { Left });
+            layout.push((width.max(widths[n]), is_numeric));
         }
-        cells.iter().try_for_each(|row| writeln!(out, "{}", self.line(row)))
-    }
-
-    fn line(&self, cells: &[String]) -> String {
-        let padded = cells.iter().zip(&self.layout).map(|(text, &(width, is_numeric))| {
-            let padding = " ".repeat(width.saturating_sub(text.width()));
-            if is_numeric { padding + text } else { format!("{text}{padding}") }
-        });
-        padded.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+        // The rule under the headings also keeps each column as wide as it has been.
+        table.add_row(layout.iter().map(|&(width, _)| "-".repeat(width.into())));
+        let lines: Vec<_> = table.lines().collect();
+        let [headings, rows @ .., rule] = &lines[..] else { return Ok(()) };
+        let header = [headings, rule].into_iter().filter(|_| layout != self.layout);
+        header.chain(rows).try_for_each(|line| writeln!(out, "{}", line.trim_end()))?;
+        self.layout = layout;
+        Ok(())
     }
 }
 
@@ -63,6 +60,14 @@ fn cell(value: &Tree) -> String {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+
+    #[test]
+    fn a_very_long_value_is_shown_whole() {
+        let (mut table, mut out) = (super::Table::new(&["a".into(), "b".into()]), Vec::new());
+        table.write(&mut out, &[vec![json!("x".repeat(70_000)), json!(7)]]).unwrap();
+        let count = |wanted| out.iter().filter(|&&byte| byte == wanted).count();
+        assert_eq!([count(b'x'), count(b'7')], [70_000, 1]);
+    }
 
     #[test]
     fn a_column_called_plan_has_its_header() {

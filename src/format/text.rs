@@ -2,6 +2,8 @@
 
 use std::io::{self, BufReader, Cursor, Read};
 
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+
 use super::LineError;
 
 /// A reader of UTF-8 with no byte order mark.
@@ -11,26 +13,21 @@ pub type Utf8<'a> = BufReader<Box<dyn Read + 'a>>;
 pub fn decode<'a>(mut input: impl Read + 'a) -> io::Result<Utf8<'a>> {
     let mut start = Vec::new();
     input.by_ref().take(3).read_to_end(&mut start)?;
-    let decoded: Box<dyn Read> = match start.as_slice() {
-        [0xEF, 0xBB, 0xBF] => Box::new(input),
-        [0xFF, 0xFE, rest @ ..] => Box::new(utf16(rest.chain(input), u16::from_le_bytes)?),
-        [0xFE, 0xFF, rest @ ..] => Box::new(utf16(rest.chain(input), u16::from_be_bytes)?),
-        // With no mark, the first letter's empty half gives it away.
-        [1..=255, 0, _] => Box::new(utf16(Cursor::new(start).chain(input), u16::from_le_bytes)?),
-        [0, 1..=255, _] => Box::new(utf16(Cursor::new(start).chain(input), u16::from_be_bytes)?),
-        _ => Box::new(Cursor::new(start).chain(input)),
-    };
-    Ok(BufReader::with_capacity(64 * 1024, decoded))
-}
-
-fn utf16(mut input: impl Read, unit: fn([u8; 2]) -> u16) -> io::Result<Cursor<String>> {
-    let mut bytes = Vec::new();
-    input.read_to_end(&mut bytes)?;
-    let (pairs, odd_byte) = bytes.as_chunks();
-    match char::decode_utf16(pairs.iter().copied().map(unit)).collect() {
-        Ok(text) if odd_byte.is_empty() => Ok(Cursor::new(text)),
-        _ => Err(io::Error::other("the text starts as UTF-16 but does not go on so")),
+    let (encoding, mark) = Encoding::for_bom(&start).unwrap_or(match start[..] {
+        // With no mark, the first letter's empty half gives UTF-16 away.
+        [1..=255, 0, _] => (UTF_16LE, 0),
+        [0, 1..=255, _] => (UTF_16BE, 0),
+        _ => (UTF_8, 0),
+    });
+    let mut text: Box<dyn Read> = Box::new(Cursor::new(start.split_off(mark)).chain(input));
+    if encoding != UTF_8 {
+        let mut bytes = Vec::new();
+        text.read_to_end(&mut bytes)?;
+        let decoded = encoding.decode_without_bom_handling_and_without_replacement(&bytes);
+        let broken = || io::Error::other("the text starts as UTF-16 but does not go on so");
+        text = Box::new(Cursor::new(decoded.ok_or_else(broken)?.into_owned()));
     }
+    Ok(BufReader::with_capacity(64 * 1024, text))
 }
 
 /// All the text of `input`.
@@ -69,6 +66,11 @@ mod tests {
         for bytes in ["é;\n".as_bytes(), "\u{feff}é;\n".as_bytes(), &little, &big] {
             assert_eq!(read_all(bytes).unwrap(), "é;\n");
         }
+    }
+
+    #[test]
+    fn utf_16_that_is_cut_short_is_refused() {
+        assert!(read_all(&b"\xff\xfea\0b"[..]).unwrap_err().to_string().contains("UTF-16"));
     }
 
     #[test]

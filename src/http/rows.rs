@@ -119,7 +119,11 @@ fn from_json(body: &str, columns: &[Column], zone: &Zone) -> Result<Rows, LineEr
     let reader = RowReader { zone, folder: None };
     let row = |object: &RawValue| {
         let members = serde_json::from_str::<Object>(object.get()).map_err(|error| {
-            if error.is_data() { "a row is a JSON object".into() } else { json::complaint(&error) }
+            if error.is_data() {
+                "a row is a JSON object".into()
+            } else {
+                json::describe_error(&error)
+            }
         });
         let row = members.and_then(|members| reader.members(columns, &members));
         row.map_err(|why| LineError::new(line_of(object.get(), body), why))
@@ -127,7 +131,7 @@ fn from_json(body: &str, columns: &[Column], zone: &Zone) -> Result<Rows, LineEr
     let mut rows = Vec::new();
     for document in serde_json::Deserializer::from_str(body).into_iter::<&RawValue>() {
         let document = document
-            .map_err(|error| LineError::new(error.line() as u64, json::complaint(&error)))?;
+            .map_err(|error| LineError::new(error.line() as u64, json::describe_error(&error)))?;
         for object in serde_json::from_str(document.get()).unwrap_or_else(|_| vec![document]) {
             rows.push(row(object)?);
         }
@@ -152,5 +156,5 @@ fn from_csv(
     while let Some(record) = sheet.record()? {
         rows.push(sheet.row(&record)?);
     }
-    Ok((rows, sheet.header.strays(&[]).map(str::to_owned).collect()))
+    Ok((rows, sheet.header.unused_headings(&[]).map(str::to_owned).collect()))
 }

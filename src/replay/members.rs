@@ -12,7 +12,11 @@ pub struct Members<'a>(IndexMap<String, &'a RawValue>);
 impl<'a> Members<'a> {
     pub fn parse(object: &'a str, keys: &[&str]) -> Result<Self, String> {
         let members: IndexMap<String, _> = serde_json::from_str(object).map_err(|error| {
-            if error.is_data() { "expected a JSON object".into() } else { json::complaint(&error) }
+            if error.is_data() {
+                "expected a JSON object".into()
+            } else {
+                json::describe_error(&error)
+            }
         })?;
         match members.keys().find(|key| !keys.contains(&key.as_str())) {
             Some(stray) => Err(unknown("key", stray, keys.iter().copied())),
@@ -36,7 +40,7 @@ impl<'a> Members<'a> {
 
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, String> {
         let value = self.raw(key).map(serde_json::from_str).transpose();
-        value.map_err(|error| format!("`{key}`: {}", json::complaint(&error)))
+        value.map_err(|error| format!("`{key}`: {}", json::describe_error(&error)))
     }
 
     pub fn required<T: DeserializeOwned>(&self, key: &str) -> Result<T, String> {

@@ -49,9 +49,9 @@ impl<'a> Rows<'a> {
 
     /// Words on where the sheet and its table differ.
     pub fn notes(&self) -> impl Iterator<Item = String> {
-        let strays: Vec<_> = self.sheet.header.strays(&self.time_cells).collect();
+        let unused_headings: Vec<_> = self.sheet.header.unused_headings(&self.time_cells).collect();
         let missing: Vec<_> = self.sheet.header.missing(&self.schema.columns).collect();
-        [("headings that are left out", strays), ("columns that have no heading", missing)]
+        [("headings that are left out", unused_headings), ("columns that have no heading", missing)]
             .into_iter()
             .filter(|(_, names)| !names.is_empty())
             .map(|(what, names)| format!("{what}: {}", printable(&names.join(", "))))

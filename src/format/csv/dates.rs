@@ -8,7 +8,7 @@ use regex::{Captures, Regex};
 use serde::Deserialize;
 use transom_sdk::{Timestamp, Zone, excerpt};
 
-use super::settle;
+use super::hint_help;
 
 const MONTHS: [&str; 12] = [
     "january",
@@ -45,7 +45,7 @@ pub enum Dates {
 }
 
 #[expect(clippy::unwrap_used, reason = "the pattern is fixed, and tested")]
-static SPELLING: LazyLock<Regex> = LazyLock::new(|| {
+static DATE_TIME: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"(?ix)^
         (?: (?:mon|tue|wed|thu|fri|sat|sun)[a-z]* [,.]? \s+ )?
         (?: (?<a>[0-9]{1,4}|[a-z]{3,9}) (?:st|nd|rd|th)? (?<gap>[-/.,\s]+)
@@ -63,9 +63,9 @@ static SPELLING: LazyLock<Regex> = LazyLock::new(|| {
 
 impl Dates {
     /// The order that these cells can only be in.
-    pub(super) fn shown_by<'a>(cells: impl Iterator<Item = &'a str>) -> Option<Self> {
+    pub(super) fn infer<'a>(cells: impl Iterator<Item = &'a str>) -> Option<Self> {
         let dates = cells.filter(|cell| cell.len() >= 6 && cell.parse::<f64>().is_err());
-        let mut shown = dates.filter_map(|cell| match *readings(&SPELLING.captures(cell)?) {
+        let mut shown = dates.filter_map(|cell| match *candidates(&DATE_TIME.captures(cell)?) {
             [(order @ (Self::Dmy | Self::Mdy), _)] => Some(order),
             _ => None,
         });
@@ -76,34 +76,37 @@ impl Dates {
 
 /// Reads a time. The first bare number settles what the later ones are.
 pub fn read(text: &str, dates: &mut Option<Dates>, zone: &Zone) -> Result<Timestamp, String> {
-    let spelt = SPELLING.captures(text);
+    let captures = DATE_TIME.captures(text);
     let number = text.replace(',', ".");
-    let doubt = |what: &str, hints| {
-        format!("`{}` may be {what}; {}", excerpt(text), settle("dates", hints))
+    let ambiguous = |what: &str, hints| {
+        format!("`{}` may be {what}; {}", excerpt(text), hint_help("dates", hints))
     };
-    let standard = match (number.parse::<f64>(), spelt, *dates) {
+    let standard = match (number.parse::<f64>(), captures, *dates) {
         (Ok(days), _, Some(Dates::Days)) => from_days(days),
         (Ok(days), _, None) if LIKELY_DAYS.contains(&days) => {
-            return Err(doubt("a spreadsheet's count of days, or seconds", ["days", "seconds"]));
+            return Err(ambiguous(
+                "a spreadsheet's count of days, or seconds",
+                ["days", "seconds"],
+            ));
         }
-        (Ok(_), Some(spelt), None) if text.len() == 8 && !readings(&spelt).is_empty() => {
-            return Err(doubt("a date, or seconds", ["ymd", "seconds"]));
+        (Ok(_), Some(captures), None) if text.len() == 8 && !candidates(&captures).is_empty() => {
+            return Err(ambiguous("a date, or seconds", ["ymd", "seconds"]));
         }
-        (Ok(_), Some(spelt), order) if order == Some(Dates::Ymd) || text.len() == 14 => {
-            readings(&spelt).first().and_then(|&(_, date)| with_time(date, &spelt))
+        (Ok(_), Some(captures), order) if order == Some(Dates::Ymd) || text.len() == 14 => {
+            candidates(&captures).first().and_then(|&(_, date)| with_time(date, &captures))
         }
         (Ok(_), ..) => {
             dates.get_or_insert(Dates::Seconds);
             Some(number)
         }
-        (Err(_), Some(spelt), order) => {
-            let readings = readings(&spelt);
-            match (readings.iter().find(|(it, _)| Some(*it) == order), readings.as_slice()) {
+        (Err(_), Some(captures), order) => {
+            let candidates = candidates(&captures);
+            match (candidates.iter().find(|(it, _)| Some(*it) == order), candidates.as_slice()) {
                 (None, [(_, one), (_, other), ..]) if one != other => {
                     let [one, other] = [one, other].map(|date| date.strftime("%-d %B %Y"));
-                    return Err(doubt(&format!("{one} or {other}"), ["dmy", "mdy"]));
+                    return Err(ambiguous(&format!("{one} or {other}"), ["dmy", "mdy"]));
                 }
-                (None, [(_, date), ..]) | (Some((_, date)), _) => with_time(*date, &spelt),
+                (None, [(_, date), ..]) | (Some((_, date)), _) => with_time(*date, &captures),
                 (None, []) => None,
             }
         }
@@ -114,8 +117,8 @@ pub fn read(text: &str, dates: &mut Option<Dates>, zone: &Zone) -> Result<Timest
 }
 
 /// Each order in which the three parts make a date.
-fn readings(spelt: &Captures) -> Vec<(Dates, Date)> {
-    let part = |name| spelt.name(name).map_or("", |part| part.as_str());
+fn candidates(captures: &Captures) -> Vec<(Dates, Date)> {
+    let part = |name| captures.name(name).map_or("", |part| part.as_str());
     let (a, b, c) = (part("a"), part("b"), part("c"));
     let orders = match a.len() {
         0 => vec![(Dates::Ymd, [part("year"), part("month"), part("day")])],
@@ -142,8 +145,8 @@ fn date([year, month, day]: [&str; 3]) -> Option<Date> {
 }
 
 /// `date` at the time of day that was spelt, in ISO 8601.
-fn with_time(date: Date, spelt: &Captures) -> Option<String> {
-    let part = |name, default| spelt.name(name).map_or(default, |part| part.as_str());
+fn with_time(date: Date, captures: &Captures) -> Option<String> {
+    let part = |name, default| captures.name(name).map_or(default, |part| part.as_str());
     let hour: u8 = part("hour", "0").parse().ok()?;
     let hour = match part("half", "") {
         "" => hour,
@@ -153,7 +156,7 @@ fn with_time(date: Date, spelt: &Captures) -> Option<String> {
     };
     let (minute, second, fraction) =
         (part("minute", "00"), part("second", "00"), part("fraction", "0"));
-    let offset = part("offset", if spelt.name("utc").is_some() { "Z" } else { "" });
+    let offset = part("offset", if captures.name("utc").is_some() { "Z" } else { "" });
     Some(format!("{date}T{hour:02}:{minute}:{second}.{fraction}{offset}"))
 }
 

@@ -77,7 +77,7 @@ impl Header {
         // Leaving out a misspelt heading would lose its values without a word.
         let is_misspelt =
             |heading: &&str| heading.len() > 2 && nearest(heading, unfilled()).is_some();
-        if let Some(heading) = self.strays(&[]).find(is_misspelt) {
+        if let Some(heading) = self.unused_headings(&[]).find(is_misspelt) {
             return Err(self.fault(unknown("column", heading, unfilled())));
         }
         if self.cells.iter().all(Vec::is_empty) {
@@ -100,19 +100,21 @@ impl Header {
 
     pub fn cells_under(&self, headings: &[impl AsRef<str>]) -> Result<Vec<usize>, String> {
         let cell = |wanted: &str| {
-            let mut spellings = SPELLINGS.iter();
-            spellings
-                .find_map(|spelt| self.record.cells().position(|it| spelt(it) == spelt(wanted)))
+            let mut normalisers = NORMALISERS.iter();
+            normalisers
+                .find_map(|normalise| {
+                    self.record.cells().position(|it| normalise(it) == normalise(wanted))
+                })
                 .ok_or_else(|| unknown("heading", wanted, self.record.cells()))
         };
         headings.iter().map(|heading| cell(heading.as_ref().trim())).collect()
     }
 
     /// The headings whose cells go nowhere, unless they are among `used`.
-    pub fn strays<'a>(&'a self, used: &'a [usize]) -> impl Iterator<Item = &'a str> {
-        let is_stray = |cell| self.column_at(cell).is_none() && !used.contains(&cell);
+    pub fn unused_headings<'a>(&'a self, used: &'a [usize]) -> impl Iterator<Item = &'a str> {
+        let is_unused = |cell| self.column_at(cell).is_none() && !used.contains(&cell);
         let headings = self.record.cells().enumerate();
-        headings.filter_map(move |(cell, it)| (is_stray(cell) && !it.is_empty()).then_some(it))
+        headings.filter_map(move |(cell, it)| (is_unused(cell) && !it.is_empty()).then_some(it))
     }
 
     /// The names of the columns that no heading fills.
@@ -145,7 +147,7 @@ impl Header {
 
 /// Ever looser ways to compare a heading with a name: as it is, without case or punctuation, and
 /// without a unit in brackets.
-const SPELLINGS: [fn(&str) -> String; 3] =
+const NORMALISERS: [fn(&str) -> String; 3] =
     [str::to_owned, letters, |text| letters(text.split(['(', '[']).next().unwrap_or(text))];
 
 fn letters(text: &str) -> String {
@@ -156,9 +158,9 @@ fn column_named(columns: &[Column], heading: &str) -> Option<usize> {
     // A row that another delimiter would cut is no single heading.
     let is_whole =
         |text: &str| !text.split(['(', '[']).next().unwrap_or(text).contains([',', ';', '\t', '|']);
-    let spellings = if is_whole(heading) { &SPELLINGS[..] } else { &SPELLINGS[..1] };
-    spellings.iter().find_map(|spelt| {
-        let heading = Some(spelt(heading)).filter(|heading| !heading.is_empty())?;
-        columns.iter().position(|column| spelt(&column.name) == heading)
+    let normalisers = if is_whole(heading) { &NORMALISERS[..] } else { &NORMALISERS[..1] };
+    normalisers.iter().find_map(|normalise| {
+        let heading = Some(normalise(heading)).filter(|heading| !heading.is_empty())?;
+        columns.iter().position(|column| normalise(&column.name) == heading)
     })
 }

@@ -1,6 +1,6 @@
 //! Rows from CSV, as people and spreadsheets save it.
 //!
-//! The start of a file is read ahead to learn its habits. What that does not settle is never
+//! The start of a file is read ahead to infer its dialect. What that does not settle is never
 //! guessed: the error names the [`Hints`] that would.
 
 mod dates;
@@ -24,10 +24,10 @@ use self::records::Records;
 use super::LineError;
 
 /// How many cells are looked at to tell how numbers and dates are written.
-const CELLS_AHEAD: usize = 1_000_000;
+const SAMPLE_CELLS: usize = 1_000_000;
 
 /// What spreadsheets and loggers put where there is no value.
-const NO_VALUE: [&str; 7] = ["", "-", "na", "n/a", "#n/a", "null", "nan"];
+const NULL_WORDS: [&str; 7] = ["", "-", "na", "n/a", "#n/a", "null", "nan"];
 
 /// What settles a file that can be read in two ways.
 #[derive(Debug, Clone, Copy, Default, Deserialize, clap::Args, utoipa::IntoParams)]
@@ -69,7 +69,7 @@ enum Unnamed {
 }
 
 /// Says how to give a hint, on the command line and over HTTP.
-fn settle(hint: &str, [one, other]: [&str; 2]) -> String {
+fn hint_help(hint: &str, [one, other]: [&str; 2]) -> String {
     format!("say `--{hint} {one}` or `--{hint} {other}` (over HTTP, `?{hint}={one}`)")
 }
 
@@ -78,7 +78,7 @@ pub struct Sheet<'a> {
     pub header: Header,
     columns: Vec<Column>,
     ahead: VecDeque<Record>,
-    /// The rest, or why it cannot be read.
+    /// The other records, or why they cannot be read.
     records: Result<Records<'a>, LineError>,
     hints: Hints,
     /// How many cells at the start of each row have no heading.
@@ -101,7 +101,7 @@ impl<'a> Sheet<'a> {
                 Ok(None) => break Ok(records),
                 Err(error) => break Err(error),
             }
-            if ahead.len() * header.width() >= CELLS_AHEAD {
+            if ahead.len() * header.width() >= SAMPLE_CELLS {
                 break Ok(records);
             }
         };
@@ -114,8 +114,8 @@ impl<'a> Sheet<'a> {
                 ahead.iter().flat_map(|record| record.cells().skip(unnamed_first).enumerate());
             cells.filter(|(cell, _)| !is_text(*cell)).map(|(_, text)| text)
         };
-        hints.decimal = hints.decimal.or_else(|| Decimal::shown_by(evidence(), header.delimiter));
-        hints.dates = hints.dates.or_else(|| Dates::shown_by(evidence()));
+        hints.decimal = hints.decimal.or_else(|| Decimal::infer(evidence(), header.delimiter));
+        hints.dates = hints.dates.or_else(|| Dates::infer(evidence()));
         Ok(Self {
             header,
             columns: columns.to_vec(),
@@ -149,7 +149,7 @@ impl<'a> Sheet<'a> {
         match self.hints.unnamed {
             Some(Unnamed::First) => Ok(record.without_first(self.unnamed_first)),
             None if cells > headings => {
-                let fix = settle("unnamed", ["first", "last"]);
+                let fix = hint_help("unnamed", ["first", "last"]);
                 let message = format!(
                     "there are {cells} cells under {headings} headings; to leave out those that \
                      have none, {fix}; or, if a decimal comma splits one, `--delimiter semicolon`"
@@ -193,8 +193,8 @@ impl<'a> Sheet<'a> {
 
     fn value(&mut self, text: &str, ty: Type) -> Result<Value, String> {
         let plain = match ty {
-            Type::Text | Type::Blob if !text.is_empty() => unguarded(text).into(),
-            _ if NO_VALUE.iter().any(|none| none.eq_ignore_ascii_case(text)) => {
+            Type::Text | Type::Blob if !text.is_empty() => strip_formula_guard(text).into(),
+            _ if NULL_WORDS.iter().any(|none| none.eq_ignore_ascii_case(text)) => {
                 return Ok(Value::Null);
             }
             Type::Timestamp => return self.time(text).map(Value::from),
@@ -211,7 +211,7 @@ impl<'a> Sheet<'a> {
 }
 
 /// Takes off the apostrophe that keeps a spreadsheet from seeing a formula.
-fn unguarded(text: &str) -> &str {
+fn strip_formula_guard(text: &str) -> &str {
     text.strip_prefix('\'').filter(|rest| rest.starts_with(['=', '+', '-', '@'])).unwrap_or(text)
 }
 

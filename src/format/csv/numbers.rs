@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use serde::Deserialize;
 use transom_sdk::excerpt;
 
-use super::{Delimiter, settle};
+use super::{Delimiter, hint_help};
 
 /// What stands between groups of digits, beside the mark that is not the decimal one.
-const GAPS: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
+const GROUP_SEPARATORS: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize, clap::ValueEnum, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -19,7 +19,7 @@ pub enum Decimal {
 
 impl Decimal {
     /// The mark that these cells can only have.
-    pub(super) fn shown_by<'a>(
+    pub(super) fn infer<'a>(
         cells: impl Iterator<Item = &'a str>,
         delimiter: Delimiter,
     ) -> Option<Self> {
@@ -49,7 +49,8 @@ impl Decimal {
         let (mantissa, exponent) =
             unsigned.split_at(unsigned.find(['e', 'E']).unwrap_or(unsigned.len()));
         let (whole, fraction) = mantissa.split_once(mark).unwrap_or((mantissa, ""));
-        let groups: Vec<&str> = whole.split(|c| c == other || GAPS.contains(&c)).collect();
+        let groups: Vec<&str> =
+            whole.split(|c| c == other || GROUP_SEPARATORS.contains(&c)).collect();
         let is_grouped_well = match groups.as_slice() {
             [first, middle @ .., last] => {
                 // Two digits to a group, but for the last, is the Indian way.
@@ -74,7 +75,7 @@ pub fn plain(text: &str, decimal: Option<Decimal>) -> Result<Cow<'_, str>, Strin
     }
     match (Decimal::Point.read(text), Decimal::Comma.read(text), decimal) {
         (Some(point), Some(comma), None) if point != comma => {
-            let fix = settle("decimal", ["point", "comma"]);
+            let fix = hint_help("decimal", ["point", "comma"]);
             Err(format!("`{}` may be {point} or {comma}; {fix}", excerpt(text)))
         }
         (_, Some(number), Some(Decimal::Comma)) | (Some(number), ..) | (_, Some(number), _) => {

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::io::{self, Chain, Read};
 
 use csv::{ByteRecord, ReaderBuilder, StringRecord};
+use encoding_rs::WINDOWS_1252;
 
 use super::Delimiter;
 use crate::format::LineError;
@@ -74,7 +75,8 @@ impl<'a> Records<'a> {
                 return Err(LineError::new(next_line - breaks, "a quote is never closed"));
             }
             let cells = StringRecord::from_byte_record(cells).unwrap_or_else(|not_utf8| {
-                not_utf8.into_byte_record().iter().map(windows_1252).collect()
+                let cells = not_utf8.into_byte_record();
+                cells.iter().map(|cell| WINDOWS_1252.decode_without_bom_handling(cell).0).collect()
             });
             let record = Record { line: next_line - breaks - 1, cells };
             if record.width() > 0 {
@@ -82,13 +84,6 @@ impl<'a> Records<'a> {
             }
         }
     }
-}
-
-fn windows_1252(bytes: &[u8]) -> String {
-    // Elsewhere it agrees with Unicode.
-    const FROM_128: &str = "€\u{81}‚ƒ„…†‡ˆ‰Š‹Œ\u{8d}Ž\u{8f}\u{90}‘’“”•–—˜™š›œ\u{9d}žŸ";
-    let special = |byte: u8| FROM_128.chars().nth(byte.checked_sub(128)?.into());
-    bytes.iter().map(|&byte| special(byte).unwrap_or(byte.into())).collect()
 }
 
 /// Turns CR LF, and CR alone, into LF.
