@@ -1,7 +1,16 @@
 //! The MQTT client: connections that stay up for as long as anything uses them.
 //!
-//! The packets are rumqttc's, but its event loops are not used. There is one for each version of
-//! the protocol, and neither lets a new process take over the session of the last.
+//! The packets are rumqttc's, but its event loops are not used. In version 0.34, against Mosquitto,
+//! they resume a session after a kill, and cost about as much as this client at QoS 0. But:
+//!
+//! - They cannot skip an oversized message. On MQTT 3.1.1 one ends the link and comes again on the
+//!   next, so nothing after it arrives. On MQTT 5 the broker drops it and nobody is told. With no
+//!   limit it is held whole. [`wire`] skips its bytes, so that it is reported and acknowledged.
+//! - On MQTT 5 a new process needs a `SessionStore` to subscribe in a resumed session, and the loop
+//!   awaits two saves of it for each message that is acknowledged. Even with unchanged saves left
+//!   out, a relay at QoS 1 took three times the CPU (both unoptimised), and at QoS 2 a sync of the
+//!   disk for each message. [`inbox`] acknowledges a whole group after one commit.
+//! - There is a loop, with its own types, for each version, and no way from 5 down to 3.1.1.
 
 mod connect;
 mod endpoint;
