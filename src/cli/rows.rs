@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
-use serde_json::Value as Tree;
+use serde_json::Value as Json;
 use transom_sdk::Value;
 
 use crate::format::table::Table;
@@ -36,13 +36,13 @@ impl Printer {
         Self { format, table: Table::new(&headings), headings, has_begun: false }
     }
 
-    pub fn print(&mut self, rows: Vec<Vec<Tree>>) -> io::Result<()> {
+    pub fn print(&mut self, rows: Vec<Vec<Json>>) -> io::Result<()> {
         let mut out = BufWriter::new(io::stdout().lock());
         let is_first = !std::mem::replace(&mut self.has_begun, true);
         match self.format {
             RowFormat::Text => self.table.write(&mut out, &rows)?,
             RowFormat::Json => {
-                let object = |row| Tree::from_iter(self.headings.iter().cloned().zip(row));
+                let object = |row| Json::from_iter(self.headings.iter().cloned().zip(row));
                 rows.into_iter().try_for_each(|row| writeln!(out, "{}", object(row)))?;
             }
             RowFormat::Csv => {
@@ -58,7 +58,7 @@ impl Printer {
     }
 }
 
-fn csv_line(row: &[Tree]) -> String {
+fn csv_line(row: &[Json]) -> String {
     let cells: Vec<_> = row.iter().map(|value| Value::untyped(value).to_csv_cell()).collect();
     // Readers skip a blank line.
     Some(cells.join(",")).filter(|line| !line.is_empty()).unwrap_or_else(|| "\"\"".into())

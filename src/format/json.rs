@@ -4,13 +4,13 @@ use std::io::BufRead;
 use std::path::Path;
 
 use serde::{Serialize, Serializer};
-use serde_json::{Map, Value as Tree};
+use serde_json::{Map, Value as Json};
 use transom_sdk::{Blob, Text, Type, Value, Zone};
 
 use super::columns::{self, Slot};
 use super::{LineError, text};
 
-pub type Object = Map<String, Tree>;
+pub type Object = Map<String, Json>;
 
 /// A row that serialises as an object, with its keys in the columns' order.
 pub struct RowObject<'a, N>(pub &'a [N], pub &'a [Value]);
@@ -70,8 +70,8 @@ impl RowReader<'_> {
         Ok(values)
     }
 
-    fn value(&self, tree: &Tree, ty: Type) -> Result<Value, String> {
-        let member = |name| tree.get(name).and_then(Tree::as_str).filter(|_| ty == Type::Blob);
+    fn value(&self, tree: &Json, ty: Type) -> Result<Value, String> {
+        let member = |name| tree.get(name).and_then(Json::as_str).filter(|_| ty == Type::Blob);
         if let Some(path) = member("file") {
             let folder = self.folder.ok_or("a file cannot be named here; send `base64`")?;
             let bytes = std::fs::read(folder.join(path));
@@ -81,7 +81,7 @@ impl RowReader<'_> {
         // What `watch` wrote can be replayed, though it holds only the handle.
         if let (Some(digest), Some(_)) = (member("sha256"), self.folder) {
             let digest = digest.parse().map_err(|error| format!("{error}"))?;
-            let size = tree.get("bytes").and_then(Tree::as_u64).unwrap_or_default();
+            let size = tree.get("bytes").and_then(Json::as_u64).unwrap_or_default();
             let media_type = member("type").unwrap_or("application/octet-stream");
             return Ok(Blob::handle(digest, size, media_type).into());
         }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use comfy_table::CellAlignment::{Left, Right};
 use comfy_table::presets::NOTHING;
-use serde_json::Value as Tree;
+use serde_json::Value as Json;
 
 use super::text::printable;
 
@@ -21,7 +21,7 @@ impl Table {
     }
 
     /// Writes more rows, under a new header if they do not fit the last one.
-    pub fn write(&mut self, out: &mut dyn Write, rows: &[Vec<Tree>]) -> io::Result<()> {
+    pub fn write(&mut self, out: &mut dyn Write, rows: &[Vec<Json>]) -> io::Result<()> {
         let mut table = comfy_table::Table::new();
         table.load_style(NOTHING).add_row(&self.headings);
         table.add_rows(rows.iter().map(|row| row.iter().map(cell)));
@@ -29,7 +29,7 @@ impl Table {
         for (n, column) in table.column_iter_mut().enumerate() {
             let (width, was_numeric) = self.layout.get(n).copied().unwrap_or_default();
             let is_numeric =
-                was_numeric || rows.iter().any(|row| row.get(n).is_some_and(Tree::is_number));
+                was_numeric || rows.iter().any(|row| row.get(n).is_some_and(Json::is_number));
             column.set_padding((0, 2)).set_cell_alignment(if is_numeric { Right } else { Left });
             layout.push((width.max(widths[n]), is_numeric));
         }
@@ -45,14 +45,14 @@ impl Table {
 }
 
 /// Writes the rows of an `EXPLAIN`, each of which is a line.
-pub fn write_plan(out: &mut dyn Write, rows: &[Vec<Tree>]) -> io::Result<()> {
+pub fn write_plan(out: &mut dyn Write, rows: &[Vec<Json>]) -> io::Result<()> {
     rows.iter().flatten().try_for_each(|line| writeln!(out, "{}", cell(line)))
 }
 
-fn cell(value: &Tree) -> String {
+fn cell(value: &Json) -> String {
     match value {
-        Tree::Null => "NULL".to_owned(),
-        Tree::String(text) => printable(text),
+        Json::Null => "NULL".to_owned(),
+        Json::String(text) => printable(text),
         other => printable(&other.to_string()),
     }
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use serde_json::{Value as Tree, json};
+use serde_json::{Value as Json, json};
 use transom_devices::{PLACES, place_shown};
 
 use super::building::Building;
@@ -157,7 +157,7 @@ impl<'a> Story<'a> {
     }
 }
 
-fn text(value: &Tree) -> &str {
+fn text(value: &Json) -> &str {
     value.as_str().unwrap_or_default()
 }
 
@@ -167,7 +167,7 @@ async fn within<T>(awaited: &str, future: impl Future<Output = T>) -> Result<T> 
 }
 
 /// The next rows to arrive, or to leave.
-async fn next_rows(watcher: &mut Watcher, is_deletion: bool, awaited: &str) -> Result<Vec<Tree>> {
+async fn next_rows(watcher: &mut Watcher, is_deletion: bool, awaited: &str) -> Result<Vec<Json>> {
     loop {
         let changes = within(awaited, watcher.next()).await??;
         let wanted = changes.iter().filter(|change| change.is_deletion == is_deletion);
