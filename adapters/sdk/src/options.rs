@@ -65,6 +65,15 @@ impl Options {
         self.find(name).is_some()
     }
 
+    /// What follows `group.` in the name of each option that starts so, such as `header.Accept`.
+    pub fn members_of(&self, group: &str) -> Vec<Text> {
+        let member = |(name, _): &(Text, Setting)| {
+            let (start, rest) = name.split_at_checked(group.len())?;
+            rest.strip_prefix('.').filter(|_| start.eq_ignore_ascii_case(group)).map(Text::from)
+        };
+        self.given.iter().filter_map(member).collect()
+    }
+
     /// Whether the option came from `env()` or `file()`, so that no part of it may be shown.
     pub fn is_secret(&self, name: &str) -> bool {
         matches!(self.find(name), Some(Setting::Secret(_) | Setting::Unread))

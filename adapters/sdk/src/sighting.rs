@@ -41,8 +41,29 @@ impl Announcement {
         self.txt.iter().find(|(name, _)| name.as_str() == key)?.1.as_ref()
     }
 
+    /// What TXT `path` puts before the paths of the device's resources: nothing, or such as `/api`.
+    ///
+    /// Many devices name a page there, as in `/ui/index.html`, and then its folder counts.
+    pub fn path(&self) -> String {
+        let path = self.get("path").and_then(|path| path.split(['?', '#']).next());
+        let path = path.unwrap_or_default();
+        let folder = match path.rsplit_once('/').unwrap_or(("", path)) {
+            (folder, last) if is_page(last) => folder,
+            _ => path,
+        };
+        let segments = folder.split('/').filter(|segment| !matches!(*segment, "" | "." | ".."));
+        segments.flat_map(|segment| ["/", segment]).collect()
+    }
+
     /// The name of the service that it announces: TXT `uid`, or else the instance name.
     pub fn name(&self) -> &Text {
         self.get("uid").filter(|uid| !uid.is_empty()).unwrap_or(&self.instance)
     }
+}
+
+/// Whether a segment has a file's extension. `v1.2` has none.
+fn is_page(segment: &str) -> bool {
+    segment
+        .rsplit_once('.')
+        .is_some_and(|(_, extension)| extension.starts_with(char::is_alphabetic))
 }

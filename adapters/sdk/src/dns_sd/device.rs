@@ -83,11 +83,16 @@ impl<S> Device<S> {
         if known.is_none() && seen.addresses.contains(&self.home.address) {
             self.home.pulse.misses = 0;
         }
+        let has_new_path = known.map_or(&self.owner, |at| &self.claims[at]).path() != seen.path();
         for &address in &seen.addresses {
-            if self.endpoint(address).is_none() {
-                let mut endpoint = Endpoint::new(address, connect(address, &seen), now, rng);
-                endpoint.pulse.hurry(now);
-                self.others.push(endpoint);
+            match self.endpoint(address) {
+                Some(endpoint) if has_new_path => endpoint.service = connect(address, &seen),
+                Some(_) => {}
+                None => {
+                    let mut endpoint = Endpoint::new(address, connect(address, &seen), now, rng);
+                    endpoint.pulse.hurry(now);
+                    self.others.push(endpoint);
+                }
             }
         }
         // With a choice of addresses, find out soon which one works.

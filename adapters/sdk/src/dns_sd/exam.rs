@@ -13,7 +13,7 @@ use crate::{Backoff, Error, Found, Host, Registry, Service, Text, Value};
 
 /// Few enough that a crowd of devices does not use up the process's descriptors.
 const AT_ONCE: usize = 64;
-const PATIENCE: Duration = Duration::from_secs(10);
+const EXAM_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// An announced device that must be asked what it offers before it is found.
 #[async_trait]
@@ -153,7 +153,7 @@ impl Entrant {
     ) -> Result<Option<Found>, Error> {
         let _turn = room.acquire().await;
         let mut attributes = self.attributes.clone();
-        let service = timeout(PATIENCE, self.candidate.examine(host, &mut attributes)).await;
+        let service = timeout(EXAM_TIMEOUT, self.candidate.examine(host, &mut attributes)).await;
         let service = service.map_err(|_| Error::new("it did not say what it offers"))??;
         let (name, rival) = (self.name.clone(), self.rival.clone());
         Ok(service.map(|service| Found { name, attributes, service, rival }))

@@ -45,8 +45,17 @@ impl DnsSd {
         service_type: &str,
         connect: impl Fn(SocketAddr) -> Arc<dyn Service> + Send + 'static,
     ) -> Result<Self, OptionError> {
-        Self::examining(options, service_type, move |address, _| {
-            Arc::new(Trusted(connect(address)))
+        Self::as_announced(options, service_type, move |address, _| connect(address))
+    }
+
+    /// As [`new`](Self::new), for a service that depends on [`Announcement::path`].
+    pub fn as_announced(
+        options: &mut Options,
+        service_type: &str,
+        connect: impl Fn(SocketAddr, &Announcement) -> Arc<dyn Service> + Send + 'static,
+    ) -> Result<Self, OptionError> {
+        Self::examining(options, service_type, move |address, seen| {
+            Arc::new(Trusted(connect(address, seen)))
         })
     }
 

@@ -6,12 +6,16 @@ use crate::{Announcement, Text};
 
 /// Checks a service type such as `_coap._udp`, or a subtype such as `_lamp._sub._http._tcp`.
 pub fn service_type(text: &str) -> Result<Text, &'static str> {
-    let bare = text.trim().trim_end_matches('.').trim_end_matches(".local");
+    let name = text.trim().trim_end_matches('.');
+    let lower_case = name.to_ascii_lowercase();
+    let bare = lower_case.trim_end_matches(".local");
+    // Its case is kept, as a guess at how devices spell it.
+    let written = name.get(..bare.len()).unwrap_or(bare);
     let is_label = |label: &str| (1..=63).contains(&label.len());
     match bare.split('.').collect::<Vec<_>>()[..] {
-        [name, "_tcp" | "_udp"] if name.starts_with('_') && is_label(name) => Ok(bare.into()),
+        [name, "_tcp" | "_udp"] if name.starts_with('_') && is_label(name) => Ok(written.into()),
         [subtype, "_sub", name, "_tcp" | "_udp"] if is_label(subtype) && is_label(name) => {
-            Ok(bare.into())
+            Ok(written.into())
         }
         _ => Err("expected a DNS-SD service type, such as '_coap._udp' or '_http._tcp'"),
     }
@@ -64,6 +68,7 @@ mod tests {
     #[test]
     fn service_types_are_checked() {
         assert_eq!(service_type("_coap._udp.local.").unwrap().as_str(), "_coap._udp");
+        assert_eq!(service_type("_CoAP._UDP.Local").unwrap().as_str(), "_CoAP._UDP");
         assert!(service_type("_directory._sub._wot._tcp").is_ok());
         for wrong in ["", "coap", "coap._udp", "_coap", "_coap.udp", "a._coap._udp"] {
             assert!(service_type(wrong).is_err(), "{wrong}");

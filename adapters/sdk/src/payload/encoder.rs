@@ -43,9 +43,14 @@ impl Encoder {
         Ok(Self { names: names.into_iter().map(Text::from).collect(), is_table, entered, left })
     }
 
+    /// The name of each of [`values`](Self::values).
+    pub fn names(&self) -> Vec<&str> {
+        self.names.iter().map(Text::as_str).collect()
+    }
+
     /// Reads another template, such as a topic, that is filled from [`values`](Self::values).
     pub fn template(&self, text: &str) -> Result<Template, Error> {
-        Template::parse(text, &self.names.iter().map(Text::as_str).collect::<Vec<_>>())
+        Template::parse(text, &self.names())
     }
 
     /// The row's values and, for a table, its `op`.

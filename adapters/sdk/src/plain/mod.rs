@@ -7,17 +7,21 @@
 //! |---|---|
 //! | `f.path` | a path and query, with `{input}` for an input's value |
 //! | `f.method` | `GET`, `POST`, `PUT`, `PATCH` or `DELETE` |
-//! | `f.format` | how inputs that are not in the path travel: `json`, `value`, `form`, `query` or `none` |
-//! | `f.payload` | a template for the body, instead of a format |
+//! | `f.format` | how inputs that are not in the path travel: `json`, `value`, `form`, `multipart`, `query` or `none` |
+//! | `f.payload` | a template for the body, whose format may be `form`, `multipart` or `text` |
 //! | `f.output.path` | where in the answer the output is, such as `$.a[0]` |
 //! | `e.path`, `e.field.path` | the same for an event |
 //! | `zone` | the zone of times that have no offset |
 
+mod check;
+mod form;
 mod outputs;
 mod request;
 
 use bytes::Bytes;
 
+pub use check::Check;
+pub use form::Form;
 pub use outputs::Outputs;
 pub use request::{Method, Request};
 
@@ -88,6 +92,12 @@ impl EventRoute {
             request: Request::of_event(event, options)?,
             fields: Outputs::of_event(event, options)?,
         })
+    }
+
+    /// Whether two bodies say the same in each of the event's fields.
+    pub fn is_same(&self, one: &Bytes, other: &Bytes) -> bool {
+        let read = |body| self.fields.read(body, &mut Vec::new()).ok();
+        one == other || read(one).is_some_and(|rows| Some(rows) == read(other))
     }
 
     /// Hands the event in `body` to `link`. A field that cannot be read is NULL, and is reported.

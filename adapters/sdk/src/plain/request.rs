@@ -1,9 +1,10 @@
 use percent_encoding::percent_decode_str;
 
+use super::form::{Form, sole_placeholder};
 use crate::payload::encoder::json_object;
-use crate::payload::template::{BodyTemplate, device_json, plain, url_escaped};
-use crate::{Body, Call, Error, Event, Function, OptionError, Options, Template};
-use crate::{Text, Type, Value};
+use crate::payload::template::{BodyTemplate, device_json, url_escaped};
+use crate::{Body, Call, Error, Event, Field, Function, OptionError, Options, Template};
+use crate::{Type, Value};
 
 /// A method that HTTP and CoAP both have.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,24 +75,40 @@ fn unescaped(text: &str, separator: char) -> Vec<Vec<u8>> {
 pub(super) struct Route {
     method: Method,
     path: Template,
-    format: Format,
+    carrier: Carrier,
 }
 
+/// How a call's inputs travel, other than in the path.
 #[derive(Debug, Clone)]
+enum Carrier {
+    Json,
+    Value,
+    Form(Form),
+    Query(Form),
+    Nothing,
+    Template(BodyTemplate),
+    /// The bytes of the BLOB at this position, and none if it is NULL.
+    Bytes(usize),
+}
+
+#[derive(Clone, Copy)]
 enum Format {
     Json,
     Value,
     Form,
+    Multipart,
     Query,
+    Text,
     None,
-    Template(BodyTemplate),
 }
 
 const FORMATS: &[(&str, Format)] = &[
     ("json", Format::Json),
     ("value", Format::Value),
     ("form", Format::Form),
+    ("multipart", Format::Multipart),
     ("query", Format::Query),
+    ("text", Format::Text),
     ("none", Format::None),
 ];
 
@@ -104,31 +121,26 @@ impl Route {
         let names: Vec<&str> = function.inputs.iter().map(|input| &*input.name).collect();
         let path = path_option(&function.name, &names, options)?;
         let method = options.choice(&key("method"), Method::CHOICES)?.unwrap_or(Method::Post);
-        let body =
-            options.parsed_with(&key("payload"), |text| BodyTemplate::parse(text, &names))?;
-        let format = match (options.choice(&key("format"), FORMATS)?, body) {
-            (Some(_), Some(_)) => {
-                return Err(OptionError::invalid(
-                    &key("format"),
-                    "a `payload` leaves no use for it",
-                ));
+        let format = options.choice(&key("format"), FORMATS)?;
+        let carrier = match options.text(&key("payload"))? {
+            Some(payload) => {
+                let is_form = Form::is_implied(&payload, options);
+                let format = format.unwrap_or(if is_form { Format::Form } else { Format::Text });
+                if !matches!(format, Format::Form | Format::Multipart | Format::Text) {
+                    let why = "with a `payload` it is 'form', 'multipart' or 'text'";
+                    return Err(OptionError::invalid(&key("format"), why));
+                }
+                let parse = |text: &str| Carrier::parse(text, format, function, &names);
+                options.parsed_with(&key("payload"), parse)?.unwrap_or(Carrier::Nothing)
             }
-            (Some(format), None) => format,
-            (None, Some(body)) => Format::Template(body),
-            (None, None) if matches!(method, Method::Get | Method::Delete) => Format::Query,
-            (None, None) => Format::Json,
+            None => {
+                let has_body = !matches!(method, Method::Get | Method::Delete);
+                let format = format.unwrap_or(if has_body { Format::Json } else { Format::Query });
+                Carrier::of(format, function, &path)
+                    .map_err(|why| OptionError::invalid(&key("format"), why))?
+            }
         };
-        let blob = function.inputs.iter().find(|input| input.ty == Type::Blob);
-        if let (Format::Form | Format::Query, Some(blob)) = (&format, blob) {
-            let why = format!("the BLOB `{}` travels only in JSON or as the body", blob.name);
-            return Err(OptionError::invalid(&key("format"), why));
-        }
-        let others = (0..names.len()).filter(|&position| !path.mentions(position));
-        if matches!(format, Format::Value) && others.count() != 1 {
-            let why = "'value' needs exactly one input that is not in the path";
-            return Err(OptionError::invalid(&key("format"), why));
-        }
-        Ok(Self { method, path, format })
+        Ok(Self { method, path, carrier })
     }
 
     pub(super) fn request(&self, call: &Call) -> Result<Request, Error> {
@@ -136,16 +148,22 @@ impl Route {
         let inputs = call.function.inputs.iter().map(|input| &input.name).zip(&call.inputs);
         let mut others = (inputs.enumerate())
             .filter_map(|(position, input)| (!self.path.mentions(position)).then_some(input));
-        let body = match &self.format {
-            Format::Json => Some(json_object(others, device_json)),
-            Format::Value => others
+        let body = match &self.carrier {
+            Carrier::Json => Some(json_object(others, device_json)),
+            Carrier::Value => others
                 .next()
                 .map(|(_, value)| Body::new(device_json(value).to_string(), Body::JSON)),
-            Format::Form => Some(Body::new(form(others), "application/x-www-form-urlencoded")),
-            Format::Template(template) => Some(template.render(&call.inputs, device_json)),
-            Format::None => None,
-            Format::Query => {
-                let query = form(others);
+            Carrier::Form(form) => Some(form.fill(&call.inputs)),
+            Carrier::Template(template) => Some(template.render(&call.inputs, device_json)),
+            Carrier::Bytes(position) => Some(match call.inputs.get(*position) {
+                Some(Value::Blob(blob)) => {
+                    Body::new(blob.content().cloned().unwrap_or_default(), blob.media_type())
+                }
+                _ => Body::new("", Body::TEXT),
+            }),
+            Carrier::Nothing => None,
+            Carrier::Query(form) => {
+                let query = form.query(&call.inputs);
                 if !query.is_empty() {
                     target.extend([if target.contains('?') { "&" } else { "?" }, &query]);
                 }
@@ -156,11 +174,45 @@ impl Route {
     }
 }
 
-/// A form cannot say NULL, other than by leaving the input out.
-fn form<'a>(inputs: impl Iterator<Item = (&'a Text, &'a Value)>) -> String {
-    let pairs = (inputs.filter(|(_, value)| !value.is_null()))
-        .map(|(name, value)| format!("{}={}", url_escaped(name), url_escaped(&plain(value))));
-    pairs.collect::<Vec<_>>().join("&")
+impl Carrier {
+    /// For the inputs that are not in `path`.
+    fn of(format: Format, function: &Function, path: &Template) -> Result<Self, String> {
+        let inputs = function.inputs.iter().enumerate();
+        let others = inputs.filter(|(position, _)| !path.mentions(*position));
+        let form = Form::of(others.clone().map(|(position, input)| (position, &*input.name)));
+        let blob = function.inputs.iter().find(|input| input.ty == Type::Blob);
+        match (format, blob) {
+            (Format::Form | Format::Query, Some(Field { name, .. })) => Err(format!(
+                "the BLOB `{name}` travels only in JSON, in 'multipart' or as the body"
+            )),
+            (Format::Value, _) if others.count() != 1 => {
+                Err("'value' needs exactly one input that is not in the path".into())
+            }
+            (Format::Text, _) => Err("'text' needs a `payload`".into()),
+            (Format::Json, _) => Ok(Self::Json),
+            (Format::Value, _) => Ok(Self::Value),
+            (Format::Form, _) => Ok(Self::Form(form)),
+            (Format::Multipart, _) => Ok(Self::Form(form.multipart())),
+            (Format::Query, _) => Ok(Self::Query(form)),
+            (Format::None, _) => Ok(Self::Nothing),
+        }
+    }
+
+    /// For the option `payload`.
+    fn parse(
+        text: &str,
+        format: Format,
+        function: &Function,
+        names: &[&str],
+    ) -> Result<Self, Error> {
+        let is_blob = |position: &usize| function.inputs[*position].ty == Type::Blob;
+        Ok(match (format, sole_placeholder(text, names).filter(is_blob)) {
+            (Format::Form, _) => Self::Form(Form::parse(text, names)?),
+            (Format::Multipart, _) => Self::Form(Form::parse(text, names)?.multipart()),
+            (_, Some(position)) => Self::Bytes(position),
+            (_, None) => Self::Template(BodyTemplate::parse(text, names)?),
+        })
+    }
 }
 
 fn path_option(

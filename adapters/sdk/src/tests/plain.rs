@@ -1,6 +1,6 @@
-use crate::plain::{self, Routes};
+use crate::plain::{self, Check, Routes};
 use crate::testing::{action, configure};
-use crate::{Blob, Call, CallError, Function, Interface, Type, Value};
+use crate::{Announcement, Blob, Call, CallError, Function, Interface, Type, Value};
 
 fn route(function: Function, given: &[(&str, &str)], inputs: Vec<Value>) -> (Routes, Call) {
     let interface = Interface::new("i", vec![function.clone()], Vec::new());
@@ -34,6 +34,83 @@ fn options_remap_a_request_and_values_stay_data() {
         assert_eq!(request(given, "a/b&c").unwrap(), expected);
     }
     assert!(matches!(request(&[("f.path", "/r/{id}/on")], ".."), Err(CallError::Refused(_))));
+}
+
+#[test]
+fn a_template_that_is_a_form_escapes_its_values() {
+    let form = ("header.content-type", "application/x-www-form-urlencoded; charset=utf-8");
+    let cases: [(&[_], _); 5] = [
+        (&[("f.payload", "k=1%2B1&text=Hi {id}")], "k=1%2B1&text=Hi%20a%26on%3D%C3%A9"),
+        (&[("f.payload", "id={id}"), ("f.format", "form")], "id=a%26on%3D%C3%A9"),
+        (&[("f.payload", "id={id}"), form], "id=a%26on%3D%C3%A9"),
+        (&[("f.payload", "id={id}")], "id=a&on=é"),
+        (&[("f.payload", "k=1&id={id}"), ("f.format", "text")], "k=1&id=a&on=é"),
+    ];
+    for (given, expected) in cases {
+        assert_eq!(request(given, "a&on=é").unwrap(), format!("Post /f {expected}"));
+    }
+}
+
+#[test]
+fn a_photo_is_a_file_in_a_multipart_form_and_a_null_one_is_left_out() {
+    let send = action("f", &[("text", Type::Text), ("photo", Type::Blob)], &[]);
+    let body = |given: &[(&str, &str)], photo: Value| {
+        let (routes, call) = route(send.clone(), given, vec!["a\r\n--".into(), photo]);
+        let body = routes.request(&call).unwrap().body.unwrap();
+        let boundary = body.media_type.strip_prefix("multipart/form-data; boundary=");
+        String::from_utf8_lossy(&body.content).replace(boundary.unwrap_or("B"), "B")
+    };
+    let given = [("f.format", "multipart"), ("f.payload", "caption={text}!&image={photo}")];
+    let text = "--B\r\nContent-Disposition: form-data; name=\"caption\"\r\n\r\na\r\n--!\r\n";
+    let file = "--B\r\nContent-Disposition: form-data; name=\"image\"; filename=\"image.gif\"\r\n\
+                Content-Type: image/gif\r\n\r\nGIF89a\r\n";
+    assert_eq!(body(&given, Blob::new("GIF89a").into()), format!("{text}{file}--B--\r\n"));
+    assert_eq!(body(&given, Value::Null), format!("{text}--B--\r\n"));
+    assert_eq!(body(&[("f.payload", "{photo}")], Blob::new("GIF89a").into()), "GIF89a");
+    assert_eq!(body(&[("f.payload", "{photo}")], Value::Null), "");
+}
+
+#[test]
+fn a_check_tells_a_refusal_from_a_success_and_from_noise() {
+    for (option, condition, body, expected) in [
+        ("ok_if", "$.ok", r#"{"ok":true}"#, "ok"),
+        ("ok_if", "$.ok", r#"{"ok":false}"#, "failed"),
+        ("ok_if", "$.ok", "{}", "failed"),
+        ("ok_if", "$.ok", "<html>", "unknown"),
+        ("ok_if", "$.status = 1", r#"{"status":1}"#, "ok"),
+        ("ok_if", "$.status = 1", r#"{"status":10}"#, "failed"),
+        ("ok_if", r#"$.a.b = "done""#, r#"{"a":{"b":"done"}}"#, "ok"),
+        ("ok_if", "$ = OK", "OK\r\n", "ok"),
+        ("ok_if", "$ = OK", "NOT OK", "failed"),
+        ("f.ok_if", "<status>OK<", "<r><status>OK</status></r>", "ok"),
+        ("failed_if", "$.error", r#"{"error":{"code":-103}}"#, "failed"),
+        ("failed_if", "$.error", r#"{"error":null}"#, "ok"),
+        ("failed_if", "$.error", "", "ok"),
+        ("f.failed_if", "$[0].error", r#"[{"error":{}}]"#, "failed"),
+    ] {
+        let check = configure(&[(option, condition)], |it| Check::new(it)?.of_member("f", it));
+        let outcome = match check.unwrap().judge(body.as_bytes()) {
+            Ok(()) => "ok",
+            Err(CallError::Refused(_)) => "failed",
+            Err(_) => "unknown",
+        };
+        assert_eq!(outcome, expected, "{option} = '{condition}' of {body}");
+    }
+}
+
+#[test]
+fn an_announced_path_is_a_folder() {
+    for (announced, folder) in [
+        ("/", ""),
+        ("api/", "/api"),
+        ("/api/v1.2", "/api/v1.2"),
+        ("/index.html", ""),
+        ("/ui/main.cgi?page=a/b", "/ui"),
+        ("//other/../a", "/other/a"),
+    ] {
+        let seen = Announcement::new("a", vec![], vec![("path".into(), Some(announced.into()))]);
+        assert_eq!(seen.path(), folder);
+    }
 }
 
 #[test]
