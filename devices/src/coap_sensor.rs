@@ -1,7 +1,7 @@
 //! A motion sensor that is observed over CoAP.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ciborium::Value as Item;
 use serde_json::json;
@@ -23,6 +23,27 @@ pub enum Encoding {
     SenmlCbor,
 }
 
+/// A way in which real sensors and their networks are reported to behave.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CoapSensorQuirk {
+    /// No notification gets through.
+    LostNotifications,
+    /// It lists its resource by a whole URI.
+    WholeUris,
+    /// In SenML's CBOR its reading is a decimal fraction, in hundredths.
+    Fractions,
+}
+
+impl CoapSensorQuirk {
+    /// Each by its name on the command line.
+    pub const ALL: &[(&str, Self)] = &[
+        ("lost-notifications", Self::LostNotifications),
+        ("whole-uris", Self::WholeUris),
+        ("fractions", Self::Fractions),
+    ];
+}
+
 /// How to set up a [`CoapSensor`].
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -39,6 +60,8 @@ pub struct CoapSensorConfig {
     pub listen: SocketAddr,
     /// Where it announces itself: nowhere by default.
     pub announce: Announce,
+    /// None by default.
+    pub quirks: Vec<CoapSensorQuirk>,
 }
 
 impl CoapSensorConfig {
@@ -51,6 +74,7 @@ impl CoapSensorConfig {
             psk: None,
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
             announce: Announce::Off,
+            quirks: Vec::new(),
         }
     }
 }
@@ -65,11 +89,16 @@ pub struct CoapSensor {
 impl CoapSensor {
     /// Starts to listen, and then announces itself.
     pub async fn start(config: CoapSensorConfig) -> Result<Self, Error> {
-        let resources = Arc::new(Resources(Signal::new("motion", reading(&config, 0.0))));
+        let motion = Signal::new("motion", reading(&config, 0.0));
+        let resources = Arc::new(Resources { motion, origin: OnceLock::new() });
         let psk = config.psk.clone();
         let service_type = if psk.is_some() { "_coaps._udp" } else { "_coap._udp" };
         let mut server =
             Server::start(resources.clone(), Protocol::Coap, config.listen, psk).await?;
+        if config.quirks.contains(&CoapSensorQuirk::WholeUris) {
+            let scheme = if config.psk.is_some() { "coaps" } else { "coap" };
+            _ = resources.origin.set(format!("{scheme}://{}", server.address));
+        }
         let (id, name) = (config.id.to_string(), format!("motion-{}", config.id));
         let txt = [("kind", "motion"), ("uid", &name), ("id", &id), ("location", &config.location)];
         server.announce(&config.announce, (&name, service_type), &txt)?;
@@ -88,20 +117,29 @@ impl CoapSensor {
 
     /// Notifies its observers of a reading. Above 500 is someone moving.
     pub fn report(&self, accel_x: f64) {
-        self.resources.0.raise(reading(&self.config, accel_x));
+        let reading = reading(&self.config, accel_x);
+        match self.config.quirks.contains(&CoapSensorQuirk::LostNotifications) {
+            true => self.resources.motion.set(reading),
+            false => self.resources.motion.raise(reading),
+        }
     }
 }
 
-struct Resources(Signal);
+struct Resources {
+    motion: Signal,
+    /// What goes before the path in its link, if anything does.
+    origin: OnceLock<String>,
+}
 
 impl Site for Resources {
     fn links(&self) -> String {
-        let Content(Media(_, format), _) = self.0.state();
-        format!(r#"</motion>;rt="occupancy";if="core.s";ct={format};obs"#)
+        let Content(Media(_, format), _) = self.motion.state();
+        let origin = self.origin.get().map_or("", String::as_str);
+        format!(r#"<{origin}/motion>;rt="occupancy";if="core.s";ct={format};obs"#)
     }
 
     fn signal(&self) -> &Signal {
-        &self.0
+        &self.motion
     }
 
     async fn answer(&self, _: &Ask) -> Answer {
@@ -119,7 +157,12 @@ fn reading(config: &CoapSensorConfig, accel_x: f64) -> Content {
             Content(Media::SENML_JSON, pack.to_string().into())
         }
         Encoding::SenmlCbor => {
-            let fields = [(-2, Item::Text(base)), (0, "accel_x".into()), (2, accel_x.into())];
+            let hundredths = vec![Item::from(-2), Item::from((accel_x * 100.0).round() as i64)];
+            let value = match config.quirks.contains(&CoapSensorQuirk::Fractions) {
+                true => Item::Tag(4, Item::Array(hundredths).into()),
+                false => accel_x.into(),
+            };
+            let fields = [(-2, Item::Text(base)), (0, "accel_x".into()), (2, value)];
             let record = Item::Map(fields.map(|(label, item)| (Item::from(label), item)).into());
             Content(Media::SENML_CBOR, cbor(&vec![record]))
         }

@@ -4,10 +4,44 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
 use serde_json::{Value as Tree, json};
 
+use crate::ptz::Realm;
 use crate::web::{Answer, Ask, Content, Media, Method, Server, Signal, Site};
-use crate::{Announce, Error, Faults, Protocol};
+use crate::{Announce, Error, Faults, Login, Protocol};
+
+/// The user, the password and the key of a lamp that wants any.
+const SECRET: &str = "lamp";
+
+/// A way in which real Things are reported to behave over HTTP.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LampQuirk {
+    /// It wants a Digest login, whose user and password are `lamp`.
+    Digest,
+    /// It wants the token `lamp` in a header of its own, and another header that its forms list.
+    KeyHeader,
+    /// It wants the key `lamp` in the query.
+    KeyQuery,
+    /// Its server-sent events have names, and share their stream with pings and a log.
+    SharedStream,
+    /// Its brightness is observed by the form that reads it, which answers at once.
+    PlainObserve,
+}
+
+impl LampQuirk {
+    /// Each by its name on the command line.
+    pub const ALL: &[(&str, Self)] = &[
+        ("digest", Self::Digest),
+        ("key-header", Self::KeyHeader),
+        ("key-query", Self::KeyQuery),
+        ("shared-stream", Self::SharedStream),
+        ("plain-observe", Self::PlainObserve),
+    ];
+}
 
 /// How to set up a [`Lamp`].
 #[derive(Debug, Clone)]
@@ -21,13 +55,16 @@ pub struct LampConfig {
     pub listen: SocketAddr,
     /// Where it announces itself: nowhere by default.
     pub announce: Announce,
+    /// None by default.
+    pub quirks: Vec<LampQuirk>,
 }
 
 impl LampConfig {
     /// A lamp of this name.
     pub fn new(name: impl Into<String>) -> Self {
         let listen = (Ipv4Addr::LOCALHOST, 0).into();
-        Self { name: name.into(), protocol: Protocol::Http, listen, announce: Announce::Off }
+        let (name, quirks) = (name.into(), Vec::new());
+        Self { name, protocol: Protocol::Http, listen, announce: Announce::Off, quirks }
     }
 }
 
@@ -43,7 +80,9 @@ impl Lamp {
     /// Starts to listen, and then announces itself.
     pub async fn start(config: LampConfig) -> Result<Self, Error> {
         let firmware = Arc::new(Firmware {
-            description: description(&config),
+            description: config.quirks.iter().copied().fold(description(&config), with_quirk),
+            quirks: config.quirks.clone(),
+            realm: Realm::new(Some(Login { user: SECRET.into(), password: SECRET.into() })),
             brightness: AtomicU8::new(100),
             pressed: Signal::new("api/button", Content::json(0.into())),
         });
@@ -105,8 +144,39 @@ fn description(config: &LampConfig) -> Tree {
     })
 }
 
+fn with_quirk(mut description: Tree, quirk: LampQuirk) -> Tree {
+    let scheme = match quirk {
+        LampQuirk::Digest => json!({ "scheme": "digest" }),
+        LampQuirk::KeyQuery => json!({ "scheme": "apikey", "name": "key" }),
+        LampQuirk::KeyHeader => {
+            for (kind, name) in
+                [("properties", "brightness"), ("actions", "dim"), ("events", "pressed")]
+            {
+                description[kind][name]["forms"][0]["htv:headers"] =
+                    json!([{ "htv:fieldName": "X-Site", "htv:fieldValue": "north" }]);
+            }
+            json!({ "scheme": "bearer", "name": "X-Token" })
+        }
+        LampQuirk::SharedStream => {
+            let forms = description["events"]["pressed"]["forms"].clone();
+            description["events"]["log"] = json!({ "data": { "type": "string" }, "forms": forms });
+            return description;
+        }
+        LampQuirk::PlainObserve => {
+            description["properties"]["brightness"]["forms"][0]["op"] =
+                json!(["readproperty", "writeproperty", "observeproperty"]);
+            return description;
+        }
+    };
+    description["securityDefinitions"]["login"] = scheme;
+    description["security"] = "login".into();
+    description
+}
+
 struct Firmware {
     description: Tree,
+    quirks: Vec<LampQuirk>,
+    realm: Realm,
     brightness: AtomicU8,
     pressed: Signal,
 }
@@ -118,6 +188,26 @@ impl Site for Firmware {
 
     fn signal(&self) -> &Signal {
         &self.pressed
+    }
+
+    fn event_name(&self) -> Option<&'static str> {
+        self.quirks.contains(&LampQuirk::SharedStream).then_some("pressed")
+    }
+
+    fn challenge(&self, request: &Parts) -> Option<Response> {
+        let has = |name, value: &str| request.headers.get(name).is_some_and(|it| it == value);
+        let forbidden = || Some(StatusCode::FORBIDDEN.into_response());
+        let mut quirks = self.quirks.iter().filter(|_| request.uri.path().starts_with("/api/"));
+        quirks.find_map(|quirk| match quirk {
+            LampQuirk::Digest if !self.realm.admits(request) => Some(self.realm.challenge()),
+            LampQuirk::KeyHeader if !(has("x-token", SECRET) && has("x-site", "north")) => {
+                forbidden()
+            }
+            LampQuirk::KeyQuery if request.uri.query() != Some(&format!("key={SECRET}")) => {
+                forbidden()
+            }
+            _ => None,
+        })
     }
 
     async fn answer(&self, ask: &Ask) -> Answer {

@@ -27,12 +27,12 @@ mod serial;
 mod web;
 
 pub use camera::{Camera, CameraConfig};
-pub use carrier::{Carrier, CarrierConfig, Media, Message};
-pub use coap_sensor::{CoapSensor, CoapSensorConfig, Encoding};
+pub use carrier::{Carrier, CarrierConfig, CarrierQuirk, Media, Message};
+pub use coap_sensor::{CoapSensor, CoapSensorConfig, CoapSensorQuirk, Encoding};
 pub use fault::{Fault, Faults};
 pub use gadget::{Gadget, Make};
-pub use lamp::{Lamp, LampConfig};
-pub use meter::{Framing, Meter};
+pub use lamp::{Lamp, LampConfig, LampQuirk};
+pub use meter::{Framing, Meter, MeterQuirk};
 pub use onvif::{OnvifCamera, OnvifConfig, OnvifQuirk};
 pub use ptz::{Gimbal, Login, Snapshots};
 pub use scene::{PLACES, mount, place_shown, spot};

@@ -16,8 +16,8 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::CarrierConfig;
-use super::inbox::{Inbox, Message, Status, Submission, is_phone_number};
+use super::inbox::{FILTERED, Inbox, Message, Status, Submission, is_phone_number};
+use super::{CarrierConfig, CarrierQuirk};
 use crate::fault::misbehave;
 use crate::{Faults, place_shown};
 
@@ -41,7 +41,9 @@ pub fn routes(config: CarrierConfig, inbox: Arc<Inbox>, faults: Faults) -> Route
 }
 
 async fn submit(State(api): State<Arc<Api>>, request: Bytes) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "application/vnd.wap.mms-message")], super::mmsc::take(&request, &api.inbox))
+    let answer = super::mmsc::take(&request, &api.inbox);
+    api.inbox.upload_time(request.len()).await;
+    ([(CONTENT_TYPE, "application/vnd.wap.mms-message")], answer)
 }
 
 /// An error in Twilio's form: an HTTP status, Twilio's code, and a message.
@@ -67,32 +69,41 @@ impl IntoResponse for Refusal {
 
 impl Api {
     fn authenticate(&self, account: &str, headers: &HeaderMap) -> Result<(), Refusal> {
-        let expected = BASE64.encode(format!("{}:{}", self.config.account, self.config.token));
-        let given = headers.get(AUTHORIZATION).and_then(|v| v.to_str().ok()?.split_once(' '));
-        if !given
-            .is_some_and(|(scheme, code)| scheme.eq_ignore_ascii_case("basic") && code == expected)
-        {
+        let CarrierConfig { account: own, token, .. } = &self.config;
+        if !login(headers).is_some_and(|(user, password)| {
+            (user == *own || user.starts_with("SK")) && password == *token
+        }) {
             return Err(Refusal(StatusCode::UNAUTHORIZED, 20003, "Authenticate"));
         }
         if account == self.config.account { Ok(()) } else { Err(NOT_FOUND) }
     }
 
     fn resource(&self, message: &Submission) -> Value {
-        let (status, error_code) = match message.status {
+        let (status, error) = match message.status {
             Status::Queued => ("queued", None),
             Status::Delivered => ("delivered", None),
-            Status::Failed(code) => ("failed", Some(code)),
+            Status::Failed(FILTERED) => ("undelivered", Some((FILTERED, "Message filtered"))),
+            Status::Failed(code) => ("failed", Some((code, "The media could not be used"))),
         };
+        let (error_code, error_message) = error.unzip();
         let account = &self.config.account;
         json!({
             "sid": message.sid, "account_sid": account, "api_version": "2010-04-01",
             "direction": "outbound-api", "from": message.from, "to": message.to,
             "body": message.body, "num_media": message.media_urls.len().to_string(),
-            "status": status, "error_code": error_code,
-            "error_message": error_code.map(|_| "The media could not be used"),
+            "status": status, "error_code": error_code, "error_message": error_message,
             "uri": format!("/2010-04-01/Accounts/{account}/Messages/{}.json", message.sid),
         })
     }
+}
+
+/// The user and password of a Basic login.
+fn login(headers: &HeaderMap) -> Option<(String, String)> {
+    let (scheme, code) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let login = String::from_utf8(BASE64.decode(code).ok()?).ok()?;
+    let (user, password) =
+        login.split_once(':').filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    Some((user.into(), password.into()))
 }
 
 async fn create(
@@ -104,6 +115,9 @@ async fn create(
     api.authenticate(&account, &headers)?;
     // To Twilio, a body that is not a form is one with no fields.
     let submission = submission(&form.map(|Form(fields)| fields).unwrap_or_default())?;
+    if api.inbox.has(CarrierQuirk::NoMms) && !submission.media_urls.is_empty() {
+        return Err(Refusal(StatusCode::BAD_REQUEST, 21612, "There is no route for MMS"));
+    }
     if !api.inbox.accept(&submission) {
         return Err(Refusal(StatusCode::TOO_MANY_REQUESTS, 20429, "Too many requests"));
     }

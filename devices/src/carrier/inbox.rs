@@ -9,6 +9,8 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, Response, Url};
 use tokio::sync::Notify;
 
+use super::CarrierQuirk;
+
 const MAX_MESSAGES: usize = 1000;
 const MAX_BYTES: usize = 64_000_000;
 /// The most messages whose media are being fetched.
@@ -20,6 +22,10 @@ const MAX_MEDIA: usize = 5_000_000;
 const FETCH_FAILED: u32 = 11200;
 const MEDIA_TOO_LARGE: u32 = 11751;
 const BAD_CONTENT_TYPE: u32 = 12300;
+pub const FILTERED: u32 = 30007;
+
+/// In bytes a second.
+const SLOW_UPLINK: f64 = 22_500.0;
 
 /// A message that reached its phone.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -75,6 +81,7 @@ pub enum Status {
 }
 
 pub struct Inbox {
+    quirks: Vec<CarrierQuirk>,
     client: Client,
     /// Newest first.
     submissions: Mutex<VecDeque<Submission>>,
@@ -84,7 +91,7 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    pub fn new() -> reqwest::Result<Self> {
+    pub fn new(quirks: Vec<CarrierQuirk>) -> reqwest::Result<Self> {
         // It fails only if there is a provider already.
         #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
         let _ = rustls::crypto::ring::default_provider().install_default();
@@ -92,11 +99,23 @@ impl Inbox {
         // A machine with no certificate authorities can still fetch plain HTTP.
         let client = builder().build().or_else(|_| builder().tls_certs_only([]).build())?;
         Ok(Self {
+            quirks,
             client,
             submissions: Mutex::default(),
             delivered: Mutex::default(),
             delivery: Notify::new(),
         })
+    }
+
+    pub fn has(&self, quirk: CarrierQuirk) -> bool {
+        self.quirks.contains(&quirk)
+    }
+
+    /// Waits for as long as an upload of this size takes.
+    pub async fn upload_time(&self, bytes: usize) {
+        if self.has(CarrierQuirk::SlowUplink) {
+            tokio::time::sleep(Duration::from_secs_f64(bytes as f64 / SLOW_UPLINK)).await;
+        }
     }
 
     /// Starts to deliver a message, unless too many are waiting.
@@ -139,14 +158,18 @@ impl Inbox {
 
     async fn deliver(self: Arc<Self>, submission: Submission) {
         let Submission { sid, from, to, body, media_urls, .. } = submission;
-        let media = self.fetch(media_urls).await;
+        let media = match media_urls.as_slice() {
+            _ if self.has(CarrierQuirk::Filtering) => Err(FILTERED),
+            [_, ..] if self.has(CarrierQuirk::NoFetch) => Err(FETCH_FAILED),
+            _ => self.fetch(media_urls).await,
+        };
         if let Some(submission) = self.submissions.lock().iter_mut().find(|s| s.sid == sid) {
             submission.status =
                 media.as_ref().map_or_else(|code| Status::Failed(*code), |_| Status::Delivered);
         }
         match media {
             Ok(media) => self.file(Message { number: 0, sid, from, to, body, media }),
-            Err(code) => tracing::warn!(sid, code, "the carrier could not use a message's media"),
+            Err(code) => tracing::warn!(sid, code, "the carrier did not deliver a message"),
         }
     }
 

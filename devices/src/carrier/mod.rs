@@ -26,14 +26,46 @@ pub struct CarrierConfig {
     /// The account's SID, which is also the user name.
     pub account: String,
     /// The account's password.
+    ///
+    /// It is also the secret of any API key, whose user name starts with `SK`.
     pub token: String,
+    /// None by default.
+    pub quirks: Vec<CarrierQuirk>,
+}
+
+/// A way in which real carriers and their links are reported to behave.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CarrierQuirk {
+    /// Twilio's API accepts each message, and the carrier then filters it out.
+    Filtering,
+    /// Twilio's API accepts a message with a picture, and then cannot fetch that.
+    NoFetch,
+    /// Twilio's API refuses a message with a picture, as for a country with no MMS.
+    NoMms,
+    /// The MMSC and the mail relay are behind a link of 180 kbit/s.
+    SlowUplink,
+    /// The mail relay turns away a client that does not greet it with a host's full name.
+    NamedGreeting,
+}
+
+impl CarrierQuirk {
+    /// Each by its name on the command line.
+    pub const ALL: &[(&str, Self)] = &[
+        ("filtering", Self::Filtering),
+        ("no-fetch", Self::NoFetch),
+        ("no-mms", Self::NoMms),
+        ("slow-uplink", Self::SlowUplink),
+        ("named-greeting", Self::NamedGreeting),
+    ];
 }
 
 impl CarrierConfig {
     /// A carrier with one account.
     pub fn new(account: impl Into<String>, token: impl Into<String>) -> Self {
         let listen = (Ipv4Addr::LOCALHOST, 0).into();
-        Self { listen, smtp_listen: listen, account: account.into(), token: token.into() }
+        let (account, token) = (account.into(), token.into());
+        Self { listen, smtp_listen: listen, account, token, quirks: Vec::new() }
     }
 }
 
@@ -55,7 +87,8 @@ impl Carrier {
         let (mut web, mail) =
             (Port::bind(config.listen).await?, Port::bind(config.smtp_listen).await?);
         let (address, smtp_address, faults) = (web.address, mail.address, Faults::default());
-        let inbox = Arc::new(Inbox::new().map_err(Error::cannot("set up an HTTP client"))?);
+        let inbox = Inbox::new(config.quirks.clone());
+        let inbox = Arc::new(inbox.map_err(Error::cannot("set up an HTTP client"))?);
         let (routes, power) = (api::routes(config, inbox.clone(), faults.clone()), faults.clone());
         let mut running = JoinSet::new();
         running.spawn(async move {

@@ -8,6 +8,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
+use super::CarrierQuirk;
 use super::inbox::{Inbox, Media, Message};
 use crate::Faults;
 
@@ -35,10 +36,16 @@ pub async fn converse(socket: TcpStream, inbox: Arc<Inbox>, faults: Faults) -> i
             }
             (Some(_), _) => {
                 let mut message = std::mem::replace(&mut message, Message::blank());
-                match unpack(&mail.take().unwrap_or_default(), &mut message) {
-                    Some(()) => format!("250 queued as {}", inbox.receive(message)),
-                    None => "554 cannot read the mail".to_owned(),
-                }
+                let mail = mail.take().unwrap_or_default();
+                let id = unpack(&mail, &mut message).map(|()| inbox.receive(message));
+                inbox.upload_time(mail.len()).await;
+                id.map_or("554 cannot read the mail".to_owned(), |id| format!("250 queued as {id}"))
+            }
+            (None, "EHLO" | "HELO")
+                if inbox.has(CarrierQuirk::NamedGreeting)
+                    && (line.contains('[') || !line.contains('.')) =>
+            {
+                format!("504 {} is no host's name", line[4..].trim())
             }
             (None, "EHLO" | "HELO" | "NOOP") => "250 carrier.test".to_owned(),
             (None, "MAIL") => {

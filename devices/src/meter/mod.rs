@@ -5,6 +5,7 @@ mod registers;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -14,6 +15,44 @@ use tokio_util::task::AbortOnDropHandle;
 use self::registers::Registers;
 use crate::port::Port;
 use crate::{Error, Faults};
+
+/// How long a meter that needs a pause is deaf after an answer.
+const DEAF_TIME: Duration = Duration::from_millis(60);
+/// How long one that is slow to connect takes to get ready.
+const WARM_UP_TIME: Duration = Duration::from_secs(1);
+
+/// A way in which real meters and inverters are reported to behave.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MeterQuirk {
+    /// It does not hear a request that comes within 60 ms of its last answer.
+    Pause,
+    /// It never answers on a connection that is used within its first second.
+    SlowConnect,
+    /// It says nothing where it should say that it has no such address.
+    Silent,
+    /// It says that it is busy to two requests in three.
+    Busy,
+    /// It refuses a request that spans a register that holds nothing.
+    NoGaps,
+    /// Its current and the scale factor of that change together, at every fourth request.
+    Rescaling,
+    /// It lacks the functions that write one coil or one register.
+    NoSingleWrites,
+}
+
+impl MeterQuirk {
+    /// Each by its name on the command line.
+    pub const ALL: &[(&str, Self)] = &[
+        ("pause", Self::Pause),
+        ("slow-connect", Self::SlowConnect),
+        ("silent", Self::Silent),
+        ("busy", Self::Busy),
+        ("no-gaps", Self::NoGaps),
+        ("rescaling", Self::Rescaling),
+        ("no-single-writes", Self::NoSingleWrites),
+    ];
+}
 
 /// How a [`Meter`]'s requests are wrapped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,6 +68,7 @@ pub enum Framing {
 pub struct Meter {
     address: SocketAddr,
     faults: Faults,
+    registers: Arc<Mutex<Registers>>,
     _running: AbortOnDropHandle<()>,
 }
 
@@ -44,15 +84,25 @@ impl Meter {
     pub async fn start(listen: SocketAddr, framing: Framing, unit: u8) -> Result<Self, Error> {
         let (port, faults) = (Port::bind(listen).await?, Faults::default());
         let firmware = Firmware { unit, registers: Arc::default(), faults: faults.clone() };
-        let address = port.address;
+        let (address, registers) = (port.address, firmware.registers.clone());
         let serve =
             port.serve(faults.clone(), move |socket| firmware.clone().converse(socket, framing));
-        Ok(Self { address, faults, _running: AbortOnDropHandle::new(tokio::spawn(serve)) })
+        Ok(Self {
+            address,
+            faults,
+            registers,
+            _running: AbortOnDropHandle::new(tokio::spawn(serve)),
+        })
     }
 
     /// Where it listens.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Gives it these quirks, in place of any others.
+    pub fn set_quirks(&self, quirks: &[MeterQuirk]) {
+        self.registers.lock().quirks = quirks.into();
     }
 
     /// Its faults.
@@ -63,53 +113,74 @@ impl Meter {
 
 impl Firmware {
     async fn converse(self, mut socket: TcpStream, framing: Framing) -> io::Result<()> {
+        let (connected, mut answered) = (Instant::now(), None::<Instant>);
+        let has = |quirk| self.registers.lock().quirks.contains(&quirk);
+        socket.peek(&mut [0]).await?;
+        let is_wedged = has(MeterQuirk::SlowConnect) && connected.elapsed() < WARM_UP_TIME;
         loop {
+            let request = match framing {
+                Framing::Tcp => read_tcp(&mut socket).await?,
+                Framing::Rtu => read_rtu(&mut socket).await?,
+            };
+            let is_early = answered.is_some_and(|at| at.elapsed() < DEAF_TIME);
             let answer = match framing {
-                Framing::Tcp => Some(self.tcp(&mut socket).await?),
-                Framing::Rtu => self.rtu(&mut socket).await?,
+                _ if is_wedged || (is_early && has(MeterQuirk::Pause)) => None,
+                Framing::Tcp => self.answer_tcp(&request),
+                Framing::Rtu => self.answer_rtu(&request),
             };
             if let Some(answer) = answer
                 && let Some(bytes) = self.faults.distort(answer).await
             {
+                answered = Some(Instant::now());
                 socket.write_all(&bytes).await?;
             }
         }
     }
 
     /// For another unit it answers as a gateway whose device is silent.
-    async fn tcp(&self, socket: &mut TcpStream) -> io::Result<Vec<u8>> {
-        let mut header = [0; 7];
-        socket.read_exact(&mut header).await?;
-        let [high, low, 0, 0, 0, length @ 2..=254, unit] = header else {
-            return Err(io::ErrorKind::InvalidData.into());
-        };
-        let mut request = vec![0; usize::from(length) - 1];
-        socket.read_exact(&mut request).await?;
+    fn answer_tcp(&self, frame: &[u8]) -> Option<Vec<u8>> {
+        let (&[high, low, .., unit], request) = frame.split_first_chunk::<7>()?;
         let answer = match unit == self.unit || unit == 255 {
-            true => self.registers.lock().answer(&request),
-            false => vec![request[0] | 0x80, 0x0B],
+            true => self.registers.lock().answer(request)?,
+            false => vec![request.first()? | 0x80, 0x0B],
         };
-        Ok([&[high, low, 0, 0, 0, answer.len() as u8 + 1, unit], &answer[..]].concat())
+        Some([&[high, low, 0, 0, 0, answer.len() as u8 + 1, unit], &answer[..]].concat())
     }
 
-    async fn rtu(&self, socket: &mut TcpStream) -> io::Result<Option<Vec<u8>>> {
-        let mut frame = vec![0; 8];
-        socket.read_exact(&mut frame).await?;
-        let length = match frame[1] {
-            0x0F | 0x10 => 9 + usize::from(frame[6]),
-            0x16 => 10,
-            _ => 8,
-        };
-        frame.resize(length, 0);
-        socket.read_exact(&mut frame[8..]).await?;
-        if frame[0] != self.unit || crc(&frame) != 0 {
-            return Ok(None);
+    fn answer_rtu(&self, frame: &[u8]) -> Option<Vec<u8>> {
+        let [unit, request @ .., _, _] = frame else { return None };
+        if *unit != self.unit || crc(frame) != 0 {
+            return None;
         }
         let mut answer = vec![self.unit];
-        answer.extend(self.registers.lock().answer(&frame[1..length - 2]));
+        answer.extend(self.registers.lock().answer(request)?);
         answer.extend(crc(&answer).to_le_bytes());
-        Ok(Some(answer))
+        Some(answer)
     }
+}
+
+async fn read_tcp(socket: &mut TcpStream) -> io::Result<Vec<u8>> {
+    let mut frame = vec![0; 7];
+    socket.read_exact(&mut frame).await?;
+    let [_, _, 0, 0, 0, length @ 2..=254, _] = frame[..] else {
+        return Err(io::ErrorKind::InvalidData.into());
+    };
+    frame.resize(6 + usize::from(length), 0);
+    socket.read_exact(&mut frame[7..]).await?;
+    Ok(frame)
+}
+
+async fn read_rtu(socket: &mut TcpStream) -> io::Result<Vec<u8>> {
+    let mut frame = vec![0; 8];
+    socket.read_exact(&mut frame).await?;
+    let length = match frame[1] {
+        0x0F | 0x10 => 9 + usize::from(frame[6]),
+        0x16 => 10,
+        _ => 8,
+    };
+    frame.resize(length, 0);
+    socket.read_exact(&mut frame[8..]).await?;
+    Ok(frame)
 }
 
 fn crc(bytes: &[u8]) -> u16 {

@@ -1,30 +1,62 @@
 //! The meter's tables, and its answers to requests for them.
 
+use std::ops::Range;
+
+use super::MeterQuirk;
+
 const UNSUPPORTED: u8 = 1;
 const BAD_ADDRESS: u8 = 2;
 const BAD_VALUE: u8 = 3;
+const BUSY: u8 = 6;
 
 #[derive(Default)]
 pub struct Registers {
+    pub quirks: Vec<MeterQuirk>,
     /// Each relay switches a load of 500 W.
     relays: [bool; 4],
     holding: [u16; 16],
+    requests: u64,
 }
 
 impl Registers {
-    pub fn answer(&mut self, request: &[u8]) -> Vec<u8> {
+    pub fn answer(&mut self, request: &[u8]) -> Option<Vec<u8>> {
         let function = request.first().copied().unwrap_or_default();
-        match self.obey(request) {
-            Ok(data) => [&[function], &data[..]].concat(),
-            Err(code) => vec![function | 0x80, code],
+        self.requests += 1;
+        let outcome = match function {
+            _ if self.has(MeterQuirk::Busy) && !self.requests.is_multiple_of(3) => Err(BUSY),
+            5 | 6 if self.has(MeterQuirk::NoSingleWrites) => Err(UNSUPPORTED),
+            _ => self.obey(request),
+        };
+        match outcome {
+            Ok(data) => Some([&[function], &data[..]].concat()),
+            Err(BAD_ADDRESS) if self.has(MeterQuirk::Silent) => None,
+            Err(code) => Some(vec![function | 0x80, code]),
         }
     }
 
-    /// Volts (float32), watts (int16), and hundredths of a kWh (uint32, low word first).
-    fn inputs(&self) -> [u16; 5] {
+    fn has(&self, quirk: MeterQuirk) -> bool {
+        self.quirks.contains(&quirk)
+    }
+
+    fn inputs(&self, addresses: Range<usize>) -> Option<Vec<u16>> {
         let volts = 230.1_f32.to_bits();
         let watts = 500 * self.relays.iter().filter(|&&is_on| is_on).count() as u16;
-        [(volts >> 16) as u16, volts as u16, watts, 0xE240, 0x0001]
+        let is_rescaled = self.has(MeterQuirk::Rescaling) && self.requests % 8 >= 4;
+        let (amps, factor) = if is_rescaled { (1200, -2_i16) } else { (120, -1) };
+        let register = |address| match address {
+            0 => Some((volts >> 16) as u16),
+            1 => Some(volts as u16),
+            2 => Some(watts),
+            // Hundredths of a kWh, low word first.
+            3 => Some(0xE240),
+            4 => Some(0x0001),
+            10 => Some(amps),
+            14 => Some(factor.cast_unsigned()),
+            100..104 => Some(u16::from_be_bytes(b"SIM-1 \0\0".as_chunks().0[address - 100])),
+            5..100 if !self.has(MeterQuirk::NoGaps) => Some(0xFFFF),
+            _ => None,
+        };
+        addresses.map(register).collect()
     }
 
     fn obey(&mut self, request: &[u8]) -> Result<Vec<u8>, u8> {
@@ -37,7 +69,7 @@ impl Registers {
             (1..=4, _) if !(1..=125).contains(&count) => return Err(BAD_VALUE),
             (1 | 2, _) => return Ok(bits(self.relays.get(range).ok_or(BAD_ADDRESS)?)),
             (3, _) => return Ok(words(self.holding.get(range).ok_or(BAD_ADDRESS)?)),
-            (4, _) => return Ok(words(self.inputs().get(range).ok_or(BAD_ADDRESS)?)),
+            (4, _) => return Ok(words(&self.inputs(range).ok_or(BAD_ADDRESS)?)),
             (5, _) if !matches!(argument, 0 | 0xFF00) => return Err(BAD_VALUE),
             (5, _) => *self.relays.get_mut(start).ok_or(BAD_ADDRESS)? = argument != 0,
             (6, _) => *self.holding.get_mut(start).ok_or(BAD_ADDRESS)? = argument,

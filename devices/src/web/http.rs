@@ -9,6 +9,7 @@ use axum::Router;
 use axum::body::{Body, Bytes};
 use axum::extract::DefaultBodyLimit;
 use axum::http::header::CONTENT_TYPE;
+use axum::http::request::Parts;
 use axum::http::{self, HeaderMap, StatusCode, Uri};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
@@ -28,9 +29,16 @@ pub async fn listen(
     let listener = TcpListener::bind(address).await?;
     let address = listener.local_addr()?;
     let switch = faults.clone();
-    let handle = move |method, uri: Uri, headers: HeaderMap, body: Bytes| {
+    let handle = move |head: Parts, body: Bytes| {
         let (site, faults) = (site.clone(), switch.clone());
-        async move { respond(&*site, faults, method, ask(&uri, &headers, body)).await }
+        async move {
+            match site.challenge(&head) {
+                Some(refusal) => refusal,
+                None => {
+                    respond(&*site, faults, head.method, ask(&head.uri, &head.headers, body)).await
+                }
+            }
+        }
     };
     let routes = Router::new().fallback(handle).layer(DefaultBodyLimit::max(64 * 1024));
     let server = tokio::spawn(async move {
@@ -78,7 +86,7 @@ async fn respond(site: &impl Site, faults: Faults, method: http::Method, mut ask
     };
     let work = async {
         match ask.method == Method::Get && ask.path == site.signal().path {
-            true => events(site.signal(), faults.clone()),
+            true => events(site.signal(), site.event_name(), faults.clone()),
             false => response(site.answer(&ask).await),
         }
     };
@@ -103,14 +111,20 @@ fn response(answer: Answer) -> Response {
     }
 }
 
-fn events(signal: &Signal, faults: Faults) -> Response {
+fn events(signal: &Signal, name: Option<&'static str>, faults: Faults) -> Response {
     let cut = power_cut(faults.clone());
     let said = stream::unfold((signal.changes(), faults), |(mut changes, faults)| async {
         let Content(_, body) = changes.recv().await.ok()?;
         Some((faults.distort(body).await, (changes, faults)))
     });
-    let events = said.filter_map(ready).map(|body| {
-        io::Result::Ok(Event::default().data(String::from_utf8_lossy(&body).replace('\r', "")))
+    let events = said.filter_map(ready).flat_map(move |body| {
+        let data = String::from_utf8_lossy(&body).replace('\r', "");
+        let named = |name, data: &str| Event::default().event(name).data(data);
+        stream::iter(match name {
+            Some(name) => vec![named("ping", "0"), named("log", "a press"), named(name, &data)],
+            None => vec![Event::default().data(data)],
+        })
     });
+    let events = events.map(io::Result::Ok);
     Sse::new(events.take_until(cut)).keep_alive(KeepAlive::default()).into_response()
 }

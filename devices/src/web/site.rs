@@ -1,5 +1,7 @@
 //! A device's resources, whichever protocol they are reached by.
 
+use axum::http::request::Parts;
+use axum::response::Response;
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
@@ -13,6 +15,16 @@ pub trait Site: Send + Sync + 'static {
 
     /// Its one resource that can be observed.
     fn signal(&self) -> &Signal;
+
+    /// The name of its server-sent events, if they share their stream with pings and a log.
+    fn event_name(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// The refusal of an HTTP request that lacks something, such as a login.
+    fn challenge(&self, _: &Parts) -> Option<Response> {
+        None
+    }
 
     /// Answers a request for any other resource.
     fn answer(&self, ask: &Ask) -> impl Future<Output = Answer> + Send;
@@ -96,8 +108,13 @@ impl Signal {
         self.changes.subscribe()
     }
 
+    /// Changes the state, and tells no one.
+    pub fn set(&self, state: Content) {
+        *self.state.lock() = state;
+    }
+
     pub fn raise(&self, event: Content) {
-        self.state.lock().clone_from(&event);
+        self.set(event.clone());
         _ = self.changes.send(event);
     }
 }

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use transom_devices::{CoapSensor, CoapSensorConfig, Encoding, Psk, Rhythm};
+use transom_devices::{CoapSensor, CoapSensorConfig, CoapSensorQuirk, Encoding, Psk, Rhythm};
 
 use super::fault::FaultArg;
+use super::gimbal::quirk_parser;
 use super::network::NetworkArgs;
 use crate::cli::values::parse_period;
 
@@ -29,6 +30,10 @@ pub struct Args {
     /// The mean time between readings
     #[arg(long, value_name = "DURATION", default_value = "5 seconds", value_parser = parse_period)]
     every: Duration,
+    /// Behave as real sensors are reported to
+    #[arg(long, value_name = "QUIRK,…", value_delimiter = ',')]
+    #[arg(value_parser = quirk_parser(CoapSensorQuirk::ALL))]
+    quirks: Vec<CoapSensorQuirk>,
     #[command(flatten)]
     network: NetworkArgs,
     #[command(flatten)]
@@ -45,6 +50,7 @@ pub async fn run(args: Args) -> Result<()> {
         _ => Encoding::Json,
     };
     config.psk = args.psk.map(|key| Psk::new(args.psk_identity, key));
+    config.quirks = args.quirks;
     config.listen = args.network.listen;
     config.announce = args.network.announce();
     let sensor = CoapSensor::start(config).await?;

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use transom_devices::{Lamp, LampConfig, Protocol};
+use transom_devices::{Lamp, LampConfig, LampQuirk, Protocol};
 
 use super::fault::FaultArg;
+use super::gimbal::quirk_parser;
 use super::network::{NetworkArgs, protocols, scheme};
 use crate::cli::values::parse_period;
 
@@ -20,6 +21,10 @@ pub struct Args {
     /// How often its button is pressed: once, twice, three times, and so on round
     #[arg(long, value_name = "DURATION", default_value = "5 seconds", value_parser = parse_period)]
     every: Duration,
+    /// Behave as real Things on HTTP are reported to
+    #[arg(long, value_name = "QUIRK,…", value_delimiter = ',')]
+    #[arg(value_parser = quirk_parser(LampQuirk::ALL))]
+    quirks: Vec<LampQuirk>,
     #[command(flatten)]
     network: NetworkArgs,
     #[command(flatten)]
@@ -29,6 +34,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let mut config = LampConfig::new(&args.name);
     config.protocol = args.protocol;
+    config.quirks = args.quirks;
     config.listen = args.network.listen;
     config.announce = args.network.announce();
     let lamp = Lamp::start(config).await?;

@@ -3,9 +3,10 @@
 use std::net::SocketAddr;
 
 use anyhow::Result;
-use transom_devices::{Framing, Meter};
+use transom_devices::{Framing, Meter, MeterQuirk};
 
 use super::fault::FaultArg;
+use super::gimbal::quirk_parser;
 use crate::cli::values::parse_address;
 
 #[derive(clap::Args)]
@@ -19,6 +20,10 @@ pub struct Args {
     /// Speak RTU on the connection, as a meter behind a serial bridge does
     #[arg(long)]
     rtu: bool,
+    /// Behave as real meters are reported to
+    #[arg(long, value_name = "QUIRK,…", value_delimiter = ',')]
+    #[arg(value_parser = quirk_parser(MeterQuirk::ALL))]
+    quirks: Vec<MeterQuirk>,
     #[command(flatten)]
     fault: FaultArg,
 }
@@ -27,6 +32,7 @@ pub async fn run(args: Args) -> Result<()> {
     let (framing, scheme) =
         if args.rtu { (Framing::Rtu, "rtu+tcp") } else { (Framing::Tcp, "tcp") };
     let meter = Meter::start(args.listen, framing, args.unit).await?;
+    meter.set_quirks(&args.quirks);
     tracing::info!("the meter is listening on {scheme}://{}", meter.address());
     match args.fault.apply(meter.faults()).await {}
 }

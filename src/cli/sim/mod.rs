@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
-use transom_devices::{Carrier, CarrierConfig, Media, Rhythm, Sensor, place_shown};
+use transom_devices::{Carrier, CarrierConfig, CarrierQuirk, Media, Rhythm, Sensor, place_shown};
 
 use super::Usage;
 use super::terminal::Interrupts;
@@ -84,6 +84,10 @@ pub struct CarrierArgs {
     smtp_listen: SocketAddr,
     #[command(flatten)]
     fault: fault::FaultArg,
+    /// Behave as real carriers are reported to
+    #[arg(long, value_name = "QUIRK,…", value_delimiter = ',')]
+    #[arg(value_parser = gimbal::quirk_parser(CarrierQuirk::ALL))]
+    quirks: Vec<CarrierQuirk>,
     /// The account's SID
     #[arg(long, default_value = "ACsimulated")]
     account: String,
@@ -139,6 +143,7 @@ async fn motion(args: MotionArgs) -> Result<()> {
 async fn carrier(args: CarrierArgs) -> Result<()> {
     let mut config = CarrierConfig::new(args.account, args.token);
     (config.listen, config.smtp_listen) = (args.listen, args.smtp_listen);
+    config.quirks = args.quirks;
     let carrier = Carrier::start(config).await?;
     tracing::info!("the carrier takes mail on smtp://{}", carrier.smtp_address());
     tracing::info!("the carrier is listening on {}", carrier.url());
