@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use transom_sdk::{Event, Field, Function, Interval};
+use transom_sdk::{Event, Field, Function, Interval, Type};
 
 use super::{position_of, refuse_repeats};
 use crate::sql::Diagnostic;
@@ -12,6 +12,8 @@ use crate::sql::ast::{self, Name};
 
 const FUNCTION_TIMEOUT: Duration = Duration::from_secs(2);
 const ACTION_TIMEOUT: Duration = Duration::from_secs(10);
+/// For an action that sends a BLOB, which may have to cross a slow uplink.
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
 const EXPIRY: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Debug, Clone)]
@@ -51,7 +53,11 @@ fn fields(written: &[ast::Field]) -> Result<Vec<Field>, Diagnostic> {
 impl Method {
     fn define(written: &ast::FunctionDef) -> Result<Self, Diagnostic> {
         let (inputs, outputs) = (fields(&written.inputs)?, fields(&written.outputs)?);
-        let timeout = if written.is_action { ACTION_TIMEOUT } else { FUNCTION_TIMEOUT };
+        let timeout = match written.is_action {
+            true if inputs.iter().any(|input| input.ty == Type::Blob) => UPLOAD_TIMEOUT,
+            true => ACTION_TIMEOUT,
+            false => FUNCTION_TIMEOUT,
+        };
         Ok(Self {
             function: Arc::new(Function::new(
                 written.name.text.clone(),

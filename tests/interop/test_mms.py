@@ -11,7 +11,7 @@ from email.message import EmailMessage
 
 import pytest
 from aiosmtpd.controller import Controller
-from aiosmtpd.smtp import AuthResult, Envelope, LoginPassword
+from aiosmtpd.smtp import AuthResult, Envelope, LoginPassword, Session
 
 from rig.gateway import Carrier, Gateway
 from rig.manual import example
@@ -40,8 +40,10 @@ class Mailbox:
 
     def __init__(self) -> None:
         self.envelopes: list[Envelope] = []
+        self.greeting: str | None = None
 
-    async def handle_DATA(self, _: object, __: object, envelope: Envelope) -> str:  # noqa: N802
+    async def handle_DATA(self, _: object, session: Session, envelope: Envelope) -> str:  # noqa: N802
+        self.greeting = session.host_name
         self.envelopes.append(envelope)
         return "250 OK"
 
@@ -78,6 +80,7 @@ def test_aiosmtpd_takes_our_mail(lan: Lan, security: str) -> None:
     finally:
         relay.stop()
 
+    assert mailbox.greeting == f"[{address}]"
     [envelope] = mailbox.envelopes
     assert envelope.rcpt_tos == ["15555550101@mms.example"]
     mail = email.message_from_bytes(envelope.original_content or b"", policy=email.policy.default)

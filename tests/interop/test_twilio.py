@@ -20,10 +20,10 @@ BODY = "Entrée & hall: 100% + more?"
 PICTURE = b"\xff\xd8\xff\xd9"
 
 
-def sdk(url: str, token: str = Carrier.TOKEN) -> Client:
+def sdk(url: str, token: str = Carrier.TOKEN, user: str = Carrier.ACCOUNT) -> Client:
     http = TwilioHttpClient(timeout=30)
     http.session.trust_env = False
-    client = Client(Carrier.ACCOUNT, token, http_client=http)
+    client = Client(user, token, Carrier.ACCOUNT, http_client=http)
     client.api.base_url = url
     return client
 
@@ -72,14 +72,19 @@ def recorder() -> Iterator[Recorder]:
         server.shutdown()
 
 
-def test_our_request_is_the_one_that_the_sdk_makes(lan: Lan, recorder: Recorder) -> None:
+@pytest.mark.parametrize(
+    ("user", "secret"), [(Carrier.ACCOUNT, "token"), ("SK1", "api_key = 'SK1', api_secret")]
+)
+def test_our_request_is_the_one_that_the_sdk_makes(
+    lan: Lan, recorder: Recorder, user: str, secret: str
+) -> None:
     rules = f"""
         CREATE SERVICE INTERFACE messenger {{
           ACTION send(number TEXT, body TEXT, photo BLOB) : (id TEXT)
         }};
         CREATE SERVICE carrier IMPLEMENTS messenger USING twilio WITH (
           url = '{recorder.url}', from = '{SENDER}',
-          account = '{Carrier.ACCOUNT}', token = '{Carrier.TOKEN}');
+          account = '{Carrier.ACCOUNT}', {secret} = '{Carrier.TOKEN}');
     """
     gateway = Gateway(lan.gateway, rules).ready()
     sent = gateway.sql(f"CALL carrier.send('{GUARD}', '{BODY}', CAST('a photo' AS BLOB))")
@@ -88,7 +93,8 @@ def test_our_request_is_the_one_that_the_sdk_makes(lan: Lan, recorder: Recorder)
     [link] = ours.fields["MediaUrl"]
     assert fetch(link) == b"a photo"
 
-    sdk(recorder.url).messages.create(to=GUARD, from_=SENDER, body=BODY, media_url=[link])
+    messages = sdk(recorder.url, user=user).messages
+    messages.create(to=GUARD, from_=SENDER, body=BODY, media_url=[link])
     assert recorder.requests == [ours, ours]
 
 

@@ -9,11 +9,14 @@ mod pdu;
 mod photo;
 mod smtp;
 mod twilio;
+mod upload;
 mod web;
 
 use std::sync::Arc;
 
 use transom_sdk::{Adapter, Interface, OptionError, Options, Service};
+
+use self::upload::Resumable;
 
 /// `USING twilio`: sends through Twilio's Messages API, or another that is like it.
 #[derive(Debug, Default)]
@@ -39,7 +42,7 @@ impl Adapter for Twilio {
 
     fn service(&self, interface: &Interface, options: &mut Options) -> Made {
         message::check_interface(interface)?;
-        Ok(Arc::new(twilio::Sender::new(options)?))
+        Ok(Arc::new(twilio::Sender::new(interface, options)?))
     }
 }
 
@@ -50,7 +53,7 @@ impl Adapter for Mmsc {
 
     fn service(&self, interface: &Interface, options: &mut Options) -> Made {
         message::check_interface(interface)?;
-        Ok(Arc::new(mmsc::Sender::new(options)?))
+        Ok(Arc::new(Resumable::new(mmsc::Sender::new(options)?)))
     }
 }
 
@@ -61,6 +64,6 @@ impl Adapter for Smtp {
 
     fn service(&self, interface: &Interface, options: &mut Options) -> Made {
         message::check_interface(interface)?;
-        Ok(Arc::new(smtp::Sender::new(options)?))
+        Ok(Arc::new(Resumable::new(smtp::Sender::new(options)?)))
     }
 }

@@ -48,6 +48,13 @@ pub fn reference(call: &Call) -> String {
     Blob::new(call.key.to_string()).digest().to_string().chars().take(24).collect()
 }
 
+pub fn photo_of(call: &Call) -> Option<&Blob> {
+    call.inputs.iter().find_map(|value| match value {
+        Value::Blob(photo) => Some(photo),
+        _ => None,
+    })
+}
+
 /// What a call asks to have sent.
 pub struct Message {
     pub number: String,
@@ -62,11 +69,7 @@ impl Message {
             return Err(Error::new("the number is NULL"));
         };
         let body = rest.iter().find_map(Value::as_text).filter(|body| !body.is_empty());
-        let photo = rest.iter().find_map(|value| match value {
-            Value::Blob(photo) => Some(photo.clone()),
-            _ => None,
-        });
-        let (body, photo) = match (body.map(ToString::to_string), photo) {
+        let (body, photo) = match (body.map(ToString::to_string), photo_of(call).cloned()) {
             (None, None) => return Err(Error::new("the message has neither a body nor a photo")),
             (body, Some(photo)) if photo.size() > largest_photo as u64 => {
                 let shrunk =

@@ -1,5 +1,8 @@
 //! Mail, through a relay.
 
+use std::fmt::Display;
+use std::io;
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +16,7 @@ use lettre::transport::smtp::client::{
 use lettre::transport::smtp::commands::{Data, Mail, Rcpt};
 use lettre::transport::smtp::extension::ClientId;
 use reqwest::Url;
+use tokio::net::lookup_host;
 use tokio::time::timeout;
 use transom_sdk::{Call, CallError, Error, Host, OptionError, Options, Service, Template};
 use transom_sdk::{Text, Value, excerpt};
@@ -38,6 +42,7 @@ pub struct Sender {
     tls: Tls,
     ca: Option<Certificate>,
     login: Option<(Text, Text)>,
+    hostname: Option<String>,
     from: Mailbox,
     to: Option<Template>,
     subject: Option<Text>,
@@ -67,6 +72,7 @@ impl Sender {
             tls: if is_off { Tls::Off } else { usual },
             ca: options.parsed_with("ca", |pem| Certificate::from_pem(pem.as_bytes()))?,
             login,
+            hostname: options.parsed_with("hostname", hostname)?,
             from: options.required("from", "alarms@example.org")?,
             to: options.parsed_with("to", |text| Template::parse(text, &["number", "digits"]))?,
             subject: options.text("subject")?,
@@ -117,22 +123,54 @@ impl Sender {
     }
 
     async fn connect(&self) -> Result<AsyncSmtpConnection, CallError> {
-        let greet = async {
-            let (address, name) = ((self.host.as_str(), self.port), ClientId::default());
-            let tls = (self.tls == Tls::Always).then(|| self.tls_parameters()).transpose()?;
-            let mut relay =
-                AsyncSmtpConnection::connect_tokio1(address, None, &name, tls, None).await?;
-            if self.tls == Tls::Upgrade {
-                relay.starttls(self.tls_parameters()?, &name).await?;
-            }
-            Ok(relay)
+        let unreachable = |why: &dyn Display| {
+            CallError::Unreachable(Error::new(format!("{}: {why}", self.label)))
         };
-        let silent =
-            |_| CallError::Unreachable(Error::new(format!("{} did not answer", self.label)));
-        timeout(GREETING_TIMEOUT, greet)
-            .await
-            .map_err(silent)?
-            .map_err(|why| self.failure(&why, CallError::Unreachable))
+        let try_each = async {
+            let addresses = lookup_host((self.host.as_str(), self.port)).await;
+            let mut outcome = Err(unreachable(&"it has no address"));
+            for address in addresses.map_err(|why| unreachable(&why))? {
+                outcome = match self.name_towards(address) {
+                    Ok(name) => (self.greet(address, &name).await)
+                        .map_err(|why| self.failure(&why, CallError::Unreachable)),
+                    Err(why) => Err(unreachable(&why)),
+                };
+                if !matches!(outcome, Err(CallError::Unreachable(_))) {
+                    break;
+                }
+            }
+            outcome
+        };
+        timeout(GREETING_TIMEOUT, try_each).await.map_err(|_| unreachable(&"it did not answer"))?
+    }
+
+    /// What to greet a relay as: the option `hostname`, or our address on the way to it (RFC 5321,
+    /// section 4.1.4). Relays turn away a client from elsewhere that calls itself localhost.
+    fn name_towards(&self, relay: SocketAddr) -> io::Result<ClientId> {
+        if let Some(name) = &self.hostname {
+            return Ok(ClientId::Domain(name.clone()));
+        }
+        // Connecting a UDP socket picks the route, and sends nothing.
+        let any: IpAddr = if relay.is_ipv4() { [0; 4].into() } else { [0_u8; 16].into() };
+        let socket = UdpSocket::bind((any, 0))?;
+        socket.connect(relay)?;
+        Ok(match socket.local_addr()?.ip() {
+            IpAddr::V4(own) => ClientId::Ipv4(own),
+            IpAddr::V6(own) => ClientId::Ipv6(own),
+        })
+    }
+
+    async fn greet(
+        &self,
+        address: SocketAddr,
+        name: &ClientId,
+    ) -> Result<AsyncSmtpConnection, smtp::Error> {
+        let tls = (self.tls == Tls::Always).then(|| self.tls_parameters()).transpose()?;
+        let mut relay = AsyncSmtpConnection::connect_tokio1(address, None, name, tls, None).await?;
+        if self.tls == Tls::Upgrade {
+            relay.starttls(self.tls_parameters()?, name).await?;
+        }
+        Ok(relay)
     }
 
     /// Goes as far as it can without sending the mail.
@@ -208,4 +246,10 @@ fn relay(text: &str) -> Result<(String, u16, Tls), &'static str> {
     };
     let host = url.host_str().ok_or(EXPECTED)?.trim_matches(['[', ']']).to_owned();
     Ok((host, url.port().unwrap_or(usual_port), tls))
+}
+
+fn hostname(text: &str) -> Result<String, &'static str> {
+    let is_name = text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
+    let name = (is_name && !text.is_empty()).then(|| text.into());
+    name.ok_or("expected a host's name, such as 'gateway.example.org'")
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::http::StatusCode;
 use jpeg_encoder::{ColorType, Encoder};
 use tokio::net::TcpListener;
-use transom_devices::{Carrier, CarrierConfig};
+use transom_devices::{Carrier, CarrierConfig, CarrierQuirk, Fault};
 use transom_mms::{Mmsc, Smtp, Twilio};
 use transom_sdk::conformance::{Case, Kit};
 use transom_sdk::testing::{TestHost, action, configure};
@@ -95,6 +95,35 @@ async fn text_and_photo_arrive_and_an_oversized_photo_is_scaled_down() {
         let unusable = deliver(Some(&[0; 20_000])).await;
         assert!(unusable.media.is_empty() && unusable.body.ends_with("and it is not a JPEG.)"));
     }
+}
+
+#[tokio::test]
+async fn a_retry_waits_for_the_photo_that_is_on_its_way() {
+    let carrier = carrier().await;
+    let ([mmsc, _], photo) = (senders(&carrier), Some(&b"GIF89a"[..]));
+    carrier.faults().set(Fault::Slow);
+    tokio::select! {
+        biased;
+        _ = carrier.delivery_after(0) => {}
+        outcome = ask(&*mmsc, GUARD, photo) => panic!("it was answered early: {outcome:?}"),
+    }
+    carrier.faults().set(Fault::None);
+    ask(&*mmsc, GUARD, photo).await.unwrap();
+    assert_eq!(carrier.inbox().len(), 1);
+}
+
+#[tokio::test]
+async fn a_relay_that_wants_a_name_is_given_one() {
+    let mut config = CarrierConfig::new("AC1", "t");
+    config.quirks = vec![CarrierQuirk::NamedGreeting];
+    let carrier = Carrier::start(config).await.unwrap();
+    let relay = format!("smtp://{}", carrier.smtp_address());
+    let given = [("url", &*relay), ("tls", "false"), ("from", "a@example.org")];
+    let named = [&given[..], &[("hostname", "gateway.example.org")]].concat();
+    let to = "15555550101@mms.test";
+    let refusal = ask(&*sender(&Smtp::default(), &given), to, None).await.unwrap_err();
+    assert!(refusal.to_string().ends_with("[127.0.0.1] is no host's name"), "{refusal}");
+    ask(&*sender(&Smtp::default(), &named), to, None).await.unwrap();
 }
 
 #[tokio::test]

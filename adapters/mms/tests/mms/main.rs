@@ -3,4 +3,5 @@
 #![cfg(test)]
 
 mod carrier;
+mod delivery;
 mod twilio;
