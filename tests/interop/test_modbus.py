@@ -16,11 +16,12 @@ def rules(line: str) -> str:
     return f"""
         CREATE TABLE meter (
           unit INTEGER PRIMARY KEY, volts FLOAT, celsius FLOAT, count INTEGER,
-          lit BOOLEAN, shut BOOLEAN, missing INTEGER
+          lit BOOLEAN, shut BOOLEAN, missing INTEGER, amps FLOAT, maker TEXT
         ) USING modbus WITH ({common}, every = '100 milliseconds',
           volts.at = '40011 float32', celsius.at = 'holding 12 int16 scale 0.1',
           count.at = 'input 0 int64', lit.at = 'coil 0', shut.at = 'discrete 1',
-          missing.at = 'holding 99');
+          missing.at = 'holding 99',
+          amps.at = 'holding 20 sf 24', maker.at = 'holding 30 string 4');
         CREATE SERVICE INTERFACE panel {{
           ACTION adjust(volts FLOAT, celsius FLOAT, lit BOOLEAN) : (ok BOOLEAN)
         }};
@@ -39,7 +40,7 @@ def test_we_read_and_write_a_pymodbus_server(lan: Lan, framing: str) -> None:
         where, line = str(ends[0]), f"port = '{ends[1]}'"
     lan.gateway.start("pymodbus", *peer("modbus_server"), where).wait_for("serving")
     gateway = Gateway(lan.gateway, rules(line)).ready()
-    row = {"unit": 7, "count": -(2**40), "shut": True, "missing": None}
+    row = {"unit": 7, "count": -(2**40), "shut": True, "missing": None, "amps": 12, "maker": "Acme"}
     gateway.watch("meter").expect("+", {**row, "volts": 230.1, "celsius": -5.3, "lit": False})
     gateway.error("reading 1 from holding 99: it has no such address")
 

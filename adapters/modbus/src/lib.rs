@@ -7,6 +7,7 @@ pub mod fuzz;
 mod line;
 mod map;
 mod number;
+mod pacing;
 mod point;
 mod service;
 mod source;
@@ -19,6 +20,8 @@ use self::bus::{Buses, Client};
 
 /// How many requests in a row a unit may miss before it counts as gone.
 const MOST_MISSES: u32 = 3;
+/// What is gone is asked this much less often, since all else on the line waits out each silence.
+const SLOWDOWN: u32 = 5;
 
 /// `USING modbus`. Statements that name the same line take turns on it.
 #[derive(Default)]

@@ -60,6 +60,10 @@ impl Line {
         }
     }
 
+    pub fn is_network(&self) -> bool {
+        matches!(self, Self::Network { .. })
+    }
+
     /// Whether nothing in an answer says which request it is to.
     pub fn is_rtu(&self) -> bool {
         !matches!(self, Self::Network { is_rtu: false, .. })

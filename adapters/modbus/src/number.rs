@@ -71,7 +71,7 @@ impl Format {
     }
 
     /// From the device's order to the highest byte first, or back.
-    fn reorder(self, mut words: Vec<u16>) -> Vec<u16> {
+    pub fn reorder(self, mut words: Vec<u16>) -> Vec<u16> {
         if self.is_low_word_first {
             words.reverse();
         }

@@ -23,6 +23,11 @@ const TABLES: [(Table, &str, char); 4] = [
     (Table::Holding, "holding", '4'),
 ];
 
+/// What SunSpec has for a scale factor that a device lacks.
+const NO_FACTOR: u16 = 0x8000;
+/// In registers: the most that one request can write.
+const LONGEST_STRING: i128 = 123;
+
 const FORMATS: [(&str, Kind, u16); 8] = [
     ("int16", Kind::Signed, 1),
     ("uint16", Kind::Unsigned, 1),
@@ -45,6 +50,39 @@ pub struct Point {
     offset: f64,
     /// What the device sends when it has no value.
     null: Option<i128>,
+    /// The address of a signed power of ten that the value is multiplied by, as in SunSpec.
+    factor: Option<u16>,
+    is_string: bool,
+}
+
+/// Some consecutive registers, or bits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span {
+    pub table: Table,
+    pub first: u16,
+    last: u16,
+}
+
+impl Span {
+    pub fn count(self) -> u32 {
+        u32::from(self.last - self.first) + 1
+    }
+
+    /// The least span that holds both.
+    pub fn join(self, other: Self) -> Self {
+        Self { first: self.first.min(other.first), last: self.last.max(other.last), ..self }
+    }
+
+    /// How many addresses lie between it and a span that starts no sooner.
+    pub fn gap_to(self, next: Self) -> u32 {
+        next.first.saturating_sub(self.last).saturating_sub(1).into()
+    }
+
+    /// Its part of `words`, which were read of `whole`.
+    pub fn within(self, whole: Self, words: &[u16]) -> &[u16] {
+        let start = usize::from(self.first.wrapping_sub(whole.first));
+        words.get(start..start + self.count() as usize).unwrap_or_default()
+    }
 }
 
 impl FromStr for Point {
@@ -59,19 +97,32 @@ impl FromStr for Point {
                  manual's number such as 40001",
             )
         })?;
-        let format = Format::PLAIN;
-        let mut point =
-            Self { table, address, format, bit: None, scale: 1.0, offset: 0.0, null: None };
+        let mut point = Self {
+            table,
+            address,
+            format: Format::PLAIN,
+            bit: None,
+            scale: 1.0,
+            offset: 0.0,
+            null: None,
+            factor: None,
+            is_string: false,
+        };
+        let is_by_number = text.trim_start().starts_with(|c: char| c.is_ascii_digit());
         while let Some(word) = words.next() {
             if table.has_bits() {
                 return Err(Error::new(format!(
                     "a {table} is one bit, so `{word}` has no meaning"
                 )));
             }
-            point.set(word, &mut words)?;
+            point.set(word, &mut words, is_by_number)?;
         }
-        if point.bit.is_some() && (point.format.length > 1 || point.is_scaled()) {
+        let is_scaled = point.is_scaled() || point.factor.is_some();
+        let is_reversed = point.format.is_low_word_first;
+        if point.bit.is_some() && (point.format.length > 1 || is_scaled) {
             return Err(Error::new("a `bit` is of one register, and is not scaled"));
+        } else if point.is_string && (is_scaled || is_reversed || point.bit.is_some()) {
+            return Err(Error::new("a `string` takes only `badc`, for swapped bytes"));
         } else if address.checked_add(point.format.length - 1).is_none() {
             return Err(Error::new("it runs past address 65535"));
         }
@@ -80,15 +131,32 @@ impl FromStr for Point {
 }
 
 impl Point {
+    /// `is_by_number` says that addresses are written as a manual's numbers.
     fn set<'a>(
         &mut self,
         word: &str,
         rest: &mut impl Iterator<Item = &'a str>,
+        is_by_number: bool,
     ) -> Result<(), Error> {
         let needs = |what| Error::new(format!("`{word}` needs {what} after it"));
         let real = |text: Option<&str>| text?.parse().ok().filter(|x: &f64| x.is_finite());
         match (word, FORMATS.iter().find(|(name, ..)| *name == word)) {
-            (_, Some(&(_, kind, length))) => self.format = Format { kind, length, ..self.format },
+            (_, Some(&(_, kind, length))) => {
+                (self.format, self.is_string) = (Format { kind, length, ..self.format }, false);
+            }
+            ("string", _) => {
+                let length = whole(rest.next()).filter(|it| (1..=LONGEST_STRING).contains(it));
+                let length = length.ok_or_else(|| needs("a number of registers from 1 to 123"))?;
+                (self.format.length, self.is_string) = (length as u16, true);
+            }
+            ("sf", _) => {
+                let address = match is_by_number {
+                    true => place(rest).filter(|(table, _)| *table == self.table).map(|it| it.1),
+                    false => whole(rest.next()).and_then(|address| address.try_into().ok()),
+                };
+                let what = "the scale factor's address, written as the value's is,";
+                self.factor = Some(address.ok_or_else(|| needs(what))?);
+            }
             ("abcd" | "cdab" | "badc" | "dcba", _) => {
                 self.format.is_low_word_first = word.starts_with(['c', 'd']);
                 self.format.is_low_byte_first = word.starts_with(['b', 'd']);
@@ -108,11 +176,54 @@ impl Point {
             _ => {
                 let types = FORMATS.map(|(name, ..)| name).join(", ");
                 return Err(Error::new(format!(
-                    "`{word}` is none of {types}, abcd, cdab, badc, dcba, bit, scale, offset and null"
+                    "`{word}` is none of {types}, string, abcd, cdab, badc, dcba, bit, scale, sf, offset \
+                     and null"
                 )));
             }
         }
         Ok(())
+    }
+
+    pub fn is_string(&self) -> bool {
+        self.is_string
+    }
+
+    pub fn value_span(&self) -> Span {
+        Span {
+            table: self.table,
+            first: self.address,
+            last: self.address + (self.format.length - 1),
+        }
+    }
+
+    pub fn factor_span(&self) -> Option<Span> {
+        self.factor.map(|address| Span { table: self.table, first: address, last: address })
+    }
+
+    /// What must be read for it: its value, with any scale factor.
+    pub fn span(&self) -> Span {
+        self.factor_span().map_or(self.value_span(), |factor| factor.join(self.value_span()))
+    }
+
+    /// The point as it is while its scale factor has this register, if that gives one.
+    pub fn scaled_by(&self, factor: Option<u16>) -> Result<Option<Self>, Error> {
+        let power = match factor {
+            None => return Ok(Some(self.clone())),
+            Some(NO_FACTOR) => return Ok(None),
+            Some(factor) => factor.cast_signed(),
+        };
+        if !(-10..=10).contains(&power) {
+            return Err(Error::new(format!("its scale factor is {power}, and not from -10 to 10")));
+        }
+        // SunSpec's marks for a value that a device lacks.
+        let span = 1_i128 << (16 * self.format.length);
+        let lacking = match self.format.kind {
+            Kind::Signed => Some(span / 2),
+            Kind::Unsigned => Some(span - 1),
+            Kind::Float => None,
+        };
+        let scale = self.scale * 10_f64.powi(power.into());
+        Ok(Some(Self { scale, null: self.null.or(lacking), ..self.clone() }))
     }
 
     fn is_scaled(&self) -> bool {
@@ -121,6 +232,9 @@ impl Point {
 
     /// Its value in `words`, which are its registers, or a bit as 0 or 1.
     pub fn read(&self, words: &[u16], ty: Type) -> Result<Value, Error> {
+        if self.is_string {
+            return Ok(self.read_string(words));
+        }
         let (bits, number) = (self.format.bits(words), self.format.read(words));
         if self.null.is_some_and(|null| {
             null == i128::from(bits) || null as f64 == number.real() && null < 0
@@ -142,6 +256,7 @@ impl Point {
     /// The words that give it `value`. Those of a bit are 0 or 1.
     pub fn write(&self, value: &Value) -> Result<Vec<u16>, Error> {
         let number = match *value {
+            Value::Text(ref text) if self.is_string => return self.write_string(text),
             Value::Boolean(flag) => Number::Whole(flag.into()),
             Value::Integer(n) => Number::Whole(n.into()),
             Value::Float(x) => Number::Real(x),
@@ -156,6 +271,23 @@ impl Point {
             _ => self.format.write(number),
         };
         words.ok_or_else(|| Error::new(format!("{value} does not fit in {self}")))
+    }
+
+    /// Text ends at a NUL, and some devices pad it with spaces.
+    fn read_string(&self, words: &[u16]) -> Value {
+        let bytes = self.format.reorder(words.to_vec()).into_iter().flat_map(u16::to_be_bytes);
+        let bytes: Vec<u8> = bytes.take_while(|&byte| byte != 0).collect();
+        String::from_utf8_lossy(&bytes).trim_end_matches(' ').into()
+    }
+
+    fn write_string(&self, text: &str) -> Result<Vec<u16>, Error> {
+        let (mut bytes, room) = (text.as_bytes().to_vec(), 2 * usize::from(self.format.length));
+        if bytes.len() > room {
+            return Err(Error::new(format!("{self} holds only {room} bytes of text")));
+        }
+        bytes.resize(room, 0);
+        let words = bytes.as_chunks().0.iter().copied().map(u16::from_be_bytes);
+        Ok(self.format.reorder(words.collect()))
     }
 
     fn is_bit(&self) -> bool {
@@ -223,12 +355,28 @@ mod tests {
             ("holding 1 uint64", &[0x7FFF, 0xFFFF, 0xFFFF, 0xFFFF], i64::MAX.into()),
             ("holding 1 float64", &[0x3FF8, 0, 0, 0], 1.5.into()),
             ("00001", &[1], true.into()),
+            ("holding 1 string 3", &[0x4142, 0x4300, 0], "ABC".into()),
+            ("holding 1 string 2 badc", &[0x4241, 0x4443], "ABCD".into()),
         ];
         for (text, words, value) in cases {
             let point: Point = text.parse().unwrap();
             assert_eq!(point.read(words, value.type_of().unwrap()).as_ref(), Ok(value), "{text}");
             assert_eq!(point.write(value).as_deref(), Ok(*words), "{text}");
         }
+    }
+
+    #[test]
+    fn a_scale_factor_is_a_power_of_ten() {
+        let point: Point = "40072 int16 sf 40076".parse().unwrap();
+        assert_eq!((point.span().first, point.span().count()), (71, 5));
+        let read = |word, factor: i16| {
+            let scaled = point.scaled_by(Some(factor.cast_unsigned()));
+            scaled.map(|it| it.map(|it| it.read(&[word], Type::Float).unwrap())).ok()
+        };
+        assert_eq!(read(2301, -1), Some(Some(230.1.into())));
+        assert_eq!(read(12, 3), Some(Some(12000.0.into())));
+        assert_eq!(read(0x8000, -1), Some(Some(Value::Null)));
+        assert_eq!([read(1, i16::MIN), read(1, 99)], [Some(None), None]);
     }
 
     #[test]
@@ -254,6 +402,9 @@ mod tests {
             "holding 65535 int32",
             "coil 0 int16",
             "40001 scale 0",
+            "40001 sf 30002",
+            "holding 0 string 0",
+            "holding 0 string 4 sf 9",
         ] {
             assert!(text.parse::<Point>().is_err(), "{text}");
         }

@@ -3,18 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Mutex;
 use transom_sdk::{Call, CallError, Error, Function, Host, Interface, OptionError, Options};
 use transom_sdk::{Service, ServiceLink, Text, Type, Value};
 
 use crate::MOST_MISSES;
-use crate::bus::Client;
-use crate::map::{self, Block, Mapped};
-use crate::point::{Point, Table};
+use crate::bus::{Client, Failure, FailureKind};
+use crate::map::{self, Cell, Map, Mapped, Missing, Plan};
+use crate::point::{Point, Span, Table};
 
 const PROBE_PERIOD: Duration = Duration::from_secs(3);
 
 pub struct Unit {
-    client: Client,
+    client: Arc<Client>,
     id: u8,
     writes_many: bool,
     routines: Vec<Routine>,
@@ -25,7 +26,8 @@ pub struct Unit {
 struct Routine {
     name: Text,
     inputs: Vec<Point>,
-    outputs: Vec<Block>,
+    outputs: Arc<Map>,
+    plan: Arc<Mutex<Plan>>,
 }
 
 impl Unit {
@@ -38,14 +40,9 @@ impl Unit {
             let why = "a Modbus device reports nothing unasked; poll it with CREATE STREAM";
             return Err(OptionError::new(format!("event `{}`: {why}", event.name)));
         }
-        let routines =
-            interface.functions.iter().map(|it| Routine::new(it, client.longest_block, options));
+        let routines = interface.functions.iter().map(|it| Routine::new(it, options));
         let routines: Vec<_> = routines.collect::<Result<_, _>>()?;
-        let read = routines
-            .iter()
-            .flat_map(|it| &it.outputs)
-            .flat_map(|it| &it.members)
-            .map(|it| &it.point);
+        let read = routines.iter().flat_map(|it| it.outputs.points());
         let probe = read.chain(routines.iter().flat_map(|it| &it.inputs)).next().cloned();
         Ok(Self {
             probe: probe.ok_or_else(|| {
@@ -55,14 +52,46 @@ impl Unit {
             writes_many: options
                 .choice("write", &[("single", false), ("multiple", true)])?
                 .unwrap_or(false),
-            client,
+            client: client.into(),
             routines,
+        })
+    }
+
+    /// The registers that give `point` this value, at its present scale factor if it has one.
+    async fn encode(&self, point: &Point, value: &Value) -> Result<Vec<u16>, CallError> {
+        let factor = match point.factor_span() {
+            Some(span) => self.read_factor(span).await?,
+            None => None,
+        };
+        let lacking = || Error::new(format!("{point} has no scale factor"));
+        let words = point.scaled_by(factor).and_then(|it| it.ok_or_else(lacking)?.write(value));
+        words.map_err(CallError::Refused)
+    }
+
+    /// The reading goes on if the call times out, since finding the requests that a unit answers
+    /// can take longer than a function has.
+    async fn read_outputs(&self, routine: &Routine) -> Result<Vec<Cell>, Failure> {
+        let (client, id, outputs) = (self.client.clone(), self.id, routine.outputs.clone());
+        let mut plan = routine.plan.clone().lock_owned().await;
+        let reading = tokio::spawn(async move { outputs.read(&client, id, &mut plan).await });
+        reading.await.unwrap_or_else(|why| Err(Failure::new(FailureKind::Faulty, why)))
+    }
+
+    /// Nothing has been written yet, so whatever goes wrong, the call has failed.
+    async fn read_factor(&self, span: Span) -> Result<Option<u16>, CallError> {
+        let mut outcome = self.client.read(self.id, span).await;
+        if outcome.as_ref().is_err_and(|it| it.kind == FailureKind::Silent) {
+            outcome = self.client.read(self.id, span).await;
+        }
+        outcome.map(|words| words.first().copied()).map_err(|Failure { kind, why }| match kind {
+            FailureKind::Silent | FailureKind::Unreachable => CallError::Unreachable(why),
+            _ => CallError::Refused(why),
         })
     }
 }
 
 impl Routine {
-    fn new(function: &Function, longest: u16, options: &mut Options) -> Result<Self, OptionError> {
+    fn new(function: &Function, options: &mut Options) -> Result<Self, OptionError> {
         let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
         for input in &function.inputs {
             if !function.is_action {
@@ -84,7 +113,8 @@ impl Routine {
                 None => return Err(map::unmapped(&output.name, options)),
             }
         }
-        Ok(Self { name: function.name.clone(), inputs, outputs: Block::plan(outputs, longest) })
+        let outputs = Map::new(outputs, options)?.into();
+        Ok(Self { name: function.name.clone(), inputs, outputs, plan: Arc::default() })
     }
 }
 
@@ -95,29 +125,27 @@ impl Service for Unit {
         let routine = self.routines.iter().find(|routine| routine.name.eq_ignore_ascii_case(name));
         let routine =
             routine.ok_or_else(|| CallError::Refused(Error::new(format!("no `{name}`"))))?;
-        let writes = routine
-            .inputs
-            .iter()
-            .zip(&call.inputs)
-            .map(|(point, value)| Ok((point, point.write(value)?)));
-        let writes: Vec<_> = writes.collect::<Result<_, _>>().map_err(CallError::Refused)?;
+        let mut writes = Vec::new();
+        for (point, value) in routine.inputs.iter().zip(&call.inputs) {
+            writes.push((point, self.encode(point, value).await?));
+        }
         for (done, (point, words)) in writes.iter().enumerate() {
             let written = self.client.write(self.id, point, words, self.writes_many).await;
-            written.map_err(|why| after(done, why))?;
+            written.map_err(|failure| after(done, failure.into()))?;
         }
+        let cells = self.read_outputs(routine).await;
         let mut row = vec![Value::Boolean(true); call.function.outputs.len()];
-        for block in &routine.outputs {
-            let words =
-                self.client.read(self.id, block).await.map_err(|why| after(writes.len(), why))?;
-            for (position, value) in block.values(&words) {
-                row[position] = value.map_err(CallError::Unclear)?;
-            }
+        for (position, value) in cells.map_err(|failure| after(writes.len(), failure.into()))? {
+            row[position] = value.map_err(|missing| match missing {
+                Missing::Unread(failure) => after(writes.len(), failure.into()),
+                Missing::Unreadable(why) => CallError::Unclear(why),
+            })?;
         }
         Ok(vec![row])
     }
 
     async fn ping(&self, _: &Arc<dyn Host>) -> Result<(), Error> {
-        self.client.probe(self.id, &self.probe).await
+        self.client.probe(self.id, &self.probe).await.map_err(|failure| failure.why)
     }
 
     async fn watch(&self, host: &Arc<dyn Host>, link: Arc<dyn ServiceLink>) {

@@ -4,21 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::MissedTickBehavior;
-use transom_sdk::{CallError, Error, Host, Inlet, Message, OptionError, Options, Reading};
+use transom_sdk::{Error, Host, Inlet, Message, OptionError, Options, Reading};
 use transom_sdk::{Schema, Source, Type, Value};
 
-use crate::MOST_MISSES;
-use crate::bus::Client;
-use crate::map::{self, Block, Mapped};
-
-/// A unit that is gone is asked this much less often, since the others wait out each silence.
-const SLOWDOWN: u32 = 5;
+use crate::bus::{Client, FailureKind};
+use crate::map::{self, Cell, Map, Mapped, Missing, Plan};
+use crate::{MOST_MISSES, SLOWDOWN};
 
 pub struct Poller {
     client: Client,
     units: Vec<u8>,
     every: Duration,
-    blocks: Vec<Block>,
+    map: Map,
     width: usize,
     unit_column: Option<usize>,
     is_table: bool,
@@ -27,9 +24,13 @@ pub struct Poller {
 type Row = Vec<Option<Value>>;
 
 /// What is known of one unit.
-#[derive(Default)]
-struct Memory {
-    row: Option<Row>,
+struct Unit {
+    id: u8,
+    plan: Plan,
+    /// Its latest row, which has no value until one is read.
+    row: Row,
+    /// For each column, the polls in a row that did not bring it.
+    stale: Vec<u32>,
     problems: Vec<Error>,
     misses: u32,
 }
@@ -69,76 +70,96 @@ impl Poller {
         };
         let every = options.duration("every")?.unwrap_or(Duration::from_secs(10));
         let every = every.clamp(Duration::from_millis(10), Duration::from_secs(366 * 24 * 3600));
-        let (blocks, width) = (Block::plan(mapped, client.longest_block), schema.columns.len());
-        Ok(Self { client, units, every, blocks, width, unit_column, is_table: !schema.is_stream })
+        let (map, width) = (Map::new(mapped, options)?, schema.columns.len());
+        Ok(Self { client, units, every, map, width, unit_column, is_table: !schema.is_stream })
     }
 
-    /// What a unit refuses to give is NULL.
-    async fn read(&self, unit: u8, problems: &mut Vec<Error>) -> Result<Row, CallError> {
-        let mut row = vec![Some(Value::Null); self.width];
-        if let Some(position) = self.unit_column {
-            row[position] = Some(i64::from(unit).into());
-        }
-        for block in &self.blocks {
-            match self.client.read(unit, block).await {
-                Ok(words) => {
-                    for (position, value) in block.values(&words) {
-                        row[position] =
-                            Some(value.map_err(|why| problems.push(why)).unwrap_or_default());
-                    }
-                }
-                Err(CallError::Refused(why) | CallError::Unclear(why)) => problems.push(why),
-                Err(silence) => return Err(silence),
-            }
-        }
-        Ok(row)
+    /// A row that has only the unit's id.
+    fn key(&self, id: u8) -> Row {
+        let cell = |position| (Some(position) == self.unit_column).then(|| i64::from(id).into());
+        (0..self.width).map(cell).collect()
+    }
+
+    fn unit(&self, id: u8) -> Unit {
+        let (row, stale) = (self.key(id), vec![0; self.width]);
+        Unit { id, plan: Plan::default(), row, stale, problems: Vec::new(), misses: 0 }
     }
 
     /// A problem is told when it begins, and a table only of what changed.
-    async fn poll(&self, unit: u8, memory: &mut Memory) -> Message {
-        let (mut message, mut problems) = (Message::default(), Vec::new());
-        match self.read(unit, &mut problems).await {
-            Ok(row) => {
-                memory.misses = 0;
-                if !self.is_table || memory.row.replace(row.clone()).as_ref() != Some(&row) {
-                    message.readings.push(Reading::Row(row));
+    async fn poll(&self, unit: &mut Unit) -> Message {
+        let mut message = Message::default();
+        match self.map.read(&self.client, unit.id, &mut unit.plan).await {
+            Ok(cells) => {
+                let is_busy = cells.iter().all(|cell| failure_of(cell) == Some(FailureKind::Busy));
+                let before = unit.row.clone();
+                message.problems = self.take_in(cells, unit);
+                let is_news = if self.is_table { unit.row != before } else { !is_busy };
+                if is_news {
+                    message.readings.push(Reading::Row(unit.row.clone()));
                 }
             }
-            Err(why) => {
-                problems.push(Error::new(why));
-                memory.misses += 1;
-                if self.is_table && memory.misses == MOST_MISSES {
-                    memory.row = None;
-                    let key = |position| {
-                        (Some(position) == self.unit_column).then(|| i64::from(unit).into())
-                    };
-                    message.readings.push(Reading::Deletion((0..self.width).map(key).collect()));
+            Err(failure) => {
+                unit.misses = unit.misses.saturating_add(1);
+                message.problems.extend((unit.misses == 1).then_some(failure.why));
+                if self.is_table && unit.misses == MOST_MISSES {
+                    unit.row = self.key(unit.id);
+                    message.readings.push(Reading::Deletion(unit.row.clone()));
                 }
             }
         }
-        message.problems =
-            problems.iter().filter(|it| !memory.problems.contains(it)).cloned().collect();
-        memory.problems = problems;
         message
+    }
+
+    /// Updates the unit's row, and gives the problems that are new.
+    ///
+    /// What a unit does not give is NULL. A table keeps it for a while if the cause may pass.
+    fn take_in(&self, cells: Vec<Cell>, unit: &mut Unit) -> Vec<Error> {
+        use FailureKind::{Busy, Faulty, Silent};
+        let mut problems = Vec::new();
+        for cell in cells {
+            let may_pass = matches!(failure_of(&cell), Some(Busy | Faulty | Silent));
+            let (position, value) = cell;
+            let (known, stale) = (&mut unit.row[position], &mut unit.stale[position]);
+            *stale = if value.is_ok() { 0 } else { stale.saturating_add(1) };
+            let is_kept = self.is_table && may_pass && *stale < MOST_MISSES;
+            let (value, problem) = match value {
+                Ok(value) => (Some(value), None),
+                Err(Missing::Unread(failure)) => {
+                    (known.take().filter(|_| is_kept), Some(failure.why))
+                }
+                Err(Missing::Unreadable(why)) => (None, Some(why)),
+            };
+            *known = Some(value.unwrap_or_default());
+            problems.extend(problem.filter(|it| !problems.contains(it)));
+        }
+        let new = problems.iter().filter(|it| !unit.problems.contains(it)).cloned().collect();
+        (unit.problems, unit.misses) = (problems, 0);
+        new
+    }
+}
+
+fn failure_of(cell: &Cell) -> Option<FailureKind> {
+    match &cell.1 {
+        Err(Missing::Unread(failure)) => Some(failure.kind),
+        _ => None,
     }
 }
 
 #[transom_sdk::async_trait]
 impl Source for Poller {
     async fn run(self: Box<Self>, _: Arc<dyn Host>, inlet: Arc<dyn Inlet>) -> Result<(), Error> {
-        let mut memories: Vec<_> =
-            self.units.iter().map(|&unit| (unit, Memory::default())).collect();
+        let mut units: Vec<_> = self.units.iter().map(|&id| self.unit(id)).collect();
         let mut ticks = tokio::time::interval(self.every);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         inlet.ready();
         for round in (0..SLOWDOWN).cycle() {
             ticks.tick().await;
-            let is_any_there = memories.iter().any(|(_, memory)| memory.misses < MOST_MISSES);
-            for (unit, memory) in &mut memories {
-                if memory.misses >= MOST_MISSES && is_any_there && round > 0 {
+            let is_any_there = units.iter().any(|unit| unit.misses < MOST_MISSES);
+            for unit in &mut units {
+                if unit.misses >= MOST_MISSES && is_any_there && round > 0 {
                     continue;
                 }
-                let message = self.poll(*unit, memory).await;
+                let message = self.poll(unit).await;
                 if message != Message::default() {
                     inlet.deliver(message).await;
                 }

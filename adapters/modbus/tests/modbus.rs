@@ -3,13 +3,14 @@
 #![cfg(test)]
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio_serial::{SerialPort, SerialStream};
-use transom_devices::{Fault, Framing, Meter};
+use transom_devices::{Fault, Framing, Meter, MeterQuirk};
 use transom_modbus::Modbus;
-use transom_sdk::Type::{Boolean, Float, Integer};
+use transom_sdk::Type::{Boolean, Float, Integer, Text};
 use transom_sdk::conformance::{Case, Kit};
 use transom_sdk::testing::{Recorder, TestHost, action, configure, stream, table};
 use transom_sdk::{
@@ -74,16 +75,10 @@ async fn a_table_has_a_row_for_each_unit_while_it_answers() {
     );
     assert_eq!(heard.next().await, "- 2, _, _, _");
 
-    let next_row = async || loop {
-        match heard.next().await {
-            problem if problem.starts_with('!') => {}
-            row => return row,
-        }
-    };
     meter.faults().set(Fault::Off);
-    assert_eq!(next_row().await, "- 1, _, _, _");
+    assert_eq!(next_row(&heard).await, "- 1, _, _, _");
     meter.faults().set(Fault::None);
-    assert_eq!(next_row().await, READING);
+    assert_eq!(next_row(&heard).await, READING);
 }
 
 #[tokio::test]
@@ -162,6 +157,104 @@ async fn a_call_has_failed_only_while_nothing_was_written() {
     meter.faults().reboot().await;
     let outcome = ask(&*sound, &set, &ones).await;
     assert!(matches!(outcome, Ok(_) | Err(CallError::Unreachable(_))), "{outcome:?}");
+}
+
+/// Polls a meter that has these quirks for one more column than usual, and hears what comes.
+async fn poll_quirky(
+    quirks: &[MeterQuirk],
+    schema: fn(&[(&str, Type)]) -> Schema,
+    (ty, at): (Type, &str),
+) -> (Meter, Arc<Recorder>, JoinSet<Result<(), transom_sdk::Error>>) {
+    let (meter, url) = meter(Framing::Tcp).await;
+    meter.set_quirks(quirks);
+    let schema = schema(&[COLUMNS, &[("more", ty)]].concat());
+    let mut given = vec![("url", &*url), ("more.at", at)];
+    // A first request that meets silence would have it wait for seconds on each new connection.
+    given.extend(quirks.contains(&MeterQuirk::Silent).then_some(("connect_delay", "1 ms")));
+    let (source, heard) = (source(&schema, &given), Recorder::new());
+    let run = source.unwrap().run(TestHost::default().shared(), heard.clone());
+    let running = JoinSet::from_iter([run]);
+    assert_eq!(heard.next().await, "ready");
+    (meter, heard, running)
+}
+
+/// The next line that is no problem.
+async fn next_row(heard: &Recorder) -> String {
+    loop {
+        match heard.next().await {
+            problem if problem.starts_with('!') => {}
+            row => return row,
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_meter_with_quirks_gives_whole_rows() {
+    use MeterQuirk::{Busy, NoGaps, Pause, Rescaling, Silent, SlowConnect};
+    let (name, amps) = ((Text, "input 100 string 4"), (Float, "input 10 sf 14"));
+    let gives = async |quirks: &[_], more, expected: &str| {
+        let (_meter, heard, _running) = poll_quirky(quirks, stream, more).await;
+        for _ in 0..6 {
+            assert_eq!(next_row(&heard).await, format!("{READING}, {expected}"), "{quirks:?}");
+        }
+    };
+    tokio::join!(
+        gives(&[Pause], name, "SIM-1"),
+        gives(&[SlowConnect], name, "SIM-1"),
+        gives(&[Busy], name, "SIM-1"),
+        gives(&[Rescaling], amps, "12"),
+        gives(&[Rescaling, NoGaps], amps, "12"),
+        gives(&[NoGaps, Silent], amps, "12"),
+        gives(&[NoGaps], (Integer, "input 5"), "NULL"),
+        gives(&[Silent], (Integer, "input 500"), "NULL"),
+        gives(&[Silent], (Boolean, "coil 500"), "NULL"),
+    );
+}
+
+#[tokio::test]
+async fn a_table_keeps_a_value_for_two_polls_that_do_not_bring_it() {
+    let (meter, heard, _running) = poll_quirky(&[], table, (Integer, "input 50")).await;
+    assert_eq!(next_row(&heard).await, format!("{READING}, 65535"));
+    meter.set_quirks(&[MeterQuirk::NoGaps, MeterQuirk::Silent]);
+    let problem = heard.next().await;
+    assert!(problem.ends_with("reading 1 from input 50: it did not answer"), "{problem}");
+    assert_eq!(next_row(&heard).await, format!("{READING}, NULL"));
+}
+
+#[tokio::test]
+async fn text_and_scaled_numbers_are_written_to_a_meter_with_quirks() {
+    let (meter, url) = meter(Framing::Tcp).await;
+    meter.set_quirks(&[MeterQuirk::Pause, MeterQuirk::Busy, MeterQuirk::NoSingleWrites]);
+    let rescale = action("rescale", &[("factor", Integer)], &[("ok", Boolean)]);
+    let set =
+        action("set", &[("limit", Float), ("name", Text)], &[("raw", Integer), ("name", Text)]);
+    let given = [
+        ("url", &*url),
+        ("factor.at", "holding 3 int16"),
+        ("limit.at", "holding 0 sf 3"),
+        ("raw.at", "holding 0"),
+        ("name.at", "holding 8 string 3"),
+    ];
+    let unit = service(&[&rescale, &set], &given).unwrap();
+    ask(&*unit, &rescale, &[(-2).into()]).await.unwrap();
+    let row = ask(&*unit, &set, &[16.5.into(), "Hall".into()]).await;
+    assert_eq!(row, Ok(vec![1650.into(), "Hall".into()]));
+}
+
+#[tokio::test]
+async fn a_function_comes_to_work_though_its_first_calls_time_out() {
+    let (meter, url) = meter(Framing::Tcp).await;
+    meter.set_quirks(&[MeterQuirk::NoGaps, MeterQuirk::Silent]);
+    let read = action("read", &[], &[("watts", Integer), ("amps", Integer)]);
+    let given = [("url", &*url), ("watts.at", "input 2"), ("amps.at", "input 10")];
+    let unit = service(&[&read], &given).unwrap();
+    for _ in 0..40 {
+        let call = ask(&*unit, &read, &[]);
+        if let Ok(row) = tokio::time::timeout(Duration::from_millis(1500), call).await {
+            return assert_eq!(row, Ok(vec![0.into(), 120.into()]));
+        }
+    }
+    panic!("every call timed out");
 }
 
 async fn conforms(framing: Framing) {

@@ -14,6 +14,9 @@ async def main(where: str) -> None:
     holding = [
         SimData(10, values=230.1, datatype=DataType.FLOAT32),
         SimData(12, values=-53, datatype=DataType.INT16),
+        SimData(20, values=1200, datatype=DataType.UINT16),
+        SimData(24, values=-2, datatype=DataType.INT16),
+        SimData(30, values="Acme  \0\0", datatype=DataType.STRING),
     ]
     inputs = [SimData(0, values=-(2**40), datatype=DataType.INT64)]
     device = SimDevice(7, simdata=(bits(), bits(), holding, inputs))
