@@ -93,6 +93,8 @@ install_peers() {
         install_packages chromium iproute2 libcoap3-bin openssl python3-venv
         once unpack_daemons avahi-daemon mosquitto </dev/null
         once unpack_postgresql </dev/null
+        once unpack_daemons lighttpd </dev/null
+        once install_conda_peer ntfy 2.21.0 </dev/null
         once install_python_peers <"$interop/requirements.txt"
         command -v npm >/dev/null || install_packages npm
         once install_node_peers <"$interop/package-lock.json"

@@ -4,24 +4,27 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::header::{CONTENT_TYPE, HeaderValue};
+use reqwest::header::{
+    AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue,
+};
 use reqwest::{Certificate, RequestBuilder, Response};
-use transom_sdk::plain::Method;
-use transom_sdk::{Body, CallError, Error, OptionError, Options, Text, excerpt};
-use transom_web::{explain, parse_url};
+use transom_sdk::plain::{Check, Method};
+use transom_sdk::{Body, CallError, Error, OptionError, Options, excerpt};
+use transom_web::{Authenticator, Login, explain, parse_url, without_login};
 use url::Url;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 /// How soon TCP asks after a silent peer, which is how a dead event stream is noticed.
 const KEEPALIVE: Duration = Duration::from_secs(5);
-
-enum Login {
-    Basic(Text, Option<Text>),
-    Bearer(Text),
-}
+/// The headers that say how a request travels, which are the client's own business.
+const FRAMING: [&str; 4] = ["connection", "content-length", "transfer-encoding", "upgrade"];
 
 pub struct Client {
-    login: Option<Login>,
+    authenticator: Option<Authenticator>,
+    /// Whether a password goes as Basic before the server has asked for one.
+    is_preemptive: bool,
+    /// The user's own, and any bearer token.
+    headers: HeaderMap,
     ca: Option<Vec<Certificate>>,
     is_for_devices: bool,
     /// Whether any certificate from `ca` will do, whatever host it names.
@@ -47,23 +50,39 @@ impl Client {
     }
 
     pub fn for_webhooks(options: &mut Options) -> Result<Self, OptionError> {
-        let login = login(options)?;
-        let ca = transom_web::authorities(options)?;
-        Ok(Self {
-            may_quote: login.is_none() && !options.has_secrets(),
-            login,
-            ca,
+        let (login, headers) = (Login::from_options(options)?, headers(options)?);
+        let has_token = headers.contains_key(AUTHORIZATION);
+        if login.is_some() && (has_token || options.has("token")) {
+            return Err(OptionError::invalid("user", "give either a token or a user, not both"));
+        }
+        let client = Self {
+            authenticator: None,
+            is_preemptive: options.boolean("preemptive")?.unwrap_or(true),
+            headers,
+            ca: transom_web::authorities(options)?,
             is_for_devices: false,
             takes_any_name: false,
             is_url_secret: options.is_secret("url"),
+            may_quote: !has_token && !options.has_secrets(),
             plain: OnceLock::new(),
             secure: OnceLock::new(),
-        })
+        };
+        Ok(client.logging_in(login))
     }
 
-    /// Takes note of the URL that it will call, whose user and password are secrets too.
+    /// Takes note of the URL that it will call, which may have a user and a password.
     pub fn calling(self, url: &Url) -> Self {
-        Self { may_quote: self.may_quote && url.password().is_none(), ..self }
+        let has_login = self.authenticator.is_some() || self.headers.contains_key(AUTHORIZATION);
+        self.logging_in(Login::in_url(url).filter(|_| !has_login))
+    }
+
+    fn logging_in(self, login: Option<Login>) -> Self {
+        let Some(login) = login else { return self };
+        let authenticator = match self.is_preemptive {
+            true => Authenticator::preemptive(login),
+            false => Authenticator::on_challenge(login),
+        };
+        Self { authenticator: Some(authenticator), may_quote: false, ..self }
     }
 
     /// What messages call the peer.
@@ -71,12 +90,14 @@ impl Client {
         transom_web::label(url, self.is_url_secret)
     }
 
-    pub fn request(
+    /// Sends a request, to which `finish` may add. Only a challenge to log in makes it go again.
+    pub async fn send(
         &self,
         method: Method,
         url: &Url,
-        body: Option<Body>,
-    ) -> Result<RequestBuilder, CallError> {
+        body: Option<&Body>,
+        finish: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Response, CallError> {
         let method = match method {
             Method::Get => reqwest::Method::GET,
             Method::Post => reqwest::Method::POST,
@@ -84,31 +105,49 @@ impl Client {
             Method::Patch => reqwest::Method::PATCH,
             Method::Delete => reqwest::Method::DELETE,
         };
-        let request = self.transport(url)?.request(method, url.clone());
-        let request = match &self.login {
-            Some(Login::Basic(user, password)) => request.basic_auth(user, password.as_ref()),
-            Some(Login::Bearer(token)) => request.bearer_auth(token),
-            None => request,
+        let request = || {
+            let mut request = self.transport(url)?.request(method.clone(), without_login(url));
+            if let Some(Body { media_type, content, .. }) = body {
+                request = request.header(CONTENT_TYPE, media_type.as_str()).body(content.clone());
+            }
+            // Some servers answer 411 to a POST with no length, and an empty body gets none.
+            if method != reqwest::Method::GET && body.is_none_or(|it| it.content.is_empty()) {
+                request = request.header(CONTENT_LENGTH, 0);
+            }
+            Ok(finish(request).headers(self.headers.clone()))
         };
-        Ok(match body {
-            Some(body) => request.header(CONTENT_TYPE, &*body.media_type).body(body.content),
-            None => request,
-        })
+        match &self.authenticator {
+            Some(authenticator) => authenticator.send(request, &self.label(url)).await,
+            None => transom_web::send(request()?, &self.label(url)).await,
+        }
     }
 
     /// Any answer is a sign of life. It carries no login, as the peer may not have been admitted.
     pub async fn ping(&self, url: &Url) -> Result<(), CallError> {
         let root = parse_url(&url.origin().ascii_serialization()).map_err(CallError::Refused)?;
-        self.send(self.transport(url)?.request(reqwest::Method::OPTIONS, root), url).await.map(drop)
-    }
-
-    pub async fn send(&self, request: RequestBuilder, url: &Url) -> Result<Response, CallError> {
-        transom_web::send(request, &self.label(url)).await
+        let request = self.transport(url)?.request(reqwest::Method::OPTIONS, root);
+        transom_web::send(request, &self.label(url)).await.map(drop)
     }
 
     pub async fn body(&self, response: Response) -> Result<Bytes, CallError> {
         let peer = self.label(response.url());
         transom_web::body(response, &peer).await
+    }
+
+    /// The body of a success, if it passes `check`.
+    pub async fn checked_body(
+        &self,
+        response: Response,
+        check: &Check,
+    ) -> Result<Bytes, CallError> {
+        let summary = self.summary(&response);
+        let body = self.body(response).await?;
+        let explain = |why| Error::new(format!("{summary}, but {why}{}", self.quote(&body)));
+        match check.judge(&body) {
+            Ok(()) => Ok(body),
+            Err(CallError::Refused(why)) => Err(CallError::Refused(explain(why))),
+            Err(other) => Err(CallError::Unclear(explain(Error::new(other)))),
+        }
     }
 
     pub async fn chunk(&self, response: &mut Response) -> Result<Option<Bytes>, Error> {
@@ -119,9 +158,19 @@ impl Client {
     /// The status of an answer that is not a success, with the start of its body.
     pub async fn complaint(&self, mut response: Response) -> Error {
         let words = if self.may_quote { response.chunk().await.ok().flatten() } else { None };
-        let words = words.map(|words| format!(": {}", excerpt(words.trim_ascii())));
-        let (peer, status) = (self.label(response.url()), response.status());
-        Error::new(format!("{peer} answered {status}{}", words.unwrap_or_default()))
+        Error::new(self.summary(&response) + &self.quote(&words.unwrap_or_default()))
+    }
+
+    fn summary(&self, response: &Response) -> String {
+        format!("{} answered {}", self.label(response.url()), response.status())
+    }
+
+    /// The end of a message about a body.
+    fn quote(&self, body: &[u8]) -> String {
+        match body.trim_ascii() {
+            words @ [_, ..] if self.may_quote => format!(": {}", excerpt(words)),
+            _ => String::new(),
+        }
     }
 
     fn transport(&self, url: &Url) -> Result<&reqwest::Client, CallError> {
@@ -151,17 +200,30 @@ impl Client {
     }
 }
 
-fn login(options: &mut Options) -> Result<Option<Login>, OptionError> {
-    let token = options.parsed_with("token", |token| {
-        let is_valid = HeaderValue::from_str(token.trim()).is_ok();
-        is_valid.then(|| token.trim().into()).ok_or("it has a character that no header can carry")
-    })?;
-    match (options.text("user")?, options.text("password")?, token) {
-        (None, Some(_), _) => Err(options.missing("user", "…")),
-        (Some(_), ..) if options.has("token") => {
-            Err(OptionError::invalid("token", "give either a token or a user, not both"))
+/// Reads the options `header."NAME"` and `token`.
+fn headers(options: &mut Options) -> Result<HeaderMap, OptionError> {
+    let mut headers = HeaderMap::new();
+    for name in options.members_of("header") {
+        let key = Options::key("header", &name);
+        let name = HeaderName::try_from(name.as_str())
+            .map_err(|_| OptionError::invalid(&key, "no header can have that name"))?;
+        if FRAMING.contains(&name.as_str()) {
+            return Err(OptionError::invalid(&key, "the adapter sets this header itself"));
         }
-        (Some(user), password, _) => Ok(Some(Login::Basic(user, password))),
-        (None, None, token) => Ok(token.map(Login::Bearer)),
+        headers.extend(options.parsed_with(&key, header_value)?.map(|value| (name, value)));
     }
+    let bearer = |token: &str| header_value(&format!("Bearer {}", token.trim()));
+    if let Some(token) = options.parsed_with("token", bearer)?
+        && headers.insert(AUTHORIZATION, token).is_some()
+    {
+        return Err(OptionError::invalid("token", "the header Authorization is given too"));
+    }
+    Ok(headers)
+}
+
+fn header_value(text: &str) -> Result<HeaderValue, &'static str> {
+    let value = HeaderValue::from_str(text.trim());
+    let mut value = value.map_err(|_| "it has a character that no header can carry")?;
+    value.set_sensitive(true);
+    Ok(value)
 }

@@ -4,22 +4,45 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use reqwest::header::ACCEPT;
 use reqwest::{RequestBuilder, Response, StatusCode};
 use tokio::time::{sleep, timeout};
-use transom_sdk::plain::{EventRoute, Request, Routes};
-use transom_sdk::{Backoff, Call, CallError, Error, Host, Service, ServiceLink, Text, Value};
+use transom_sdk::plain::{Check, Request, Routes};
+use transom_sdk::{Call, CallError, Error, Host, Interface, OptionError, Options, Service};
+use transom_sdk::{ServiceLink, Text, Value};
 use url::Url;
 
 use crate::client::Client;
-use crate::sse;
+use crate::events::{Listener, Mode};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 /// A missed ping is repeated at least this soon.
 const PING_AGAIN: Duration = Duration::from_secs(1);
-/// Keeps a device that answers each poll at once from being asked in a tight loop.
-const SHORTEST_POLL: Duration = Duration::from_millis(20);
 const MISSES_TO_BE_ABSENT: u8 = 3;
+
+/// The convention's routes, with the options that only HTTP has.
+pub struct Mapping {
+    routes: Routes,
+    /// By the name of the function.
+    checks: Vec<(Text, Check)>,
+    /// In the order of the routes' events.
+    modes: Vec<Mode>,
+}
+
+impl Mapping {
+    pub fn new(interface: &Interface, options: &mut Options) -> Result<Self, OptionError> {
+        let (routes, common) = (Routes::new(interface, options)?, Check::new(options)?);
+        let names = interface.functions.iter().map(|function| &function.name);
+        let checks = names.map(|name| Ok((name.clone(), common.of_member(name, options)?)));
+        let checks = checks.collect::<Result<_, OptionError>>()?;
+        let modes = routes.events().iter().map(|event| Mode::new(&event.name, options));
+        Ok(Self { modes: modes.collect::<Result<_, _>>()?, routes, checks })
+    }
+
+    fn check(&self, function: &str) -> Option<&Check> {
+        let found = self.checks.iter().find(|(name, _)| name.eq_ignore_ascii_case(function));
+        found.map(|(_, check)| check)
+    }
+}
 
 pub struct Device {
     /// An error for an announced address that no URL can spell, such as a link-local IPv6 one.
@@ -27,20 +50,18 @@ pub struct Device {
     /// `None` where a discovery keeps track of the device.
     pub heartbeat: Option<Duration>,
     pub client: Arc<Client>,
-    pub routes: Arc<Routes>,
-    /// The events that come by long polling, and not as server-sent events.
-    pub polled: Arc<[Text]>,
+    pub mapping: Arc<Mapping>,
 }
 
 impl Device {
-    async fn send(
+    /// Sends a request, and gives the answer if that is a success.
+    pub async fn send(
         &self,
-        request: Request,
-        add_headers: impl FnOnce(RequestBuilder) -> RequestBuilder,
+        Request { method, target, body, .. }: &Request,
+        add_headers: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<Response, CallError> {
-        let url = join(self.base.clone().map_err(CallError::Unreachable)?, &request.target);
-        let request = add_headers(self.client.request(request.method, &url, request.body)?);
-        let response = self.client.send(request, &url).await?;
+        let url = join(self.base.clone().map_err(CallError::Unreachable)?, target);
+        let response = self.client.send(*method, &url, body.as_ref(), add_headers).await?;
         match response.status() {
             status if status.is_success() => Ok(response),
             status if means_not_done(status) => {
@@ -65,80 +86,6 @@ impl Device {
             sleep(if is_in_doubt { heartbeat.min(PING_AGAIN) } else { heartbeat }).await;
         }
     }
-
-    async fn keep_listening(&self, event: &EventRoute, link: &dyn ServiceLink) {
-        let mut backoff = Backoff::default();
-        let mut parser = sse::Parser::default();
-        let mut reported = None;
-        loop {
-            let problem = match self.subscribe(event, &parser).await {
-                Ok(stream) => {
-                    reported = None;
-                    self.listen(stream, event, &mut parser, link).await.err()
-                }
-                Err(why) => Some(why),
-            };
-            if let Some(why) = problem.as_ref().filter(|_| problem != reported) {
-                link.report(Error::new(format!("event `{}`: {why}", event.name))).await;
-            }
-            reported = problem;
-            parser.restart();
-            backoff.wait().await;
-        }
-    }
-
-    /// Asks again after each answer. What is raised between an answer and the next poll is missed.
-    async fn keep_polling(&self, event: &EventRoute, link: &dyn ServiceLink) {
-        let mut backoff = Backoff::default();
-        let mut reported = None;
-        loop {
-            let pause = sleep(SHORTEST_POLL);
-            let problem = self.poll(event, link).await.err();
-            if let Some(why) = problem.as_ref().filter(|_| problem != reported) {
-                link.report(Error::new(format!("event `{}`: {why}", event.name))).await;
-            }
-            reported = problem;
-            match reported {
-                Some(_) => backoff.wait().await,
-                None => pause.await,
-            }
-        }
-    }
-
-    async fn poll(&self, event: &EventRoute, link: &dyn ServiceLink) -> Result<(), CallError> {
-        let response = self.send(event.request.clone(), |request| request).await?;
-        if response.status() != StatusCode::NO_CONTENT {
-            event.deliver(self.client.body(response).await?, link).await;
-        }
-        Ok(())
-    }
-
-    async fn subscribe(&self, event: &EventRoute, parser: &sse::Parser) -> Result<Response, Error> {
-        let add_headers = |request: RequestBuilder| match parser.last_id() {
-            Some(id) => request.header(ACCEPT, sse::MEDIA_TYPE).header("Last-Event-ID", id),
-            None => request.header(ACCEPT, sse::MEDIA_TYPE),
-        };
-        let response = self.send(event.request.clone(), add_headers).await.map_err(Error::new)?;
-        if !sse::is_stream(response.headers()) {
-            return Err(Error::new(format!("the answer is not {}", sse::MEDIA_TYPE)));
-        }
-        Ok(response)
-    }
-
-    async fn listen(
-        &self,
-        mut stream: Response,
-        event: &EventRoute,
-        parser: &mut sse::Parser,
-        link: &dyn ServiceLink,
-    ) -> Result<(), Error> {
-        while let Some(chunk) = self.client.chunk(&mut stream).await? {
-            for data in parser.feed(&chunk) {
-                event.deliver(data?, link).await;
-            }
-        }
-        Ok(())
-    }
 }
 
 #[transom_sdk::async_trait]
@@ -148,8 +95,13 @@ impl Service for Device {
             true => request.header("Idempotency-Key", call.key.as_str()),
             false => request,
         };
-        let response = self.send(self.routes.request(call)?, add_key).await?;
-        self.routes.answer(call, self.client.body(response).await?)
+        let routes = &self.mapping.routes;
+        let response = self.send(&routes.request(call)?, add_key).await?;
+        let body = match self.mapping.check(&call.function.name) {
+            Some(check) => self.client.checked_body(response, check).await?,
+            None => self.client.body(response).await?,
+        };
+        routes.answer(call, body)
     }
 
     async fn ping(&self, _: &Arc<dyn Host>) -> Result<(), Error> {
@@ -157,17 +109,19 @@ impl Service for Device {
     }
 
     async fn watch(&self, host: &Arc<dyn Host>, link: Arc<dyn ServiceLink>) {
-        let events = self.routes.events().iter().map(|event| async {
-            match self.polled.contains(&event.name) {
-                true => self.keep_polling(event, &*link).await,
-                false => self.keep_listening(event, &*link).await,
-            }
-        });
+        let Mapping { routes, modes, .. } = &*self.mapping;
+        let events = routes.events().iter().zip(modes);
+        let events = events.map(|(event, mode)| Listener::new(self, event, &*link).run(mode));
         tokio::join!(join_all(events), self.keep_track(host, &*link));
     }
 
     fn address(&self) -> String {
-        self.base.as_ref().map_or_else(|_| "(no URL)".into(), |base| self.client.label(base))
+        match (&self.base, self.heartbeat) {
+            (Err(_), _) => "(no URL)".into(),
+            // A path that is announced is no secret, unlike one in the rules.
+            (Ok(base), None) => base.as_str().trim_end_matches('/').into(),
+            (Ok(base), Some(_)) => self.client.label(base),
+        }
     }
 }
 

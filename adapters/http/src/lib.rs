@@ -2,6 +2,7 @@
 
 mod client;
 mod device;
+mod events;
 #[cfg(any(test, feature = "workbench"))]
 #[doc(hidden)]
 pub mod fuzz;
@@ -11,12 +12,11 @@ mod webhook;
 use std::sync::Arc;
 use std::time::Duration;
 
-use transom_sdk::plain::Routes;
-use transom_sdk::{Adapter, Discovery, DnsSd, Interface, OptionError, Options, Schema};
-use transom_sdk::{Service, Sink, Text};
+use transom_sdk::{Adapter, Announcement, Discovery, DnsSd, Interface, OptionError, Options};
+use transom_sdk::{Schema, Service, Sink};
 
 use client::Client;
-use device::Device;
+use device::{Device, Mapping};
 
 /// How often a declared device is asked for a sign of life.
 const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -44,8 +44,7 @@ impl Adapter for Http {
         Ok(Arc::new(Device {
             heartbeat: Some(options.duration("heartbeat")?.unwrap_or(HEARTBEAT)),
             client: Arc::new(Client::for_devices(options)?.calling(&url)),
-            routes: Arc::new(Routes::new(interface, options)?),
-            polled: polled_events(interface, options)?,
+            mapping: Arc::new(Mapping::new(interface, options)?),
             base: Ok(url),
         }))
     }
@@ -57,29 +56,18 @@ impl Adapter for Http {
     ) -> Result<Box<dyn Discovery>, OptionError> {
         let client = Arc::new(Client::for_discovered_devices(options)?);
         let scheme = if options.has("ca") { "https" } else { "http" };
-        let routes = Arc::new(Routes::new(interface, options)?);
-        let polled = polled_events(interface, options)?;
-        let connect = move |address| -> Arc<dyn Service> {
-            let base = transom_web::parse_url(&format!("{scheme}://{address}"));
+        let mapping = Arc::new(Mapping::new(interface, options)?);
+        let uses_path = options.boolean("announced_path")?.unwrap_or(true);
+        let connect = move |address, seen: &Announcement| -> Arc<dyn Service> {
+            let path = if uses_path { seen.path() } else { String::new() };
+            let base = transom_web::parse_url(&format!("{scheme}://{address}{path}"));
             Arc::new(Device {
                 base,
                 heartbeat: None,
-                polled: polled.clone(),
                 client: client.clone(),
-                routes: routes.clone(),
+                mapping: mapping.clone(),
             })
         };
-        Ok(Box::new(DnsSd::new(options, &format!("_{scheme}._tcp"), connect)?))
+        Ok(Box::new(DnsSd::as_announced(options, &format!("_{scheme}._tcp"), connect)?))
     }
-}
-
-/// The events whose option `longpoll` is set.
-fn polled_events(interface: &Interface, options: &mut Options) -> Result<Arc<[Text]>, OptionError> {
-    let mut polled = Vec::new();
-    for event in &interface.events {
-        if options.boolean(&Options::key(&event.name, "longpoll"))? == Some(true) {
-            polled.push(event.name.clone());
-        }
-    }
-    Ok(polled.into())
 }

@@ -1,4 +1,4 @@
-//! Server-sent events, as bytes in and each event's data out.
+//! Server-sent events, as bytes in and events out.
 
 use std::mem;
 
@@ -14,12 +14,20 @@ pub fn is_stream(headers: &HeaderMap) -> bool {
     media_type.is_some_and(|it| it.to_ascii_lowercase().starts_with(MEDIA_TYPE))
 }
 
+#[derive(Debug, PartialEq)]
+pub struct Event {
+    /// Empty if it has none.
+    pub name: String,
+    pub data: Bytes,
+}
+
 #[derive(Default)]
 pub struct Parser {
     line: Vec<u8>,
     follows_return: bool,
     /// Each data line of the event under way, with a line feed after it.
     data: Vec<u8>,
+    name: String,
     id: Option<HeaderValue>,
     last_id: Option<HeaderValue>,
 }
@@ -36,7 +44,7 @@ impl Parser {
     }
 
     /// The events that `chunk` completes. After an error the stream is of no more use.
-    pub fn feed(&mut self, chunk: &[u8]) -> Vec<Result<Bytes, Error>> {
+    pub fn feed(&mut self, chunk: &[u8]) -> Vec<Result<Event, Error>> {
         let mut events = Vec::new();
         for &byte in chunk {
             match (byte, mem::replace(&mut self.follows_return, byte == b'\r')) {
@@ -52,18 +60,20 @@ impl Parser {
         events
     }
 
-    fn end_line(&mut self) -> Option<Bytes> {
+    fn end_line(&mut self) -> Option<Event> {
         let line = mem::take(&mut self.line);
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
         if line.is_empty() {
             self.last_id = self.id.clone();
-            return self.data.pop().map(|_| mem::take(&mut self.data).into());
+            let name = mem::take(&mut self.name);
+            return self.data.pop().map(|_| Event { name, data: mem::take(&mut self.data).into() });
         }
         let mut parts = line.splitn(2, |&byte| byte == b':');
         let (field, value) = (parts.next()?, parts.next().unwrap_or_default());
         let value = value.strip_prefix(b" ").unwrap_or(value);
         match field {
             b"data" => self.data.extend(value.iter().chain(b"\n")),
+            b"event" => self.name = String::from_utf8_lossy(value).into(),
             b"id" => self.id = HeaderValue::from_bytes(value).ok().filter(|id| !id.is_empty()),
             _ => {}
         }
@@ -83,7 +93,9 @@ mod tests {
             let mut parser = Parser::default();
             let events: Vec<_> =
                 stream.as_bytes().chunks(size).flat_map(|c| parser.feed(c)).collect();
-            assert_eq!(events, [Ok("a\nb".into()), Ok("".into())]);
+            let event =
+                |name: &str, data: &'static str| Ok(Event { name: name.into(), data: data.into() });
+            assert_eq!(events, [event("", "a\nb"), event("x", "")]);
             assert_eq!(parser.last_id().unwrap(), "7");
         }
     }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use transom_sdk::plain::Method;
-use transom_sdk::{Change, Encoder, Error, Host, OptionError, Options, Schema};
+use transom_sdk::plain::{Check, Form, Method};
+use transom_sdk::{Body, Change, Encoder, Error, Host, OptionError, Options, Schema};
 use transom_sdk::{Sink, SinkError, Template, Value};
 use url::Url;
 
@@ -17,7 +17,40 @@ pub struct Webhook {
     method: Method,
     timeout: Duration,
     encoder: Encoder,
+    forms: Option<Forms>,
+    check: Check,
     client: Client,
+}
+
+/// The bodies of a webhook that takes forms.
+struct Forms {
+    entered: Form,
+    /// With none, a row that left is an empty message.
+    left: Option<Form>,
+}
+
+impl Forms {
+    /// Reads the option `format` and, for a form, the templates.
+    fn new(
+        schema: &Schema,
+        names: &[&str],
+        options: &mut Options,
+    ) -> Result<Option<Self>, OptionError> {
+        let payload = options.text("payload")?;
+        let formats =
+            [("json", None), ("text", None), ("form", Some(false)), ("multipart", Some(true))];
+        let is_multipart = options.choice("format", &formats)?.unwrap_or_else(|| {
+            payload.is_some_and(|text| Form::is_implied(&text, options)).then_some(false)
+        });
+        let Some(is_multipart) = is_multipart else { return Ok(None) };
+        let encoded = |form: Form| if is_multipart { form.multipart() } else { form };
+        let mut read = |option| options.parsed_with(option, |text| Form::parse(text, names));
+        let entered =
+            read("payload")?.unwrap_or_else(|| Form::of(names.iter().copied().enumerate()));
+        let has_op = entered.mentions(schema.columns.len());
+        let left = read("payload_left")?.or_else(|| has_op.then(|| entered.clone()));
+        Ok(Some(Self { entered: encoded(entered), left: left.map(encoded) }))
+    }
 }
 
 impl Webhook {
@@ -39,17 +72,32 @@ impl Webhook {
             url,
             method: options.choice("method", Method::CHOICES)?.unwrap_or(Method::Post),
             timeout: options.duration("timeout")?.unwrap_or(TIMEOUT),
+            forms: Forms::new(schema, &encoder.names(), options)?,
+            check: Check::new(options)?,
             encoder,
             client: Client::for_webhooks(options)?.calling(&sample),
         })
     }
 
+    fn body(&self, change: &Change) -> Body {
+        let form =
+            self.forms.as_ref().and_then(|Forms { entered, left }| match change.is_deletion {
+                true => left.as_ref(),
+                false => Some(entered),
+            });
+        form.map_or_else(|| self.encoder.encode(change), |it| it.fill(&self.encoder.values(change)))
+    }
+
     async fn send(&self, url: &Url, change: &Change) -> Result<(), SinkError> {
-        let away = |why| SinkError::Away(Error::new(why));
-        let body = (self.method != Method::Get).then(|| self.encoder.encode(change));
-        let request = self.client.request(self.method, url, body).map_err(away)?;
-        let response = self.client.send(request.timeout(self.timeout), url).await.map_err(away)?;
+        let body = (self.method != Method::Get).then(|| self.body(change));
+        let sent = self.client.send(self.method, url, body.as_ref(), |it| it.timeout(self.timeout));
+        let response = sent.await.map_err(|why| SinkError::Away(Error::new(why)))?;
         match response.status().as_u16() {
+            // Whether the row is at fault is not known, as for a 500.
+            200..300 if !self.check.is_empty() => {
+                let checked = self.client.checked_body(response, &self.check).await;
+                checked.map(drop).map_err(|why| SinkError::Failed(Error::new(why)))
+            }
             200..300 | 303 => {
                 // Read only so that the connection can be used again.
                 _ = self.client.body(response).await;

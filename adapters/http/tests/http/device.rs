@@ -1,10 +1,14 @@
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
 use tokio::net::TcpListener;
 use transom_http::Http;
 use transom_sdk::testing::{Recorder, TestHost, action, configure};
 use transom_sdk::{Adapter, Announcement, Call, CallError, Event, Field, Function, Interface};
-use transom_sdk::{Service, Sighting, Type, Value};
+use transom_sdk::{Found, Registry, Service, Sighting, Type, Value};
 
 use crate::{listen, mock};
 
@@ -128,14 +132,117 @@ async fn an_announced_device_is_found_and_pinged_without_the_login() {
     assert_eq!(device.requests.recv().await.unwrap(), "OPTIONS /");
 }
 
+/// A device whose `/pressed` gives these answers, each after so many milliseconds, and then none.
+async fn scripted(answers: &'static [(u64, &'static str)]) -> String {
+    let asked = Arc::new(AtomicUsize::new(0));
+    let answer = async move || {
+        let Some(&(millis, body)) = answers.get(asked.fetch_add(1, Ordering::Relaxed)) else {
+            return std::future::pending().await;
+        };
+        tokio::time::sleep(Duration::from_millis(millis)).await;
+        body
+    };
+    let (listener, url) = listen().await;
+    let routes = axum::Router::new().route("/pressed", axum::routing::get(answer));
+    tokio::spawn(axum::serve(listener, routes).into_future());
+    url
+}
+
+fn pressed() -> Vec<Event> {
+    vec![Event::new("pressed", vec![Field::new("times", Type::Integer)])]
+}
+
 #[tokio::test]
-async fn a_long_poll_is_an_event_for_each_answer() {
-    let mut device = mock(200, r#"{"times":2}"#).await;
-    let pressed = Event::new("pressed", vec![Field::new("times", Type::Integer)]);
-    let heard =
-        watch(service(vec![pressed], &[("url", &device.url), ("pressed.longpoll", "true")]));
-    assert_eq!([heard.next().await, heard.next().await], ["pressed(2)"; 2]);
-    while device.requests.recv().await.unwrap() != "GET /pressed" {}
+async fn a_long_poll_is_an_event_for_each_answer_of_a_burst() {
+    let url = scripted(&[(150, "2"), (0, "2"), (150, "2"), (0, "3")]).await;
+    let heard = watch(service(pressed(), &[("url", &url), ("pressed.longpoll", "true")]));
+    for times in [2, 2, 2, 3] {
+        assert_eq!(heard.next().await, format!("pressed({times})"));
+    }
+}
+
+#[tokio::test]
+async fn a_polled_state_is_an_event_when_one_of_its_fields_changes() {
+    let url = scripted(&[
+        (0, r#"{"times":1,"uptime":1}"#),
+        (0, r#"{"times":1,"uptime":2}"#),
+        (0, r#"{"times":2,"uptime":3}"#),
+        (0, r#"{"times":2,"uptime":4}"#),
+        (0, r#"{"times":1,"uptime":5}"#),
+    ]);
+    let heard = watch(service(pressed(), &[("url", &url.await), ("pressed.every", "20 ms")]));
+    assert_eq!([heard.next().await, heard.next().await], ["pressed(2)", "pressed(1)"]);
+}
+
+#[tokio::test]
+async fn a_shared_stream_is_sorted_by_the_names_of_its_events() {
+    let stream =
+        "event: ping\ndata: 0\n\nevent: log\ndata: 1\n\nevent: Pressed\ndata: 2\n\ndata: 3\n\n";
+    let device = mock(200, stream).await;
+    let shared = ("pressed.path", "/events");
+    let cases: [(&[_], _); 4] = [
+        (&[], [1, 2, 3]),
+        (&[shared], [2, 3, 2]),
+        (&[shared, ("pressed.name", "log")], [1, 3, 1]),
+        (&[shared, ("pressed.name", "*")], [1, 2, 3]),
+    ];
+    for (given, expected) in cases {
+        let heard = watch(service(pressed(), &[given, &[("url", &device.url)]].concat()));
+        for times in expected {
+            assert_eq!(heard.next().await, format!("pressed({times})"), "{given:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_that_comes_as_a_success_has_failed() {
+    let device = mock(200, r#"{"error":"jammed"}"#).await;
+    let error = call(&[("url", &device.url), ("failed_if", "$.error")]).await.unwrap_err();
+    let why =
+        format!(r#"{} answered 200 OK, but `failed_if` holds: {{"error":"jammed"}}"#, device.url);
+    assert_eq!(error, CallError::Refused(transom_sdk::Error::new(why)));
+}
+
+#[tokio::test]
+async fn an_announced_device_is_called_below_its_path_with_the_user_s_headers() {
+    struct Caller;
+    #[transom_sdk::async_trait]
+    impl Registry for Caller {
+        async fn found(&self, device: Found) {
+            let call = Call::new(open().into(), vec!["a".into()], "k");
+            device.service.call(&TestHost::default().shared(), &call).await.unwrap();
+        }
+        async fn lost(&self, _: &str) {}
+        async fn report(&self, _: transom_sdk::Error) {}
+    }
+    let mut device = mock(200, "true").await;
+    let mut host = TestHost::default();
+    let txt = vec![("path".into(), Some("/api/".into()))];
+    host.sightings.push(Sighting::Seen(Announcement::new("door", vec![device.address], txt)));
+    let interface = Interface::new("i", vec![open()], Vec::new());
+    let given = [("header.X-Api-Key", "secret:hunter2\n")];
+    let discovery = configure(&given, |it| Http::default().discovery(&interface, it)).unwrap();
+    tokio::spawn(discovery.run(host.shared(), Arc::new(Caller)));
+    let mut requests =
+        [device.requests.recv().await.unwrap(), device.requests.recv().await.unwrap()];
+    requests.sort();
+    assert_eq!(requests, ["OPTIONS /", r#"POST /api/open hunter2 k {"door":"a"}"#]);
+}
+
+#[tokio::test]
+async fn a_device_that_asks_for_digest_is_given_it() {
+    let (listener, url) = listen().await;
+    let answer = async |headers: HeaderMap| match headers["authorization"].to_str().unwrap() {
+        login if login.starts_with(r#"Digest username="me""#) => "true".into_response(),
+        _ => {
+            let challenge = r#"Digest realm="x", nonce="y", qop="auth", algorithm=SHA-256"#;
+            (StatusCode::UNAUTHORIZED, [("www-authenticate", challenge)]).into_response()
+        }
+    };
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+    let done = Ok(vec![vec![true.into()]]);
+    assert_eq!(call(&[("url", &url), ("user", "me"), ("password", "p")]).await, done);
+    assert_eq!(call(&[("url", &url.replace("//", "//me:p@"))]).await, done);
 }
 
 #[tokio::test]

@@ -34,7 +34,7 @@ async fn mock(status: u16, answer: impl Into<Vec<u8>>) -> Mock {
     let handle = async move |request: Request| {
         let (head, body) = request.into_parts();
         let mut words = vec![head.method.to_string(), head.uri.to_string()];
-        let headers = ["authorization", "idempotency-key", "last-event-id"];
+        let headers = ["authorization", "x-api-key", "idempotency-key", "last-event-id"];
         let values = headers.iter().filter_map(|name| head.headers.get(*name));
         words.extend(values.map(|value| value.to_str().unwrap().to_owned()));
         words.push(transom_sdk::excerpt(axum::body::to_bytes(body, 1 << 20).await.unwrap()));

@@ -21,6 +21,36 @@ async fn a_row_is_posted_and_stays_data_in_the_url() {
 }
 
 #[tokio::test]
+async fn a_row_stays_data_in_a_form() {
+    let mut hook = mock(204, "").await;
+    for (option, body) in [
+        (("format", "form"), "room=a%2Fb%3F"),
+        (("payload", "k=1&m=In {room}"), "k=1&m=In%20a%2Fb%3F"),
+    ] {
+        write(&[("url", &hook.url), ("header.X-Api-Key", "key"), option]).await.unwrap();
+        assert_eq!(hook.requests.recv().await.unwrap(), format!("POST / key {body}"));
+    }
+}
+
+#[tokio::test]
+async fn a_row_that_is_refused_with_a_success_is_offered_again() {
+    let hook = mock(200, r#"{"ok":false}"#).await;
+    let outcome = write(&[("url", &hook.url), ("ok_if", "$.ok")]).await;
+    assert!(matches!(outcome, Err(SinkError::Failed(_))), "{outcome:?}");
+}
+
+#[test]
+fn a_header_cannot_break_the_request() {
+    for (header, why) in [
+        (("header.X-A", "a\r\nX-B: b"), "no header can carry"),
+        (("header.X A", "a"), "no header can have that name"),
+        (("header.Content-Length", "0"), "the adapter sets this header itself"),
+    ] {
+        assert!(sink(&[("url", "http://a.test"), header]).err().unwrap().ends_with(why));
+    }
+}
+
+#[tokio::test]
 async fn a_row_waits_unless_it_is_at_fault() {
     for (status, waits) in [(400, false), (401, true), (429, true), (502, true)] {
         let error = write(&[("url", &mock(status, "").await.url)]).await.unwrap_err();
