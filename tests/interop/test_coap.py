@@ -56,6 +56,8 @@ def test_aiocoap_in_cbor_and_senml_at_listed_paths_and_across_a_reboot(lan: Lan)
     start = monotonic()
     room.wait_for("observers: 1")
     record("observed again after a reboot, aiocoap", monotonic() - start)
+    # It came back with another reading, and no notification told of that.
+    air.expect("+", {"celsius": 20.0, "humidity": 40, "occupied": True})
     room.tell("-3.1")
     air.expect("+", {"celsius": -3.1, "humidity": 40, "occupied": True})
 

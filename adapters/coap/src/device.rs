@@ -91,7 +91,7 @@ impl Service for Device {
 
     async fn watch(&self, host: &Arc<dyn Host>, link: Arc<dyn ServiceLink>) {
         let Self { client, resources, .. } = self;
-        let observe = |event| Observer { client, resources, event, link: &*link }.run();
+        let observe = |event| Observer::new(client, resources, event, &*link).run();
         let events = join_all(resources.mapping.routes.events().iter().map(observe));
         tokio::join!(events, self.keep_track(host, &*link));
     }

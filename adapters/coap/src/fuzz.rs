@@ -7,7 +7,7 @@ use crate::{content, links, message};
 
 /// A datagram as an answer, and as a list of resources.
 pub fn coap(data: &[u8]) {
-    links::parse(&String::from_utf8_lossy(data));
+    links::parse(&String::from_utf8_lossy(data), |_| true);
     let Ok(packet) = Packet::from_bytes(data) else { return };
     for option in [CoapOption::Block1, CoapOption::Block2] {
         if let Ok(Some(block)) = Block::of(&packet, option) {

@@ -100,9 +100,11 @@ impl Adapter for Coap {
         let (tuning, sockets) = (Tuning::new(options)?, self.sockets.clone());
         let mapping = Arc::new(Mapping::new(interface, options)?);
         let is_secure = tuning.psk.is_some();
-        let connect = move |address, _: &Announcement| -> Arc<dyn Candidate> {
-            let client =
-                Client::new(Target::at(address, is_secure), tuning.clone(), sockets.clone());
+        let uses_path = options.boolean("announced_path")?.unwrap_or(true);
+        let connect = move |address, seen: &Announcement| -> Arc<dyn Candidate> {
+            let mut target = Target::at(address, is_secure);
+            target.prefix = if uses_path { seen.path() } else { String::new() };
+            let client = Client::new(target, tuning.clone(), sockets.clone());
             let resources = Resources::new(mapping.clone());
             Arc::new(Announced(Arc::new(Device { client, resources, heartbeat: None })))
         };

@@ -6,6 +6,7 @@ use transom_sdk::excerpt;
 use crate::client::Client;
 use crate::failure::Failure;
 use crate::message::Request;
+use crate::target::Target;
 use crate::transfer::Transfer;
 
 /// The longest list that is kept, in bytes.
@@ -31,18 +32,21 @@ pub(crate) async fn fetch(client: &Client) -> Result<Vec<Link>, Failure> {
     if list.len() > MAX_LIST {
         return Err(Failure::refused(format!("its list of resources is over {MAX_LIST} bytes")));
     }
-    parse(&String::from_utf8_lossy(&list)).ok_or_else(|| {
+    let addresses = client.target.resolve().await.unwrap_or_default();
+    let is_own = |server: &Target| client.target.is_same_server(server, &addresses);
+    parse(&String::from_utf8_lossy(&list), is_own).ok_or_else(|| {
         let quote = if client.tuning.may_quote { excerpt(&list) } else { "…".into() };
         Failure::refused(format!("its list of resources is not in link format: {quote}"))
     })
 }
 
-/// Links to other hosts are left out.
-pub(crate) fn parse(list: &str) -> Option<Vec<Link>> {
+/// Links to other servers are left out.
+pub(crate) fn parse(list: &str, is_own: impl Fn(&Target) -> bool) -> Option<Vec<Link>> {
     let mut links = Vec::new();
     for link in LinkFormatParser::new(list.trim()) {
-        let (path, attributes) = link.ok()?;
-        let mut link = Link { path: path.into(), types: Vec::new(), is_observable: false };
+        let (reference, attributes) = link.ok()?;
+        let Some(path) = path_of(reference, &is_own) else { continue };
+        let mut link = Link { path, types: Vec::new(), is_observable: false };
         for (name, value) in attributes {
             match name {
                 LINK_ATTR_RESOURCE_TYPE => {
@@ -52,14 +56,39 @@ pub(crate) fn parse(list: &str) -> Option<Vec<Link>> {
                 _ => {}
             }
         }
-        links.extend((path.starts_with('/') && !path.starts_with("//")).then_some(link));
+        links.push(link);
     }
     Some(links)
+}
+
+/// A link may be a whole URI, or relative to the server's root (RFC 6690, section 2.1).
+fn path_of(reference: &str, is_own: impl Fn(&Target) -> bool) -> Option<String> {
+    let first_segment = reference.split(['/', '?']).next().unwrap_or_default();
+    if !first_segment.contains(':') {
+        let path = reference.strip_prefix('/').unwrap_or(reference);
+        return (!path.starts_with('/')).then(|| format!("/{path}"));
+    }
+    let (scheme, rest) = reference.split_once("://")?;
+    let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+    is_own(&format!("{scheme}://{authority}").parse().ok()?).then(|| format!("/{path}"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn parse(list: &str) -> Option<Vec<Link>> {
+        let (own, address) = ("coap://lamp".parse::<Target>().unwrap(), "[2001:db8::1]:5683");
+        super::parse(list, |server| own.is_same_server(server, &[address.parse().unwrap()]))
+    }
+
+    #[test]
+    fn a_link_is_a_path_or_a_uri_of_the_same_server() {
+        let list = "<a/b>,<coap://LAMP:5683/c?d>,<coap://[2001:db8:0::1]/e>,\
+                    <coap://lamp:99/f>,<coaps://lamp/g>,<http://lamp/h>,<//other/i>,<urn:j>";
+        let paths: Vec<_> = parse(list).unwrap().into_iter().map(|link| link.path).collect();
+        assert_eq!(paths, ["/a/b", "/c?d", "/e"]);
+    }
 
     #[test]
     fn commas_in_quotes_part_no_links() {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use coap_lite::{CoapOption, Packet};
 use tokio::time::{Instant, timeout, timeout_at};
 use transom_sdk::plain::EventRoute;
@@ -18,64 +19,99 @@ use crate::transfer::Transfer;
 /// In seconds (RFC 7252, section 5.10.5).
 const DEFAULT_MAX_AGE: u32 = 60;
 /// How long a registration may take, and so may the rest of a notification that comes in blocks.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// How far a notification may be behind a renewal's answer that tells of the same change.
+const CROSSING: Duration = Duration::from_secs(2);
 
 /// Keeps one event of one device observed.
 pub struct Observer<'a> {
-    pub client: &'a Client,
-    pub resources: &'a Resources,
-    pub event: &'a EventRoute,
-    pub link: &'a dyn ServiceLink,
+    client: &'a Client,
+    resources: &'a Resources,
+    event: &'a EventRoute,
+    link: &'a dyn ServiceLink,
+    /// The problem that has been reported since a registration last succeeded.
+    reported: Option<String>,
+    state: Option<State>,
 }
 
-impl Observer<'_> {
-    pub async fn run(self) {
+/// What the resource was last known to be.
+struct State {
+    version: Version,
+    body: Bytes,
+    /// When a renewal made an event of it, whose own notification may yet come.
+    made_up_at: Option<Instant>,
+}
+
+/// What tells one state from another without the rest of its blocks: its first, and any ETag.
+#[derive(PartialEq)]
+struct Version(Vec<u8>, Option<Vec<u8>>);
+
+impl Version {
+    fn of(packet: &Packet) -> Self {
+        Self(packet.payload.clone(), packet.get_first_option(CoapOption::ETag).cloned())
+    }
+}
+
+impl<'a> Observer<'a> {
+    pub fn new(
+        client: &'a Client,
+        resources: &'a Resources,
+        event: &'a EventRoute,
+        link: &'a dyn ServiceLink,
+    ) -> Self {
+        Self { client, resources, event, link, reported: None, state: None }
+    }
+
+    pub async fn run(mut self) {
         let mut backoff = Backoff::default();
-        let mut reported = None;
         loop {
-            // A problem is reported once, until a registration succeeds.
-            if let Err(Failure { why, .. }) = self.observe(&mut reported).await {
+            if let Err(Failure { why, .. }) = self.observe().await {
                 self.resources.forget();
-                if reported.as_ref() != Some(&why) {
-                    self.report(reported.insert(why)).await;
+                if self.reported.as_ref() != Some(&why) {
+                    self.report(&why).await;
+                    self.reported = Some(why);
                 }
             }
             backoff.wait().await;
         }
     }
 
-    async fn observe(&self, reported: &mut Option<String>) -> Result<(), Failure> {
-        let Self { client, resources, event, .. } = self;
+    async fn observe(&mut self) -> Result<(), Failure> {
+        let Self { client, resources, event, .. } = *self;
         let request = resources.request(client, &event.name, event.request.clone(), None);
-        let request =
-            timeout(PATIENCE, request).await.map_err(|_| Failure::lost("no answer"))??;
+        let request = timeout(TIMEOUT, request).await.map_err(|_| Failure::lost("no answer"))??;
         let peer = client.peer().await?;
         tokio::select! {
             biased;
-            ended = self.stay_registered(&request, Exchange::new(peer.clone()), reported) => ended,
+            ended = self.stay_registered(&request, Exchange::new(peer.clone())) => ended,
             () = peer.retirement() => Ok(()),
         }
     }
 
     /// Registers and renews under one token, for as long as its local port lasts.
     async fn stay_registered(
-        &self,
+        &mut self,
         request: &Request,
         mut exchange: Exchange,
-        reported: &mut Option<String>,
     ) -> Result<(), Failure> {
         let mut order = Order::default();
         while !exchange.peer.is_spent() {
-            let state = self.register(request, &mut exchange).await;
+            let answer = self.register(request, &mut exchange).await;
+            let mut is_overtaken = false;
             for notification in exchange.take_early() {
                 self.notified(request, &exchange, &mut order, notification).await;
+                is_overtaken = true;
             }
-            let state = state?;
-            *reported = None;
+            let answer = answer?;
+            self.reported = None;
             order = Order::default();
-            order.admits(sequence(&state).unwrap_or_default(), Instant::now());
+            order.admits(sequence(&answer).unwrap_or_default(), Instant::now());
 
-            let mut renew_at = self.renewal(&state);
+            let mut renew_at = self.renewal(&answer);
+            // A notification that came before the answer may be the newer of the two.
+            if !is_overtaken {
+                self.catch_up(request, &exchange, answer).await;
+            }
             while let Ok(signal) = timeout_at(renew_at, exchange.next()).await {
                 match signal? {
                     Signal::Separate(last) if sequence(&last).is_none() => {
@@ -93,7 +129,7 @@ impl Observer<'_> {
         Ok(())
     }
 
-    /// The answer is the resource's state, and no event.
+    /// The answer is the resource's state.
     async fn register(
         &self,
         request: &Request,
@@ -101,7 +137,7 @@ impl Observer<'_> {
     ) -> Result<Packet, Failure> {
         let mut packet = request.head.clone();
         message::set_number(&mut packet, CoapOption::Observe, 0);
-        let answer = timeout(PATIENCE, self.client.exchange(exchange, packet, false)).await;
+        let answer = timeout(TIMEOUT, self.client.exchange(exchange, packet, false)).await;
         let answer = answer.map_err(|_| Failure::lost("no answer"))??;
         let state = message::success(answer, self.client.tuning.may_quote)?;
         match sequence(&state) {
@@ -110,8 +146,25 @@ impl Observer<'_> {
         }
     }
 
+    /// Makes an event of a registration's answer, if it shows a change that no notification told.
+    async fn catch_up(&mut self, request: &Request, exchange: &Exchange, answer: Packet) {
+        let version = Version::of(&answer);
+        if self.state.as_ref().is_some_and(|state| state.version == version) {
+            return;
+        }
+        let Ok(body) = self.download(request, exchange, answer).await else { return };
+        // A resource that is only for events answers with none of their fields.
+        let is_change = !self.event.is_same(&body, &Bytes::new())
+            && self.state.as_ref().is_some_and(|state| !self.event.is_same(&state.body, &body));
+        let made_up_at = is_change.then(Instant::now);
+        self.state = Some(State { version, body: body.clone(), made_up_at });
+        if is_change {
+            self.event.deliver(body, self.link).await;
+        }
+    }
+
     async fn notified(
-        &self,
+        &mut self,
         request: &Request,
         exchange: &Exchange,
         order: &mut Order,
@@ -122,19 +175,39 @@ impl Observer<'_> {
             self.report(&format!("{overflow} came faster than they could be taken in")).await;
         }
         let Some(number) = sequence(&packet) else { return };
-        if !order.admits(number, Instant::now()) {
+        let (is_newer, version) = (order.admits(number, Instant::now()), Version::of(&packet));
+        let known = self.state.as_mut().filter(|state| state.version == version);
+        let made_up_at = known.and_then(|state| state.made_up_at.take());
+        if made_up_at.is_some_and(|at| !is_newer || at.elapsed() < CROSSING) {
+            return;
+        } else if !is_newer {
             return self.report("one was dropped, as a later one had overtaken it").await;
         }
+        match self.download(request, exchange, packet).await {
+            Ok(body) => {
+                self.state = Some(State { version, body: body.clone(), made_up_at: None });
+                self.event.deliver(body, self.link).await;
+            }
+            Err(why) => self.report(&why).await,
+        }
+    }
+
+    /// The body that a notification or an answer begins.
+    async fn download(
+        &self,
+        request: &Request,
+        exchange: &Exchange,
+        first: Packet,
+    ) -> Result<Bytes, String> {
         let transfer = Transfer { client: self.client, peer: exchange.peer.clone(), request };
         let whole = async {
-            let first = message::success(packet, self.client.tuning.may_quote)?;
-            transfer.download(first).await
+            transfer.download(message::success(first, self.client.tuning.may_quote)?).await
         };
-        match timeout(PATIENCE, whole).await {
-            Ok(Ok(Some(body))) => self.event.deliver(body, self.link).await,
-            Ok(Ok(None)) => self.report("one changed while it was being fetched").await,
-            Ok(Err(failure)) => self.report(&failure.why).await,
-            Err(_) => self.report("the rest of one did not come").await,
+        match timeout(TIMEOUT, whole).await {
+            Ok(Ok(Some(body))) => Ok(body),
+            Ok(Ok(None)) => Err("one changed while it was being fetched".into()),
+            Ok(Err(failure)) => Err(failure.why),
+            Err(_) => Err("the rest of one did not come".into()),
         }
     }
 

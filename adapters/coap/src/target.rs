@@ -38,6 +38,14 @@ impl Target {
         (!is_address).then_some(&self.host)
     }
 
+    /// Whether `other` names the same server as this, which has these addresses.
+    pub fn is_same_server(&self, other: &Self, addresses: &[SocketAddr]) -> bool {
+        let ip = other.host.split('%').next().and_then(|host| host.parse().ok());
+        let is_own = |address: &SocketAddr| Some(address.ip()) == ip;
+        (self.is_secure, self.port) == (other.is_secure, other.port)
+            && (self.host == other.host || addresses.iter().any(is_own))
+    }
+
     /// Its addresses, IPv4 first.
     pub async fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
         let addresses = tokio::net::lookup_host((self.host.as_str(), self.port)).await?;

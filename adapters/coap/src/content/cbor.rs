@@ -7,6 +7,8 @@ use ciborium::de::{Error, from_reader_with_recursion_limit};
 use serde_json::{Number, Value as Tree, json};
 
 const MAX_DEPTH: usize = 64;
+const DECIMAL_FRACTION: u64 = 4;
+const BIGFLOAT: u64 = 5;
 
 /// The one item that `body` holds.
 pub fn parse(body: &[u8]) -> Result<Item, String> {
@@ -21,7 +23,7 @@ pub fn parse(body: &[u8]) -> Result<Item, String> {
     Err(format!("bad CBOR at byte {}: {why}", body.len() - rest.len()))
 }
 
-/// Tags are dropped, and a key that is not text is spelt as JSON.
+/// A fraction is a number. Other tags are dropped, and a key that is not text is spelt as JSON.
 pub fn to_json(item: Item) -> Tree {
     match item {
         Item::Bool(flag) => flag.into(),
@@ -32,12 +34,26 @@ pub fn to_json(item: Item) -> Tree {
         Item::Float(x) => x.into(),
         Item::Text(text) => text.into(),
         Item::Bytes(bytes) => json!({ "base64": BASE64.encode(bytes) }),
+        Item::Tag(tag @ (DECIMAL_FRACTION | BIGFLOAT), item) => fraction(tag, &item).into(),
         Item::Tag(_, item) => to_json(*item),
         Item::Array(items) => items.into_iter().map(to_json).collect(),
         Item::Map(members) => {
             members.into_iter().filter_map(|(k, item)| Some((key(k)?, to_json(item)))).collect()
         }
         _ => Tree::Null,
+    }
+}
+
+/// The number that an exponent and a mantissa make (RFC 8949, section 3.4.4).
+fn fraction(tag: u64, item: &Item) -> Option<f64> {
+    let [Item::Integer(exponent), Item::Integer(mantissa)] = item.as_array()?[..] else {
+        return None;
+    };
+    let (exponent, mantissa) = (i32::try_from(exponent).ok()?, i128::from(mantissa));
+    match tag {
+        // By way of its digits, so that 215 tenths are the 21.5 that JSON would give.
+        DECIMAL_FRACTION => format!("{mantissa}e{exponent}").parse().ok(),
+        _ => Some(mantissa as f64 * 2_f64.powi(exponent)),
     }
 }
 

@@ -56,6 +56,22 @@ async fn it_renews_after_max_age_and_follows_a_restarted_count() {
 }
 
 #[tokio::test]
+async fn a_change_whose_notification_is_lost_is_an_event_once_at_the_renewal() {
+    let mut device = Puppet::new().await;
+    let mut watch = Watch::new(&service(device.address));
+    let registration = register(&mut device, 1, 0).await;
+    let mut renew = async |number: u8, max_age: u8, body| {
+        device.answer(CONTENT, &[(Observe, &[number]), (MaxAge, &[max_age])], body).await;
+    };
+    renew(2, 0, r#"{"level":-1,"uptime":9}"#).await;
+    renew(4, 60, r#"{"level":3}"#).await;
+    for number in [3, 5] {
+        device.confirm(&notification(&registration, number)).await;
+    }
+    assert_eq!([watch.next().await, watch.next().await], ["tampered 3", "tampered 5"]);
+}
+
+#[tokio::test]
 async fn the_rest_of_a_long_notification_is_fetched() {
     let mut device = Puppet::new().await;
     let mut watch = Watch::new(&service(device.address));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use transom_coap::Coap;
-use transom_devices::{CoapSensor, CoapSensorConfig, Encoding, Psk};
+use transom_devices::{CoapSensor, CoapSensorConfig, CoapSensorQuirk, Encoding, Psk};
 use transom_sdk::conformance::{Case, Kit};
 use transom_sdk::testing::{Recorder, TestHost, configure};
 use transom_sdk::{Adapter, Announcement, Call, Event, Field, Function, Interface, Service};
@@ -74,6 +74,29 @@ async fn an_observation_outlasts_a_reboot_with_or_without_dtls() {
         hear(&sensor, &heard, 2.5).await;
     };
     tokio::join!(outlasts(None, &[]), outlasts(Some(&[0, 255]), &KEY));
+}
+
+#[tokio::test]
+async fn a_sensor_whose_notifications_are_lost_is_heard_all_the_same() {
+    let mut config = CoapSensorConfig::new(1, "hall");
+    config.quirks = CoapSensorQuirk::ALL.iter().map(|(_, quirk)| *quirk).collect();
+    config.encoding = Encoding::SenmlCbor;
+    let sensor = CoapSensor::start(config).await.unwrap();
+    let url = format!("coap://{}", sensor.address());
+    let given = [&[("url", &*url), ("renew", "20 ms")], &BY_TYPE[..]].concat();
+    let service = configure(&given, |options| Coap::default().service(&interface(), options));
+    let heard = watch(service.unwrap());
+    // The first reading that it learns of is state.
+    let alternate = async {
+        for accel_x in [0.5, 612.5].into_iter().cycle() {
+            sensor.report(accel_x);
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    tokio::select! {
+        () = async { while heard.next().await != "moved(612.5)" {} } => {}
+        () = soon(alternate) => {}
+    }
 }
 
 #[tokio::test]
