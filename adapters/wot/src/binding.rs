@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use transom_sdk::{Call, CallError, Error, Event, Field, Function, Host, Interface, Options};
 use transom_sdk::{Service, ServiceLink, Type, Value, async_trait};
 
-use crate::cover::{Role, Way};
+use crate::cover::{Listening, Role, Way};
 use crate::home::Home;
 use crate::href;
 use crate::payload::Body;
@@ -127,9 +127,11 @@ fn options(way: &Way) -> Given {
     let mut given = vec![option("path", &way.path)];
     let fields = way.reading.fields.iter();
     given.extend(fields.map(|(field, path)| option(&Options::key(&field.name, "path"), path)));
-    if way.is_long_poll {
-        given.push(option("longpoll", "true"));
-    }
+    given.extend(way.listening.as_ref().map(|listening| match listening {
+        Listening::Stream(name) => option("name", name.as_deref().unwrap_or("*")),
+        Listening::LongPoll => option("longpoll", "true"),
+        Listening::Poll => option("every", "1 second"),
+    }));
     // JSON is what a Thing sends unasked.
     let accept = way.accept.strip_prefix("application/").filter(|_| way.endpoint.is_coap());
     if let Some(format @ ("cbor" | "senml+json" | "senml+cbor")) = accept {

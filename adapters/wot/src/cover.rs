@@ -21,7 +21,18 @@ pub struct Way {
     pub reading: Reading,
     /// The media type that is wanted back.
     pub accept: String,
-    pub is_long_poll: bool,
+    /// For an event over HTTP.
+    pub listening: Option<Listening>,
+}
+
+/// How an event is heard over HTTP.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Listening {
+    /// By server-sent events: those of this name, if the stream has others too.
+    Stream(Option<String>),
+    LongPoll,
+    /// By reading a property again and again.
+    Poll,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -161,6 +172,7 @@ impl Cover<'_> {
         }
         let others: Vec<_> = inputs.filter(|(at, _)| !variables.contains(at)).collect();
         let is_action = member.role == Role::Action;
+        let is_heard_over_http = affordance.operation.listens() && !endpoint.is_coap();
         Ok(Way {
             name: member.name.clone(),
             role: member.role,
@@ -174,9 +186,7 @@ impl Cover<'_> {
                 is_action,
             )?,
             accept: form.response_type().into(),
-            is_long_poll: affordance.operation.listens()
-                && !endpoint.is_coap()
-                && is_long_poll(form)?,
+            listening: is_heard_over_http.then(|| listening(affordance, form)).transpose()?,
             variables,
             endpoint,
         })
@@ -197,10 +207,12 @@ fn method(operation: Operation, form: Form) -> Result<String, String> {
     }
 }
 
-fn is_long_poll(form: Form) -> Result<bool, String> {
+fn listening(affordance: Affordance, form: Form) -> Result<Listening, String> {
     match form.text("subprotocol") {
-        Some("sse") => Ok(false),
-        Some("longpoll") | None => Ok(true),
+        Some("sse") => Ok(Listening::Stream(form.is_shared().then(|| affordance.name.into()))),
+        // What reads a property answers at once, and so cannot wait for a change.
+        Some("longpoll") | None if form.lists(Operation::Read) => Ok(Listening::Poll),
+        Some("longpoll") | None => Ok(Listening::LongPoll),
         Some(other) => Err(format!("it is by {other}, and neither by sse nor by longpoll")),
     }
 }

@@ -79,8 +79,8 @@ impl Description {
     }
 
     pub fn affordance(&self, operation: Operation, name: &str) -> Option<Affordance<'_>> {
-        let (_, terms) = member(&self.0[operation.kind().key()], name)?;
-        Some(Affordance { thing: &self.0, terms, operation })
+        let (name, terms) = member(&self.0[operation.kind().key()], name)?;
+        Some(Affordance { thing: &self.0, name, terms, operation })
     }
 }
 
@@ -88,6 +88,7 @@ impl Description {
 #[derive(Clone, Copy)]
 pub struct Affordance<'a> {
     thing: &'a Tree,
+    pub name: &'a str,
     terms: &'a Tree,
     pub operation: Operation,
 }
@@ -160,10 +161,34 @@ impl<'a> Form<'a> {
         self.terms["response"]["contentType"].as_str().map_or(self.request_type(), essence)
     }
 
-    /// The security schemes that must all be met, such as `basic`.
-    pub fn schemes(self) -> impl Iterator<Item = &'a str> {
-        let names = words(self.terms.get("security").unwrap_or(&self.thing["security"]));
-        names.map(|name| self.thing["securityDefinitions"][name]["scheme"].as_str().unwrap_or(name))
+    /// Whether it says that it is for this operation.
+    pub fn lists(self, operation: Operation) -> bool {
+        words(&self.terms["op"]).any(|op| op == operation.name())
+    }
+
+    /// Whether another property or event has a form with the same `href`.
+    pub fn is_shared(self) -> bool {
+        let all = [Kind::Property, Kind::Event].map(|kind| self.thing[kind.key()].as_object());
+        let has_href = |terms: &&Tree| {
+            let mut forms = terms["forms"].as_array().into_iter().flatten();
+            forms.any(|form| form["href"] == self.terms["href"])
+        };
+        all.into_iter().flatten().flat_map(|it| it.values()).filter(has_href).nth(1).is_some()
+    }
+
+    /// The name and value of each header that it asks for.
+    pub fn headers(self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let headers = self.terms["htv:headers"].as_array().into_iter().flatten();
+        headers.filter_map(|it| it["htv:fieldName"].as_str().zip(it["htv:fieldValue"].as_str()))
+    }
+
+    /// The names of the security schemes that must all be met.
+    pub fn security(self) -> &'a Tree {
+        self.terms.get("security").unwrap_or(&self.thing["security"])
+    }
+
+    pub fn security_definition(self, name: &str) -> &'a Tree {
+        &self.thing["securityDefinitions"][name]
     }
 }
 

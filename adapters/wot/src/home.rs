@@ -39,7 +39,8 @@ impl Home {
         service_type: &str,
         seen: &Announcement,
     ) -> Result<Self, Error> {
-        let usual = if service_type.contains("._udp") { "coap" } else { "http" };
+        let usual =
+            if service_type.to_ascii_lowercase().contains("._udp") { "coap" } else { "http" };
         let scheme = seen.get("scheme").map_or(usual, |scheme| scheme);
         if !is_spoken(scheme) {
             return Err(Error::new("its TXT `scheme` is none of http, https, coap and coaps"));

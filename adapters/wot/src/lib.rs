@@ -14,6 +14,7 @@ mod home;
 mod href;
 mod offer;
 mod payload;
+mod security;
 #[cfg(test)]
 mod tests;
 mod thing;

@@ -6,10 +6,11 @@ use serde_json::{Value as Tree, json};
 use transom_sdk::testing::{action, configure};
 use transom_sdk::{Announcement, Blob, Event, Field, Function, Interface, Type, Value};
 
-use crate::cover::{Cover, Gap, Way};
-use crate::description::Description;
+use crate::cover::{Cover, Gap, Listening, Way};
+use crate::description::{Description, Operation};
 use crate::home::Home;
 use crate::offer;
+use crate::security::{Account, Login, Means, TokenPlace};
 use crate::transports::{Protocols, Transports};
 
 fn transports(given: &[(&str, &str)]) -> Result<Transports, String> {
@@ -115,8 +116,8 @@ fn a_function_changes_nothing_and_an_event_may_be_a_property() {
     let function = |name, is_action| Function::new(name, Vec::new(), level.clone(), is_action);
     let events = vec![Event::new("level", level.clone())];
     let ways = cover(thing.clone(), vec![function("getLevel", false)], events).unwrap();
-    let ways: Vec<_> = ways.iter().map(|way| (way.path.as_str(), way.is_long_poll)).collect();
-    assert_eq!(ways, [("/a", false), ("/b", true)]);
+    let ways: Vec<_> = ways.iter().map(|way| (way.path.as_str(), way.listening.clone())).collect();
+    assert_eq!(ways, [("/a", None), ("/b", Some(Listening::LongPoll))]);
 
     for (function, why, is_unrelated) in [
         (function("reset", false), "it is not marked `safe`, so declare an ACTION", false),
@@ -125,6 +126,41 @@ fn a_function_changes_nothing_and_an_event_may_be_a_property() {
     ] {
         let gap = cover(thing.clone(), vec![function], Vec::new()).err().unwrap();
         assert!(gap.why.ends_with(why) && gap.is_unrelated == is_unrelated, "{gap:?}");
+    }
+}
+
+#[test]
+fn a_security_scheme_is_met_or_refused_by_name() {
+    let login = |scheme: Tree| {
+        let schemes = json!({
+            "it": scheme, "basic": { "scheme": "basic" }, "oauth": { "scheme": "oauth2" },
+            "key": { "scheme": "apikey", "name": "k" },
+        });
+        let actions = json!({ "aim": { "forms": [{ "href": "/" }] } });
+        let thing = described(
+            json!({ "actions": actions, "security": "it", "securityDefinitions": schemes }),
+        );
+        let form = thing.affordance(Operation::Invoke, "aim").unwrap().forms().next().unwrap();
+        Login::for_form(form, &Means { has: &|_| true, protocol: "http" })
+    };
+    let key = || Some(TokenPlace::Query("k".into()));
+    for (scheme, account, token) in [
+        (json!({ "scheme": "digest" }), Some(Account::Digest), None),
+        (json!({ "scheme": "bearer", "name": "Authorization" }), None, Some(TokenPlace::Bearer)),
+        (json!({ "scheme": "bearer", "name": "X" }), None, Some(TokenPlace::Header("X".into()))),
+        (json!({ "scheme": "combo", "oneOf": ["oauth", "key", "basic"] }), None, key()),
+        (json!({ "scheme": "combo", "allOf": ["key", "basic"] }), Some(Account::Basic), key()),
+    ] {
+        assert_eq!(login(scheme), Ok(Login { account, token }));
+    }
+    for (scheme, named) in [
+        (json!({ "scheme": "combo", "allOf": ["basic", "oauth"] }), "`oauth2`"),
+        (json!({ "scheme": "combo", "allOf": ["it"] }), "`combo`"),
+        (json!({ "scheme": "basic", "in": "query" }), "`basic` in this `query`"),
+        (json!({ "scheme": "apikey", "in": "body", "name": "/k" }), "`apikey` in this `body`"),
+        (json!({ "scheme": "basic", "proxy": "http://p" }), "`basic` of a proxy"),
+    ] {
+        assert_eq!(login(scheme), Err(format!("the security scheme {named} is not supported")));
     }
 }
 

@@ -14,7 +14,7 @@ use crate::home::Home;
 use crate::transports::Transports;
 
 /// How long a declared Thing has to give its description.
-const PATIENCE: Duration = Duration::from_secs(10);
+const DESCRIPTION_TIMEOUT: Duration = Duration::from_secs(10);
 /// The terms of a description that become attributes, and their names as such.
 const ATTRIBUTES: [(&str, &str); 2] = [("title", "title"), ("id", "thing_id")];
 const MAX_ATTRIBUTE: usize = 256;
@@ -45,8 +45,9 @@ impl Declared {
             return Ok(binding.clone());
         }
         let silence = |_| Error::new(format!("no description came from {}", home.label()));
-        let description =
-            &timeout(PATIENCE, home.read(host, &*self.reader)).await.map_err(silence)??;
+        let description = &timeout(DESCRIPTION_TIMEOUT, home.read(host, &*self.reader))
+            .await
+            .map_err(silence)??;
         let ways = Cover { description, home, transports }.interface(&self.interface);
         let binding = Binding::new(ways.map_err(|gap| Error::new(gap.why))?, home, transports)?;
         Ok(known.insert(Arc::new(binding)).clone())

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use transom_sdk::{Adapter, Error, Interface, OptionError, Options, Service, Setting, Text, Zone};
-use url::Position;
+use transom_sdk::{Adapter, Error, Interface, OptionError, Options, Service, Setting, Text};
+use transom_sdk::{Value, Zone};
+use url::{Position, form_urlencoded};
 
 use crate::description::Form;
 use crate::home::Home;
+use crate::security::{Account, Login, Means, TokenPlace};
 
-const LOGIN: &[&str] = &["user", "password", "token"];
+const ACCOUNT: &[&str] = &["user", "password"];
+const TOKEN: &[&str] = &["token"];
 const TLS: &[&str] = &["ca"];
 const DTLS: &[&str] = &["psk_identity", "psk", "psk_hex"];
 
@@ -22,11 +25,16 @@ pub struct Protocols {
 pub struct Endpoint {
     /// The scheme, host and port.
     pub origin: String,
-    logs_in: bool,
+    login: Login,
+    headers: Vec<(String, String)>,
     sends_cbor: bool,
 }
 
 impl Endpoint {
+    fn new(origin: String, login: Login) -> Self {
+        Self { origin, login, headers: Vec::new(), sends_cbor: false }
+    }
+
     pub fn is_coap(&self) -> bool {
         self.origin.starts_with("coap")
     }
@@ -57,7 +65,7 @@ impl Transports {
     /// Reads the credentials, and has the transports check them.
     pub fn new(protocols: Arc<Protocols>, options: &mut Options) -> Result<Self, OptionError> {
         let mut credentials = Vec::new();
-        for &name in [LOGIN, TLS, DTLS].concat().iter() {
+        for &name in [ACCOUNT, TOKEN, TLS, DTLS].concat().iter() {
             let setting = options.text(name)?.map(|text| match options.is_secret(name) {
                 true if text.is_empty() => Setting::Unread,
                 true => Setting::Secret(text),
@@ -67,8 +75,12 @@ impl Transports {
         }
         let transports = Self { protocols, credentials, zone: options.zone().clone() };
         let has_key = DTLS.iter().any(|name| transports.has(name));
-        for origin in ["https://thing", if has_key { "coaps://thing" } else { "coap://thing" }] {
-            let endpoint = Endpoint { origin: origin.into(), logs_in: true, sends_cbor: false };
+        for (origin, account, token) in [
+            ("https://thing", Some(Account::Basic), None),
+            ("https://thing", None, Some(TokenPlace::Bearer)),
+            (if has_key { "coaps://thing" } else { "coap://thing" }, None, None),
+        ] {
+            let endpoint = Endpoint::new(origin.into(), Login { account, token });
             let nothing = Interface::new("thing", Vec::new(), Vec::new());
             transports.service(&endpoint, false, &nothing, Vec::new())?;
         }
@@ -77,35 +89,23 @@ impl Transports {
 
     /// Where a form leads, if its security and its media types can be met.
     pub fn endpoint(&self, origin: String, form: Form) -> Result<Endpoint, String> {
-        let sends_cbor = form.request_type().ends_with("cbor");
-        let mut endpoint = Endpoint { origin, logs_in: false, sends_cbor };
+        let protocol = origin.split(':').next().unwrap_or_default();
+        let (is_coap, sends_cbor) =
+            (protocol.starts_with("coap"), form.request_type().ends_with("cbor"));
         let is_special = |media: &str| media.ends_with("cbor") || media.contains("/senml");
-        if !endpoint.is_coap() && (sends_cbor || is_special(form.response_type())) {
+        if !is_coap && (sends_cbor || is_special(form.response_type())) {
             return Err("CBOR and SenML are spoken only over CoAP".into());
         }
-        for scheme in form.schemes().chain(endpoint.is_dtls().then_some("psk")) {
-            let needed = match scheme {
-                "nosec" => continue,
-                "auto" => None,
-                "basic" if !endpoint.is_coap() => Some("user"),
-                "bearer" if !endpoint.is_coap() => Some("token"),
-                "psk" if endpoint.is_dtls() => Some("psk_identity"),
-                other => return Err(format!("the security scheme `{other}` is not supported")),
-            };
-            if let Some(option) = needed.filter(|option| !self.has(option)) {
-                return Err(format!(
-                    "its security scheme is `{scheme}`: give the option `{option}`"
-                ));
-            }
-            endpoint.logs_in = true;
-        }
-        Ok(endpoint)
+        let login = Login::for_form(form, &Means { has: &|option| self.has(option), protocol })?;
+        let headers = form.headers().map(|(name, value)| (name.into(), value.into())).collect();
+        Ok(Endpoint { origin, login, headers, sends_cbor })
     }
 
     /// A service that has [`Home::fetch`], and whose ping and presence are the Thing's.
     pub fn reader(&self, home: &Home) -> Result<Arc<dyn Service>, Error> {
         let origin = home.origin(&home.url).map_err(Error::new)?;
-        let endpoint = Endpoint { origin, logs_in: home.is_declared(), sends_cbor: false };
+        let login = home.is_declared().then(|| Login::auto(&|option| self.has(option)));
+        let endpoint = Endpoint::new(origin, login.unwrap_or_default());
         let given = vec![
             plain("td.method", "GET"),
             plain("td.path", &home.url[Position::BeforePath..Position::AfterQuery]),
@@ -122,24 +122,63 @@ impl Transports {
         interface: &Interface,
         mut given: Given,
     ) -> Result<Arc<dyn Service>, OptionError> {
-        let origin = endpoint.origin.as_str();
-        given.push(match is_secret {
-            true => ("url".into(), Setting::Secret(origin.into())),
-            false => plain("url", origin),
+        let query = self.token_query(endpoint);
+        let url = [&endpoint.origin, query.as_deref().unwrap_or_default()].concat();
+        given.push(match is_secret || query.is_some() {
+            true => ("url".into(), Setting::Secret(url.into())),
+            false => plain("url", &url),
         });
-        let (adapter, passed) = if endpoint.is_coap() {
+        let adapter = if endpoint.is_coap() {
             // A Thing's URL is all that its form says, so no key is added to the query.
             given.push(plain("send_key", "false"));
             given.extend(endpoint.sends_cbor.then(|| plain("encoding", "cbor")));
-            (&self.protocols.coap, if endpoint.is_dtls() { DTLS.to_vec() } else { Vec::new() })
+            given.extend(self.passed(DTLS).filter(|_| endpoint.is_dtls()));
+            &self.protocols.coap
         } else {
-            (&self.protocols.http, [TLS, if endpoint.logs_in { LOGIN } else { &[] }].concat())
+            given.extend(self.http_options(endpoint));
+            &self.protocols.http
         };
-        let is_passed = |(name, _): &&(Text, Setting)| passed.contains(&name.as_str());
-        given.extend(self.credentials.iter().filter(is_passed).cloned());
         let mut options = Options::new(given, self.zone.clone());
         let service = adapter.service(interface, &mut options)?;
         options.finish().map(|()| service)
+    }
+
+    fn http_options(&self, Endpoint { login, headers, .. }: &Endpoint) -> Given {
+        let header = |name: &str| Text::from(Options::key("header", name));
+        let mut given: Given = headers.iter().map(|(name, it)| plain(header(name), it)).collect();
+        given.extend(self.passed(TLS));
+        given.extend(self.passed(ACCOUNT).filter(|_| login.account.is_some()));
+        given
+            .extend((login.account == Some(Account::Digest)).then(|| plain("preemptive", "false")));
+        let secret = |name, value: String| (header(name), Setting::Secret(value.into()));
+        match (&login.token, self.token()) {
+            (Some(TokenPlace::Bearer), _) => given.extend(self.passed(TOKEN)),
+            (Some(TokenPlace::Header(name)), Some(token)) => given.push(secret(name, token.into())),
+            (Some(TokenPlace::Cookie(name)), Some(token)) => {
+                given.push(secret("Cookie", format!("{name}={token}")));
+            }
+            _ => {}
+        }
+        given
+    }
+
+    /// What follows the origin of an endpoint that takes its token in the URL.
+    fn token_query(&self, endpoint: &Endpoint) -> Option<String> {
+        let Some(TokenPlace::Query(name)) = &endpoint.login.token else { return None };
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        Some(format!("/?{}", query.append_pair(name, self.token()?).finish()))
+    }
+
+    fn token(&self) -> Option<&str> {
+        match &self.credentials.iter().find(|(name, _)| name.as_str() == "token")?.1 {
+            Setting::Secret(token) | Setting::Plain(Value::Text(token)) => Some(token.trim()),
+            _ => None,
+        }
+    }
+
+    /// Those of these options that were given.
+    fn passed(&self, names: &[&str]) -> impl Iterator<Item = (Text, Setting)> {
+        self.credentials.iter().filter(|(name, _)| names.contains(&name.as_str())).cloned()
     }
 
     fn has(&self, option: &str) -> bool {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use transom_coap::Coap;
-use transom_devices::{Lamp, LampConfig, Protocol};
+use transom_devices::{Lamp, LampConfig, LampQuirk, Protocol};
 use transom_http::Http;
 use transom_sdk::conformance::{Case, Kit};
 use transom_sdk::testing::{Recorder, TestHost, action, configure};
@@ -57,6 +57,18 @@ fn watch(service: Arc<dyn Service>) -> Arc<Recorder> {
     heard
 }
 
+/// The first line that a watch reports. There is no telling when its subscription begins.
+async fn press_until_heard(lamp: &Lamp, service: Arc<dyn Service>) -> String {
+    let heard = watch(service);
+    for _ in 0..600 {
+        lamp.press(2);
+        if let Ok(line) = tokio::time::timeout(Duration::from_millis(50), heard.next()).await {
+            return line;
+        }
+    }
+    "nothing".into()
+}
+
 fn announcing(lamp: &Lamp, scheme: &str) -> Arc<dyn Host> {
     let txt =
         [("td", "td"), ("scheme", scheme)].map(|(key, value)| (key.into(), Some(value.into())));
@@ -81,18 +93,54 @@ async fn a_lamp_is_read_written_invoked_and_heard() {
         assert_eq!(answer("brightness", &[]).await, [[Value::Integer(45)]]);
         assert_eq!(lamp.brightness(), 45);
 
-        let heard = watch(service.clone());
-        // There is no telling when the subscription begins.
-        let press = async {
-            loop {
-                lamp.press(2);
-                tokio::time::sleep(Duration::from_millis(50)).await;
-            }
-        };
-        tokio::select! {
-            line = heard.next() => assert_eq!(line, "pressed(2)"),
-            () = press => {}
+        assert_eq!(press_until_heard(&lamp, service.clone()).await, "pressed(2)");
+    }
+}
+
+async fn quirky(quirk: LampQuirk, interface: &Interface) -> (Lamp, Arc<dyn Service>) {
+    let mut config = LampConfig::new("Porch");
+    config.quirks = vec![quirk];
+    let lamp = Lamp::start(config).await.unwrap();
+    let url = format!("http://{}/td", lamp.address());
+    let given = [("url", &*url), ("user", "lamp"), ("password", "lamp"), ("token", "lamp")];
+    (lamp, configure(&given, |options| wot().service(interface, options)).unwrap())
+}
+
+#[tokio::test]
+async fn a_lamp_is_logged_in_to_as_its_description_says() {
+    for quirk in [LampQuirk::Digest, LampQuirk::KeyHeader, LampQuirk::KeyQuery] {
+        let (lamp, service) = quirky(quirk, &interface()).await;
+        service.call(&TestHost::default().shared(), &call("dim", &[15])).await.unwrap();
+        assert_eq!(lamp.brightness(), 85, "{quirk:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_event_is_picked_out_of_a_shared_stream() {
+    let (lamp, service) = quirky(LampQuirk::SharedStream, &interface()).await;
+    assert_eq!(press_until_heard(&lamp, service).await, "pressed(2)");
+}
+
+#[tokio::test]
+async fn a_property_that_can_only_be_read_is_an_event_when_it_changes() {
+    let mut interface = interface();
+    interface.functions.remove(0);
+    interface.events = vec![Event::new("brightness", vec![Field::new("percent", Type::Integer)])];
+    let (_lamp, service) = quirky(LampQuirk::PlainObserve, &interface).await;
+    let (heard, host) = (watch(service.clone()), TestHost::default().shared());
+    // There is no telling when the state is first read.
+    let dim = async {
+        loop {
+            tokio::time::sleep(Duration::from_millis(700)).await;
+            service.call(&host, &call("dim", &[1])).await.unwrap();
         }
+    };
+    tokio::select! {
+        lines = async { [heard.next().await, heard.next().await] } => {
+            assert!(lines[0] != lines[1] && lines[0].starts_with("brightness("), "{lines:?}");
+            assert_ne!(lines[0], "brightness(100)");
+        }
+        () = dim => {}
     }
 }
 
