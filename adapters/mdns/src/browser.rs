@@ -17,7 +17,7 @@ use crate::{Interfaces, records};
 /// How often the thread looks up from its events.
 const UPKEEP: Duration = Duration::from_secs(1);
 /// How long an instance has to show up again after the browse was started anew.
-const ROLL_CALL: Duration = Duration::from_secs(10);
+const CONFIRM_TIMEOUT: Duration = Duration::from_secs(10);
 /// A device that was cut off for minutes may come back without announcing itself, while mDNS
 /// has backed off to one query an hour. So after a departure, ask this often for this long.
 const ASK_AGAIN_EVERY: Duration = Duration::from_secs(60);
@@ -138,7 +138,7 @@ impl Listener {
             self.refused += 1;
             return self.gone(&seen.instance);
         }
-        // An answer to a roll call is passed on even if unchanged: a reader may have room by now.
+        // An awaited instance is passed on even if unchanged: a reader may have room by now.
         let is_awaited = self.unconfirmed.remove(seen.instance.to_ascii_lowercase().as_str());
         if is_awaited || self.directory.borrow().get(&seen.instance) != Some(&seen) {
             self.directory.send_modify(|directory| directory.insert(seen));
@@ -160,7 +160,7 @@ impl Listener {
                 records::without_domain(&self.domain)
             )));
         }
-        if self.asked_at.elapsed() >= ROLL_CALL {
+        if self.asked_at.elapsed() >= CONFIRM_TIMEOUT {
             self.overruns = 0;
             mem::take(&mut self.unconfirmed).iter().for_each(|instance| self.gone(instance));
         }

@@ -39,6 +39,8 @@ pub use interfaces::Interfaces;
 
 /// The most service types that are browsed at once. Each costs two threads and six descriptors.
 const MAX_TYPES: usize = 64;
+/// The most spellings of one service type that are browsed.
+const MAX_SPELLINGS: usize = 4;
 
 /// Multicast DNS on some interfaces. It opens no socket until it is used; clones share their work.
 #[derive(Clone)]
@@ -60,11 +62,36 @@ impl Mdns {
         }))
     }
 
-    /// Browses for a service type, such as `_coap._udp`, until the stream is dropped.
+    /// Browses for a service type, such as `_coap._udp`, in any case, until the stream is dropped.
     ///
     /// The stream starts with what is known already. A slow reader misses only states that have
     /// since been superseded. An unchanged instance may be reported again, once a minute at most.
     pub fn browse(&self, service_type: &str) -> Result<BoxStream<'static, Sighting>, Error> {
+        // Names ignore case, but mdns-sd matches them letter for letter. So the network's own
+        // spellings are looked up in its list of types, and each is browsed.
+        let written = records::domain(service_type)?;
+        let mut spellings = BTreeSet::from([written.to_ascii_lowercase(), written.clone()]);
+        let known = spellings.iter().map(|spelling| self.browse_exactly(spelling));
+        let known = stream::select_all(known.collect::<Result<Vec<_>, _>>()?);
+        let types = stream::iter(self.browse_exactly(records::ALL_TYPES)).flatten();
+        let mdns = self.clone();
+        let others = types.filter_map(move |sighting| {
+            let listed = match sighting {
+                Sighting::Seen(seen) => records::domain(&seen.instance).ok(),
+                _ => None,
+            };
+            let is_new = |listed: &String| {
+                listed.eq_ignore_ascii_case(&written)
+                    && spellings.len() < MAX_SPELLINGS
+                    && spellings.insert(listed.clone())
+            };
+            ready(listed.filter(is_new).and_then(|it| mdns.browse_exactly(&it).ok()))
+        });
+        Ok(stream::select(known, others.flatten_unordered(None)).boxed())
+    }
+
+    /// Browses for one spelling of a service type.
+    fn browse_exactly(&self, service_type: &str) -> Result<BoxStream<'static, Sighting>, Error> {
         let domain = records::domain(service_type)?;
         let mut browsers = self.0.browsers.lock();
         browsers.retain(|_, browser| browser.strong_count() > 0);
@@ -85,10 +112,10 @@ impl Mdns {
     pub fn browse_all(&self) -> Result<BoxStream<'static, (Text, Sighting)>, Error> {
         let mdns = self.clone();
         let mut browsed = BTreeSet::new();
-        let types = self.browse(records::ALL_TYPES)?.filter_map(move |sighting| {
+        let types = self.browse_exactly(records::ALL_TYPES)?.filter_map(move |sighting| {
             ready(match sighting {
                 Sighting::Seen(seen) if !browsed.contains(&seen.instance) => {
-                    let browse = mdns.browse(&seen.instance);
+                    let browse = mdns.browse_exactly(&seen.instance);
                     browsed.extend(browse.is_ok().then(|| seen.instance.clone()));
                     Some((seen.instance, browse))
                 }

@@ -11,21 +11,24 @@ pub const ALL_TYPES: &str = "_services._dns-sd._udp";
 /// The most addresses that are kept for an instance.
 const MAX_ADDRESSES: usize = 8;
 
-/// `_coap._udp.local.` for `_coap._udp`.
+/// `_coap._udp.local.` for `_coap._udp`. mdns-sd wants the protocol in lower case.
 pub fn domain(service_type: &str) -> Result<String, Error> {
     let bare = without_domain(service_type);
-    let name = bare.strip_suffix("._tcp").or_else(|| bare.strip_suffix("._udp"));
-    if name.is_none_or(|name| name.split('.').any(|label| !(1..=63).contains(&label.len()))) {
+    let (name, protocol) = bare.rsplit_once('.').unwrap_or_default();
+    let protocol = protocol.to_ascii_lowercase();
+    let has_labels = name.split('.').all(|label| (1..=63).contains(&label.len()));
+    if !has_labels || !matches!(&*protocol, "_tcp" | "_udp") {
         let found = service_type.escape_debug();
         return Err(Error::new(format!("`{found}` is not a service type such as `_coap._udp`")));
     }
-    Ok(format!("{bare}.local."))
+    Ok(format!("{name}.{protocol}.local."))
 }
 
 /// `_coap._udp` for `_coap._udp.local.`.
 pub fn without_domain(name: &str) -> &str {
     let name = name.strip_suffix('.').unwrap_or(name);
-    name.strip_suffix(".local").unwrap_or(name)
+    let parts = name.rsplit_once('.').filter(|(_, last)| last.eq_ignore_ascii_case("local"));
+    parts.map_or(name, |(bare, _)| bare)
 }
 
 /// `Hall` for `Hall._coap._udp.local.`.
@@ -101,7 +104,7 @@ mod tests {
 
     #[test]
     fn service_types_are_taken_with_or_without_their_domain() {
-        for written in ["_coap._udp", "_coap._udp.local", "_coap._udp.local."] {
+        for written in ["_coap._udp", "_coap._UDP.Local", "_coap._udp.local."] {
             assert_eq!(domain(written).unwrap(), "_coap._udp.local.");
         }
         for written in ["", "coap", "._udp", "_a.._tcp", "_coap._sctp"] {

@@ -50,6 +50,22 @@ async fn browsing_everything_finds_each_type() {
 }
 
 #[tokio::test]
+async fn a_type_is_found_however_either_side_spells_it() {
+    let Some(_network) = transom_netns::confine() else { return };
+    let mdns = Mdns::new(Interfaces::Loopback);
+    let _plain = mdns.announce("_coap._udp", "plain", 5683, &[]).unwrap();
+    let _fancy = mdns.announce("_CoAP._udp", "fancy", 5684, &[]).unwrap();
+
+    let mut sightings = mdns.browse("_COAP._UDP").unwrap();
+    let mut missing = BTreeSet::from(["plain", "fancy"]);
+    while !missing.is_empty() {
+        if let Sighting::Seen(seen) = next(&mut sightings).await {
+            missing.remove(seen.instance.as_str());
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_burst_of_announcements_loses_none() {
     let Some(_network) = transom_netns::confine() else { return };
     let mut sightings = Mdns::new(Interfaces::Loopback).browse("_burst._udp").unwrap();
