@@ -210,8 +210,11 @@ impl<G: LocalGateway> Manager<'_, G> {
                 let kind = kinds.get(name).map(|it| it.name());
                 let (state, parts, reason) = match &observed[name] {
                     Ok(parts) => {
-                        let state =
-                            |end: &Option<_>| if end.is_some() { "failed" } else { "running" };
+                        let state = |end: &Option<_>| match end {
+                            None => "running",
+                            Some(DeploymentStatus::Held(_)) => "starting",
+                            Some(_) => "failed",
+                        };
                         let parts = parts.iter().map(|(part, end)| (part.as_str(), state(end)));
                         ("present", parts.collect::<serde_json::Value>().into(), None)
                     }

@@ -82,16 +82,23 @@ fn next_action<'a>(
     nodes: &BTreeMap<Text, Observed>,
 ) -> Option<Action<'a>> {
     let (mut missing, mut obstacle, mut has_begun) = (Vec::new(), None, false);
+    let mut held = None;
     for (node, part) in deployment.placed() {
         match nodes.get(node)?.as_ref().map(|parts| parts.get(&deployment.name_of(part))) {
             Err(why) => _ = obstacle.get_or_insert_with(|| format!("`{node}`: {why}")),
             Ok(None) => missing.push((node, part)),
+            Ok(Some(Some(status @ DeploymentStatus::Held(_)))) => {
+                (held, has_begun) = (Some(status.clone()), true)
+            }
             Ok(Some(Some(status))) => return Some(Action::SetStatus(deployment, status.clone())),
             Ok(Some(None)) => has_begun = true,
         }
     }
     let status = match (deployment.is_complete, missing.first(), obstacle) {
-        (true, None, _) => return None,
+        (true, None, None) => {
+            held.or(deployment.obstacle.as_ref().map(|_| DeploymentStatus::Complete))?
+        }
+        (true, None, Some(_)) => held?,
         (true, Some((node, part)), _) => {
             DeploymentStatus::Lost(format!("part {} is gone from `{node}`", part.number).into())
         }

@@ -4,8 +4,10 @@ use fastrand::Rng;
 use transom_sdk::{Blob, Column, Interval, Reading, Schema, Text, Timestamp, Value};
 
 use super::bridge::{Endpoint, Message, wire};
+use super::reconcile::{Action, reconcile};
 use super::simulation::Campus;
 use crate::catalog::MANAGER;
+use crate::ddl::{CampusInput, DeploymentStatus};
 use crate::engine::{Input, Output, RemoteBatch, RemoteRow, Route, Row};
 
 const GATEWAYS: [&str; 2] = ["north", "south"];
@@ -388,4 +390,28 @@ fn damaged_messages_are_refused_or_taken_without_a_panic() {
         }
     }
     assert!((100..2900).contains(&taken), "{taken}");
+}
+
+#[test]
+fn a_part_that_restarts_holds_its_query_up_and_loses_nothing() {
+    let mut campus = campus(&[AIR]);
+    campus.run(MANAGER, "CREATE QUERY q AS SELECT room FROM air").unwrap();
+    campus.reconcile().unwrap();
+    let (held, mut restarting) = (DeploymentStatus::Held("it restarts".into()), campus.observe());
+    let parts = restarting.get_mut("north").unwrap().as_mut().unwrap();
+    parts.values_mut().for_each(|status| *status = Some(held.clone()));
+
+    let deployments = campus.deployments();
+    assert_eq!(
+        reconcile(&deployments, &restarting),
+        [Action::SetStatus(&deployments[0], held.clone())]
+    );
+    let news = CampusInput::Deployment { id: deployments[0].id.clone(), status: held };
+    campus.instance(MANAGER).unwrap().hear(news);
+    assert!(campus.deployments()[0].obstacle.is_some());
+    assert_eq!(results(&mut campus).1, ["it is held up: it restarts"]);
+
+    campus.reconcile().unwrap();
+    let [after] = &campus.deployments()[..] else { unreachable!() };
+    assert_eq!((&after.id, &after.obstacle), (&deployments[0].id, &None));
 }

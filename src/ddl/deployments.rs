@@ -49,7 +49,7 @@ pub enum CampusInput {
 pub enum DeploymentStatus {
     /// Every part runs.
     Complete,
-    /// None has been started, for this reason.
+    /// None has been started, or one is restarting with its state, for this reason.
     Held(Text),
     /// A part's state is gone, so the query must start afresh.
     Lost(Text),
@@ -60,6 +60,11 @@ pub enum DeploymentStatus {
 impl Deployment {
     pub(super) fn new(id: Text, query: Text, parts: Vec<Part>) -> Self {
         Self { id, query, parts, is_complete: false, obstacle: None }
+    }
+
+    /// `Some` while any of its parts does not run, with the reason if that is known.
+    pub(super) fn deploying(&self) -> Option<Option<Text>> {
+        (!self.is_complete || self.obstacle.is_some()).then(|| self.obstacle.clone())
     }
 
     /// Each part, once for each node that runs it.
@@ -131,7 +136,8 @@ impl Instance {
                 return Ok(());
             }
             DeploymentStatus::Held(why) => {
-                let message = format!("it is not deployed yet: {why}");
+                let state = if deployment.is_complete { "held up" } else { "not deployed yet" };
+                let message = format!("it is {state}: {why}");
                 deployment.obstacle = Some(why);
                 _ = self.engine.handle(Input::Problem { source: query, message });
             }
@@ -145,8 +151,8 @@ impl Instance {
 
     /// Has `sys.queries` say how far the deployment of the query `key` has got, if it has one.
     pub(super) fn show_deployment(&mut self, key: &Text) {
-        if let Some(Deployment { is_complete, obstacle, .. }) = self.deployments.by_query.get(key) {
-            self.engine.set_deploying(key, (!is_complete).then(|| obstacle.clone()));
+        if let Some(deployment) = self.deployments.by_query.get(key) {
+            self.engine.set_deploying(key, deployment.deploying());
             self.engine.show_query(key);
         }
     }

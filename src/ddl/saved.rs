@@ -155,9 +155,7 @@ impl Instance {
             outdated.extend((!is_same && engine.failure_of(name).is_none()).then_some(key));
         }
         for (key, deployment) in &instance.deployments.by_query {
-            instance
-                .engine
-                .set_deploying(key, (!deployment.is_complete).then(|| deployment.obstacle.clone()));
+            instance.engine.set_deploying(key, deployment.deploying());
         }
         Self { outdated, ..instance }
     }

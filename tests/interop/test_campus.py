@@ -263,6 +263,9 @@ def test_a_campus_with_flink_equals_one_replay_whatever_fails(lan: Lan) -> None:
     campus.feed(north, south)
     flink.start_task_manager()
     campus.expect_the_replay("after the TaskManager was killed")
+    campus.manager.error("it is held up: its Flink job is restarting")
+    held = "SELECT name FROM sys.queries WHERE state = 'deploying'"
+    until("the jobs to count as running", lambda: not campus.manager.sql(held))
     assert all(flink.checkpoint_counts(job)["restored"] for job in jobs.values())
     assert set(flink.jobs("RUNNING").values()) == set(jobs.values())
     assert not [error for error in campus.manager.errors() if "afresh" in error]

@@ -30,6 +30,8 @@ const LISTING_DELAY: Duration = Duration::from_secs(2);
 /// How long it may then take to occupy its slots, and how often that is asked.
 const SCHEDULING_DELAY: Duration = Duration::from_secs(20);
 const SCHEDULING_POLL: Duration = Duration::from_millis(250);
+/// How long a job that has restarted must run before it counts as running again.
+const STEADY_MILLIS: i64 = 15_000;
 
 /// What `CREATE NODE … USING flink` names.
 pub struct Cluster {
@@ -49,6 +51,8 @@ pub struct Job {
     pub name: String,
     /// Why it has failed for good, if it has.
     pub failure: Option<String>,
+    /// Why it does not run for now, if Flink is still trying to make it.
+    pub obstacle: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -59,13 +63,17 @@ struct Slots {
     free: usize,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
 struct Listed {
     jid: String,
     name: String,
     state: String,
-    #[serde(default)]
     tasks: Tasks,
+    /// In milliseconds, by the cluster's clock.
+    start_time: i64,
+    duration: i64,
+    last_modification: i64,
 }
 
 /// How many of a job's tasks are in each of the states that come before it has a slot.
@@ -83,6 +91,13 @@ impl Listed {
     fn awaits_slots(&self) -> bool {
         let is_new = matches!(self.state.as_str(), "INITIALIZING" | "CREATED");
         self.is_live() && (is_new || self.tasks.created > 0 || self.tasks.scheduled > 0)
+    }
+
+    /// A job that keeps restarting is `RUNNING` for a moment each time.
+    fn is_steady(&self) -> bool {
+        let now = self.start_time.saturating_add(self.duration);
+        let is_settled = now.saturating_sub(self.last_modification) >= STEADY_MILLIS;
+        self.state == "RUNNING" && !self.awaits_slots() && is_settled
     }
 
     fn is_cancelled(&self) -> bool {
@@ -139,8 +154,15 @@ impl Cluster {
     pub async fn jobs(&self) -> Result<Vec<Job>, Error> {
         let mut jobs = Vec::new();
         for job in self.listed().await?.into_iter().filter(|job| !job.is_cancelled()) {
-            let failure = if job.has_stopped() { Some(self.failure(&job).await?) } else { None };
-            jobs.push(Job { name: job.name, failure });
+            let cause = if job.is_steady() { None } else { self.latest_exception(&job).await? };
+            let (failure, obstacle) = match cause {
+                _ if job.has_stopped() => (cause.or(Some("the job has ended".into())), None),
+                Some(cause) => (None, Some(format!("is restarting: {cause}"))),
+                None if job.awaits_slots() => (None, Some("waits for task slots".into())),
+                None if job.state != "RUNNING" => (None, Some(format!("is {}", job.state))),
+                None => (None, None),
+            };
+            jobs.push(Job { name: job.name, failure, obstacle });
         }
         Ok(jobs)
     }
@@ -219,11 +241,27 @@ impl Cluster {
     async fn needs_slots(&self, jobs: usize) -> Result<(), Error> {
         let Slots { total, free } = self.rest.get("overview").await?;
         let (address, needed) = (self.rest.address(), jobs * usize::from(self.parallelism));
-        if free >= needed {
+        // With no slots at all, it may be one that starts them only for a job.
+        if free >= needed || total == 0 || self.starts_task_managers().await {
             return Ok(());
         }
         let has = format!("Flink at {address} has {free} free of {total}");
         Err(Error::new(format!("it needs {needed} task slots, and {has}")))
+    }
+
+    /// Whether it runs on Kubernetes or YARN, which give it more slots as jobs need them.
+    async fn starts_task_managers(&self) -> bool {
+        #[derive(Deserialize)]
+        struct Entry {
+            key: String,
+            value: String,
+        }
+        let config: Vec<Entry> = self.rest.get("jobmanager/config").await.unwrap_or_default();
+        config.iter().any(|Entry { key, value }| match key.as_str() {
+            "execution.target" => value.starts_with("kubernetes") || value.starts_with("yarn"),
+            "high-availability.cluster-id" => value.starts_with("application_"),
+            key => key.starts_with("kubernetes.internal."),
+        })
     }
 
     async fn listed(&self) -> Result<Vec<Listed>, Error> {
@@ -234,11 +272,11 @@ impl Cluster {
         Ok(self.rest.get::<Overview>("jobs/overview").await?.jobs)
     }
 
-    async fn failure(&self, job: &Listed) -> Result<String, Error> {
+    async fn latest_exception(&self, job: &Listed) -> Result<Option<String>, Error> {
         let path = format!("jobs/{}/exceptions?maxExceptions=1", job.jid);
         let answer: serde_json::Value = self.rest.get(&path).await?;
         let trace = answer["exceptionHistory"]["entries"][0]["stacktrace"].as_str();
-        Ok(trace.map_or_else(|| "the job has ended".to_owned(), root_cause))
+        Ok(trace.map(root_cause))
     }
 }
 

@@ -17,6 +17,8 @@ const TRACE: &str = "org.apache.flink.JobException: Recovery is suppressed\n\tat
 #[derive(Default)]
 struct Flink {
     slots: usize,
+    config: Vec<Value>,
+    exceptions: Vec<Value>,
     jars: Vec<Value>,
     jobs: Vec<Value>,
     /// Every run that it took, even those of jobs that it no longer lists.
@@ -36,8 +38,9 @@ async fn answer(
     let answer = match (method.as_str(), path.as_slice()) {
         ("GET", ["overview"]) => {
             let running = flink.jobs.iter().filter(|job| job["state"] == "RUNNING").count();
-            json!({"slots-total": flink.slots, "slots-available": flink.slots - 2 * running})
+            json!({"slots-total": flink.slots, "slots-available": flink.slots.saturating_sub(2 * running)})
         }
+        ("GET", ["jobmanager", "config"]) => json!(flink.config),
         ("GET", ["jars"]) => json!({"files": flink.jars}),
         ("GET", ["jobs", "overview"]) => {
             let answer = json!({"jobs": flink.jobs});
@@ -46,7 +49,7 @@ async fn answer(
             answer
         }
         ("GET", ["jobs", _, "exceptions"]) => {
-            json!({"exceptionHistory": {"entries": [{"stacktrace": TRACE}]}})
+            json!({"exceptionHistory": {"entries": flink.exceptions}})
         }
         ("POST", ["jars", "upload"]) => {
             let form = String::from_utf8_lossy(&body);
@@ -165,6 +168,39 @@ async fn a_job_starts_once_until_it_is_cancelled() {
 async fn a_failed_job_says_why() {
     let (cluster, flink) = start_with_jar().await;
     cluster.submit("peak", "d1", "big", "SELECT 1;").await.unwrap();
+    flink.lock().unwrap().exceptions.push(json!({"stacktrace": TRACE}));
     flink.lock().unwrap().jobs[0]["state"] = "FAILED".into();
     assert_eq!(cluster.jobs().await.unwrap()[0].failure.as_deref(), Some("rows are lost"));
+}
+
+#[tokio::test]
+async fn a_cluster_that_starts_its_task_managers_gets_a_job_with_no_slot_free() {
+    let (cluster, flink) = start_with_jar().await;
+    flink.lock().unwrap().slots = 0;
+    cluster.check(1, "peak:").await.unwrap();
+    cluster.submit("peak:1", "d1", "big", "SELECT 1;").await.unwrap();
+
+    flink.lock().unwrap().slots = 2;
+    assert!(cluster.check(1, "mean:").await.is_err());
+    let target = json!({"key": "execution.target", "value": "kubernetes-session"});
+    flink.lock().unwrap().config.push(target);
+    cluster.submit("mean:1", "d2", "big", "SELECT 1;").await.unwrap();
+    assert_eq!(flink.lock().unwrap().runs.len(), 2);
+}
+
+#[tokio::test]
+async fn a_job_that_restarts_runs_only_once_it_has_lasted() {
+    let (cluster, flink) = start_with_jar().await;
+    flink.lock().unwrap().exceptions.push(json!({"stacktrace": TRACE}));
+    let restarting = Some("is restarting: rows are lost");
+    for (state, since, expected) in
+        [("RESTARTING", 0, restarting), ("RUNNING", 99_000, restarting), ("RUNNING", 70_000, None)]
+    {
+        flink.lock().unwrap().jobs = vec![json!({
+            "jid": "1", "name": "peak", "state": state,
+            "start-time": 1000, "duration": 99_000, "last-modification": since,
+        })];
+        let [job] = &cluster.jobs().await.unwrap()[..] else { unreachable!() };
+        assert_eq!((job.obstacle.as_deref(), &job.failure), (expected, &None));
+    }
 }

@@ -1,6 +1,6 @@
 //! A Flink cluster as a node. Each part is a job.
 
-use transom_flink::Cluster;
+use transom_flink::{Cluster, Job};
 use transom_sdk::{Error, Text, async_trait};
 
 use super::{Node, Order};
@@ -16,12 +16,9 @@ impl Node for Cluster {
     /// A job restarts from its checkpoint for ever, so one that has failed has lost its state.
     async fn parts(&self) -> Result<Vec<(Text, Option<DeploymentStatus>)>, Error> {
         let lost = |why| DeploymentStatus::Lost(format!("its Flink job failed: {why}").into());
-        Ok(self
-            .jobs()
-            .await?
-            .into_iter()
-            .map(|job| (job.name.into(), job.failure.map(lost)))
-            .collect())
+        let held = |why| DeploymentStatus::Held(format!("its Flink job {why}").into());
+        let part = |job: Job| (job.name.into(), job.failure.map(lost).or(job.obstacle.map(held)));
+        Ok(self.jobs().await?.into_iter().map(part).collect())
     }
 
     async fn check(&self, Order { deployment, node, .. }: Order<'_>) -> Result<(), Error> {
