@@ -1,10 +1,10 @@
 //! AQL, the graph language of the DSAM project, compiled to a SQL query for each sink.
 
 mod lexer;
+mod lints;
 mod lower;
 mod parser;
 mod pins;
-mod slips;
 mod syntax;
 
 use crate::catalog::Catalog;

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::{Result, bail};
 use transom_sdk::{Text, Timestamp, Value, Zone};
 
-use super::{RulesFile, pitfalls};
+use super::{RulesFile, lints};
 use crate::adapters::{Access, Adapters};
 use crate::aql;
 use crate::catalog::Key;
@@ -148,7 +148,7 @@ impl DryRun {
     ) -> Result<(), Diagnostic> {
         let prepared = self.instance.prepare(statement, Origin::RulesFile)?;
         prepared.warnings().iter().for_each(|warning| report.diagnostic(file, warning));
-        pitfalls::warnings(statement).iter().for_each(|warning| report.diagnostic(file, warning));
+        lints::warnings(statement).iter().for_each(|warning| report.diagnostic(file, warning));
         if let Some(warning) = out_of_place(statement) {
             report.diagnostic(file, &warning);
             return Ok(());

@@ -2,7 +2,7 @@
 
 mod check;
 mod files;
-mod pitfalls;
+mod lints;
 
 pub use check::{Checked, Report, Secrets, check};
 pub use files::{RulesFile, read, read_folder};

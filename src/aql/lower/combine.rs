@@ -2,8 +2,7 @@
 
 use transom_sdk::Value;
 
-use super::flow::{Flow, Namer, Place, distinct};
-use super::input::Input;
+use super::flow::{Flow, Input, Namer, Place, distinct};
 use super::{Graph, sql};
 use crate::aql::Checked;
 use crate::sql::ast::{BinaryOp, Expr, Name, Query, TableSource};

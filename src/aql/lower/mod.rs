@@ -1,9 +1,7 @@
 //! Follows the graph from its sources to its sinks, and makes a piece of SQL of each operator.
 
-mod call;
 mod combine;
 mod flow;
-mod input;
 mod parts;
 mod rowwise;
 mod sql;
@@ -17,7 +15,7 @@ use transom_sdk::Text;
 
 use super::parser::BUILT_IN;
 use super::syntax::{MAX_STREAMS, Operator, Port, Query, Script, Source, SourceKind, Step, Window};
-use super::{Checked, slips};
+use super::{Checked, lints};
 use crate::catalog::{Catalog, refuse_repeats};
 use crate::sql::ast::{self, Expr, Name};
 use crate::sql::{Diagnostic, MAX_DEPTH, QUERY_DEPTH, Span, too_deep};
@@ -86,7 +84,7 @@ impl Graph<'_> {
     }
 
     fn check_predicate(&mut self, predicate: &Expr) {
-        self.warnings.extend(slips::warning(predicate));
+        self.warnings.extend(lints::warning(predicate));
     }
 
     fn query(&mut self, query: &Query) -> Checked<Vec<Flow>> {

@@ -4,8 +4,7 @@ use std::slice::from_ref;
 
 use transom_sdk::Value;
 
-use super::flow::{Column, Flow, Namer, distinct};
-use super::input::{AT, BATCH, Input, Scope};
+use super::flow::{AT, BATCH, Column, Flow, Input, Namer, Scope, distinct};
 use super::rowwise::column_for;
 use super::{Graph, sql};
 use crate::aql::Checked;

@@ -1,13 +1,10 @@
 //! Reads the shape of the graph. The other files read what stands between an operator's brackets.
 
-mod expr;
 mod operator;
 mod phrase;
-mod window;
 
-pub use operator::BUILT_IN;
+pub use operator::{BUILT_IN, check_recurrence};
 use phrase::Phrase;
-pub use window::check_recurrence;
 
 use super::Checked;
 use super::lexer::{Kind, Token, tokenize};
@@ -146,7 +143,7 @@ impl<'a> Parser<'_, 'a> {
             false => SourceKind::Stream(self.stream_name()?),
         };
         let span = start.to(self.previous);
-        let window = self.at("[").then(|| window::window(&self.bracketed()?)).transpose()?;
+        let window = self.at("[").then(|| operator::window(&self.bracketed()?)).transpose()?;
         Ok(Source { kind, window, alias: self.alias()?, span })
     }
 

@@ -9,14 +9,14 @@ use crate::sql::ast::{
     StatementKind, TableRef, TableSource,
 };
 
-const PITFALLS: [fn(&Select) -> Option<Diagnostic>; 4] =
+const LINTS: [fn(&Select) -> Option<Diagnostic>; 4] =
     [empty_group, restarted_hold, age_of_a_row, overlapping_latch];
 
 pub fn warnings(statement: &Statement) -> Vec<Diagnostic> {
     let StatementKind::Create(create) = &statement.kind else { return Vec::new() };
     let Definition::Query(definition) = &create.definition else { return Vec::new() };
     let selects = selects(&definition.query).into_iter();
-    selects.flat_map(|select| PITFALLS.iter().filter_map(move |pitfall| pitfall(select))).collect()
+    selects.flat_map(|select| LINTS.iter().filter_map(move |lint| lint(select))).collect()
 }
 
 /// `GROUP BY room HAVING count(*) = 0`
@@ -162,8 +162,8 @@ mod tests {
     }
 
     #[test]
-    fn each_pitfall_is_told_from_its_sound_neighbour() {
-        for (form, pitfall, sound) in [
+    fn each_lint_is_told_from_its_sound_neighbour() {
+        for (form, lint, sound) in [
             ("SELECT k FROM s @ HAVING count(*) = 0", "GROUP BY k", ""),
             ("SELECT k FROM s GROUP BY k HAVING k > 1 AND @ < 1", "count(*)", "count(v)"),
             ("SELECT k FROM s GROUP BY k HAVING count(*) @ = 0", "", "FILTER (WHERE v)"),
@@ -174,11 +174,7 @@ mod tests {
             ("SELECT * FROM (SELECT latch(v > 8, v < @) OVER () FROM s)", "10", "6"),
             ("SELECT latch(v < 20, @ > 18) OVER () FROM s", "v", "w"),
         ] {
-            assert_eq!(
-                [pitfall, sound].map(|part| count(&form.replace('@', part))),
-                [1, 0],
-                "{form}"
-            );
+            assert_eq!([lint, sound].map(|part| count(&form.replace('@', part))), [1, 0], "{form}");
         }
     }
 }
