@@ -1,18 +1,20 @@
 //! From a query's syntax to a plan: names, types and binding patterns, then the optimiser.
 
 mod bind;
-mod bounds;
+mod draft;
 mod explain;
 mod faults;
-mod growth;
+mod lower;
 mod node;
 mod op;
 mod optimise;
 pub mod predicate;
+mod state;
 
 use std::collections::BTreeSet;
 
-pub use bind::{Mode, Planner, is_built_in, takes_over};
+pub use bind::{Planner, is_built_in, takes_over};
+pub use draft::Mode;
 pub use node::Node;
 pub use op::{
     Call, CallSite, Combination, Dial, Join, JoinKind, Nature, Offer, OnFailure, Op, Reading,

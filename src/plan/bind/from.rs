@@ -1,40 +1,19 @@
-//! Brings the inputs of `FROM` into scope. How they are joined is decided later.
+//! Brings the inputs of `FROM` into scope, each under its window. How they are joined is decided later.
 
-use transom_sdk::Type;
+use transom_sdk::{Interval, Type, Value};
 
-use super::block::Block;
 use super::names::{self, Named, Visibility};
-use super::{Bound, NamedQuery, Planned};
-use crate::catalog::{Key, Kind, Relation};
-use crate::expr::calendar::Grid;
-use crate::expr::{self, ColumnId, Comparison, Scope, Typed};
-use crate::plan::{Columns, Expr, JoinKind, Nature, Node, Op, Reading};
-use crate::sql::ast::{self, JoinConstraint, Name, TableFactor, TableRef, TableSource};
+use super::{Binder, NamedQuery};
+use crate::catalog::{Key, Kind, Relation, VirtualTable};
+use crate::expr::calendar::{self, Grid};
+use crate::expr::{self, ColumnId, Comparison, Scope, SortKey, Typed};
+use crate::plan::draft::{Bound, Mode, Planned};
+use crate::plan::lower::{Input, Joined, Pattern, VirtualUse};
+use crate::plan::{Columns, Expr, JoinKind, Nature, Node, Op, Reading, Top, Window};
+use crate::sql::ast::{self, JoinConstraint, Name, TableFactor, TableRef, TableSource, WindowKind};
 use crate::sql::{Diagnostic, Span};
 
-pub enum Input {
-    Rows(Node),
-    /// A stream with no window, whose meaning depends on the rest of the `SELECT`.
-    Stream(Node, Span),
-    /// This one of the block's virtual tables.
-    Services(usize),
-    Unnest {
-        array: Expr,
-        element: ColumnId,
-        place: ColumnId,
-    },
-    Join(Box<Joined>),
-}
-
-pub struct Joined {
-    pub kind: JoinKind,
-    pub left: Input,
-    pub right: Input,
-    pub conditions: Vec<Expr>,
-    pub span: Span,
-}
-
-impl Block<'_, '_> {
+impl Binder<'_, '_> {
     pub fn input(&mut self, written: &TableRef) -> Bound<Input> {
         match written {
             TableRef::Factor(factor) => self.factor(factor),
@@ -43,7 +22,7 @@ impl Block<'_, '_> {
     }
 
     fn factor(&mut self, factor: &TableFactor) -> Bound<Input> {
-        self.planner.grow(factor.span)?;
+        self.planner.draft.grow(factor.span)?;
         let own_name =
             if let TableSource::Named(name) = &factor.source { Some(name) } else { None };
         // `sys.calls` is `calls` for short, since a column's qualifier is one word.
@@ -64,7 +43,7 @@ impl Block<'_, '_> {
                 let planned = self.planner.query(query)?;
                 self.derived(planned, table, factor.span)
             }
-            TableSource::Every(_) if self.planner.is_once() => {
+            TableSource::Every(_) if self.planner.draft.is_once() => {
                 return Err(Diagnostic::error(factor.span, "`every` ticks for a continuous query")
                     .with_help("use it in CREATE QUERY"));
             }
@@ -86,8 +65,8 @@ impl Block<'_, '_> {
         if let Some(NamedQuery { index, outputs, triggers, .. }) =
             self.planner.named_queries.iter().rfind(|named| named.name == *name).cloned()
         {
-            self.planner.triggers.iter_mut().for_each(|all| all.extend(&triggers));
-            let node = self.planner.read_shared(
+            self.planner.draft.triggers.iter_mut().for_each(|all| all.extend(&triggers));
+            let node = self.planner.draft.read_shared(
                 index,
                 outputs.iter().map(|output| (output.column, output.column)).collect(),
             );
@@ -111,7 +90,7 @@ impl Block<'_, '_> {
         }
         let scan =
             |columns, reading| Op::Scan { relation: schema.name.clone(), columns, reading }.leaf();
-        Ok(match (schema.is_stream, self.planner.is_once()) {
+        Ok(match (schema.is_stream, self.planner.draft.is_once()) {
             (false, _) => Input::Rows(scan(columns, Reading::Table)),
             (true, false) => self.stream(scan(columns, Reading::Stream), table, name.span),
             (true, true) => {
@@ -144,17 +123,71 @@ impl Block<'_, '_> {
 
     fn stream(&mut self, node: Node, table: Option<&Name>, span: Span) -> Input {
         let [at, arrival] = self.declare_arrival(table);
-        self.windows.missing.push(span);
+        self.streams.missing.push(span);
         Input::Stream(node.extend(vec![(at, Expr::Now), (arrival, Expr::Arrival)]), span)
     }
 
     fn declare_arrival(&mut self, table: Option<&Name>) -> [ColumnId; 2] {
         let arrival = [
             self.declare(table, "at", Some(Type::Timestamp), Visibility::Hidden),
-            self.planner.column("arrival"),
+            self.planner.draft.column("arrival"),
         ];
         self.names.arrivals.push(arrival);
+        self.providers.instants = self.names.instants();
         arrival
+    }
+
+    fn virtual_table(
+        &mut self,
+        relation: &Relation,
+        definition: &VirtualTable,
+        table: Option<&Name>,
+        span: Span,
+    ) -> usize {
+        let (mut all, mut plain, mut columns) = (Vec::new(), Vec::new(), Vec::new());
+        for (position, (field, is_virtual)) in definition.columns.iter().enumerate() {
+            let acts = definition.patterns.iter().any(|pattern| {
+                pattern.method.function.is_action && pattern.outputs.contains(&position)
+            });
+            let column = self.declare(
+                table,
+                &field.name,
+                Some(field.ty),
+                if acts { Visibility::Hidden } else { Visibility::Shown },
+            );
+            all.push(column);
+            if *is_virtual { columns.push((column, field.ty)) } else { plain.push(column) }
+        }
+        let (service, since) = (
+            self.declare(table, "service", Some(Type::Text), Visibility::Hidden),
+            self.planner.draft.column("present since"),
+        );
+        let name = relation.schema.name.clone();
+        let scan = Op::Scan {
+            relation: name.clone(),
+            columns: [plain, vec![service, since]].concat(),
+            reading: Reading::Table,
+        }
+        .leaf();
+        let ids = |positions: &[usize]| positions.iter().map(|position| all[*position]).collect();
+        let patterns = definition.patterns.iter().map(|pattern| Pattern {
+            method: pattern.method.clone(),
+            inputs: ids(&pattern.inputs),
+            outputs: ids(&pattern.outputs),
+        });
+        let interface = definition.interface.clone();
+        self.virtuals.all.push(VirtualUse {
+            name,
+            interface,
+            scan,
+            service,
+            since,
+            is_optional: false,
+            span,
+            columns,
+            patterns: patterns.collect(),
+        });
+        self.virtuals.all.len() - 1
     }
 
     fn unnest(
@@ -173,7 +206,7 @@ impl Block<'_, '_> {
         );
         let place = match ordinality {
             true => self.declare(table, "ordinality", Some(Type::Integer), Visibility::Shown),
-            false => self.planner.column("ordinality"),
+            false => self.planner.draft.column("ordinality"),
         };
         self.places.push(place);
         Ok(Input::Unnest { array, element, place })
@@ -202,7 +235,7 @@ impl Block<'_, '_> {
             JoinConstraint::Cross => Vec::new(),
             JoinConstraint::On(condition) => {
                 self.names.nearest = first;
-                let conditions = self.in_clause("ON", |block| block.conditions(condition));
+                let conditions = self.in_clause("ON", |binder| binder.conditions(condition));
                 self.names.nearest = 0;
                 // What was bound here saw only some of the names.
                 self.bound.clear();
@@ -232,10 +265,10 @@ impl Block<'_, '_> {
             ast::JoinKind::Full => (JoinKind::Full, left, right),
         };
         if let (JoinKind::Left, Input::Services(table)) = (kind, &right) {
-            self.virtuals[*table].is_optional = true;
+            self.virtuals.all[*table].is_optional = true;
         }
         if kind == JoinKind::Inner || matches!(right, Input::Services(_)) {
-            self.binding_candidates.extend_from_slice(&conditions);
+            self.virtuals.candidates.extend_from_slice(&conditions);
         }
         Ok(Input::Join(Box::new(Joined { kind, left, right, conditions, span: join.span })))
     }
@@ -292,11 +325,169 @@ impl Block<'_, '_> {
         self.mention(&named.value, name.span);
         Ok(named)
     }
+
+    /// `input` under a window. Its columns are the names from `first` on.
+    fn window(&mut self, input: Input, written: &ast::Window, first: usize) -> Bound<Input> {
+        self.names.nearest = first;
+        let windowed = match (input, &self.planner.draft.mode) {
+            (Input::Stream(stream, _), _) => self.window_on_stream(stream, written),
+            (
+                Input::Rows(rows @ Node { op: Op::Scan { reading: Reading::History, .. }, .. }),
+                &Mode::Once { now },
+            ) => self.window_on_history(rows, written, now),
+            _ => Err(Diagnostic::error(
+                written.span,
+                "a window goes on a stream, and this is a table",
+            )
+            .with_help(
+                "leave it out, or make a stream of the table's changes with ISTREAM in a subquery",
+            )),
+        };
+        self.names.nearest = 0;
+        windowed.map(Input::Rows)
+    }
+
+    fn window_on_stream(&mut self, mut stream: Node, written: &ast::Window) -> Bound<Node> {
+        self.streams.missing.pop();
+        let window = match &written.kind {
+            WindowKind::Now => return Ok(self.planner.draft.now_window(stream)),
+            WindowKind::Unbounded => Window::Unbounded(None),
+            WindowKind::Range { range, slide: None } => {
+                self.streams.lifetimes.push(*range);
+                Window::Range(*range)
+            }
+            WindowKind::Range { range, slide: Some(slide) } => {
+                let grid = grid(*slide, written.span)?;
+                self.streams.lifetimes.push(*range.max(slide));
+                self.slides.push((grid, *range));
+                self.planner.draft.trigger_by(&mut Op::Ticks(grid, *slide).leaf());
+                Window::Sliding { range: *range, slide: *slide, grid }
+            }
+            WindowKind::Rows { partition_by, rows, slide, range } => Window::Rows {
+                key: self.key_columns("a window", partition_by)?,
+                rows: *rows,
+                slide: slide.unwrap_or(1),
+                idle: *range,
+            },
+            WindowKind::RangeOn { width, column, by } => {
+                let range = self.plain("a window", width)?.expr.as_literal().cloned();
+                let range = range.unwrap_or_default();
+                let column = self.measured(column, &range, width.span)?;
+                Window::ByValue { key: self.key_columns("a window", by)?, column, range }
+            }
+            WindowKind::Batch { size, on, slide, by } => {
+                let on = on.as_ref().map(|on| self.measured(on, size, written.span)).transpose()?;
+                let key = self.key_columns("a window", by)?;
+                let table = self.names.columns.last().and_then(|named| named.table.clone());
+                let number =
+                    self.declare(table.as_ref(), "batch", Some(Type::Integer), Visibility::Hidden);
+                let slide = slide.as_ref().unwrap_or(size).clone();
+                Window::Batch { key, on, size: size.clone(), slide, number }
+            }
+            WindowKind::Session { gap, by } => {
+                Window::Session { key: self.key_columns("a window", by)?, gap: *gap }
+            }
+        };
+        if !matches!(window, Window::Session { .. } | Window::Batch { .. }) {
+            self.streams.lasting.extend(self.names.arrivals.last().map(|[at, _]| *at));
+        }
+        let window = Op::Window(window);
+        self.providers.compute(
+            &mut self.planner.draft,
+            &mut stream,
+            &Vec::from_iter(window.reads()),
+        )?;
+        stream.push(window);
+        if matches!(
+            written.kind,
+            WindowKind::Rows { slide: Some(_), .. }
+                | WindowKind::Session { .. }
+                | WindowKind::Batch { .. }
+        ) {
+            self.planner.draft.trigger_by(&mut stream);
+        }
+        Ok(stream)
+    }
+
+    /// The column that a window goes by, as a type that `range`, written at `span`, can measure.
+    fn measured(&mut self, column: &ast::Expr, range: &Value, span: Span) -> Bound<ColumnId> {
+        let typed = self.plain("a window", column)?;
+        let ty = match (range, typed.ty) {
+            (Value::Interval(_), _) => Type::Timestamp,
+            (_, Some(Type::Timestamp | Type::Date)) => {
+                return Err(Diagnostic::error(
+                    span,
+                    "a range on a TIMESTAMP needs a unit, such as 5 MINUTES",
+                ));
+            }
+            (_, Some(Type::Integer)) => Type::Integer,
+            _ => Type::Float,
+        };
+        let expr = expr::coerce(typed, ty, column.span, self.zone())?;
+        Ok(self.providers.computed(&mut self.planner.draft, expr))
+    }
+
+    /// What a window would hold at present, out of a stream's retained rows.
+    fn window_on_history(
+        &mut self,
+        mut rows: Node,
+        written: &ast::Window,
+        now: transom_sdk::Timestamp,
+    ) -> Bound<Node> {
+        let arrival =
+            self.names.arrivals.last().copied().ok_or_else(|| not_for_history(written.span))?;
+        match &written.kind {
+            WindowKind::Unbounded => Ok(rows),
+            WindowKind::Range { range, slide: None } => {
+                let back =
+                    Interval { months: -range.months, days: -range.days, nanos: -range.nanos };
+                let start =
+                    calendar::add(now, back, self.zone()).map(|start| Expr::Literal(start.into()));
+                let is_within = |start: Expr| {
+                    Expr::Compare(
+                        Comparison::Greater,
+                        Expr::Column(arrival[0]).into(),
+                        start.into(),
+                    )
+                };
+                Ok(rows.filter(start.map(is_within).into_iter().collect()))
+            }
+            WindowKind::Rows { partition_by, rows: count, slide: None, range: None } => {
+                let key = self.key_columns("a window", partition_by)?;
+                self.providers.compute(&mut self.planner.draft, &mut rows, &key)?;
+                let order = arrival
+                    .map(|column| SortKey {
+                        expr: Expr::Column(column),
+                        descending: true,
+                        nulls_first: false,
+                    })
+                    .to_vec();
+                let top = Top {
+                    key,
+                    order,
+                    written_keys: 1,
+                    offset: 0,
+                    limit: Some(*count),
+                    is_collapse: false,
+                    balances: None,
+                    only_grows: false,
+                };
+                Ok(Op::Top(top).over(rows))
+            }
+            _ => Err(not_for_history(written.span)),
+        }
+    }
 }
 
-pub fn grid(step: transom_sdk::Interval, span: Span) -> Bound<Grid> {
+fn grid(step: Interval, span: Span) -> Bound<Grid> {
     Grid::new(step).ok_or_else(|| {
         Diagnostic::error(span, format!("`{step}` cannot be a step in time"))
             .with_help("use a length in one unit, such as 36 HOURS")
     })
+}
+
+fn not_for_history(span: Span) -> Diagnostic {
+    Diagnostic::error(span, "this window needs a continuous query").with_help(
+        "a one-time SELECT reads a stream's retained rows, and takes [RANGE …] or [ROWS …]",
+    )
 }

@@ -2,8 +2,8 @@
 
 use transom_sdk::{Text, Type};
 
-use super::Bound;
 use crate::expr::{ColumnId, Typed};
+use crate::plan::draft::Bound;
 use crate::sql::Diagnostic;
 use crate::sql::ast::Name;
 
@@ -71,6 +71,11 @@ impl Names {
         let (farther, nearest) = self.columns.split_at(self.nearest);
         find(nearest, table, name)?
             .map_or_else(|| find(farther, table, name), |named| Ok(Some(named)))
+    }
+
+    /// The timestamps of the streams.
+    pub fn instants(&self) -> Vec<ColumnId> {
+        self.arrivals.iter().map(|[at, _]| *at).collect()
     }
 
     pub fn has_table(&self, table: &Name) -> bool {

@@ -1,17 +1,19 @@
-//! The parts of an expression that only the planner can give a meaning.
+//! The names in sight in one `SELECT`, and the parts of an expression that only they give a meaning.
 
-use transom_sdk::{Text, Type, Zone};
+use transom_sdk::{Text, Type, Value, Zone};
 
-use super::block::Block;
-use super::clock::CLOCKS;
-use super::recall::{RECALLS, takes_over};
-use super::{Bound, names};
+use super::functions::{CLOCKS, RECALLS, takes_over};
+use super::names::{self, Named, Names, Visibility};
+use super::{Binder, Planner};
 
 use crate::catalog::{Key, NamedExpr};
-use crate::expr::{self, ColumnId, Scope, Typed, aggregate};
+use crate::expr::aggregate;
+use crate::expr::{self, ColumnId, Scope, Typed};
 use crate::plan::Expr;
-use crate::plan::predicate::substitute;
-use crate::sql::ast::{self, ExprKind, Name, ObjectKind};
+use crate::plan::draft::Bound;
+use crate::plan::lower::{Providers, Streams, VirtualTables};
+use crate::plan::predicate::{conjuncts, only_if_true, substitute};
+use crate::sql::ast::{self, BinaryOp, ExprKind, Name, ObjectKind};
 use crate::sql::{Diagnostic, Span};
 
 /// Whether the planner or the library has a function of this name.
@@ -22,31 +24,31 @@ pub fn is_built_in(name: &str) -> bool {
         || takes_over(name)
 }
 
-impl Scope for Block<'_, '_> {
+impl Scope for Binder<'_, '_> {
     fn zone(&self) -> &Zone {
         self.planner.zone
     }
 
     fn resolve(&mut self, e: &ast::Expr) -> Bound<Option<Typed>> {
-        self.planner.check_columns(e.span)?;
+        self.planner.draft.check_columns(e.span)?;
         match &e.kind {
             ExprKind::Column { table, name } => self.column(table.as_ref(), name, e.span).map(Some),
-            ExprKind::Exists(query) => self.once(e, |block| block.exists(query)),
-            ExprKind::Subquery(query) => self.once(e, |block| block.scalar(query)),
+            ExprKind::Exists(query) => self.once(e, |binder| binder.exists(query)),
+            ExprKind::Subquery(query) => self.once(e, |binder| binder.scalar(query)),
             ExprKind::Any { operands, op, query } => {
-                self.once(e, |block| block.any(operands, *op, query))
+                self.once(e, |binder| binder.any(operands, *op, query))
             }
             ExprKind::Call(call) => self.call(e, call),
             _ => {
                 let warning = self.always_null(e);
-                self.planner.warnings.extend(warning);
+                self.planner.draft.warnings.extend(warning);
                 Ok(None)
             }
         }
     }
 
     fn count_repeated(&mut self, terms: usize, span: Span) -> Bound<()> {
-        self.planner.count_repeated(terms, span)
+        self.planner.draft.count_repeated(terms, span)
     }
 
     fn function_names(&self) -> Vec<Text> {
@@ -59,7 +61,85 @@ impl Scope for Block<'_, '_> {
     }
 }
 
-impl Block<'_, '_> {
+impl<'p, 'a> Binder<'p, 'a> {
+    pub fn new(planner: &'p mut Planner<'a>, span: Span) -> Self {
+        let outer = planner.enclosing.iter().rfind(|names| !names.arrivals.is_empty());
+        let instants = outer.map(Names::instants).unwrap_or_default();
+        Self {
+            providers: Providers::new(&planner.draft, instants, span),
+            planner,
+            names: Names::default(),
+            aliases: Vec::new(),
+            written_aliases: Vec::new(),
+            plain_clause: None,
+            bound: Vec::new(),
+            aggregates: Vec::new(),
+            keyed_tables: Vec::new(),
+            slides: Vec::new(),
+            places: Vec::new(),
+            streams: Streams::default(),
+            virtuals: VirtualTables::default(),
+        }
+    }
+
+    /// Brings a new column into scope.
+    pub fn declare(
+        &mut self,
+        table: Option<&ast::Name>,
+        name: &str,
+        ty: Option<Type>,
+        visibility: Visibility,
+    ) -> ColumnId {
+        let column = self.planner.draft.column(
+            table.map_or_else(|| name.to_owned(), |table| format!("{}.{name}", table.text)),
+        );
+        let value = Typed { expr: Expr::Column(column), ty };
+        self.names.columns.push(Named {
+            table: table.cloned(),
+            name: name.into(),
+            value,
+            visibility,
+        });
+        column
+    }
+
+    /// Runs `bind` for a clause that takes no aggregate and no `OVER`.
+    pub fn in_clause<T>(
+        &mut self,
+        clause: &'static str,
+        bind: impl FnOnce(&mut Self) -> Bound<T>,
+    ) -> Bound<T> {
+        let outer = self.plain_clause.replace(clause);
+        let bound = bind(self);
+        self.plain_clause = outer;
+        bound
+    }
+
+    pub fn plain(&mut self, clause: &'static str, expr: &ast::Expr) -> Bound<Typed> {
+        self.in_clause(clause, |binder| expr::bind(expr, binder))
+    }
+
+    /// A condition as the conditions that must all be true.
+    pub fn conditions(&mut self, condition: &ast::Expr) -> Bound<Vec<Expr>> {
+        Ok(conjuncts(expr::condition(condition, self)?).into_iter().map(only_if_true).collect())
+    }
+
+    /// An expression outside any query, over `parameters`.
+    pub fn standalone(mut self, expr: &ast::Expr, parameters: &[ast::Field]) -> Bound<Typed> {
+        for parameter in parameters {
+            self.declare(None, &parameter.name.text, Some(parameter.ty), Visibility::Shown);
+        }
+        let typed = self.plain("this expression", expr)?;
+        if self.providers.iter().next().is_some() {
+            return Err(Diagnostic::error(
+                expr.span,
+                "this expression can read neither tables nor the clock",
+            )
+            .with_help("a function can be given what it needs as an argument"));
+        }
+        Ok(typed)
+    }
+
     fn column(&mut self, table: Option<&Name>, name: &Name, span: Span) -> Bound<Typed> {
         let mut found = self.names.find(table, name)?.map(|named| named.value.clone());
         if found.is_none() && table.is_none() {
@@ -94,7 +174,7 @@ impl Block<'_, '_> {
 
     pub fn mention(&mut self, typed: &Typed, span: Span) {
         for column in typed.expr.columns() {
-            self.planner.mentions.entry(column).or_insert(span);
+            self.planner.draft.mentions.entry(column).or_insert(span);
         }
     }
 
@@ -124,7 +204,7 @@ impl Block<'_, '_> {
         }
         match (recall, &call.over) {
             (Some((_, function)), Some(key)) => {
-                return self.once(e, |block| block.over(*function, call, key, e.span));
+                return self.once(e, |binder| binder.over(*function, call, key, e.span));
             }
             (Some(_), None) => {
                 return Err(Diagnostic::error(
@@ -133,40 +213,41 @@ impl Block<'_, '_> {
                 ));
             }
             (None, Some(_)) => {
-                return Err(Diagnostic::error(e.span, format!("`{name}` cannot be used with OVER"))
-                    .with_help("OVER goes with lag, changed, increase, latch, row_number, newest and all_seen; for the rest use a window and GROUP BY"));
+                return Err(Diagnostic::error(e.span, format!("`{name}` cannot be used with OVER")).with_help("OVER goes with lag, changed, increase, latch, row_number, newest and all_seen; for the rest use a window and GROUP BY"));
             }
-            (None, None) if is_aggregate => return self.once(e, |block| block.aggregate(e)),
+            (None, None) if is_aggregate => return self.once(e, |binder| binder.aggregate(e)),
             (None, None) => {}
         }
         if CLOCKS.contains(&name.as_str()) {
-            return self.once(e, |block| block.clock(&name, call, e.span));
+            return self.once(e, |binder| binder.clock(&name, call, e.span));
         }
         let function = self.planner.catalog.function(&name);
         function.map(|function| self.named_expr(function, call, e.span)).transpose()
     }
 
     fn aggregate(&mut self, e: &ast::Expr) -> Bound<Typed> {
-        self.planner.count_aggregate(e.span)?;
+        self.planner.draft.count_aggregate(e.span)?;
         let arrival = self.arrival_of_stream_read_by(e).map(|columns| columns.map(Expr::Column));
-        let (aggregate, ty) = self
-            .in_clause("an aggregate", |block| expr::bind_aggregate(e, block, arrival.as_ref()))?;
+        let (aggregate, ty) = self.in_clause("an aggregate", |binder| {
+            expr::bind_aggregate(e, binder, arrival.as_ref())
+        })?;
         let mut reads: Vec<_> = aggregate.exprs().into_iter().flat_map(Expr::columns).collect();
         // The stream's order, which `first` and `last` take unasked, does not count.
         reads.retain(|column| {
-            self.planner.mentions.contains_key(column)
+            self.planner.draft.is_named(*column)
                 || !self.names.arrivals.as_flattened().contains(column)
         });
         // SQL would have it aggregate the outer query's rows.
-        if !reads.is_empty() && reads.iter().all(|column| self.is_outer(*column)) {
+        if !reads.is_empty() && reads.iter().all(|column| self.providers.is_outer(*column)) {
             return Err(Diagnostic::error(
                 e.span,
                 "this aggregate reads only the outer query's columns",
             )
             .with_help("compute it in that query, under a name that the subquery can read"));
         }
-        let label = aggregate.map_columns(&mut |column| self.planner.label(*column)).to_string();
-        let column = self.planner.column(label);
+        let label =
+            aggregate.map_columns(&mut |column| self.planner.draft.label(*column)).to_string();
+        let column = self.planner.draft.column(label);
         self.aggregates.push((column, aggregate));
         Ok(Typed { expr: Expr::Column(column), ty })
     }
@@ -195,7 +276,10 @@ impl Block<'_, '_> {
     /// A column for each of the expressions that rows are told apart by.
     pub fn key_columns(&mut self, clause: &'static str, key: &[ast::Expr]) -> Bound<Vec<ColumnId>> {
         key.iter()
-            .map(|part| self.plain(clause, part).map(|typed| self.computed(typed.expr)))
+            .map(|part| {
+                self.plain(clause, part)
+                    .map(|typed| self.providers.computed(&mut self.planner.draft, typed.expr))
+            })
             .collect()
     }
 
@@ -231,4 +315,28 @@ impl Block<'_, '_> {
         expr::check_depth(&body, span)?;
         Ok(Typed { expr: body, ty: function.returns })
     }
+
+    /// A warning if `e` is NULL for every row, which would silence a rule.
+    fn always_null(&self, e: &ast::Expr) -> Option<Diagnostic> {
+        let is_null = |e: &ast::Expr| constant(e).is_some_and(Value::is_null);
+        match &e.kind {
+            // With a virtual table, the comparison may bind an input.
+            ExprKind::Binary { op: BinaryOp::Eq | BinaryOp::NotEq, left, right }
+                if is_null(left) != is_null(right) && self.virtuals.all.is_empty() =>
+            {
+                let warning = Diagnostic::warning(e.span, "a comparison with NULL is never true");
+                Some(warning.with_help("write IS NULL or IS NOT NULL"))
+            }
+            ExprKind::Cast(operand, ty) if !self.planner.draft.is_once() => {
+                let text = constant(operand)?.as_text()?;
+                let error = expr::cast(&text.clone().into(), *ty, self.planner.zone).err()?;
+                Some(Diagnostic::warning(e.span, format!("this is always NULL, since {error}")))
+            }
+            _ => None,
+        }
+    }
+}
+
+fn constant(e: &ast::Expr) -> Option<&Value> {
+    if let ExprKind::Literal(value) = &e.kind { Some(value) } else { None }
 }

@@ -1,75 +1,154 @@
-//! One `SELECT`, clause by clause: first all its names are resolved, then its plan is built.
+//! Resolves the names of one `SELECT`, clause by clause.
 
-use transom_sdk::{Text, Value};
+use transom_sdk::{Interval, Text, Type, Value};
 
-use super::block::Block;
-use super::clauses::{Clauses, Item, sort_by};
+use super::Binder;
 use super::names::{self, Visibility};
-use super::provider::Provider;
-use super::{Bound, Planned};
-use crate::expr;
-use crate::plan::{Columns, Expr, Nature, Node};
+use crate::expr::{self, ColumnId, SortKey, Typed};
+use crate::plan::draft::{Bound, Planned};
+use crate::plan::lower::{Builder, Clauses, Collapse, Grouping, Input, Item, Provider, Select};
+use crate::plan::predicate::rewrite;
+use crate::plan::{Columns, Expr};
 use crate::sql::ast::{self, ExprKind, Name, SelectItem};
 use crate::sql::{Diagnostic, Span};
 
 /// The most columns that a select list may have.
 const MAX_ITEMS: usize = 1000;
+const UNNAMED: &str = "?column?";
 
-impl Block<'_, '_> {
+/// What a bare name means if both an input's column and an item of the select list have it.
+#[derive(Clone, Copy, PartialEq)]
+enum Prefer {
+    Input,
+    Item,
+}
+
+/// What `GROUP BY` and `COLLAPSE` say.
+#[derive(Default)]
+struct Groups {
+    /// Each expression of `GROUP BY`, with its column.
+    key: Vec<(ColumnId, Expr)>,
+    collapse: Option<Collapse>,
+    has_having: bool,
+}
+
+impl Binder<'_, '_> {
     pub fn select(mut self, select: &ast::Select, query: &ast::Query) -> Bound<Planned> {
-        self.span = select.span;
         self.written_aliases.extend(select.items.iter().filter_map(|item| match item {
             SelectItem::Expr { alias, .. } => alias.clone(),
             SelectItem::Wildcard { .. } => None,
         }));
-        let inputs =
-            select.from.iter().map(|input| self.input(input)).collect::<Bound<Vec<_>>>()?;
-        let is_joined = select.from.len() > 1
-            || select.from.iter().any(|input| matches!(input, ast::TableRef::Join(_)));
-        let conditions = select
-            .filter
-            .as_ref()
-            .map(|filter| self.in_clause("WHERE", |block| block.conditions(filter)));
-        let conditions = conditions.transpose()?.unwrap_or_default();
-        self.binding_candidates.extend_from_slice(&conditions);
-        let collapsed = select
-            .collapse
-            .as_ref()
-            .map(|collapse| self.declare_collapsed(collapse))
-            .transpose()?;
+        let inputs = select.from.iter().map(|input| self.input(input)).collect::<Bound<_>>()?;
+        let conditions = match &select.filter {
+            Some(filter) => self.in_clause("WHERE", |binder| binder.conditions(filter))?,
+            None => Vec::new(),
+        };
+        self.virtuals.candidates.extend_from_slice(&conditions);
+        let collapse = select.collapse.as_ref().map(|it| self.declare_collapsed(it)).transpose()?;
         let items = self.items(&select.items)?;
-        let grouping = self.grouping(select, collapsed, &items)?;
-        let mut clauses = self.clauses(items, Some(select), query)?;
-        self.resolve_patterns()?;
-
-        let is_grouped =
-            grouping.is_explicit() || !self.aggregates.is_empty() || select.having.is_some();
-        let recalls =
-            self.providers.values().any(|provider| matches!(provider, Provider::Over(..)));
-        self.prepare_calls(&grouping, &clauses, is_grouped, recalls);
-        let mut node = self.join_all(
-            inputs,
-            conditions,
-            !is_grouped && !recalls && clauses.are_only_outputs(),
-        )?;
-        if recalls {
-            self.recall_all(&mut node, is_joined, is_grouped)?;
-        }
-        if is_grouped {
-            self.group(&mut node, grouping, &mut clauses)?;
-        }
-        clauses.is_joined = is_joined;
-        self.apply_clauses(node, clauses)
+        let groups = self.groups(select, collapse, &items)?;
+        let clauses = self.clauses(items, Some(select), query)?;
+        self.lower(inputs, conditions, groups, clauses)
     }
 
     /// The clauses of `query` on the result of its body, which is not a `SELECT`.
     pub fn select_all(mut self, body: Planned, query: &ast::Query) -> Bound<Planned> {
-        self.span = query.span;
         let input = self.derived(body, None, query.span);
         let items = self.wildcard(None, query.span)?;
         let clauses = self.clauses(items, None, query)?;
-        let node = self.join_all(vec![input], Vec::new(), false)?;
-        self.apply_clauses(node, clauses)
+        self.lower(vec![input], Vec::new(), Groups::default(), clauses)
+    }
+
+    /// Hands the `SELECT` on to be planned, now that all its names are known.
+    fn lower(
+        mut self,
+        inputs: Vec<Input>,
+        conditions: Vec<Expr>,
+        mut groups: Groups,
+        mut clauses: Clauses,
+    ) -> Bound<Planned> {
+        let calls = std::mem::take(&mut self.virtuals)
+            .resolve(&mut self.planner.draft, &mut self.providers)?;
+        if let Some(collapse) = &mut groups.collapse {
+            collapse.ties.extend(calls.tables.iter().map(|table| table.service));
+            collapse.ties.extend(self.row(!calls.wanted.is_empty()));
+        }
+        let grouping = self.grouping(groups, &mut clauses)?;
+        let Self { planner, providers, mut streams, names, places, .. } = self;
+        let fleeting = names.arrivals.iter().filter(|[at, _]| !streams.lasting.contains(at));
+        streams.order = fleeting.map(|[_, arrival]| *arrival).chain(places).collect();
+        let builder = Builder { draft: &mut planner.draft, providers, calls, streams };
+        builder.select(Select { inputs, conditions, grouping, clauses })
+    }
+
+    /// The columns of `FROM`. Beside calls, only those that the query names count, because a change
+    /// to any other is no new row.
+    fn row(&self, has_calls: bool) -> impl Iterator<Item = ColumnId> {
+        let is_named = |column: &ColumnId| self.planner.draft.is_named(*column);
+        let shown = self.names.columns.iter().filter(|it| it.visibility != Visibility::Hidden);
+        let row = shown.flat_map(|named| named.value.expr.columns()).filter(move |column| {
+            self.providers.get(column).is_none() && (!has_calls || is_named(column))
+        });
+        row.chain(self.names.arrivals.iter().flatten().copied().filter(is_named))
+    }
+
+    fn groups(
+        &mut self,
+        select: &ast::Select,
+        mut collapse: Option<Collapse>,
+        items: &[Item],
+    ) -> Bound<Groups> {
+        self.aliases = items.iter().map(|item| (item.name.clone(), item.value.clone())).collect();
+        let mut key: Vec<(ColumnId, Expr)> = Vec::new();
+        for written in &select.group_by {
+            let expr = self.key_before_grouping("GROUP BY", written, items)?.expr;
+            if collapse
+                .iter()
+                .flat_map(|collapse| &collapse.columns)
+                .any(|column| expr.columns().contains(column))
+            {
+                return Err(Diagnostic::error(
+                    written.span,
+                    "GROUP BY cannot use what COLLAPSE makes of its groups",
+                ));
+            }
+            if key.iter().all(|(_, earlier)| *earlier != expr) {
+                key.push((self.providers.computed(&mut self.planner.draft, expr.clone()), expr));
+            }
+        }
+        if let (Some(collapse), Some(written)) = (&mut collapse, &select.collapse) {
+            self.bind_using(collapse, written)?;
+        }
+        Ok(Groups { key, collapse, has_having: select.having.is_some() })
+    }
+
+    /// Has the later clauses read the groups, if there are any.
+    fn grouping(
+        &mut self,
+        Groups { key, collapse, has_having }: Groups,
+        clauses: &mut Clauses,
+    ) -> Bound<Option<Grouping>> {
+        let aggregates = std::mem::take(&mut self.aggregates);
+        if key.is_empty() && collapse.is_none() && aggregates.is_empty() && !has_having {
+            return Ok(None);
+        }
+        let mut columns: Vec<_> = key.iter().map(|(column, _)| *column).collect();
+        columns.extend(self.settled_by(&columns, clauses));
+        let mut results: Columns =
+            columns.iter().chain(aggregates.iter().map(|(column, _)| column)).copied().collect();
+        results.extend(collapse.iter().flat_map(|collapse| &collapse.columns));
+        let to_key = |part: &Expr| {
+            key.iter().find(|(_, expr)| expr == part).map(|(column, _)| Expr::Column(*column))
+        };
+        let instants = std::mem::take(&mut self.providers.instants);
+        for expr in clauses.exprs_mut() {
+            rewrite(expr, &to_key);
+            if let Some(column) = self.providers.needs(expr.columns(), &results).missing.first() {
+                return Err(self.not_grouped(expr, *column, &results, collapse.is_some()));
+            }
+        }
+        self.providers.instants = instants;
+        Ok(Some(Grouping { key: columns, aggregates, collapse }))
     }
 
     fn items(&mut self, written: &[SelectItem]) -> Bound<Vec<Item>> {
@@ -91,7 +170,7 @@ impl Block<'_, '_> {
             }
             if items.len() > MAX_ITEMS {
                 return Err(Diagnostic::error(
-                    self.span,
+                    self.providers.span,
                     format!("a SELECT can have at most {MAX_ITEMS} columns"),
                 ));
             }
@@ -121,7 +200,7 @@ impl Block<'_, '_> {
             _ => {}
         }
         for item in &mut items {
-            if matches!(item.value.expr, Expr::Column(column) if !self.virtuals.is_empty() && self.is_blank(column))
+            if matches!(item.value.expr, Expr::Column(column) if !self.virtuals.all.is_empty() && self.virtuals.is_blank(&self.planner.draft, column))
             {
                 item.value.expr = Expr::Literal(Value::Null);
             }
@@ -131,7 +210,7 @@ impl Block<'_, '_> {
     }
 
     /// What PostgreSQL would call a column that has no alias, but in the case that was declared.
-    pub fn name_for(&self, expr: &ast::Expr) -> Text {
+    fn name_for(&self, expr: &ast::Expr) -> Text {
         match &expr.kind {
             ExprKind::Column { table, name } => self
                 .names
@@ -156,73 +235,181 @@ impl Block<'_, '_> {
         }
     }
 
-    /// Tells the calls what the later clauses mean for them.
-    fn prepare_calls(
-        &mut self,
-        grouping: &super::grouping::Grouping,
-        clauses: &Clauses,
-        is_grouped: bool,
-        recalls: bool,
-    ) {
-        let nothing = Columns::new();
-        self.calls.has_quota = clauses.limit.is_some() || clauses.throttle.is_some();
-        if let Some(collapse) = &grouping.collapse {
-            let ranking = self
-                .needs(collapse.order.iter().flat_map(|key| key.expr.columns()), &nothing)
-                .calls;
-            self.calls.rank_by(&ranking);
-            (self.calls.has_collapse, self.calls.within) = (true, collapse.within);
+    /// Brings the columns of `COLLAPSE … INTO name` into scope.
+    fn declare_collapsed(&mut self, written: &ast::Collapse) -> Bound<Collapse> {
+        if self.names.has_table(&written.into) {
+            return Err(Diagnostic::error(
+                written.into.span,
+                format!("`{}` is in FROM already", written.into.text),
+            )
+            .with_help("collapse INTO another name"));
         }
-        // A throttled row can be dropped early only if it has no bearing on the rows of other keys.
-        let Some((_, key)) = &clauses.throttle else { return };
-        let reads = self.needs(key.iter().flat_map(Expr::columns), &nothing);
-        let is_of_groups = grouping.is_explicit() && key.iter().all(|part| grouping.has_key(part));
-        let reads_padding = self
-            .virtuals
-            .iter()
-            .any(|table| table.is_optional && !reads.columns.is_disjoint(&table.scan.column_set()));
-        if (!is_grouped || is_of_groups)
-            && !recalls
-            && !reads_padding
-            && clauses.limit.is_none()
-            && clauses.offset == 0
-            && clauses.shows_insertions()
+        let mut columns = Vec::new();
+        for (expr, alias) in &written.columns {
+            let value = self.plain("COLLAPSE", expr)?;
+            let name =
+                alias.as_ref().map_or_else(|| self.name_for(expr), |alias| alias.text.clone());
+            let column = self.declare(Some(&written.into), &name, value.ty, Visibility::Qualified);
+            self.providers.insert(column, Provider::Collapsed(value.expr));
+            columns.push(column);
+        }
+        let within = written.within.map(Interval::to_duration);
+        Ok(Collapse {
+            top: written.top,
+            columns,
+            order: Vec::new(),
+            ties: Vec::new(),
+            is_balanced: written.balanced,
+            within,
+            span: written.span,
+        })
+    }
+
+    fn bind_using(&mut self, collapse: &mut Collapse, written: &ast::Collapse) -> Bound<()> {
+        for (index, using) in written.using.iter().enumerate() {
+            let typed = self.plain("USING", &using.expr)?;
+            if index == 0
+                && written.balanced
+                && (using.descending || !matches!(typed.ty, Some(Type::Integer | Type::Float)))
+            {
+                return Err(Diagnostic::error(
+                    using.expr.span,
+                    "BALANCED reads the first USING key as seconds, so it must be a number in ascending order",
+                ));
+            }
+            collapse.order.push(SortKey {
+                expr: typed.expr,
+                descending: using.descending,
+                nulls_first: using.nulls_first.unwrap_or(false),
+            });
+        }
+        Ok(())
+    }
+
+    fn key_before_grouping(
+        &mut self,
+        clause: &'static str,
+        written: &ast::Expr,
+        items: &[Item],
+    ) -> Bound<Typed> {
+        let typed = self.in_clause(clause, |binder| binder.key(written, items, Prefer::Input))?;
+        match self.aggregates.iter().any(|(aggregate, _)| typed.expr.columns().contains(aggregate))
         {
-            self.calls.gate = Some(key.iter().map(|part| self.computed(part.clone())).collect());
+            true => Err(Diagnostic::error(
+                written.span,
+                format!("an aggregate cannot be used in {clause}"),
+            )),
+            false => Ok(typed),
         }
     }
 
-    /// Works out every `OVER`, for the rows that `WHERE` let through and in their order.
-    fn recall_all(&mut self, node: &mut Node, is_joined: bool, is_grouped: bool) -> Bound<()> {
-        let recalls: Vec<_> = self
-            .providers
+    fn clauses(
+        &mut self,
+        items: Vec<Item>,
+        select: Option<&ast::Select>,
+        query: &ast::Query,
+    ) -> Bound<Clauses> {
+        let having = select
+            .and_then(|select| select.having.as_ref())
+            .map(|having| self.conditions(having))
+            .transpose()?;
+        let held = select
+            .and_then(|select| select.held_for.as_ref())
+            .map(|held| self.period(held, &items))
+            .transpose()?;
+        let throttle =
+            query.throttle.as_ref().map(|throttle| self.period(throttle, &items)).transpose()?;
+        let mut order = Vec::new();
+        for ast::OrderKey { expr, descending, nulls_first } in &query.order_by {
+            order.push(SortKey {
+                expr: self.key(expr, &items, Prefer::Item)?.expr,
+                descending: *descending,
+                nulls_first: nulls_first.unwrap_or(*descending),
+            });
+        }
+        let in_time = held
             .iter()
-            .filter_map(|(column, provider)| {
-                if let Provider::Over(_, span) = provider { Some((*column, *span)) } else { None }
-            })
-            .collect();
-        if let Some((_, span)) = recalls.first().filter(|_| is_grouped) {
-            return Err(Diagnostic::error(*span, "OVER cannot be used in a SELECT that groups")
-                .with_help("compute it in a subquery, and group that subquery's rows"));
+            .chain(&throttle)
+            .map(|(period, _)| period.span)
+            .chain(query.stream.map(|(_, span)| span))
+            .next();
+        if let Some(span) = in_time.filter(|_| self.planner.draft.is_once()) {
+            return Err(Diagnostic::error(
+                span,
+                "this follows rows over time, and a bare SELECT answers once",
+            )
+            .with_help("use it in CREATE QUERY"));
         }
-        // What OVER has seen cannot be taken back, as it would be if a later call left its row unserved.
-        if self.virtuals.iter().any(|table| table.is_optional) {
-            self.provide(node, &self.calls.pending_outputs())?;
-        }
-        let reads: Vec<_> = recalls
-            .iter()
-            .flat_map(|(column, _)| self.requirements(&self.providers[column]))
-            .filter(|column| !self.is_outer(*column))
-            .collect();
-        self.provide(node, &reads)?;
-        if is_joined && node.nature() != Nature::Table {
-            let available = node.column_set();
-            let named =
-                self.planner.mentions.keys().copied().filter(|column| available.contains(column));
-            node.push(sort_by(self.arrival_order().into_iter().chain(named)));
-        }
-        self.provide(node, &recalls.iter().map(|(column, _)| *column).collect::<Vec<_>>())
+        Ok(Clauses {
+            items,
+            having: having.unwrap_or_default(),
+            is_distinct: select.is_some_and(|select| select.distinct),
+            held,
+            order,
+            offset: query.offset.unwrap_or(0),
+            limit: query.limit,
+            stream: query.stream,
+            throttle,
+        })
+    }
+
+    fn period(&mut self, written: &ast::Period, items: &[Item]) -> Bound<(ast::Period, Vec<Expr>)> {
+        let key = written.by.iter().map(|part| Ok(self.key(part, items, Prefer::Item)?.expr));
+        Ok((written.clone(), key.collect::<Bound<_>>()?))
+    }
+
+    /// An expression, or an item of the select list by its position or its name.
+    fn key(&mut self, written: &ast::Expr, items: &[Item], prefer: Prefer) -> Bound<Typed> {
+        let item = match &written.kind {
+            ExprKind::Literal(Value::Integer(position)) => {
+                let item = usize::try_from(*position)
+                    .ok()
+                    .and_then(|position| items.get(position.checked_sub(1)?));
+                let missing = || format!("the select list has no column number {position}");
+                Some(item.ok_or_else(|| Diagnostic::error(written.span, missing()))?)
+            }
+            ExprKind::Column { table: None, name } if prefer == Prefer::Item => {
+                let mut named = items.iter().filter(|item| name.is(&item.name));
+                named.next().filter(|first| named.all(|other| other.value.expr == first.value.expr))
+            }
+            _ => None,
+        };
+        let Some(Item { value, .. }) = item else { return expr::bind(written, self) };
+        self.planner.draft.count_repeated(value.expr.nodes().count(), written.span)?;
+        Ok(value.clone())
+    }
+
+    /// The other columns that the later clauses read of the tables whose primary key is in `key`.
+    fn settled_by(&self, key: &[ColumnId], clauses: &mut Clauses) -> Columns {
+        let key = key.iter().copied().collect();
+        let read =
+            self.providers.needs(clauses.exprs_mut().flat_map(|expr| expr.columns()), &key).missing;
+        let tables = self.keyed_tables.iter().filter(|(primary, _)| primary.is_subset(&key));
+        tables.flat_map(|(_, columns)| columns & &read).collect()
+    }
+
+    fn not_grouped(
+        &self,
+        expr: &Expr,
+        missing: ColumnId,
+        results: &Columns,
+        is_collapsed: bool,
+    ) -> Diagnostic {
+        let is_written = |column: &ColumnId| {
+            self.planner.draft.is_named(*column)
+                && !self.providers.needs([*column], results).missing.is_empty()
+        };
+        let column = expr.columns().into_iter().find(is_written).unwrap_or(missing);
+        let span = self.providers.place_of(&self.planner.draft, column);
+        let help = if is_collapsed {
+            "add it to GROUP BY or to the columns of COLLAPSE, and use it by the name after INTO"
+        } else {
+            "add it to GROUP BY, or use it in an aggregate"
+        };
+        Diagnostic::error(
+            span,
+            format!("`{}` has no single value in a group", self.planner.draft.label(column)),
+        )
+        .with_help(help)
     }
 }
-
-const UNNAMED: &str = "?column?";

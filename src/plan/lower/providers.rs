@@ -4,13 +4,42 @@
 //! the expressions that use them. Each clause asks for its columns as it is added to the plan, so
 //! whatever is costly comes after every clause that can do without it.
 
-use super::Bound;
-use super::block::Block;
-use super::provider::Provider;
+use std::collections::BTreeMap;
+
+use super::subquery::Subquery;
 use crate::expr::{ColumnId, Comparison};
+use crate::plan::draft::{Bound, Draft};
 use crate::plan::predicate::compare;
-use crate::plan::{Columns, Expr, JoinKind, Nature, Node, Op};
+use crate::plan::{Columns, Dial, Expr, JoinKind, Nature, Node, Op};
 use crate::sql::{Diagnostic, Span};
+
+/// How to get a column that no input simply has.
+#[derive(Clone)]
+pub enum Provider {
+    Computed(Expr),
+    /// A column of `COLLAPSE`, which is worked out for the winner alone.
+    Collapsed(Expr),
+    /// A virtual input column of the table with this service column.
+    Binding(Expr, ColumnId),
+    /// An output of this call, which reads these columns.
+    Call(usize, Vec<ColumnId>),
+    Subquery(Box<Subquery>),
+    Clock(Dial),
+    Now(Span),
+    Over(Op, Span),
+}
+
+/// The providers of one `SELECT`.
+pub struct Providers {
+    all: BTreeMap<ColumnId, Provider>,
+    /// Columns before this one belong to enclosing queries.
+    first_column: ColumnId,
+    /// What `now()` is the latest of: the timestamps of the streams in `FROM`, or else of the nearest
+    /// enclosing query that has any. Grouping takes them away.
+    pub instants: Vec<ColumnId>,
+    /// The `SELECT`.
+    pub span: Span,
+}
 
 /// What it takes to have some columns.
 #[derive(Default)]
@@ -29,21 +58,41 @@ impl Needs {
     }
 }
 
-impl Block<'_, '_> {
+impl Providers {
+    pub fn new(draft: &Draft, instants: Vec<ColumnId>, span: Span) -> Self {
+        Self { all: BTreeMap::new(), first_column: draft.next_column(), instants, span }
+    }
+
+    pub fn is_outer(&self, column: ColumnId) -> bool {
+        column < self.first_column
+    }
+
+    pub fn insert(&mut self, column: ColumnId, provider: Provider) {
+        self.all.insert(column, provider);
+    }
+
+    pub fn get(&self, column: &ColumnId) -> Option<&Provider> {
+        self.all.get(column)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (ColumnId, &Provider)> {
+        self.all.iter().map(|(column, provider)| (*column, provider))
+    }
+
     /// A column that has the value of `expr`.
-    pub fn computed(&mut self, expr: Expr) -> ColumnId {
+    pub fn computed(&mut self, draft: &mut Draft, expr: Expr) -> ColumnId {
         let is_same =
             |provider: &Provider| matches!(provider, Provider::Computed(other) if *other == expr);
         match expr {
             Expr::Column(column) if !self.is_outer(column) => column,
             _ => self
-                .providers
+                .all
                 .iter()
                 .find(|(_, provider)| is_same(provider))
                 .map(|(column, _)| *column)
                 .unwrap_or_else(|| {
-                    let column = self.planner.column_for(&expr);
-                    self.providers.insert(column, Provider::Computed(expr));
+                    let column = draft.column_for(&expr);
+                    self.all.insert(column, Provider::Computed(expr));
                     column
                 }),
         }
@@ -54,22 +103,12 @@ impl Block<'_, '_> {
         match provider {
             Provider::Computed(expr) | Provider::Collapsed(expr) => expr.columns(),
             Provider::Binding(expr, service) => [expr.columns(), vec![*service]].concat(),
-            Provider::Call(call) => self.calls.reads(*call),
+            Provider::Call(_, reads) => reads.clone(),
             Provider::Subquery(subquery) => subquery.correlation.clone(),
             Provider::Over(op, _) => op.reads().into_iter().collect(),
-            Provider::Now(_) if !self.is_grouped => self.instants(),
-            Provider::Now(_) | Provider::Clock(_) => Vec::new(),
+            Provider::Now(_) => self.instants.clone(),
+            Provider::Clock(_) => Vec::new(),
         }
-    }
-
-    /// The timestamps of the streams in `FROM`, or else of the nearest enclosing query that has any.
-    fn instants(&self) -> Vec<ColumnId> {
-        let mut scopes = self.planner.enclosing.iter().chain([&self.names]).rev();
-        let arrivals = scopes
-            .find(|names| !names.arrivals.is_empty())
-            .into_iter()
-            .flat_map(|names| &names.arrivals);
-        arrivals.map(|[at, _]| *at).collect()
     }
 
     pub fn needs(&self, columns: impl IntoIterator<Item = ColumnId>, available: &Columns) -> Needs {
@@ -82,71 +121,23 @@ impl Block<'_, '_> {
         if !needs.columns.insert(column) || available.contains(&column) || self.is_outer(column) {
             return;
         }
-        let Some(provider) = self.providers.get(&column) else {
+        let Some(provider) = self.all.get(&column) else {
             needs.missing.insert(column);
             return;
         };
         self.requirements(provider)
             .into_iter()
             .for_each(|required| self.add_needs(required, available, needs));
-        if let Provider::Call(call) = provider
+        if let Provider::Call(call, _) = provider
             && !needs.calls.contains(call)
         {
             needs.calls.push(*call);
         }
     }
 
-    /// Adds to `node` whatever it takes to have `columns`.
-    pub fn provide(&mut self, node: &mut Node, columns: &[ColumnId]) -> Bound<()> {
-        loop {
-            let available = node.column_set();
-            let needs = self.needs(columns.iter().copied(), &available);
-            if let Some(&column) = needs.missing.first() {
-                return Err(self.out_of_reach(column));
-            }
-            match self.first_call(&needs, &available) {
-                Some(call) => self.make_call(node, call)?,
-                None => return self.compute(node, columns),
-            }
-        }
-    }
-
-    /// Provides as much of `columns` as is not held up, and gives the columns that this comes to.
-    pub fn provide_unless(
-        &mut self,
-        node: &mut Node,
-        columns: &[ColumnId],
-        is_held_up: &dyn Fn(&Needs) -> bool,
-    ) -> Bound<Vec<ColumnId>> {
-        let available = node.column_set();
-        let (mut ready, mut seen) = (Vec::new(), Columns::new());
-        let mut stack: Vec<_> = columns.iter().rev().copied().collect();
-        while let Some(column) = stack.pop() {
-            if !seen.insert(column) || self.is_outer(column) {
-                continue;
-            }
-            if !is_held_up(&self.needs([column], &available)) {
-                ready.push(column);
-            } else if let Some(provider) = self.providers.get(&column) {
-                stack.extend(self.requirements(provider).into_iter().rev());
-            }
-        }
-        self.provide(node, &ready)?;
-        Ok(ready)
-    }
-
-    /// Keeps the rows for which all `conditions` hold, making each call only for the rows that have
-    /// passed every condition that does not need it. Those that need other inputs are left.
-    pub fn filter_lazily(&mut self, node: &mut Node, conditions: &mut Vec<Expr>) -> Bound<()> {
-        self.filter_without_calls(node, conditions)?;
-        while self.call_for_one_of(node, conditions.iter().map(Expr::columns))? {
-            self.filter_without_calls(node, conditions)?;
-        }
-        Ok(())
-    }
-
     pub fn filter_without_calls(
-        &mut self,
+        &self,
+        draft: &mut Draft,
         node: &mut Node,
         conditions: &mut Vec<Expr>,
     ) -> Bound<()> {
@@ -161,37 +152,13 @@ impl Block<'_, '_> {
         let ready: Vec<_> = conditions
             .extract_if(.., |condition| self.needs(condition.columns(), &available).are_met())
             .collect();
-        self.compute(node, &ready.iter().flat_map(Expr::columns).collect::<Vec<_>>())?;
+        self.compute(draft, node, &ready.iter().flat_map(Expr::columns).collect::<Vec<_>>())?;
         *node = node.take().filter(ready);
         Ok(())
     }
 
-    /// Makes the next call that one of `wants` needs, in written order and functions before actions.
-    pub fn call_for_one_of(
-        &mut self,
-        node: &mut Node,
-        wants: impl Iterator<Item = Vec<ColumnId>>,
-    ) -> Bound<bool> {
-        let available = node.column_set();
-        let wants = wants
-            .map(|columns| self.needs(columns, &available))
-            .filter(|needs| needs.missing.is_empty());
-        let calls = wants.filter_map(|needs| self.first_call(&needs, &available));
-        let Some(call) = calls.min_by_key(|call| self.calls.is_action(*call)) else {
-            return Ok(false);
-        };
-        self.make_call(node, call)?;
-        Ok(true)
-    }
-
-    fn first_call(&self, needs: &Needs, available: &Columns) -> Option<usize> {
-        let is_ready =
-            |call: &usize| self.needs(self.calls.reads(*call), available).calls.is_empty();
-        needs.calls.iter().copied().filter(is_ready).min_by_key(|call| self.calls.is_action(*call))
-    }
-
     /// Provides columns that need no further call.
-    pub fn compute(&mut self, node: &mut Node, columns: &[ColumnId]) -> Bound<()> {
+    pub fn compute(&self, draft: &mut Draft, node: &mut Node, columns: &[ColumnId]) -> Bound<()> {
         let mut available = node.column_set();
         let mut expressions: Vec<(ColumnId, Expr)> = Vec::new();
         for &column in columns {
@@ -199,10 +166,10 @@ impl Block<'_, '_> {
                 continue;
             }
             let provider =
-                self.providers.get(&column).cloned().ok_or_else(|| self.out_of_reach(column))?;
+                self.all.get(&column).cloned().ok_or_else(|| self.out_of_reach(draft, column))?;
             let required = self.requirements(&provider);
             if !required.iter().all(|required| available.contains(required)) {
-                self.compute(node, &required)?;
+                self.compute(draft, node, &required)?;
                 available = node.column_set();
             }
             match provider {
@@ -216,7 +183,7 @@ impl Block<'_, '_> {
                     expressions.push((column, self.now(node, span)?));
                     continue;
                 }
-                Provider::Subquery(subquery) => self.apply(node, *subquery, column)?,
+                Provider::Subquery(subquery) => subquery.apply(draft, node, column)?,
                 Provider::Clock(dial) => {
                     *node = node.take().join(
                         JoinKind::Inner,
@@ -224,8 +191,8 @@ impl Block<'_, '_> {
                         Vec::new(),
                     )
                 }
-                Provider::Over(op, span) => self.recall(node, op, span)?,
-                Provider::Call(_) => return Err(self.out_of_reach(column)),
+                Provider::Over(op, span) => Self::recall(draft, node, op, span)?,
+                Provider::Call(..) => return Err(self.out_of_reach(draft, column)),
             }
             available = node.column_set();
         }
@@ -239,15 +206,14 @@ impl Block<'_, '_> {
         if node.nature() != Nature::Table {
             return Ok(Expr::Now);
         }
-        let instants = if self.is_grouped { Vec::new() } else { self.instants() };
+        let instants = &self.instants;
         let is_latest = |at: ColumnId| {
             Expr::And(
                 instants.iter().map(|other| compare(Comparison::GreaterOrEq, at, *other)).collect(),
             )
         };
         match instants[..] {
-            [] => Err(Diagnostic::error(span, "`now()` is the instant of a stream's row, and here there is no such row")
-                .with_help("for time that passes use a window, HELD FOR, during() or every(); after GROUP BY use max(at) or window_end()")),
+            [] => Err(Diagnostic::error(span, "`now()` is the instant of a stream's row, and here there is no such row").with_help("for time that passes use a window, HELD FOR, during() or every(); after GROUP BY use max(at) or window_end()")),
             [only] => Ok(Expr::Column(only)),
             _ => {
                 let latest = instants.iter().map(|at| (is_latest(*at), Expr::Column(*at))).collect();
@@ -256,9 +222,9 @@ impl Block<'_, '_> {
         }
     }
 
-    fn recall(&self, node: &mut Node, over: Op, span: Span) -> Bound<()> {
+    fn recall(draft: &Draft, node: &mut Node, over: Op, span: Span) -> Bound<()> {
         if node.nature() == Nature::Table {
-            let help = match self.planner.is_once() {
+            let help = match draft.is_once() {
                 true => "use it in CREATE QUERY",
                 false => {
                     "use it on the stream itself in a subquery, and window, join or group that subquery's rows"
@@ -274,9 +240,13 @@ impl Block<'_, '_> {
         Ok(())
     }
 
-    pub fn out_of_reach(&self, column: ColumnId) -> Diagnostic {
-        let span = self.planner.mentions.get(&column).copied().unwrap_or(self.span);
-        Diagnostic::error(span, format!("`{}` cannot be used from this part of the query", self.planner.label(column)))
-            .with_help("a join's ON can read only that join's inputs, and a subquery in an outer join's ON only one of them")
+    pub fn out_of_reach(&self, draft: &Draft, column: ColumnId) -> Diagnostic {
+        let span = self.place_of(draft, column);
+        Diagnostic::error(span, format!("`{}` cannot be used from this part of the query", draft.label(column))).with_help("a join's ON can read only that join's inputs, and a subquery in an outer join's ON only one of them")
+    }
+
+    /// Where the text first names `column`.
+    pub fn place_of(&self, draft: &Draft, column: ColumnId) -> Span {
+        draft.mentions.get(&column).copied().unwrap_or(self.span)
     }
 }

@@ -3,14 +3,36 @@
 //! Plain inputs come first, then the services. So a call is made only for rows that have passed
 //! all that does not need it. The exception is a table that is reached through a call's answer.
 
-use super::block::Block;
-use super::from::{Input, Joined};
-use super::provider::Provider;
-use super::{Bound, Mode};
+use super::Builder;
+use super::providers::Provider;
 use crate::expr::{ColumnId, Comparison};
+use crate::plan::draft::Bound;
 use crate::plan::predicate::compare;
 use crate::plan::{Columns, Expr, Join, JoinKind, Nature, Node, Offer, Op};
 use crate::sql::{Diagnostic, Span};
+
+/// An entry of `FROM`.
+pub enum Input {
+    Rows(Node),
+    /// A stream with no window, whose meaning depends on the rest of the `SELECT`.
+    Stream(Node, Span),
+    /// This one of the `SELECT`'s virtual tables.
+    Services(usize),
+    Unnest {
+        array: Expr,
+        element: ColumnId,
+        place: ColumnId,
+    },
+    Join(Box<Joined>),
+}
+
+pub struct Joined {
+    pub kind: JoinKind,
+    pub left: Input,
+    pub right: Input,
+    pub conditions: Vec<Expr>,
+    pub span: Span,
+}
 
 /// One step of a chain of joins.
 enum Link {
@@ -31,7 +53,7 @@ fn columns_of(conditions: &[Expr]) -> Vec<ColumnId> {
     conditions.iter().flat_map(Expr::columns).collect()
 }
 
-impl Block<'_, '_> {
+impl Builder<'_> {
     /// The rows of `inputs` for which `conditions` hold. `is_final`: no clause but the select list follows.
     pub fn join_all(
         &mut self,
@@ -50,7 +72,7 @@ impl Block<'_, '_> {
             Input::Rows(node) => Link::Inner(node),
             Input::Stream(stream, span) => Link::Inner(self.without_window(stream, span)?),
             Input::Services(table) if self.calls.is_called(table) => Link::Services(table),
-            Input::Services(table) => Link::Inner(self.virtuals[table].scan.clone()),
+            Input::Services(table) => Link::Inner(self.calls.tables[table].scan.clone()),
             Input::Unnest { array, element, place } => {
                 Link::Unnest(Op::Unnest { array, element, place, keeps_empty: false })
             }
@@ -62,8 +84,8 @@ impl Block<'_, '_> {
 
     /// The three meanings of a stream with no window.
     fn without_window(&mut self, stream: Node, span: Span) -> Bound<Node> {
-        match (self.calls.wanted.is_empty(), self.windows.missing.get(1)) {
-            (false, None) => Ok(self.now_window(stream)),
+        match (self.calls.wanted.is_empty(), self.streams.missing.get(1)) {
+            (false, None) => Ok(self.draft.now_window(stream)),
             (false, Some(second)) => Err(Diagnostic::error(
                 *second,
                 "a SELECT that calls services can have only one stream with no window",
@@ -131,7 +153,7 @@ impl Block<'_, '_> {
         for column in
             columns_of(conditions).into_iter().filter(|column| !available.contains(column))
         {
-            let is_left = self.needs([column], &left.column_set()).missing.is_empty();
+            let is_left = self.providers.needs([column], &left.column_set()).missing.is_empty();
             self.provide(if is_left { left } else { right }, &[column])?;
         }
         Ok(())
@@ -157,7 +179,7 @@ impl Block<'_, '_> {
             _ => Node::unit(),
         };
         while !links.is_empty() {
-            self.filter_without_calls(&mut node, &mut conditions)?;
+            self.providers.filter_without_calls(self.draft, &mut node, &mut conditions)?;
             let available = node.column_set();
             let ready = links.iter().position(|link| self.is_ready(link, &available, &conditions));
             let wants =
@@ -171,8 +193,8 @@ impl Block<'_, '_> {
             }
         }
         self.filter_lazily(&mut node, &mut conditions)?;
-        match self.needs(columns_of(&conditions), &node.column_set()).missing.first() {
-            Some(column) => Err(self.out_of_reach(*column)),
+        match self.providers.needs(columns_of(&conditions), &node.column_set()).missing.first() {
+            Some(column) => Err(self.providers.out_of_reach(self.draft, *column)),
             None => Ok(node),
         }
     }
@@ -184,12 +206,14 @@ impl Block<'_, '_> {
                 node.nature() != Nature::Table
                     || !self.waits_for_an_answer(&node.column_set(), available, conditions)
             }
-            Link::Left(node, _) => self.needs(link.reads(), &with(node)).are_met(),
-            Link::Unnest(_) => self.needs(link.reads(), available).are_met(),
+            Link::Left(node, _) => self.providers.needs(link.reads(), &with(node)).are_met(),
+            Link::Unnest(_) => self.providers.needs(link.reads(), available).are_met(),
             Link::Services(_) => true,
-            Link::LeftServices(table, _) => {
-                self.needs(link.reads(), &with(&self.virtuals[*table].scan)).missing.is_empty()
-            }
+            Link::LeftServices(table, _) => self
+                .providers
+                .needs(link.reads(), &with(&self.calls.tables[*table].scan))
+                .missing
+                .is_empty(),
         }
     }
 
@@ -201,12 +225,13 @@ impl Block<'_, '_> {
         available: &Columns,
         conditions: &[Expr],
     ) -> bool {
-        let needs = conditions.iter().map(|condition| self.needs(condition.columns(), available));
+        let needs =
+            conditions.iter().map(|condition| self.providers.needs(condition.columns(), available));
         let mut ties = needs
             .filter(|needs| !needs.columns.is_disjoint(table) && !needs.columns.is_subset(table))
             .peekable();
         let feeds = |call: &usize| {
-            !self.needs(self.calls.reads(*call), available).missing.is_disjoint(table)
+            !self.providers.needs(self.calls.reads(*call), available).missing.is_disjoint(table)
         };
         ties.peek().is_some()
             && ties.all(|needs| !needs.calls.is_empty() && !needs.calls.iter().any(feeds))
@@ -233,7 +258,7 @@ impl Block<'_, '_> {
 
     /// Pairs each row with each service.
     fn offer(&mut self, node: &mut Node, table: usize) {
-        let table = &self.virtuals[table];
+        let table = &self.calls.tables[table];
         let offer = Offer {
             table: table.name.clone(),
             interface: table.interface.clone(),
@@ -241,10 +266,10 @@ impl Block<'_, '_> {
             picks: table.is_optional || self.calls.has_collapse,
         };
         // A row that stays in a window does not meet a service that comes later, unless it is a state to keep.
-        let is_kept = matches!(self.planner.mode, Mode::Continuous { is_kept: true, .. });
+        let is_kept = self.draft.is_kept();
         let available = node.column_set();
         let arrivals = self
-            .windows
+            .streams
             .lasting
             .iter()
             .filter(|at| available.contains(at) && !is_kept && node.nature() == Nature::Table);
@@ -272,7 +297,7 @@ impl Block<'_, '_> {
         mut conditions: Vec<Expr>,
         is_last: bool,
     ) -> Bound<()> {
-        let service = self.virtuals[table].service;
+        let service = self.calls.tables[table].service;
         let calls = self.calls.pending().filter(|call| self.calls.service(*call) == service);
         let inputs: Vec<_> = calls.flat_map(|call| self.calls.reads(call)).collect();
         conditions.retain(|condition| !self.calls.bindings.contains(condition));
@@ -283,12 +308,12 @@ impl Block<'_, '_> {
         deciding.extend(self.provide_unless(node, &inputs, &|needs| {
             !needs.missing.is_empty() || !(is_last || needs.calls.is_empty())
         })?);
-        self.planner.share(node);
+        self.draft.share(node);
         let mut served = node.clone();
         self.offer(&mut served, table);
         self.filter_lazily(&mut served, &mut conditions)?;
         self.provide(&mut served, &columns_of(&conditions))?;
-        if is_last && self.virtuals.len() == 1 {
+        if is_last && self.calls.tables.len() == 1 {
             self.provide(&mut served, &self.calls.pending_outputs())?;
         }
         self.allow_strikes(&mut served, Some(service))?;
@@ -297,7 +322,7 @@ impl Block<'_, '_> {
         let is_own = |column: &ColumnId| {
             matches!(
                 self.providers.get(column),
-                None | Some(Provider::Binding(..) | Provider::Call(_))
+                None | Some(Provider::Binding(..) | Provider::Call(..))
             )
         };
         let kept: Vec<_> = served
@@ -307,7 +332,7 @@ impl Block<'_, '_> {
             .collect();
         let deciding = deciding
             .into_iter()
-            .chain(self.windows.lasting.iter().copied().filter(|at| left.contains(at)))
+            .chain(self.streams.lasting.iter().copied().filter(|at| left.contains(at)))
             .collect();
         *node = Op::Pad(deciding).between(node.take(), served.keep(kept));
         Ok(())

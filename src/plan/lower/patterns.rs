@@ -1,18 +1,22 @@
 //! Binding patterns: which equalities give calls their inputs, and which call fills each output.
 
-use transom_sdk::{Type, Value};
+use transom_sdk::Value;
 
-use super::Bound;
-use super::block::Block;
-use super::names::Visibility;
-use super::provider::Provider;
-use super::virtual_use::{Pattern, VirtualUse};
-use crate::catalog::{Relation, VirtualTable};
+use super::calls::{Calls, Pattern, VirtualUse};
+use super::providers::{Provider, Providers};
 use crate::expr::ColumnId;
+use crate::plan::draft::{Bound, Draft};
 use crate::plan::predicate::{equated, is_not_null};
-use crate::plan::{Columns, Expr, Op, Reading};
-use crate::sql::ast::Name;
-use crate::sql::{Diagnostic, Span};
+use crate::plan::{Columns, Expr};
+use crate::sql::Diagnostic;
+
+/// The virtual tables of one `SELECT`.
+#[derive(Default)]
+pub struct VirtualTables {
+    pub all: Vec<VirtualUse>,
+    /// The conditions that may bind an input.
+    pub candidates: Vec<Expr>,
+}
 
 /// A condition that could give a virtual column its value.
 struct Equality {
@@ -22,69 +26,24 @@ struct Equality {
     condition: Expr,
 }
 
-impl Block<'_, '_> {
-    pub fn virtual_table(
-        &mut self,
-        relation: &Relation,
-        definition: &VirtualTable,
-        table: Option<&Name>,
-        span: Span,
-    ) -> usize {
-        let (mut all, mut plain, mut columns) = (Vec::new(), Vec::new(), Vec::new());
-        for (position, (field, is_virtual)) in definition.columns.iter().enumerate() {
-            let acts = definition.patterns.iter().any(|pattern| {
-                pattern.method.function.is_action && pattern.outputs.contains(&position)
-            });
-            let column = self.declare(
-                table,
-                &field.name,
-                Some(field.ty),
-                if acts { Visibility::Hidden } else { Visibility::Shown },
-            );
-            all.push(column);
-            if *is_virtual { columns.push((column, field.ty)) } else { plain.push(column) }
-        }
-        let (service, since) = (
-            self.declare(table, "service", Some(Type::Text), Visibility::Hidden),
-            self.planner.column("present since"),
-        );
-        let name = relation.schema.name.clone();
-        let scan = Op::Scan {
-            relation: name.clone(),
-            columns: [plain, vec![service, since]].concat(),
-            reading: Reading::Table,
-        }
-        .leaf();
-        let ids = |positions: &[usize]| positions.iter().map(|position| all[*position]).collect();
-        let patterns = definition.patterns.iter().map(|pattern| Pattern {
-            method: pattern.method.clone(),
-            inputs: ids(&pattern.inputs),
-            outputs: ids(&pattern.outputs),
-        });
-        let interface = definition.interface.clone();
-        self.virtuals.push(VirtualUse {
-            name,
-            interface,
-            scan,
-            service,
-            since,
-            is_optional: false,
-            span,
-            columns,
-            patterns: patterns.collect(),
-        });
-        self.virtuals.len() - 1
+impl VirtualTables {
+    /// Gives each virtual column that can have one a provider, and decides which calls are wanted.
+    pub fn resolve(self, draft: &mut Draft, providers: &mut Providers) -> Bound<Calls> {
+        let mut calls = Calls::default();
+        Resolver { tables: &self, draft, providers, calls: &mut calls }.resolve()?;
+        calls.tables = self.all;
+        Ok(calls)
     }
 
     fn patterns(&self) -> impl Iterator<Item = (usize, &Pattern)> {
-        self.virtuals
+        self.all
             .iter()
             .enumerate()
             .flat_map(|(index, table)| table.patterns.iter().map(move |pattern| (index, pattern)))
     }
 
     fn virtual_columns(&self) -> impl Iterator<Item = ColumnId> {
-        self.virtuals.iter().flat_map(|table| &table.columns).map(|(column, _)| *column)
+        self.all.iter().flat_map(|table| &table.columns).map(|(column, _)| *column)
     }
 
     fn producers(&self, column: ColumnId) -> impl Iterator<Item = &Pattern> {
@@ -93,26 +52,22 @@ impl Block<'_, '_> {
             .filter(move |pattern| pattern.outputs.contains(&column))
     }
 
-    fn is_named(&self, column: ColumnId) -> bool {
-        self.planner.mentions.contains_key(&column)
-    }
-
     /// Whether an equality with `column` gives it a value. Where a call can also fill it, as a
     /// relay's state is both set and read, that depends on whether the call that takes it is wanted.
-    fn takes_a_value(&self, column: ColumnId) -> bool {
+    fn takes_a_value(&self, draft: &Draft, column: ColumnId) -> bool {
         let is_wanted =
-            |pattern: &Pattern| pattern.outputs.iter().any(|output| self.is_named(*output));
+            |pattern: &Pattern| pattern.outputs.iter().any(|output| draft.is_named(*output));
         self.producers(column).next().is_none()
             || self
                 .patterns()
                 .any(|(_, pattern)| pattern.inputs.contains(&column) && is_wanted(pattern))
     }
 
-    fn equalities(&self) -> Vec<Equality> {
+    fn equalities(&self, draft: &Draft) -> Vec<Equality> {
         let equality = |condition: &Expr, side: &Expr, other: &Expr| {
             let (inner, is_cast) =
                 if let Expr::Cast(inner, _) = side { (&**inner, true) } else { (side, false) };
-            let mut tables = self.virtuals.iter().enumerate();
+            let mut tables = self.all.iter().enumerate();
             let (table, &(column, ty)) = tables.find_map(|(index, table)| {
                 Some((
                     index,
@@ -120,14 +75,14 @@ impl Block<'_, '_> {
                 ))
             })?;
             let value = if is_cast { Expr::Cast(other.clone().into(), ty) } else { other.clone() };
-            self.takes_a_value(column).then(|| Equality {
+            self.takes_a_value(draft, column).then(|| Equality {
                 table,
                 column,
                 value,
                 condition: condition.clone(),
             })
         };
-        let candidates = self.binding_candidates.iter();
+        let candidates = self.candidates.iter();
         candidates
             .flat_map(|condition| {
                 equated(condition).filter_map(|(side, other, _)| equality(condition, side, other))
@@ -136,8 +91,8 @@ impl Block<'_, '_> {
     }
 
     /// Whether `*` shows NULL for a virtual column, because nothing could give it a value.
-    pub fn is_blank(&self, column: ColumnId) -> bool {
-        let equalities = self.equalities();
+    pub fn is_blank(&self, draft: &Draft, column: ColumnId) -> bool {
+        let equalities = self.equalities(draft);
         let is_unbound = |input: ColumnId| {
             self.virtual_columns().any(|other| other == input)
                 && self.producers(input).next().is_none()
@@ -148,35 +103,38 @@ impl Block<'_, '_> {
             None => is_unbound(column),
             // Someone at a prompt who looks at the cameras should see them, rather than an error.
             Some(_) => {
-                self.planner.is_once()
+                draft.is_once()
                     && producers
                         .all(|pattern| pattern.inputs.iter().any(|input| is_unbound(*input)))
             }
         }
     }
+}
 
-    /// The first virtual column without a value that `columns` depend on.
-    fn first_unknown(&self, columns: Vec<ColumnId>) -> Option<ColumnId> {
-        let missing = self.needs(columns, &Columns::new()).missing;
-        self.virtual_columns().find(|column| missing.contains(column))
-    }
+struct Resolver<'a> {
+    tables: &'a VirtualTables,
+    draft: &'a mut Draft,
+    providers: &'a mut Providers,
+    calls: &'a mut Calls,
+}
 
-    /// Gives each virtual column that can have one a provider, and decides which calls are wanted.
-    pub fn resolve_patterns(&mut self) -> Bound<()> {
-        let equalities = self.equalities();
+impl Resolver<'_> {
+    fn resolve(&mut self) -> Bound<()> {
+        let equalities = self.tables.equalities(self.draft);
         while self.bind_an_input(&equalities) || self.offer_a_call(&equalities)? {}
 
         let named: Vec<_> =
-            self.virtual_columns().filter(|column| self.is_named(*column)).collect();
+            self.tables.virtual_columns().filter(|column| self.draft.is_named(*column)).collect();
         let (outputs, inputs): (Vec<_>, Vec<_>) =
-            named.iter().partition(|column| self.producers(**column).next().is_some());
+            named.iter().partition(|column| self.tables.producers(**column).next().is_some());
         if let Some(&column) =
-            outputs.iter().chain(&inputs).find(|column| !self.providers.contains_key(column))
+            outputs.iter().chain(&inputs).find(|column| self.providers.get(column).is_none())
         {
             return Err(self.why_unknown(column, &equalities));
         }
-        self.calls.wanted = self.needs(named.iter().copied(), &Columns::new()).calls;
+        self.calls.wanted = self.providers.needs(named.iter().copied(), &Columns::new()).calls;
         let consumed = self
+            .providers
             .needs(
                 self.calls.wanted.iter().flat_map(|call| self.calls.reads(*call)),
                 &Columns::new(),
@@ -189,9 +147,15 @@ impl Block<'_, '_> {
         named.iter().find(is_idle).map_or(Ok(()), |column| Err(self.not_consumed(*column)))
     }
 
+    /// The first virtual column without a value that `columns` depend on.
+    fn first_unknown(&self, columns: Vec<ColumnId>) -> Option<ColumnId> {
+        let missing = self.providers.needs(columns, &Columns::new()).missing;
+        self.tables.virtual_columns().find(|column| missing.contains(column))
+    }
+
     fn bind_an_input(&mut self, equalities: &[Equality]) -> bool {
         let is_usable = |equality: &&Equality| {
-            !self.providers.contains_key(&equality.column)
+            self.providers.get(&equality.column).is_none()
                 && !self.calls.bindings.contains(&equality.condition)
                 && self.first_unknown(equality.value.columns()).is_none()
         };
@@ -199,7 +163,7 @@ impl Block<'_, '_> {
         else {
             return false;
         };
-        let VirtualUse { service, is_optional, .. } = self.virtuals[*table];
+        let VirtualUse { service, is_optional, .. } = self.tables.all[*table];
         let value = match is_optional {
             true => Expr::Case(
                 vec![(is_not_null(Expr::Column(service)), value.clone())],
@@ -215,10 +179,10 @@ impl Block<'_, '_> {
     /// Of the patterns whose inputs are all known, takes the one that uses most of them.
     fn offer_a_call(&mut self, equalities: &[Equality]) -> Bound<bool> {
         let is_open = |column: &ColumnId| {
-            !self.providers.contains_key(column)
+            self.providers.get(column).is_none()
                 && equalities.iter().all(|equality| equality.column != *column)
         };
-        let usable = self.patterns().filter(|(_, pattern)| {
+        let usable = self.tables.patterns().filter(|(_, pattern)| {
             pattern.outputs.iter().any(is_open)
                 && self.first_unknown(pattern.inputs.clone()).is_none()
         });
@@ -229,22 +193,20 @@ impl Block<'_, '_> {
         let (mut pattern, open): (_, Vec<_>) =
             (pattern.clone(), pattern.outputs.iter().map(is_open).collect());
         for (output, _) in pattern.outputs.iter_mut().zip(open).filter(|(_, is_open)| !is_open) {
-            *output = self.planner.column_like(*output);
+            *output = self.draft.column_like(*output);
         }
-        let site = self.planner.call_site(self.virtuals[table].span)?;
-        let outputs = pattern.outputs.clone();
-        let call = self.calls.add(site, table, self.virtuals[table].service, pattern);
-        self.providers.extend(outputs.into_iter().map(|output| (output, Provider::Call(call))));
-        Ok(true)
-    }
+        let site = self.draft.call_site(self.tables.all[table].span)?;
 
-    fn place_of(&self, column: ColumnId) -> Span {
-        self.planner.mentions.get(&column).copied().unwrap_or(self.span)
+        let call = self.calls.add(site, table, self.tables.all[table].service, pattern);
+        for output in &self.calls.possible[call].pattern.outputs {
+            self.providers.insert(*output, Provider::Call(call, self.calls.reads(call)));
+        }
+        Ok(true)
     }
 
     /// Follows what `wanted` depends on to an input that nothing binds, or round a cycle.
     fn why_unknown(&self, wanted: ColumnId, equalities: &[Equality]) -> Diagnostic {
-        let label = |column: ColumnId| format!("`{}`", self.planner.label(column));
+        let label = |column: ColumnId| format!("`{}`", self.draft.label(column));
         let (mut path, mut function) = (vec![wanted], None);
         let mut column = wanted;
         loop {
@@ -253,7 +215,8 @@ impl Block<'_, '_> {
                 .find(|equality| equality.column == column)
                 .map(|equality| equality.value.columns());
             let by_call = || {
-                self.producers(column)
+                self.tables
+                    .producers(column)
                     .next()
                     .inspect(|pattern| function = Some(&pattern.method.function.name))
                     .map(|pattern| pattern.inputs.clone())
@@ -267,7 +230,7 @@ impl Block<'_, '_> {
                 let cycle: Vec<_> =
                     path[start..].iter().chain([&next]).map(|column| label(*column)).collect();
                 return Diagnostic::error(
-                    self.place_of(next),
+                    self.providers.place_of(self.draft, next),
                     format!(
                         "these columns wait for each other in a cycle: {}",
                         cycle.join(" needs ")
@@ -286,21 +249,22 @@ impl Block<'_, '_> {
             ),
             None => format!("the virtual column {} is not bound to a value", label(column)),
         };
-        Diagnostic::error(self.place_of(wanted), message).with_help(format!(
+        Diagnostic::error(self.providers.place_of(self.draft, wanted), message).with_help(format!(
             "add `AND {} = …` to WHERE or ON, outside any OR or NOT",
-            self.planner.label(column)
+            self.draft.label(column)
         ))
     }
 
     fn not_consumed(&self, column: ColumnId) -> Diagnostic {
-        let consumers = self.patterns().filter(|(_, pattern)| pattern.inputs.contains(&column));
+        let consumers =
+            self.tables.patterns().filter(|(_, pattern)| pattern.inputs.contains(&column));
         let outputs: Vec<_> = consumers
             .flat_map(|(_, pattern)| &pattern.outputs)
-            .map(|output| format!("`{}`", self.planner.label(*output)))
+            .map(|output| format!("`{}`", self.draft.label(*output)))
             .collect();
         let error = Diagnostic::error(
-            self.place_of(column),
-            format!("`{}` is bound, but no call uses it", self.planner.label(column)),
+            self.providers.place_of(self.draft, column),
+            format!("`{}` is bound, but no call uses it", self.draft.label(column)),
         );
         match outputs.is_empty() {
             true => error.with_help("no binding pattern takes it; remove the equality"),

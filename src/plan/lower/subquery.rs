@@ -1,21 +1,90 @@
-//! Turns a subquery that reads its outer query's row into one that answers for all such rows at once.
+//! Subqueries in expressions. Each is a column, which a left join provides.
 //!
-//! The outer values that occur are the *domain*. Joining it in at the subquery's leaves and
-//! carrying it up as extra key columns gives a plain plan, which is maintained like any other
-//! (Neumann and Kemper, "Unnesting Arbitrary Queries").
+//! One that reads its outer query's row is made to answer for all such rows at once. The outer values
+//! that occur are the *domain*. Joining it in at the subquery's leaves and carrying it up as extra key
+//! columns gives a plain plan (Neumann and Kemper, "Unnesting Arbitrary Queries").
 
-use super::{Bound, Planner};
 use crate::expr::ColumnId;
-use crate::plan::predicate::{conjuncts, identified, pairwise_same, reads_only, substitute};
-use crate::plan::{Expr, Join, JoinKind, Nature, Node, Op, Window};
+use crate::expr::aggregate::Aggregate;
+use crate::plan::draft::{Bound, Draft};
+use crate::plan::predicate::{
+    conjuncts, identified, is_not_null, pairwise_same, reads_only, substitute,
+};
+use crate::plan::{Expr, Join, JoinKind, Nature, Node, Op, Output, Top, Window};
 use crate::sql::{Diagnostic, Span};
 
-pub struct Domain {
-    /// The shared part that has the outer query's rows.
-    pub outer: usize,
-    /// Its columns that the subquery reads.
-    pub columns: Vec<ColumnId>,
+#[derive(Clone)]
+pub struct Subquery {
+    pub node: Node,
+    /// The column of a scalar subquery. Of any other, it only matters whether it has a row.
+    pub value: Option<Output>,
+    /// The columns that it reads of the `SELECT` around it.
+    pub correlation: Vec<ColumnId>,
     pub span: Span,
+}
+
+impl Subquery {
+    /// Adds the subquery's value to each row of `node`, as `column`.
+    pub fn apply(self, draft: &mut Draft, node: &mut Node, column: ColumnId) -> Bound<()> {
+        let Subquery { node: inner, value, correlation, span } = self;
+        let is_single = has_one_row_at_most(&inner);
+        let kept = node.columns();
+        let (inner, key) = match correlation.is_empty() {
+            true => (inner.into_table(span), Vec::new()),
+            false => {
+                let domain =
+                    Domain { outer: draft.share(node), columns: correlation.clone(), span };
+                draft.decorrelate(inner, &domain)?
+            }
+        };
+        let found = draft.column_like(column);
+        let grouped = |aggregates| Op::Aggregate { key: key.clone(), aggregates, is_total: false };
+        let (inner, result) = match value {
+            None => (
+                grouped(Vec::new()).over(inner).extend(vec![(found, Expr::Literal(true.into()))]),
+                is_not_null(Expr::Column(found)),
+            ),
+            Some(value) if is_single => {
+                (inner.extend(vec![(found, Expr::Column(value.column))]), Expr::Column(found))
+            }
+            Some(value) => (
+                grouped(vec![(found, Aggregate::only(Expr::Column(value.column), value.ty))])
+                    .over(inner),
+                Expr::Column(found),
+            ),
+        };
+        // Under new names, since the same subquery may be applied again further up.
+        let renamed: Vec<_> = key.iter().map(|column| draft.column_like(*column)).collect();
+        let columns = renamed
+            .iter()
+            .zip(&key)
+            .chain([(&found, &found)])
+            .map(|(new, old)| (*new, Expr::Column(*old)));
+        let joined = node.take().join(
+            JoinKind::Left,
+            Op::Project(columns.collect()).over(inner),
+            pairwise_same(&correlation, &renamed),
+        );
+        *node = Op::Project(passed_on(&kept).chain([(column, result)]).collect()).over(joined);
+        Ok(())
+    }
+}
+
+fn has_one_row_at_most(node: &Node) -> bool {
+    match &node.op {
+        Op::Project(_) | Op::Filter(_) | Op::Sort(_) => has_one_row_at_most(&node.inputs[0]),
+        Op::Top(Top { key, limit, .. }) => key.is_empty() && limit.is_some_and(|limit| limit <= 1),
+        Op::Aggregate { key, .. } => key.is_empty(),
+        _ => false,
+    }
+}
+
+struct Domain {
+    /// The shared part that has the outer query's rows.
+    outer: usize,
+    /// Its columns that the subquery reads.
+    columns: Vec<ColumnId>,
+    span: Span,
 }
 
 /// Rows, and their columns that say which outer values each is for.
@@ -42,7 +111,7 @@ fn meets_in_the_past(span: Span) -> Diagnostic {
     Diagnostic::error(span, message).with_help("give the stream a window, such as [RANGE 1 HOUR]")
 }
 
-impl Planner<'_> {
+impl Draft {
     fn is_correlated(&self, node: &Node, domain: &Domain) -> bool {
         self.free_columns(node).iter().any(|column| domain.columns.contains(column))
     }
@@ -58,7 +127,7 @@ impl Planner<'_> {
         (rows.distinct(), key)
     }
 
-    pub(super) fn decorrelate(&mut self, node: Node, domain: &Domain) -> Bound<Keyed> {
+    fn decorrelate(&mut self, node: Node, domain: &Domain) -> Bound<Keyed> {
         self.grow(domain.span)?;
         if !self.is_correlated(&node, domain) {
             let (values, key) = self.outer_values(domain);
@@ -72,7 +141,7 @@ impl Planner<'_> {
         match (op, inputs.next(), inputs.next()) {
             (Op::Shared { index, columns, .. }, ..) => {
                 let renamed = columns.into_iter().map(|(here, there)| (here, Expr::Column(there)));
-                self.decorrelate(Op::Project(renamed.collect()).over(self.shared[index].0.clone()), domain)
+                self.decorrelate(Op::Project(renamed.collect()).over(self.shared(index).clone()), domain)
             }
             (Op::Window(Window::Unbounded(_)), Some(input), _) => self.decorrelate(input, domain),
             (Op::Join(_), Some(left), Some(right)) if [&left, &right].iter().any(|side| side.nature() == Nature::Stream) => Err(meets_in_the_past(domain.span)),

@@ -1,0 +1,272 @@
+//! What an expression gets from beyond its row: the clock, earlier rows with `OVER`, and subqueries.
+
+use jiff::civil::Time;
+use transom_sdk::{Interval, Type, Value};
+
+use super::Binder;
+use crate::expr::calendar::{Grid, Hours};
+use crate::expr::{self, Comparison, Scope, Typed};
+use crate::plan::draft::{Bound, Planned};
+use crate::plan::lower::{Provider, Subquery};
+use crate::plan::predicate::all_of;
+use crate::plan::{Dial, Expr, Node, Op, Output, Recall};
+use crate::sql::ast::{self, BinaryOp, ExprKind};
+use crate::sql::{Diagnostic, Span};
+
+pub const CLOCKS: [&str; 5] = ["now", "current_date", "during", "window_start", "window_end"];
+
+pub const RECALLS: [(&str, Recall); 7] = [
+    ("lag", Recall::Lag),
+    ("changed", Recall::Changed),
+    ("increase", Recall::Increase),
+    ("latch", Recall::Latch),
+    ("row_number", Recall::RowNumber),
+    ("newest", Recall::Newest),
+    ("all_seen", Recall::AllSeen),
+];
+
+/// Whether the function of this name, in lower case, needs `OVER`.
+pub fn takes_over(name: &str) -> bool {
+    RECALLS.iter().any(|(recall, _)| *recall == name)
+}
+
+impl Binder<'_, '_> {
+    pub fn clock(&mut self, name: &str, call: &ast::Call, span: Span) -> Bound<Typed> {
+        if !call.is_bare() || (name != "during" && !call.args.is_empty()) {
+            return Err(Diagnostic::error(span, format!("`{name}` takes no arguments")));
+        }
+        let (provider, ty) = match name {
+            "now" if self.planner.draft.is_once() => {
+                return Ok(Typed::new(Expr::Now, Type::Timestamp));
+            }
+            "now" => (Provider::Now(span), Type::Timestamp),
+            "during" => (Provider::Clock(Dial::During(hours(call, span)?)), Type::Boolean),
+            "current_date" => {
+                let days = Grid::new(Interval { days: 1, ..Interval::default() });
+                (
+                    Provider::Clock(Dial::Today(
+                        days.ok_or_else(|| Diagnostic::error(span, "a day has no length"))?,
+                    )),
+                    Type::Timestamp,
+                )
+            }
+            _ => {
+                let (slide, range) = self.only_slide(name, span)?;
+                let dial = if name == "window_start" {
+                    Dial::WindowStart(slide, range)
+                } else {
+                    Dial::WindowEnd(slide)
+                };
+                (Provider::Clock(dial), Type::Timestamp)
+            }
+        };
+        self.planner.draft.grow(span)?;
+        let column = self.planner.draft.column(format!("{name}()"));
+        self.providers.insert(column, provider);
+        Ok(match name {
+            // The clock gives the midnight that starts the day.
+            "current_date" => {
+                Typed::new(Expr::Cast(Expr::Column(column).into(), Type::Date), Type::Date)
+            }
+            _ => Typed::new(Expr::Column(column), ty),
+        })
+    }
+
+    fn only_slide(&self, name: &str, span: Span) -> Bound<(Grid, Interval)> {
+        let slides = &self.slides;
+        match slides.first() {
+            Some(first) if slides.iter().all(|other| other == first) => Ok(*first),
+            Some(_) => {
+                Err(Diagnostic::error(span, format!("`{name}` could mean more than one window"))
+                    .with_help("use it in a subquery that has only one"))
+            }
+            None => Err(Diagnostic::error(
+                span,
+                format!("`{name}` needs a window with a SLIDE in this SELECT's FROM"),
+            )
+            .with_help("for example [RANGE 15 MINUTES SLIDE 15 MINUTES]")),
+        }
+    }
+
+    pub fn over(
+        &mut self,
+        function: Recall,
+        call: &ast::Call,
+        key: &[ast::Expr],
+        span: Span,
+    ) -> Bound<Typed> {
+        let (counts, form) = match function {
+            Recall::Lag => (1..=1, "lag(x)"),
+            Recall::Increase => (1..=1, "increase(counter)"),
+            Recall::Changed => (1..=2, "changed(x [, first value])"),
+            Recall::Latch => (2..=3, "latch(set, reset [, first value])"),
+            Recall::RowNumber => (0..=0, "row_number()"),
+            Recall::Newest => (2..=2, "newest(x, condition)"),
+            Recall::AllSeen => (2..=2, "all_seen(n, count)"),
+        };
+        if !counts.contains(&call.args.len()) || !call.is_bare() {
+            return Err(Diagnostic::error(span, format!("expected {form}")));
+        }
+        if function == Recall::AllSeen {
+            check_count(&call.args[1])?;
+        }
+        let arguments = call
+            .args
+            .iter()
+            .map(|argument| self.plain("OVER", argument))
+            .collect::<Bound<Vec<_>>>()?;
+        let first = arguments.first().and_then(|first| first.ty).unwrap_or(Type::Text);
+        let (inputs, output) = signature(function, first);
+        let arguments = (arguments.into_iter().zip(&call.args).zip(inputs))
+            .map(|((typed, written), ty)| expr::coerce(typed, ty, written.span, self.zone()));
+        let arguments = arguments.collect::<Bound<_>>()?;
+        let key = self.key_columns("OVER", key)?;
+        self.planner.draft.grow(span)?;
+        let column = self.planner.draft.column(format!("{}()", call.name.key()));
+        self.providers.insert(
+            column,
+            Provider::Over(Op::Over { function, arguments, key, output: column }, span),
+        );
+        Ok(Typed::new(Expr::Column(column), output))
+    }
+
+    fn inner_query(&mut self, query: &ast::Query, width: Option<usize>) -> Bound<Planned> {
+        self.planner.enclosing.push(self.names.clone());
+        let planned = self.planner.query(query);
+        self.planner.enclosing.pop();
+        let planned = planned?;
+        match width.filter(|width| *width != planned.outputs.len()) {
+            Some(width) => Err(Diagnostic::error(
+                query.span,
+                format!(
+                    "this subquery has {} columns, and {width} would fit here",
+                    planned.outputs.len()
+                ),
+            )),
+            None => Ok(planned),
+        }
+    }
+
+    fn subquery(&mut self, node: Node, value: Option<Output>, span: Span) -> Bound<Expr> {
+        self.planner.draft.grow(span)?;
+        let correlation = self
+            .planner
+            .draft
+            .free_columns(&node)
+            .into_iter()
+            .filter(|column| !self.providers.is_outer(*column))
+            .collect();
+        let column = self.planner.draft.column(if value.is_some() { "subquery" } else { "exists" });
+        self.providers.insert(
+            column,
+            Provider::Subquery(Box::new(Subquery { node, value, correlation, span })),
+        );
+        Ok(Expr::Column(column))
+    }
+
+    pub fn exists(&mut self, query: &ast::Query) -> Bound<Typed> {
+        let planned = self.inner_query(query, None)?;
+        Ok(Typed::new(self.subquery(planned.node, None, query.span)?, Type::Boolean))
+    }
+
+    pub fn scalar(&mut self, query: &ast::Query) -> Bound<Typed> {
+        let Planned { node, mut outputs } = self.inner_query(query, Some(1))?;
+        let ty = outputs[0].ty;
+        Ok(Typed { expr: self.subquery(node, outputs.pop(), query.span)?, ty })
+    }
+
+    /// `operands op ANY (query)`: true if some row compares true, else NULL if some row compares NULL.
+    pub fn any(
+        &mut self,
+        operands: &[ast::Expr],
+        op: BinaryOp,
+        query: &ast::Query,
+    ) -> Bound<Typed> {
+        let how = Comparison::of(op)
+            .ok_or_else(|| Diagnostic::error(query.span, "ANY and ALL go with a comparison"))?;
+        let values =
+            operands.iter().map(|operand| expr::bind(operand, self)).collect::<Bound<Vec<_>>>()?;
+        let Planned { mut node, outputs } = self.inner_query(query, Some(operands.len()))?;
+        self.planner.draft.share(&mut node);
+        let mut comparisons = Vec::new();
+        for ((value, written), output) in values.into_iter().zip(operands).zip(&outputs) {
+            let mut comparison = expr::compare(
+                how,
+                value,
+                Typed { expr: Expr::Column(output.column), ty: output.ty },
+                written.span,
+                self.zone(),
+            )?;
+            if let Expr::Compare(_, operand, _) = &mut comparison {
+                **operand = Expr::Column(
+                    self.providers.computed(&mut self.planner.draft, (**operand).clone()),
+                );
+            }
+            comparisons.push(comparison);
+        }
+        let mut has_row = |conditions: Vec<Expr>| {
+            self.subquery(node.clone().filter(conditions), None, query.span)
+        };
+        let is_true = has_row(comparisons.clone())?;
+        let is_unknown = match &comparisons[..] {
+            [Expr::Compare(_, operand, member)] => {
+                let with_null_operand =
+                    Expr::And(vec![Expr::IsNull(operand.clone()), has_row(Vec::new())?]);
+                Expr::Or(vec![has_row(vec![Expr::IsNull(member.clone())])?, with_null_operand])
+            }
+            _ => has_row(
+                all_of(comparisons.clone())
+                    .map(|all| Expr::IsNull(all.into()))
+                    .into_iter()
+                    .collect(),
+            )?,
+        };
+        let arms =
+            vec![(is_true, Expr::Literal(true.into())), (is_unknown, Expr::Literal(Value::Null))];
+        Ok(Typed::new(Expr::Case(arms, Expr::Literal(false.into()).into()), Type::Boolean))
+    }
+}
+
+fn hours(call: &ast::Call, span: Span) -> Bound<Hours> {
+    let time = |argument: &ast::Expr| {
+        let text =
+            if let ExprKind::Literal(value) = &argument.kind { value.as_text() } else { None };
+        text.and_then(|text| time_of_day(text.trim())).ok_or_else(|| {
+            Diagnostic::error(argument.span, "expected a time of day in quotes, such as '22:00'")
+        })
+    };
+    match &call.args[..] {
+        [start, stop] => Ok(Hours::new(time(start)?, time(stop)?, None)),
+        _ => Err(Diagnostic::error(span, "expected during('22:00', '06:00')")),
+    }
+}
+
+fn time_of_day(text: &str) -> Option<Time> {
+    match text {
+        "24:00" | "24:00:00" => Some(Time::midnight()),
+        _ => ["%H:%M", "%H:%M:%S"].iter().find_map(|format| Time::strptime(format, text).ok()),
+    }
+}
+
+/// The types of the arguments and of the result, given that of the first argument.
+fn signature(function: Recall, first: Type) -> ([Type; 3], Type) {
+    match (function, first) {
+        (Recall::Latch, _) => ([Type::Boolean; 3], Type::Boolean),
+        (Recall::Changed, ty) => ([ty; 3], Type::Boolean),
+        (Recall::Lag, ty) | (Recall::Increase, ty @ Type::Integer) => ([ty; 3], ty),
+        (Recall::Increase, _) => ([Type::Float; 3], Type::Float),
+        (Recall::RowNumber, _) => ([Type::Integer; 3], Type::Integer),
+        (Recall::Newest, ty) => ([ty, Type::Boolean, Type::Boolean], ty),
+        (Recall::AllSeen, _) => ([Type::Integer; 3], Type::Boolean),
+    }
+}
+
+fn check_count(count: &ast::Expr) -> Bound<()> {
+    match count.kind {
+        ast::ExprKind::Literal(Value::Integer(1..=Recall::MAX_SEEN)) => Ok(()),
+        _ => Err(Diagnostic::error(
+            count.span,
+            format!("expected a whole number from 1 to {}", Recall::MAX_SEEN),
+        )),
+    }
+}

@@ -1,0 +1,465 @@
+//! The clauses of one `SELECT`, in the order in which they apply. Calls that none of them needs come last.
+
+use std::time::Duration;
+
+use transom_sdk::{Interval, Text};
+
+use super::Builder;
+use super::joins::Input;
+use super::providers::Provider;
+use crate::expr::aggregate::Aggregate;
+use crate::expr::{ColumnId, SortKey, Typed};
+use crate::plan::draft::{Bound, Planned};
+use crate::plan::predicate::pairwise_same;
+use crate::plan::{Columns, Expr, JoinKind, Nature, Node, Op, Output, Top};
+use crate::sql::ast::{self, StreamKind};
+use crate::sql::{Diagnostic, Span};
+
+/// A `SELECT` whose names have all been resolved.
+pub struct Select {
+    pub inputs: Vec<Input>,
+    /// `WHERE`.
+    pub conditions: Vec<Expr>,
+    pub grouping: Option<Grouping>,
+    pub clauses: Clauses,
+}
+
+pub struct Grouping {
+    pub key: Vec<ColumnId>,
+    pub aggregates: Vec<(ColumnId, Aggregate<ColumnId>)>,
+    pub collapse: Option<Collapse>,
+}
+
+pub struct Collapse {
+    pub top: u64,
+    /// The columns under the name after `INTO`.
+    pub columns: Vec<ColumnId>,
+    pub order: Vec<SortKey<ColumnId>>,
+    /// What breaks ties, as far as the rows have it by then.
+    pub ties: Vec<ColumnId>,
+    pub is_balanced: bool,
+    pub within: Option<Duration>,
+    pub span: Span,
+}
+
+/// The select list, and the clauses after grouping.
+pub struct Clauses {
+    pub items: Vec<Item>,
+    pub having: Vec<Expr>,
+    pub is_distinct: bool,
+    pub held: Option<(ast::Period, Vec<Expr>)>,
+    pub order: Vec<SortKey<ColumnId>>,
+    pub offset: u64,
+    pub limit: Option<u64>,
+    pub stream: Option<(StreamKind, Span)>,
+    pub throttle: Option<(ast::Period, Vec<Expr>)>,
+}
+
+/// An entry of the select list.
+pub struct Item {
+    pub name: Text,
+    pub value: Typed,
+}
+
+impl Grouping {
+    /// Whether the rows of a group all agree in each part of `key`.
+    fn is_by(&self, key: &[Expr]) -> bool {
+        let is_key = |part: &Expr| matches!(part, Expr::Column(it) if self.key.contains(it));
+        (!self.key.is_empty() || self.collapse.is_some()) && key.iter().all(is_key)
+    }
+}
+
+impl Clauses {
+    pub fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
+        let keys = self.held.iter_mut().chain(&mut self.throttle).flat_map(|(_, key)| key);
+        let items = self.items.iter_mut().map(|item| &mut item.value.expr);
+        items
+            .chain(&mut self.having)
+            .chain(self.order.iter_mut().map(|key| &mut key.expr))
+            .chain(keys)
+    }
+
+    /// Whether every row goes to the result, whatever the others are.
+    fn are_only_outputs(&self) -> bool {
+        self.held.is_none() && self.limit.is_none() && self.offset == 0 && self.throttle.is_none()
+    }
+
+    fn shows_insertions(&self) -> bool {
+        matches!(self.stream, None | Some((StreamKind::Istream, _)))
+    }
+}
+
+fn ascending(
+    columns: impl IntoIterator<Item = ColumnId>,
+) -> impl Iterator<Item = SortKey<ColumnId>> {
+    columns.into_iter().map(|column| SortKey::ascending(Expr::Column(column)))
+}
+
+pub fn sort_by(columns: impl IntoIterator<Item = ColumnId>) -> Op {
+    Op::Sort(ascending(columns).collect())
+}
+
+impl Builder<'_> {
+    pub fn select(
+        mut self,
+        Select { inputs, conditions, grouping, clauses }: Select,
+    ) -> Bound<Planned> {
+        // Whether one row of a stream may become several.
+        let is_joined = inputs.len() > 1 || matches!(inputs[..], [Input::Join(_)]);
+        let is_grouped = grouping.is_some();
+        let recalls = self.providers.iter().any(|(_, it)| matches!(it, Provider::Over(..)));
+        self.prepare_calls(grouping.as_ref(), &clauses, recalls);
+        let is_final = !is_grouped && !recalls && clauses.are_only_outputs();
+        let mut node = self.join_all(inputs, conditions, is_final)?;
+        if recalls {
+            self.recall_all(&mut node, is_joined, is_grouped)?;
+        }
+        if let Some(grouping) = grouping {
+            self.group(&mut node, grouping)?;
+        }
+        self.apply_clauses(node, clauses, is_joined, is_grouped)
+    }
+
+    /// Tells the calls what the later clauses mean for them.
+    fn prepare_calls(&mut self, grouping: Option<&Grouping>, clauses: &Clauses, recalls: bool) {
+        let nothing = Columns::new();
+        self.calls.has_quota = clauses.limit.is_some() || clauses.throttle.is_some();
+        if let Some(collapse) = grouping.and_then(|grouping| grouping.collapse.as_ref()) {
+            let ranking = self
+                .providers
+                .needs(collapse.order.iter().flat_map(|key| key.expr.columns()), &nothing)
+                .calls;
+            self.calls.rank_by(&ranking);
+            (self.calls.has_collapse, self.calls.within) = (true, collapse.within);
+        }
+        // A throttled row can be dropped early only if it has no bearing on the rows of other keys.
+        let Some((_, key)) = &clauses.throttle else { return };
+        let reads = self.providers.needs(key.iter().flat_map(Expr::columns), &nothing);
+
+        let reads_padding =
+            self.calls.tables.iter().any(|table| {
+                table.is_optional && !reads.columns.is_disjoint(&table.scan.column_set())
+            });
+        if grouping.is_none_or(|grouping| grouping.is_by(key))
+            && !recalls
+            && !reads_padding
+            && clauses.limit.is_none()
+            && clauses.offset == 0
+            && clauses.shows_insertions()
+        {
+            self.calls.gate = Some(
+                key.iter().map(|part| self.providers.computed(self.draft, part.clone())).collect(),
+            );
+        }
+    }
+
+    /// Works out every `OVER`, for the rows that `WHERE` let through and in their order.
+    fn recall_all(&mut self, node: &mut Node, is_joined: bool, is_grouped: bool) -> Bound<()> {
+        let recalls: Vec<_> = self
+            .providers
+            .iter()
+            .filter_map(|(column, provider)| {
+                if let Provider::Over(_, span) = provider { Some((column, *span)) } else { None }
+            })
+            .collect();
+        if let Some((_, span)) = recalls.first().filter(|_| is_grouped) {
+            return Err(Diagnostic::error(*span, "OVER cannot be used in a SELECT that groups")
+                .with_help("compute it in a subquery, and group that subquery's rows"));
+        }
+        // What OVER has seen cannot be taken back, as it would be if a later call left its row unserved.
+        if self.calls.tables.iter().any(|table| table.is_optional) {
+            self.provide(node, &self.calls.pending_outputs())?;
+        }
+        let reads: Vec<_> = recalls
+            .iter()
+            .filter_map(|(column, _)| self.providers.get(column))
+            .flat_map(|over| self.providers.requirements(over))
+            .filter(|column| !self.providers.is_outer(*column))
+            .collect();
+        self.provide(node, &reads)?;
+        if is_joined && node.nature() != Nature::Table {
+            let available = node.column_set();
+            let named =
+                self.draft.mentions.keys().copied().filter(|column| available.contains(column));
+            node.push(sort_by(self.streams.order.iter().copied().chain(named)));
+        }
+        self.provide(node, &recalls.iter().map(|(column, _)| *column).collect::<Vec<_>>())
+    }
+
+    fn group(
+        &mut self,
+        node: &mut Node,
+        Grouping { key, mut aggregates, collapse }: Grouping,
+    ) -> Bound<()> {
+        let only_grows = self.only_grows(node);
+        if only_grows {
+            aggregates.iter_mut().for_each(|(_, aggregate)| aggregate.never_retract());
+        }
+        let reads =
+            aggregates.iter().flat_map(|(_, aggregate)| aggregate.exprs()).flat_map(Expr::columns);
+        self.provide(node, &reads.chain(key.iter().copied()).collect::<Vec<_>>())?;
+        *node = node.take().into_table(self.stream_span());
+        // The winner of a COLLAPSE keeps its own row, and so its instant.
+        if let Some(collapse) = collapse {
+            return self.collapse(node, collapse, key, aggregates, only_grows);
+        }
+        node.push(Op::Aggregate { is_total: key.is_empty(), key, aggregates });
+        self.providers.instants.clear();
+        Ok(())
+    }
+
+    /// Takes each group's first rows. They go on whole, since later calls are made for them.
+    fn collapse(
+        &mut self,
+        node: &mut Node,
+        mut collapse: Collapse,
+        key: Vec<ColumnId>,
+        aggregates: Vec<(ColumnId, Aggregate<ColumnId>)>,
+        only_grows: bool,
+    ) -> Bound<()> {
+        let balances = collapse.is_balanced.then(|| self.balance(&mut collapse)).transpose()?;
+        self.provide(
+            node,
+            &collapse.order.iter().flat_map(|key| key.expr.columns()).collect::<Vec<_>>(),
+        )?;
+        self.allow_strikes(node, None)?;
+        let beside = (!aggregates.is_empty()).then(|| {
+            self.draft.share(node);
+            let renamed: Vec<_> =
+                key.iter().map(|column| self.draft.column_like(*column)).collect();
+            let keys =
+                renamed.iter().zip(&key).map(|(new, old)| (*new, Expr::Column(*old))).collect();
+            (
+                Op::Aggregate { key: renamed.clone(), aggregates, is_total: false }
+                    .over(node.clone().extend(keys)),
+                renamed,
+            )
+        });
+        let written_keys = collapse.order.len();
+        let available = node.column_set();
+        collapse
+            .order
+            .extend(ascending(collapse.ties.into_iter().filter(|it| available.contains(it))));
+        node.push(Op::Top(Top {
+            key: key.clone(),
+            order: collapse.order,
+            written_keys,
+            offset: 0,
+            limit: Some(collapse.top),
+            is_collapse: true,
+            balances,
+            only_grows,
+        }));
+        if let Some((aggregated, renamed)) = beside {
+            *node = node.take().join(JoinKind::Inner, aggregated, pairwise_same(&key, &renamed));
+        }
+        self.calls.group = Some(key);
+        Ok(())
+    }
+
+    /// Has the action that follows count the first key as its cost, and says whose load that is.
+    fn balance(&mut self, collapse: &mut Collapse) -> Bound<ColumnId> {
+        let action = self
+            .calls
+            .pending()
+            .find(|call| self.calls.is_action(*call))
+            .or_else(|| self.calls.wanted.last().copied());
+        let action = action.ok_or_else(|| {
+            Diagnostic::error(
+                collapse.span,
+                "BALANCED spreads actions over devices, and this SELECT calls none",
+            )
+        })?;
+        let cost = self.providers.computed(self.draft, collapse.order[0].expr.clone());
+        collapse.order[0].expr = Expr::Column(cost);
+        self.calls.balanced = self.calls.is_action(action).then_some((action, cost));
+        Ok(self.calls.service(action))
+    }
+
+    fn apply_clauses(
+        &mut self,
+        mut node: Node,
+        mut clauses: Clauses,
+        is_joined: bool,
+        is_grouped: bool,
+    ) -> Bound<Planned> {
+        self.filter_lazily(&mut node, &mut clauses.having)?;
+        let outputs = self.all_computed(clauses.items.iter().map(|item| item.value.expr.clone()));
+        let is_cut = clauses.limit.is_some() || clauses.offset > 0;
+        let mut order = if is_cut || self.draft.is_once() { clauses.order } else { Vec::new() };
+        let order_key = self.all_computed(order.iter().map(|key| key.expr.clone()));
+        order.iter_mut().zip(&order_key).for_each(|(key, column)| key.expr = Expr::Column(*column));
+        let held = clauses.held.map(|(period, key)| (period, self.all_computed(key)));
+        let throttle = clauses.throttle.map(|(period, key)| (period, self.all_computed(key)));
+        let throttle_key = throttle.iter().flat_map(|(_, key)| key.clone()).collect::<Vec<_>>();
+        let carried = [outputs.as_slice(), &order_key, &throttle_key].concat();
+
+        if let Some((period, key)) = &held {
+            self.check_hold(&node, period, key.is_empty() && !clauses.is_distinct && !is_grouped)?;
+        }
+        if clauses.is_distinct {
+            let keys =
+                held.iter().flat_map(|(_, key)| key).chain(&carried).copied().collect::<Vec<_>>();
+            self.distinct(&mut node, &outputs, &keys)?;
+        }
+        if let Some((period, key)) = held {
+            self.provide(&mut node, &key)?;
+            self.narrow(&mut node, &[carried.as_slice(), &key].concat())?;
+            node.push(Op::Held {
+                period: period.length,
+                key: Some(key).filter(|key| !key.is_empty()),
+            });
+        }
+        if is_cut {
+            self.provide(&mut node, &order_key)?;
+            let row = self.narrow(&mut node, &carried)?;
+            let written_keys = order.len();
+            let order = order.iter().cloned().chain(ascending(row)).collect();
+            let top = Top {
+                key: Vec::new(),
+                order,
+                written_keys,
+                offset: clauses.offset,
+                limit: clauses.limit,
+                is_collapse: false,
+                balances: None,
+                only_grows: clauses.limit.is_some() && self.only_grows(&node),
+            };
+            node = Op::Top(top).over(node.into_table(self.stream_span()));
+        }
+        if is_joined && node.nature() == Nature::Stream {
+            let row = [outputs.as_slice(), &throttle_key].concat();
+            self.provide(&mut node, &row)?;
+            node.push(sort_by(self.streams.order.iter().copied().chain(row)));
+        }
+        let implied = (!self.calls.wanted.is_empty() && !self.streams.missing.is_empty())
+            .then_some((StreamKind::Istream, self.providers.span));
+        self.emit(&mut node, clauses.stream.or(implied), throttle, &outputs)?;
+        if self.draft.is_once() && !order.is_empty() {
+            self.provide(&mut node, &order_key)?;
+            node.push(Op::Sort(
+                order.into_iter().chain(ascending(outputs.iter().copied())).collect(),
+            ));
+        }
+        let results: Vec<_> = clauses
+            .items
+            .into_iter()
+            .zip(&outputs)
+            .map(|(item, column)| Output {
+                name: item.name,
+                column: self.draft.column_like(*column),
+                ty: item.value.ty,
+            })
+            .collect();
+        let columns = results
+            .iter()
+            .zip(outputs)
+            .map(|(result, column)| (result.column, Expr::Column(column)))
+            .collect();
+        Ok(Planned { node: Op::Project(columns).over(node), outputs: results })
+    }
+
+    /// Where to point when a stream is taken as the table of all its rows.
+    fn stream_span(&self) -> Span {
+        self.streams.missing.first().copied().unwrap_or(self.providers.span)
+    }
+
+    /// Whether, as a table, `node` never loses a row, not even to a `STOP` or to a failed call.
+    fn only_grows(&self, node: &Node) -> bool {
+        node.nature() == Nature::Stream
+            && self.calls.wanted.is_empty()
+            && self.draft.schedule().is_none()
+    }
+
+    fn all_computed(&mut self, exprs: impl IntoIterator<Item = Expr>) -> Vec<ColumnId> {
+        exprs.into_iter().map(|expr| self.providers.computed(self.draft, expr)).collect()
+    }
+
+    /// Provides `columns`, and makes every call that is still to be made.
+    fn provide_the_rest(&mut self, node: &mut Node, columns: &[ColumnId]) -> Bound<()> {
+        self.provide(node, &[columns, &self.calls.pending_outputs()].concat())
+    }
+
+    /// Cuts rows down to `columns`, with its inputs standing in for each call that is yet to be made.
+    fn narrow(&mut self, node: &mut Node, columns: &[ColumnId]) -> Bound<Vec<ColumnId>> {
+        let pending = self.calls.pending_outputs();
+        let for_failover = self
+            .calls
+            .group
+            .iter()
+            .flatten()
+            .chain(self.calls.balanced.iter().map(|(_, cost)| cost))
+            .filter(|_| !pending.is_empty());
+        let wanted: Vec<_> = columns.iter().chain(&pending).chain(for_failover).copied().collect();
+        let kept = self.provide_unless(node, &wanted, &|needs| !needs.calls.is_empty())?;
+        *node = node.take().keep(kept.iter().copied());
+        Ok(kept)
+    }
+
+    fn distinct(&mut self, node: &mut Node, outputs: &[ColumnId], keys: &[ColumnId]) -> Bound<()> {
+        self.provide_the_rest(node, outputs)?;
+        self.narrow(node, outputs)?;
+        *node = node.take().into_table(self.stream_span()).distinct();
+        match self.providers.needs(keys.iter().copied(), &node.column_set()).missing.first() {
+            Some(column) => Err(self
+                .providers
+                .out_of_reach(self.draft, *column)
+                .with_help("after DISTINCT, only what is in the select list is left")),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses a `HELD FOR` that no row could satisfy. `is_by_row`: nothing lets one row stand in for another.
+    fn check_hold(&self, node: &Node, held: &ast::Period, is_by_row: bool) -> Bound<()> {
+        const FORM: &str = "hold a state: `FROM s [PARTITION BY id ROWS 1] WHERE … HELD FOR …`, or read a TABLE with a primary key";
+        let is_outlasted = |range: &Interval| is_by_row && *range <= held.length;
+        let problem = match self.streams.lifetimes.iter().copied().find(is_outlasted) {
+            _ if node.nature() != Nature::Table => {
+                "a stream's rows do not stay, so none can be held".to_owned()
+            }
+            Some(range) => format!(
+                "rows leave their window after {range}, so none can be held for {}",
+                held.length
+            ),
+            None => return Ok(()),
+        };
+        Err(Diagnostic::error(held.span, problem).with_help(FORM))
+    }
+
+    /// The stream keyword and `THROTTLE`, and then the calls that only the rows let through need.
+    fn emit(
+        &mut self,
+        node: &mut Node,
+        stream: Option<(StreamKind, Span)>,
+        throttle: Option<(ast::Period, Vec<ColumnId>)>,
+        outputs: &[ColumnId],
+    ) -> Bound<()> {
+        let key = throttle.iter().flat_map(|(_, key)| key).copied().collect::<Vec<_>>();
+        // The other keywords show a row again, or as it leaves, when its calls must have been made.
+        if throttle.is_none() || !matches!(stream, Some((StreamKind::Istream, _))) {
+            self.provide_the_rest(node, outputs)?;
+        }
+        self.provide(node, &key)?;
+        if let Some((kind, span)) = stream
+            .filter(|(kind, _)| *kind != StreamKind::Istream || node.nature() != Nature::Stream)
+        {
+            self.narrow(node, &[outputs, &key].concat())?;
+            *node = self.draft.make_stream(node.take(), kind, span)?;
+        }
+        let Some((period, key)) = throttle else { return Ok(()) };
+        if node.nature() != Nature::Stream {
+            return Err(Diagnostic::error(
+                period.span,
+                "THROTTLE thins a stream, and this result is a table",
+            )
+            .with_help("write SELECT ISTREAM …"));
+        }
+        node.push(Op::Throttle { period: period.length, key });
+        let has_calls_left = self.calls.pending().next().is_some();
+        self.provide_the_rest(node, outputs)?;
+        if has_calls_left {
+            node.push(sort_by(outputs.iter().copied()));
+        }
+        Ok(())
+    }
+}
