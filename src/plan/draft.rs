@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use transom_sdk::{Text, Timestamp};
 
 use super::optimise::prune_columns;
-use super::{CallSite, Columns, Expr, Nature, Node, Op, Output, Plan, Window, faults, state};
+use super::{
+    CallSite, Columns, Dial, Expr, Join, JoinKind, Nature, Node, Op, Output, Plan, Reading, Window,
+    faults, state,
+};
 use crate::catalog::Key;
 use crate::expr::ColumnId;
 use crate::expr::calendar::Hours;
@@ -35,48 +38,54 @@ pub enum Mode {
     },
 }
 
-/// A query or a part of one.
-pub struct Planned {
-    pub node: Node,
-    pub outputs: Vec<Output>,
-}
-
 pub struct Draft {
     pub mode: Mode,
     pub warnings: Vec<Diagnostic>,
+    pub has_deferred_calls: bool,
     /// The shared parts that set off the `RSTREAM` at hand, if there may be one.
     pub triggers: Option<BTreeSet<usize>>,
     /// The columns that the text names, and where it first does.
     pub mentions: BTreeMap<ColumnId, Span>,
     labels: Vec<Text>,
-    /// Each shared part, with the columns of enclosing queries that it reads.
-    shared: Vec<(Node, Columns)>,
+    shared: Vec<SharedPart>,
+    /// The columns that say whether the schedule is open.
+    schedule_clocks: Columns,
     parts: usize,
     /// The terms of expression that the text stands for without spelling them out.
     repeated_terms: usize,
     aggregate_count: usize,
 }
 
+struct SharedPart {
+    node: Node,
+    /// The columns of enclosing queries that it reads.
+    free: Columns,
+    is_empty_after_stop: bool,
+}
+
 impl Draft {
     pub fn new(mode: Mode) -> Self {
-        let (warnings, triggers, mentions, labels, shared) = Default::default();
+        let (warnings, triggers, mentions, labels, shared, schedule_clocks) = Default::default();
         let (parts, repeated_terms, aggregate_count) = (0, 0, 0);
         Self {
             mode,
+            has_deferred_calls: false,
             warnings,
             triggers,
             mentions,
             labels,
             shared,
+            schedule_clocks,
             parts,
             repeated_terms,
             aggregate_count,
         }
     }
 
-    pub fn finish(self, Planned { node, outputs }: Planned, uses: Vec<Key>) -> Plan {
+    pub fn finish(mut self, mut node: Node, outputs: Vec<Output>, uses: Vec<Key>) -> Plan {
+        self.follow_schedule(&mut node);
         let is_scheduled = self.schedule().is_some();
-        let shared = self.shared.into_iter().map(|(part, _)| part).collect();
+        let shared = self.shared.into_iter().map(|part| part.node).collect();
         let mut plan = Plan {
             root: node,
             shared,
@@ -84,6 +93,7 @@ impl Draft {
             labels: self.labels,
             uses,
             warnings: self.warnings,
+            has_deferred_calls: self.has_deferred_calls,
             is_scheduled,
         };
         if plan.calls().next().is_some() {
@@ -131,6 +141,10 @@ impl Draft {
         self.column(self.label(other).clone())
     }
 
+    pub fn columns_like(&mut self, others: &[ColumnId]) -> Vec<ColumnId> {
+        others.iter().map(|other| self.column_like(*other)).collect()
+    }
+
     pub fn column_for(&mut self, expr: &Expr) -> ColumnId {
         const LONGEST_LABEL: usize = 60;
         let label = expr.map_columns(&mut |column| self.label(*column)).to_string();
@@ -149,23 +163,24 @@ impl Draft {
     pub fn share(&mut self, node: &mut Node) -> usize {
         let (index, columns) = (self.shared.len(), node.columns());
         let free = self.free_columns(node);
-        self.shared.push((node.take(), free));
+        let is_empty_after_stop = self.is_empty_after_stop(node);
+        self.shared.push(SharedPart { node: node.take(), free, is_empty_after_stop });
         *node =
             self.read_shared(index, columns.into_iter().map(|column| (column, column)).collect());
         index
     }
 
     pub fn shared(&self, index: usize) -> &Node {
-        &self.shared[index].0
+        &self.shared[index].node
     }
 
-    pub fn read_shared(&self, index: usize, columns: Vec<(ColumnId, ColumnId)>) -> Node {
-        Op::Shared { index, columns, nature: self.shared[index].0.nature() }.leaf()
+    fn read_shared(&self, index: usize, columns: Vec<(ColumnId, ColumnId)>) -> Node {
+        Op::Shared { index, columns, nature: self.shared(index).nature() }.leaf()
     }
 
     /// Reads `columns` of a shared part as new columns, which are given too.
     pub fn read_anew(&mut self, index: usize, columns: &[ColumnId]) -> (Node, Vec<ColumnId>) {
-        let renamed: Vec<_> = columns.iter().map(|column| self.column_like(*column)).collect();
+        let renamed = self.columns_like(columns);
         (
             self.read_shared(index, renamed.iter().copied().zip(columns.iter().copied()).collect()),
             renamed,
@@ -177,12 +192,40 @@ impl Draft {
         let mut free = Columns::new();
         for node in node.nodes() {
             if let Op::Shared { index, .. } = node.op {
-                free.extend(&self.shared[index].1);
+                free.extend(&self.shared[index].free);
             }
             let given: Columns = node.inputs.iter().flat_map(Node::columns).collect();
             free.extend(node.op.reads().difference(&given));
         }
         free
+    }
+
+    /// Has standing rows leave at `STOP` and enter again at `START`.
+    pub fn follow_schedule(&mut self, node: &mut Node) {
+        let Some(hours) = self.schedule().filter(|_| !self.is_empty_after_stop(node)) else {
+            return;
+        };
+        let (dial, is_open) = (Dial::During(hours.clone()), self.column("schedule"));
+        self.schedule_clocks.insert(is_open);
+        let open = Op::Clock(dial, is_open).leaf().filter(vec![Expr::Column(is_open)]);
+        *node = node.take().join(JoinKind::Inner, open, Vec::new());
+    }
+
+    /// Whether `node` has no rows outside the schedule. Events are stopped at their source.
+    fn is_empty_after_stop(&self, node: &Node) -> bool {
+        let mut inputs = node.inputs.iter().map(|input| self.is_empty_after_stop(input));
+        match &node.op {
+            Op::Window(_) | Op::Emit(_) | Op::Ticks(..) => true,
+            Op::Scan { reading, .. } => *reading == Reading::Stream,
+            Op::Clock(_, column) => self.schedule_clocks.contains(column),
+            Op::Shared { index, .. } => self.shared[*index].is_empty_after_stop,
+            Op::Values { .. } | Op::Aggregate { is_total: true, .. } => false,
+            Op::Join(Join { kind: JoinKind::Inner, .. }) => inputs.any(|is_empty| is_empty),
+            Op::Join(Join { kind: JoinKind::Full, .. }) | Op::Combine(..) => {
+                inputs.all(|is_empty| is_empty)
+            }
+            _ => inputs.next().unwrap_or_default(),
+        }
     }
 
     pub fn now_window(&mut self, mut stream: Node) -> Node {

@@ -15,10 +15,18 @@ use crate::expr::{ColumnId, Comparison};
 /// The label of a flag, and of the columns that go into one.
 pub const FLAG: &str = "(fault)";
 
+impl Plan {
+    /// Whether a column of the result can be NULL because of a fault.
+    pub fn can_fault(&self) -> bool {
+        let Self { mut root, shared, mut labels, .. } = self.clone();
+        let mut flagger = Flagger::new(&mut labels, shared);
+        self.outputs.iter().any(|output| flagger.flag(&mut root, output.column).is_some())
+    }
+}
+
 pub fn flag_inputs(plan: &mut Plan) {
     let shared = std::mem::take(&mut plan.shared);
-    let mut flagger =
-        Flagger { labels: &mut plan.labels, shared, flags: BTreeMap::new(), of_shared: [].into() };
+    let mut flagger = Flagger::new(&mut plan.labels, shared);
     for index in 0..flagger.shared.len() {
         let mut part = flagger.shared[index].take();
         flagger.visit(&mut part);
@@ -54,7 +62,11 @@ fn define(node: &mut Node, column: ColumnId, value: Expr) {
     *node = node.take().extend(vec![(column, value)]);
 }
 
-impl Flagger<'_> {
+impl<'a> Flagger<'a> {
+    fn new(labels: &'a mut Vec<Text>, shared: Vec<Node>) -> Self {
+        Self { labels, shared, flags: BTreeMap::new(), of_shared: BTreeMap::new() }
+    }
+
     /// Gives each call in `node` the column that names its first faulted input.
     fn visit(&mut self, node: &mut Node) {
         node.inputs.iter_mut().for_each(|input| self.visit(input));

@@ -40,6 +40,8 @@ pub struct Plan {
     /// The relations and functions that it names.
     pub uses: Vec<Key>,
     pub warnings: Vec<Diagnostic>,
+    /// Whether a subquery's calls wait for the clauses of the query around it.
+    pub has_deferred_calls: bool,
     /// Whether its windows are emptied at each `STOP`.
     is_scheduled: bool,
 }

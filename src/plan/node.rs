@@ -5,7 +5,7 @@
 
 use super::predicate::all_of;
 use super::{Columns, Expr, Join, JoinKind, Nature, Op, Reading, Window};
-use crate::expr::ColumnId;
+use crate::expr::{ColumnId, SortKey};
 use crate::sql::Span;
 
 #[derive(Debug, Clone)]
@@ -21,6 +21,10 @@ impl Op {
 
     pub fn over(self, input: Node) -> Node {
         Node { op: self, inputs: vec![input] }
+    }
+
+    pub fn sort_by(columns: impl IntoIterator<Item = ColumnId>) -> Self {
+        Self::Sort(columns.into_iter().map(|it| SortKey::ascending(Expr::Column(it))).collect())
     }
 
     pub fn between(self, left: Node, right: Node) -> Node {

@@ -27,6 +27,11 @@ pub fn pairwise_same(left: &[ColumnId], right: &[ColumnId]) -> Vec<Expr> {
     left.iter().zip(right).map(|(left, right)| compare(Comparison::Same, *left, *right)).collect()
 }
 
+/// Defines each of `new` as its counterpart in `old`.
+pub fn copies(new: &[ColumnId], old: &[ColumnId]) -> Vec<(ColumnId, Expr)> {
+    new.iter().zip(old).map(|(new, old)| (*new, Expr::Column(*old))).collect()
+}
+
 pub fn is_not_null(expr: Expr) -> Expr {
     Expr::Not(Expr::IsNull(expr.into()).into())
 }

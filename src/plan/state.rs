@@ -162,8 +162,11 @@ pub fn warnings(plan: &Plan) -> Vec<Diagnostic> {
     found.sort_by_key(|(span, _)| span.start);
     found.dedup_by_key(|(span, _)| span.start);
     let warning = |(span, what)| {
-        Diagnostic::warning(span, format!("this stream has no window, so the query keeps {what} for ever: its state is unbounded"))
-            .with_help("give it a window such as [RANGE 1 HOUR], or write [UNBOUNDED] if that is meant")
+        let message = format!(
+            "this stream has no window, so the query keeps {what} for ever: its state is unbounded"
+        );
+        let help = "give it a window such as [RANGE 1 HOUR], or write [UNBOUNDED] if that is meant";
+        Diagnostic::warning(span, message).with_help(help)
     };
     found.into_iter().map(warning).collect()
 }

@@ -2,6 +2,7 @@
 
 use transom_sdk::Value;
 
+use crate::catalog::Catalog;
 use crate::sql::Diagnostic;
 use crate::sql::ast::BinaryOp::{Eq, Greater, GreaterOrEq, Less, LessOrEq};
 use crate::sql::ast::{
@@ -17,6 +18,26 @@ pub fn warnings(statement: &Statement) -> Vec<Diagnostic> {
     let Definition::Query(definition) = &create.definition else { return Vec::new() };
     let selects = selects(&definition.query).into_iter();
     selects.flat_map(|select| LINTS.iter().filter_map(move |lint| lint(select))).collect()
+}
+
+/// `INSERT INTO hot SELECT … FROM air`, which in other systems is a job that keeps running.
+pub fn refuse_insert_from_stream(
+    statement: &Statement,
+    catalog: &Catalog,
+) -> Result<(), Diagnostic> {
+    let StatementKind::Insert(insert) = &statement.kind else { return Ok(()) };
+    let inputs = selects(&insert.source).into_iter().flat_map(|select| &select.from);
+    let stream = inputs.flat_map(sources).find_map(|source| match source {
+        TableSource::Named(name) => catalog.relation(&name.text)?.schema.is_stream.then_some(name),
+        _ => None,
+    });
+    let Some(name) = stream else { return Ok(()) };
+    let message = format!(
+        "an INSERT runs once, so it would miss the rows that `{}` has yet to get",
+        name.text
+    );
+    Err(Diagnostic::error(name.span, message)
+        .with_help("to pass its rows on as they come, write `CREATE QUERY name AS SELECT …`"))
 }
 
 /// `GROUP BY room HAVING count(*) = 0`
@@ -127,7 +148,10 @@ fn selects(query: &Query) -> Vec<&Select> {
     match &query.body {
         QueryBody::Select(select) => {
             found.push(&**select);
-            inner.extend(select.from.iter().flat_map(derived_tables));
+            inner.extend(select.from.iter().flat_map(sources).filter_map(|source| match source {
+                TableSource::Subquery(query) => Some(&**query),
+                _ => None,
+            }));
             let exprs = items(select).chain(&select.filter).chain(&select.having).flat_map(terms);
             inner.extend(exprs.filter_map(|expr| match &expr.kind {
                 ExprKind::Any { query, .. }
@@ -144,13 +168,10 @@ fn selects(query: &Query) -> Vec<&Select> {
     found
 }
 
-fn derived_tables(table: &TableRef) -> Vec<&Query> {
+fn sources(table: &TableRef) -> Vec<&TableSource> {
     match table {
-        TableRef::Join(join) => [derived_tables(&join.left), derived_tables(&join.right)].concat(),
-        TableRef::Factor(factor) => match &factor.source {
-            TableSource::Subquery(query) => vec![query],
-            _ => Vec::new(),
-        },
+        TableRef::Join(join) => [sources(&join.left), sources(&join.right)].concat(),
+        TableRef::Factor(factor) => vec![&factor.source],
     }
 }
 

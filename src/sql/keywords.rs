@@ -15,6 +15,10 @@ const CLAUSES: &str = "ADMIT BETWEEN COLLAPSE CROSS DELETE DESCRIBE DROP EXPLAIN
 const SPECIAL: &str = "ANY ARRAY BOTH CAST CONSTRAINT CURRENT_DATE CURRENT_TIMESTAMP EXISTS \
     EXTRACT IF LATERAL LEADING SOME TRAILING VALUES";
 
+/// Words that other dialects put before `JOIN`.
+const FOREIGN_JOINS: &str = "ANTI ANY ARRAY ASOF EXCEPTION GLOBAL INTERVAL LAST LATERAL LOOKUP LT \
+    PASTE POSITIONAL SEMI SPLICE TEMPORAL WINDOW";
+
 /// The days of a schedule. The first three letters are enough.
 pub const DAYS: [(&str, Weekday); 7] = [
     ("MONDAY", Weekday::Monday),
@@ -39,6 +43,11 @@ pub fn is_reserved(word: &str) -> bool {
 /// Whether `word` is an alias even without `AS`.
 pub fn is_bare_alias(word: &str) -> bool {
     !is_reserved(word) && !is_among(word, CLAUSES)
+}
+
+/// Whether `word` names a kind of join that only other dialects have.
+pub fn is_foreign_join(word: &str) -> bool {
+    is_among(word, FOREIGN_JOINS)
 }
 
 /// Whether `word` reads as a name wherever the printer may put it.

@@ -7,7 +7,7 @@ use transom_sdk::Text;
 use super::flow::{Column, Flow, Namer, Place};
 use super::sql;
 use crate::aql::Checked;
-use crate::sql::ast::{Name, NamedQuery, Query, SelectItem, TableSource};
+use crate::sql::ast::{Expr, Name, NamedQuery, Query, SelectItem, TableSource};
 use crate::sql::{Diagnostic, Span};
 
 /// The most parts that lead to one sink. Each is a level of SQL, and their insides need the rest.
@@ -16,6 +16,9 @@ const MAX_PARTS: usize = 80;
 const MAX_COLUMNS: usize = 1000;
 /// The most SQL that all the operators, and all the sinks, may come to.
 const MAX_BYTES: usize = 2 << 20;
+
+/// How large the condition may grow under which a shared Call is made.
+const MAX_WANTED_TERMS: usize = 10_000;
 
 /// An entry of `WITH`.
 struct Part {
@@ -129,13 +132,38 @@ impl Parts {
         found
     }
 
+    /// The condition under which some sink wants an item of a part, if only Filters and Maps say so.
+    fn wanted_of(&self, index: usize, terms_left: &mut usize) -> Option<Expr> {
+        if self.all[index].is_sink {
+            return None;
+        }
+        let mut wanted = Vec::new();
+        for (reader, part) in
+            self.all.iter().enumerate().filter(|(_, it)| it.reads.contains(&index))
+        {
+            *terms_left = terms_left.checked_sub(1)?;
+            let select = sql::rowwise(&part.query)?;
+            let later = self.wanted_of(reader, terms_left);
+            let later = later.and_then(|later| sql::before(select, later, terms_left));
+            wanted.push(sql::all(select.filter.clone().into_iter().chain(later))?);
+        }
+        sql::any(wanted)
+    }
+
     /// A device must not be called once for each sink, so a Call that several need is a sink itself.
     fn share_calls(&mut self) {
         let mut readers = vec![BTreeSet::new(); self.all.len()];
-        for (index, part) in self.all.iter_mut().enumerate().rev() {
+        for index in (0..self.all.len()).rev() {
             let mut sinks = std::mem::take(&mut readers[index]);
-            sinks.extend(part.is_sink.then_some(index));
-            if part.calls && sinks.len() > 1 {
+            sinks.extend(self.all[index].is_sink.then_some(index));
+            let is_shared = self.all[index].calls && sinks.len() > 1;
+            let wanted =
+                is_shared.then(|| self.wanted_of(index, &mut { MAX_WANTED_TERMS })).flatten();
+            let part = &mut self.all[index];
+            if let Some(wanted) = wanted {
+                part.query = sql::filtered(part.query.clone(), wanted);
+            }
+            if is_shared {
                 (part.is_sink, part.is_shared, sinks) = (true, true, BTreeSet::from([index]));
             }
             part.reads.iter().for_each(|read| readers[*read].extend(&sinks));

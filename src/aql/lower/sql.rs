@@ -55,6 +55,58 @@ pub fn all(conditions: impl IntoIterator<Item = Expr>) -> Option<Expr> {
     }
 }
 
+/// The conditions joined by `OR`, if there are any.
+pub fn any(conditions: Vec<Expr>) -> Option<Expr> {
+    match <[Expr; 1]>::try_from(conditions) {
+        Ok([only]) => Some(only),
+        Err(terms) => Some(Expr { span: terms.first()?.span, kind: ExprKind::Or(terms) }),
+    }
+}
+
+/// The `SELECT` of `query`, if it only filters and projects one stream, under that stream's own names.
+pub fn rowwise(query: &Query) -> Option<&Select> {
+    let QueryBody::Select(select) = &query.body else { return None };
+    let [TableRef::Factor(only)] = &select.from[..] else { return None };
+    let is_plain = only.window.is_none()
+        && only.alias.is_none()
+        && matches!(only.source, TableSource::Named(_));
+    (is_plain && query.is_plain()).then_some(select)
+}
+
+/// `condition` on the outputs of `select` as one on its input, unless that would remember earlier rows.
+pub fn before(select: &Select, mut condition: Expr, terms_left: &mut usize) -> Option<Expr> {
+    fn count(expr: &Expr, terms_left: &mut usize) -> Option<()> {
+        let remembers = matches!(&expr.kind, ExprKind::Call(call) if call.over.is_some());
+        *terms_left = terms_left.checked_sub(1).filter(|_| !remembers)?;
+        expr.children().into_iter().try_for_each(|child| count(child, terms_left))
+    }
+
+    let ExprKind::Column { name, .. } = &condition.kind else {
+        for child in condition.children_mut() {
+            *child = before(select, child.clone(), terms_left)?;
+        }
+        return Some(condition);
+    };
+    let defined = select.items.iter().find_map(|item| match item {
+        SelectItem::Expr { expr, alias }
+            if alias.as_ref().map_or(*expr == condition, |it| it == name) =>
+        {
+            Some(expr)
+        }
+        _ => None,
+    });
+    let value = defined.unwrap_or(&condition);
+    count(value, terms_left).map(|()| value.clone())
+}
+
+/// `SELECT * FROM (inner) WHERE condition`
+pub fn filtered(inner: Query, condition: Expr) -> Query {
+    let span = inner.span;
+    let from = vec![table(TableSource::Subquery(Box::new(inner)), span)];
+    let items = vec![SelectItem::Wildcard { table: None, span }];
+    query(Select { items, filter: Some(condition), ..select(Vec::new(), from, span) })
+}
+
 pub fn table(source: TableSource, span: Span) -> TableRef {
     let factor = TableFactor { source, window: None, alias: None, columns: Vec::new(), span };
     TableRef::Factor(Box::new(factor))

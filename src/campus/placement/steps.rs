@@ -74,8 +74,14 @@ impl<'a> Steps<'a> {
 
     fn cut(global: &Global<'a>, mut query: Query, may_cut: bool) -> Result<Self, Diagnostic> {
         let steps = Self { all: Vec::new(), catalog: global.catalog.clone(), zone: global.zone };
-        let mut cutter =
-            Cutter { steps, scope: Vec::new(), inputs: Vec::new(), copies: 0, kept: 0 };
+        let mut cutter = Cutter {
+            whole: global.plan,
+            steps,
+            scope: Vec::new(),
+            inputs: Vec::new(),
+            copies: 0,
+            kept: 0,
+        };
         cutter.query(&mut query, Context { may_cut, is_in_rstream: false });
         let Cutter { mut steps, inputs, copies, .. } = cutter;
         if copies > MAX_COPIES {
@@ -154,6 +160,8 @@ enum Meaning {
 }
 
 struct Cutter<'a> {
+    /// The plan of the query in one piece.
+    whole: &'a Plan,
     steps: Steps<'a>,
     /// The entries in sight, innermost last.
     scope: Vec<(Name, Meaning)>,
@@ -269,7 +277,13 @@ impl Cutter<'_> {
             Nature::Table => !(context.is_in_rstream && has_window()),
             Nature::Instant => false,
         };
-        if !is_told_by_its_changes || plan.outputs.iter().any(|output| output.ty.is_none()) {
+        // A bridge carries neither a call that waits for its reader, nor that a NULL was a fault.
+        let bears_on_calls = self.whole.has_deferred_calls && plan.calls().next().is_some()
+            || self.whole.calls().any(|call| call.faulted_input.is_some()) && plan.can_fault();
+        if !is_told_by_its_changes
+            || bears_on_calls
+            || plan.outputs.iter().any(|output| output.ty.is_none())
+        {
             return None;
         }
         let (step, inputs) = (self.steps.next_name(), self.inputs.split_off(first_input));

@@ -200,9 +200,12 @@ fn explain_says_what_bounds_each_state() {
           Join on s.k = t.k  -- keeps the rows of "t"
             Table "s"
             Table "t"
-        Aggregation: median(CAST(s.v AS FLOAT))  -- keeps values from the rows since START
-          Window [unbounded]  -- keeps the rows since START
-            Table "s"
+        Join (Cartesian product)  -- keeps a fixed number of rows
+          Aggregation: median(CAST(s.v AS FLOAT))  -- keeps values from the rows since START
+            Window [unbounded]  -- keeps the rows since START
+              Table "s"
+          Selection: schedule
+            Clock: during 08:00:00 to 09:00:00
     "#]]
     .assert_eq(&lines);
 }

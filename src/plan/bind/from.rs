@@ -7,9 +7,9 @@ use super::{Binder, NamedQuery};
 use crate::catalog::{Key, Kind, Relation, VirtualTable};
 use crate::expr::calendar::{self, Grid};
 use crate::expr::{self, ColumnId, Comparison, Scope, SortKey, Typed};
-use crate::plan::draft::{Bound, Mode, Planned};
-use crate::plan::lower::{Input, Joined, Pattern, VirtualUse};
-use crate::plan::{Columns, Expr, JoinKind, Nature, Node, Op, Reading, Top, Window};
+use crate::plan::draft::{Bound, Mode};
+use crate::plan::lower::{Input, Joined, Pattern, Planned, VirtualUse};
+use crate::plan::{Columns, Expr, JoinKind, Nature, Node, Op, Output, Reading, Top, Window};
 use crate::sql::ast::{self, JoinConstraint, Name, TableFactor, TableRef, TableSource, WindowKind};
 use crate::sql::{Diagnostic, Span};
 
@@ -30,28 +30,31 @@ impl Binder<'_, '_> {
             .map(|name| Name::new(name.text.rsplit('.').next().unwrap_or_default(), name.span));
         let table = factor.alias.as_ref().or(own_name.as_ref());
         if let Some(table) = table.filter(|table| self.names.has_table(table)) {
-            return Err(Diagnostic::error(
-                table.span,
-                format!("`{}` is in FROM twice", table.text),
-            )
-            .with_help("give each an alias of its own"));
+            let message = format!("`{}` is in FROM twice", table.text);
+            return Err(
+                Diagnostic::error(table.span, message).with_help("give each an alias of its own")
+            );
         }
         let first = self.names.columns.len();
         let input = match &factor.source {
-            TableSource::Named(name) => self.named(name, table)?,
+            TableSource::Named(name) => self.named(name, table, factor.window.is_some())?,
             TableSource::Subquery(query) => {
-                let planned = self.planner.query(query)?;
+                let planned =
+                    self.planner.query(query, self.inputs_may_defer && factor.window.is_none())?;
                 self.derived(planned, table, factor.span)
             }
             TableSource::Every(_) if self.planner.draft.is_once() => {
                 return Err(Diagnostic::error(factor.span, "`every` ticks for a continuous query")
                     .with_help("use it in CREATE QUERY"));
             }
-            TableSource::Every(period) => self.stream(
-                Op::Ticks(grid(*period, factor.span)?, *period).leaf(),
-                table,
-                factor.span,
-            ),
+            TableSource::Every(period) => {
+                let ticks = Op::Ticks(grid(*period, factor.span)?, *period).leaf();
+                let input = self.stream(ticks, table, factor.span);
+                if factor.window.is_none() {
+                    self.streams.ticks = self.names.instants().pop();
+                }
+                input
+            }
             TableSource::Unnest { array, ordinality } => self.unnest(array, *ordinality, table)?,
         };
         self.rename(first, &factor.columns)?;
@@ -61,16 +64,15 @@ impl Binder<'_, '_> {
         }
     }
 
-    fn named(&mut self, name: &Name, table: Option<&Name>) -> Bound<Input> {
-        if let Some(NamedQuery { index, outputs, triggers, .. }) =
+    fn named(&mut self, name: &Name, table: Option<&Name>, has_window: bool) -> Bound<Input> {
+        if let Some(NamedQuery { mut planned, triggers, .. }) =
             self.planner.named_queries.iter().rfind(|named| named.name == *name).cloned()
         {
             self.planner.draft.triggers.iter_mut().for_each(|all| all.extend(&triggers));
-            let node = self.planner.draft.read_shared(
-                index,
-                outputs.iter().map(|output| (output.column, output.column)).collect(),
-            );
-            return Ok(self.derived(Planned { node, outputs }, table, name.span));
+            if !planned.is_complete() && (has_window || !self.planner.enclosing.is_empty()) {
+                planned = self.planner.complete(planned, name.span)?;
+            }
+            return Ok(self.derived(planned, table, name.span));
         }
         let relation = self.planner.catalog.find_relation(name)?;
         self.planner.note_use(Key::relation(&name.text));
@@ -93,6 +95,13 @@ impl Binder<'_, '_> {
         Ok(match (schema.is_stream, self.planner.draft.is_once()) {
             (false, _) => Input::Rows(scan(columns, Reading::Table)),
             (true, false) => self.stream(scan(columns, Reading::Stream), table, name.span),
+            (true, true) if self.planner.is_writing && relation.retention.is_none() => {
+                let message =
+                    format!("`{}` keeps no rows, and this statement reads it only once", name.text);
+                return Err(Diagnostic::error(name.span, message).with_help(
+                    "to pass its rows on as they come, write `CREATE QUERY name AS SELECT …`",
+                ));
+            }
             (true, true) => {
                 columns.extend(self.declare_arrival(table));
                 Input::Rows(scan(columns, Reading::History))
@@ -101,24 +110,22 @@ impl Binder<'_, '_> {
     }
 
     /// The result of another query as an input, with columns of its own.
-    pub fn derived(
-        &mut self,
-        Planned { node, outputs }: Planned,
-        table: Option<&Name>,
-        span: Span,
-    ) -> Input {
-        let columns = outputs.iter().map(|output| {
-            (
-                self.declare(table, &output.name, output.ty, Visibility::Shown),
-                Expr::Column(output.column),
-            )
-        });
-        let node = Op::Project(columns.collect()).over(node);
-        if node.nature() == Nature::Stream {
-            self.stream(node, table, span)
-        } else {
-            Input::Rows(node)
-        }
+    pub fn derived(&mut self, planned: Planned, table: Option<&Name>, span: Span) -> Input {
+        let declare = |it: &Output| self.declare(table, &it.name, it.ty, Visibility::Shown);
+        let columns = planned.outputs.iter().map(declare).collect();
+        let (node, mut derived) = planned.into_input(columns, span);
+        let input = match (node.nature(), derived.as_mut().filter(|it| it.is_waiting())) {
+            (Nature::Stream, None) => self.stream(node, table, span),
+            (Nature::Stream, Some(waiting)) => {
+                let [at, arrival] = self.declare_arrival(table);
+                waiting.arrival = Some(arrival);
+                self.streams.missing.push(span);
+                Input::Stream(node.extend(vec![(at, Expr::Now)]), span)
+            }
+            _ => Input::Rows(node),
+        };
+        self.derived.extend(derived);
+        input
     }
 
     fn stream(&mut self, node: Node, table: Option<&Name>, span: Span) -> Input {
@@ -415,10 +422,8 @@ impl Binder<'_, '_> {
         let ty = match (range, typed.ty) {
             (Value::Interval(_), _) => Type::Timestamp,
             (_, Some(Type::Timestamp | Type::Date)) => {
-                return Err(Diagnostic::error(
-                    span,
-                    "a range on a TIMESTAMP needs a unit, such as 5 MINUTES",
-                ));
+                let message = "a range on a TIMESTAMP needs a unit, such as 5 MINUTES";
+                return Err(Diagnostic::error(span, message));
             }
             (_, Some(Type::Integer)) => Type::Integer,
             _ => Type::Float,

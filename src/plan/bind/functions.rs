@@ -6,8 +6,8 @@ use transom_sdk::{Interval, Type, Value};
 use super::Binder;
 use crate::expr::calendar::{Grid, Hours};
 use crate::expr::{self, Comparison, Scope, Typed};
-use crate::plan::draft::{Bound, Planned};
-use crate::plan::lower::{Provider, Subquery};
+use crate::plan::draft::Bound;
+use crate::plan::lower::{Planned, Provider, Subquery};
 use crate::plan::predicate::all_of;
 use crate::plan::{Dial, Expr, Node, Op, Output, Recall};
 use crate::sql::ast::{self, BinaryOp, ExprKind};
@@ -132,9 +132,12 @@ impl Binder<'_, '_> {
 
     fn inner_query(&mut self, query: &ast::Query, width: Option<usize>) -> Bound<Planned> {
         self.planner.enclosing.push(self.names.clone());
-        let planned = self.planner.query(query);
+        let planned = self.planner.query(query, false);
         self.planner.enclosing.pop();
         let planned = planned?;
+        if !self.names.columns.is_empty() {
+            planned.refuse_actions(query.span)?;
+        }
         match width.filter(|width| *width != planned.outputs.len()) {
             Some(width) => Err(Diagnostic::error(
                 query.span,
@@ -170,7 +173,7 @@ impl Binder<'_, '_> {
     }
 
     pub fn scalar(&mut self, query: &ast::Query) -> Bound<Typed> {
-        let Planned { node, mut outputs } = self.inner_query(query, Some(1))?;
+        let Planned { node, mut outputs, .. } = self.inner_query(query, Some(1))?;
         let ty = outputs[0].ty;
         Ok(Typed { expr: self.subquery(node, outputs.pop(), query.span)?, ty })
     }
@@ -186,7 +189,7 @@ impl Binder<'_, '_> {
             .ok_or_else(|| Diagnostic::error(query.span, "ANY and ALL go with a comparison"))?;
         let values =
             operands.iter().map(|operand| expr::bind(operand, self)).collect::<Bound<Vec<_>>>()?;
-        let Planned { mut node, outputs } = self.inner_query(query, Some(operands.len()))?;
+        let Planned { mut node, outputs, .. } = self.inner_query(query, Some(operands.len()))?;
         self.planner.draft.share(&mut node);
         let mut comparisons = Vec::new();
         for ((value, written), output) in values.into_iter().zip(operands).zip(&outputs) {

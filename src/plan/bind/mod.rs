@@ -7,15 +7,15 @@ mod names;
 mod scope;
 mod select;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use functions::takes_over;
 use names::Names;
 pub use scope::is_built_in;
 use transom_sdk::{Interval, Text, Type, Value, Zone};
 
-use super::draft::{Bound, Draft, Mode, Planned};
-use super::lower::{Providers, Streams, VirtualTables, sort_by};
+use super::draft::{Bound, Draft, Mode};
+use super::lower::{Derived, Planned, Providers, Streams, VirtualTables};
 use super::{Columns, Combination, Expr, Nature, Node, Op, Output, Plan};
 use crate::catalog::{Catalog, Key, refuse_repeats};
 use crate::expr::aggregate::Aggregate;
@@ -33,6 +33,8 @@ pub struct Planner<'a> {
     named_queries: Vec<NamedQuery>,
     /// The names of the queries around the one at hand, outermost first.
     enclosing: Vec<Names>,
+    /// Whether the rows are for `INSERT`, `UPDATE` or `DELETE`.
+    is_writing: bool,
 }
 
 /// Resolves the names of one `SELECT`.
@@ -57,37 +59,40 @@ struct Binder<'p, 'a> {
     providers: Providers,
     streams: Streams,
     virtuals: VirtualTables,
+    derived: Vec<Derived>,
+    /// Whether the subqueries in `FROM` may leave their calls to this `SELECT`.
+    inputs_may_defer: bool,
 }
 
 /// An entry of `WITH`.
 #[derive(Clone)]
 struct NamedQuery {
     name: Name,
-    /// Its shared part.
-    index: usize,
-    outputs: Vec<Output>,
+    /// It reads a shared part.
+    planned: Planned,
     /// What its windows give to an `RSTREAM` that reads it.
     triggers: BTreeSet<usize>,
 }
 
 impl<'a> Planner<'a> {
     pub fn new(catalog: &'a Catalog, zone: &'a Zone, mode: Mode) -> Self {
-        let (uses, named_queries, enclosing) = Default::default();
-        Self { catalog, zone, draft: Draft::new(mode), uses, named_queries, enclosing }
+        let (uses, named_queries, enclosing, is_writing) = Default::default();
+        Self { catalog, zone, draft: Draft::new(mode), uses, named_queries, enclosing, is_writing }
     }
 
     pub fn plan(mut self, query: &ast::Query) -> Bound<Plan> {
-        let mut planned = self.query(query)?;
+        let mut planned = self.query(query, false)?;
         if self.draft.is_once() && query.order_by.is_empty() {
-            planned.node.push(sort_by(planned.outputs.iter().map(|output| output.column)));
+            planned.node.push(Op::sort_by(planned.outputs.iter().map(|output| output.column)));
         }
-        Ok(self.draft.finish(planned, self.uses))
+        Ok(self.draft.finish(planned.node, planned.outputs, self.uses))
     }
 
     /// The rows of `query`, to be stored in columns of these types.
     pub fn plan_assignment(mut self, query: &ast::Query, types: &[Type]) -> Bound<Plan> {
+        self.is_writing = true;
         let planned = self.assignment(query, types)?;
-        Ok(self.draft.finish(planned, self.uses))
+        Ok(self.draft.finish(planned.node, planned.outputs, self.uses))
     }
 
     /// An expression that reads only its `parameters`, the n-th of which becomes the n-th column.
@@ -108,25 +113,32 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn query(&mut self, query: &ast::Query) -> Bound<Planned> {
+    /// `may_defer`: its last calls can be left to its reader.
+    fn query(&mut self, query: &ast::Query, may_defer: bool) -> Bound<Planned> {
+        // Calls cannot be decorrelated.
+        let may_defer = may_defer && self.enclosing.is_empty();
         let named_outside = self.named_queries.len();
         let triggers_outside = self.draft.triggers.clone();
         if let Some((kind, _)) = query.stream {
             self.draft.triggers = (kind == StreamKind::Rstream).then(BTreeSet::new);
         }
         refuse_repeats("query", query.with.iter().map(|named| &named.name))?;
-        query.with.iter().try_for_each(|named| self.name_query(named))?;
+        for (named, may_defer) in query.with.iter().zip(entries_that_may_defer(query, may_defer)) {
+            self.name_query(named, may_defer)?;
+        }
         let body = match &query.body {
-            QueryBody::Select(select) => Binder::new(self, select.span).select(select, query),
+            QueryBody::Select(select) => {
+                Binder::new(self, select.span).select(select, query, may_defer)
+            }
             QueryBody::Values(rows) => {
-                self.values(rows, None).and_then(|body| self.finish_body(body, query))
+                self.values(rows, None).and_then(|body| self.finish_body(body, query, may_defer))
             }
-            QueryBody::Nested(inner) => {
-                self.query(inner).and_then(|body| self.finish_body(body, query))
-            }
+            QueryBody::Nested(inner) => self
+                .query(inner, may_defer || is_thinned(query))
+                .and_then(|body| self.finish_body(body, query, may_defer)),
             QueryBody::SetOperation { op, all, left, right, span } => self
                 .set_operation(*op, *all, [left, right], *span)
-                .and_then(|body| self.finish_body(body, query)),
+                .and_then(|body| self.finish_body(body, query, may_defer)),
         };
         self.named_queries.truncate(named_outside);
         // The windows that went into a stream say nothing to the query that reads it.
@@ -136,34 +148,41 @@ impl<'a> Planner<'a> {
         body
     }
 
-    fn finish_body(&mut self, body: Planned, query: &ast::Query) -> Bound<Planned> {
-        match query {
-            ast::Query {
-                order_by,
-                offset: None,
-                limit: None,
-                stream: None,
-                throttle: None,
-                ..
-            } if order_by.is_empty() => Ok(body),
-            _ => Binder::new(self, query.span).select_all(body, query),
+    fn finish_body(
+        &mut self,
+        body: Planned,
+        query: &ast::Query,
+        may_defer: bool,
+    ) -> Bound<Planned> {
+        match query.order_by.is_empty() && query.stream.is_none() && !is_thinned(query) {
+            true => Ok(body),
+            false => Binder::new(self, query.span).select_all(body, query, may_defer),
         }
     }
 
-    fn name_query(&mut self, named: &ast::NamedQuery) -> Bound<()> {
+    /// Makes the calls that an entry of `WITH` has deferred, for a reader that cannot take them over.
+    fn complete(&mut self, planned: Planned, span: Span) -> Bound<Planned> {
+        let (enclosing, triggers) =
+            (std::mem::take(&mut self.enclosing), self.draft.triggers.take());
+        let as_it_is = ast::Query::of(QueryBody::Values(Vec::new()), span);
+        let complete = Binder::new(self, span).select_all(planned, &as_it_is, false);
+        (self.enclosing, self.draft.triggers) = (enclosing, triggers);
+        complete
+    }
+
+    fn name_query(&mut self, named: &ast::NamedQuery, may_defer: bool) -> Bound<()> {
         let triggers_outside = self.draft.triggers.replace(BTreeSet::new());
-        let Planned { mut node, mut outputs } = self.query(&named.query)?;
+        let mut planned = self.query(&named.query, may_defer)?;
         let triggers =
             std::mem::replace(&mut self.draft.triggers, triggers_outside).unwrap_or_default();
-        if let Some(extra) = named.columns.get(outputs.len()) {
+        if let Some(extra) = named.columns.get(planned.outputs.len()) {
             return Err(Diagnostic::error(extra.span, "there are more names than columns"));
         }
-        outputs
-            .iter_mut()
-            .zip(&named.columns)
-            .for_each(|(output, name)| output.name = name.text.clone());
-        let index = self.draft.share(&mut node);
-        self.named_queries.push(NamedQuery { name: named.name.clone(), index, outputs, triggers });
+        for (output, name) in planned.outputs.iter_mut().zip(&named.columns) {
+            output.name = name.text.clone();
+        }
+        self.draft.share(&mut planned.node);
+        self.named_queries.push(NamedQuery { name: named.name.clone(), planned, triggers });
         Ok(())
     }
 
@@ -174,7 +193,7 @@ impl<'a> Planner<'a> {
         [left, right]: [&ast::Query; 2],
         span: Span,
     ) -> Bound<Planned> {
-        let (left, right) = (self.query(left)?, self.query(right)?);
+        let (left, right) = (self.query(left, false)?, self.query(right, false)?);
         if left.outputs.len() != right.outputs.len() {
             return Err(Diagnostic::error(
                 span,
@@ -213,16 +232,16 @@ impl<'a> Planner<'a> {
         let stays_a_stream = combination.is_none()
             && all
             && [&left, &right].iter().all(|side| side.node.nature() == Nature::Stream);
+        let columns: Vec<_> = outputs.iter().map(|output| output.column).collect();
+        let actions =
+            [&left, &right].into_iter().flat_map(|side| side.actions_as(&columns)).collect();
         let [left, right] = [left, right].map(|side| {
             let node = convert(side, &outputs);
             if stays_a_stream { node } else { node.into_table(span) }
         });
-        let node = Op::Combine(combination, outputs.iter().map(|output| output.column).collect())
-            .between(left, right);
-        Ok(Planned {
-            node: if combination.is_none() && !all { node.distinct() } else { node },
-            outputs,
-        })
+        let node = Op::Combine(combination, columns).between(left, right);
+        let node = if combination.is_none() && !all { node.distinct() } else { node };
+        Ok(Planned { actions, ..Planned::new(node, outputs) })
     }
 
     /// Rows of expressions, as `types` or else as whatever each column has in common.
@@ -273,12 +292,8 @@ impl<'a> Planner<'a> {
             }
         }
         let constants = Op::Values { columns: columns.clone(), rows }.leaf();
-        Ok(Planned {
-            node: computed
-                .into_iter()
-                .fold(constants, |all, row| Op::Combine(None, columns.clone()).between(all, row)),
-            outputs,
-        })
+        let add = |all, row| Op::Combine(None, columns.clone()).between(all, row);
+        Ok(Planned::new(computed.into_iter().fold(constants, add), outputs))
     }
 
     /// The value of an expression that reads no column and has no fault.
@@ -310,7 +325,7 @@ impl<'a> Planner<'a> {
             check_width(rows.first().map_or(0, Vec::len))?;
             return self.values(rows, Some(types));
         }
-        let planned = self.query(query)?;
+        let planned = self.query(query, false)?;
         check_width(planned.outputs.len())?;
         let mut outputs = Vec::new();
         for (output, ty) in planned.outputs.iter().zip(types) {
@@ -325,7 +340,7 @@ impl<'a> Planner<'a> {
                 ty: Some(*ty),
             });
         }
-        Ok(Planned { node: convert(planned, &outputs), outputs })
+        Ok(Planned::new(convert(planned, &outputs), outputs))
     }
 
     /// Makes an expression fit a column, by any cast that there is. A literal is cast at once.
@@ -353,4 +368,48 @@ fn convert(planned: Planned, outputs: &[Output]) -> Node {
         None => (to.column, Expr::Column(from.column)),
     };
     Op::Project(planned.outputs.iter().zip(outputs).map(column).collect()).over(planned.node)
+}
+
+fn is_thinned(query: &ast::Query) -> bool {
+    query.limit.or(query.offset).is_some() || query.throttle.is_some()
+}
+
+/// Whether the body of `query` may reject a row that it reads. If not, no call has to wait for it.
+fn may_reject(query: &ast::Query) -> bool {
+    let QueryBody::Select(select) = &query.body else { return true };
+    let [ast::TableRef::Factor(only)] = &select.from[..] else { return true };
+    let reads_one_name = matches!(only.source, ast::TableSource::Named(_));
+    let has_clause = select.filter.is_some()
+        || select.having.is_some()
+        || select.collapse.is_some()
+        || select.held_for.is_some();
+    !reads_one_name || has_clause || is_thinned(query)
+}
+
+/// For each entry of `WITH`, whether it has one reader, after which its rows may be rejected.
+fn entries_that_may_defer(query: &ast::Query, may_defer: bool) -> Vec<bool> {
+    struct Reads(BTreeMap<Text, usize>);
+
+    impl ast::Visitor for Reads {
+        fn factor(&mut self, factor: &mut ast::TableFactor) {
+            if let ast::TableSource::Named(name) = &factor.source {
+                *self.0.entry(name.key()).or_default() += 1;
+            }
+        }
+    }
+
+    if query.with.is_empty() {
+        return Vec::new();
+    }
+    let (mut rest, mut reads) = (query.clone(), Reads(BTreeMap::new()));
+    let (mut entries, mut rejects) =
+        (std::mem::take(&mut rest.with), may_defer || may_reject(query));
+    rest.walk(&mut reads);
+    let mut verdicts = vec![false; entries.len()];
+    for (entry, verdict) in entries.iter_mut().zip(&mut verdicts).rev() {
+        *verdict = rejects && reads.0.get(&entry.name.key()) == Some(&1);
+        rejects |= may_reject(&entry.query);
+        entry.query.walk(&mut reads);
+    }
+    verdicts
 }

@@ -64,9 +64,14 @@ impl Scope for Binder<'_, '_> {
 impl<'p, 'a> Binder<'p, 'a> {
     pub fn new(planner: &'p mut Planner<'a>, span: Span) -> Self {
         let outer = planner.enclosing.iter().rfind(|names| !names.arrivals.is_empty());
+        // Calls that an entry of `WITH` defers come with columns that are older than this `SELECT`.
+        let first_column =
+            if planner.enclosing.is_empty() { ColumnId(0) } else { planner.draft.next_column() };
         let instants = outer.map(Names::instants).unwrap_or_default();
         Self {
-            providers: Providers::new(&planner.draft, instants, span),
+            providers: Providers::new(first_column, instants, span),
+            derived: Vec::new(),
+            inputs_may_defer: false,
             planner,
             names: Names::default(),
             aliases: Vec::new(),
@@ -131,11 +136,9 @@ impl<'p, 'a> Binder<'p, 'a> {
         }
         let typed = self.plain("this expression", expr)?;
         if self.providers.iter().next().is_some() {
-            return Err(Diagnostic::error(
-                expr.span,
-                "this expression can read neither tables nor the clock",
-            )
-            .with_help("a function can be given what it needs as an argument"));
+            let message = "this expression can read neither tables nor the clock";
+            return Err(Diagnostic::error(expr.span, message)
+                .with_help("a function can be given what it needs as an argument"));
         }
         Ok(typed)
     }
@@ -207,13 +210,16 @@ impl<'p, 'a> Binder<'p, 'a> {
                 return self.once(e, |binder| binder.over(*function, call, key, e.span));
             }
             (Some(_), None) => {
-                return Err(Diagnostic::error(
-                    e.span,
-                    format!("`{name}` needs OVER (PARTITION BY …), or OVER () for all rows"),
-                ));
+                let message =
+                    format!("`{name}` needs OVER (PARTITION BY …), or OVER () for all rows");
+                return Err(Diagnostic::error(e.span, message));
             }
             (None, Some(_)) => {
-                return Err(Diagnostic::error(e.span, format!("`{name}` cannot be used with OVER")).with_help("OVER goes with lag, changed, increase, latch, row_number, newest and all_seen; for the rest use a window and GROUP BY"));
+                let message = format!("`{name}` cannot be used with OVER");
+                return Err(Diagnostic::error(e.span, message).with_help(
+                    "OVER goes with lag, changed, increase, latch, row_number, newest and all_seen; \
+                     for the rest use a window and GROUP BY",
+                ));
             }
             (None, None) if is_aggregate => return self.once(e, |binder| binder.aggregate(e)),
             (None, None) => {}
@@ -239,11 +245,9 @@ impl<'p, 'a> Binder<'p, 'a> {
         });
         // SQL would have it aggregate the outer query's rows.
         if !reads.is_empty() && reads.iter().all(|column| self.providers.is_outer(*column)) {
-            return Err(Diagnostic::error(
-                e.span,
-                "this aggregate reads only the outer query's columns",
-            )
-            .with_help("compute it in that query, under a name that the subquery can read"));
+            let message = "this aggregate reads only the outer query's columns";
+            return Err(Diagnostic::error(e.span, message)
+                .with_help("compute it in that query, under a name that the subquery can read"));
         }
         let label =
             aggregate.map_columns(&mut |column| self.planner.draft.label(*column)).to_string();
@@ -286,10 +290,8 @@ impl<'p, 'a> Binder<'p, 'a> {
     fn named_expr(&mut self, function: &NamedExpr, call: &ast::Call, span: Span) -> Bound<Typed> {
         if call.args.len() != function.parameters.len() || !call.is_bare() {
             let parameters: Vec<_> = function.parameters.iter().map(Type::to_string).collect();
-            return Err(Diagnostic::error(
-                span,
-                format!("expected {}({})", call.name.text, parameters.join(", ")),
-            ));
+            let message = format!("expected {}({})", call.name.text, parameters.join(", "));
+            return Err(Diagnostic::error(span, message));
         }
         self.planner.note_use(Key::new(ObjectKind::Function, &call.name.text));
         let mut arguments = Vec::new();

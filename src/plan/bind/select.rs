@@ -2,11 +2,13 @@
 
 use transom_sdk::{Interval, Text, Type, Value};
 
-use super::Binder;
 use super::names::{self, Visibility};
+use super::{Binder, may_reject};
 use crate::expr::{self, ColumnId, SortKey, Typed};
-use crate::plan::draft::{Bound, Planned};
-use crate::plan::lower::{Builder, Clauses, Collapse, Grouping, Input, Item, Provider, Select};
+use crate::plan::draft::Bound;
+use crate::plan::lower::{
+    Builder, Clauses, Collapse, Grouping, Input, Item, Planned, Provider, Select,
+};
 use crate::plan::predicate::rewrite;
 use crate::plan::{Columns, Expr};
 use crate::sql::ast::{self, ExprKind, Name, SelectItem};
@@ -33,7 +35,14 @@ struct Groups {
 }
 
 impl Binder<'_, '_> {
-    pub fn select(mut self, select: &ast::Select, query: &ast::Query) -> Bound<Planned> {
+    /// `may_defer`: its last calls can be left to its reader.
+    pub fn select(
+        mut self,
+        select: &ast::Select,
+        query: &ast::Query,
+        may_defer: bool,
+    ) -> Bound<Planned> {
+        self.inputs_may_defer = may_defer || may_reject(query);
         self.written_aliases.extend(select.items.iter().filter_map(|item| match item {
             SelectItem::Expr { alias, .. } => alias.clone(),
             SelectItem::Wildcard { .. } => None,
@@ -48,15 +57,20 @@ impl Binder<'_, '_> {
         let items = self.items(&select.items)?;
         let groups = self.groups(select, collapse, &items)?;
         let clauses = self.clauses(items, Some(select), query)?;
-        self.lower(inputs, conditions, groups, clauses)
+        self.lower(inputs, conditions, groups, clauses, may_defer)
     }
 
     /// The clauses of `query` on the result of its body, which is not a `SELECT`.
-    pub fn select_all(mut self, body: Planned, query: &ast::Query) -> Bound<Planned> {
+    pub fn select_all(
+        mut self,
+        body: Planned,
+        query: &ast::Query,
+        may_defer: bool,
+    ) -> Bound<Planned> {
         let input = self.derived(body, None, query.span);
         let items = self.wildcard(None, query.span)?;
         let clauses = self.clauses(items, None, query)?;
-        self.lower(vec![input], Vec::new(), Groups::default(), clauses)
+        self.lower(vec![input], Vec::new(), Groups::default(), clauses, may_defer)
     }
 
     /// Hands the `SELECT` on to be planned, now that all its names are known.
@@ -66,6 +80,7 @@ impl Binder<'_, '_> {
         conditions: Vec<Expr>,
         mut groups: Groups,
         mut clauses: Clauses,
+        may_defer: bool,
     ) -> Bound<Planned> {
         let calls = std::mem::take(&mut self.virtuals)
             .resolve(&mut self.planner.draft, &mut self.providers)?;
@@ -74,11 +89,11 @@ impl Binder<'_, '_> {
             collapse.ties.extend(self.row(!calls.wanted.is_empty()));
         }
         let grouping = self.grouping(groups, &mut clauses)?;
-        let Self { planner, providers, mut streams, names, places, .. } = self;
+        let Self { planner, providers, mut streams, names, places, derived, .. } = self;
         let fleeting = names.arrivals.iter().filter(|[at, _]| !streams.lasting.contains(at));
         streams.order = fleeting.map(|[_, arrival]| *arrival).chain(places).collect();
-        let builder = Builder { draft: &mut planner.draft, providers, calls, streams };
-        builder.select(Select { inputs, conditions, grouping, clauses })
+        let builder = Builder::new(&mut planner.draft, providers, calls, streams, derived);
+        builder.select(Select { inputs, conditions, grouping, clauses }, may_defer)
     }
 
     /// The columns of `FROM`. Beside calls, only those that the query names count, because a change
@@ -107,10 +122,8 @@ impl Binder<'_, '_> {
                 .flat_map(|collapse| &collapse.columns)
                 .any(|column| expr.columns().contains(column))
             {
-                return Err(Diagnostic::error(
-                    written.span,
-                    "GROUP BY cannot use what COLLAPSE makes of its groups",
-                ));
+                let message = "GROUP BY cannot use what COLLAPSE makes of its groups";
+                return Err(Diagnostic::error(written.span, message));
             }
             if key.iter().all(|(_, earlier)| *earlier != expr) {
                 key.push((self.providers.computed(&mut self.planner.draft, expr.clone()), expr));
@@ -169,10 +182,8 @@ impl Binder<'_, '_> {
                 }
             }
             if items.len() > MAX_ITEMS {
-                return Err(Diagnostic::error(
-                    self.providers.span,
-                    format!("a SELECT can have at most {MAX_ITEMS} columns"),
-                ));
+                let message = format!("a SELECT can have at most {MAX_ITEMS} columns");
+                return Err(Diagnostic::error(self.providers.span, message));
             }
         }
         Ok(items)
@@ -200,7 +211,8 @@ impl Binder<'_, '_> {
             _ => {}
         }
         for item in &mut items {
-            if matches!(item.value.expr, Expr::Column(column) if !self.virtuals.all.is_empty() && self.virtuals.is_blank(&self.planner.draft, column))
+            if let Expr::Column(column) = item.value.expr
+                && self.virtuals.is_blank(&self.planner.draft, column)
             {
                 item.value.expr = Expr::Literal(Value::Null);
             }
@@ -238,11 +250,9 @@ impl Binder<'_, '_> {
     /// Brings the columns of `COLLAPSE … INTO name` into scope.
     fn declare_collapsed(&mut self, written: &ast::Collapse) -> Bound<Collapse> {
         if self.names.has_table(&written.into) {
-            return Err(Diagnostic::error(
-                written.into.span,
-                format!("`{}` is in FROM already", written.into.text),
-            )
-            .with_help("collapse INTO another name"));
+            let message = format!("`{}` is in FROM already", written.into.text);
+            return Err(Diagnostic::error(written.into.span, message)
+                .with_help("collapse INTO another name"));
         }
         let mut columns = Vec::new();
         for (expr, alias) in &written.columns {
@@ -272,10 +282,8 @@ impl Binder<'_, '_> {
                 && written.balanced
                 && (using.descending || !matches!(typed.ty, Some(Type::Integer | Type::Float)))
             {
-                return Err(Diagnostic::error(
-                    using.expr.span,
-                    "BALANCED reads the first USING key as seconds, so it must be a number in ascending order",
-                ));
+                let message = "BALANCED reads the first USING key as seconds, so it must be a number in ascending order";
+                return Err(Diagnostic::error(using.expr.span, message));
             }
             collapse.order.push(SortKey {
                 expr: typed.expr,
@@ -334,11 +342,8 @@ impl Binder<'_, '_> {
             .chain(query.stream.map(|(_, span)| span))
             .next();
         if let Some(span) = in_time.filter(|_| self.planner.draft.is_once()) {
-            return Err(Diagnostic::error(
-                span,
-                "this follows rows over time, and a bare SELECT answers once",
-            )
-            .with_help("use it in CREATE QUERY"));
+            let message = "this follows rows over time, and a bare SELECT answers once";
+            return Err(Diagnostic::error(span, message).with_help("use it in CREATE QUERY"));
         }
         Ok(Clauses {
             items,

@@ -5,11 +5,11 @@ use std::time::Duration;
 use transom_sdk::{Text, Type};
 
 use super::Builder;
-use super::providers::{Needs, Provider};
+use super::providers::{Needs, Provider, Providers};
 use crate::catalog::Method;
 use crate::expr::ColumnId;
 use crate::plan::draft::Bound;
-use crate::plan::{Call, CallSite, Columns, Dial, Expr, Nature, Node, OnFailure, Op};
+use crate::plan::{Call, CallSite, Columns, Expr, Nature, Node, OnFailure, Op};
 use crate::sql::Span;
 
 /// A virtual table in `FROM`.
@@ -47,46 +47,74 @@ pub struct Calls {
     pub bindings: Vec<Expr>,
     /// The key of a `THROTTLE` that can be consulted before the first call.
     pub gate: Option<Vec<ColumnId>>,
+    pub choice: Choice,
+    /// The key of `GROUP BY`.
+    pub group_key: Vec<ColumnId>,
+}
+
+/// How a `SELECT` chooses among candidates.
+#[derive(Clone, Default)]
+pub struct Choice {
     pub has_collapse: bool,
     /// Whether `LIMIT` or `THROTTLE` would let another row through in the place of one that failed.
     pub has_quota: bool,
     pub within: Option<Duration>,
     /// The key of the `COLLAPSE`, once the plan has reached it.
     pub group: Option<Vec<ColumnId>>,
-    /// The action that `BALANCED` counts, with its cost.
-    pub balanced: Option<(usize, ColumnId)>,
-    pub follows_schedule: bool,
 }
 
+#[derive(Clone)]
 pub struct Possible {
     pub site: CallSite,
-    pub table: usize,
     pub service: ColumnId,
     pub pattern: Pattern,
     pub ranks: bool,
+    /// The cost that `BALANCED` counts for it.
+    pub cost: Option<ColumnId>,
     /// Whether the plan has a place where its candidates can be struck.
     pub can_strike: bool,
     pub is_made: bool,
+    /// Whether a subquery has left it to this `SELECT`.
+    is_deferred: bool,
+    /// How that subquery chose among its candidates, if it did.
+    choice: Option<Choice>,
+}
+
+impl Possible {
+    pub fn new(site: CallSite, service: ColumnId, pattern: Pattern) -> Self {
+        let (ranks, cost, can_strike, is_made, is_deferred, choice) = Default::default();
+        Self { site, service, pattern, ranks, cost, can_strike, is_made, is_deferred, choice }
+    }
 }
 
 impl Calls {
-    pub fn add(
-        &mut self,
-        site: CallSite,
-        table: usize,
-        service: ColumnId,
-        pattern: Pattern,
-    ) -> usize {
-        self.possible.push(Possible {
-            site,
-            table,
-            service,
-            pattern,
-            ranks: false,
-            can_strike: false,
-            is_made: false,
-        });
-        self.possible.len() - 1
+    /// Adds a call as the provider of its outputs.
+    pub fn add(&mut self, call: Possible, providers: &mut Providers) -> usize {
+        let index = self.possible.len();
+        self.possible.push(call);
+        for output in &self.possible[index].pattern.outputs {
+            providers.insert(*output, Provider::Call(index, self.reads(index)));
+        }
+        index
+    }
+
+    /// Whether the `SELECT` itself names a call's output.
+    pub fn has_own(&self) -> bool {
+        self.wanted.iter().any(|call| !self.possible[*call].is_deferred)
+    }
+
+    fn choice_of(&self, call: usize) -> &Choice {
+        self.possible[call].choice.as_ref().unwrap_or(&self.choice)
+    }
+
+    /// The pending calls, for the `SELECT` that reads this one.
+    pub fn defer(&self) -> Vec<Possible> {
+        let defer = |index: usize| {
+            let (call, choice) = (self.possible[index].clone(), self.choice_of(index));
+            let choice = (call.can_strike || choice.has_collapse).then(|| choice.clone());
+            Possible { is_deferred: true, choice, ..call }
+        };
+        self.pending().map(defer).collect()
     }
 
     pub fn reads(&self, call: usize) -> Vec<ColumnId> {
@@ -103,7 +131,7 @@ impl Calls {
     }
 
     pub fn is_called(&self, table: usize) -> bool {
-        self.wanted.iter().any(|call| self.possible[*call].table == table)
+        self.wanted.iter().any(|call| self.service(*call) == self.tables[table].service)
     }
 
     /// The wanted calls that are not in the plan yet.
@@ -118,7 +146,10 @@ impl Calls {
 
     /// Notes that a `USING` key needs these calls.
     pub fn rank_by(&mut self, calls: &[usize]) {
-        calls.iter().for_each(|call| self.possible[*call].ranks = !self.is_action(*call));
+        for call in calls {
+            self.possible[*call].ranks =
+                !self.is_action(*call) && !self.possible[*call].is_deferred;
+        }
     }
 }
 
@@ -162,6 +193,24 @@ impl Builder<'_> {
         Ok(ready)
     }
 
+    /// What the pending calls, and the conditions that wait for them, are yet to be given.
+    pub fn still_needed(&self) -> Vec<ColumnId> {
+        let for_failover = self.calls.pending().flat_map(|call| {
+            let group = self.calls.choice_of(call).group.iter().flatten().copied();
+            group.chain(self.calls.possible[call].cost)
+        });
+        let tested = self.postponed.iter().flat_map(Expr::columns);
+        self.calls.pending_outputs().into_iter().chain(for_failover).chain(tested).collect()
+    }
+
+    /// Cuts rows down to `columns`, with its inputs standing in for each call that is yet to be made.
+    pub fn narrow(&mut self, node: &mut Node, columns: &[ColumnId]) -> Bound<Vec<ColumnId>> {
+        let wanted = [columns, &self.still_needed()].concat();
+        let kept = self.provide_unless(node, &wanted, &|needs| !needs.calls.is_empty())?;
+        *node = node.take().keep(kept.iter().copied());
+        Ok(kept)
+    }
+
     /// Keeps the rows for which all `conditions` hold, making each call only for the rows that have
     /// passed every condition that does not need it. Those that need other inputs are left.
     pub fn filter_lazily(&mut self, node: &mut Node, conditions: &mut Vec<Expr>) -> Bound<()> {
@@ -201,56 +250,36 @@ impl Builder<'_> {
         self.spare_needless_calls(node)?;
         self.providers.compute(self.draft, node, &self.calls.reads(call))?;
         self.calls.possible[call].is_made = true;
-        let calls = &self.calls;
-        let Possible { site, table, service, pattern, ranks, can_strike, .. } =
+        let (calls, choice) = (&self.calls, self.calls.choice_of(call));
+        let Possible { site, service, pattern, ranks, cost, can_strike, .. } =
             &calls.possible[call];
         let on_failure = match (ranks, can_strike) {
             (true, _) => OnFailure::RankLast,
-            (_, true) if calls.group.is_some() || calls.has_quota => OnFailure::FailOver,
+            (_, true) if choice.group.is_some() || choice.has_quota => OnFailure::FailOver,
             (_, true) => OnFailure::Strike,
             (_, false) => OnFailure::Drop,
         };
-        let acts_later = calls
-            .pending()
-            .any(|later| calls.is_action(later) && calls.possible[later].table == *table);
+        let acts_later =
+            calls.pending().any(|later| calls.is_action(later) && calls.service(later) == *service);
         node.push(Op::Invoke(Box::new(Call {
             site: *site,
             method: pattern.method.clone(),
             service: *service,
             inputs: pattern.inputs.clone(),
             faulted_input: None,
-            group: calls.group.clone().filter(|_| *can_strike).unwrap_or_default(),
-            cost: calls.balanced.filter(|(action, _)| *action == call).map(|(_, cost)| cost),
-            within: calls.within,
-            leads_to_action: acts_later && !calls.has_collapse,
+            group: choice.group.clone().filter(|_| *can_strike).unwrap_or_default(),
+            cost: *cost,
+            within: choice.within,
+            leads_to_action: acts_later && !choice.has_collapse,
             identity: None,
         })));
         node.push(Op::Bind { outputs: pattern.outputs.clone(), on_failure });
         Ok(())
     }
 
-    /// Has standing rows leave at STOP and enter again at START. Events are stopped at their source.
-    pub fn follow_schedule(&mut self, node: &mut Node) -> Bound<()> {
-        let is_first = !std::mem::replace(&mut self.calls.follows_schedule, true);
-        let Some(hours) = self.draft.schedule() else {
-            return Ok(());
-        };
-        if is_first && node.nature() == Nature::Table {
-            let dial = Dial::During(hours.clone());
-            let is_open = self.draft.column("schedule");
-            self.providers.insert(is_open, Provider::Clock(dial));
-            self.providers.filter_without_calls(
-                self.draft,
-                node,
-                &mut vec![Expr::Column(is_open)],
-            )?;
-        }
-        Ok(())
-    }
-
     /// Before the first call, drops the rows that the schedule or a throttle is sure to stop.
     fn spare_needless_calls(&mut self, node: &mut Node) -> Bound<()> {
-        self.follow_schedule(node)?;
+        self.draft.follow_schedule(node);
         if let Some(key) = self.calls.gate.take()
             && node.nature() == Nature::Instant
             && self.providers.needs(key.iter().copied(), &node.column_set()).are_met()

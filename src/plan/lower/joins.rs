@@ -3,13 +3,17 @@
 //! Plain inputs come first, then the services. So a call is made only for rows that have passed
 //! all that does not need it. The exception is a table that is reached through a call's answer.
 
-use super::Builder;
+use super::{Builder, ImpliedWindow};
+use transom_sdk::Interval;
+
 use super::providers::Provider;
 use crate::expr::{ColumnId, Comparison};
 use crate::plan::draft::Bound;
-use crate::plan::predicate::compare;
-use crate::plan::{Columns, Expr, Join, JoinKind, Nature, Node, Offer, Op};
+use crate::plan::predicate::{compare, copies, equated, pairwise_same};
+use crate::plan::{Columns, Dial, Expr, Join, JoinKind, Nature, Node, Offer, Op, Window};
 use crate::sql::{Diagnostic, Span};
+
+pub const HOW_LONG: &str = "say how long this one's rows count, for example [RANGE 10 SECONDS]";
 
 /// An entry of `FROM`.
 pub enum Input {
@@ -34,7 +38,17 @@ pub struct Joined {
     pub span: Span,
 }
 
+/// What becomes of the joined rows.
+pub enum Next {
+    /// No clause but the select list follows.
+    Outputs,
+    /// A stream's rows are kept as a table, of which these columns are read.
+    Table(Vec<ColumnId>),
+    Other,
+}
+
 /// One step of a chain of joins.
+#[derive(Clone)]
 enum Link {
     Inner(Node),
     Left(Node, Vec<Expr>),
@@ -54,23 +68,68 @@ fn columns_of(conditions: &[Expr]) -> Vec<ColumnId> {
 }
 
 impl Builder<'_> {
-    /// The rows of `inputs` for which `conditions` hold. `is_final`: no clause but the select list follows.
+    /// The rows of `inputs` for which `conditions` hold.
     pub fn join_all(
         &mut self,
         inputs: Vec<Input>,
         conditions: Vec<Expr>,
-        is_final: bool,
+        next: Next,
     ) -> Bound<Node> {
         let mut chain = Chain::default();
         inputs.into_iter().try_for_each(|input| self.link(input, &mut chain))?;
         chain.conditions.extend(conditions);
-        self.assemble(chain, is_final)
+        let is_stream =
+            |link: &Link| matches!(link, Link::Inner(it) if it.nature() == Nature::Stream);
+        match next {
+            Next::Table(reads) if chain.links.iter().any(is_stream) => {
+                self.assemble_to_keep(chain, &reads)
+            }
+            _ => self.assemble(chain, matches!(next, Next::Outputs)),
+        }
+    }
+
+    /// Joins a stream whose rows are then kept, and must be judged again when the clock moves on.
+    fn assemble_to_keep(&mut self, mut chain: Chain, reads: &[ColumnId]) -> Bound<Node> {
+        let timed = |it: &mut Expr| self.providers.reads_calendar(it.columns());
+        let mut timed: Vec<_> = chain.conditions.extract_if(.., timed).collect();
+        let mut node = self.assemble(chain, false)?;
+        if node.nature() == Nature::Stream && timed.iter().any(|it| self.is_of_today(it)) {
+            // No day is longer than this, so the rows that leave can never count again.
+            node.push(Op::Window(Window::Range(Interval { days: 2, ..Interval::default() })));
+        } else if !timed.is_empty() || self.providers.reads_calendar(reads.to_vec()) {
+            node = node.into_table(self.stream_span());
+        }
+        self.filter_lazily(&mut node, &mut timed)?;
+        Ok(node)
+    }
+
+    /// Whether `condition` is `at >= current_date`, `at::DATE = current_date` or the like.
+    fn is_of_today(&self, condition: &Expr) -> bool {
+        let is_today = |it: &Expr| {
+            let it = it.nodes().find(|part| !matches!(part, Expr::Cast(..))).unwrap_or(it);
+            let Expr::Column(it) = it else { return false };
+            matches!(self.providers.get(it), Some(Provider::Clock(Dial::Today(_))))
+        };
+        let is_at = |it: &Expr| {
+            let only_cuts = |part: &Expr| match part {
+                Expr::Call(function, _) => matches!(function.name(), "date_trunc" | "date"),
+                other => matches!(other, Expr::Cast(..) | Expr::Column(_) | Expr::Literal(_)),
+            };
+            it.nodes().all(only_cuts) && it.columns() == self.providers.instants
+        };
+        match condition {
+            Expr::Compare(Comparison::Greater | Comparison::GreaterOrEq, at, today)
+            | Expr::Compare(Comparison::Less | Comparison::LessOrEq, today, at) => {
+                is_at(at) && is_today(today)
+            }
+            _ => equated(condition).any(|(at, today, _)| is_at(at) && is_today(today)),
+        }
     }
 
     fn link(&mut self, input: Input, chain: &mut Chain) -> Bound<()> {
         let link = match input {
             Input::Rows(node) => Link::Inner(node),
-            Input::Stream(stream, span) => Link::Inner(self.without_window(stream, span)?),
+            Input::Stream(stream, span) => Link::Inner(self.without_window(stream, span)),
             Input::Services(table) if self.calls.is_called(table) => Link::Services(table),
             Input::Services(table) => Link::Inner(self.calls.tables[table].scan.clone()),
             Input::Unnest { array, element, place } => {
@@ -82,18 +141,35 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// The three meanings of a stream with no window.
-    fn without_window(&mut self, stream: Node, span: Span) -> Bound<Node> {
-        match (self.calls.wanted.is_empty(), self.streams.missing.get(1)) {
-            (false, None) => Ok(self.draft.now_window(stream)),
-            (false, Some(second)) => Err(Diagnostic::error(
-                *second,
-                "a SELECT that calls services can have only one stream with no window",
-            )
-            .with_help("say how long this one's rows count, for example [RANGE 10 SECONDS]")),
-            (true, None) => Ok(stream),
-            (true, Some(_)) => Ok(stream.into_table(span)),
+    fn without_window(&mut self, stream: Node, span: Span) -> Node {
+        match self.streams.implied {
+            ImpliedWindow::None => stream,
+            ImpliedWindow::Now => self.draft.now_window(stream),
+            ImpliedWindow::Unbounded => stream.into_table(span),
         }
+    }
+
+    /// Beside `[NOW]`, a stream is all its rows so far. Otherwise rows would meet only if they came
+    /// in the same instant.
+    fn widen_beside_now(&mut self, links: &mut [Link]) -> Bound<()> {
+        let Some(&span) = self.streams.missing.first() else { return Ok(()) };
+        let inner = links
+            .iter_mut()
+            .filter_map(|link| if let Link::Inner(node) = link { Some(node) } else { None });
+        let (fleeting, others): (Vec<_>, Vec<_>) =
+            inner.partition(|node| node.nature() == Nature::Instant);
+        if fleeting.len() > 1 && self.calls.has_own() {
+            let message =
+                "beside [NOW], a SELECT that calls services needs a window on this stream";
+            return Err(Diagnostic::error(span, message).with_help(HOW_LONG));
+        }
+        for node in
+            others.into_iter().filter(|it| !fleeting.is_empty() && it.nature() == Nature::Stream)
+        {
+            *node = node.take().into_table(span);
+            self.streams.implies_istream = true;
+        }
+        Ok(())
     }
 
     fn link_join(
@@ -134,11 +210,9 @@ impl Builder<'_> {
         self.link(input, &mut chain)?;
         if chain.links.iter().any(|link| matches!(link, Link::Services(_) | Link::LeftServices(..)))
         {
-            return Err(Diagnostic::error(
-                span,
-                "services cannot be called on this side of an outer join",
-            )
-            .with_help("LEFT JOIN the virtual table itself, or make the calls in a subquery"));
+            let message = "services cannot be called on this side of an outer join";
+            return Err(Diagnostic::error(span, message)
+                .with_help("LEFT JOIN the virtual table itself, or make the calls in a subquery"));
         }
         Ok(self.assemble(chain, false)?.into_table(span))
     }
@@ -165,6 +239,14 @@ impl Builder<'_> {
         is_final: bool,
     ) -> Bound<Node> {
         conditions.retain(|condition| !self.calls.bindings.contains(condition));
+        self.widen_beside_now(&mut links)?;
+        self.conditions
+            .extend(conditions.iter().chain(links.iter().flat_map(Link::conditions)).cloned());
+        for input in 0..self.derived.len() {
+            self.call_for_survivors(input, &mut links, &mut conditions)?;
+        }
+        self.conditions.extend_from_slice(&self.postponed);
+        conditions.append(&mut self.postponed);
         links.sort_by_key(|link| match link {
             Link::Inner(_) => 0,
             Link::Left(..) | Link::Unnest(_) => 1,
@@ -188,15 +270,98 @@ impl Builder<'_> {
                 || !self.call_for_one_of(&mut node, wants.map(|column| vec![column]))?
             {
                 let link = links.remove(ready.unwrap_or(0));
-                let is_last = is_final && links.is_empty() && conditions.is_empty();
+                let is_last = is_final && !self.defers && links.is_empty() && conditions.is_empty();
                 self.attach(&mut node, link, is_last)?;
             }
         }
-        self.filter_lazily(&mut node, &mut conditions)?;
-        match self.providers.needs(columns_of(&conditions), &node.column_set()).missing.first() {
-            Some(column) => Err(self.providers.out_of_reach(self.draft, *column)),
-            None => Ok(node),
+        match is_final && self.defers {
+            true => self.providers.filter_without_calls(self.draft, &mut node, &mut conditions)?,
+            false => self.filter_lazily(&mut node, &mut conditions)?,
         }
+        if let Some(column) =
+            self.providers.needs(columns_of(&conditions), &node.column_set()).missing.first()
+        {
+            return Err(self.providers.out_of_reach(self.draft, *column));
+        }
+        self.postponed = conditions;
+        Ok(node)
+    }
+
+    /// Makes the calls that an input has deferred, for those of its rows that the chain will keep.
+    fn call_for_survivors(
+        &mut self,
+        input: usize,
+        links: &mut Vec<Link>,
+        conditions: &mut Vec<Expr>,
+    ) -> Bound<()> {
+        let derived = &self.derived[input];
+        let Some(place) =
+            links.iter().position(|link| link.rows().is_some_and(|it| derived.is_in(it)))
+        else {
+            return Ok(());
+        };
+        let mut link = links.remove(place);
+        let mut late = [conditions, link.conditions()].concat();
+        if let Link::Inner(node) = &mut link
+            && derived.is_waiting()
+        {
+            // An event that is kept must not act when it comes to pass, long after its instant.
+            if derived.arrival.is_none() || node.nature() != Nature::Table {
+                self.providers.filter_without_calls(self.draft, node, conditions)?;
+                late = self.semijoin(node, links, conditions.clone())?;
+            }
+            self.complete(input, node)?;
+        }
+        links.insert(place, link);
+        self.refuse_late_conditions(input, &late)
+    }
+
+    /// Keeps the rows of `node` that have a partner in `links`, as far as that needs no call. Each stays
+    /// one row, since a join would repeat its action. Gives the conditions that it could not apply.
+    fn semijoin(
+        &mut self,
+        node: &mut Node,
+        links: &mut [Link],
+        conditions: Vec<Expr>,
+    ) -> Bound<Vec<Expr>> {
+        let mut others = Vec::new();
+        for link in links {
+            match link {
+                Link::Inner(rows) | Link::Left(rows, _) => _ = self.draft.share(rows),
+                Link::Unnest(_) => {}
+                Link::Services(_) | Link::LeftServices(..) => continue,
+            }
+            others.push(link.clone());
+        }
+        if others.is_empty() {
+            return Ok(conditions);
+        }
+        let reads = columns_of(&conditions).into_iter().chain(others.iter().flat_map(Link::reads));
+        let available = node.column_set();
+        let key = Vec::from_iter(&self.providers.needs(reads, &available).columns & &available);
+        self.draft.share(node);
+        let mut paired = match node.nature() {
+            Nature::Stream => Op::Window(Window::Now).over(node.clone()),
+            _ => node.clone(),
+        };
+        let (nature, mut left) = (paired.nature(), conditions.clone());
+        while let Some(next) =
+            others.iter().position(|it| self.is_ready(it, &paired.column_set(), &left))
+        {
+            self.attach(&mut paired, others.remove(next), false)?;
+            self.providers.filter_without_calls(self.draft, &mut paired, &mut left)?;
+        }
+        // Standing rows cannot wait for the events that will meet them.
+        if paired.nature() != nature {
+            return Ok(conditions);
+        }
+        let renamed = self.draft.columns_like(&key);
+        let partners = Op::Project(copies(&renamed, &key)).over(paired).distinct();
+        *node = node
+            .take()
+            .join(JoinKind::Inner, partners, pairwise_same(&key, &renamed))
+            .keep(available);
+        Ok(left)
     }
 
     fn is_ready(&self, link: &Link, available: &Columns, conditions: &[Expr]) -> bool {
@@ -263,7 +428,7 @@ impl Builder<'_> {
             table: table.name.clone(),
             interface: table.interface.clone(),
             service: table.service,
-            picks: table.is_optional || self.calls.has_collapse,
+            picks: table.is_optional || self.calls.choice.has_collapse,
         };
         // A row that stays in a window does not meet a service that comes later, unless it is a state to keep.
         let is_kept = self.draft.is_kept();
@@ -279,11 +444,8 @@ impl Builder<'_> {
                 Expr::Literal(true.into()),
             ])
         };
-        let conditions = Some(arrivals.map(was_there).collect::<Vec<_>>())
-            .filter(|any| !any.is_empty())
-            .map(Expr::Or)
-            .into_iter()
-            .collect();
+        let any: Vec<_> = arrivals.map(was_there).collect();
+        let conditions = Vec::from_iter((!any.is_empty()).then_some(Expr::Or(any)));
         *node = Op::Join(Join { kind: JoinKind::Inner, conditions, offer: Some(offer) })
             .between(node.take(), table.scan.clone());
     }
@@ -301,13 +463,15 @@ impl Builder<'_> {
         let calls = self.calls.pending().filter(|call| self.calls.service(*call) == service);
         let inputs: Vec<_> = calls.flat_map(|call| self.calls.reads(call)).collect();
         conditions.retain(|condition| !self.calls.bindings.contains(condition));
-        self.follow_schedule(node)?;
+        self.draft.follow_schedule(node);
         let reads = columns_of(&conditions);
         let mut deciding = self.provide_unless(node, &reads, &|needs| !needs.missing.is_empty())?;
         // Another table's call that only gives an input waits for the clauses that may reject its row.
         deciding.extend(self.provide_unless(node, &inputs, &|needs| {
             !needs.missing.is_empty() || !(is_last || needs.calls.is_empty())
         })?);
+        // A candidate is struck for one group alone.
+        self.provide_unless(node, &self.calls.group_key.clone(), &|needs| !needs.are_met())?;
         self.draft.share(node);
         let mut served = node.clone();
         self.offer(&mut served, table);
@@ -340,6 +504,14 @@ impl Builder<'_> {
 }
 
 impl Link {
+    fn rows(&self) -> Option<&Node> {
+        if let Self::Inner(rows) | Self::Left(rows, _) = self { Some(rows) } else { None }
+    }
+
+    fn conditions(&self) -> &[Expr] {
+        if let Self::Left(_, all) | Self::LeftServices(_, all) = self { all } else { &[] }
+    }
+
     fn reads(&self) -> Vec<ColumnId> {
         match self {
             Self::Inner(_) | Self::Services(_) => Vec::new(),

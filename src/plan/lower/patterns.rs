@@ -2,7 +2,7 @@
 
 use transom_sdk::Value;
 
-use super::calls::{Calls, Pattern, VirtualUse};
+use super::calls::{Calls, Pattern, Possible, VirtualUse};
 use super::providers::{Provider, Providers};
 use crate::expr::ColumnId;
 use crate::plan::draft::{Bound, Draft};
@@ -92,6 +92,9 @@ impl VirtualTables {
 
     /// Whether `*` shows NULL for a virtual column, because nothing could give it a value.
     pub fn is_blank(&self, draft: &Draft, column: ColumnId) -> bool {
+        if self.virtual_columns().all(|other| other != column) {
+            return false;
+        }
         let equalities = self.equalities(draft);
         let is_unbound = |input: ColumnId| {
             self.virtual_columns().any(|other| other == input)
@@ -197,10 +200,8 @@ impl Resolver<'_> {
         }
         let site = self.draft.call_site(self.tables.all[table].span)?;
 
-        let call = self.calls.add(site, table, self.tables.all[table].service, pattern);
-        for output in &self.calls.possible[call].pattern.outputs {
-            self.providers.insert(*output, Provider::Call(call, self.calls.reads(call)));
-        }
+        self.calls
+            .add(Possible::new(site, self.tables.all[table].service, pattern), self.providers);
         Ok(true)
     }
 

@@ -59,8 +59,8 @@ impl Needs {
 }
 
 impl Providers {
-    pub fn new(draft: &Draft, instants: Vec<ColumnId>, span: Span) -> Self {
-        Self { all: BTreeMap::new(), first_column: draft.next_column(), instants, span }
+    pub fn new(first_column: ColumnId, instants: Vec<ColumnId>, span: Span) -> Self {
+        Self { all: BTreeMap::new(), first_column, instants, span }
     }
 
     pub fn is_outer(&self, column: ColumnId) -> bool {
@@ -213,11 +213,20 @@ impl Providers {
             )
         };
         match instants[..] {
-            [] => Err(Diagnostic::error(span, "`now()` is the instant of a stream's row, and here there is no such row").with_help("for time that passes use a window, HELD FOR, during() or every(); after GROUP BY use max(at) or window_end()")),
+            [] => {
+                let message =
+                    "`now()` is the instant of a stream's row, and here there is no such row";
+                Err(Diagnostic::error(span, message).with_help(
+                    "for time that passes use a window, HELD FOR, during() or every(); \
+                     after GROUP BY use max(at) or window_end()",
+                ))
+            }
             [only] => Ok(Expr::Column(only)),
             _ => {
-                let latest = instants.iter().map(|at| (is_latest(*at), Expr::Column(*at))).collect();
-                Ok(Expr::Case(latest, Expr::Coalesce(instants.iter().copied().map(Expr::Column).collect()).into()))
+                let latest =
+                    instants.iter().map(|at| (is_latest(*at), Expr::Column(*at))).collect();
+                let any = Expr::Coalesce(instants.iter().copied().map(Expr::Column).collect());
+                Ok(Expr::Case(latest, any.into()))
             }
         }
     }
@@ -230,19 +239,27 @@ impl Providers {
                     "use it on the stream itself in a subquery, and window, join or group that subquery's rows"
                 }
             };
-            return Err(Diagnostic::error(
-                span,
-                "OVER follows a stream row by row, and these rows are a table",
-            )
-            .with_help(help));
+            let message = "OVER follows a stream row by row, and these rows are a table";
+            return Err(Diagnostic::error(span, message).with_help(help));
         }
         node.push(over);
         Ok(())
     }
 
     pub fn out_of_reach(&self, draft: &Draft, column: ColumnId) -> Diagnostic {
-        let span = self.place_of(draft, column);
-        Diagnostic::error(span, format!("`{}` cannot be used from this part of the query", draft.label(column))).with_help("a join's ON can read only that join's inputs, and a subquery in an outer join's ON only one of them")
+        let message =
+            format!("`{}` cannot be used from this part of the query", draft.label(column));
+        Diagnostic::error(self.place_of(draft, column), message).with_help(
+            "a join's ON can read only that join's inputs, \
+             and a subquery in an outer join's ON only one of them",
+        )
+    }
+
+    /// Whether any of `columns` changes with `current_date` or `during()`.
+    pub fn reads_calendar(&self, columns: Vec<ColumnId>) -> bool {
+        let is_calendar =
+            |it| matches!(self.get(it), Some(Provider::Clock(Dial::Today(_) | Dial::During(_))));
+        self.needs(columns, &Columns::new()).columns.iter().any(is_calendar)
     }
 
     /// Where the text first names `column`.

@@ -1,16 +1,18 @@
 //! The clauses of one `SELECT`, in the order in which they apply. Calls that none of them needs come last.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use transom_sdk::{Interval, Text};
 
-use super::Builder;
-use super::joins::Input;
+use super::derived::Planned;
+use super::joins::{HOW_LONG, Input, Next};
 use super::providers::Provider;
+use super::{Builder, ImpliedWindow};
 use crate::expr::aggregate::Aggregate;
 use crate::expr::{ColumnId, SortKey, Typed};
-use crate::plan::draft::{Bound, Planned};
-use crate::plan::predicate::pairwise_same;
+use crate::plan::draft::Bound;
+use crate::plan::predicate::{copies, pairwise_same};
 use crate::plan::{Columns, Expr, JoinKind, Nature, Node, Op, Output, Top};
 use crate::sql::ast::{self, StreamKind};
 use crate::sql::{Diagnostic, Span};
@@ -62,6 +64,12 @@ pub struct Item {
 }
 
 impl Grouping {
+    /// The columns that it reads of each row.
+    fn reads(&self) -> Vec<ColumnId> {
+        let aggregated = self.aggregates.iter().flat_map(|(_, aggregate)| aggregate.exprs());
+        aggregated.flat_map(Expr::columns).chain(self.key.iter().copied()).collect()
+    }
+
     /// Whether the rows of a group all agree in each part of `key`.
     fn is_by(&self, key: &[Expr]) -> bool {
         let is_key = |part: &Expr| matches!(part, Expr::Column(it) if self.key.contains(it));
@@ -84,6 +92,11 @@ impl Clauses {
         self.held.is_none() && self.limit.is_none() && self.offset == 0 && self.throttle.is_none()
     }
 
+    /// Whether they take a stream as the table of its rows.
+    fn need_a_table(&self) -> bool {
+        self.is_distinct || self.limit.is_some() || self.offset > 0
+    }
+
     fn shows_insertions(&self) -> bool {
         matches!(self.stream, None | Some((StreamKind::Istream, _)))
     }
@@ -95,22 +108,46 @@ fn ascending(
     columns.into_iter().map(|column| SortKey::ascending(Expr::Column(column)))
 }
 
-pub fn sort_by(columns: impl IntoIterator<Item = ColumnId>) -> Op {
-    Op::Sort(ascending(columns).collect())
-}
-
 impl Builder<'_> {
-    pub fn select(
-        mut self,
-        Select { inputs, conditions, grouping, clauses }: Select,
-    ) -> Bound<Planned> {
+    /// `may_defer`: the reader can take over calls, and may reject rows.
+    pub fn select(mut self, select: Select, may_defer: bool) -> Bound<Planned> {
+        let Select { inputs, mut conditions, grouping, mut clauses } = select;
         // Whether one row of a stream may become several.
         let is_joined = inputs.len() > 1 || matches!(inputs[..], [Input::Join(_)]);
         let is_grouped = grouping.is_some();
+        let keeps_rows = is_grouped || clauses.need_a_table();
         let recalls = self.providers.iter().any(|(_, it)| matches!(it, Provider::Over(..)));
+        self.take_over();
+        let is_aggregated =
+            grouping.as_ref().is_some_and(|it| it.collapse.is_none() || !it.aggregates.is_empty());
+        let has_adopted = !is_joined && !recalls && !is_aggregated && self.adopt();
+        // KEEP needs its rows to stand, and the other keywords show rows whose calls have been made.
+        self.defers = may_defer
+            && clauses.shows_insertions()
+            && !clauses.is_distinct
+            && !(self.draft.is_kept() && clauses.stream.is_some());
+        let has_calls = !self.calls.wanted.is_empty() || !self.derived.is_empty();
+        if let Some(grouping) = grouping.as_ref().filter(|it| has_calls && !it.key.is_empty()) {
+            let is_of_key = |it: &mut Expr| it.columns().iter().all(|it| grouping.key.contains(it));
+            conditions.extend(clauses.having.extract_if(.., is_of_key));
+        }
         self.prepare_calls(grouping.as_ref(), &clauses, recalls);
-        let is_final = !is_grouped && !recalls && clauses.are_only_outputs();
-        let mut node = self.join_all(inputs, conditions, is_final)?;
+        let is_per_event =
+            self.calls.has_own() || has_adopted && !keeps_rows && clauses.shows_insertions();
+        self.imply_window(is_per_event, grouping.as_ref().filter(|_| is_joined), &mut clauses)?;
+        let next = match &grouping {
+            _ if recalls => Next::Other,
+            Some(grouping) if !has_calls => Next::Table(grouping.reads()),
+            None if keeps_rows && !has_calls => {
+                Next::Table(clauses.exprs_mut().flat_map(|it| it.columns()).collect())
+            }
+            None if clauses.are_only_outputs() => Next::Outputs,
+            _ => Next::Other,
+        };
+        let mut node = self.join_all(inputs, conditions, next)?;
+        if self.streams.implies_istream && (is_per_event || !keeps_rows) {
+            clauses.stream.get_or_insert((StreamKind::Istream, self.providers.span));
+        }
         if recalls {
             self.recall_all(&mut node, is_joined, is_grouped)?;
         }
@@ -120,17 +157,52 @@ impl Builder<'_> {
         self.apply_clauses(node, clauses, is_joined, is_grouped)
     }
 
+    /// Decides what a stream with no window means here. `joined_groups` groups the rows of a join.
+    fn imply_window(
+        &mut self,
+        has_calls: bool,
+        joined_groups: Option<&Grouping>,
+        clauses: &mut Clauses,
+    ) -> Bound<()> {
+        let sums_each_tick = joined_groups.zip(self.streams.ticks).is_some_and(|(grouping, at)| {
+            let key = self.providers.needs(grouping.key.iter().copied(), &Columns::new());
+            !key.columns.contains(&at) && clauses.shows_insertions() && clauses.held.is_none()
+        });
+        self.streams.implied = match self.streams.missing[..] {
+            [] => ImpliedWindow::None,
+            [_, second, ..] if has_calls => {
+                let message =
+                    "a SELECT that calls services can have only one stream with no window";
+                return Err(Diagnostic::error(second, message).with_help(HOW_LONG));
+            }
+            [_] if has_calls => {
+                self.streams.implies_istream = true;
+                ImpliedWindow::Now
+            }
+            // Nobody means to add each tick's rows to those of all earlier ticks.
+            [ticks] if sums_each_tick => {
+                (clauses.stream, self.draft.triggers) =
+                    (Some((StreamKind::Rstream, ticks)), Some(BTreeSet::new()));
+                ImpliedWindow::Now
+            }
+            [_] if !matches!(clauses.stream, Some((StreamKind::Rstream, _))) => ImpliedWindow::None,
+            _ => ImpliedWindow::Unbounded,
+        };
+        Ok(())
+    }
+
     /// Tells the calls what the later clauses mean for them.
     fn prepare_calls(&mut self, grouping: Option<&Grouping>, clauses: &Clauses, recalls: bool) {
         let nothing = Columns::new();
-        self.calls.has_quota = clauses.limit.is_some() || clauses.throttle.is_some();
+        self.calls.group_key = grouping.map(|it| it.key.clone()).unwrap_or_default();
+        self.calls.choice.has_quota = clauses.limit.is_some() || clauses.throttle.is_some();
         if let Some(collapse) = grouping.and_then(|grouping| grouping.collapse.as_ref()) {
             let ranking = self
                 .providers
                 .needs(collapse.order.iter().flat_map(|key| key.expr.columns()), &nothing)
                 .calls;
             self.calls.rank_by(&ranking);
-            (self.calls.has_collapse, self.calls.within) = (true, collapse.within);
+            (self.calls.choice.has_collapse, self.calls.choice.within) = (true, collapse.within);
         }
         // A throttled row can be dropped early only if it has no bearing on the rows of other keys.
         let Some((_, key)) = &clauses.throttle else { return };
@@ -181,23 +253,22 @@ impl Builder<'_> {
             let available = node.column_set();
             let named =
                 self.draft.mentions.keys().copied().filter(|column| available.contains(column));
-            node.push(sort_by(self.streams.order.iter().copied().chain(named)));
+            node.push(Op::sort_by(self.streams.order.iter().copied().chain(named)));
         }
         self.provide(node, &recalls.iter().map(|(column, _)| *column).collect::<Vec<_>>())
     }
 
-    fn group(
-        &mut self,
-        node: &mut Node,
-        Grouping { key, mut aggregates, collapse }: Grouping,
-    ) -> Bound<()> {
+    fn group(&mut self, node: &mut Node, grouping: Grouping) -> Bound<()> {
+        self.provide(node, &grouping.reads())?;
+        let Grouping { key, mut aggregates, collapse } = grouping;
+        if collapse.is_none() || !aggregates.is_empty() {
+            self.note_groups(&aggregates.iter().map(|(column, _)| *column).collect::<Vec<_>>());
+        }
         let only_grows = self.only_grows(node);
         if only_grows {
             aggregates.iter_mut().for_each(|(_, aggregate)| aggregate.never_retract());
         }
-        let reads =
-            aggregates.iter().flat_map(|(_, aggregate)| aggregate.exprs()).flat_map(Expr::columns);
-        self.provide(node, &reads.chain(key.iter().copied()).collect::<Vec<_>>())?;
+
         *node = node.take().into_table(self.stream_span());
         // The winner of a COLLAPSE keeps its own row, and so its instant.
         if let Some(collapse) = collapse {
@@ -218,20 +289,19 @@ impl Builder<'_> {
         only_grows: bool,
     ) -> Bound<()> {
         let balances = collapse.is_balanced.then(|| self.balance(&mut collapse)).transpose()?;
-        self.provide(
-            node,
-            &collapse.order.iter().flat_map(|key| key.expr.columns()).collect::<Vec<_>>(),
-        )?;
+        let ranking: Vec<_> = collapse.order.iter().flat_map(|key| key.expr.columns()).collect();
+        // One that chooses among its own services is not there to reject the rows of its inputs.
+        if !self.calls.has_own() {
+            self.refuse_late_clause(&[key.as_slice(), &ranking].concat(), collapse.span)?;
+        }
+        self.provide(node, &ranking)?;
         self.allow_strikes(node, None)?;
         let beside = (!aggregates.is_empty()).then(|| {
             self.draft.share(node);
-            let renamed: Vec<_> =
-                key.iter().map(|column| self.draft.column_like(*column)).collect();
-            let keys =
-                renamed.iter().zip(&key).map(|(new, old)| (*new, Expr::Column(*old))).collect();
+            let renamed = self.draft.columns_like(&key);
+            let rows = node.clone().extend(copies(&renamed, &key));
             (
-                Op::Aggregate { key: renamed.clone(), aggregates, is_total: false }
-                    .over(node.clone().extend(keys)),
+                Op::Aggregate { key: renamed.clone(), aggregates, is_total: false }.over(rows),
                 renamed,
             )
         });
@@ -253,7 +323,7 @@ impl Builder<'_> {
         if let Some((aggregated, renamed)) = beside {
             *node = node.take().join(JoinKind::Inner, aggregated, pairwise_same(&key, &renamed));
         }
-        self.calls.group = Some(key);
+        self.calls.choice.group = Some(key);
         Ok(())
     }
 
@@ -272,17 +342,18 @@ impl Builder<'_> {
         })?;
         let cost = self.providers.computed(self.draft, collapse.order[0].expr.clone());
         collapse.order[0].expr = Expr::Column(cost);
-        self.calls.balanced = self.calls.is_action(action).then_some((action, cost));
+        self.calls.possible[action].cost = self.calls.is_action(action).then_some(cost);
         Ok(self.calls.service(action))
     }
 
     fn apply_clauses(
-        &mut self,
+        mut self,
         mut node: Node,
         mut clauses: Clauses,
         is_joined: bool,
         is_grouped: bool,
     ) -> Bound<Planned> {
+        self.conditions.extend_from_slice(&clauses.having);
         self.filter_lazily(&mut node, &mut clauses.having)?;
         let outputs = self.all_computed(clauses.items.iter().map(|item| item.value.expr.clone()));
         let is_cut = clauses.limit.is_some() || clauses.offset > 0;
@@ -294,6 +365,10 @@ impl Builder<'_> {
         let throttle_key = throttle.iter().flat_map(|(_, key)| key.clone()).collect::<Vec<_>>();
         let carried = [outputs.as_slice(), &order_key, &throttle_key].concat();
 
+        let periods = held.iter().chain(&throttle).map(|(period, key)| (key, period.span));
+        for (key, span) in periods.chain(is_cut.then_some((&order_key, self.providers.span))) {
+            self.refuse_late_clause(key, span)?;
+        }
         if let Some((period, key)) = &held {
             self.check_hold(&node, period, key.is_empty() && !clauses.is_distinct && !is_grouped)?;
         }
@@ -330,37 +405,27 @@ impl Builder<'_> {
         if is_joined && node.nature() == Nature::Stream {
             let row = [outputs.as_slice(), &throttle_key].concat();
             self.provide(&mut node, &row)?;
-            node.push(sort_by(self.streams.order.iter().copied().chain(row)));
+            node.push(Op::sort_by(self.streams.order.iter().copied().chain(row)));
         }
-        let implied = (!self.calls.wanted.is_empty() && !self.streams.missing.is_empty())
-            .then_some((StreamKind::Istream, self.providers.span));
-        self.emit(&mut node, clauses.stream.or(implied), throttle, &outputs)?;
+
+        self.emit(&mut node, clauses.stream, throttle, &outputs)?;
         if self.draft.is_once() && !order.is_empty() {
             self.provide(&mut node, &order_key)?;
             node.push(Op::Sort(
                 order.into_iter().chain(ascending(outputs.iter().copied())).collect(),
             ));
         }
-        let results: Vec<_> = clauses
-            .items
-            .into_iter()
-            .zip(&outputs)
-            .map(|(item, column)| Output {
-                name: item.name,
-                column: self.draft.column_like(*column),
-                ty: item.value.ty,
-            })
-            .collect();
-        let columns = results
-            .iter()
-            .zip(outputs)
-            .map(|(result, column)| (result.column, Expr::Column(column)))
-            .collect();
-        Ok(Planned { node: Op::Project(columns).over(node), outputs: results })
+        let result = |(item, column): (Item, &ColumnId)| Output {
+            name: item.name,
+            column: self.draft.column_like(*column),
+            ty: item.value.ty,
+        };
+        let results = clauses.items.into_iter().zip(&outputs).map(result).collect();
+        self.hand_over(node, outputs, results)
     }
 
     /// Where to point when a stream is taken as the table of all its rows.
-    fn stream_span(&self) -> Span {
+    pub fn stream_span(&self) -> Span {
         self.streams.missing.first().copied().unwrap_or(self.providers.span)
     }
 
@@ -378,22 +443,6 @@ impl Builder<'_> {
     /// Provides `columns`, and makes every call that is still to be made.
     fn provide_the_rest(&mut self, node: &mut Node, columns: &[ColumnId]) -> Bound<()> {
         self.provide(node, &[columns, &self.calls.pending_outputs()].concat())
-    }
-
-    /// Cuts rows down to `columns`, with its inputs standing in for each call that is yet to be made.
-    fn narrow(&mut self, node: &mut Node, columns: &[ColumnId]) -> Bound<Vec<ColumnId>> {
-        let pending = self.calls.pending_outputs();
-        let for_failover = self
-            .calls
-            .group
-            .iter()
-            .flatten()
-            .chain(self.calls.balanced.iter().map(|(_, cost)| cost))
-            .filter(|_| !pending.is_empty());
-        let wanted: Vec<_> = columns.iter().chain(&pending).chain(for_failover).copied().collect();
-        let kept = self.provide_unless(node, &wanted, &|needs| !needs.calls.is_empty())?;
-        *node = node.take().keep(kept.iter().copied());
-        Ok(kept)
     }
 
     fn distinct(&mut self, node: &mut Node, outputs: &[ColumnId], keys: &[ColumnId]) -> Bound<()> {
@@ -436,29 +485,33 @@ impl Builder<'_> {
     ) -> Bound<()> {
         let key = throttle.iter().flat_map(|(_, key)| key).copied().collect::<Vec<_>>();
         // The other keywords show a row again, or as it leaves, when its calls must have been made.
-        if throttle.is_none() || !matches!(stream, Some((StreamKind::Istream, _))) {
+        if !self.defers && (throttle.is_none() || !matches!(stream, Some((StreamKind::Istream, _))))
+        {
             self.provide_the_rest(node, outputs)?;
         }
         self.provide(node, &key)?;
         if let Some((kind, span)) = stream
             .filter(|(kind, _)| *kind != StreamKind::Istream || node.nature() != Nature::Stream)
         {
+            if self.calls.pending().next().is_some() {
+                self.draft.follow_schedule(node);
+            }
             self.narrow(node, &[outputs, &key].concat())?;
             *node = self.draft.make_stream(node.take(), kind, span)?;
         }
         let Some((period, key)) = throttle else { return Ok(()) };
         if node.nature() != Nature::Stream {
-            return Err(Diagnostic::error(
-                period.span,
-                "THROTTLE thins a stream, and this result is a table",
-            )
-            .with_help("write SELECT ISTREAM …"));
+            let message = "THROTTLE thins a stream, and this result is a table";
+            return Err(Diagnostic::error(period.span, message).with_help("write SELECT ISTREAM …"));
         }
         node.push(Op::Throttle { period: period.length, key });
+        if self.defers {
+            return Ok(());
+        }
         let has_calls_left = self.calls.pending().next().is_some();
         self.provide_the_rest(node, outputs)?;
         if has_calls_left {
-            node.push(sort_by(outputs.iter().copied()));
+            node.push(Op::sort_by(outputs.iter().copied()));
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use crate::expr::ColumnId;
 use crate::expr::aggregate::Aggregate;
 use crate::plan::draft::{Bound, Draft};
 use crate::plan::predicate::{
-    conjuncts, identified, is_not_null, pairwise_same, reads_only, substitute,
+    conjuncts, copies, identified, is_not_null, pairwise_same, reads_only, substitute,
 };
 use crate::plan::{Expr, Join, JoinKind, Nature, Node, Op, Output, Top, Window};
 use crate::sql::{Diagnostic, Span};
@@ -54,18 +54,11 @@ impl Subquery {
             ),
         };
         // Under new names, since the same subquery may be applied again further up.
-        let renamed: Vec<_> = key.iter().map(|column| draft.column_like(*column)).collect();
-        let columns = renamed
-            .iter()
-            .zip(&key)
-            .chain([(&found, &found)])
-            .map(|(new, old)| (*new, Expr::Column(*old)));
-        let joined = node.take().join(
-            JoinKind::Left,
-            Op::Project(columns.collect()).over(inner),
-            pairwise_same(&correlation, &renamed),
-        );
-        *node = Op::Project(passed_on(&kept).chain([(column, result)]).collect()).over(joined);
+        let renamed = draft.columns_like(&key);
+        let inner =
+            Op::Project([copies(&renamed, &key), copies(&[found], &[found])].concat()).over(inner);
+        let joined = node.take().join(JoinKind::Left, inner, pairwise_same(&correlation, &renamed));
+        *node = Op::Project([copies(&kept, &kept), vec![(column, result)]].concat()).over(joined);
         Ok(())
     }
 }
@@ -93,15 +86,10 @@ type Keyed = (Node, Vec<ColumnId>);
 impl Domain {
     /// Has `op` read `key` in the place of the outer columns.
     fn localise(&self, mut op: Op, key: &[ColumnId]) -> Op {
-        let definitions: Vec<_> =
-            self.columns.iter().zip(key).map(|(outer, key)| (*outer, Expr::Column(*key))).collect();
+        let definitions = copies(&self.columns, key);
         op.exprs_mut().into_iter().for_each(|expr| substitute(expr, &definitions));
         op
     }
-}
-
-fn passed_on(columns: &[ColumnId]) -> impl Iterator<Item = (ColumnId, Expr)> {
-    columns.iter().map(|column| (*column, Expr::Column(*column)))
 }
 
 /// A stream meets other inputs at its own instant, when the outer rows to come are not yet known.
@@ -111,13 +99,21 @@ fn meets_in_the_past(span: Span) -> Diagnostic {
     Diagnostic::error(span, message).with_help("give the stream a window, such as [RANGE 1 HOUR]")
 }
 
+fn follows_time(span: Span) -> Diagnostic {
+    let message =
+        "a subquery that reads the outer query's row cannot call services or follow rows over time";
+    Diagnostic::error(span, message)
+        .with_help("do that in a query of its own, and read that query here")
+}
+
+fn is_relational(op: &Op) -> bool {
+    use Op::{Aggregate, Filter, Project, Sort, Top, Unnest};
+    matches!(op, Filter(_) | Project(_) | Unnest { .. } | Sort(_) | Aggregate { .. } | Top(_))
+}
+
 impl Draft {
     fn is_correlated(&self, node: &Node, domain: &Domain) -> bool {
         self.free_columns(node).iter().any(|column| domain.columns.contains(column))
-    }
-
-    fn new_key(&mut self, domain: &Domain) -> Vec<ColumnId> {
-        domain.columns.iter().map(|column| self.column_like(*column)).collect()
     }
 
     fn outer_values(&mut self, domain: &Domain) -> Keyed {
@@ -141,24 +137,34 @@ impl Draft {
         match (op, inputs.next(), inputs.next()) {
             (Op::Shared { index, columns, .. }, ..) => {
                 let renamed = columns.into_iter().map(|(here, there)| (here, Expr::Column(there)));
-                self.decorrelate(Op::Project(renamed.collect()).over(self.shared(index).clone()), domain)
+                self.decorrelate(
+                    Op::Project(renamed.collect()).over(self.shared(index).clone()),
+                    domain,
+                )
             }
             (Op::Window(Window::Unbounded(_)), Some(input), _) => self.decorrelate(input, domain),
-            (Op::Join(_), Some(left), Some(right)) if [&left, &right].iter().any(|side| side.nature() == Nature::Stream) => Err(meets_in_the_past(domain.span)),
-            (Op::Join(join @ Join { offer: None, .. }), Some(left), Some(right)) => self.decorrelate_join(join, left, right, domain),
+            (Op::Join(_), Some(left), Some(right))
+                if [left.nature(), right.nature()].contains(&Nature::Stream) =>
+            {
+                Err(meets_in_the_past(domain.span))
+            }
+            (Op::Join(join @ Join { offer: None, .. }), Some(left), Some(right)) => {
+                self.decorrelate_join(join, left, right, domain)
+            }
             (Op::Combine(combination, columns), Some(left), Some(right)) => {
-                let key = self.new_key(domain);
+                let key = self.columns_like(&domain.columns);
                 let [left, right] = [left, right].map(|side| {
                     let (side, own) = self.decorrelate(side, domain)?;
-                    Ok(side.extend(key.iter().copied().zip(own.into_iter().map(Expr::Column)).collect()))
+                    Ok(side.extend(copies(&key, &own)))
                 });
-                Ok((Op::Combine(combination, [columns, key.clone()].concat()).between(left?, right?), key))
+                Ok((
+                    Op::Combine(combination, [columns, key.clone()].concat())
+                        .between(left?, right?),
+                    key,
+                ))
             }
-            (op @ (Op::Filter(_) | Op::Project(_) | Op::Unnest { .. } | Op::Sort(_) | Op::Aggregate { .. } | Op::Top(_)), Some(input), _) => {
-                self.decorrelate_unary(op, input, domain)
-            }
-            _ => Err(Diagnostic::error(domain.span, "a subquery that reads the outer query's row cannot call services or follow rows over time")
-                .with_help("do that in a query of its own, and read that query here")),
+            (op, Some(input), _) if is_relational(&op) => self.decorrelate_unary(op, input, domain),
+            _ => Err(follows_time(domain.span)),
         }
     }
 
@@ -169,7 +175,7 @@ impl Draft {
         };
         let mut op = domain.localise(op, &key);
         match &mut op {
-            Op::Project(columns) => columns.extend(passed_on(&key)),
+            Op::Project(columns) => columns.extend(copies(&key, &key)),
             Op::Top(top) => {
                 top.key.extend(&key);
                 // An outer value that leaves takes its rows with it.
@@ -181,13 +187,9 @@ impl Draft {
                 let mut results = Vec::new();
                 for (column, aggregate) in aggregates.iter_mut() {
                     let of_rows = self.column_like(*column);
-                    results.push((
-                        *column,
-                        Expr::Coalesce(vec![
-                            Expr::Column(of_rows),
-                            Expr::Literal(aggregate.empty_value()),
-                        ]),
-                    ));
+                    let or_empty =
+                        vec![Expr::Column(of_rows), Expr::Literal(aggregate.empty_value())];
+                    results.push((*column, Expr::Coalesce(or_empty)));
                     *column = of_rows;
                 }
                 let groups = Op::Aggregate {
@@ -198,10 +200,7 @@ impl Draft {
                 .over(input);
                 let (values, all) = self.outer_values(domain);
                 let joined = values.join(JoinKind::Left, groups, pairwise_same(&all, &key));
-                return Ok((
-                    Op::Project(passed_on(&all).chain(results).collect()).over(joined),
-                    all,
-                ));
+                return Ok((Op::Project([copies(&all, &all), results].concat()).over(joined), all));
             }
             _ => {}
         }
@@ -225,7 +224,7 @@ impl Draft {
             .map(equal_to)
             .collect::<Option<_>>()
             .filter(|_| !self.is_correlated(input, domain))?;
-        let key = self.new_key(domain);
+        let key = self.columns_like(&domain.columns);
         Some((
             input.clone().into_table(domain.span).extend(key.iter().copied().zip(values).collect()),
             key,
@@ -255,7 +254,7 @@ impl Draft {
         if kind != JoinKind::Full {
             return Ok((joined, key));
         }
-        let either = self.new_key(domain);
+        let either = self.columns_like(&domain.columns);
         let values = key
             .into_iter()
             .zip(right_key)

@@ -2,7 +2,8 @@
 
 use super::{Parsed, Parser};
 use crate::sql::ast::{Join, JoinConstraint, JoinKind, TableFactor, TableRef, TableSource};
-use crate::sql::{Diagnostic, Span};
+use crate::sql::lexer::Kind;
+use crate::sql::{Diagnostic, Span, keywords};
 
 impl Parser<'_> {
     /// An input and all that is joined to it.
@@ -102,9 +103,42 @@ impl Parser<'_> {
         Ok(TableSource::Unnest { array, ordinality: self.begins("WITH ORDINALITY")? })
     }
 
+    /// Refuses a word of another dialect that would pass for an alias, and so change the meaning.
+    fn refuse_as_alias(&self) -> Parsed<()> {
+        let (token, word) = (self.peek(), self.text(self.peek()));
+        if token.kind != Kind::Word || !keywords::is_bare_alias(word) {
+            return Ok(());
+        }
+        let joins = self.has_any(self.position + 1, "JOIN INNER LEFT RIGHT FULL OUTER");
+        let is_keyword_case = word.len() > 3 && word == word.to_uppercase();
+        let meant = transom_sdk::nearest(word, ["LEFT", "RIGHT", "FULL", "OUTER", "NATURAL"]);
+        let help = match (word.to_uppercase().as_str(), meant) {
+            ("NOW" | "UNBOUNDED", _) => format!("a window goes in brackets: [{word}]"),
+            _ if !joins => return Ok(()),
+            ("ANTI", _) => "write `WHERE NOT EXISTS (SELECT …)`".to_owned(),
+            ("SEMI", _) => "write `WHERE EXISTS (SELECT …)`".to_owned(),
+            ("ASOF" | "TEMPORAL", _) => {
+                "join the stream with the other's `[PARTITION BY key ROWS 1]`".to_owned()
+            }
+            _ if keywords::is_foreign_join(word) => {
+                "there are inner, left, right, full and cross joins".to_owned()
+            }
+            (_, Some(meant)) if is_keyword_case => format!("did you mean `{meant}`?"),
+            _ => return Ok(()),
+        };
+        let qualifies =
+            |at| self.has(at + 1, ".") && self.text(self.token(at)).eq_ignore_ascii_case(word);
+        if (0..self.tokens.len()).any(qualifies) {
+            return Ok(());
+        }
+        let message = format!("`{word}` is not supported here, and as an alias it needs AS");
+        Err(Diagnostic::error(token.span, message).with_help(help))
+    }
+
     /// The window and the alias after `source`, in either order.
     fn table_factor(&mut self, source: TableSource, start: Span) -> Parsed<TableRef> {
         let mut window = self.clause("[", Self::window)?;
+        self.refuse_as_alias()?;
         let alias = self.alias()?;
         let columns = if alias.is_some() { self.optional_names()? } else { Vec::new() };
         if window.is_none() {
