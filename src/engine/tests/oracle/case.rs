@@ -4,8 +4,8 @@ use std::fmt;
 use std::ops::Range;
 
 use super::dialect::{for_sqlite, for_transom};
-use super::generate::Generator;
-use super::model::{Part, Row};
+use super::generate::{Generator, Relation};
+use super::model::{Part, Row, SECOND};
 
 pub const SCHEMA: &str = "
     CREATE TABLE t (a INTEGER, b INTEGER, c INTEGER);
@@ -13,6 +13,11 @@ pub const SCHEMA: &str = "
     CREATE STREAM s (a INTEGER, b INTEGER, c INTEGER);
     CREATE STREAM r (a INTEGER, b INTEGER, c INTEGER);
     CREATE STREAM late (a INTEGER, b INTEGER, c INTEGER, ts TIMESTAMP) TIME BY ts LATENESS 2 SECONDS";
+/// Its action is told a row, and a ratio that faults where `b` is 0.
+pub const DOOR: &str = "
+    CREATE SERVICE INTERFACE lock { ACTION open(x INTEGER, y INTEGER, z INTEGER, ratio INTEGER) : (done BOOLEAN) };
+    CREATE VIRTUAL TABLE door (x INTEGER VIRTUAL, y INTEGER VIRTUAL, z INTEGER VIRTUAL, ratio INTEGER VIRTUAL, done BOOLEAN VIRTUAL)
+    BINDING PATTERNS FOR door USING lock { ACTION open(x, y, z, ratio) : (done) }";
 /// These are also the model's first parts.
 pub const RELATIONS: [&str; 5] = ["t", "k", "s", "r", "late"];
 pub const KEYED: usize = 1;
@@ -39,6 +44,8 @@ pub struct Case {
     pub is_ordered: bool,
     /// Whether it has nothing to remember in the end.
     pub drains: bool,
+    /// Whether it needs a service of [`DOOR`].
+    pub acts: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -81,21 +88,34 @@ pub struct Step {
 pub struct Outcome {
     pub steps: Vec<Step>,
     pub answers: Vec<Vec<Row>>,
+    /// The rows that the door was sent, each with the time.
+    pub actions: Vec<(i64, Row)>,
 }
 
 impl Case {
     pub fn new(seed: u64) -> Self {
+        Self::modelled(seed, |generator, is_stream| {
+            let depth = generator.rng.u8(1..=3);
+            if is_stream { generator.stream_query(depth) } else { generator.table_query(depth) }
+        })
+    }
+
+    /// A query that calls [`DOOR`]. Its model gives the rows for which it must try to.
+    pub fn acting(seed: u64) -> Self {
+        Self { acts: true, ..Self::modelled(seed, Generator::acting_query) }
+    }
+
+    fn modelled(seed: u64, write: fn(&mut Generator, bool) -> Relation) -> Self {
         let mut generator = Generator::new(seed);
         let setting = generator.rng.u8(..10);
         generator.has_late_stream = setting == 0;
         let start = generator.rng.i64(0..8);
-        let hours = (setting == 1).then(|| start..start + generator.rng.i64(3..12));
-        generator.splits_queries = setting != 1 && generator.one_in(3);
+        let hours = (1..=3).contains(&setting).then(|| start..start + generator.rng.i64(3..12));
+        generator.splits_queries = hours.is_none() && generator.one_in(3);
         let created = if setting > 0 && generator.one_in(3) { generator.rng.i64(1..8) } else { 0 };
 
-        let (depth, is_stream) = (generator.rng.u8(1..=3), generator.rng.bool());
-        let root =
-            if is_stream { generator.stream_query(depth) } else { generator.table_query(depth) };
+        let is_stream = generator.rng.bool();
+        let root = write(&mut generator, is_stream);
         let schedule = hours.as_ref().map(|hours| {
             format!(" START atTime(0,0,{}) STOP atTime(0,0,{})", hours.start, hours.end)
         });
@@ -117,6 +137,7 @@ impl Case {
             is_stream,
             is_ordered: root.is_ordered,
             drains,
+            acts: false,
         }
     }
 
@@ -142,6 +163,10 @@ impl Case {
         let graph = generator.graph(depth);
         let statements = vec![format!("CREATE QUERY graph AS AQL $$ {graph} : q $$")];
         Self { statements, history: generator.history(), is_ordered: true, ..Self::default() }
+    }
+
+    pub fn is_open_at(&self, time: i64) -> bool {
+        self.hours.as_ref().is_none_or(|hours| hours.contains(&(time / SECOND)))
     }
 
     pub fn all_statements(&self) -> impl Iterator<Item = &str> {

@@ -1,10 +1,15 @@
 //! Plays a case to the engine.
 
+use std::ops::Range;
+
 use fastrand::Rng;
 use transom_sdk::{Reading, Value};
 
-use super::case::{Action, Case, END, Event, LATE, LATENESS, Outcome, RELATIONS, SCHEMA, Step};
+use super::case::{
+    Action, Case, DOOR, END, Event, LATE, LATENESS, Outcome, RELATIONS, SCHEMA, Step,
+};
 use super::model::{Row, SECOND};
+use crate::catalog::Key;
 use crate::ddl::{Instance, Origin};
 use crate::engine::batch::{Bag, copies, negate};
 use crate::engine::tests::rig::{Rig, millis};
@@ -27,6 +32,8 @@ pub struct Played {
     pub state_bytes: Vec<Value>,
     /// Whether a query outgrew its `max_state`.
     pub has_stopped: bool,
+    /// Whether `q` reads the stream `late`, and so runs behind.
+    pub is_late: bool,
 }
 
 pub fn play(case: &Case, variant: Variant) -> Result<Played, Diagnostic> {
@@ -35,6 +42,15 @@ pub fn play(case: &Case, variant: Variant) -> Result<Played, Diagnostic> {
         rig.instance.skip_optimiser();
     }
     rig.run(SCHEMA);
+    if case.acts {
+        rig.run(DOOR);
+        let (name, interface, address) = ("front".into(), "lock".into(), "here".into());
+        let (discovery, attributes, rival) = Default::default();
+        rig.instance
+            .engine
+            .handle(Input::ServiceFound { name, interface, discovery, address, attributes, rival })
+            .unwrap();
+    }
     let mut restores =
         if let Variant::Restored(seed) = variant { Some(Rng::with_seed(seed)) } else { None };
     let (mut outcome, mut result) = (Outcome::default(), Bag::default());
@@ -50,6 +66,9 @@ pub fn play(case: &Case, variant: Variant) -> Result<Played, Diagnostic> {
         for event in history.iter().filter(|event| event.arrives == pair[0]) {
             send(&mut rig.instance, event)?;
         }
+        if case.acts {
+            answer_calls(&mut rig, pair[0]..pair[1], &mut outcome, &mut result);
+        }
         for output in rig.move_to(millis(pair[1] * 1000)) {
             record(output, &mut outcome, &mut result);
         }
@@ -60,7 +79,38 @@ pub fn play(case: &Case, variant: Variant) -> Result<Played, Diagnostic> {
     let queries = rig.rows("sys.queries");
     let has_stopped = queries.iter().any(|row| row[1] == "failed".into());
     let state_bytes = queries.iter().map(|row| row[3].clone()).collect();
-    Ok(Played { outcome, state_bytes, has_stopped })
+    let read = rig.instance.catalog().upstream(&[Key::relation("q")]);
+    let is_late = read.contains(&Key::relation(RELATIONS[LATE]));
+    Ok(Played { outcome, state_bytes, has_stopped, is_late })
+}
+
+/// Lets these seconds pass, with a door that answers at once.
+fn answer_calls(rig: &mut Rig, seconds: Range<i64>, outcome: &mut Outcome, result: &mut Bag) {
+    let mut now = millis(seconds.start * 1000);
+    loop {
+        let mut has_answered = false;
+        for output in rig.move_to(now) {
+            let Output::Call { attempt, call, .. } = output else {
+                record(output, outcome, result);
+                continue;
+            };
+            outcome.actions.push((now.nanos(), integers([call.inputs.into()].into_iter())[0]));
+            rig.instance
+                .engine
+                .handle(Input::Answer { attempt, result: Ok(vec![vec![true.into()]]) })
+                .unwrap();
+            has_answered = true;
+        }
+        match rig.instance.engine.next_deadline() {
+            _ if has_answered => {}
+            Some(due) if due < millis(seconds.end * 1000) => {
+                rig.instance.engine.commit();
+                now = due.max(now);
+                rig.instance.engine.begin(now);
+            }
+            _ => return,
+        }
+    }
 }
 
 fn run(rig: &mut Rig, statement: &str) -> Result<(), Diagnostic> {

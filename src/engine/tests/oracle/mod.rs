@@ -15,8 +15,9 @@ use std::fmt::Debug;
 use std::ops::Range;
 use std::panic::catch_unwind;
 
-use case::{Case, Outcome};
-use drive::{Variant, play};
+use case::{Case, END, LATENESS, Outcome};
+use drive::{Played, Variant, play};
+use model::SECOND;
 
 use crate::sql;
 
@@ -28,12 +29,7 @@ const REFUSALS: [&str; 3] = ["can be held", "cannot join a stream", "inputs, sub
 fn every_instant_is_what_recomputation_gives() {
     check_seeds(Case::new, |case, seed| {
         let mut expected = model::expected(case)?;
-        let played = match play(case, Variant::Plain) {
-            Err(error) if REFUSALS.iter().any(|refusal| error.message.contains(refusal)) => {
-                return None;
-            }
-            played => played.unwrap(),
-        };
+        let played = play_unless_refused(case)?;
         let mut found = played.outcome.clone();
         if !case.is_ordered {
             for step in expected.steps.iter_mut().chain(&mut found.steps) {
@@ -47,6 +43,28 @@ fn every_instant_is_what_recomputation_gives() {
         }
         assert_variants_agree(case, &played.outcome, seed);
         Some(expected.steps.len())
+    });
+}
+
+#[test]
+fn an_action_is_taken_once_for_each_row_that_passes_and_has_no_fault() {
+    check_seeds(Case::acting, |case, seed| {
+        let (steps, played) = (model::expected(case)?.steps, play_unless_refused(case)?);
+        let is_late = played.is_late;
+        let rows = steps.iter().flat_map(|step| step.entered.iter().map(|row| (step.time, *row)));
+        let expected = rows.filter(|(_, [a, b, _])| a.is_none() || *b != Some(0)).collect();
+        // A query that waits for late rows acts that much later.
+        let delay = if is_late { LATENESS } else { 0 };
+        let sides = [(played.outcome.actions.clone(), delay), (expected, 0)];
+        let [found, expected] = sides.map(|(mut actions, delay)| {
+            actions.iter_mut().for_each(|(time, _)| *time -= delay * SECOND);
+            actions.retain(|(time, _)| *time <= END * SECOND);
+            actions.sort_unstable();
+            actions
+        });
+        assert_same_list(&found, &expected, "the model");
+        assert_variants_agree(case, &played.outcome, seed);
+        Some(found.len())
     });
 }
 
@@ -66,6 +84,13 @@ fn a_graph_in_aql_has_one_meaning() {
         assert_variants_agree(case, &outcome, seed);
         Some(outcome.steps.len())
     });
+}
+
+fn play_unless_refused(case: &Case) -> Option<Played> {
+    match play(case, Variant::Plain) {
+        Err(error) if REFUSALS.iter().any(|refusal| error.message.contains(refusal)) => None,
+        played => Some(played.unwrap()),
+    }
 }
 
 fn seeds() -> Range<u64> {
@@ -117,6 +142,7 @@ fn assert_reads_back(statement: &str) {
 fn assert_same(found: &Outcome, expected: &Outcome, judge: &str) {
     assert_same_list(&found.steps, &expected.steps, judge);
     assert_same_list(&found.answers, &expected.answers, judge);
+    assert_same_list(&found.actions, &expected.actions, judge);
 }
 
 fn assert_same_list<T: PartialEq + Debug>(found: &[T], expected: &[T], judge: &str) {

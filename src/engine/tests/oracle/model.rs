@@ -234,13 +234,14 @@ impl<'a> Model<'a> {
 
     /// Works out every part, and says whether any differs from the moment before.
     fn advance(&mut self, now: Moment, arrivals: &[(usize, Row)]) -> Option<bool> {
-        let is_open =
-            self.case.hours.as_ref().is_none_or(|hours| hours.contains(&(now.time / SECOND)));
+        let is_open = self.case.is_open_at(now.time);
         self.past.push((now, Vec::new()));
         if !is_open {
             self.opened = self.past.len();
         }
-        let mut has_changed = self.past.len() == 1;
+        let was_open =
+            self.past.iter().nth_back(1).map(|(then, _)| self.case.is_open_at(then.time));
+        let mut has_changed = was_open != Some(is_open);
         for (index, part) in self.case.parts.iter().enumerate() {
             let items = match part {
                 Part::Table => self.present[index].clone(),
@@ -339,7 +340,12 @@ impl<'a> Model<'a> {
 
     fn result(&self, time: i64) -> Option<Step> {
         let root = self.case.root;
-        let (present, before) = (rows(&self.present[root]), rows(self.before(root)));
+        // Outside its hours a query has no rows.
+        let shown = |back: usize| match self.past.iter().nth_back(back) {
+            Some((moment, parts)) if self.case.is_open_at(moment.time) => rows(&parts[root]),
+            _ => Vec::new(),
+        };
+        let (present, before) = (shown(0), shown(1));
         let (left, entered) = match self.case.is_stream {
             true => (Vec::new(), present),
             false => (without(before.clone(), present.clone()), without(present, before)),

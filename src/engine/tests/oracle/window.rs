@@ -2,7 +2,7 @@
 
 use super::model::{Item, Moment, SECOND};
 
-/// Lengths are in seconds. Keys are column `a`, and `ByValue` goes by column `b`.
+/// Lengths are in seconds. Keys are column `a`, and `ByValue` and `Batch` go by column `b`.
 #[derive(Debug, Clone, Copy)]
 pub enum Window {
     Now,
@@ -11,6 +11,7 @@ pub enum Window {
     Sliding { range: i64, slide: i64 },
     Rows { rows: usize, slide: usize, is_keyed: bool, idle: Option<i64> },
     ByValue(i64),
+    Batch(i64),
     Session { gap: i64, is_keyed: bool },
 }
 
@@ -30,6 +31,7 @@ impl Window {
                 idle.map(|idle| format!(" RANGE {idle} SECONDS")).unwrap_or_default()
             ),
             Self::ByValue(range) => format!("[RANGE {range} ON b]"),
+            Self::Batch(size) => format!("[BATCH {size} ON b]"),
             Self::Session { gap, is_keyed } => {
                 format!("[SESSION {gap} SECONDS{}]", if is_keyed { " BY a" } else { "" })
             }
@@ -38,12 +40,15 @@ impl Window {
 
     /// Whether its rows leave a nanosecond after they came.
     pub fn is_fleeting(self) -> bool {
-        matches!(self, Self::Now | Self::Session { .. })
+        matches!(self, Self::Now | Self::Session { .. } | Self::Batch(_))
     }
 
     /// Whether time alone empties it.
     pub fn drains(self) -> bool {
-        !matches!(self, Self::Unbounded | Self::ByValue(_) | Self::Rows { idle: None, .. })
+        !matches!(
+            self,
+            Self::Unbounded | Self::ByValue(_) | Self::Batch(_) | Self::Rows { idle: None, .. }
+        )
     }
 
     pub fn contents(self, log: &[Item], now: Moment) -> Vec<Item> {
@@ -60,6 +65,13 @@ impl Window {
                 let edge = log.iter().filter_map(|item| item.row[1]).max().map(|top| top - range);
                 those(&|item| item.row[1] > edge)
             }
+            // A row comes out with the first of a later batch, unless that came before it.
+            Self::Batch(size) => those(&|item| {
+                let batch = |item: &Item| item.row[1].map(|b| b.div_euclid(size));
+                let ender =
+                    log.iter().find(|other| batch(item).is_some() && batch(other) > batch(item));
+                ender.is_some_and(|ender| ender.serial > item.serial && ender.at == now.time)
+            }),
             Self::Rows { rows, slide, is_keyed, idle } => {
                 let gap = idle.map_or(i64::MAX, |idle| idle * SECOND);
                 let last_rows = |burst: Vec<Item>| {

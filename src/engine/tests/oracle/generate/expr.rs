@@ -3,6 +3,7 @@
 use super::super::dialect::either;
 use super::super::model::Part;
 use super::Generator;
+use super::typed::FLOAT;
 
 const COMPARISONS: [&str; 8] = ["=", "=", "=", "<>", "<", "<=", ">", ">="];
 
@@ -34,6 +35,7 @@ impl Generator {
                     &format!("(SELECT iif(count(*) = 1, max(a), NULL) FROM ({query}))"),
                 )
             }
+            10 | 11 => self.computed(scope),
             _ => self.pick(scope),
         }
     }
@@ -52,12 +54,11 @@ impl Generator {
             2 => format!("{} IS {not}NULL", self.pick(scope)),
             3 => format!("{} IS {not}DISTINCT FROM {}", self.pick(scope), self.number(scope, 0)),
             4 => format!("{} {not}IN (1, {})", self.pick(scope), self.number(scope, 0)),
-            5 | 6 => format!(
-                "{} {} {}",
-                self.pick(scope),
-                self.pick(&["<", ">=", "<>"]),
-                self.rng.i64(1..4)
-            ),
+            5 | 6 => {
+                let (column, op, bound) =
+                    (self.pick(scope), self.pick(&["<", ">=", "<>"]), self.rng.i64(1..4));
+                self.compared(&column, op, &bound.to_string())
+            }
             10 | 11 => format!("{not}EXISTS ({})", self.subquery(scope, 1, depth)),
             12 | 13 => {
                 format!("{} {not}IN ({})", self.number(scope, 0), self.subquery(scope, 1, depth))
@@ -84,7 +85,8 @@ impl Generator {
     pub fn tie(&mut self, these: &[String], those: &[String]) -> String {
         let comparison =
             if self.one_in(8) { "IS NOT DISTINCT FROM" } else { self.pick(&COMPARISONS) };
-        format!("{} {comparison} {}", self.pick(these), self.pick(those))
+        let (this, that) = (self.pick(these), self.pick(those));
+        self.compared(&this, comparison, &that)
     }
 
     fn subquery(&mut self, scope: &[String], width: usize, depth: u8) -> String {
@@ -109,7 +111,7 @@ impl Generator {
         )
     }
 
-    fn during(&mut self) -> String {
+    pub fn during(&mut self) -> String {
         let (start, stop) = (self.rng.i64(0..10), self.rng.i64(10..20));
         let (start, stop, joint) = self.pick(&[(start, stop, "AND"), (stop, start, "OR")]);
         let clock = self.add(Part::Clock);
@@ -182,6 +184,12 @@ impl Generator {
                 &format!("CAST(array_agg({x} ORDER BY {x}) {known} ->> 1 AS INTEGER)"),
                 &nth(&x, "1"),
             ),
+            (11, _) => {
+                let encoding = self.encoding();
+                encoding.decode(&of(self.pick(&["min", "max"]), &encoding.encode(&x)))
+            }
+            (12, _) => of("count", &format!("DISTINCT {}", self.encoding().encode(&x))),
+            (13, _) => FLOAT.decode(&of("sum", &FLOAT.encode(&x))),
             _ => of(self.pick(&["count", "sum", "min", "max"]), &format!("{distinct}{x}")),
         }
     }

@@ -4,6 +4,7 @@ use super::super::case::RELATIONS;
 use super::super::dialect::either;
 use super::super::model::Part;
 use super::super::window::Window;
+use super::typed::{FLOAT, TIME};
 use super::{Generator, Relation};
 
 /// What follows `FROM`.
@@ -33,10 +34,8 @@ impl Generator {
         self.fleeting += usize::from(window.is_fleeting());
         self.drains &= window.drains();
         let part = self.add(Part::Window { input: stream.part, window });
-        let mut input = self.read(
-            &format!("{} {}", stream.sql, written.map(Window::sql).unwrap_or_default()),
-            part,
-        );
+        let text = written.map(|window| self.window_text(window));
+        let mut input = self.read(&format!("{} {}", stream.sql, text.unwrap_or_default()), part);
         let alias = format!("x{}", self.aliases);
         input.arrival = stream.is_ordered.then(|| format!("{alias}.serial"));
         if self.one_in(5) {
@@ -44,6 +43,18 @@ impl Generator {
             input.columns.push(format!("({} % 4)", either(&second, &format!("{alias}.at"))));
         }
         input
+    }
+
+    /// A window whose key, and whose measure, may be of another type.
+    fn window_text(&mut self, window: Window) -> String {
+        match (window, self.rng.u8(..3)) {
+            (Window::ByValue(range), 0) => format!("[RANGE 0.{range} ON {}]", FLOAT.encode("b")),
+            (Window::ByValue(range), 1) => {
+                format!("[RANGE {} MILLISECONDS ON {}]", range * 500, TIME.encode("b"))
+            }
+            (Window::Batch(size), 0) => format!("[BATCH 0.{size} ON {}]", FLOAT.encode("b")),
+            _ => window.sql().replace("BY a", &format!("BY {}", self.encoding().encode("a"))),
+        }
     }
 
     /// An input that is not a stream.

@@ -1,10 +1,12 @@
 //! Writes a random query, and beside it the parts of its model.
 
+mod acting;
 mod expr;
 mod from;
 mod graph;
 mod select;
 mod temporal;
+mod typed;
 mod wild;
 
 use fastrand::Rng;

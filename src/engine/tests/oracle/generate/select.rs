@@ -22,6 +22,26 @@ impl Generator {
                 let input = self.bare_stream(depth);
                 self.grouped(&input, outer, width, 0)
             }
+            7 if depth > 0 => {
+                let (rows, limit) = (self.select(outer, width, depth - 1), self.limit(width));
+                let (distinct, limit) =
+                    self.pick(&[("DISTINCT ", ""), ("", &limit), ("DISTINCT ", &limit)]);
+                self.in_other_types(&NAMES[..width], |list| {
+                    format!("SELECT {distinct}{list} FROM ({rows}){limit}")
+                })
+            }
+            8 if !self.reads_only_tables && self.one_in(2) => {
+                // The clock judges the rows that the stream has had so far, and not each as it comes.
+                let (input, during) = (self.bare_stream(0), self.during());
+                let items: Vec<_> =
+                    (0..width).map(|_| self.aggregate(&input.columns, &[], None)).collect();
+                let condition = self.condition(&input.columns, 0);
+                format!(
+                    "SELECT {} FROM {} WHERE {during} AND {condition}",
+                    select_list(items),
+                    input.sql
+                )
+            }
             6 if !self.reads_only_tables => {
                 self.select_from_bare_stream(outer, width) + &self.limit(width)
             }
@@ -178,7 +198,8 @@ impl Generator {
         );
         either(
             &format!(
-                "SELECT {ours} {rows} GROUP BY {key} COLLAPSE TOP {top} ({first} AS f, {second} AS s) INTO {best} USING {using} {direction}"
+                "SELECT {ours} {rows} GROUP BY {key} COLLAPSE TOP {top} ({first} AS f, {second} AS s) INTO {best} USING {} {direction}",
+                self.encoding().encode(&using)
             ),
             &format!(
                 "SELECT {} FROM (SELECT {theirs}, {rank} AS rank {rows}) WHERE rank <= {top}",

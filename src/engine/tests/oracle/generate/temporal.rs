@@ -16,7 +16,7 @@ impl Generator {
     }
 
     /// A relational query, which SQLite answers.
-    fn judged(&mut self, sql: String) -> Relation {
+    pub fn judged(&mut self, sql: String) -> Relation {
         let part = self.add(Part::Select(for_sqlite(&sql)));
         Relation { sql, part, is_ordered: true, is_ragged: false }
     }
@@ -31,7 +31,7 @@ impl Generator {
     pub fn window(&mut self, stream: &Relation) -> Window {
         loop {
             let (seconds, is_keyed) = (self.seconds(), self.rng.bool());
-            return match self.rng.u8(..14) {
+            return match self.rng.u8(..15) {
                 0..=2 if !stream.is_ragged => Window::Now,
                 3 if !stream.is_ragged => Window::Session { gap: seconds.min(3), is_keyed },
                 4 => Window::Unbounded,
@@ -46,6 +46,7 @@ impl Generator {
                         idle,
                     }
                 }
+                14 if stream.is_ordered && !stream.is_ragged => Window::Batch(self.rng.i64(1..3)),
                 11.. => Window::Range(seconds),
                 _ => continue,
             };
@@ -114,9 +115,10 @@ impl Generator {
 
     pub fn stream_query(&mut self, depth: u8) -> Relation {
         self.noting_raggedness(|this| {
-            let stream = match this.rng.u8(..12) {
+            let stream = match this.rng.u8(..14) {
                 0..=3 => this.changes(depth),
-                4 => this.snapshots(depth),
+                4 | 12 => this.snapshots(depth),
+                13 => this.beside_now(depth),
                 5 => this.over(depth),
                 6 if depth > 0 => this.union_all(depth - 1),
                 _ => this.row_by_row(depth),
@@ -137,7 +139,7 @@ impl Generator {
         Relation { sql, part: self.add(part), ..table }
     }
 
-    /// `RSTREAM` over one window, which says when, and over tables.
+    /// `RSTREAM` over one window, which says when, and over a table or a stream with no window.
     fn snapshots(&mut self, depth: u8) -> Relation {
         let (stream, range, slide) = (self.stream(depth), self.seconds(), self.rng.i64(1..=4));
         let (window, trigger) = match stream.is_ragged || self.rng.bool() {
@@ -145,9 +147,10 @@ impl Generator {
             false => (Window::Now, stream.part),
         };
         let mut input = self.windowed(&stream, Some(window));
+        let bare = self.one_in(3).then(|| self.bare_stream(0));
         self.reads_only_tables = true;
-        if self.rng.bool() {
-            let table = self.table(&[], depth);
+        if bare.is_some() || self.rng.bool() {
+            let table = bare.unwrap_or_else(|| self.table(&[], depth));
             input =
                 self.join(input, table, &["JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"], &[], 0);
         }
@@ -157,6 +160,19 @@ impl Generator {
         let part = self.add(Part::Snapshot { input: table.part, trigger });
         self.drains &= window.is_fleeting();
         Relation { sql: format!("RSTREAM({})", table.sql), part, ..table }
+    }
+
+    /// A stream with no window beside a `[NOW]`, whose rows meet all that it has had.
+    fn beside_now(&mut self, depth: u8) -> Relation {
+        let stream = self.stream(depth);
+        let stream = if stream.is_ragged { self.stream(0) } else { stream };
+        let mut sides = [self.windowed(&stream, Some(Window::Now)), self.bare_stream(0)];
+        self.rng.shuffle(&mut sides);
+        let [left, right] = sides;
+        let input = self.join(left, right, &["JOIN", "CROSS JOIN"], &[], 0);
+        let sql = format!("SELECT {}", self.projection(&input, &[], 3, 0));
+        let table = self.judged(sql);
+        Relation { part: self.add(Part::Entered { input: table.part }), ..table }
     }
 
     /// A stream with no window meets other inputs as they stand at its instant.
@@ -171,9 +187,16 @@ impl Generator {
             1..=3 => {
                 let fleeting = self.fleeting;
                 let table = self.table(&[], depth);
-                // The rows of a `[NOW]` have an order of their own.
+                // The rows of a `[NOW]` have an order of their own, and an inner join with them is `beside_now`.
                 is_ordered &= self.fleeting == fleeting;
-                input = self.join(input, table, &["JOIN", "LEFT JOIN", "CROSS JOIN"], &[], depth);
+                let kinds = ["LEFT JOIN", "JOIN", "CROSS JOIN"];
+                input = self.join(
+                    input,
+                    table,
+                    &kinds[..if self.fleeting == fleeting { 3 } else { 1 }],
+                    &[],
+                    depth,
+                );
                 // The copies of a row that another query gives together are joined together.
                 is_ordered &= stream.part <= LATE;
             }
@@ -204,10 +227,12 @@ impl Generator {
         let (is_keyed, partition) = self.by_key("PARTITION BY a");
         let as_number =
             |call: &str| format!("CASE WHEN {call} OVER ({partition}) THEN 1 ELSE 0 END");
+        let encoding = self.encoding();
+        let b = encoding.encode("b");
         let (function, call) = self.pick(&[
-            (Recall::Lag, format!("lag(b) OVER ({partition})")),
+            (Recall::Lag, encoding.decode(&format!("lag({b}) OVER ({partition})"))),
             (Recall::Increase, format!("increase(b) OVER ({partition})")),
-            (Recall::Changed(None), as_number("changed(b)")),
+            (Recall::Changed(None), as_number(&format!("changed({b})"))),
             (Recall::Changed(Some(1)), as_number("changed(b, 1)")),
             (Recall::Latch(false), as_number("latch(b > 2, c < 2)")),
             (Recall::Latch(true), as_number("latch(b > 2, c < 2, true)")),
@@ -217,7 +242,7 @@ impl Generator {
         Relation { sql: format!("SELECT a, b, {call} AS c {rows}"), part, ..passed }
     }
 
-    fn throttled(&mut self, stream: Relation) -> Relation {
+    pub fn throttled(&mut self, stream: Relation) -> Relation {
         let (period, (is_keyed, by)) = (self.seconds(), self.by_key(" BY 1"));
         let part = self.add(Part::Throttle { input: stream.part, period, is_keyed });
         Relation { sql: format!("{} THROTTLE {period} SECONDS{by}", stream.sql), part, ..stream }
