@@ -123,6 +123,7 @@ impl Builder<'_> {
         let has_adopted = !is_joined && !recalls && !is_aggregated && self.adopt();
         // KEEP needs its rows to stand, and the other keywords show rows whose calls have been made.
         self.defers = may_defer
+            && !self.calls.wanted.is_empty()
             && clauses.shows_insertions()
             && !clauses.is_distinct
             && !(self.draft.is_kept() && clauses.stream.is_some());
@@ -411,9 +412,8 @@ impl Builder<'_> {
         self.emit(&mut node, clauses.stream, throttle, &outputs)?;
         if self.draft.is_once() && !order.is_empty() {
             self.provide(&mut node, &order_key)?;
-            node.push(Op::Sort(
-                order.into_iter().chain(ascending(outputs.iter().copied())).collect(),
-            ));
+            let row = self.provide_unless(&mut node, &outputs, &|needs| !needs.calls.is_empty())?;
+            node.push(Op::Sort(order.into_iter().chain(ascending(row)).collect()));
         }
         let result = |(item, column): (Item, &ColumnId)| Output {
             name: item.name,
