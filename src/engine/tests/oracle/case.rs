@@ -143,7 +143,17 @@ impl Case {
 
     /// A case with no model, which the engine must at least give one meaning.
     pub fn wild(seed: u64) -> Self {
+        Self::unmodelled(seed, false)
+    }
+
+    /// The same, with actions in any place.
+    pub fn wild_and_acting(seed: u64) -> Self {
+        Self::unmodelled(seed, true)
+    }
+
+    fn unmodelled(seed: u64, acts: bool) -> Self {
         let mut generator = Generator::new(seed);
+        generator.acts = acts;
         let hours = generator.pick(&["", "", "", " START atTime(0,0,2) STOP atTime(0,0,9)"]);
         let statements = vec![format!(
             "CREATE QUERY q WITH (max_state = '300 kB'){hours} AS {}",
@@ -153,7 +163,7 @@ impl Case {
         history.retain(|event| {
             !matches!(event.action, Action::Ask { .. }) && event.second < QUIET / 2
         });
-        Self { statements, history, ..Self::default() }
+        Self { statements, history, acts, ..Self::default() }
     }
 
     /// A graph in AQL, whose sink is `q`. It has no model either.

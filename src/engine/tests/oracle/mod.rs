@@ -70,11 +70,18 @@ fn an_action_is_taken_once_for_each_row_that_passes_and_has_no_fault() {
 
 #[test]
 fn any_clause_in_any_place_is_refused_or_has_one_meaning() {
-    check_seeds(Case::wild, |case, seed| {
-        let played = play(case, Variant::Plain).ok().filter(|played| !played.has_stopped)?;
-        assert_variants_agree(case, &played.outcome, seed);
-        Some(played.outcome.steps.len())
-    });
+    check_seeds(Case::wild, has_one_meaning);
+}
+
+#[test]
+fn so_is_an_action_in_any_place() {
+    check_seeds(Case::wild_and_acting, has_one_meaning);
+}
+
+fn has_one_meaning(case: &Case, seed: u64) -> Option<usize> {
+    let played = play(case, Variant::Plain).ok().filter(|played| !played.has_stopped)?;
+    assert_variants_agree(case, &played.outcome, seed);
+    Some(played.outcome.steps.len())
 }
 
 #[test]

@@ -25,6 +25,8 @@ pub struct Generator {
     pub has_late_stream: bool,
     pub reads_only_tables: bool,
     pub avoids_faults: bool,
+    /// Whether a query with no model may call the door.
+    pub acts: bool,
     /// Whether all that was written so far forgets its rows in time.
     pub drains: bool,
     /// The stored tables and streams that are read, once for each time.
@@ -58,6 +60,7 @@ impl Generator {
             has_late_stream: false,
             reads_only_tables: false,
             avoids_faults: false,
+            acts: false,
             drains: true,
             inputs: Vec::new(),
             entries: Vec::new(),

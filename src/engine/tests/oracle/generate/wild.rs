@@ -33,6 +33,16 @@ const INPUTS: &[&str] = &[
     "( $query )",
     "(DSTREAM( $query )) $window",
 ];
+/// Inputs that act, or else any other.
+const ACTING_INPUTS: &[&str] = &[
+    "$plain",
+    "$plain",
+    "(SELECT $keyword x.a, $e b, CAST(d.done AS INTEGER) c FROM $input x, door d WHERE $told $tail )",
+    "(SELECT x.a, x.b, x.c FROM $input x, door d WHERE $told AND d.done AND $condition )",
+    "(SELECT x.a, x.b, length(d.service || d.done) c FROM $input x LEFT JOIN door d ON $told $limit )",
+    "(SELECT x.a, z.b, CAST(z.done AS INTEGER) c FROM $input x LEFT JOIN door d ON $told \
+     GROUP BY x.a COLLAPSE TOP 2 (x.b, d.done) INTO z USING x.c)",
+];
 const WINDOWS: &[&str] = &[
     "[NOW]",
     "[NOW]",
@@ -121,7 +131,9 @@ impl Generator {
             "$input" if place.room == 0 => {
                 return self.pick(&["t", "s", "r [NOW]", "s [ROWS 2]"]).to_owned();
             }
-            "$input" => INPUTS,
+            "$input" if self.acts => ACTING_INPUTS,
+            "$input" | "$plain" => INPUTS,
+            "$told" => &["d.x = x.a AND d.y = x.b AND d.z = $e AND d.ratio = x.a / x.b"],
             "$window" => WINDOWS,
             "$join" => JOINS,
             "$e" => EXPRESSIONS,
