@@ -148,7 +148,7 @@ impl DryRun {
     ) -> Result<(), Diagnostic> {
         let prepared = self.instance.prepare(statement, Origin::RulesFile)?;
         prepared.warnings().iter().for_each(|warning| report.diagnostic(file, warning));
-        lints::refuse_insert_from_stream(statement, self.engine.catalog())?;
+        lints::refuse_insert_from_stream(statement, self.instance.catalog())?;
         lints::warnings(statement).iter().for_each(|warning| report.diagnostic(file, warning));
         if let Some(warning) = out_of_place(statement) {
             report.diagnostic(file, &warning);
