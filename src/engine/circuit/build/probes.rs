@@ -3,7 +3,7 @@
 use transom_sdk::Text;
 
 use super::{Builder, Built};
-use crate::engine::saved::ancestors;
+use crate::engine::saved::{self, ancestors};
 use crate::engine::trace::{CandidatesProbe, ExpectedCall, FilterProbe, FilterRole, Probe};
 use crate::expr::ColumnId;
 use crate::plan::predicate::all_of;
@@ -37,7 +37,13 @@ impl Builder<'_> {
                 let reason = format!("no row that fits has `{}`", self.plan.describe(&condition));
                 let own = condition.columns().into_iter().filter(|it| left.columns.contains(it));
                 let evidence: Vec<_> = own.map(Expr::Column).collect();
-                self.add_filter(joined.node, FilterRole::Condition, &reason, &evidence, left);
+                self.add_filter(
+                    joined.node,
+                    self.role_of_condition(left),
+                    &reason,
+                    &evidence,
+                    left,
+                );
             }
             None => {}
         }
@@ -83,7 +89,7 @@ impl Builder<'_> {
         };
         let (role, reason, evidence) = match op {
             Op::Filter(predicate) => (
-                FilterRole::Condition,
+                self.role_of_condition(input),
                 format!("`{}` does not hold", self.plan.describe(predicate)),
                 op.reads().into_iter().map(Expr::Column).collect(),
             ),
@@ -100,6 +106,18 @@ impl Builder<'_> {
             _ => return,
         };
         self.add_filter(node, role, &reason, &evidence, input);
+    }
+
+    /// Between a subquery's choice of service and its deferred call, a condition is the outer query's.
+    /// An event that it rejects is not unserved.
+    fn role_of_condition(&self, input: &Built) -> FilterRole {
+        let mut upstream = self.nodes.iter().zip(ancestors(&self.nodes, input.node));
+        let is_chosen =
+            upstream.any(|(node, flows)| flows && matches!(node.op, saved::Op::Strike { .. }));
+        match self.plan.has_deferred_calls && is_chosen {
+            true => FilterRole::Limiter,
+            false => FilterRole::Condition,
+        }
     }
 
     fn add_filter(
