@@ -102,10 +102,12 @@ pub enum Access<'a> {
 pub struct Link {
     pub name: Text,
     pub part: Part,
+    /// Stands for the adapter and its options, secrets included.
+    pub settings: [u8; 32],
 }
 
 pub enum Part {
-    Source(Box<dyn Source>),
+    Source(Box<dyn Source>, Arc<Schema>),
     Sink(Box<dyn Sink>, Arc<Schema>),
     Service(Arc<dyn Service>),
     Discovery(Box<dyn Discovery>, Arc<Interface>),
@@ -137,7 +139,8 @@ impl Adapters {
         let part = catch_unwind(AssertUnwindSafe(|| part(adapter, &connection.end, options)));
         let part = part.unwrap_or_else(|_| Err(OptionError::new(PANICKED)));
         let part = part.map_err(|error| locate(&error, connection))?;
-        Ok(Link { name: connection.name.clone(), part })
+        let settings = digest_of_settings(connection, access)?;
+        Ok(Link { name: connection.name.clone(), part, settings })
     }
 
     fn named(&self, connection: &Connection, access: Access) -> Result<&dyn Adapter, Diagnostic> {
@@ -170,6 +173,14 @@ pub fn digest_of_secrets(connection: &Connection, access: Access) -> Result<[u8;
     Ok(digest.finalize().into())
 }
 
+fn digest_of_settings(connection: &Connection, access: Access) -> Result<[u8; 32], Diagnostic> {
+    let mut digest = Sha256::new();
+    digest.update(digest_of_secrets(connection, access)?);
+    digest.update(connection.adapter.text.to_lowercase());
+    connection.options.iter().for_each(|option| digest.update(format!(", {option}")));
+    Ok(digest.finalize().into())
+}
+
 /// A node needs no `adapter`.
 fn part(
     adapter: Option<&dyn Adapter>,
@@ -178,7 +189,7 @@ fn part(
 ) -> Result<Part, OptionError> {
     let adapter = adapter.ok_or_else(|| OptionError::new("there is no such adapter"));
     let part = match end {
-        End::Source(schema) => Part::Source(adapter?.source(schema, &mut options)?),
+        End::Source(schema) => Part::Source(adapter?.source(schema, &mut options)?, schema.clone()),
         End::Sink(schema) => Part::Sink(adapter?.sink(schema, &mut options)?, schema.clone()),
         End::Service(interface) => Part::Service(adapter?.service(interface, &mut options)?),
         End::Discovery(interface) => {

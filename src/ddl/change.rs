@@ -380,6 +380,14 @@ impl Change {
         self.definitions.iter().filter_map(|definition| definition.compiled.connection.as_ref())
     }
 
+    /// Whether a query that it defines may take an action, as any may that has parts elsewhere.
+    pub fn acts(&self) -> bool {
+        self.definitions.iter().any(|definition| match &definition.compiled.work {
+            Work::Query(launch, parts) => parts.is_some() || super::has_action(&launch.physical),
+            _ => false,
+        })
+    }
+
     pub fn deployments(&self) -> impl Iterator<Item = Deployment> {
         self.definitions.iter().filter_map(|definition| {
             let Work::Query(_, Some((parts, _))) = &definition.compiled.work else { return None };

@@ -98,10 +98,13 @@ impl Prepared {
         &self.warnings
     }
 
-    /// Whether it is a `SELECT` that may make a device take an action.
+    /// Whether it is a `SELECT`, or defines a query, that may make a device take an action.
     pub fn acts(&self) -> bool {
-        matches!(&self.command, Command::Select(physical)
-            if physical.program.calls().any(|call| call.method.function.is_action))
+        match &self.command {
+            Command::Select(physical) => has_action(physical),
+            Command::Change(change) => change.acts(),
+            _ => false,
+        }
     }
 
     /// What adapters must connect once the statement has been carried out.
@@ -117,6 +120,10 @@ impl Prepared {
     fn change(&self) -> Option<&Change> {
         if let Command::Change(change) = &self.command { Some(change) } else { None }
     }
+}
+
+fn has_action(physical: &PhysicalPlan) -> bool {
+    physical.program.calls().any(|call| call.method.function.is_action)
 }
 
 impl From<Command> for Prepared {

@@ -82,8 +82,11 @@ impl Engine {
     }
 
     fn forget_watchers(&mut self, table: Option<Table>) {
-        let dropped = table.map(|table| Output::Dropped { relation: table.schema().name.clone() });
-        self.driver.outputs.extend(dropped);
+        let Some(table) = table else { return };
+        let is_followed = table.watchers > 0 && !table.schema().is_stream;
+        let rows = is_followed.then(|| table.visible(table.rows(self.now.time, self.zone())));
+        let rows = copies(rows.unwrap_or_default()).collect();
+        self.emit(Output::Dropped { relation: table.schema().name.clone(), rows });
     }
 
     /// Puts `rows` in the place of all that a table holds.

@@ -75,6 +75,8 @@ pub enum Output {
     /// A relation is gone or has other columns, and its watchers are forgotten.
     Dropped {
         relation: Text,
+        /// The rows of a table, as its watchers last knew them.
+        rows: Vec<Row>,
     },
     /// A source, sink, service or discovery is to be stopped. Only `DROP` discards what waits for it.
     Disconnect {

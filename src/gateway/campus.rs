@@ -90,7 +90,7 @@ impl LocalGateway for Handle {
     async fn start_source(&self, source: Connection, inlet: Arc<dyn Inlet>) -> Result<Task, Error> {
         let name = source.name.clone();
         match self.link(source).await? {
-            Part::Source(source) => {
+            Part::Source(source, _) => {
                 Ok(self.ports().spawn(name, |port| source.run(port.host(), inlet)))
             }
             _ => Err(Error::new(format!("`{name}` is not a source"))),

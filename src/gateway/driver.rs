@@ -15,17 +15,17 @@ use super::rate_limiter::RateLimiter;
 use super::services::Services;
 use super::services::discovery::Discoveries;
 use super::sinks::{Router, Sinks};
-use super::sources::Sources;
+use super::sources::{self, Sources};
 use super::watchers::Watchers;
 use super::watchers::recorder::Recorder;
 use crate::adapters::{Access, Adapters, Link, Part, address_of};
-use crate::catalog::Role;
 use crate::catalog::system::CALLS;
+use crate::catalog::{Key, Role};
 use crate::ddl::{Instance, Origin, Reply};
-use crate::engine::{Answer, Input, Output, Refusal, Ticket};
+use crate::engine::{Answer, Input, Output, Refusal, SET_ASIDE_FOR, Ticket};
 use crate::format::text::printable;
 use crate::sql::Diagnostic;
-use crate::sql::ast::Statement;
+use crate::sql::ast::{ObjectKind, Statement, StatementKind};
 use crate::store::{Barrier, Journal, SinkId};
 
 /// Overdue timers that take this long to run are falling due faster than they can be served.
@@ -145,11 +145,14 @@ impl Driver {
         self.shared.status.note_progress();
         self.drain();
         self.release_recordings();
+        self.sources.end_instant();
         let backlogs = self.router.end_instant(&mut self.instance.engine);
+        let set_aside: Vec<_> = backlogs.set_aside.iter().map(|(id, _)| *id).collect();
+        backlogs.closed.iter().chain(&set_aside).for_each(|id| self.sinks.stop(*id));
         let discarded = self.journal.commit(&mut self.instance, backlogs, began.elapsed());
         for (name, sink, id) in self.new_sinks.drain(..) {
             let metrics = self.metrics.sinks.entry(name.clone()).or_default().clone();
-            self.sinks.start(name, sink, self.journal.store().reader(id), metrics);
+            self.sinks.start(id, name, sink, self.journal.store().reader(id), metrics);
         }
         self.services.reconcile_watches(&self.instance.engine);
         self.metrics.sweep_if_due(&self.instance);
@@ -158,6 +161,13 @@ impl Driver {
         }
         for (sink, count) in discarded {
             let message = format!("rows that waited for it, and are discarded with it: {count}");
+            self.feed("gateway", [Input::Problem { source: sink, message }]);
+        }
+        for id in set_aside {
+            let Some((sink, count)) = self.journal.store().backlog(id) else { continue };
+            let days = SET_ASIDE_FOR.as_secs() / 86_400;
+            let message =
+                format!("rows that waited for it, and are set aside for {days} days: {count}");
             self.feed("gateway", [Input::Problem { source: sink, message }]);
         }
     }
@@ -190,11 +200,20 @@ impl Driver {
     /// Handles what an adapter's task has sent, unless that task has since been ended.
     pub fn handle_report(&mut self, Report { from, lease, event }: Report) {
         match event {
+            // A source that is gone is answered too, since others may acknowledge behind it.
+            Event::Stored(reply) => _ = reply.send(self.journal.store().barrier()),
             _ if lease.strong_count() == 0 => {}
             Event::Inputs(inputs) => self.feed(&from, inputs),
+            Event::Message { layout, readings, problems } => {
+                let write = (!readings.is_empty())
+                    .then(|| sources::write(&layout, readings, &self.shared.zone));
+                let problems = problems
+                    .iter()
+                    .map(|why| Input::Problem { source: from.clone(), message: why.to_string() });
+                self.feed(&from, write.into_iter().chain(problems));
+            }
             Event::Found { interface, device } => self.found(&from, &interface, *device),
             Event::Lost(name) => self.lost(&from, name),
-            Event::Stored(reply) => _ = reply.send(self.journal.store().barrier()),
         }
     }
 
@@ -222,16 +241,33 @@ impl Driver {
 
     /// Carries out a statement in the open instant. One that is refused changes nothing.
     pub fn execute(&mut self, statement: &Statement) -> Result<Executed, Diagnostic> {
+        if self.drop_removed_sink(statement) {
+            return Ok(Executed { reply: Reply::Done, warnings: Vec::new(), source: None });
+        }
         let prepared = self.instance.prepare(statement, Origin::Request)?;
         let links =
             prepared.connections().map(|wanted| self.adapters.link(wanted, Access::Request));
         let links = links.collect::<Result<Vec<_>, _>>()?;
         let warnings = prepared.warnings().to_vec();
         let reply = self.journal.execute(&mut self.instance, statement, prepared)?;
-        let source = links.iter().find(|link| matches!(link.part, Part::Source(_)));
+        let source = links.iter().find(|link| matches!(link.part, Part::Source(..)));
         let source = source.map(|link| link.name.clone());
         self.connect(links);
         Ok(Executed { reply, warnings, source })
+    }
+
+    /// Carries out `statement` if it drops a sink of which only a backlog is left.
+    fn drop_removed_sink(&mut self, statement: &Statement) -> bool {
+        let StatementKind::Drop { kind: ObjectKind::Sink, name, .. } = &statement.kind else {
+            return false;
+        };
+        let (catalog, key) = (self.instance.catalog(), Key::new(ObjectKind::Sink, &name.text));
+        let is_defined = catalog.get(&key).is_some() || catalog.disabled(&key).is_some();
+        let is_dropped = !is_defined && self.router.discard_set_aside(&name.text);
+        if is_dropped {
+            self.journal.checkpoint();
+        }
+        is_dropped
     }
 
     pub fn await_answer(&mut self, ticket: Ticket) -> PendingAnswer {
@@ -244,16 +280,18 @@ impl Driver {
     pub fn connect(&mut self, links: impl IntoIterator<Item = Link>) {
         self.drain();
         self.services.mark_all_dirty();
-        for Link { name, part } in links {
+        for Link { name, part, settings } in links {
             match part {
-                Part::Source(source) => self.sources.start(name, source),
+                Part::Source(source, schema) => {
+                    self.sources.start(source, schema, settings, self.instance.catalog());
+                }
                 Part::Service(service) => self.services.add(name, service, None),
                 Part::Discovery(discovery, interface) => {
                     self.discoveries.start(name, discovery, interface.name.clone());
                 }
                 Part::Node(node) => self.shared.nodes.set_node(&name, Some(node)),
                 Part::Sink(sink, schema) => {
-                    let id = self.router.open(&name, &schema, &mut self.instance.engine);
+                    let id = self.router.open(&name, &schema, &mut self.instance);
                     self.new_sinks.push((name, sink, id));
                 }
             }
@@ -269,7 +307,7 @@ impl Driver {
 
     fn drain(&mut self) {
         while let Some(output) = self.journal.poll(&mut self.instance.engine) {
-            self.router.see(&output, &mut self.instance.engine);
+            self.router.see(&output);
             self.recorders.iter_mut().for_each(|recorder| recorder.see_output(&output));
             self.handle_output(output);
         }
@@ -311,7 +349,7 @@ impl Driver {
                 self.shared.blobs.cache_rows(answer.iter().flat_map(|a| &a.rows));
                 _ = self.tickets.remove(&ticket).map(|asker| asker.send(answer));
             }
-            Output::Dropped { relation } => self.watchers.end(&relation),
+            Output::Dropped { relation, .. } => self.watchers.end(&relation),
             Output::Disconnect { role: Role::Service, name, .. } => {
                 self.services.remove(&name, None);
             }
@@ -321,7 +359,8 @@ impl Driver {
             Output::RemoteRows => self.shared.nodes.wake_transport(),
             Output::Bridges => self.shared.nodes.bridges_changed(),
             Output::Disconnect { role: Role::Source, name, .. } => self.sources.stop(&name),
-            Output::Disconnect { role: Role::Sink, name, .. } => self.sinks.stop(&name),
+            // The router knows by the instant's end whether another sink takes over.
+            Output::Disconnect { role: Role::Sink, .. } => {}
             Output::Disconnect { role: Role::Discovery, name, .. } => {
                 self.services.remove_found_by(&name);
                 self.discoveries.stop(&name);

@@ -111,6 +111,11 @@ impl Handle {
         Ok(self.shared.status.not_ready.borrow().iter().cloned().collect())
     }
 
+    /// The sources whose acknowledgements are stuck. It does not wait for the engine.
+    pub fn stuck_sources(&self) -> Vec<Text> {
+        self.shared.status.stuck_sources(Instant::now()).into_iter().collect()
+    }
+
     /// Whether the engine has finished any work since this was last asked. It is also sent an empty
     /// job, so that an idle engine does not pass for a hung one.
     pub fn take_progress(&self) -> bool {

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
@@ -18,6 +19,9 @@ use super::rate_limiter::RateLimiter;
 use super::{BrokerChoice, Settings};
 use crate::campus::nodes::NodeRegistry;
 use crate::store::Store;
+
+/// A source that has waited this long for leave to acknowledge is stuck.
+const MAX_ACK_WAIT: Duration = Duration::from_secs(10);
 
 struct Broker {
     url: String,
@@ -150,11 +154,32 @@ impl Host for Shared {
 pub struct Status {
     /// The sources that are not listening yet.
     pub not_ready: watch::Sender<BTreeSet<Text>>,
+    held_acks: Mutex<Vec<Weak<HeldAck>>>,
     is_stopping: AtomicBool,
     has_progressed: AtomicBool,
 }
 
+/// A source's wait for its messages to be stored, which lasts until this is dropped.
+pub struct HeldAck {
+    source: Text,
+    since: Instant,
+}
+
 impl Status {
+    pub fn hold_ack(&self, source: Text, since: Instant) -> Arc<HeldAck> {
+        let (ack, mut held) = (Arc::new(HeldAck { source, since }), self.held_acks.lock());
+        held.retain(|other| other.strong_count() > 0);
+        held.push(Arc::downgrade(&ack));
+        ack
+    }
+
+    /// The sources that have waited too long to acknowledge.
+    pub fn stuck_sources(&self, now: Instant) -> BTreeSet<Text> {
+        let held = self.held_acks.lock();
+        let stuck = held.iter().filter_map(Weak::upgrade);
+        stuck.filter(|ack| now - ack.since >= MAX_ACK_WAIT).map(|ack| ack.source.clone()).collect()
+    }
+
     pub fn begin_stopping(&self) {
         self.is_stopping.store(true, Relaxed);
     }
@@ -170,5 +195,20 @@ impl Status {
     /// Whether there has been progress since this was last asked.
     pub fn take_progress(&self) -> bool {
         self.has_progressed.swap(false, Relaxed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_source_is_stuck_while_it_has_long_waited_to_acknowledge() {
+        let (status, start) = (Status::default(), Instant::now());
+        let slow = status.hold_ack("slow".into(), start);
+        let _recent = status.hold_ack("recent".into(), start + MAX_ACK_WAIT / 2);
+        assert_eq!(status.stuck_sources(start + MAX_ACK_WAIT), BTreeSet::from(["slow".into()]));
+        drop(slow);
+        assert_eq!(status.stuck_sources(start + MAX_ACK_WAIT), BTreeSet::new());
     }
 }

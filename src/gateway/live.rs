@@ -11,6 +11,7 @@ use super::watchers::recorder::{MAX_WAITING, Recorder};
 use super::{Failure, Handle, Watcher, random_hex};
 use crate::catalog::LIVE;
 use crate::catalog::system::SERVICES;
+use crate::ddl::Origin;
 use crate::sql::Span;
 use crate::sql::ast::{
     Create, Definition, IfExists, Name, ObjectKind, QueryDef, Statement, StatementKind,
@@ -20,6 +21,8 @@ use crate::sql::ast::{
 pub struct Lease {
     name: String,
     handle: Handle,
+    /// Whether the query may take an action, which starting it again could repeat.
+    pub acts: bool,
 }
 
 impl Drop for Lease {
@@ -37,7 +40,7 @@ impl Handle {
             return Err(Failure::Refused("only a SELECT can be followed live".into()));
         };
         let serial = random_hex::<4>().map_err(|why| Failure::Busy(why.to_string()))?;
-        let lease = Lease { name: format!("{LIVE}{serial}"), handle: self.clone() };
+        let mut lease = Lease { name: format!("{LIVE}{serial}"), handle: self.clone(), acts: true };
         let name = Name { text: lease.name.as_str().into(), span: select.span };
         let query = QueryDef { schedule: None, keep: None, options: Vec::new(), query: *query };
         let definition = Definition::Query(query);
@@ -48,11 +51,14 @@ impl Handle {
             definition,
         };
         let create = Statement { kind: StatementKind::Create(Box::new(create)), span: select.span };
-        let watcher = self.ask(move |driver| {
+        let started = self.ask(move |driver| {
+            let acts = driver.instance.prepare(&create, Origin::Request)?.acts();
             driver.request(&create)?;
-            driver.watch(&name.text)
+            Ok::<_, Failure>((driver.watch(&name.text)?, acts))
         });
-        Ok((watcher.await??, lease))
+        let (watcher, acts) = started.await??;
+        lease.acts = acts;
+        Ok((watcher, lease))
     }
 }
 

@@ -17,6 +17,7 @@ mod metrics;
 mod port;
 mod rate_limiter;
 mod reload;
+mod renames;
 mod requests;
 mod services;
 mod sinks;

@@ -1,14 +1,14 @@
 //! Runs each adapter as a supervised task, with a port through which it reports to the driver.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::runtime::Handle as Runtime;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
-use transom_sdk::{Error, Found, Host, Text, async_trait};
+use transom_sdk::{Error, Found, Host, Reading, Schema, Text, async_trait};
 
 use super::host::Shared;
 use crate::engine::Input;
@@ -25,6 +25,12 @@ pub struct Report {
 
 pub enum Event {
     Inputs(Vec<Input>),
+    /// What a source has read.
+    Message {
+        layout: Arc<Layout>,
+        readings: Vec<Reading>,
+        problems: Vec<Error>,
+    },
     Found {
         interface: Text,
         device: Box<Found>,
@@ -32,6 +38,18 @@ pub enum Event {
     Lost(Text),
     /// Asks for the barrier that lifts once all that the task has reported is on disk.
     Stored(oneshot::Sender<Barrier>),
+}
+
+/// The columns that a source reads, and what has become of them if it has been replaced.
+pub struct Layout {
+    pub schema: Arc<Schema>,
+    pub successor: OnceLock<Successor>,
+}
+
+pub struct Successor {
+    pub layout: Arc<Layout>,
+    /// Where each of its columns was before.
+    pub places: Vec<Option<usize>>,
 }
 
 #[async_trait]
@@ -69,11 +87,20 @@ impl Ports {
     where
         F: Future<Output = Result<(), Error>> + Send + 'static,
     {
-        let runtime = if is_light { Runtime::current() } else { self.shared.runtime.clone() };
-        let (Self { shared, inbox }, lease) = (self.clone(), Arc::new(()));
-        let port = Arc::new(Port { name, shared, inbox, lease: Arc::downgrade(&lease) });
-        let ended = runtime.spawn(port.clone().supervise(work(port).boxed()));
+        let lease = Arc::new(());
+        let port = self.open(name, &lease);
+        let ended = self.runtime(is_light).spawn(port.clone().supervise(work(port).boxed()));
         Task { ended: AbortOnDropHandle::new(ended), _lease: lease }
+    }
+
+    /// A port whose reports count for as long as `lease` is held.
+    pub fn open(&self, name: Text, lease: &Arc<()>) -> Arc<Port> {
+        let Self { shared, inbox } = self.clone();
+        Arc::new(Port { name, shared, inbox, lease: Arc::downgrade(lease) })
+    }
+
+    pub fn runtime(&self, is_light: bool) -> Runtime {
+        if is_light { Runtime::current() } else { self.shared.runtime.clone() }
     }
 }
 
@@ -91,7 +118,7 @@ pub struct Port {
 }
 
 impl Port {
-    async fn supervise(self: Arc<Self>, work: BoxFuture<'static, Result<(), Error>>) {
+    pub async fn supervise(self: Arc<Self>, work: BoxFuture<'static, Result<(), Error>>) {
         if let Err(error) = catch_panic(work).await.flatten() {
             self.problem(format!("stopped: {error}")).await;
         }

@@ -1,80 +1,290 @@
 //! The sources that are running, and the way by which their rows reach the driver.
+//!
+//! An edit that leaves a source's columns and options alone leaves it running. After any other, a
+//! new one takes its place with no gap, and what the old one had read follows by column name.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::future::pending;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
-use tokio::sync::oneshot;
-use transom_sdk::{Error, Inlet, Message, Reading, Source, Text, Value, async_trait};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::runtime::Handle as Runtime;
+use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio_util::task::AbortOnDropHandle;
+use transom_sdk::{Error, Inlet, Message, Reading, Schema, Source, Text, Value, Zone, async_trait};
 
 use super::Failure;
-use super::port::{Event, Port, Ports, Task};
+use super::port::{Event, Layout, Port, Ports, Successor};
+use super::renames::{former_name, places, renames};
+use crate::catalog::{Catalog, fold_case};
 use crate::engine::Input;
+use crate::sql::ast::ObjectKind;
+
+type Work = BoxFuture<'static, ()>;
+/// Keeps in order what a source and its successors tell the driver.
+type Turn = Arc<Mutex<()>>;
 
 pub struct Sources {
     ports: Ports,
     /// By name in lower case.
-    tasks: HashMap<String, Task>,
+    running: HashMap<Text, Running>,
+    /// Those that the open instant has taken out. They run until it ends, since another may yet
+    /// take over.
+    leaving: HashMap<Text, Running>,
+}
+
+struct Running {
+    layout: Arc<Layout>,
+    settings: [u8; 32],
+    /// It passes from a source to its successor, so that what either has sent stays valid.
+    lease: Arc<()>,
+    turn: Turn,
+    runner: Runner,
 }
 
 impl Sources {
     pub fn new(ports: Ports) -> Self {
-        Self { ports, tasks: HashMap::new() }
+        Self { ports, running: HashMap::new(), leaving: HashMap::new() }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.tasks.is_empty()
+        self.running.is_empty()
     }
 
-    pub fn start(&mut self, name: Text, source: Box<dyn Source>) {
-        self.ports.shared.status.not_ready.send_modify(|names| _ = names.insert(name.clone()));
-        let is_light = source.is_light();
-        let run = |port: Arc<Port>| source.run(port.host(), port);
-        self.tasks.insert(name.to_lowercase(), self.ports.spawn_on(is_light, name, run));
+    /// Starts the source of a relation, in the place of any that it had, even by another name.
+    pub fn start(
+        &mut self,
+        source: Box<dyn Source>,
+        schema: Arc<Schema>,
+        settings: [u8; 32],
+        catalog: &Catalog,
+    ) {
+        let (name, key) = (schema.name.clone(), fold_case(&schema.name));
+        let mut old = self.running.remove(&key).or_else(|| self.leaving.remove(&key));
+        if old.is_none() {
+            let former = former_name(catalog, ObjectKind::Stream, &name);
+            old = former.and_then(|former| self.leaving.remove(&former));
+        }
+        let is_same = |old: &mut Running| {
+            old.settings == settings && old.layout.schema == schema && !old.runner.has_ended()
+        };
+        if let Some(same) = old.take_if(is_same) {
+            self.running.insert(key, same);
+            return;
+        }
+
+        let layout = Arc::new(Layout { schema, successor: OnceLock::new() });
+        if let Some(old) = &old {
+            let (from, to) = (&old.layout.schema, &layout.schema);
+            let places = places(from, to, &renames(catalog, from, to));
+            _ = old.layout.successor.set(Successor { layout: layout.clone(), places });
+        }
+        self.ports.shared.status.not_ready.send_modify(|names| {
+            if let Some(old) = &old {
+                names.remove(&old.layout.schema.name);
+            }
+            names.insert(name.clone());
+        });
+
+        let inherited = old.as_ref().map(|old| (old.lease.clone(), old.turn.clone()));
+        let (lease, turn) = inherited.unwrap_or_default();
+        let (port, is_light) = (self.ports.open(name, &lease), source.is_light());
+        let inlet = Arc::new(SourceInlet {
+            port: port.clone(),
+            layout: layout.clone(),
+            turn: turn.clone(),
+        });
+        let work = source.run(port.host(), inlet);
+        let work = port.supervise(work).boxed();
+        let runner = match old {
+            Some(old) => old.runner.hand_over(work, is_light, &self.ports),
+            None => Runner::spawn(work, is_light, &self.ports),
+        };
+        self.running.insert(key, Running { layout, settings, lease, turn, runner });
     }
 
     pub fn stop(&mut self, name: &str) {
-        let name = name.to_lowercase();
-        self.tasks.remove(&name);
-        let not_ready = &self.ports.shared.status.not_ready;
-        not_ready.send_modify(|names| names.retain(|other| other.to_lowercase() != name));
+        self.leaving.extend(self.running.remove_entry(&fold_case(name)));
+    }
+
+    /// Ends the sources that were stopped, and that nothing has taken over from.
+    pub fn end_instant(&mut self) {
+        for (_, Running { layout, lease, .. }) in std::mem::take(&mut self.leaving) {
+            drop(lease);
+            let not_ready = &self.ports.shared.status.not_ready;
+            not_ready.send_if_modified(|names| names.remove(&layout.schema.name));
+        }
+    }
+}
+
+/// The task of a source and of its successors. It drops one and starts the next in a single turn,
+/// so that a connection which they share on that thread never has both, or neither.
+struct Runner {
+    successors: mpsc::UnboundedSender<Work>,
+    is_light: bool,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Runner {
+    fn spawn(mut work: Work, is_light: bool, ports: &Ports) -> Self {
+        let (successors, mut waiting) = mpsc::unbounded_channel::<Work>();
+        let run = async move {
+            loop {
+                let successor = tokio::select! {
+                    biased;
+                    successor = waiting.recv() => successor,
+                    () = &mut work => {
+                        waiting.close();
+                        waiting.recv().await
+                    }
+                };
+                let Some(successor) = successor else { return };
+                work = successor;
+                // A channel that is closed and empty would end the successor at once.
+                if waiting.is_closed() && waiting.is_empty() {
+                    return work.await;
+                }
+            }
+        };
+        let task = AbortOnDropHandle::new(ports.runtime(is_light).spawn(run));
+        Self { successors, is_light, _task: task }
+    }
+
+    fn has_ended(&self) -> bool {
+        self.successors.is_closed()
+    }
+
+    fn hand_over(self, work: Work, is_light: bool, ports: &Ports) -> Self {
+        let sent = match self.is_light == is_light {
+            true => self.successors.send(work).map_err(|unsent| unsent.0),
+            false => Err(work),
+        };
+        match sent {
+            Ok(()) => self,
+            Err(work) => {
+                drop(self);
+                Self::spawn(work, is_light, ports)
+            }
+        }
+    }
+}
+
+/// The write of `readings`, which have this `layout`, to their relation as it is now.
+pub fn write(mut layout: &Layout, mut readings: Vec<Reading>, zone: &Zone) -> Input {
+    while let Some(Successor { layout: next, places }) = layout.successor.get() {
+        for reading in &mut readings {
+            let (Reading::Row(values) | Reading::Deletion(values)) = reading else { continue };
+            let columns = places.iter().zip(&next.schema.columns);
+            let moved = columns.map(|(place, column)| {
+                values.get((*place)?)?.as_ref()?.convert(column.ty, zone).ok()
+            });
+            *values = moved.collect();
+        }
+        layout = next;
+    }
+    Input::Write { table: layout.schema.name.clone(), readings }
+}
+
+struct SourceInlet {
+    port: Arc<Port>,
+    layout: Arc<Layout>,
+    turn: Turn,
+}
+
+/// A message on its way to the driver. It goes on by itself if its source is replaced meanwhile,
+/// since the sender may then be told that it has arrived.
+struct Delivery(Option<Work>);
+
+impl Delivery {
+    async fn finish(mut self) {
+        if let Some(work) = &mut self.0 {
+            work.await;
+        }
+        self.0 = None;
+    }
+}
+
+impl Drop for Delivery {
+    fn drop(&mut self) {
+        if let Some(work) = self.0.take()
+            && let Ok(runtime) = Runtime::try_current()
+        {
+            runtime.spawn(work);
+        }
     }
 }
 
 #[async_trait]
-impl Inlet for Port {
+impl Inlet for SourceInlet {
     fn ready(&self) {
-        self.shared
-            .status
-            .not_ready
-            .send_if_modified(|names| self.is_current() && names.remove(&self.name));
+        let is_current = || self.port.is_current() && self.layout.successor.get().is_none();
+        let not_ready = &self.port.shared.status.not_ready;
+        not_ready.send_if_modified(|names| is_current() && names.remove(&self.port.name));
     }
 
     async fn deliver(&self, Message { mut readings, problems, .. }: Message) {
         // Its sender keeps what is not acknowledged, for the next start.
-        if self.shared.status.is_stopping() {
-            return std::future::pending().await;
+        if self.port.shared.status.is_stopping() {
+            return pending().await;
         }
-        let values = readings.iter_mut().flat_map(|reading| match reading {
-            Reading::Row(values) => values.as_mut_slice(),
-            _ => &mut [],
-        });
-        let blobs = values.flatten().filter(|value| matches!(value, Value::Blob(_))).collect();
-        self.shared.blobs.offload(blobs).await;
-
-        let source = || self.name.clone();
-        let write = (!readings.is_empty()).then(|| Input::Write { table: source(), readings });
-        let problem =
-            |error: Error| Input::Problem { source: source(), message: error.to_string() };
-        self.feed(write.into_iter().chain(problems.into_iter().map(problem)).collect()).await;
+        let (port, layout, turn) = (self.port.clone(), self.layout.clone(), self.turn.clone());
+        let work = async move {
+            let _turn = turn.lock().await;
+            let values = readings.iter_mut().flat_map(|reading| match reading {
+                Reading::Row(values) => values.as_mut_slice(),
+                _ => &mut [],
+            });
+            let blobs = values.flatten().filter(|value| matches!(value, Value::Blob(_))).collect();
+            port.shared.blobs.offload(blobs).await;
+            port.tell(Event::Message { layout, readings, problems }).await;
+        };
+        Delivery(Some(work.boxed())).finish().await;
     }
 
     async fn stored(&self) -> Result<(), Error> {
+        let _waiting = self.port.shared.status.hold_ack(self.port.name.clone(), Instant::now());
+        drop(self.turn.lock().await);
         let (reply, barrier) = oneshot::channel();
-        self.tell(Event::Stored(reply)).await;
-        let barrier = barrier.await.map_err(|_| match self.is_current() {
-            false => Error::new("the source was dropped or replaced"),
-            true => Error::new(Failure::Stopped),
-        })?;
+        self.port.tell(Event::Stored(reply)).await;
+        let barrier = barrier.await.map_err(|_| Error::new(Failure::Stopped))?;
         barrier.wait().await.map_err(Error::new)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use transom_sdk::{Column, Type};
+
+    use super::*;
+
+    fn layout(name: &str, columns: &[(&str, Type)]) -> Arc<Layout> {
+        let columns = columns.iter().map(|(name, ty)| Column::new(*name, *ty)).collect();
+        let schema = Schema::new(name, columns, true).into();
+        Arc::new(Layout { schema, successor: OnceLock::new() })
+    }
+
+    #[tokio::test]
+    async fn a_delivery_outlasts_its_source() {
+        let (inbox, mut driver) = mpsc::channel(1);
+        inbox.send("first").await.unwrap();
+        let work = async move { inbox.send("second").await.unwrap() };
+        assert_eq!(Delivery(Some(work.boxed())).finish().now_or_never(), None);
+        assert_eq!([driver.recv().await, driver.recv().await], [Some("first"), Some("second")]);
+    }
+
+    #[test]
+    fn what_was_read_before_two_edits_fits_the_relation_after_them() {
+        let first = layout("s", &[("n", Type::Integer), ("gone", Type::Text)]);
+        let second = layout("s", &[("added", Type::Text), ("n", Type::Integer)]);
+        let third = layout("renamed", &[("added", Type::Text), ("n", Type::Text)]);
+        _ = second.successor.set(Successor { layout: third, places: vec![Some(0), Some(1)] });
+        _ = first.successor.set(Successor { layout: second, places: vec![None, Some(0)] });
+
+        let read = vec![Reading::Row(vec![Some(7.into()), Some("x".into())])];
+        let Input::Write { table, readings } = write(&first, read, &Zone::UTC) else { panic!() };
+        assert_eq!(table.as_str(), "renamed");
+        assert_eq!(readings, [Reading::Row(vec![None, Some("7".into())])]);
     }
 }

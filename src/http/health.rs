@@ -15,7 +15,7 @@ pub struct Health {
     status: &'static str,
 }
 
-/// Say whether the engine runs and every source has begun to listen
+/// Say whether the engine runs, and every source listens and can acknowledge
 #[utoipa::path(
     get,
     path = "/healthz",
@@ -23,6 +23,12 @@ pub struct Health {
     responses((status = OK, body = Health))
 )]
 pub async fn readiness(State(gateway): State<Handle>) -> Result<Json<Health>, Problem> {
+    let stuck = gateway.stuck_sources();
+    if !stuck.is_empty() {
+        let detail =
+            format!("acknowledgements wait for the engine or the disk: {}", stuck.join(", "));
+        return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail));
+    }
     let not_ready = gateway.sources_not_ready().await?;
     if not_ready.is_empty() {
         return Ok(Json(Health { status: "ready" }));

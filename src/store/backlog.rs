@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
-use transom_sdk::{Change, Schema, Text, Timestamp, Value, Zone};
+use transom_sdk::{Change, Timestamp, Value, Zone};
 
 use super::Sequence;
-use crate::engine::{Row, by_name};
+use super::label::Label;
+use crate::engine::Row;
 
 /// How much may wait, by [`weight`].
 const MAX_WEIGHT: usize = 64 << 20;
@@ -25,14 +26,6 @@ fn weight(change: &Change) -> usize {
         _ => 0,
     };
     80 + change.row.iter().map(|value| 24 + bulk(value)).sum::<usize>()
-}
-
-/// Whose a backlog is, and what its rows mean.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Label {
-    /// In lower case.
-    pub sink: Text,
-    pub schema: Arc<Schema>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -87,7 +80,7 @@ impl Backlog {
         let mut backlog = Self { head, saved, saved_label, ..Self::new(label) };
         let now = Instant::now();
         for SavedChange { at, row, is_deletion } in changes {
-            backlog.push(Change::new(at, row, is_deletion), 0, false, now);
+            backlog.enqueue(Change::new(at, row, is_deletion), 0, false, now);
         }
         backlog
     }
@@ -97,10 +90,33 @@ impl Backlog {
     }
 
     pub fn rows(&self) -> impl Iterator<Item = &Row> {
-        self.queue.iter().map(|waiting| &waiting.change.row)
+        let of_table = self.label.set_aside.iter().flat_map(|it| &it.table_rows);
+        self.queue.iter().map(|waiting| &waiting.change.row).chain(of_table)
     }
 
-    pub fn push(&mut self, change: Change, sequence: Sequence, is_held: bool, now: Instant) {
+    /// Gives it to another sink, or to none. Whoever was reading it gets no more.
+    pub fn relabel(&mut self, label: Label, now: Instant) {
+        if self.label.set_aside.is_some() {
+            self.queue.iter_mut().for_each(|waiting| waiting.since = now);
+        }
+        self.label = label;
+        if self.queue.is_empty() {
+            self.label.kept_as = None;
+        }
+        self.change_reader(Arc::default());
+    }
+
+    /// From now on its reader is the one that waits at `wake`.
+    pub fn change_reader(&mut self, wake: Arc<Notify>) {
+        std::mem::replace(&mut self.wake, wake).notify_one();
+    }
+
+    pub fn push(&mut self, mut change: Change, sequence: Sequence, is_held: bool, now: Instant) {
+        change.row = self.label.keep(&change.row);
+        self.enqueue(change, sequence, is_held, now);
+    }
+
+    fn enqueue(&mut self, change: Change, sequence: Sequence, is_held: bool, now: Instant) {
         let weight = weight(&change);
         self.weight += weight;
         self.queue.push_back(Waiting { change, weight, sequence, is_held, since: now });
@@ -118,9 +134,12 @@ impl Backlog {
     }
 
     /// The oldest changes that may go out, with the number of the first.
-    pub fn peek(&self, limit: usize, durable: Sequence) -> (i64, Vec<Change>) {
+    pub fn peek(&self, limit: usize, durable: Sequence, zone: &Zone) -> (i64, Vec<Change>) {
         let free = self.queue.iter().take_while(|next| !next.is_held || next.sequence <= durable);
-        (self.head, free.take(limit).map(|waiting| waiting.change.clone()).collect())
+        let fit = |Waiting { change, .. }: &Waiting| {
+            Change::new(change.at, self.label.fit(&change.row, zone), change.is_deletion)
+        };
+        (self.head, free.take(limit).map(fit).collect())
     }
 
     /// Forgets the changes before the number `until`.
@@ -133,6 +152,7 @@ impl Backlog {
         }
         if self.queue.is_empty() {
             self.queue.shrink_to(1024);
+            self.label.kept_as = None;
         }
     }
 
@@ -174,26 +194,16 @@ impl Backlog {
         self.saved = update.head..update.first + update.changes.len() as i64;
         self.saved_label = update.label.clone().or(self.saved_label.take());
     }
-
-    /// Its changes, by the names of their columns, as changes of `schema`.
-    pub fn into_changes(
-        self,
-        schema: &Schema,
-        zone: &Zone,
-    ) -> impl Iterator<Item = Change> + use<> {
-        let (rows, columns) = (self.rows().map(|row| (row.clone(), 1)), &self.label.schema.columns);
-        let rows = by_name(rows.collect(), columns.iter().map(|column| &column.name), schema, zone);
-        let changes = self.queue.into_iter().map(|waiting| waiting.change);
-        changes.zip(rows).map(|(change, (row, _))| Change::new(change.at, row, change.is_deletion))
-    }
 }
 
 #[cfg(test)]
 mod tests {
+    use transom_sdk::{Schema, Text};
+
     use super::*;
 
     fn backlog() -> Backlog {
-        Backlog::new(Label { sink: "out".into(), schema: Schema::new("s", vec![], true).into() })
+        Backlog::new(Label::new("out".into(), Schema::new("s", vec![], true).into()))
     }
 
     fn change(text: &Text) -> Change {
@@ -208,7 +218,7 @@ mod tests {
         assert_eq!((backlog.len(), backlog.dropped), (63, 7));
         backlog.push(change(&"late".into()), 2, false, start + MAX_AGE);
         backlog.shed(start + MAX_AGE * 2);
-        assert_eq!(backlog.peek(9, 0), (70, vec![change(&"late".into())]));
+        assert_eq!(backlog.peek(9, 0, &Zone::UTC), (70, vec![change(&"late".into())]));
     }
 
     #[test]
@@ -217,6 +227,6 @@ mod tests {
         for (sequence, is_held) in [(1, false), (2, true), (3, false)] {
             backlog.push(change(&"x".into()), sequence, is_held, Instant::now());
         }
-        assert_eq!([0, 2].map(|durable| backlog.peek(9, durable).1.len()), [1, 3]);
+        assert_eq!([0, 2].map(|durable| backlog.peek(9, durable, &Zone::UTC).1.len()), [1, 3]);
     }
 }

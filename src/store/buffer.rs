@@ -1,12 +1,15 @@
 //! What is not on disk yet, and how far the disk has got.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Instant;
 
-use transom_sdk::{Change, Text, Zone};
+use transom_sdk::{Change, Schema, Text};
 
 use super::Sequence;
-use super::backlog::{Backlog, Label, Update};
+use super::backlog::{Backlog, Update};
+use super::label::{Label, SetAside};
+use crate::engine::Renames;
 
 pub type SinkId = i64;
 
@@ -19,15 +22,28 @@ pub enum Record<'a> {
 /// What an instant does to the backlogs.
 #[derive(Default)]
 pub struct BacklogChanges {
-    /// Those that are new or get a new label, each with any other whose changes it takes over.
-    pub opened: Vec<(SinkId, Label, Option<SinkId>)>,
+    pub opened: Vec<Opening>,
+    pub set_aside: Vec<(SinkId, Arc<SetAside>)>,
     pub closed: Vec<SinkId>,
     pub changes: Vec<(SinkId, Change)>,
 }
 
+/// A sink gets the backlog `id`, which is new or was another's.
+pub struct Opening {
+    pub id: SinkId,
+    /// In lower case.
+    pub sink: Text,
+    pub schema: Arc<Schema>,
+    /// What became of the columns of the rows that wait.
+    pub renames: Renames,
+}
+
 impl BacklogChanges {
     pub fn is_empty(&self) -> bool {
-        self.opened.is_empty() && self.closed.is_empty() && self.changes.is_empty()
+        self.opened.is_empty()
+            && self.set_aside.is_empty()
+            && self.closed.is_empty()
+            && self.changes.is_empty()
     }
 }
 
@@ -70,16 +86,22 @@ impl CommitBuffer {
     pub fn add(
         &mut self,
         record: Option<Record>,
-        BacklogChanges { opened, closed, changes }: &mut BacklogChanges,
-        zone: &Zone,
+        BacklogChanges { opened, set_aside, closed, changes }: &mut BacklogChanges,
         now: Instant,
     ) -> Vec<(Text, usize)> {
-        for (sink, label, earlier) in opened.drain(..) {
-            let inherited = earlier.and_then(|earlier| self.close(earlier)).into_iter();
-            let inherited = inherited.flat_map(|backlog| backlog.into_changes(&label.schema, zone));
-            changes.splice(..0, inherited.map(|change| (sink, change)).collect::<Vec<_>>());
-            let backlog = self.backlogs.entry(sink).or_insert_with(|| Backlog::new(label.clone()));
-            backlog.label = label;
+        for Opening { id, sink, schema, renames } in opened.drain(..) {
+            match self.backlogs.get_mut(&id) {
+                Some(backlog) => {
+                    let label = backlog.label.succeed(sink, schema, &renames);
+                    backlog.relabel(label, now);
+                }
+                None => _ = self.backlogs.insert(id, Backlog::new(Label::new(sink, schema))),
+            }
+        }
+        for (id, set_aside) in set_aside.drain(..) {
+            let Some(backlog) = self.backlogs.get_mut(&id) else { continue };
+            let label = Label { set_aside: Some(set_aside), ..backlog.label.clone() };
+            backlog.relabel(label, now);
         }
         let closed = closed.drain(..).filter_map(|sink| self.close(sink));
         let discarded =

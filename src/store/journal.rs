@@ -171,8 +171,7 @@ impl Journal {
             let entries = is_kept.then_some(Record::Entries(&self.entries));
             let (now, is_awaited) = (Instant::now(), is_kept && !backlogs.changes.is_empty());
             let mut state = self.store.state();
-            discarded =
-                state.buffer.add(checkpoint.or(entries), backlogs, instance.engine.zone(), now);
+            discarded = state.buffer.add(checkpoint.or(entries), backlogs, now);
             let deadline = if is_awaited {
                 state.last_commit + MIN_COMMIT_INTERVAL
             } else {

@@ -17,6 +17,7 @@ mod folder;
 mod format1;
 mod in_doubt;
 mod journal;
+mod label;
 mod recovery;
 mod shared;
 #[cfg(test)]
@@ -24,11 +25,11 @@ mod tests;
 mod wal;
 mod writer;
 
-pub use backlog::Label;
 pub use backup::backup;
-pub use buffer::{BacklogChanges, SinkId};
+pub use buffer::{BacklogChanges, Opening, SinkId};
 pub use folder::{Folder, make_private};
 pub use journal::Journal;
+pub use label::{Label, SetAside};
 pub use recovery::{Recovered, recover};
 pub use shared::{BacklogReader, Barrier, NotStored, Store};
 pub use writer::Writer;

@@ -93,7 +93,7 @@ fn restore(
         let salt = getrandom::u32().map_err(|error| anyhow!("no random numbers: {error}"))?;
         instance.engine.change_keys(&format!("{identity}{salt:08x}"));
     }
-    let journal = Journal::new(Store::new(CommitBuffer::new(backlogs)), in_doubt);
+    let journal = Journal::new(Store::new(CommitBuffer::new(backlogs), zone.clone()), in_doubt);
     Ok(Recovered { instance, journal, database, identity, is_new, problems })
 }
 

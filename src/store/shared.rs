@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
-use transom_sdk::{Change, Text};
+use transom_sdk::{Change, Text, Zone};
 
 use super::Sequence;
-use super::backlog::{Backlog, Label};
+use super::backlog::Backlog;
 use super::buffer::{CommitBuffer, SinkId};
+use super::label::Label;
 
 /// How long what nobody waits for may stay unwritten, so that more can join it.
 pub const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
@@ -25,6 +26,8 @@ pub struct Store(pub(super) Arc<Shared>);
 
 pub struct Shared {
     state: Mutex<State>,
+    /// For rows that wait while a column changes its type.
+    zone: Zone,
     /// Tells the writer that its next commit is due sooner.
     pub rescheduled: Condvar,
     /// The latest durable instant.
@@ -45,12 +48,12 @@ pub struct State {
 }
 
 impl Store {
-    pub(super) fn new(buffer: CommitBuffer) -> Self {
+    pub(super) fn new(buffer: CommitBuffer, zone: Zone) -> Self {
         let last_commit = Instant::now();
         let state =
             State { buffer, next: None, last_commit, is_draining: false, is_closing: false };
         let (rescheduled, durable, failure) = Default::default();
-        Self(Arc::new(Shared { state: Mutex::new(state), rescheduled, durable, failure }))
+        Self(Arc::new(Shared { state: Mutex::new(state), zone, rescheduled, durable, failure }))
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -97,8 +100,13 @@ impl Store {
     /// The sinks that have changes waiting, and how many.
     pub fn backlogs(&self) -> Vec<(Text, usize)> {
         let state = self.state();
-        let waiting = state.buffer.backlogs.values().filter(|backlog| backlog.len() > 0);
-        waiting.map(|backlog| (backlog.label.sink.clone(), backlog.len())).collect()
+        let open = state.buffer.backlogs.values().filter(|it| it.label.set_aside.is_none());
+        open.filter_map(waiting).collect()
+    }
+
+    /// Whose this backlog is, and how many changes wait in it, if any do.
+    pub fn backlog(&self, id: SinkId) -> Option<(Text, usize)> {
+        self.state().buffer.backlogs.get(&id).and_then(waiting)
     }
 
     /// Whose each backlog is.
@@ -114,9 +122,13 @@ impl Store {
     /// It takes over from any earlier reader of this sink.
     pub fn reader(&self, sink: SinkId) -> BacklogReader {
         let reader = BacklogReader { store: self.clone(), sink, wake: Arc::default() };
-        reader.with(|backlog| backlog.wake = reader.wake.clone());
+        reader.with(|backlog| backlog.change_reader(reader.wake.clone()));
         reader
     }
+}
+
+fn waiting(backlog: &Backlog) -> Option<(Text, usize)> {
+    (backlog.len() > 0).then(|| (backlog.label.sink.clone(), backlog.len()))
 }
 
 #[derive(Clone, Default)]
@@ -155,12 +167,14 @@ impl BacklogReader {
     }
 
     /// Up to `limit` of the oldest changes that may go out now, with the number of the first.
-    /// There is nothing once no more will ever come.
+    /// There is nothing once no more will ever come, or another reader has taken over.
     pub fn peek(&self, limit: usize) -> Option<(i64, Vec<Change>)> {
         let State { buffer, is_draining, .. } = &mut *self.store.state();
-        let backlog = buffer.backlogs.get_mut(&self.sink)?;
+        let backlog = buffer.backlogs.get_mut(&self.sink);
+        let backlog = backlog.filter(|backlog| Arc::ptr_eq(&backlog.wake, &self.wake))?;
         backlog.shed(Instant::now());
-        (backlog.len() > 0 || !*is_draining).then(|| backlog.peek(limit, buffer.durable))
+        let zone = &self.store.0.zone;
+        (backlog.len() > 0 || !*is_draining).then(|| backlog.peek(limit, buffer.durable, zone))
     }
 
     /// Like [`Self::peek`], but waits for at least one change.

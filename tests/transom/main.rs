@@ -11,6 +11,7 @@ mod cli;
 mod client;
 mod devices;
 mod disk;
+mod edges;
 mod golden;
 mod kills;
 mod manual;

@@ -5,23 +5,25 @@ mod writer;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 pub use router::Router;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use transom_sdk::{Sink, Text};
 
 use super::metrics::SinkMetrics;
 use super::port::{Ports, Task};
-use crate::store::BacklogReader;
+use crate::store::{BacklogReader, SinkId};
 
 /// How long sinks may go on writing once the gateway is stopping.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a sink that is replaced may take to finish the rows that it has begun.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Sinks {
     ports: Ports,
-    /// By name in lower case.
-    tasks: HashMap<String, Task>,
+    tasks: HashMap<SinkId, (Task, Arc<SinkMetrics>)>,
 }
 
 impl Sinks {
@@ -29,26 +31,34 @@ impl Sinks {
         Self { ports, tasks: HashMap::new() }
     }
 
+    /// A sink that had this backlog first finishes what it has begun, lest that be written twice.
     pub fn start(
         &mut self,
+        id: SinkId,
         name: Text,
         sink: Box<dyn Sink>,
         backlog: BacklogReader,
         metrics: Arc<SinkMetrics>,
     ) {
-        let is_light = sink.is_light();
-        let run = |port| writer::run(sink, backlog, metrics, port);
-        self.tasks.insert(name.to_lowercase(), self.ports.spawn_on(is_light, name, run));
+        let old = self.tasks.remove(&id).filter(|(_, metrics)| !metrics.is_away.load(Relaxed));
+        let (is_light, own_metrics) = (sink.is_light(), metrics.clone());
+        let run = move |port| async move {
+            if let Some((mut old, _)) = old {
+                _ = timeout(HANDOVER_TIMEOUT, &mut old.ended).await;
+            }
+            writer::run(sink, backlog, own_metrics, port).await
+        };
+        self.tasks.insert(id, (self.ports.spawn_on(is_light, name, run), metrics));
     }
 
-    pub fn stop(&mut self, name: &str) {
-        self.tasks.remove(&name.to_lowercase());
+    pub fn stop(&mut self, id: SinkId) {
+        self.tasks.remove(&id);
     }
 
     /// Gives the sinks a moment to write their backlogs, and stops those that have not ended.
     pub async fn finish(mut self) {
         let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
-        for sink in self.tasks.values_mut() {
+        for (sink, _) in self.tasks.values_mut() {
             _ = timeout_at(deadline, &mut sink.ended).await;
         }
     }

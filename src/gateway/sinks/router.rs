@@ -1,4 +1,7 @@
-//! Which table's changes go to which backlog, as sinks are created, replaced and dropped.
+//! Which table's changes go to which backlog, as sinks are created, replaced, removed and dropped.
+//!
+//! A backlog passes from a sink to the one that replaces it, whatever its name and columns. That of
+//! a sink which is removed or disabled is set aside, for when the edit is undone.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,72 +9,143 @@ use std::sync::Arc;
 use transom_sdk::{Change, Schema, Text};
 
 use crate::catalog::{Role, fold_case};
-use crate::engine::{Engine, Output};
+use crate::ddl::Instance;
+use crate::engine::{Engine, Output, Renames, Row, SET_ASIDE_FOR, by_name};
 use crate::format::changes::unweighted;
-use crate::store::{BacklogChanges, Label, SinkId, Store};
+use crate::gateway::renames::{former_name, places, renames};
+use crate::sql::ast::ObjectKind;
+use crate::store::{BacklogChanges, Label, Opening, SetAside, SinkId, Store};
 
+/// All names are in lower case.
 #[derive(Default)]
 pub struct Router {
-    /// By name in lower case.
-    open: HashMap<Text, (SinkId, Arc<Schema>)>,
-    /// By the table's name in lower case. The engine is told of each, so that it sends changes.
+    open: HashMap<Text, Outlet>,
+    /// The sinks that the open instant has taken out. Another may yet take over.
+    leaving: HashMap<Text, Outlet>,
+    set_aside: HashMap<Text, (Outlet, Arc<SetAside>)>,
+    /// By the table's name. The engine is told of each, so that it sends changes.
     routes: HashMap<Text, Vec<SinkId>>,
+    /// The rows that the tables had which the open instant has removed or given other columns.
+    last_rows: HashMap<Text, Vec<Row>>,
+    /// Sinks of tables, which at the instant's end get what they lack of the rows.
+    unfilled: Vec<(Outlet, Known)>,
     last_id: SinkId,
-    /// The sinks that the open instant has stopped. One of the same name may yet take over.
-    disconnected: Vec<(Text, SinkId, Arc<Schema>)>,
-    /// Sinks of tables, which start with the rows at the instant's end.
-    unfilled: Vec<(SinkId, Arc<Schema>)>,
     backlogs: BacklogChanges,
+}
+
+/// A sink's backlog, and the relation that fills it.
+#[derive(Clone)]
+struct Outlet {
+    id: SinkId,
+    schema: Arc<Schema>,
+}
+
+/// The rows that a sink has been given of a table, in the table's present columns.
+#[derive(Default)]
+struct Known {
+    rows: Vec<Row>,
+    /// The columns that it has been given.
+    columns: Vec<usize>,
 }
 
 impl Router {
     /// Goes on filling the backlogs of an earlier run.
     pub fn resume(store: &Store, engine: &mut Engine) -> Self {
         let mut router = Self::default();
-        for (id, Label { sink, schema }) in store.labels() {
-            router.route(id, &schema, engine);
-            router.open.insert(sink, (id, schema));
+        for (id, Label { sink, schema, set_aside, .. }) in store.labels() {
+            let outlet = Outlet { id, schema };
             router.last_id = id;
+            if let Some(set_aside) = set_aside {
+                router.set_aside.insert(sink, (outlet, set_aside));
+            } else {
+                router.route(&outlet, engine);
+                router.open.insert(sink, outlet);
+            }
         }
         router
     }
 
-    fn route(&mut self, id: SinkId, schema: &Schema, engine: &mut Engine) {
-        engine.watch(&schema.name);
-        self.routes.entry(fold_case(&schema.name)).or_default().push(id);
+    fn route(&mut self, outlet: &Outlet, engine: &mut Engine) {
+        if engine.watch(&outlet.schema.name) {
+            self.routes.entry(fold_case(&outlet.schema.name)).or_default().push(outlet.id);
+        }
+    }
+
+    /// Says whether it was routed, which it is unless its relation has gone or has other columns.
+    fn unroute(&mut self, outlet: &Outlet, engine: &mut Engine) -> bool {
+        let table = fold_case(&outlet.schema.name);
+        let Some(route) = self.routes.get_mut(&table) else { return false };
+        let Some(place) = route.iter().position(|id| *id == outlet.id) else { return false };
+        route.remove(place);
+        if route.is_empty() {
+            self.routes.remove(&table);
+        }
+        engine.unwatch(&table);
+        true
     }
 
     /// Gives a sink a backlog, unless it has one. All outputs must have been seen.
-    ///
-    /// A sink that replaces another inherits what waits, by the names of its columns.
-    pub fn open(&mut self, name: &str, schema: &Arc<Schema>, engine: &mut Engine) -> SinkId {
-        let name = fold_case(name);
-        if let Some((id, _)) = self.open.get(&name) {
-            return *id;
+    pub fn open(&mut self, name: &str, schema: &Arc<Schema>, instance: &mut Instance) -> SinkId {
+        let sink = fold_case(name);
+        if let Some(outlet) = self.open.get(&sink) {
+            return outlet.id;
         }
-        let earlier = self.disconnected.extract_if(.., |(sink, ..)| *sink == name).next();
-        let (id, earlier) = match earlier {
-            Some((_, id, old)) if same_shape(&old, schema) => (id, None),
-            other => {
+        let former = former_name(instance.catalog(), ObjectKind::Sink, name);
+        let mut names = [&sink].into_iter().chain(&former);
+        let old = names.find_map(|name| self.take_over(name, &mut instance.engine));
+
+        let (mut renamed, mut known) = (Renames::default(), Some(Known::default()));
+        let id = match old {
+            Some((Outlet { id, schema: old }, rows)) => {
+                renamed = renames(instance.catalog(), &old, schema);
+                if renamed.relation.is_some() || fold_case(&old.name) == fold_case(&schema.name) {
+                    let engine = &instance.engine;
+                    known = rows.map(|rows| Known::new(rows, &old, schema, &renamed, engine));
+                }
+                id
+            }
+            None => {
                 self.last_id += 1;
-                (self.last_id, other.map(|(_, id, _)| id))
+                self.last_id
             }
         };
-        self.backlogs.opened.push((
-            id,
-            Label { sink: name.clone(), schema: schema.clone() },
-            earlier,
-        ));
-        self.open.insert(name, (id, schema.clone()));
-        if schema.is_stream {
-            self.route(id, schema, engine);
-        } else {
-            self.unfilled.push((id, schema.clone()));
+        let outlet = Outlet { id, schema: schema.clone() };
+        match known.filter(|_| !schema.is_stream) {
+            Some(known) => self.unfilled.push((outlet.clone(), known)),
+            None => self.route(&outlet, &mut instance.engine),
         }
+        self.open.insert(sink.clone(), outlet);
+        self.backlogs.opened.push(Opening { id, sink, schema: schema.clone(), renames: renamed });
         id
     }
 
-    pub fn see(&mut self, output: &Output, engine: &mut Engine) {
+    /// The backlog that a sink has left, with the rows that it was given of its table, unless it
+    /// has followed that table until now.
+    fn take_over(
+        &mut self,
+        sink: &Text,
+        engine: &mut Engine,
+    ) -> Option<(Outlet, Option<Vec<Row>>)> {
+        let Some(outlet) = self.leaving.remove(sink) else {
+            let (outlet, set_aside) = self.set_aside.remove(sink)?;
+            return Some((outlet, Some(set_aside.table_rows.clone())));
+        };
+        let rows = (!self.unroute(&outlet, engine)).then(|| self.last_rows_of(&outlet));
+        Some((outlet, rows))
+    }
+
+    fn last_rows_of(&self, outlet: &Outlet) -> Vec<Row> {
+        self.last_rows.get(&fold_case(&outlet.schema.name)).cloned().unwrap_or_default()
+    }
+
+    /// Says whether the sink had a backlog that was set aside.
+    pub fn discard_set_aside(&mut self, sink: &str) -> bool {
+        let id = self.set_aside.remove(&fold_case(sink)).map(|(outlet, _)| outlet.id);
+        self.backlogs.closed.extend(id);
+        id.is_some()
+    }
+
+    pub fn see(&mut self, output: &Output) {
         match output {
             Output::Changes { relation, at, changes } => {
                 for &id in self.routes.get(&fold_case(&relation.name)).into_iter().flatten() {
@@ -80,39 +154,79 @@ impl Router {
                         .extend(unweighted(*at, changes).map(|change| (id, change)));
                 }
             }
-            Output::Dropped { relation } => _ = self.routes.remove(&fold_case(relation)),
-            Output::Disconnect { role: Role::Sink, name, .. } => self.disconnect(name, engine),
+            Output::Dropped { relation, rows } => {
+                let dropped = self.routes.remove_entry(&fold_case(relation));
+                self.last_rows.extend(dropped.map(|(table, _)| (table, rows.clone())));
+            }
+            Output::Disconnect { role: Role::Sink, name, is_dropped } => {
+                let leaving = self.open.remove_entry(&fold_case(name));
+                if *is_dropped {
+                    self.discard_set_aside(name);
+                    self.backlogs.closed.extend(leaving.iter().map(|(_, outlet)| outlet.id));
+                }
+                self.leaving.extend(leaving);
+            }
             _ => {}
         }
     }
 
-    fn disconnect(&mut self, name: &str, engine: &mut Engine) {
-        let Some((name, (id, schema))) = self.open.remove_entry(&fold_case(name)) else { return };
-        let table = fold_case(&schema.name);
-        if let Some(route) = self.routes.get_mut(&table) {
-            route.extract_if(.., |routed| *routed == id).for_each(|_| engine.unwatch(&table));
-        }
-        self.routes.retain(|_, route| !route.is_empty());
-        self.unfilled.retain(|(unfilled, _)| *unfilled != id);
-        self.disconnected.push((name, id, schema));
-    }
-
     /// What the instant that has just been closed does to the backlogs, for the journal to take.
     pub fn end_instant(&mut self, engine: &mut Engine) -> &mut BacklogChanges {
-        for (id, schema) in std::mem::take(&mut self.unfilled) {
-            let (now, Ok(present)) = (engine.now(), engine.rows(&schema.name)) else { continue };
-            let rows = present.rows.into_iter().map(|row| (id, Change::new(now, row, false)));
-            self.backlogs.changes.extend(rows);
-            self.route(id, &schema, engine);
+        let now = engine.now();
+        for (outlet, known) in std::mem::take(&mut self.unfilled) {
+            let Ok(present) = engine.rows(&outlet.schema.name) else { continue };
+            let changes = known.changes_to(present.rows).into_iter();
+            let changes = changes.map(|(row, is_deletion)| Change::new(now, row, is_deletion));
+            self.backlogs.changes.extend(changes.map(|change| (outlet.id, change)));
+            self.route(&outlet, engine);
         }
-        self.backlogs.closed.extend(self.disconnected.drain(..).map(|(_, id, _)| id));
+        for (sink, outlet) in std::mem::take(&mut self.leaving) {
+            let was_routed = self.unroute(&outlet, engine);
+            if self.backlogs.closed.contains(&outlet.id) {
+                continue;
+            }
+            let table_rows = match was_routed && !outlet.schema.is_stream {
+                true => engine.rows(&outlet.schema.name).map(|it| it.rows).unwrap_or_default(),
+                false => self.last_rows_of(&outlet),
+            };
+            let until = now.saturating_add(SET_ASIDE_FOR);
+            let set_aside = Arc::new(SetAside { until, table_rows });
+            self.backlogs.set_aside.push((outlet.id, set_aside.clone()));
+            self.discard_set_aside(&sink);
+            self.set_aside.insert(sink, (outlet, set_aside));
+        }
+        self.last_rows.clear();
+        let expired = self.set_aside.extract_if(|_, (_, set_aside)| set_aside.until <= now);
+        self.backlogs.closed.extend(expired.map(|(_, (outlet, _))| outlet.id));
         &mut self.backlogs
     }
 }
 
-fn same_shape(a: &Schema, b: &Schema) -> bool {
-    let shape = |schema: &Schema| -> Vec<_> {
-        schema.columns.iter().map(|column| (fold_case(&column.name), column.ty)).collect()
-    };
-    a.is_stream == b.is_stream && shape(a) == shape(b)
+impl Known {
+    fn new(rows: Vec<Row>, old: &Schema, new: &Schema, renames: &Renames, engine: &Engine) -> Self {
+        let names: Vec<_> = old.columns.iter().map(|column| renames.column(&column.name)).collect();
+        let rows = rows.into_iter().map(|row| (row, 1)).collect();
+        let rows = by_name(rows, &names, new, engine.zone());
+        let places = places(old, new, renames).into_iter().enumerate();
+        Self {
+            rows: rows.into_iter().map(|(row, _)| row).collect(),
+            columns: places.filter_map(|(column, place)| place.map(|_| column)).collect(),
+        }
+    }
+
+    /// The rows that have left, and then those that have come, each with whether it has left. A
+    /// row that only has more columns is no news.
+    fn changes_to(self, present: Vec<Row>) -> Vec<(Row, bool)> {
+        let Self { rows, columns } = self;
+        let seen = |row: &Row| -> Row { columns.iter().map(|&at| row[at].clone()).collect() };
+        let mut unmatched = HashMap::<Row, usize>::new();
+        rows.iter().for_each(|row| *unmatched.entry(seen(row)).or_default() += 1);
+        let mut take = |row: &Row| {
+            let count = unmatched.get_mut(&seen(row)).filter(|count| **count > 0);
+            count.map(|count| *count -= 1).is_some()
+        };
+        let come: Vec<_> = present.into_iter().filter(|row| !take(row)).collect();
+        let left = rows.into_iter().filter(|row| take(row)).map(|row| (row, true));
+        left.chain(come.into_iter().map(|row| (row, false))).collect()
+    }
 }

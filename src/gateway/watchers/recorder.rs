@@ -95,7 +95,7 @@ impl Recorder {
                 });
             }
             Output::Abandon(attempt) => self.answer(*attempt, None),
-            Output::Dropped { relation } if self.relations.contains(relation) => {
+            Output::Dropped { relation, .. } if self.relations.contains(relation) => {
                 self.relations.retain(|other| other != relation);
                 let why = format!("`{relation}` was dropped or replaced; record again");
                 self.held.push_back(Pending::Line(json!({ "error": why })));

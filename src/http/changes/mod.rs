@@ -64,7 +64,8 @@ pub async fn watch(
 
 /// Run one `SELECT` as a continuous query, for as long as its changes are read
 ///
-/// The lines are those of `/v1/tables/{name}/changes`. Needs `admin`.
+/// The lines are those of `/v1/tables/{name}/changes`. The header `Transom-Acts` says whether the
+/// query may take an action, which sending it again could repeat. Needs `admin`.
 #[utoipa::path(
     post,
     path = "/v1/live",
@@ -86,11 +87,12 @@ pub async fn live(
         Failure::Statement(error) => Problem::in_statements(&error, &source),
         other => other.into(),
     })?;
+    let acts = [("transom-acts", lease.acts.to_string())];
     // The response owns the lease, so the query goes when the reader does.
     let chunks = lines(watcher).inspect(move |_| {
         let _held = &lease;
     });
-    Ok(respond(chunks.boxed(), caller, JSON_LINES))
+    Ok((acts, respond(chunks.boxed(), caller, JSON_LINES)).into_response())
 }
 
 pub fn respond(chunks: Chunks, caller: Caller, media_type: &'static str) -> Response {

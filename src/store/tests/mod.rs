@@ -1,6 +1,7 @@
 //! The store on real files, under a driver with a virtual clock.
 
 mod damage;
+mod edits;
 mod fixture;
 mod keeping;
 mod simulation;

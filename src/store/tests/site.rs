@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use tempfile::TempDir;
 use transom_sdk::{Call, Change, Reading, Text, Timestamp, Value, Zone};
 
-use crate::catalog::End;
+use crate::catalog::{Connection, End};
 use crate::ddl::{Instance, Origin, Reconnect, Rules};
 use crate::engine::{AttemptId, Input, Output};
 use crate::gateway::Router;
@@ -103,10 +103,14 @@ impl Site {
         let connections = self.instance.connections(&rules, &reload, which);
         let outcomes = self.journal.reload(&mut self.instance, &rules, reload);
         self.changes = outcomes.iter().map(ToString::to_string).collect();
+        self.connect(connections.into_iter().map(|(_, connection)| connection));
+    }
+
+    fn connect(&mut self, connections: impl IntoIterator<Item = Connection>) {
         self.drain();
-        for (_, connection) in connections {
+        for connection in connections {
             if let End::Sink(schema) = &connection.end {
-                let sink = self.router.open(&connection.name, schema, &mut self.instance.engine);
+                let sink = self.router.open(&connection.name, schema, &mut self.instance);
                 self.sinks.insert(connection.name, sink);
             }
         }
@@ -115,7 +119,7 @@ impl Site {
     fn drain(&mut self) -> Vec<Output> {
         let mut outputs = Vec::new();
         while let Some(output) = self.journal.poll(&mut self.instance.engine) {
-            self.router.see(&output, &mut self.instance.engine);
+            self.router.see(&output);
             outputs.push(output);
         }
         outputs
@@ -154,7 +158,11 @@ impl Site {
         let statement = sql::parse(statement).unwrap().remove(0);
         self.instant(now, |site| {
             let prepared = site.instance.prepare(&statement, Origin::Request).unwrap();
+            let connections: Vec<_> = prepared.connections().cloned().collect();
             site.journal.execute(&mut site.instance, &statement, prepared).unwrap();
+            if !connections.is_empty() {
+                site.connect(connections);
+            }
         });
     }
 

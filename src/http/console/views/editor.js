@@ -116,8 +116,33 @@ export function show(page, signal) {
 
   function watch() {
     const [body, signal] = [input.value, restart()];
-    follow(output, signal, () => request("v1/live", { method: "POST", body, signal }));
+    follow(output, signal, opener(body, signal));
   }
+}
+
+/**
+ * Opens a live SELECT, and does so again only if that cannot repeat an action.
+ * @param {string} body
+ * @param {AbortSignal} signal
+ */
+function opener(body, signal) {
+  let [mayAct, mayHaveRun] = [true, false];
+  return async () => {
+    if (mayAct && mayHaveRun) {
+      const detail = "This SELECT has stopped. Following it again may repeat its actions.";
+      throw new Problem({ status: 410, detail });
+    }
+    mayHaveRun = true;
+    try {
+      const response = await request("v1/live", { method: "POST", body, signal });
+      mayAct = response.headers.get("transom-acts") !== "false";
+      return response;
+    } catch (error) {
+      // One that was refused has done nothing.
+      if (error instanceof Problem && error.details.status < 500) mayHaveRun = false;
+      throw error;
+    }
+  };
 }
 
 /**
