@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use transom_sdk::plain::{Check, Form, Method};
 use transom_sdk::{Body, Change, Encoder, Error, Host, OptionError, Options, Schema};
-use transom_sdk::{Sink, SinkError, Template, Value};
-use url::Url;
+use transom_sdk::{Outgoing, Sink, SinkError, Template, Value};
+use url::{Position, Url};
 
 use crate::client::Client;
 
@@ -118,6 +118,12 @@ impl Sink for Webhook {
     async fn write(&mut self, _: &Arc<dyn Host>, change: &Change) -> Result<(), SinkError> {
         let url = render(&self.url, &self.encoder.values(change)).map_err(SinkError::Refused)?;
         self.send(&url, change).await
+    }
+
+    fn dry_run(&self, change: &Change) -> Result<Outgoing, Error> {
+        let url = render(&self.url, &self.encoder.values(change))?;
+        let body = (self.method != Method::Get).then(|| self.body(change).content);
+        Ok(Outgoing::new(&url[Position::BeforePath..], body.unwrap_or_default()))
     }
 }
 

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use rumqttc_v5::{Publish, QoS};
 use tokio::sync::oneshot::error::TryRecvError;
 use transom_sdk::{Change, Encoder, Error, Host, OptionError, Options, Schema};
-use transom_sdk::{Sink, SinkError, Template};
+use transom_sdk::{Outgoing, Sink, SinkError, Template};
 
 use crate::client::{Confirmation, Connection, Fate, OnLoss, Purpose, Target, lost};
 use crate::{LARGEST_PAYLOAD, topic};
@@ -112,6 +112,11 @@ impl Sink for MqttSink {
 
     fn is_light(&self) -> bool {
         true
+    }
+
+    fn dry_run(&self, change: &Change) -> Result<Outgoing, Error> {
+        let Publish { topic, payload, .. } = self.message(change)?;
+        Ok(Outgoing::new(String::from_utf8_lossy(&topic), payload))
     }
 }
 

@@ -53,6 +53,11 @@ impl Source for MqttSource {
     fn is_light(&self) -> bool {
         true
     }
+
+    fn dry_run(&self, topic: &str, payload: &[u8]) -> Option<Message> {
+        let Self { pattern, decoder, .. } = self;
+        pattern.filter.matches(topic).then(|| decoder.decode(topic, &pattern.parts(topic), payload))
+    }
 }
 
 /// A running source.

@@ -58,7 +58,7 @@ pub use payload::{Body, BodyTemplate, Decoder, Encoder, Template};
 pub use schema::{Column, Event, Field, Function, Interface, Schema};
 pub use service::{Call, CallError, Service, ServiceLink};
 pub use sighting::{Announcement, Sighting};
-pub use sink::{Change, Sink, SinkError};
+pub use sink::{Change, Outgoing, Sink, SinkError};
 pub use source::{Inlet, Message, Reading, Source};
 pub use text::Text;
 pub use time::{Date, Interval, Timestamp, Zone};

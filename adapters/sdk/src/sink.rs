@@ -27,6 +27,28 @@ pub trait Sink: Send {
     fn is_light(&self) -> bool {
         false
     }
+
+    /// What it would send for this change. Rule tests ask this of a sink that never writes.
+    fn dry_run(&self, _: &Change) -> Result<Outgoing, Error> {
+        Err(Error::new("its adapter cannot show what it would send"))
+    }
+}
+
+/// What a [`Sink`] would send.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Outgoing {
+    /// Where to, such as a topic or the path of a URL.
+    pub to: String,
+    /// The message's bytes.
+    pub payload: Vec<u8>,
+}
+
+impl Outgoing {
+    /// `payload`, on its way `to` a topic or the like.
+    pub fn new(to: impl Into<String>, payload: impl Into<Vec<u8>>) -> Self {
+        Self { to: to.into(), payload: payload.into() }
+    }
 }
 
 /// A row that entered or left.

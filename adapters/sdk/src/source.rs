@@ -17,6 +17,12 @@ pub trait Source: Send {
     fn is_light(&self) -> bool {
         false
     }
+
+    /// What it would deliver if `payload` were published on `topic`, or `None` if it does not
+    /// listen there. Rule tests ask this of a source that is never run.
+    fn dry_run(&self, _topic: &str, _payload: &[u8]) -> Option<Message> {
+        None
+    }
 }
 
 /// Where a [`Source`] hands over what it receives.
