@@ -14,6 +14,7 @@ mod logs;
 #[cfg(feature = "manual")]
 mod manual;
 mod record;
+mod reload;
 mod replay;
 mod rows;
 mod rules_args;
@@ -58,6 +59,8 @@ enum Command {
     Test(test::Args),
     /// Run rules over recorded input on a virtual clock, touching no device
     Replay(replay::Args),
+    /// Have a running gateway read its rules again, or list what that would do
+    Reload(reload::Args),
     /// Send statements to a running gateway, or open a shell on it
     Sql(sql::Args),
     /// Print a table's rows, and then its changes as they happen
@@ -129,6 +132,7 @@ impl Command {
             #[cfg(feature = "demo")]
             Self::Demo(args) => block_on(demo::run(args)),
             Self::Run(args) => block_on(run::run(*args)),
+            Self::Reload(args) => block_on(reload::run(args)),
             Self::Sql(args) => block_on(sql::run(args)),
             Self::Watch(args) => block_on(watch::run(args)),
             Self::Record(args) => block_on(record::run(args)),

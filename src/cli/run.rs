@@ -6,15 +6,16 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
 use transom_mdns::{Announced, Interfaces, Mdns};
 use transom_sdk::Zone;
 
 use super::config::{Config, ConfigFile};
 use super::systemd;
 use super::terminal::{self, Interrupts};
-use crate::gateway::{Gateway, Handle, Settings};
-use crate::http::{Api, Serving};
-use crate::rules::{self, Checked, Report, RulesFile, Secrets};
+use crate::gateway::{Gateway, Handle, ReloadMode, Reloaded, Settings};
+use crate::http::{Api, ReloadRequest, Reloader, Serving};
+use crate::rules::{self, Report, RulesFile, Secrets};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,7 +31,9 @@ pub async fn run(Args { config, file }: Args) -> Result<()> {
     let paths = config.rules_for("run")?.to_vec();
     let mut interrupts = Interrupts::catch()?;
     let mut hangups = signal(SignalKind::hangup()).context("cannot catch signals")?;
-    let server = Server::start(&rules::read(&paths)?, config, None).await?;
+    let (reloader, mut requests) = mpsc::channel(1);
+    let server =
+        Server::start(&rules::read(&paths)?, config, Reloader(Some(reloader)), None).await?;
     let gateway = server.gateway();
     let _watchdog = systemd::started(gateway);
     let serve = async {
@@ -38,11 +41,21 @@ pub async fn run(Args { config, file }: Args) -> Result<()> {
         tracing::info!("ready");
         std::future::pending().await
     };
+    // Reloads take turns, so that an earlier reading of the files never replaces a later one.
     let reload = async {
-        while hangups.recv().await.is_some() {
-            if let Err(error) = systemd::reloading(server.reload(&paths)).await {
-                let message = format!("not reloaded, and the old rules go on: {error:#}");
-                _ = gateway.report("rules", message).await;
+        loop {
+            tokio::select! {
+                Some(()) = hangups.recv() => {
+                    let mut stderr = io::stderr();
+                    let mut report = Report::new(&mut stderr, terminal::has_colour());
+                    _ = server.reload(&paths, ReloadMode::Apply, &mut report).await;
+                }
+                Some(ReloadRequest { mode, reply }) = requests.recv() => {
+                    let mut said = Vec::new();
+                    let result = server.reload(&paths, mode, &mut Report::new(&mut said, false)).await;
+                    _ = reply.send((result, String::from_utf8_lossy(&said).into_owned()));
+                }
+                else => break,
             }
         }
     };
@@ -52,6 +65,7 @@ pub async fn run(Args { config, file }: Args) -> Result<()> {
         () = serve => {}
         () = reload => {}
     }
+    drop(requests);
     systemd::stopping();
     server.stop().await
 }
@@ -70,6 +84,7 @@ impl Server {
     pub async fn start(
         files: &[RulesFile],
         config: Config,
+        reloader: Reloader,
         demo: Option<axum::Router>,
     ) -> Result<Self> {
         let api = config.api()?;
@@ -78,7 +93,12 @@ impl Server {
         let bridge_broker = super::broker::for_bridges(&config)?;
         let has_tls = config.tls_cert.is_some();
         let zone = config.zone.unwrap_or_else(Zone::system);
-        let rules = check(files, &zone)?;
+        let rules = rules::check(
+            files,
+            &zone,
+            Secrets::Read,
+            &mut Report::new(&mut io::stderr(), terminal::has_colour()),
+        )?;
 
         let api = Api::bind(api).await?;
         let address = api.address();
@@ -88,7 +108,7 @@ impl Server {
         let settings = Settings { zone, data, mdns, broker, bridge_broker, public_url };
         let gateway = Gateway::start(&rules, settings).await?;
 
-        let http = api.serve(gateway.handle(), demo);
+        let http = api.serve(gateway.handle(), reloader, demo);
         let announcement = announce_on(interfaces, address).and_then(|interfaces| {
             announce(&Mdns::new(interfaces), address.port(), config.name, gateway.handle(), has_tls)
         });
@@ -99,9 +119,28 @@ impl Server {
         self.gateway.handle()
     }
 
-    async fn reload(&self, paths: &[PathBuf]) -> Result<()> {
-        let files = rules::read(paths)?;
-        self.gateway.reload(&check(&files, self.gateway().zone())?).await
+    /// Reads the rules again. Their diagnostics go to `report`.
+    async fn reload(
+        &self,
+        paths: &[PathBuf],
+        mode: ReloadMode,
+        report: &mut Report<'_>,
+    ) -> Result<Reloaded> {
+        let gateway = self.gateway();
+        let reload = async {
+            let files = rules::read(paths)?;
+            let rules = rules::check(&files, gateway.zone(), Secrets::Read, report)?;
+            gateway.reload(&rules, mode).await
+        };
+        if mode == ReloadMode::Plan {
+            return reload.await;
+        }
+        let result = systemd::reloading(reload).await;
+        let result = result.context("not reloaded, and the old rules go on");
+        if let Err(error) = &result {
+            _ = gateway.report("rules", format!("{error:#}")).await;
+        }
+        result
     }
 
     pub async fn stop(self) -> Result<()> {
@@ -111,11 +150,6 @@ impl Server {
         self.http.finish().await;
         stopped
     }
-}
-
-fn check<'a>(files: &'a [RulesFile], zone: &Zone) -> Result<Checked<'a>> {
-    let mut stderr = io::stderr();
-    rules::check(files, zone, Secrets::Read, &mut Report::new(&mut stderr, terminal::has_colour()))
 }
 
 /// Where the API is announced. One on loopback is of no use to other machines.

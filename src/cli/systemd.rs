@@ -19,7 +19,7 @@ pub fn started(gateway: &Handle) -> Option<AbortOnDropHandle<()>> {
 }
 
 /// Runs a reload. One that fails shows in `systemctl status` until another succeeds.
-pub async fn reloading<E>(reload: impl Future<Output = Result<(), E>>) -> Result<(), E> {
+pub async fn reloading<T, E>(reload: impl Future<Output = Result<T, E>>) -> Result<T, E> {
     let now = NotifyState::monotonic_usec_now();
     notify(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
     let outcome = reload.await;

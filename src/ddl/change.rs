@@ -89,6 +89,10 @@ pub enum Action {
     Renamed,
     /// A table was given the rows that the rules say.
     Filled,
+    /// Statements that act once, such as an `UPDATE`, were carried out.
+    Executed,
+    /// A source, sink or service is connected anew, though its definition is the same.
+    Reconnected,
     Removed,
     Dropped,
     Disabled,
@@ -96,7 +100,7 @@ pub enum Action {
 }
 
 impl Outcome {
-    pub(super) fn new(action: Action, object: String) -> Self {
+    pub fn new(action: Action, object: String) -> Self {
         Self { action, object, ..Self::default() }
     }
 

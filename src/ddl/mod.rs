@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use change::Change;
-pub use change::Outcome;
+pub use change::{Action, Outcome};
 use compile::Compiler;
 use deployments::Deployments;
 pub use deployments::{CampusInput, Deployment, DeploymentStatus};

@@ -24,6 +24,8 @@ pub struct Rules {
     catalog: Catalog,
     /// Its entries, each after those that it uses, with the statement that last defines it.
     definitions: Vec<(Key, Option<usize>)>,
+    /// The same statements, by what they define.
+    places: BTreeMap<Key, usize>,
     /// The statements that act once, each with the table that it writes to.
     actions: Vec<(usize, Fingerprint, Option<Text>)>,
     applied: Applied,
@@ -115,8 +117,10 @@ impl Rules {
         let definitions =
             definitions.filter(|key| catalog.get(key).is_some_and(|it| it.is_from_file));
         let definitions = definitions.map(|key| (last.get(&key).copied(), key));
-        let definitions = definitions.map(|(place, key)| (key, place)).collect();
-        Ok(Self { statements, text, catalog, definitions, actions, applied })
+        let definitions: Vec<_> = definitions.map(|(place, key)| (key, place)).collect();
+        let places = definitions.iter().filter_map(|(key, place)| Some((key.clone(), (*place)?)));
+        let places = places.collect();
+        Ok(Self { statements, text, catalog, definitions, places, actions, applied })
     }
 
     pub fn text(&self) -> &str {
@@ -166,6 +170,30 @@ fn subject(statement: &Statement) -> Option<Key> {
 impl Reload {
     pub fn is_empty(&self) -> bool {
         self.change.is_empty() && self.due.is_empty() && self.applied.is_none()
+    }
+
+    /// The statements that it carries out, counted by what they act on. Those that fill a table
+    /// are part of that table's outcome.
+    pub fn executions(&self, rules: &Rules) -> Vec<Outcome> {
+        let mut counts = BTreeMap::new();
+        for &index in &self.due {
+            let (verb, subject) = match &rules.statements[index].kind {
+                StatementKind::Insert(insert) => ("INSERT INTO", &insert.table),
+                StatementKind::Update { table, .. } => ("UPDATE", table),
+                StatementKind::Delete { table, .. } => ("DELETE FROM", table),
+                StatementKind::Admit { service, .. } => ("ADMIT", service),
+                StatementKind::Revoke { service } => ("REVOKE", service),
+                _ => continue,
+            };
+            if !self.refilled.contains(&subject.key()) {
+                *counts.entry((&subject.text, verb)).or_insert(0_usize) += 1;
+            }
+        }
+        let outcome = |((subject, verb), count): ((&Text, &str), usize)| Outcome {
+            reason: (count > 1).then(|| format!("{count} statements")),
+            ..Outcome::new(Action::Executed, format!("{verb} `{subject}`"))
+        };
+        counts.into_iter().map(outcome).collect()
     }
 }
 
@@ -354,31 +382,45 @@ impl Instance {
         which: Reconnect,
     ) -> Vec<(Option<usize>, Connection)> {
         let catalog = &reload.change.catalog;
+        let is_linked = |key: &Key| catalog.get(key).is_some_and(|it| it.role().is_some());
         let keys: Vec<_> = match which {
-            Reconnect::All => {
-                catalog.entries().filter(|it| it.role().is_some()).map(Entry::key).collect()
+            Reconnect::All => catalog.entries().map(Entry::key).filter(is_linked).collect(),
+            Reconnect::Changed => {
+                reload.change.defined().map(|(key, _)| key.clone()).filter(is_linked).collect()
             }
-            Reconnect::Changed => reload.change.defined().map(|(key, _)| key.clone()).collect(),
         };
-        let is_linked = |(key, _): &&(Key, Option<usize>)| {
-            keys.binary_search(key).is_ok() || which == Reconnect::Changed
-        };
-        let places: BTreeMap<_, _> =
-            rules.definitions.iter().filter(is_linked).map(|(key, place)| (key, *place)).collect();
         let connection = |key: &Key| {
-            let entry = catalog.get(key).filter(|entry| entry.role().is_some())?;
-            let (place, origin) =
-                (places.get(key).copied().flatten(), Origin::of(entry.is_from_file));
-            let compiled = rules
-                .with_definition(entry, place, |it| self.compiler_of(catalog).compile(it, origin));
-            let mut connection = compiled.ok()?.1.connection?;
-            if let Some(Statement { kind: StatementKind::Alter(_), span }) =
-                place.map(|it| &rules.statements[it])
-            {
-                connection.locate_at(*span);
-            }
-            Some((place, connection))
+            let place = rules.places.get(key).copied();
+            Some((place, self.connection(rules, catalog, key, place)?))
         };
         keys.iter().filter_map(connection).collect()
+    }
+
+    /// What `rules` themselves ask adapters to connect, each with its place among their statements.
+    pub fn declared_connections(&self, rules: &Rules) -> Vec<(usize, Connection)> {
+        let connection = |(key, &place): (&Key, &usize)| {
+            Some((place, self.connection(rules, &rules.catalog, key, Some(place))?))
+        };
+        rules.places.iter().filter_map(connection).collect()
+    }
+
+    fn connection(
+        &self,
+        rules: &Rules,
+        catalog: &Catalog,
+        key: &Key,
+        place: Option<usize>,
+    ) -> Option<Connection> {
+        let entry = catalog.get(key).filter(|entry| entry.role().is_some())?;
+        let origin = Origin::of(entry.is_from_file);
+        let compiled =
+            rules.with_definition(entry, place, |it| self.compiler_of(catalog).compile(it, origin));
+        let mut connection = compiled.ok()?.1.connection?;
+        if let Some(Statement { kind: StatementKind::Alter(_), span }) =
+            place.map(|it| &rules.statements[it])
+        {
+            connection.locate_at(*span);
+        }
+        Some(connection)
     }
 }

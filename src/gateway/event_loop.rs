@@ -19,7 +19,7 @@ use super::driver::Driver;
 use super::handle::Job;
 use super::reload::Rules;
 use crate::catalog::system::CALLS;
-use crate::ddl::{Reconnect, ReloadError};
+use crate::ddl::{Outcome, Reconnect, ReloadError};
 
 /// Timers run on the monotonic clock, so a far one is cut into waits this long, in case the wall
 /// clock is stepped meanwhile. With no timer set, nothing wakes the driver.
@@ -57,16 +57,16 @@ struct Inbox {
 impl Driver {
     /// The first instant. Timers that fell due meanwhile fire under the new rules, not the old.
     /// After an error nothing has been stored or sent, and the driver is of no more use.
-    pub fn start(&mut self, rules: &Rules) -> Result<Vec<String>, ReloadError> {
+    pub fn start(&mut self, rules: &Rules) -> Result<Vec<Outcome>, ReloadError> {
         let (began, zone) = (Instant::now(), self.shared.zone.clone());
         let (now, _) = self.clock.tick(Readings::now(self.started));
         self.journal.restart(&mut self.instance, now, self.clock.schedule_skew(), zone);
         self.drop_live_queries();
-        let changes = self.apply_rules(rules, Reconnect::All)?;
+        let outcomes = self.apply_rules(rules, Reconnect::All)?;
         // For the metrics. The rules come first, since they may renew the system tables.
         self.instance.engine.watch(CALLS);
         self.end_instant(began);
-        Ok(changes)
+        Ok(outcomes)
     }
 
     pub async fn run(mut self, jobs: Receiver<Job>) {

@@ -42,12 +42,12 @@ use self::driver::Driver;
 pub use self::handle::Handle;
 use self::host::{Shared, Storage};
 pub use self::live::Recording;
-use self::reload::Rules;
+pub use self::reload::{ReloadMode, Reloaded};
+use self::reload::{Rules, log_outcomes};
 pub use self::requests::{Outcome, Snapshot};
 #[cfg(test)]
 pub use self::sinks::Router;
 pub use self::watchers::Watcher;
-use crate::ddl::ReloadError;
 use crate::rules::Checked;
 use crate::sql::Diagnostic;
 use crate::store::{self, Folder, NotStored, Recovered, Writer};
@@ -146,8 +146,7 @@ impl Gateway {
         let (handle, jobs) = Handle::new(Shared::new(settings, storage));
 
         let ((start, started), (end, ended)) = (oneshot::channel(), oneshot::channel());
-        let (ports, own_rules) = (handle.ports(), Rules::new(rules));
-        let own_rules = own_rules.map_err(|error| anyhow!(explain(&error, rules)))?;
+        let (ports, own_rules) = (handle.ports(), Rules::new(rules)?);
         let drive = async move {
             let mut driver = Driver::new(ports, instance, journal);
             let outcome = driver.start(&own_rules);
@@ -160,11 +159,11 @@ impl Gateway {
         };
         let thread = event_loop::spawn_thread(drive).context("cannot start the engine's thread")?;
         let started = started.await.map_err(|_| anyhow!("the engine failed"))?;
-        let changes = started.map_err(|error| anyhow!(explain(&error, rules)))?;
+        let outcomes = started.map_err(|error| rules.locate(&error))?;
 
         let writer = Writer::start(store, database)?;
         if !is_new {
-            log_changes(&changes);
+            log_outcomes(&outcomes);
         }
         if saved_at.since(now) >= Duration::from_secs(1) {
             problems.push(format!(
@@ -189,15 +188,6 @@ impl Gateway {
         &self.handle
     }
 
-    /// Changes what differs from `rules`, or nothing.
-    pub async fn reload(&self, rules: &Checked<'_>) -> Result<()> {
-        let changes = self.handle.reload(rules).await?;
-        let changes = changes.map_err(|error| anyhow!(explain(&error, rules)))?;
-        log_changes(&changes);
-        tracing::info!("reloaded{}", if changes.is_empty() { "; nothing has changed" } else { "" });
-        Ok(())
-    }
-
     /// Stops taking input, lets calls and sinks finish for a moment, and stores the rest.
     pub async fn stop(self) -> Result<()> {
         self.handle.shared.status.begin_stopping();
@@ -206,19 +196,6 @@ impl Gateway {
         let stored = tokio::task::spawn_blocking(|| self.writer.finish()).await?;
         ended.and(stored)
     }
-}
-
-fn log_changes(changes: &[String]) {
-    changes.iter().for_each(|change| tracing::info!("{change}"));
-}
-
-/// Says why rules that are right in themselves do not fit what the gateway holds.
-fn explain(ReloadError { statement, diagnostic }: &ReloadError, rules: &Checked) -> String {
-    let Some((file, _)) = statement.and_then(|place| rules.statements.get(place)) else {
-        return diagnostic.to_string();
-    };
-    let (line, column) = diagnostic.line_column(&file.text);
-    format!("{}:{line}:{column}: {diagnostic}", file.path.display())
 }
 
 fn random_hex<const BYTES: usize>() -> Result<String> {

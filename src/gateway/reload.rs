@@ -2,14 +2,19 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
+use anyhow::Result;
+use transom_sdk::Text;
+
+use super::Handle;
 use super::driver::{Driver, Secrets};
-use super::{Failure, Handle};
-use crate::adapters::{Access, Part, digest_of_secrets};
-use crate::catalog::{Connection, fold_case};
-use crate::ddl::{self, Reconnect, ReloadError};
+use crate::adapters::{Access, Link, Part, digest_of_secrets};
+use crate::catalog::{Connection, Role, fold_case};
+use crate::ddl::{self, Action, Outcome, Reconnect, Reload, ReloadError};
 use crate::engine::Input;
 use crate::rules::Checked;
+use crate::sql::ast::OptionValue;
 use crate::sql::{Diagnostic, Span};
 
 /// The rules files, worked out before the engine's thread is asked to match them.
@@ -17,33 +22,85 @@ pub struct Rules {
     rules: ddl::Rules,
     /// Where each statement's file is.
     folders: Vec<PathBuf>,
+    /// The connections that read `env()` or `file()`, each with its place among the statements.
+    with_secrets: Vec<(usize, Connection)>,
+    secrets: Secrets,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum ReloadMode {
+    Apply,
+    /// Work out what would be done, and change nothing.
+    Plan,
+}
+
+/// What a reload did, or would do.
+pub struct Reloaded {
+    pub outcomes: Vec<Outcome>,
+    /// How long events had to wait for it.
+    pub engine_time: Duration,
+}
+
+/// A reload that can no longer fail, and of which nothing is done yet.
+struct PreparedReload {
+    reload: Reload,
+    links: Vec<Link>,
+    /// The statements that it carries out and the secrets that it takes up.
+    outcomes: Vec<Outcome>,
+    /// What requests made and cannot be connected, and why.
+    problems: Vec<(Text, String)>,
 }
 
 impl Rules {
-    pub fn new(checked: &Checked<'_>) -> Result<Self, ReloadError> {
-        let located = checked.statements.iter();
-        let located =
-            located.map(|(file, statement)| (statement.clone(), file.folder().to_owned()));
-        let (statements, folders) = located.unzip();
-        Ok(Self { rules: ddl::Rules::new(statements, checked.instance.engine.zone())?, folders })
+    pub fn new(checked: &Checked<'_>) -> Result<Self> {
+        let rules = checked.rules()?;
+        let folders: Vec<_> =
+            checked.statements.iter().map(|(file, _)| file.folder().to_owned()).collect();
+        let mut with_secrets = checked.instance.declared_connections(&rules);
+        with_secrets.retain(|(_, connection)| {
+            connection.options.iter().any(|it| !matches!(it.value, OptionValue::Literal(_)))
+        });
+        let mut secrets = Secrets::new();
+        for (place, connection) in &with_secrets {
+            let digest = digest_of_secrets(connection, Access::RulesFile(&folders[*place]));
+            let at_fault = |diagnostic| ReloadError { statement: Some(*place), diagnostic };
+            secrets.insert(key(connection), digest.map_err(|it| checked.locate(&at_fault(it)))?);
+        }
+        Ok(Self { rules, folders, with_secrets, secrets })
     }
 }
 
+fn key(connection: &Connection) -> (Role, Text) {
+    (connection.role(), fold_case(&connection.name))
+}
+
+pub fn log_outcomes(outcomes: &[Outcome]) {
+    outcomes.iter().for_each(|outcome| tracing::info!("{outcome}"));
+}
+
 impl Handle {
-    /// Changes what differs from `rules`, or nothing, and says what it did.
-    pub(super) async fn reload(
-        &self,
-        rules: &Checked<'_>,
-    ) -> Result<Result<Vec<String>, ReloadError>, Failure> {
-        let rules = match Rules::new(rules) {
-            Ok(rules) => rules,
-            Err(error) => return Ok(Err(error)),
+    /// Changes what differs from the `checked` rules, or nothing.
+    pub async fn reload(&self, checked: &Checked<'_>, mode: ReloadMode) -> Result<Reloaded> {
+        let rules = Rules::new(checked)?;
+        let job = move |driver: &mut Driver| {
+            let began = Instant::now();
+            let outcomes = driver.instant(|driver| match mode {
+                ReloadMode::Apply => driver.apply_rules(&rules, Reconnect::Changed),
+                ReloadMode::Plan => driver.plan_rules(&rules),
+            });
+            // Freeing all the rules takes longer than an edit of one, so they are handed back.
+            (outcomes, began.elapsed(), rules)
         };
-        let apply = move |driver: &mut Driver| driver.apply_rules(&rules, Reconnect::Changed);
-        let changes = self.ask(|driver| driver.instant(apply)).await?;
-        // A disk that fails is reported by itself, and the new rules run all the same.
-        _ = self.shared.store.barrier().wait().await;
-        Ok(changes)
+        let (outcomes, engine_time, _) = self.ask(job).await?;
+        let outcomes = outcomes.map_err(|error| checked.locate(&error))?;
+        if mode == ReloadMode::Apply {
+            // A disk that fails is reported by itself, and the new rules run all the same.
+            _ = self.shared.store.barrier().wait().await;
+            log_outcomes(&outcomes);
+            let remark = if outcomes.is_empty() { "; nothing has changed" } else { "" };
+            tracing::info!("reloaded{remark}");
+        }
+        Ok(Reloaded { outcomes, engine_time })
     }
 }
 
@@ -53,56 +110,62 @@ impl Driver {
         &mut self,
         rules: &Rules,
         which: Reconnect,
-    ) -> Result<Vec<String>, ReloadError> {
-        self.refuse_if_vanished(rules)?;
-        let reload = self.instance.plan_reload(&rules.rules)?;
-        let key = |connection: &Connection| (connection.role(), fold_case(&connection.name));
-        let due = self.instance.connections(&rules.rules, &reload, which);
-        let due: HashSet<_> = due.iter().map(|(_, connection)| key(connection)).collect();
-        let (mut links, mut problems, mut secrets) = (Vec::new(), Vec::new(), Secrets::new());
-        let mut renewals = Vec::new();
-        for (statement, connection) in
-            self.instance.connections(&rules.rules, &reload, Reconnect::All)
-        {
-            let at_fault = |diagnostic| ReloadError { statement, diagnostic };
-            let folder = statement.map(|place| rules.folders[place].as_path());
-            let (key, access) =
-                (key(&connection), folder.map_or(Access::Request, Access::RulesFile));
-            if folder.is_some() {
-                secrets
-                    .insert(key.clone(), digest_of_secrets(&connection, access).map_err(at_fault)?);
-            }
-            match (
-                due.contains(&key),
-                folder.is_none() || secrets.get(&key) == self.secrets.get(&key),
-            ) {
-                (true, _) => {}
-                (false, true) => continue,
-                (false, false) => renewals.push(connection.name.clone()),
-            }
-            match self.adapters.link(&connection, access) {
-                Ok(link) => links.push(link),
-                Err(diagnostic) if folder.is_some() => return Err(at_fault(diagnostic)),
-                // Only a request can mend what a request made, and that takes a running gateway.
-                Err(why) => problems.push((connection.name, format!("not connected: {why}"))),
-            }
-        }
-        let outcomes = self.journal.reload(&mut self.instance, &rules.rules, reload);
-        let mut changes: Vec<_> = outcomes.iter().map(ToString::to_string).collect();
-        changes.extend(
-            renewals.iter().map(|name| format!("`{name}` has a new secret, and connects again")),
-        );
+    ) -> Result<Vec<Outcome>, ReloadError> {
+        let PreparedReload { reload, links, outcomes, problems } =
+            self.prepare_reload(rules, which)?;
+        let applied = self.journal.reload(&mut self.instance, &rules.rules, reload);
         for link in links.iter().filter(|link| matches!(link.part, Part::Service(_))) {
             // It is watched afresh, with its new secret, and a watch starts from its being present.
             self.services.remove(&link.name, None);
             _ = self.admit(Input::Presence { name: link.name.clone(), is_present: true });
         }
-        self.secrets = secrets;
+        self.secrets.clone_from(&rules.secrets);
         self.connect(links);
         for (source, message) in problems {
             _ = self.admit(Input::Problem { source, message });
         }
-        Ok(changes)
+        Ok([applied, outcomes].concat())
+    }
+
+    /// What [`Self::apply_rules`] would say now.
+    fn plan_rules(&self, rules: &Rules) -> Result<Vec<Outcome>, ReloadError> {
+        let PreparedReload { reload, outcomes, .. } =
+            self.prepare_reload(rules, Reconnect::Changed)?;
+        Ok([self.instance.preview_reload(&rules.rules, &reload)?, outcomes].concat())
+    }
+
+    fn prepare_reload(
+        &self,
+        rules: &Rules,
+        which: Reconnect,
+    ) -> Result<PreparedReload, ReloadError> {
+        self.refuse_if_vanished(rules)?;
+        let reload = self.instance.plan_reload(&rules.rules)?;
+        let mut outcomes = reload.executions(&rules.rules);
+        let mut due = self.instance.connections(&rules.rules, &reload, which);
+        let redefined: HashSet<_> = due.iter().map(|(_, connection)| key(connection)).collect();
+        for (place, connection) in &rules.with_secrets {
+            let key = key(connection);
+            if !redefined.contains(&key) && rules.secrets.get(&key) != self.secrets.get(&key) {
+                let outcome = Outcome::new(Action::Reconnected, format!("`{}`", connection.name));
+                outcomes.push(Outcome { reason: Some("it has a new secret".into()), ..outcome });
+                due.push((Some(*place), connection.clone()));
+            }
+        }
+        let (mut links, mut problems) = (Vec::new(), Vec::new());
+        for (statement, connection) in due {
+            let folder = statement.map(|place| rules.folders[place].as_path());
+            let access = folder.map_or(Access::Request, Access::RulesFile);
+            match self.adapters.link(&connection, access) {
+                Ok(link) => links.push(link),
+                Err(diagnostic) if folder.is_some() => {
+                    return Err(ReloadError { statement, diagnostic });
+                }
+                // Only a request can mend what a request made, and that takes a running gateway.
+                Err(why) => problems.push((connection.name, format!("not connected: {why}"))),
+            }
+        }
+        Ok(PreparedReload { reload, links, outcomes, problems })
     }
 
     /// A power cut can leave a file that was just saved empty, and a folder may not be mounted yet.

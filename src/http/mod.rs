@@ -13,6 +13,7 @@ mod openapi;
 mod plans;
 mod problem;
 mod recording;
+mod reload;
 mod reloading;
 mod results;
 mod rows;
@@ -31,6 +32,7 @@ use utoipa_axum::routes;
 use self::access::Guard;
 pub use self::access::{Scope, Tokens};
 use self::problem::Problem;
+pub use self::reload::{ReloadRequest, Reloader};
 pub use self::server::{Api, Serving, Settings};
 use crate::gateway::Handle;
 
@@ -40,6 +42,7 @@ type Routes = OpenApiRouter<Shared>;
 #[derive(Clone)]
 struct Shared {
     gateway: Handle,
+    reloader: Reloader,
     feeds: changes::Feeds,
     uploads: upload::UploadBudget,
 }
@@ -47,6 +50,12 @@ struct Shared {
 impl FromRef<Shared> for Handle {
     fn from_ref(shared: &Shared) -> Self {
         shared.gateway.clone()
+    }
+}
+
+impl FromRef<Shared> for Reloader {
+    fn from_ref(shared: &Shared) -> Self {
+        shared.reloader.clone()
     }
 }
 
@@ -58,6 +67,7 @@ fn guarded_routes() -> Routes {
         .routes(routes!(changes::watch))
         .routes(routes!(changes::live))
         .routes(routes!(check::check))
+        .routes(routes!(reload::plan, reload::apply))
         .routes(routes!(plans::plan))
         .routes(routes!(recording::record))
         .routes(routes!(blobs::by_digest))
@@ -76,7 +86,13 @@ fn link_routes() -> Routes {
     Routes::new().routes(routes!(blobs::by_link))
 }
 
-fn api(gateway: Handle, guard: Guard, with_links: bool, demo: Option<Router>) -> Router {
+fn api(
+    gateway: Handle,
+    reloader: Reloader,
+    guard: Guard,
+    with_links: bool,
+    demo: Option<Router>,
+) -> Router {
     let console = console::routes(demo.is_some());
     let console =
         demo.into_iter().fold(console, |console, demo| console.nest_service("/demo", demo));
@@ -91,19 +107,24 @@ fn api(gateway: Handle, guard: Guard, with_links: bool, demo: Option<Router>) ->
         .route_layer(from_fn_with_state(guard, access::refuse_other_sites));
     let routes = if with_links { routes.merge(link_routes()) } else { routes };
     let (router, paths) = routes.split_for_parts();
-    finish(router.layer(Extension(openapi::Document::of(paths))), gateway)
+    finish(router.layer(Extension(openapi::Document::of(paths))), gateway, reloader)
 }
 
 /// All that a listener for links serves.
 fn links(gateway: Handle) -> Router {
-    finish(link_routes().into(), gateway)
+    finish(link_routes().into(), gateway, Reloader(None))
 }
 
-fn finish(router: Router<Shared>, gateway: Handle) -> Router {
+fn finish(router: Router<Shared>, gateway: Handle, reloader: Reloader) -> Router {
     router
         .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such route"))
         .layer(map_response(problem::from_rejection))
-        .with_state(Shared { gateway, feeds: Default::default(), uploads: Default::default() })
+        .with_state(Shared {
+            gateway,
+            reloader,
+            feeds: Default::default(),
+            uploads: Default::default(),
+        })
 }
 
 fn accepts(headers: &HeaderMap, media_type: &str) -> bool {

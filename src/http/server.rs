@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::access::Guard;
 use super::connections::Acceptor;
+use super::reload::Reloader;
 use super::tls::{self, Tls};
 use crate::gateway::Handle;
 
@@ -88,14 +89,19 @@ impl Api {
     }
 
     /// `demo` has the routes of a simulated building, if there is one.
-    pub fn serve(self, gateway: &Handle, demo: Option<axum::Router>) -> Serving {
+    pub fn serve(
+        self,
+        gateway: &Handle,
+        reloader: Reloader,
+        demo: Option<axum::Router>,
+    ) -> Serving {
         let (mut sites, stop) = (JoinSet::new(), CancellationToken::new());
         let mut open = |listener: Listener, router, max_connections| {
             let site =
                 Acceptor { router, tls: self.tls.clone(), max_connections, stop: stop.clone() };
             sites.spawn(site.serve(listener.socket));
         };
-        let api = super::api(gateway.clone(), self.guard, self.links.is_none(), demo);
+        let api = super::api(gateway.clone(), reloader, self.guard, self.links.is_none(), demo);
         open(self.main, api, MAX_API_CONNECTIONS);
         if let Some(listener) = self.links {
             open(listener, super::links(gateway.clone()), MAX_LINK_CONNECTIONS);

@@ -2,14 +2,14 @@
 
 use std::io::Write;
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, anyhow, bail};
 use transom_sdk::{Text, Timestamp, Value, Zone};
 
 use super::{RulesFile, lints};
 use crate::adapters::{Access, Adapters};
 use crate::aql;
 use crate::catalog::Key;
-use crate::ddl::{Instance, Origin, Reply};
+use crate::ddl::{Instance, Origin, ReloadError, Reply, Rules};
 use crate::engine::Answer;
 use crate::format::table;
 use crate::sql::ast::{Definition, Explain, Name, Statement, StatementKind};
@@ -78,6 +78,21 @@ pub struct Checked<'a> {
 }
 
 impl Checked<'_> {
+    /// The rules in the form that a running engine is made to match.
+    pub fn rules(&self) -> Result<Rules> {
+        let statements = self.statements.iter().map(|(_, statement)| statement.clone());
+        Rules::new(statements.collect(), self.instance.engine.zone()).map_err(|it| self.locate(&it))
+    }
+
+    /// Says where rules that are right in themselves do not fit what an engine holds.
+    pub fn locate(&self, ReloadError { statement, diagnostic }: &ReloadError) -> Error {
+        let Some((file, _)) = statement.and_then(|place| self.statements.get(place)) else {
+            return anyhow!("{diagnostic}");
+        };
+        let (line, column) = diagnostic.line_column(&file.text);
+        anyhow!("{}:{line}:{column}: {diagnostic}", file.path.display())
+    }
+
     /// Writes the plan of every query.
     pub fn explain(&mut self, out: &mut dyn Write) -> Result<()> {
         for (_, statement) in &self.statements {

@@ -14,7 +14,10 @@ from rig.mosquitto import Mosquitto, Mqtt
 from rig.network import Lan
 from rig.wait import PATIENCE, until
 
-VIEWS = ["Building", "Devices", "Nodes", "Queries", "Results", "Decisions", "Errors", "SQL"]
+VIEWS = [
+    *["Building", "Devices", "Nodes", "Queries", "Results"],
+    *["Decisions", "Errors", "Rules", "SQL"],
+]
 MARKUP = '<img src=x onerror="document.title=1">\'</td>'
 
 RULES = """
@@ -155,6 +158,24 @@ def test_the_editor_marks_a_mistake_and_results_come_live(lan: Lan, page: Page) 
     expect(page.locator(".step", has_text="Window")).to_contain_text(
         re.compile(r"8 rows.*holds [1-9]")
     )
+
+
+def test_an_edit_is_seen_first_and_then_reloaded(lan: Lan, page: Page) -> None:
+    gateway = Gateway(lan.gateway, "CREATE TABLE t (n INTEGER)", "--mdns", "off").ready()
+    gateway.sql("INSERT INTO t VALUES (1), (2)")
+    page.goto(f"{Gateway.URL}/#rules")
+    lan.gateway.write("rules.sql", f"CREATE TABLE t (n INTEGER) {MARKUP}")
+    page.get_by_role("button", name="Plan").click()
+    expect(page.locator("main pre")).to_contain_text(MARKUP)
+
+    lan.gateway.write("rules.sql", "CREATE TABLE t (n INTEGER, note TEXT)")
+    page.get_by_role("button", name="Plan").click()
+    expect(page.get_by_role("row").last).to_contain_text("replacedthe table `t`2")
+    assert gateway.sql("SELECT * FROM t")[0] == {"n": 1}
+    photograph(page, "rules")
+    page.get_by_role("button", name="Reload").click()
+    expect(page.get_by_role("heading", name="Reloaded")).to_be_visible()
+    assert gateway.sql("SELECT * FROM t")[0] == {"n": 1, "note": None}
 
 
 def test_it_asks_for_a_token_and_reconnects(lan: Lan, page: Page) -> None:

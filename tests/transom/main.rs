@@ -19,6 +19,7 @@ mod mixed_building;
 mod modules;
 mod project;
 mod recording;
+mod reload;
 mod restarts;
 mod rule_tests;
 mod support;

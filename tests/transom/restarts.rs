@@ -169,7 +169,7 @@ async fn a_reload_takes_up_a_new_secret_and_keeps_the_backlog() {
     gateway.process.stderr.after("nothing has changed").await;
     std::fs::write(gateway.folder.path().join("url"), &new.url).unwrap();
     gateway.process.send("HUP").await;
-    gateway.process.stderr.after("`out` has a new secret").await;
+    gateway.process.stderr.after("reconnected `out`: it has a new secret").await;
     gateway.insert("presses", json!({ "n": 2 })).await;
     assert_eq!(new.until(2).await, [1, 2]);
 }

@@ -18,6 +18,7 @@ use self::story::Story;
 use super::config::{Config, DEFAULT_LISTEN, DEFAULT_MQTT_LISTEN, loopback};
 use super::run::Server;
 use super::terminal::Interrupts;
+use crate::http::Reloader;
 use crate::rules::RulesFile;
 
 const RULES: &str = include_str!("../../../examples/night-surveillance/rules.sql");
@@ -42,7 +43,8 @@ pub async fn run(args: Args) -> Result<()> {
         ..Config::default()
     };
     let (rules, building) = (rules(&carrier), Arc::new(Building::new(carrier)));
-    let server = Server::start(&rules, config, Some(panel::routes(building.clone()))).await?;
+    let panel = panel::routes(building.clone());
+    let server = Server::start(&rules, config, Reloader(None), Some(panel)).await?;
     let tell = async {
         let story = Story::open(&server, &building).await?;
         story.tell().await?;

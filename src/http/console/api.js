@@ -11,7 +11,7 @@ export const link = new EventTarget();
 
 /** The gateway's own refusal of a request. */
 export class Problem extends Error {
-  /** @param {{status: number, detail: string, results?: Result[]}} details */
+  /** @param {{status: number, detail: string, excerpt?: string, results?: Result[]}} details */
   constructor(details) {
     super(details.detail);
     this.details = details;

@@ -10,6 +10,7 @@ import * as errors from "./views/errors.js";
 import * as nodes from "./views/nodes.js";
 import * as queries from "./views/queries.js";
 import * as results from "./views/results.js";
+import * as rules from "./views/rules.js";
 
 /** @typedef {{title: string, show: (page: HTMLElement, signal: AbortSignal, subject: string) => void}} View */
 
@@ -23,6 +24,7 @@ const views = Object.entries({
   results,
   decisions,
   errors,
+  rules,
   sql: editor,
 });
 let shown = new AbortController();

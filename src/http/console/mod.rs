@@ -37,6 +37,7 @@ const FILES: &[(&str, &str)] = &files![
     "views/nodes.js",
     "views/queries.js",
     "views/results.js",
+    "views/rules.js",
 ];
 
 pub fn routes(is_demo: bool) -> Routes {
