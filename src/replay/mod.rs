@@ -70,8 +70,8 @@ pub fn replay(
     let start = merge.start().into_iter().chain(options.until).min();
     let start = start.filter(|_| merge.start().is_some()).unwrap_or_default();
 
-    let mut player =
-        Player::start(&rules.statements, &options.zone, start, Printer { out, report })?;
+    let mut player = Player::new(&options.zone, start, Printer { out, report });
+    player.reload(&rules.rules()?).map_err(|error| rules.locate(&error))?;
     if options.calls {
         player.instance().engine.watch(CALLS);
     }

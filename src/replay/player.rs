@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use transom_sdk::{Text, Timestamp, Zone};
 
 use super::script::{Outcome, Script};
-use crate::catalog::fold_case;
-use crate::ddl::{Instance, Origin};
+use crate::catalog::{Connection, fold_case};
+use crate::ddl::saved::Checkpoint;
+use crate::ddl::{Instance, Reconnect, ReloadError, Rules};
 use crate::engine::{AttemptId, Input, Output};
-use crate::rules::RulesFile;
-use crate::sql::ast::Statement;
+use crate::sql::ast::ObjectKind;
+use crate::store::codec;
 
 /// Sees all that comes out of the engine.
 pub trait Observer {
@@ -33,26 +34,44 @@ pub struct Player<A> {
 }
 
 impl<A: Observer> Player<A> {
-    /// Opens the first instant, and carries out the rules in it.
-    pub fn start(
-        rules: &[(&RulesFile, Statement)],
-        zone: &Zone,
-        now: Timestamp,
-        observer: A,
-    ) -> Result<Self> {
+    /// Opens the first instant, with no rules yet.
+    pub fn new(zone: &Zone, now: Timestamp, observer: A) -> Self {
         let mut instance = Instance::new(zone.clone(), now, "replay");
         instance.disconnect();
         instance.engine.watch_queries();
         instance.engine.begin(now);
-        for (file, statement) in rules {
-            // The rules have been checked, though not at this time of day.
-            let prepared = instance.prepare(statement, Origin::RulesFile);
-            if let Err(error) = prepared.and_then(|prepared| instance.execute(prepared)) {
-                bail!("{}:{}: {error}", file.path.display(), error.line_column(&file.text).0);
-            }
-        }
         let (scripts, answers, due) = Default::default();
-        Ok(Self { observer, instance, now, is_open: true, scripts, answers, due })
+        Self { observer, instance, now, is_open: true, scripts, answers, due }
+    }
+
+    /// Makes the engine match `rules` in the open instant. Gives what a gateway would connect anew.
+    pub fn reload(&mut self, rules: &Rules) -> Result<Vec<Connection>, ReloadError> {
+        let instance = self.instance();
+        let reload = instance.plan_reload(rules)?;
+        let connections = instance.connections(rules, &reload, Reconnect::Changed);
+        instance.apply_reload(rules, reload);
+        Ok(connections.into_iter().map(|(_, connection)| connection).collect())
+    }
+
+    /// Goes on, after `downtime`, from what a gateway would have stored. The answers that were on
+    /// their way are lost, and only queries are still watched.
+    pub fn restart(&mut self, downtime: Duration) -> Result<()> {
+        self.settle()?;
+        let zone = self.instance.engine.zone().clone();
+        let saved: Checkpoint = codec::decode(&codec::encode(&self.instance.save()))?;
+        let replanned = saved.replan(&zone);
+        let mut instance = Instance::restore(saved, replanned, false);
+        instance.disconnect();
+        instance.engine.watch_queries();
+        for query in self.instance.catalog().entries().filter(|it| it.kind == ObjectKind::Query) {
+            instance.engine.watch(&query.name);
+        }
+        self.now = self.now.saturating_add(downtime);
+        instance.restart(self.now, Duration::ZERO, zone);
+        (self.instance, self.is_open) = (instance, true);
+        self.answers.clear();
+        self.due.clear();
+        Ok(())
     }
 
     pub fn now(&self) -> Timestamp {
@@ -65,6 +84,12 @@ impl<A: Observer> Player<A> {
             self.begin(self.now);
         }
         &mut self.instance
+    }
+
+    /// The observer, and the engine with an instant open.
+    pub fn parts(&mut self) -> (&mut A, &mut Instance) {
+        self.instance();
+        (&mut self.observer, &mut self.instance)
     }
 
     /// The latest decision records in words, oldest first.

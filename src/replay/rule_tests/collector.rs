@@ -1,12 +1,15 @@
 //! Collects the rules' effects, for the next `expect`.
 
 use anyhow::{Result, ensure};
-use indexmap::IndexMap;
-use transom_sdk::{Call, Schema, Text, Timestamp, Value};
+use indexmap::{IndexMap, IndexSet};
+use transom_sdk::{Call, Schema, Text, Timestamp, Value, Zone};
 
 use super::effect::{Detail, Effect};
+use super::links::Links;
 use crate::catalog::system::CALLS;
-use crate::engine::{Answer, Output};
+use crate::catalog::{Connection, Kind, Relation};
+use crate::ddl::Instance;
+use crate::engine::{Answer, Engine, Output};
 use crate::format::changes;
 use crate::replay::player::Observer;
 
@@ -21,26 +24,14 @@ pub const ERRORS: &str = "errors";
 
 pub struct Collector {
     pub watched: Vec<String>,
-    /// The tables and streams that have been watched, as against the queries.
-    pub stored: Vec<Text>,
+    /// The tables and streams that have been watched or that sinks read, as against the queries.
+    pub stored: IndexSet<Text>,
     /// Whether each `device.function` is an action.
     pub is_action: IndexMap<Text, bool>,
+    pub links: Links,
     effects: Vec<Effect>,
     /// The first unwatched effect with each head.
     unwatched: IndexMap<String, Effect>,
-}
-
-impl Default for Collector {
-    fn default() -> Self {
-        let (stored, is_action, effects, unwatched) = Default::default();
-        Self {
-            watched: vec![QUERIES.into(), ACTIONS.into()],
-            stored,
-            is_action,
-            effects,
-            unwatched,
-        }
-    }
 }
 
 impl Observer for Collector {
@@ -49,6 +40,10 @@ impl Observer for Collector {
             Output::Changes { relation, at, changes } => {
                 for change in changes::unweighted(*at, changes) {
                     self.change(relation, *at, &change.row, change.is_deletion);
+                    self.links
+                        .send(&relation.name, &change)
+                        .into_iter()
+                        .for_each(|it| self.note(it));
                     self.check_bound()?;
                 }
             }
@@ -72,6 +67,32 @@ impl Observer for Collector {
 }
 
 impl Collector {
+    pub fn new(zone: &Zone) -> Self {
+        let (stored, is_action, effects, unwatched) = Default::default();
+        let (watched, links) = (vec![QUERIES.into(), ACTIONS.into()], Links::new(zone));
+        Self { watched, stored, is_action, links, effects, unwatched }
+    }
+
+    /// Takes up what an edit connects, and watches again what an edit or a restart may have made
+    /// the engine forget.
+    pub fn reconnect(&mut self, connections: &[Connection], instance: &mut Instance) {
+        let catalog = instance.catalog();
+        self.links.connect(connections, catalog);
+        let read = self.links.relations().filter_map(|name| catalog.relation(name));
+        self.stored.extend(read.map(|relation| relation.schema.name.clone()));
+        let is_query = |relation: &Relation| matches!(relation.kind, Kind::Query { .. });
+        self.stored.retain(|name| !catalog.relation(name).is_some_and(is_query));
+        for name in self.stored.iter().map(Text::as_str).chain([CALLS]) {
+            instance.engine.watch(name);
+        }
+    }
+
+    /// Notes what new sinks send for the rows that their tables hold.
+    pub fn fill_sinks(&mut self, engine: &mut Engine) -> Result<()> {
+        self.links.fill(engine)?.into_iter().for_each(|effect| self.note(effect));
+        self.check_bound()
+    }
+
     /// What was watched and has happened since this was last asked.
     pub fn take(&mut self) -> Vec<Effect> {
         self.unwatched.clear();

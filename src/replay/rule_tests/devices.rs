@@ -62,6 +62,25 @@ impl Devices {
             None => Ok(()),
         }
     }
+
+    /// Says again who is there, as adapters do after a reload or a restart.
+    pub fn reconnect(&mut self, player: &mut Player<Collector>) {
+        let (collector, instance) = player.parts();
+        let is_present = |name: &str| self.0.get(&fold_case(name)).is_some_and(|it| it.is_present);
+        let known = instance.engine.services().iter().map(|service| service.name.clone());
+        for name in known.filter(|name| !is_present(name)).collect::<Vec<_>>() {
+            _ = instance.engine.handle(Input::Presence { name, is_present: false });
+        }
+        for device in self.0.values_mut() {
+            let Some(interface) = instance.catalog().interface(&device.interface.name) else {
+                continue;
+            };
+            device.interface = interface.signature.clone();
+            device.tell_kinds(collector);
+            // It is refused if the new rules declare a service of its name with another interface.
+            _ = device.sighting().map(|input| instance.engine.handle(input));
+        }
+    }
 }
 
 impl Device {
@@ -71,11 +90,19 @@ impl Device {
         let found = catalog.interface(&wanted).map(|found| found.signature.clone());
         let interface =
             found.ok_or_else(|| interface.error(unknown("service interface", &wanted, known)))?;
-        let kinds = interface.functions.iter();
-        let kinds = kinds.map(|f| (format!("{name}.{}", f.name).into(), f.is_action));
-        player.observer.is_action.extend(kinds);
+        let device =
+            Self { name: name.into(), interface, attributes: IndexMap::new(), is_present: true };
+        device.tell_kinds(&mut player.observer);
         *player.script(name) = Default::default();
-        Ok(Self { name: name.into(), interface, attributes: IndexMap::new(), is_present: true })
+        Ok(device)
+    }
+
+    /// Tells `collector` which of its functions are actions.
+    fn tell_kinds(&self, collector: &mut Collector) {
+        for function in &self.interface.functions {
+            let name = format!("{}.{}", self.name, function.name);
+            collector.is_action.insert(name.into(), function.is_action);
+        }
     }
 
     /// The engine's input for this change, if it needs any.
@@ -98,14 +125,18 @@ impl Device {
                 return Ok(Some(Input::Event { service, event: event.name.clone(), values }));
             }
         }
-        Ok(self.is_present.then(|| Input::ServiceFound {
+        Ok(self.sighting())
+    }
+
+    fn sighting(&self) -> Option<Input> {
+        self.is_present.then(|| Input::ServiceFound {
             name: self.name.clone(),
             interface: self.interface.name.clone(),
             discovery: None,
             address: "test".into(),
             attributes: self.attributes.clone().into_iter().collect(),
             rival: None,
-        }))
+        })
     }
 
     fn answer(&self, answer: &Answer, notation: &Notation) -> Parsed<script::Answer> {

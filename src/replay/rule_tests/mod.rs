@@ -6,6 +6,7 @@ mod devices;
 mod diff;
 mod effect;
 mod lexer;
+mod links;
 mod notation;
 mod parser;
 mod report;
@@ -16,16 +17,15 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
-use transom_sdk::Zone;
+use anyhow::{Context, Result};
 
 use self::diff::{Anchor, Difference};
 #[cfg(any(test, feature = "workbench"))]
 pub use self::parser::parse;
 pub use self::report::{Outcome, Verdict, junit};
-use self::run::Run;
+use self::run::{Run, check, read};
 use crate::format::text;
-use crate::rules::{self, Checked, Report, RulesFile, Secrets};
+use crate::rules::{self, Report};
 use crate::sql::Diagnostic;
 
 pub struct Options {
@@ -91,7 +91,7 @@ impl ScriptFile<'_> {
         let folder = self.path.parent().unwrap_or(Path::new(""));
         let files = match script.rules.as_slice() {
             [] => rules::read_folder(folder)?,
-            named => rules::read(&named.iter().map(|name| folder.join(name)).collect::<Vec<_>>())?,
+            named => read(folder, named)?,
         };
         let rules = check(&files, &script.zone, report)?;
 
@@ -99,7 +99,7 @@ impl ScriptFile<'_> {
         let (mut verdicts, mut differences) = (Vec::new(), Vec::new());
         for test in script.tests.iter().filter(|test| test.name.to_lowercase().contains(&only)) {
             let began = Instant::now();
-            let (outcome, details) = match Run::of(test, &script, &rules.statements, folder) {
+            let (outcome, details) = match Run::of(test, &script, &rules, folder) {
                 Ok(run) => {
                     let judgement = self.judge(&run);
                     differences.extend(run.differences);
@@ -137,17 +137,6 @@ impl ScriptFile<'_> {
             None => format!("{error:#}\n"),
         }
     }
-}
-
-/// Warnings go to `report`. Errors are the script's failure, so that they reach JUnit's readers too.
-fn check<'a>(files: &'a [RulesFile], zone: &Zone, report: &mut Report) -> Result<Checked<'a>> {
-    let mut said = Vec::new();
-    let checked = rules::check(files, zone, Secrets::Unread, &mut Report::new(&mut said, false));
-    let said = String::from_utf8_lossy(&said);
-    if checked.is_ok() && !said.is_empty() {
-        report.note(said.trim_end());
-    }
-    checked.map_err(|error| anyhow!("{said}{error}"))
 }
 
 fn can_be_updated(difference: &Difference) -> bool {

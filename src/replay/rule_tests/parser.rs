@@ -11,9 +11,9 @@ use super::script::{Action, Answer, DeviceChange, Script, Test, TestStep};
 use crate::format::time;
 use crate::sql::{self, Diagnostic, Span};
 
-const STEPS: &str = "test wait load device watch expect";
-const STATEMENTS: &str = "ADMIT CALL CREATE DELETE DESCRIBE DROP EXPLAIN INSERT REVOKE SELECT \
-    SERVICE SHOW STREAM TABLE UPDATE VALUES VIRTUAL WITH";
+const STEPS: &str = "test wait load publish device reload restart watch expect";
+const STATEMENTS: &str = "ADMIT ALTER CALL CREATE DELETE DESCRIBE DROP EXPLAIN INSERT REVOKE \
+    SELECT SERVICE SHOW STREAM TABLE UPDATE VALUES VIRTUAL WITH";
 /// What SQL's lexer marks when the text ends inside a string or a comment.
 const OPENERS: [&str; 4] = ["'", "\"", "/*", "E'"];
 const OUTCOMES: [&str; 4] = ["after", "gives", "fails", "hangs"];
@@ -40,9 +40,7 @@ pub fn parse(source: &str) -> Parsed<Script<'_>> {
             test.steps.push(parser.step(line)?);
         } else if rest.eat("rules") {
             script.rules.push(rest.require("a rules file or a folder")?.plain()?);
-            script.rules.extend(
-                rest.words()?.into_iter().map(Fragment::plain).collect::<Parsed<Vec<_>>>()?,
-            );
+            script.rules.extend(paths(&mut rest)?);
         } else if rest.eat("zone") {
             let name = rest.require("a zone such as Europe/Paris")?;
             script.zone = time::zone(&name.plain()?).map_err(|why| name.error(why))?;
@@ -90,6 +88,13 @@ impl<'a> Parser<'a> {
             "load" => {
                 Action::Load { table: rest.require("a table")?, file: rest.require("a CSV file")? }
             }
+            "publish" => Action::Publish {
+                topic: rest.require("a topic")?,
+                payload: rest.require("a payload, or '' for an empty one")?,
+            },
+            "reload" => Action::Reload(paths(rest)?),
+            "restart" if rest.eat("after") => Action::Restart { downtime: length(rest)? },
+            "restart" => Action::Restart { downtime: Duration::ZERO },
             "watch" => Action::Watch(names(rest)?),
             "device" => Action::Device {
                 name: rest.require("the device's name")?,
@@ -145,7 +150,8 @@ impl<'a> Parser<'a> {
 }
 
 fn no_step(verb: Fragment) -> Diagnostic {
-    let help = "a step is +TABLE, -TABLE, wait, device, load, watch, expect or a SQL statement";
+    let help = "a step is +TABLE, -TABLE, publish, wait, device, load, reload, restart, watch, \
+        expect or a SQL statement";
     let known = STEPS.split(' ').chain(["rules", "zone"]).chain(STATEMENTS.split(' '));
     verb.error(format!("`{}` starts no step", verb.text))
         .with_help(help)
@@ -166,6 +172,10 @@ fn before_comment(line: &str) -> &str {
 fn names<'a>(rest: &mut Fragment<'a>) -> Parsed<Vec<Fragment<'a>>> {
     let first = rest.require("the name of a query, a function or a device")?;
     Ok([vec![first], rest.words()?].concat())
+}
+
+fn paths(rest: &mut Fragment) -> Parsed<Vec<String>> {
+    rest.words()?.into_iter().map(Fragment::plain).collect()
 }
 
 /// Takes a length of time, which may be several words.

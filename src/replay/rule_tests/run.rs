@@ -1,32 +1,37 @@
 //! Takes the steps of one test, on an engine of its own.
 
 use std::fs::File;
+use std::io;
 use std::path::Path;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 use transom_sdk::{Timestamp, Zone};
 
 use super::collector::{ACTIONS, Collector, ERRORS, FUNCTIONS, QUERIES};
 use super::devices::Devices;
 use super::diff::{Anchor, DiffLine, Difference, compare};
 use super::lexer::{Fragment, Line, Parsed};
+use super::links::{SINKS, sink_subject};
 use super::notation::{FIRST_DAY, Notation};
 use super::script::{Action, Script, Test, TestStep};
-use crate::catalog::system::CALLS;
-use crate::catalog::{Kind, Object, Relation, fold_case};
-use crate::ddl::{Origin, Reply};
+use crate::catalog::{Connection, Kind, Object, Relation, fold_case};
+use crate::ddl::{Origin, Reply, Rules};
 use crate::format::csv::{Hints, Sheet};
 use crate::format::unknown;
 use crate::replay::events;
 use crate::replay::player::Player;
-use crate::rules::RulesFile;
+use crate::rules::{self, Checked, Report, RulesFile, Secrets};
 use crate::sql::Diagnostic;
-use crate::sql::ast::{Statement, StatementKind};
+use crate::sql::ast::{ObjectKind, Statement, StatementKind};
 
 pub struct Run<'a> {
     pub differences: Vec<Difference<'a>>,
     player: Player<Collector>,
     devices: Devices,
+    /// The script's rules, and those that were loaded last.
+    own_rules: &'a Checked<'a>,
+    running: Rules,
     zone: &'a Zone,
     /// What the script's files are relative to.
     folder: &'a Path,
@@ -37,19 +42,19 @@ impl<'a> Run<'a> {
     pub fn of(
         test: &Test<'a>,
         script: &'a Script<'a>,
-        rules: &[(&RulesFile, Statement)],
+        rules: &'a Checked<'a>,
         folder: &'a Path,
     ) -> Result<Self> {
         let (steps, zone) = (script.setup.iter().chain(&test.steps), &script.zone);
-        let player = Player::start(
-            rules,
-            zone,
-            start(&script.setup, &test.steps, zone)?,
-            Collector::default(),
-        )?;
+        let now = start(&script.setup, &test.steps, zone)?;
+        let (mut player, running) = (Player::new(zone, now, Collector::new(zone)), rules.rules()?);
+        let connections = player.reload(&running).map_err(|error| rules.locate(&error))?;
+        let (collector, instance) = player.parts();
+        collector.reconnect(&connections, instance);
+        collector.links.start_empty();
+        let (differences, devices) = Default::default();
         let mut run =
-            Self { differences: vec![], player, devices: Devices::default(), zone, folder };
-        run.player.instance().engine.watch(CALLS);
+            Self { differences, player, devices, own_rules: rules, running, zone, folder };
         let last = test.steps.last().context("this test has no steps")?;
         for step in steps {
             run.take(step).map_err(|error| at_line(&step.line, error))?;
@@ -96,6 +101,13 @@ impl<'a> Run<'a> {
             Action::Device { name, change, answers } => {
                 self.devices.play(*name, change, answers, &notation, &mut self.player)?;
             }
+            Action::Publish { topic, payload } => self.publish(*topic, *payload)?,
+            Action::Reload(paths) if paths.is_empty() => self.reload(self.own_rules)?,
+            Action::Reload(paths) => {
+                let files = read(self.folder, paths)?;
+                self.reload(&check(&files, self.zone, &mut Report::new(&mut io::sink(), false))?)?;
+            }
+            Action::Restart { downtime } => self.restart(*downtime)?,
             Action::Sql(statements) => statements.iter().try_for_each(|one| self.execute(one))?,
             Action::Watch(names) => self.watch(names)?,
             Action::Expect { end, lines } => self.expect(Anchor::Block(step.line, *end), lines)?,
@@ -136,21 +148,68 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
+    /// A message is an instant of its own, as in a gateway.
+    fn publish(&mut self, topic: Fragment, payload: Fragment) -> Result<()> {
+        self.player.settle()?;
+        let (collector, instance) = self.player.parts();
+        let published = collector.links.publish(
+            &topic.plain()?,
+            payload.plain()?.as_bytes(),
+            &mut instance.engine,
+        );
+        published.map_err(|why| topic.error(why))?;
+        self.player.settle()
+    }
+
+    fn reload(&mut self, rules: &Checked) -> Result<()> {
+        self.running = rules.rules()?;
+        ensure!(!self.running.is_empty(), "these rules are empty, which a gateway refuses");
+        self.player.settle()?;
+        let connections = self.player.reload(&self.running).map_err(|it| rules.locate(&it))?;
+        self.resume(&connections)
+    }
+
+    /// A gateway that starts also matches its rules, which undoes what requests did to them.
+    fn restart(&mut self, downtime: Duration) -> Result<()> {
+        self.player.restart(downtime)?;
+        let connections = self.player.reload(&self.running);
+        self.resume(&connections.map_err(|error| anyhow!("{}", error.diagnostic))?)
+    }
+
+    /// Ends the instant of a reload or a restart.
+    fn resume(&mut self, connections: &[Connection]) -> Result<()> {
+        self.devices.reconnect(&mut self.player);
+        self.connect(connections)?;
+        self.player.settle()
+    }
+
+    fn connect(&mut self, connections: &[Connection]) -> Result<()> {
+        let (collector, instance) = self.player.parts();
+        collector.reconnect(connections, instance);
+        if collector.links.awaits_rows() {
+            self.player.settle()?;
+            let (collector, instance) = self.player.parts();
+            collector.fill_sinks(&mut instance.engine)?;
+        }
+        Ok(())
+    }
+
     /// A definition joins the open instant, as in a rules file. Any other is an instant of its own.
     fn execute(&mut self, statement: &Statement) -> Result<()> {
         let is_alone = !matches!(statement.kind, StatementKind::Create(_));
         if is_alone {
             self.player.settle()?;
         }
-        let reply =
-            self.player.instance().prepare(statement, Origin::Request).and_then(|prepared| {
-                prepared.warnings().iter().for_each(|it| self.player.observer.reply("warning", it));
-                self.player.instance().execute(prepared)
-            });
-        match reply {
-            Ok(Reply::Rows(answer)) => self.player.observer.answer(&answer),
-            Ok(_) => {}
-            Err(error) => self.player.observer.reply("refused", error),
+        let (collector, instance) = self.player.parts();
+        let executed = instance.prepare(statement, Origin::Request).and_then(|prepared| {
+            prepared.warnings().iter().for_each(|it| collector.reply("warning", it));
+            let connections: Vec<_> = prepared.connections().cloned().collect();
+            Ok((instance.execute(prepared)?, connections))
+        });
+        match executed {
+            Ok((Reply::Rows(answer), _)) => collector.answer(&answer),
+            Ok((_, connections)) => self.connect(&connections)?,
+            Err(error) => collector.reply("refused", error),
         }
         if is_alone { self.player.settle() } else { Ok(()) }
     }
@@ -159,15 +218,19 @@ impl<'a> Run<'a> {
     fn subject(&mut self, written: Fragment) -> Parsed<(String, Option<Relation>)> {
         let (name, catalog) = (written.plain()?, self.player.instance().catalog());
         let mut known: Vec<String> = self.devices.names().collect();
-        known.extend([QUERIES, ACTIONS, FUNCTIONS, ERRORS].map(str::to_owned));
+        known.extend([QUERIES, ACTIONS, FUNCTIONS, ERRORS, SINKS].map(str::to_owned));
         known.extend(catalog.relation_names().map(str::to_owned));
         for entry in catalog.entries() {
             if let Object::Interface(interface) = &entry.object {
                 known.extend(interface.signature.functions.iter().map(|f| f.name.to_string()));
             }
         }
-        if !known.iter().any(|known| fold_case(known) == fold_case(&name)) {
-            let known = known.iter().map(String::as_str);
+        known.extend(catalog.names(ObjectKind::Sink).map(sink_subject));
+        let is_known = |name: &str| known.iter().any(|known| fold_case(known) == fold_case(name));
+        if !is_known(&name) && is_known(&sink_subject(&name)) {
+            return Ok((sink_subject(&name), None));
+        } else if !is_known(&name) {
+            let known = known.iter().map(String::as_str).chain(catalog.names(ObjectKind::Sink));
             return Err(written.error(unknown("query, table, function or device", &name, known)));
         }
         let stored = catalog.relation(&name).filter(|it| !matches!(it.kind, Kind::Query { .. }));
@@ -180,7 +243,7 @@ impl<'a> Run<'a> {
             let (name, stored) = self.subject(*written)?;
             if let Some(relation) = stored {
                 self.player.instance().engine.watch(&name);
-                self.player.observer.stored.push(relation.schema.name.clone());
+                self.player.observer.stored.insert(relation.schema.name.clone());
             }
             self.player.observer.watched.push(name);
         }
@@ -214,6 +277,22 @@ impl<'a> Run<'a> {
         }
         Ok(())
     }
+}
+
+/// Reads rules files and folders that a script in `folder` names.
+pub fn read(folder: &Path, named: &[String]) -> Result<Vec<RulesFile>> {
+    rules::read(&named.iter().map(|name| folder.join(name)).collect::<Vec<_>>())
+}
+
+/// Warnings go to `report`. Errors are the script's failure, so that they reach JUnit's readers too.
+pub fn check<'a>(files: &'a [RulesFile], zone: &Zone, report: &mut Report) -> Result<Checked<'a>> {
+    let mut said = Vec::new();
+    let checked = rules::check(files, zone, Secrets::Unread, &mut Report::new(&mut said, false));
+    let said = String::from_utf8_lossy(&said);
+    if checked.is_ok() && !said.is_empty() {
+        report.note(said.trim_end());
+    }
+    checked.map_err(|error| anyhow!("{said}{error}"))
 }
 
 /// The first time that is named, or midnight if the test gets under way before it names one.

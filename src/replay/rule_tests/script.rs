@@ -47,6 +47,15 @@ pub enum Action<'a> {
         change: DeviceChange<'a>,
         answers: Vec<Answer<'a>>,
     },
+    Publish {
+        topic: Fragment<'a>,
+        payload: Fragment<'a>,
+    },
+    /// With no files, the script's own rules.
+    Reload(Vec<String>),
+    Restart {
+        downtime: Duration,
+    },
     Sql(Vec<Statement>),
     Watch(Vec<Fragment<'a>>),
     /// `end` is where the keyword ends in the script.
@@ -79,7 +88,11 @@ impl TestStep<'_> {
     pub fn is_event(&self) -> bool {
         matches!(
             self.action,
-            Action::Change { .. } | Action::Device { change: DeviceChange::Raises { .. }, .. }
+            Action::Change { .. }
+                | Action::Publish { .. }
+                | Action::Reload(_)
+                | Action::Restart { .. }
+                | Action::Device { change: DeviceChange::Raises { .. }, .. }
         )
     }
 
