@@ -1,6 +1,6 @@
 use std::str::FromStr;
 
-use crate::payload::path::Path;
+use crate::json_path::Path;
 use crate::payload::record::{Record, text_of};
 use crate::{CallError, Error, OptionError, Options, Type, Value, Zone};
 
