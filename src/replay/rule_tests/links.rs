@@ -25,7 +25,7 @@ struct SinkLink {
     /// What it reads, in lower case.
     relation: Text,
     sink: Box<dyn Sink>,
-    /// A table's sink starts with the rows at its first instant's end, and not with the changes.
+    /// A table's new sink starts with the rows at its first instant's end, and not with the changes.
     awaits_rows: bool,
 }
 
@@ -47,11 +47,16 @@ impl Links {
         self.sinks.retain(|name, _| has(Key::new(ObjectKind::Sink, name), Role::Sink));
         // The options in rules files have been checked, and a script's own need not be right.
         let links = connections.iter().flat_map(|it| self.adapters.link(it, Access::DryRun));
-        for Link { name, part } in links {
+        for Link { name, part, .. } in links {
             match part {
-                Part::Source(source) => _ = self.sources.insert(fold_case(&name), (name, source)),
+                Part::Source(source, _) => {
+                    _ = self.sources.insert(fold_case(&name), (name, source))
+                }
                 Part::Sink(sink, schema) => {
-                    let (relation, awaits_rows) = (fold_case(&schema.name), !schema.is_stream);
+                    let relation = fold_case(&schema.name);
+                    let replaced = self.sinks.get(&fold_case(&name));
+                    let awaits_rows =
+                        !schema.is_stream && replaced.is_none_or(|it| it.relation != relation);
                     self.sinks
                         .insert(fold_case(&name), SinkLink { name, relation, sink, awaits_rows });
                 }
