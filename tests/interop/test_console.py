@@ -160,6 +160,31 @@ def test_the_editor_marks_a_mistake_and_results_come_live(lan: Lan, page: Page) 
     )
 
 
+def test_a_live_select_is_started_again_unless_it_acts(lan: Lan, page: Page) -> None:
+    rules = """
+    CREATE SERVICE INTERFACE bell { ACTION ring(n INTEGER) : (ok BOOLEAN) };
+    CREATE VIRTUAL TABLE bells (n INTEGER VIRTUAL, ok BOOLEAN VIRTUAL)
+    BINDING PATTERNS FOR bells USING bell { ACTION ring(n) : (ok) };
+    """
+    gateway = Gateway(lan.gateway, rules, "--mdns", "off").ready()
+    gateway.sql("CREATE TABLE t (n INTEGER)")
+    page.goto(f"{Gateway.URL}/#sql")
+
+    def follow_and_interrupt(select: str) -> None:
+        page.get_by_label("Statements").fill(select)
+        with page.expect_response("**/v1/live"):
+            page.get_by_label("Statements").press("Control+Shift+Enter")
+        gateway.sql("DROP TABLE t; CREATE TABLE t (n INTEGER); INSERT INTO t VALUES (41)")
+
+    follow_and_interrupt("SELECT b.ok FROM t, bells b WHERE b.n = t.n")
+    expect(page.get_by_text("Following it again may repeat its actions")).to_be_visible()
+    assert gateway.sql("SHOW QUERIES") == []
+
+    gateway.sql("DELETE FROM t")
+    follow_and_interrupt("SELECT n + 1 AS m FROM t")
+    expect(page.get_by_role("cell", name="42", exact=True)).to_be_visible()
+
+
 def test_an_edit_is_seen_first_and_then_reloaded(lan: Lan, page: Page) -> None:
     gateway = Gateway(lan.gateway, "CREATE TABLE t (n INTEGER)", "--mdns", "off").ready()
     gateway.sql("INSERT INTO t VALUES (1), (2)")
