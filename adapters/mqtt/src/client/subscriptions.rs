@@ -21,6 +21,7 @@ use crate::topic::Filter;
 
 /// How often a refused subscription is asked for again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(30);
+const ACK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Subscriptions {
     listeners: watch::Receiver<Listeners>,
@@ -113,8 +114,10 @@ impl Subscriptions {
         let qos = group.members.iter().map(|member| member.qos).max_by_key(|&qos| qos as u8);
         let filters = vec![SubscribeFilter::new(&filter, qos.unwrap_or(QoS::AtMostOnce))];
         self.held.insert(filter.clone());
-        let request = |pkid| Packet::Subscribe(Subscribe { pkid, filters, properties: None });
-        if let Packet::SubAck(answer) = outbox.request(request).await?
+        let make = |pkid| {
+            Packet::Subscribe(Subscribe { pkid, filters: filters.clone(), properties: None })
+        };
+        if let Packet::SubAck(answer) = request(outbox, make).await?
             && let [SubscribeReasonCode::Success(_)] = answer.return_codes[..]
         {
             return Some(Ok(()));
@@ -125,12 +128,11 @@ impl Subscriptions {
 
     async fn unsubscribe(&mut self, outbox: &Outbox, filters: Vec<String>) -> Option<()> {
         for filter in filters {
-            let filters = vec![filter.clone()];
-            outbox
-                .request(|pkid| {
-                    Packet::Unsubscribe(Unsubscribe { pkid, filters, properties: None })
-                })
-                .await?;
+            let make = |pkid| {
+                let filters = vec![filter.clone()];
+                Packet::Unsubscribe(Unsubscribe { pkid, filters, properties: None })
+            };
+            request(outbox, make).await?;
             self.held.remove(&filter);
         }
         Some(())
@@ -148,6 +150,15 @@ impl Subscriptions {
         };
         if let Err(why) = written.await {
             tracing::warn!("cannot note the MQTT subscriptions in {}: {why}", file.display());
+        }
+    }
+}
+
+/// Asks until there is an answer. Mosquitto drops even those while its queue for the client is full.
+async fn request(outbox: &Outbox, make: impl Fn(u16) -> Packet) -> Option<Packet> {
+    loop {
+        if let Ok(answer) = timeout(ACK_TIMEOUT, outbox.request(&make)).await {
+            return answer;
         }
     }
 }
