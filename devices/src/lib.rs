@@ -30,7 +30,7 @@ pub use camera::{Camera, CameraConfig};
 pub use carrier::{Carrier, CarrierConfig, CarrierQuirk, Media, Message};
 pub use coap_sensor::{CoapSensor, CoapSensorConfig, CoapSensorQuirk, Encoding};
 pub use fault::{Fault, Faults};
-pub use gadget::{Gadget, Make};
+pub use gadget::{Gadget, GadgetQuirk, Make};
 pub use lamp::{Lamp, LampConfig, LampQuirk};
 pub use meter::{Framing, Meter, MeterQuirk};
 pub use onvif::{OnvifCamera, OnvifConfig, OnvifQuirk};

@@ -46,6 +46,57 @@ impl FromStr for Make {
     }
 }
 
+/// A habit of real devices that a [`Gadget`] can be given.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GadgetQuirk {
+    /// Zigbee2MQTT also has `NAME/door`, a lock, and `NAME/valve`, which poses as a switch.
+    LockAndValve,
+    /// Zigbee2MQTT's plug has the channels `l1`, which works the relay, and `l2`.
+    TwoGang,
+    /// Zigbee2MQTT has the group `NAME/all`, whose member is the plug.
+    Group,
+    /// Zigbee2MQTT's sensor can be asked for its temperature, and is never awake to answer.
+    Sleepy,
+    /// Zigbee2MQTT publishes motion from its cache when it starts.
+    CachedStart,
+    /// ESPHome's ids have no part that is the node's own.
+    SharedIds,
+    /// The node has a bell that motion presses, as a blanked sensor, an event and a trigger.
+    Buttons,
+    /// The node's motion is a radio code, on a topic that also has other senders' codes.
+    SharedTopic,
+    /// The node's readings are JSON, and need templates.
+    Templates,
+    /// The node first describes 5,500 other sensors.
+    Crowd,
+}
+
+impl GadgetQuirk {
+    /// Each with its name on the command line.
+    pub const ALL: &[(&str, Self)] = &[
+        ("lock-and-valve", Self::LockAndValve),
+        ("two-gang", Self::TwoGang),
+        ("group", Self::Group),
+        ("sleepy", Self::Sleepy),
+        ("cached-start", Self::CachedStart),
+        ("shared-ids", Self::SharedIds),
+        ("buttons", Self::Buttons),
+        ("shared-topic", Self::SharedTopic),
+        ("templates", Self::Templates),
+        ("crowd", Self::Crowd),
+    ];
+
+    fn make(self) -> Make {
+        match self {
+            Self::LockAndValve | Self::TwoGang | Self::Group | Self::Sleepy | Self::CachedStart => {
+                Make::Zigbee2Mqtt
+            }
+            _ => Make::EspHome,
+        }
+    }
+}
+
 /// What a device senses and does.
 #[derive(Clone, Copy)]
 struct State {
@@ -110,14 +161,30 @@ pub struct Gadget {
 impl Gadget {
     /// Starts a device, which keeps connecting to the broker at `mqtt://[user:password@]host[:port]`.
     pub fn start(make: Make, name: &str, broker: &str) -> Result<Self, Error> {
+        Self::with_quirks(make, name, broker, &[])
+    }
+
+    /// Starts a device that has these quirks, which must be of its make.
+    pub fn with_quirks(
+        make: Make,
+        name: &str,
+        broker: &str,
+        quirks: &[GadgetQuirk],
+    ) -> Result<Self, Error> {
+        let is_foreign = |quirk: &GadgetQuirk| quirks.contains(quirk) && quirk.make() != make;
+        if let Some((word, quirk)) = GadgetQuirk::ALL.iter().find(|(_, quirk)| is_foreign(quirk)) {
+            return Err(Error(format!("only {:?} has the quirk `{word}`", quirk.make())));
+        }
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
             return Err(Error("a device's name is of letters, digits, `-` and `_`".into()));
         }
         let firmware: Box<dyn Firmware> = match make {
-            Make::Zigbee2Mqtt => Box::new(zigbee2mqtt::Bridge(name.into())),
+            Make::Zigbee2Mqtt => {
+                Box::new(zigbee2mqtt::Bridge { name: name.into(), quirks: quirks.into() })
+            }
             Make::Tasmota => Box::new(tasmota::Tasmota(name.into())),
             Make::Shelly => Box::new(shelly::Shelly(name.into())),
-            Make::EspHome => Box::new(esphome::Node(name.into())),
+            Make::EspHome => Box::new(esphome::Node { name: name.into(), quirks: quirks.into() }),
         };
         let mut options = Broker::parse(broker)?.options(format!("{make:?}-{name}"));
         let will = firmware.will();

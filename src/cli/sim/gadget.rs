@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
-use transom_devices::Gadget;
+use transom_devices::{Gadget, GadgetQuirk};
 
 use super::fault::FaultArg;
+use super::gimbal::quirk_parser;
 use crate::cli::Usage;
 use crate::cli::values::parse_period;
 
@@ -25,12 +26,16 @@ pub struct Args {
     /// How long motion lasts, and how long its absence
     #[arg(long, value_name = "DURATION", default_value = "5 seconds", value_parser = parse_period)]
     every: Duration,
+    /// Behave as real devices are reported to
+    #[arg(long, value_name = "QUIRK,…", value_delimiter = ',')]
+    #[arg(value_parser = quirk_parser(GadgetQuirk::ALL))]
+    quirks: Vec<GadgetQuirk>,
     #[command(flatten)]
     fault: FaultArg,
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let gadget = Gadget::start(args.make.parse()?, &args.name, &args.mqtt);
+    let gadget = Gadget::with_quirks(args.make.parse()?, &args.name, &args.mqtt, &args.quirks);
     let gadget = gadget.map_err(|why| Usage(why.to_string()))?;
     let sense = async {
         for has_motion in [true, false].into_iter().cycle() {
