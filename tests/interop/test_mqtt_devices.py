@@ -11,7 +11,7 @@ from paho.mqtt.properties import Properties
 
 from rig.gateway import Gateway, transom
 from rig.manual import PROJECT, example
-from rig.mosquitto import Mosquitto, certify
+from rig.mosquitto import Mosquitto, Mqtt, certify
 from rig.network import Lan
 from rig.process import daemon
 from rig.wait import PATIENCE, until
@@ -111,3 +111,18 @@ def test_the_embedded_broker_does_not_start_off_loopback_without_passwords(lan: 
     rules = lan.gateway.write("rules.sql", example("adapters/mqtt.md"))
     flags = ["--mqtt-listen", f"{lan.gateway.addresses[0]}:1883", "--mdns", "off"]
     lan.gateway.start("transom", transom(), "run", rules, *flags).wait_for("--mqtt-passwords")
+
+
+@pytest.mark.parametrize("version", ["3.1.1", "5"])
+def test_a_relay_is_found_among_more_configs_than_mosquitto_queues(lan: Lan, version: str) -> None:
+    broker = Mosquitto(lan.host("broker", "192.0.2.2/24")).start()
+    flags = ["--mqtt", broker.url, "--quirks", "crowd"]
+    with Mqtt(broker, "homeassistant/switch/#") as client:
+        lan.gateway.start("esphome", transom(), "sim", "mqtt", "esphome", *flags)
+        client.next()
+    rules = """
+    CREATE SERVICE INTERFACE relay { ACTION turn(state BOOLEAN) : (done BOOLEAN) };
+    CREATE DISCOVERY relays IMPLEMENTS relay USING mqtt WITH (browse = 'homeassistant');
+    """
+    gateway = Gateway(lan.gateway, rules, "--mqtt", f"{broker.url}?version={version}")
+    gateway.service("hall-relay/relay", state="waiting")

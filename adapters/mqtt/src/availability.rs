@@ -46,7 +46,7 @@ impl Signal {
 
     fn read(&self, payload: &str) -> Option<bool> {
         let word = match (&self.template, &self.words) {
-            (Some(template), _) => template.read(payload).ok()?,
+            (Some(template), _) => template.read(payload).ok()??,
             (None, None) if payload.starts_with('{') => {
                 payload.parse::<Tree>().ok()?.get("state")?.as_str()?.to_owned()
             }

@@ -20,10 +20,12 @@ pub fn mqtt_discovery(data: &[u8]) {
     let text = String::from_utf8_lossy(data);
     let (description, message) = text.split_once('\n').unwrap_or((&text, "ON"));
     let Ok(description) = description.parse() else { return };
-    let paths = ["sensor/a/config", "switch/a/b/config", "device/a/config"];
-    let entities = paths.map(|path| home_assistant::devices(path, &description));
-    let devices = entities.into_iter().chain([zigbee2mqtt::devices("z", &description)]);
-    for device in devices.flatten().flatten().flatten().filter(|device| device.filters().is_ok()) {
+    let paths = ["sensor/a/config", "light/a/b/config", "cover/a/config", "device/a/config"];
+    let entities = paths.map(|path| home_assistant::devices(path, &description, &Zone::UTC));
+    let listed = zigbee2mqtt::Bridge::new("z").read("bridge/devices", &description);
+    let listed = listed.into_iter().flatten().map(|(_, devices)| devices);
+    let devices = entities.into_iter().flatten().chain(listed).flatten().flatten();
+    for device in devices.filter(|device| device.check().is_ok()) {
         for report in device.properties.iter().filter_map(|property| property.report.as_ref()) {
             if let Ok(Some(said)) = report.read(message) {
                 _ = [Type::Boolean, Type::Float].map(|ty| report.typed(&said, ty, &Zone::UTC));

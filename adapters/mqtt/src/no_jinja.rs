@@ -1,16 +1,21 @@
-//! Takes the place of `jinja.rs` in a build without that feature, and refuses every template.
+//! Takes the place of `jinja` in a build without that feature, and refuses every template.
 
-use transom_sdk::Error;
+use serde_json::{Map, Value as Tree};
+use transom_sdk::{Error, Zone};
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Jinja(pub String);
+pub struct Jinja;
 
 impl Jinja {
-    pub fn read(&self, _: &str) -> Result<String, Error> {
+    pub fn new(_: &str, _: Map<String, Tree>, _: &Zone) -> Self {
+        Self
+    }
+
+    pub fn read(&self, _: &str) -> Result<Option<String>, Error> {
         Err(refusal())
     }
 
-    pub fn write(&self, _: &serde_json::Value) -> Result<String, Error> {
+    pub fn write(&self, _: &Map<String, Tree>) -> Result<String, Error> {
         Err(refusal())
     }
 

@@ -46,6 +46,14 @@ pub struct Tap {
 impl Tap {
     /// Hears each message once, however many of `filters` it matches, retained ones included.
     pub fn new(connection: &Arc<Connection>, filters: impl IntoIterator<Item = Filter>) -> Self {
+        Self::with_qos(connection, filters, QoS::AtLeastOnce)
+    }
+
+    pub fn with_qos(
+        connection: &Arc<Connection>,
+        filters: impl IntoIterator<Item = Filter>,
+        qos: QoS,
+    ) -> Self {
         let mut distinct = Vec::new();
         for filter in filters {
             if !distinct.contains(&filter) {
@@ -58,9 +66,7 @@ impl Tap {
         let filters = all.iter().enumerate().map(|(number, filter)| {
             let (messages, notices) = (message_sender.clone(), notice_sender.clone());
             let recipient = Arc::new(TapRecipient { all: all.clone(), number, messages, notices });
-            connection.listen(
-                Listener::new(filter.clone(), QoS::AtLeastOnce, recipient).with_retained(true),
-            )
+            connection.listen(Listener::new(filter.clone(), qos, recipient).with_retained(true))
         });
         let mut state = connection.state();
         state.mark_changed();

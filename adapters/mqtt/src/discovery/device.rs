@@ -4,12 +4,17 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Tree};
-use transom_sdk::{Error, Text, Type, Value, Zone, excerpt};
+use transom_sdk::{Error, Text, Value};
 
 use super::kind::Kind;
+use super::payload::{Command, Form, Report, Target, bare, number};
+use super::skipped::Skipped;
 use crate::availability::Availability;
 use crate::jinja::Jinja;
 use crate::topic::{self, Filter};
+
+/// All the devices of one description.
+pub type Listing = Vec<Result<Device, Skipped>>;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Device {
@@ -20,11 +25,16 @@ pub struct Device {
     /// What tells it from another with its id, unless ids cannot clash.
     pub origin: Option<Origin>,
     pub kind: Kind,
+    /// Whether it stands for several others.
+    pub is_group: bool,
     pub attributes: Vec<(Text, Value)>,
     pub availability: Availability,
     pub properties: Vec<Property>,
-    /// Whether it reports after a command that changed nothing.
-    pub confirms_repeats: bool,
+    pub confirmation: Confirmation,
+    /// Whether its radio is off for most of the time.
+    pub sleeps: bool,
+    /// Where its bridge says that it has started, before it publishes the states that it had cached.
+    pub bridge: Option<Filter>,
     /// How long a silence means that it is gone.
     pub expiry: Option<Duration>,
     /// When a sensor that only ever says "on" is off again.
@@ -37,6 +47,15 @@ pub struct Origin {
     pub path: String,
     /// What stays the same if it comes to be described elsewhere.
     pub hardware: String,
+}
+
+/// Which commands a device answers with a report.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Confirmation {
+    #[default]
+    All,
+    Changes,
+    None,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -52,45 +71,38 @@ pub struct Property {
     pub is_binary: bool,
     /// Whether each report is an occurrence, as a button's is, and no state.
     pub is_momentary: bool,
+    /// Whether all the channels of a device have it in common, as they do a battery.
+    pub is_shared: bool,
+    /// Whether it is set only while turning `state` on, as brightness is.
+    pub needs_on: bool,
 }
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct Report {
-    pub topic: String,
-    pub place: Place,
-    /// What it says for true and for false.
-    pub words: Option<[Tree; 2]>,
-}
+/// A value for the property at this position.
+pub type Setting = (usize, Value);
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct Command {
-    pub topic: String,
-    pub place: Place,
-    /// What it takes for true and for false. A button takes the first.
-    pub words: Option<[Tree; 2]>,
-}
+impl Property {
+    pub fn is_called(&self, name: &str) -> bool {
+        self.names.iter().any(|own| own.eq_ignore_ascii_case(name))
+    }
 
-/// Where in a message a value is.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Place {
-    Whole,
-    Member(String),
-    Template(Jinja),
+    pub fn name(&self) -> &str {
+        self.names.first().map_or("", String::as_str)
+    }
 }
 
 impl Device {
     pub fn property(&self, name: &str) -> Option<(usize, &Property)> {
-        let is_it = |it: &Property| it.names.iter().any(|own| own.eq_ignore_ascii_case(name));
-        self.properties.iter().enumerate().find(|(_, property)| is_it(property))
+        self.properties.iter().enumerate().find(|(_, property)| property.is_called(name))
     }
 
     /// The topic that it is known by.
-    pub fn topic(&self) -> &str {
+    pub fn topic(&self) -> String {
         let mut topics =
             self.properties.iter().filter_map(|Property { report, command, .. }| {
-                report.as_ref().map(|it| &it.topic).or(command.as_ref().map(|it| &it.topic))
+                let reported = report.as_ref().map(|it| it.topic.to_string());
+                reported.or_else(|| command.as_ref().map(|it| it.topic.clone()))
             });
-        topics.next().unwrap_or(&self.id)
+        topics.next().unwrap_or_else(|| self.id.clone())
     }
 
     /// Whether the two report and are commanded in just the same way.
@@ -99,88 +111,83 @@ impl Device {
         ours.map(|it| (&it.report, &it.command)).eq(theirs.map(|it| (&it.report, &it.command)))
     }
 
-    /// The topics to listen on, or why the device cannot be used.
-    pub fn filters(&self) -> Result<Vec<Filter>, Error> {
-        let mut filters: Vec<_> = self.availability.filters().collect();
+    /// The topics to listen on.
+    pub fn filters(&self) -> impl Iterator<Item = Filter> {
+        let reports = self.properties.iter().filter_map(|property| property.report.as_ref());
+        self.availability.filters().chain(reports.map(|report| report.topic.clone()))
+    }
+
+    /// Says why the device cannot be used, if it cannot.
+    pub fn check(&self) -> Result<(), Error> {
         self.availability.templates().try_for_each(Jinja::check)?;
         for Property { report, command, .. } in &self.properties {
-            if let Some(report) = report {
-                report.place.check()?;
-                filters.push(report.topic.parse()?);
-            }
+            report.iter().filter_map(|it| it.source.template()).try_for_each(Jinja::check)?;
             if let Some(command) = command {
-                command.place.check()?;
+                command.target.templates().iter().try_for_each(Jinja::check)?;
                 topic::check_name(&command.topic)?;
             }
         }
-        Ok(filters)
+        Ok(())
     }
-}
 
-impl Place {
-    fn check(&self) -> Result<(), Error> {
-        if let Self::Template(template) = self { template.check() } else { Ok(()) }
-    }
-}
-
-impl Report {
-    /// What a message says of the property, if anything.
-    pub fn read(&self, payload: &str) -> Result<Option<Tree>, Error> {
-        let text = match &self.place {
-            _ if payload.is_empty() => return Ok(None),
-            Place::Whole => payload.trim().to_owned(),
-            Place::Template(template) => template.read(payload)?,
-            Place::Member(key) => {
-                let object = serde_json::from_str::<Map<_, _>>(payload);
-                let not_json = |_| Error::new(format!("not a JSON object: {}", excerpt(payload)));
-                return Ok(object.map_err(not_json)?.remove(key));
-            }
+    /// What must be set for these settings to take effect. A light is dimmed by turning it on, and
+    /// one that is dimmed to nothing, or turned off, is given no brightness.
+    pub fn complete(&self, mut settings: Vec<Setting>) -> Vec<Setting> {
+        let property = |position: usize| self.properties.get(position);
+        let needs_on = |(position, _): &Setting| property(*position).is_some_and(|it| it.needs_on);
+        let state = self.property("state").filter(|_| settings.iter().any(needs_on));
+        let Some((state, Property { command: Some(switch), .. })) = state else { return settings };
+        let is_off = |(position, value): &Setting| match property(*position).map(Property::name) {
+            Some("state") => switch.form.meant(value).is_some_and(|it| it.flag == Some(false)),
+            Some("brightness") => number(&value.to_json()) == Some(0.0),
+            _ => false,
         };
-        Ok(match text.as_str() {
-            "" => None,
-            "None" | "none" => Some(Tree::Null),
-            _ => Some(text.into()),
-        })
-    }
-
-    pub fn typed(&self, said: &Tree, ty: Type, zone: &Zone) -> Result<Value, Error> {
-        let is_said = |word: &Tree| bare(word).eq_ignore_ascii_case(&bare(said));
-        match self.words.iter().flatten().position(is_said) {
-            Some(side) if ty == Type::Boolean => Ok((side == 0).into()),
-            _ => Value::from_json(said, ty, zone),
+        if settings.iter().any(is_off) {
+            settings.retain(|setting| !needs_on(setting) && setting.0 != state);
+            settings.push((state, false.into()));
+        } else if settings.iter().all(|&(position, _)| position != state) {
+            settings.push((state, true.into()));
         }
+        // Brightness goes first, so that a light does not flash at its old one.
+        settings.sort_by_key(|&(position, _)| position == state);
+        settings
     }
-}
 
-/// The messages that give these commands these values. Those of one JSON object go together.
-pub fn messages(settings: &[(&Command, &Value)]) -> Result<Vec<(String, String)>, Error> {
-    let (mut objects, mut messages) = (Vec::<(&str, Map<_, _>)>::new(), Vec::new());
-    for &(Command { topic, place, words }, value) in settings {
-        let value = match (value, words) {
-            (Value::Null, _) => return Err(Error::new("a property cannot be set to NULL")),
-            (Value::Boolean(flag), Some([on, off])) => if *flag { on } else { off }.clone(),
-            (Value::Float(x), _) if x.fract() == 0.0 && x.abs() < 1e15 => (*x as i64).into(),
-            _ => value.to_json(),
-        };
-        match (place, objects.iter_mut().find(|(known, _)| known == topic)) {
-            (Place::Whole, _) => messages.push((topic.clone(), bare(&value))),
-            (Place::Template(template), _) => {
-                messages.push((topic.clone(), template.write(&value)?))
-            }
-            (Place::Member(key), Some((_, object))) => _ = object.insert(key.clone(), value),
-            (Place::Member(key), None) => {
-                objects.push((topic, Map::from_iter([(key.clone(), value)])))
-            }
+    /// The topics and payloads that make these settings, or why the device does not take them.
+    pub fn messages(&self, settings: &[Setting]) -> Result<Vec<(String, String)>, Error> {
+        let (mut commands, mut variables) = (Vec::new(), Map::new());
+        for (position, value) in settings {
+            let Some(property) = self.properties.get(*position) else { continue };
+            let Some(command) = &property.command else { continue };
+            let refusal = |why| Error::new(format!("`{}`: {why}", property.name()));
+            let raw = command.form.encode(value).map_err(refusal)?;
+            let plain = Form::Any.encode(value)?;
+            variables.extend(property.names.iter().map(|name| (name.clone(), plain.clone())));
+            commands.push((command, raw, value));
         }
+        let (mut objects, mut messages) = (Vec::<(&String, Map<_, _>)>::new(), Vec::new());
+        for (Command { topic, target, form }, raw, value) in commands {
+            variables.insert("value".into(), raw.clone());
+            let is_off = form.meant(value).is_some_and(|word| word.flag == Some(false));
+            let payload = match target {
+                Target::Whole => bare(&raw),
+                Target::Templates([_, off]) if is_off => off.write(&variables)?,
+                Target::Template(it) | Target::Templates([it, _]) => it.write(&variables)?,
+                Target::Variable => continue,
+                Target::Member(key) => {
+                    match objects.iter_mut().find(|(known, _)| *known == topic) {
+                        Some((_, object)) => _ = object.insert(key.clone(), raw),
+                        None => objects.push((topic, Map::from_iter([(key.clone(), raw)]))),
+                    }
+                    continue;
+                }
+            };
+            messages.push((topic.clone(), payload));
+        }
+        let objects =
+            objects.into_iter().map(|(topic, it)| (topic.clone(), Tree::from(it).to_string()));
+        Ok(messages.into_iter().chain(objects).collect())
     }
-    let objects =
-        objects.into_iter().map(|(topic, it)| (topic.to_owned(), Tree::from(it).to_string()));
-    Ok(messages.into_iter().chain(objects).collect())
-}
-
-/// JSON as text, without a string's quotes.
-pub fn bare(json: &Tree) -> String {
-    json.as_str().map_or_else(|| json.to_string(), str::to_owned)
 }
 
 /// Those of these that are given.

@@ -5,64 +5,51 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value as Tree;
-use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 use transom_sdk::{Error, Found, Registry, Text, Value, excerpt};
 
-use super::device::{Device, bare};
-use super::needs::Needs;
-use super::twin::{Reading, State, Twin};
+use super::twin::{State, Twin};
 use crate::availability::Availability;
-use crate::client::{Connection, Heard, Message, Tap};
-use crate::topic::Filter;
+use crate::client::{Heard, Message, Tap};
 
 /// How long retained messages get to follow a subscription, before their lack means anything.
 const REPLAY: Duration = Duration::from_millis(200);
-const MOST_EVENTS_WAITING: usize = 256;
+/// How long a bridge that has started takes to publish the states that it had cached.
+const CACHE_REPLAY: Duration = Duration::from_secs(3);
+
+/// What a message says of the property at this position.
+type News = (usize, Tree);
 
 pub struct Follower {
     name: Text,
     twin: Arc<Twin>,
     registry: Arc<dyn Registry>,
-    events: mpsc::Sender<(Text, Vec<Value>)>,
     availability: Availability,
     /// From when the link counts as up.
     linked_at: Option<Instant>,
     last_report: Instant,
     /// When a sensor with an off delay goes off.
     off_at: Option<Instant>,
+    /// When the device's bridge was heard to start.
+    bridge_start: Option<Instant>,
 }
 
 impl Follower {
-    pub fn new(
-        name: Text,
-        device: Device,
-        needs: Arc<Needs>,
-        connection: Arc<Connection>,
-        registry: Arc<dyn Registry>,
-    ) -> Self {
-        let (events, waiting) = mpsc::channel(MOST_EVENTS_WAITING);
-        let readings = vec![Reading::default(); device.properties.len()];
-        let state = watch::Sender::new(State { is_present: false, readings });
-        let availability = device.availability.clone();
-        let twin = Arc::new(Twin { device, needs, connection, state, events: waiting.into() });
-        let last_report = Instant::now();
+    pub fn new(name: Text, twin: Twin, registry: Arc<dyn Registry>) -> Self {
         Self {
             name,
-            twin,
+            availability: twin.device.availability.clone(),
+            twin: twin.into(),
             registry,
-            events,
-            availability,
             linked_at: None,
-            last_report,
+            last_report: Instant::now(),
             off_at: None,
+            bridge_start: None,
         }
     }
 
     pub async fn run(mut self) {
-        // They were checked when the device was fitted to the interface.
-        let filters = self.twin.device.filters().unwrap_or_default();
-        let mut tap = Tap::new(&self.twin.connection, filters);
+        let mut tap = Tap::new(&self.twin.connection, self.twin.device.filters());
         loop {
             let now = Instant::now();
             self.judge_presence(now).await;
@@ -109,83 +96,93 @@ impl Follower {
     }
 
     async fn hear(&mut self, message: &Message) {
+        let (twin, now, is_live) = (self.twin.clone(), Instant::now(), !message.is_retained);
         self.availability.hear(message);
-        let (twin, payload) = (self.twin.clone(), String::from_utf8_lossy(&message.payload));
-        let mut news = Vec::new();
+        if is_live && twin.device.bridge.as_ref().is_some_and(|it| it.matches(&message.topic)) {
+            self.bridge_start = Some(now);
+        }
+        let (payload, mut news, mut is_on) =
+            (String::from_utf8_lossy(&message.payload), vec![], false);
         for (position, property) in twin.device.properties.iter().enumerate() {
-            let Some(report) = &property.report else { continue };
-            if !report.topic.parse().is_ok_and(|it: Filter| it.matches(&message.topic)) {
-                continue;
-            }
+            let report = property.report.as_ref().filter(|it| it.topic.matches(&message.topic));
+            let Some(report) = report else { continue };
             match report.read(&payload) {
-                Ok(said) => news.extend(said.map(|said| (position, said))),
+                Ok(None) => {}
+                Ok(Some(said)) => {
+                    is_on |= report.obeys(&said, true);
+                    news.push((position, said));
+                }
                 Err(why) => self.report(why).await,
             }
         }
-        if !message.is_retained && !news.is_empty() {
-            let now = Instant::now();
+        if news.is_empty() {
+            return;
+        }
+        // Nobody knows how old a retained "on" is.
+        let off_delay = twin.device.off_delay.filter(|_| is_on);
+        self.off_at = off_delay.map(|delay| if is_live { now + delay } else { now });
+        if is_live {
             self.last_report = now;
-            self.off_at = twin.device.off_delay.map(|delay| now + delay);
             // A live report is not kept waiting for the replay.
             self.linked_at = Some(self.linked_at.map_or(now, |time| time.min(now)));
             self.judge_presence(now).await;
-        } else if !news.is_empty() {
-            self.off_at = twin.device.off_delay.map(|_| Instant::now());
         }
-        self.update(news, !message.is_retained).await;
+        self.update(&news, is_live).await;
     }
 
     async fn go_off(&mut self) {
         if self.off_at.take_if(|time| *time <= Instant::now()).is_some() {
-            let reports = self.twin.device.properties.iter().map(|it| it.report.as_ref());
-            let offs = reports.enumerate().filter_map(|(position, report)| {
-                report?.words.as_ref().map(|[_, off]| (position, bare(off).into()))
-            });
+            let offs =
+                self.twin.device.properties.iter().enumerate().filter_map(|(position, it)| {
+                    Some((position, it.report.as_ref()?.form.word_for(false)?.raw.clone()))
+                });
             let is_live = self.twin.state.borrow().readings.iter().any(|it| it.reports > 0);
-            self.update(offs.collect(), is_live).await;
+            self.update(&offs.collect::<Vec<_>>(), is_live).await;
         }
     }
 
-    /// Devices repeat their whole state with each battery report, so only a change is an event.
-    async fn update(&self, news: Vec<(usize, Tree)>, is_live: bool) {
+    async fn update(&self, news: &[News], is_live: bool) {
         let Twin { device, needs, state, .. } = &*self.twin;
-        let (mut now, mut changed) = (state.borrow().clone(), Vec::new());
-        for (position, (property, reading)) in
-            device.properties.iter().zip(&mut now.readings).enumerate()
-        {
+        let mut changed = Vec::new();
+        state.send_modify(|state| changed = self.record(state, news, is_live));
+        let now = state.borrow().clone();
+        let has_changed =
+            |name: &Text| device.property(name).is_some_and(|(it, _)| changed.contains(&it));
+        for event in needs.events.iter().filter(|it| is_live && it.properties().any(has_changed)) {
+            let (mut values, mut problems) = (Vec::new(), Vec::new());
+            for slot in &event.outputs {
+                let value = self.twin.value(slot, &now).unwrap_or(Ok(Value::Null));
+                values.push(value.map_err(|why| problems.push(why)).unwrap_or_default());
+            }
+            problems.extend(self.twin.raise(&event.name, values).err());
+            for why in problems {
+                self.report(why).await;
+            }
+        }
+    }
+
+    /// Notes the readings, and gives the positions of those that are events. Devices repeat their
+    /// whole state with each battery report, so only a change is one.
+    fn record(&self, state: &mut State, news: &[News], is_live: bool) -> Vec<usize> {
+        let is_cached = self.bridge_start.is_some_and(|time| time.elapsed() < CACHE_REPLAY);
+        let (properties, mut changed) = (self.twin.device.properties.iter(), Vec::new());
+        for (position, (property, reading)) in properties.zip(&mut state.readings).enumerate() {
             if property.is_momentary {
                 reading.said = None;
             }
             let Some((_, said)) = news.iter().find(|(about, _)| *about == position) else {
                 continue;
             };
-            let is_blank = said.is_null() || said == "";
-            if reading.said.as_ref().map_or(!is_blank, |old| old != said) {
-                changed.push(position);
-            }
-            *reading =
-                Reading { said: Some(said.clone()), reports: reading.reports + u64::from(is_live) };
+            reading.reports += u64::from(is_live);
+            let is_event = match reading.said.replace(said.clone()) {
+                // A button is blanked after each press, so that the next is a change.
+                _ if said == "" => false,
+                Some(old) => old != *said,
+                None => !said.is_null() && (property.is_momentary || !is_cached),
+            };
+            changed.extend(is_event.then_some(position));
         }
-        state.send_replace(now.clone());
-        let has_changed =
-            |name: &Text| device.property(name).is_some_and(|(it, _)| changed.contains(&it));
-        let is_news = is_live && now.is_present;
-        for event in
-            needs.events.iter().filter(|event| is_news && event.properties().any(has_changed))
-        {
-            let mut values = Vec::new();
-            for slot in &event.outputs {
-                let value = self.twin.value(slot, &now).unwrap_or(Ok(Value::Null));
-                if let Err(why) = &value {
-                    self.report(why.clone()).await;
-                }
-                values.push(value.unwrap_or_default());
-            }
-            if self.events.try_send((event.name.clone(), values)).is_err() {
-                self.report(Error::new(format!("dropped a `{}`, as too many wait", event.name)))
-                    .await;
-            }
-        }
+        changed
     }
 
     async fn report(&self, why: Error) {

@@ -43,14 +43,17 @@ const NAMES: &[(Kind, &str)] = &[
 
 /// Phrases that give away what a plain switch works. The first that is found decides.
 const PHRASES: &[(Kind, &[&str])] = &[
-    (Kind::Setting, &["permit join"]),
-    (Kind::Climate, &["thermostat", "thermostatic", "radiator", "boiler controller", "gas boiler"]),
-    (Kind::Climate, &["water heater", "air conditioner", "air conditioning"]),
-    (Kind::Valve, &["valve", "valves", "irrigation", "watering", "sprinkler", "water timer"]),
+    (Kind::Setting, &["permit join", "restart", "reboot", "erase", "factory reset", "safe mode"]),
+    (Kind::Climate, &["thermostat", "thermostatic", "radiator", "air conditioner"]),
+    (
+        Kind::Valve,
+        &["valve", "valves", "walve", "irrigation", "watering", "sprinkler", "water timer"],
+    ),
+    (Kind::Climate, &["boiler", "boilers", "heater", "heating", "air conditioning"]),
     (Kind::Siren, &["siren"]),
     (Kind::Lock, &["lock", "unlock", "maglock", "door strike"]),
     (Kind::Cover, &["garage door", "opener", "curtain", "shutter", "shutters", "blind", "blinds"]),
-    (Kind::Breaker, &["breaker", "rcbo", "mcb"]),
+    (Kind::Breaker, &["breaker", "rcbo", "mcb", "ev charger"]),
 ];
 
 impl Kind {

@@ -6,6 +6,8 @@ pub(crate) mod home_assistant;
 mod kind;
 mod names;
 mod needs;
+mod payload;
+mod replay;
 mod skipped;
 mod twin;
 pub(crate) mod zigbee2mqtt;
@@ -15,19 +17,23 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rumqttc_v5::QoS;
 use serde_json::Value as Tree;
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout};
 use transom_sdk::{
     Discovery, Error, Host, Interface, OptionError, Options, Registry, Text, excerpt,
 };
 
-use self::device::Device;
+use self::device::{Device, Listing};
 use self::follower::Follower;
 pub use self::names::Names;
 use self::needs::{Misfit, Needs};
+use self::replay::Replay;
 use self::skipped::{SkipList, Skipped};
+use self::twin::Twin;
+use self::zigbee2mqtt::Bridge;
 use crate::client::{Connection, Heard, Message, Purpose, Tap, Target};
 use crate::topic::{self, Filter};
 
@@ -75,27 +81,16 @@ impl MqttDiscovery {
         Ok(Self { target, directory, base, interface: interface.name.clone(), needs, names })
     }
 
-    fn filters(&self) -> Result<Vec<Filter>, Error> {
-        let paths: &[_] = match self.directory {
-            Directory::HomeAssistant => &["+/+/config", "+/+/+/config"],
-            Directory::Zigbee2Mqtt => &["bridge/devices"],
+    fn subscriptions(&self) -> Result<(Vec<Filter>, QoS), Error> {
+        let (paths, qos): (Vec<_>, _) = match self.directory {
+            // At QoS 1 they would wait in the broker's queue, which drops those that do not fit.
+            Directory::HomeAssistant => (home_assistant::paths().collect(), QoS::AtMostOnce),
+            Directory::Zigbee2Mqtt => {
+                (zigbee2mqtt::PATHS.map(String::from).into(), QoS::AtLeastOnce)
+            }
         };
-        paths.iter().map(|path| format!("{}/{path}", self.base).parse()).collect()
-    }
-
-    /// All the devices that a message describes.
-    fn read(&self, message: &Message) -> Result<Vec<Result<Device, Skipped>>, Error> {
-        if message.payload.is_empty() {
-            return Ok(Vec::new());
-        }
-        let json: Tree = serde_json::from_slice(&message.payload).map_err(|why| {
-            Error::new(format!("not JSON ({why}): {}", excerpt(&message.payload)))
-        })?;
-        let path = message.topic.get(self.base.len() + 1..).unwrap_or_default();
-        match self.directory {
-            Directory::HomeAssistant => home_assistant::devices(path, &json),
-            Directory::Zigbee2Mqtt => zigbee2mqtt::devices(&self.base, &json),
-        }
+        let filters = paths.iter().map(|path| format!("{}/{path}", self.base).parse());
+        Ok((filters.collect::<Result<_, _>>()?, qos))
     }
 }
 
@@ -107,17 +102,34 @@ impl Discovery for MqttDiscovery {
         registry: Arc<dyn Registry>,
     ) -> Result<(), Error> {
         let connection = self.target.connection(&*host, Purpose::Others).await?;
-        let mut tap = Tap::new(&connection, self.filters()?);
-        let (described, followed, skipped) = Default::default();
-        let mut search =
-            Search { discovery: *self, host, registry, connection, described, followed, skipped };
+        let (filters, qos) = self.subscriptions()?;
+        let mut tap = Tap::with_qos(&connection, filters.clone(), qos);
+        let mut search = Search {
+            bridge: Bridge::new(&self.base),
+            discovery: *self,
+            host,
+            registry,
+            connection,
+            replays: filters.into_iter().map(Replay::new).collect(),
+            verification: JoinSet::new(),
+            described: Described::default(),
+            followed: BTreeMap::new(),
+            skipped: SkipList::default(),
+        };
+        let mut is_subscribed = false;
         loop {
-            search.hear(tap.next().await).await;
-            let end = Instant::now() + LONGEST_BURST;
-            while Instant::now() < end
-                && let Ok(heard) = timeout_at(Instant::now() + BURST_PAUSE, tap.next()).await
-            {
+            let (mut next, end) = (Ok(tap.next().await), Instant::now() + LONGEST_BURST);
+            let has_paused = loop {
+                let Ok(heard) = next else { break true };
+                is_subscribed |= matches!(heard, Heard::Ready);
                 search.hear(heard).await;
+                if Instant::now() >= end {
+                    break false;
+                }
+                next = timeout(BURST_PAUSE, tap.next()).await;
+            };
+            if is_subscribed && has_paused {
+                search.end_replays();
             }
             search.reconcile().await;
         }
@@ -130,6 +142,10 @@ struct Search {
     host: Arc<dyn Host>,
     registry: Arc<dyn Registry>,
     connection: Arc<Connection>,
+    bridge: Bridge,
+    /// One for each filter, until they have all ended.
+    replays: Vec<Replay>,
+    verification: JoinSet<()>,
     described: Described,
     followed: BTreeMap<Text, Followed>,
     skipped: SkipList,
@@ -138,7 +154,7 @@ struct Search {
 /// The devices that fit the interface.
 #[derive(Default)]
 struct Described {
-    by_topic: BTreeMap<String, Vec<Device>>,
+    by_path: BTreeMap<String, Vec<Device>>,
     count: usize,
 }
 
@@ -151,8 +167,19 @@ struct Followed {
 impl Search {
     async fn hear(&mut self, heard: Heard) {
         match heard {
-            Heard::Message(message) => match self.discovery.read(&message) {
-                Ok(devices) => self.describe(message.topic, devices),
+            Heard::Message(message) => match self.read(&message) {
+                Ok(listings) => {
+                    let before = self.described.count;
+                    for (path, devices) in listings {
+                        self.describe(&path, devices, message.is_retained);
+                    }
+                    let replay =
+                        self.replays.iter_mut().find(|it| it.filter.matches(&message.topic));
+                    if let Some(replay) = replay.filter(|_| message.is_retained) {
+                        replay.length += 1;
+                        replay.is_of_use |= self.described.count > before;
+                    }
+                }
                 Err(why) => {
                     let problem = format!("{}: {why}", excerpt(&message.topic));
                     self.registry.report(Error::new(problem)).await;
@@ -163,10 +190,44 @@ impl Search {
         }
     }
 
-    /// Replaces what `topic` described.
-    fn describe(&mut self, topic: String, devices: Vec<Result<Device, Skipped>>) {
-        let Described { by_topic, count } = &mut self.described;
-        *count -= by_topic.remove(&topic).map_or(0, |old| old.len());
+    /// Notes that the broker has sent what it retains.
+    fn end_replays(&mut self) {
+        self.skipped.sum_up(self.described.count);
+        let doubtful = Replay::doubtful(std::mem::take(&mut self.replays));
+        if !doubtful.is_empty() {
+            let (connection, registry) = (self.connection.clone(), self.registry.clone());
+            self.verification.spawn(async move {
+                for replay in doubtful {
+                    if let Err(why) = replay.verify(&connection).await {
+                        registry.report(why).await;
+                    }
+                }
+            });
+        }
+    }
+
+    /// The descriptions that a message changes, each with its path under the base topic.
+    fn read(&mut self, message: &Message) -> Result<Vec<(String, Listing)>, Error> {
+        let MqttDiscovery { base, directory, needs, .. } = &self.discovery;
+        let json = match message.payload.is_empty() {
+            true => Tree::Null,
+            false => serde_json::from_slice(&message.payload).map_err(|why| {
+                Error::new(format!("not JSON ({why}): {}", excerpt(&message.payload)))
+            })?,
+        };
+        let path = message.topic.get(base.len() + 1..).unwrap_or_default();
+        match directory {
+            Directory::HomeAssistant => {
+                Ok(vec![(path.to_owned(), home_assistant::devices(path, &json, &needs.zone)?)])
+            }
+            Directory::Zigbee2Mqtt => self.bridge.read(path, &json),
+        }
+    }
+
+    /// Replaces what was described at `path`.
+    fn describe(&mut self, path: &str, devices: Listing, is_retained: bool) {
+        let Described { by_path, count } = &mut self.described;
+        *count -= by_path.remove(path).map_or(0, |old| old.len());
         for device in devices {
             let device = match device {
                 Ok(device) => device,
@@ -177,7 +238,7 @@ impl Search {
             };
             let name = device.label.clone();
             match self.discovery.needs.fit(device) {
-                Err(Misfit::Unwanted(why)) => tracing::debug!("skipped {name}: {why}"),
+                Err(Misfit::Unwanted(why)) => self.skipped.pass_over(&name, why, is_retained),
                 Err(Misfit::Unusable(why)) => self.skipped.add(Skipped::new(name, why)),
                 Ok(_) if *count == MOST_DEVICES => {
                     let why = format!("a discovery has at most {MOST_DEVICES} devices");
@@ -185,7 +246,7 @@ impl Search {
                 }
                 Ok(device) => {
                     *count += 1;
-                    by_topic.entry(topic.clone()).or_default().push(device);
+                    by_path.entry(path.to_owned()).or_default().push(device);
                 }
             }
         }
@@ -199,7 +260,7 @@ impl Search {
         if let Some(folder) = self.host.folder() {
             problems.extend(names.load(folder).await.err());
         }
-        let named = names.assign(interface, self.described.by_topic.values().flatten());
+        let named = names.assign(interface, self.described.by_path.values().flatten());
         if let Some(folder) = self.host.folder() {
             problems.extend(names.save(folder).await.err());
         }
@@ -218,8 +279,8 @@ impl Search {
                     "more than one device has had the id `{id}`, so this one is `{name}`"
                 )));
             }
-            let (connection, registry) = (self.connection.clone(), self.registry.clone());
-            let follower = Follower::new(name, device.clone(), needs.clone(), connection, registry);
+            let twin = Twin::new(device.clone(), needs.clone(), self.connection.clone());
+            let follower = Follower::new(name, twin, self.registry.clone());
             let task = JoinSet::from_iter([follower.run()]);
             place.insert(Followed { device: device.clone(), task });
         }

@@ -113,6 +113,7 @@ impl Names {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+    use transom_sdk::Zone;
 
     use super::super::home_assistant;
     use super::*;
@@ -121,7 +122,8 @@ mod tests {
     fn assign(names: &mut Names, nodes: &[(&str, &str)]) -> Vec<String> {
         let relays = nodes.iter().flat_map(|(node, mac)| {
             let config = json!({ "uniq_id": "ESP", "cmd_t": node, "dev": { "ids": mac } });
-            home_assistant::devices(&format!("switch/{node}/r/config"), &config).unwrap()
+            home_assistant::devices(&format!("switch/{node}/r/config"), &config, &Zone::UTC)
+                .unwrap()
         });
         let relays: Vec<_> = relays.flatten().collect();
         let named = names.assign("i", &relays);

@@ -83,31 +83,55 @@ impl Needs {
 
     /// The device with only the properties that are needed, if it has them all and matches.
     pub fn fit(&self, mut device: Device) -> Result<Device, Misfit> {
-        let members = || self.functions.iter().chain(&self.events);
-        members().try_for_each(|member| member.check_names(&device))?;
-        let used = || members().flat_map(Member::properties);
-        let positions: Vec<_> = used().filter_map(|it| Some(device.property(it)?.0)).collect();
-        let properties = std::mem::take(&mut device.properties).into_iter().enumerate();
-        device.properties =
-            properties.filter(|(it, _)| positions.contains(it)).map(|(_, it)| it).collect();
+        self.members().try_for_each(|member| member.check_names(&device))?;
+        let used = self.members().flat_map(Member::properties);
+        let positions: Vec<_> = used.filter_map(|it| Some(device.property(it)?.0)).collect();
+        // An action that dims a light also turns it on.
+        let is_dimmed = |it: &usize| device.properties.get(*it).is_some_and(|it| it.needs_on);
+        let state = device.property("state").filter(|_| positions.iter().any(is_dimmed));
+        let is_kept =
+            |it: &usize| positions.contains(it) || state.is_some_and(|(state, _)| state == *it);
+        let kept = device.properties.iter().enumerate().filter(|(it, _)| is_kept(it));
+        device.properties = kept.map(|(_, property)| property.clone()).collect();
+        if device.properties.iter().all(|property| property.is_shared) && !positions.is_empty() {
+            return Err(Misfit::Unwanted("it has nothing but what its whole device has".into()));
+        }
         let kind = device.properties.iter().filter_map(|it| it.kind).max().unwrap_or(device.kind);
         device.attributes.push(("kind".into(), kind.to_string().into()));
         if let Some(term) = self.terms.iter().find(|term| !term.holds(&device, kind)) {
             return Err(Misfit::Unwanted(format!("its `{}` does not match", term.key())));
         }
-        members().try_for_each(|member| member.check_uses(&device))?;
+        self.members().try_for_each(|member| member.check_uses(&device))?;
 
-        // These are the names that a lamp answers to as well.
-        let is_generic = |name: &Text| ["state", "switch"].contains(&&*name.to_lowercase());
-        let is_guarded = kind.guards_state() && used().any(is_generic)
-            || kind.guards_actions() && members().any(|member| member.is_action);
-        if is_guarded && !self.terms.iter().any(|term| term.asks_for(kind)) {
+        if self.must_ask_for(kind, &device) && !self.terms.iter().any(|term| term.asks_for(kind)) {
             return Err(Misfit::Unusable(format!(
                 "the kind `{kind}` joins only a discovery that asks for it, by match = 'kind={kind}'"
             )));
         }
-        device.filters().map_err(|why| Misfit::Unusable(why.to_string()))?;
+        // A rule for all lights would otherwise reach each member twice.
+        let names_it =
+            |term: &Term| ["group", "name", "uid"].contains(&&*term.key().to_lowercase());
+        if device.is_group && !self.terms.iter().any(names_it) {
+            let why = "a group joins only a discovery that asks for it, by match = 'group'";
+            return Err(Misfit::Unusable(why.into()));
+        }
+        device.check().map_err(|why| Misfit::Unusable(why.to_string()))?;
         Ok(device)
+    }
+
+    fn members(&self) -> impl Iterator<Item = &Member> {
+        self.functions.iter().chain(&self.events)
+    }
+
+    /// Whether the interface could take a device of this kind for a lamp.
+    fn must_ask_for(&self, kind: Kind, device: &Device) -> bool {
+        let is_generic = |name: &Text| ["state", "switch"].contains(&&*name.to_lowercase());
+        match kind.guards_actions() {
+            true => device.property("state").is_some() || self.members().any(|it| it.is_action),
+            false => {
+                kind.guards_state() && self.members().flat_map(Member::properties).any(is_generic)
+            }
+        }
     }
 }
 
@@ -143,7 +167,8 @@ impl Member {
         for slot in self.inputs.iter().chain(&self.outputs) {
             check(&slot.property, &|it| slot.suits(it), &format!("is no {}", slot.ty))?;
         }
-        let is_button = |it: &Property| it.command.as_ref().is_some_and(|it| it.words.is_some());
+        let is_button =
+            |it: &Property| it.command.as_ref().is_some_and(|it| it.form.word_for(true).is_some());
         let mut pressed = self.subject.iter().filter(|_| self.is_action);
         pressed.try_for_each(|name| check(name, &is_button, "cannot be pressed"))
     }

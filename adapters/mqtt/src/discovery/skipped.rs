@@ -16,7 +16,7 @@ pub struct Skipped {
 
 impl Skipped {
     pub fn new(name: impl AsRef<str>, why: impl ToString) -> Self {
-        Self { name: excerpt(name.as_ref()).to_string(), why: why.to_string() }
+        Self { name: excerpt(name.as_ref()), why: why.to_string() }
     }
 }
 
@@ -26,6 +26,10 @@ pub struct SkipList {
     known: HashSet<Skipped>,
     /// The names that are yet to be told, by their reason.
     untold: BTreeMap<String, Vec<String>>,
+    /// How many of the devices that were there from the start are unwanted, by their reason.
+    unwanted: BTreeMap<String, usize>,
+    is_summed_up: bool,
+    summary: Option<String>,
 }
 
 impl SkipList {
@@ -38,8 +42,27 @@ impl SkipList {
         }
     }
 
+    /// Notes a device that is not what the discovery looks for. There are too many to report each.
+    pub fn pass_over(&mut self, name: &str, why: String, is_retained: bool) {
+        tracing::debug!("skipped `{}`: {why}", excerpt(name));
+        if is_retained && !self.is_summed_up {
+            *self.unwanted.entry(why).or_default() += 1;
+        }
+    }
+
+    /// Notes that all that was retained has been heard, and that so many devices fit.
+    pub fn sum_up(&mut self, fitting: usize) {
+        self.is_summed_up = true;
+        let unwanted = std::mem::take(&mut self.unwanted);
+        let counts: Vec<_> = unwanted.iter().map(|(why, n)| format!("{why} ({n})")).collect();
+        if fitting == 0 && !counts.is_empty() {
+            self.summary = Some(format!("no device fits so far: {}", counts.join("; ")));
+        }
+    }
+
+    /// What is new since the last call.
     pub fn take_reports(&mut self) -> Vec<Error> {
-        let mut reports = Vec::new();
+        let mut reports = Vec::from_iter(self.summary.take().map(Error::new));
         for (why, names) in std::mem::take(&mut self.untold) {
             let report = |names: &[String]| format!("skipped `{}`: {why}", names.join("`, `"));
             reports.extend(names.chunks(NAMES_IN_A_REPORT).map(report).map(Error::new));

@@ -3,12 +3,14 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 
+use rumqttc::{Packet, Publish, QoS, SubAck, SubscribeReasonCode};
 use serde_json::json;
-use transom_devices::{Fault, Gadget, Make};
+use transom_devices::{Fault, Gadget, GadgetQuirk, Make};
 use transom_sdk::Type::{Boolean, Float, Text};
 use transom_sdk::testing::{Recorder, action, configure};
 use transom_sdk::{Adapter, Error, Event, Found, Function, Interface, Registry, Service, Value};
 
+use crate::puppet::Puppet;
 use crate::rig::{Rig, Running, call, event, function, within};
 
 type Finds = Arc<Mutex<HashMap<String, Found>>>;
@@ -67,6 +69,14 @@ impl Search {
 const ZIGBEE: &[(&str, &str)] = &[("browse", "zigbee2mqtt")];
 const HOME_ASSISTANT: &[(&str, &str)] = &[("browse", "homeassistant")];
 
+fn turn() -> Function {
+    action("turn", &[("state", Boolean)], &[("done", Boolean)])
+}
+
+fn quirky(rig: &Rig, make: Make, quirks: &[GadgetQuirk]) -> Gadget {
+    Gadget::with_quirks(make, "hall", &rig.url(), quirks).unwrap()
+}
+
 async fn ask(
     rig: &Rig,
     service: &Arc<dyn Service>,
@@ -123,7 +133,7 @@ async fn a_zigbee_plug_is_asked_and_switched_and_leaves_with_the_list() {
 async fn esphome_s_entities_fit_by_class_and_its_retained_state_is_no_event() {
     let rig = Rig::new();
     let node = crate::service::power_up(&rig, Make::EspHome, "hall/status").await;
-    let turn = action("turn", &[("state", Boolean)], &[("done", Boolean)]);
+    let turn = turn();
     let relay = Search::start(&rig, &[&turn], &[], HOME_ASSISTANT);
     let switch = relay.finds("hall-relay", "hall/switch/relay/state").await;
     // The second changes nothing, and so is not answered.
@@ -153,15 +163,16 @@ async fn a_device_config_shares_its_topics_and_templates_pick_the_values() {
         "avty": [{ "t": "~/up", "val_tpl": "{{ value_json.up }}", "pl_avail": 1, "pl_not_avail": 0 }],
         "cmps": {
             "good": sensor("good", "{{ value_json.contact }}"),
-            "looping": sensor("looping", "{% for a in value %}{% endfor %}"),
+            "nosy": sensor("nosy", "{{ is_state('a.b', 'on') }}"),
             "removed": { "p": "binary_sensor" },
-            "other": { "p": "climate", "uniq_id": "other" },
+            "other": { "p": "vacuum", "uniq_id": "other" },
         },
     });
     rig.publish("ha/device/r12/config", &config.to_string(), true).await;
     let given = [HOME_ASSISTANT[0], ("topic", "ha"), ("match", "area=Lobby")];
     let search = Search::start(&rig, &[], &[event("opened", &[("door", Boolean)])], &given);
-    assert!(search.running.heard.next().await.ends_with("only `if` is supported"));
+    assert!(search.running.heard.next().await.ends_with("function `is_state` is not supported"));
+    search.running.expect(&["! skipped `other`: the component `vacuum` is not supported"]).await;
     rig.publish("site/r12/up", r#"{"up":1}"#, true).await;
     let watch = rig.watch(&search.finds("good", "site/r12/state").await);
     for payload in [r#"{"contact":false}"#, r#"{"battery":9}"#, r#"{"contact":true}"#] {
@@ -192,35 +203,20 @@ async fn a_sensor_goes_off_by_itself_and_a_button_repeats() {
 #[tokio::test]
 async fn a_lock_or_a_valve_is_a_relay_only_to_a_discovery_that_asks_for_its_kind() {
     let rig = Rig::new();
-    let device = |name, part, description, [on, off]: [&str; 2]| {
-        let state = json!({ "type": "binary", "name": "state", "property": "state", "access": 7,
-                            "value_on": on, "value_off": off });
-        let battery = json!({ "type": "numeric", "property": "battery", "access": 1 });
-        let exposes = json!([{ "type": part, "features": [state] }, battery]);
-        json!({ "ieee_address": name, "friendly_name": name,
-                "definition": { "description": description, "exposes": exposes } })
-    };
-    let list = json!([
-        device("door", "lock", "Deadbolt", ["LOCK", "UNLOCK"]),
-        device("lamp", "light", "Bulb", ["ON", "OFF"]),
-        device("main", "switch", "Smart water valve", ["ON", "OFF"]),
-    ]);
-    rig.publish("zigbee2mqtt/bridge/state", "online", true).await;
-    rig.publish("zigbee2mqtt/bridge/devices", &list.to_string(), true).await;
-    let turn = action("turn", &[("state", Boolean)], &[("done", Boolean)]);
-    let relays = Search::start(&rig, &[&turn], &[], ZIGBEE);
-    relays.running.expect(&[&unasked("door", "lock"), &unasked("main", "valve")]).await;
-    relays.finds("lamp", "zigbee2mqtt/lamp").await;
+    let _bridge = quirky(&rig, Make::Zigbee2Mqtt, &[GadgetQuirk::LockAndValve]);
+    let relays = Search::start(&rig, &[&turn()], &[], ZIGBEE);
+    relays.running.expect(&[&unasked("hall/door", "lock"), &unasked("hall/valve", "valve")]).await;
+    relays.finds("0x00124b0000000002", "zigbee2mqtt/hall/plug").await;
 
-    let locks = Search::start(&rig, &[&turn], &[], &[ZIGBEE[0], ("match", "kind=lock|siren")]);
-    locks.finds("door", "zigbee2mqtt/door").await;
-    assert!(
-        locks.finds.lock().unwrap()["door/i"].attributes.contains(&("kind".into(), "lock".into()))
-    );
+    let locks = Search::start(&rig, &[&turn()], &[], &[ZIGBEE[0], ("match", "kind=lock|siren")]);
+    let door = locks.finds("0x00124b0000000003", "zigbee2mqtt/hall/door").await;
+    let attributes = locks.finds.lock().unwrap()["0x00124b0000000003/i"].attributes.clone();
+    assert!(attributes.contains(&("kind".into(), "lock".into())));
+    assert_eq!(ask(&rig, &door, &turn(), &[true.into()]).await, [true.into()]);
 
     let charge = function("charge", &[], &[("battery", Float)]);
-    let batteries = Search::start(&rig, &[&charge], &[], &[ZIGBEE[0], ("match", "name=door")]);
-    batteries.finds("door", "zigbee2mqtt/door").await;
+    let batteries = Search::start(&rig, &[&charge], &[], &[ZIGBEE[0], ("match", "model=L1")]);
+    batteries.finds("0x00124b0000000003", "zigbee2mqtt/hall/door").await;
 }
 
 #[tokio::test]
@@ -237,7 +233,7 @@ async fn a_home_assistant_switch_that_is_something_else_is_no_relay() {
         rig.publish(&format!("homeassistant/switch/{object}/config"), &config.to_string(), true)
             .await;
     }
-    let turn = action("turn", &[("state", Boolean)], &[("done", Boolean)]);
+    let turn = turn();
     let relays = Search::start(&rig, &[&turn], &[], HOME_ASSISTANT);
     let expected = [
         unasked("bolt", "lock"),
@@ -257,18 +253,160 @@ fn unasked(name: &str, kind: &str) -> String {
 #[tokio::test]
 async fn a_second_node_with_the_same_unique_id_is_a_service_of_its_own() {
     let rig = Rig::new();
-    let announce = async |node: &str| {
-        let config = json!({ "uniq_id": "ESPswitchrelay", "cmd_t": node, "dev": { "ids": node } });
-        let topic = format!("homeassistant/switch/{node}/relay/config");
-        rig.publish(&topic, &config.to_string(), true).await;
-    };
-    announce("lobby").await;
-    let turn = action("turn", &[("state", Boolean)], &[("done", Boolean)]);
-    let search = Search::start(&rig, &[&turn], &[], HOME_ASSISTANT);
-    search.finds("ESPswitchrelay", "lobby").await;
-    announce("boiler").await;
+    let node =
+        |name| Gadget::with_quirks(Make::EspHome, name, &rig.url(), &[GadgetQuirk::SharedIds]);
+    let search = Search::start(&rig, &[&turn()], &[], HOME_ASSISTANT);
+    let lobby = node("lobby").unwrap();
+    let relay = search.finds("ESPswitchrelay", "lobby/switch/relay/state").await;
+    let _boiler = node("boiler").unwrap();
     assert!(search.running.heard.next().await.ends_with("so this one is `switch/boiler/relay/i`"));
-    search.finds("switch/boiler/relay", "boiler").await;
+    search.finds("switch/boiler/relay", "boiler/switch/relay/state").await;
+    ask(&rig, &relay, &turn(), &[true.into()]).await;
+    within(lobby.switched(true)).await;
+}
+
+#[tokio::test]
+async fn each_channel_is_a_relay_and_so_is_a_group_that_is_asked_for() {
+    let rig = Rig::new();
+    let bridge = quirky(&rig, Make::Zigbee2Mqtt, &[GadgetQuirk::TwoGang, GadgetQuirk::Group]);
+    let relays = Search::start(&rig, &[&turn()], &[], ZIGBEE);
+    let expected = [
+        "! skipped `hall/all`: a group joins only a discovery that asks for it, by match = 'group'",
+        "found 0x00124b0000000002/l1/i at mqtt:zigbee2mqtt/hall/plug",
+        "found 0x00124b0000000002/l2/i at mqtt:zigbee2mqtt/hall/plug",
+    ];
+    relays.expect_in_any_order(&expected).await;
+    let first = relays.finds.lock().unwrap()["0x00124b0000000002/l1/i"].service.clone();
+    ask(&rig, &first, &turn(), &[true.into()]).await;
+    within(bridge.switched(true)).await;
+
+    let groups = Search::start(&rig, &[&turn()], &[], &[ZIGBEE[0], ("match", "group")]);
+    let all = groups.finds("zigbee2mqtt/group/1", "zigbee2mqtt/hall/all").await;
+    ask(&rig, &all, &turn(), &[false.into()]).await;
+    within(bridge.switched(false)).await;
+}
+
+#[tokio::test]
+async fn a_sleeping_sensor_reads_null_until_it_reports() {
+    let rig = Rig::new();
+    let bridge = quirky(&rig, Make::Zigbee2Mqtt, &[GadgetQuirk::Sleepy]);
+    let fields = [("temperature", Float)];
+    let now = function("now", &[], &fields);
+    let search = Search::start(&rig, &[&now], &[event("measured", &fields)], ZIGBEE);
+    let sensor = search.finds("0x00124b0000000001", "zigbee2mqtt/hall/pir").await;
+    for _ in 0..4 {
+        assert_eq!(ask(&rig, &sensor, &now, &[]).await, [Value::Null]);
+    }
+    bridge.report(2.5);
+    rig.watch(&sensor).expect(&["measured(2.5)"]).await;
+    assert_eq!(ask(&rig, &sensor, &now, &[]).await, [2.5.into()]);
+}
+
+#[tokio::test]
+async fn the_cached_state_of_a_bridge_that_starts_is_no_event() {
+    let rig = Rig::new();
+    let first = quirky(&rig, Make::Zigbee2Mqtt, &[]);
+    let search = Search::start(&rig, &[], &[event("moved", &[("occupancy", Boolean)])], ZIGBEE);
+    let watch = rig.watch(&search.finds("0x00124b0000000001", "zigbee2mqtt/hall/pir").await);
+    drop(first);
+    search.running.expect(&["lost 0x00124b0000000001/i"]).await;
+    let second = quirky(&rig, Make::Zigbee2Mqtt, &[GadgetQuirk::CachedStart]);
+    second.sense(false);
+    watch.expect(&["moved(false)"]).await;
+}
+
+#[tokio::test]
+async fn each_press_of_each_sort_of_button_is_one_event() {
+    let rig = Rig::new();
+    let node = quirky(&rig, Make::EspHome, &[GadgetQuirk::Buttons]);
+    for (property, id, topic) in [
+        ("bell", "hall-bell", "hall/sensor/bell/state"),
+        ("knob", "hall-knob", "hall/event/knob/state"),
+        ("trigger", "hall-press", "hall/sensor/bell/state"),
+    ] {
+        let search = Search::start(&rig, &[], &[event("e", &[(property, Text)])], HOME_ASSISTANT);
+        let watch = rig.watch(&search.finds(id, topic).await);
+        (0..3).for_each(|_| node.sense(true));
+        watch.expect(&["e(single)"; 3]).await;
+    }
+}
+
+#[tokio::test]
+async fn templates_and_other_senders_on_its_topic_leave_a_sensor_true() {
+    for quirk in [GadgetQuirk::SharedTopic, GadgetQuirk::Templates] {
+        let rig = Rig::new();
+        let node = quirky(&rig, Make::EspHome, &[quirk]);
+        let search =
+            Search::start(&rig, &[], &[event("e", &[("motion", Boolean)])], HOME_ASSISTANT);
+        let watch = rig.watch(&search.finds("hall-pir", "hall/binary_sensor/pir/state").await);
+        [true, true, false, true].into_iter().for_each(|has_motion| node.sense(has_motion));
+        watch.expect(&["e(true)", "e(false)", "e(true)"]).await;
+        assert_eq!(search.running.heard.take_all().await, [""; 0]);
+    }
+}
+
+#[tokio::test]
+async fn a_lock_is_done_only_once_it_says_that_it_is_locked() {
+    let rig = Rig::new();
+    let config = r#"{"stat_t":"door","cmd_t":"door/set"}"#;
+    rig.publish("homeassistant/lock/door/config", config, true).await;
+    let lock = action("turn", &[("state", Boolean)], &[("lock", Text)]);
+    let search = Search::start(&rig, &[&lock], &[], &[HOME_ASSISTANT[0], ("match", "kind=lock")]);
+    let door = search.finds("lock/door", "door").await;
+    let commands =
+        rig.listen(&transom_sdk::testing::stream(&[("topic", Text)]), "{topic}/set").await;
+    let bolt = async {
+        commands.heard.next().await;
+        for state in ["LOCKING", "JAMMED", "LOCKED"] {
+            rig.publish("door", state, false).await;
+        }
+    };
+    let inputs = [true.into()];
+    assert_eq!(tokio::join!(ask(&rig, &door, &lock, &inputs), bolt).0, ["locked".into()]);
+}
+
+#[tokio::test]
+async fn configs_that_the_broker_drops_from_a_long_replay_are_asked_for_again() {
+    let (rig, puppet) = (Rig::new(), Puppet::new().await);
+    let given = [HOME_ASSISTANT[0], ("url", &puppet.url)];
+    let search = Search::start(&rig, &[], &[event("e", &[("temperature", Float)])], &given);
+    let broker = async {
+        let (mut talk, mut length) = (puppet.admit(false).await.0, 1000);
+        // A broker whose queue is full drops even its answer to a subscription.
+        talk.hear().await;
+        loop {
+            let Packet::Subscribe(request) = talk.hear().await else { continue };
+            let granted = vec![SubscribeReasonCode::Success(QoS::AtMostOnce)];
+            talk.say(Packet::SubAck(SubAck::new(request.pkid, granted))).await;
+            if request.filters[0].path == "homeassistant/sensor/+/config" {
+                for number in 0..std::mem::replace(&mut length, 1001) {
+                    let class = if number % 1000 == 0 { "temperature" } else { "power" };
+                    let config = json!({ "stat_t": "s", "dev_cla": class }).to_string();
+                    let topic = format!("homeassistant/sensor/{number}/config");
+                    let message = Publish::new(topic, QoS::AtMostOnce, config);
+                    talk.say(Packet::Publish(Publish { retain: true, ..message })).await;
+                }
+            }
+        }
+    };
+    let expected = ["found sensor/0/i at mqtt:s", "found sensor/1000/i at mqtt:s"];
+    tokio::select! {
+        () = search.expect_in_any_order(&expected) => {}
+        () = broker => {}
+    }
+}
+
+#[tokio::test]
+async fn a_discovery_that_finds_nothing_says_why() {
+    let rig = Rig::new();
+    let list = json!([
+        { "ieee_address": "1", "friendly_name": "new" },
+        { "ieee_address": "2", "friendly_name": "pir", "definition": { "exposes": [] } },
+    ]);
+    rig.publish("zigbee2mqtt/bridge/devices", &list.to_string(), true).await;
+    let search = Search::start(&rig, &[], &[event("e", &[("ocupancy", Boolean)])], ZIGBEE);
+    search.running.expect(&["! no device fits so far: it has no `ocupancy` (1)"]).await;
+    assert!(search.running.heard.next().await.starts_with("! skipped `new`: Zigbee2MQTT has no"));
 }
 
 #[tokio::test]
