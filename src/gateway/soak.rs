@@ -9,8 +9,8 @@ use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use transom_mdns::{Interfaces, Mdns};
 use transom_sdk::{
-    Call, CallError, Error, Found, Host, Inlet, Message, Reading, Registry, Service, Value, Zone,
-    async_trait,
+    Call, CallError, Error, Found, Host, Inlet, Message, Reading, Registry, Service, Source, Value,
+    Zone, async_trait,
 };
 
 use super::port::{Port, Task};
@@ -52,6 +52,27 @@ impl Service for Fan {
     fn address(&self) -> String {
         "here".to_owned()
     }
+}
+
+/// A source that hands its inlet to the test.
+struct Probe(oneshot::Sender<Arc<dyn Inlet>>);
+
+#[async_trait]
+impl Source for Probe {
+    async fn run(self: Box<Self>, _: Arc<dyn Host>, inlet: Arc<dyn Inlet>) -> Result<(), Error> {
+        _ = self.0.send(inlet);
+        std::future::pending().await
+    }
+}
+
+async fn inlet(handle: &Handle, stream: &str) -> Arc<dyn Inlet> {
+    let (schema, (sender, inlet)) =
+        (handle.writable(stream.into()).await.unwrap(), oneshot::channel());
+    let started = handle.tell(move |driver| {
+        driver.sources.start(Box::new(Probe(sender)), schema, [0; 32], driver.instance.catalog());
+    });
+    started.await.unwrap();
+    inlet.await.unwrap()
 }
 
 async fn port(handle: &Handle, name: &str) -> (Task, Arc<Port>) {
@@ -106,8 +127,8 @@ async fn memory_and_disk_stay_flat() {
     let settings = Settings { zone, data, mdns, broker, bridge_broker: None, public_url: None };
     let gateway = Gateway::start(&rules.unwrap(), settings).await.unwrap();
     let handle = gateway.handle();
-    let ((_source, air), (_discovery, finder)) =
-        (port(handle, "air").await, port(handle, "finder").await);
+    let air = inlet(handle, "air").await;
+    let (_discovery, finder) = port(handle, "finder").await;
     let finder = DiscoveryPort(finder, "fan".into());
 
     let (mut random, began, mut samples) =
