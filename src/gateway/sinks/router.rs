@@ -91,8 +91,8 @@ impl Router {
             return outlet.id;
         }
         let former = former_name(instance.catalog(), ObjectKind::Sink, name);
-        let mut names = [&sink].into_iter().chain(&former);
-        let old = names.find_map(|name| self.take_over(name, &mut instance.engine));
+        let take_over = |name| self.take_over(name, &mut instance.engine);
+        let old = [&sink].into_iter().chain(&former).find_map(take_over);
 
         let (mut renamed, mut known) = (Renames::default(), Some(Known::default()));
         let id = match old {
