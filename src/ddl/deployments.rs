@@ -1,4 +1,4 @@
-//! The queries whose parts run on other nodes, and what is heard from those.
+//! The queries whose parts run on other nodes.
 
 use std::collections::BTreeMap;
 
@@ -6,11 +6,9 @@ use serde::{Deserialize, Serialize};
 use transom_sdk::Text;
 
 use super::Instance;
-use super::change::{Disposal, Draft};
 use crate::campus::placement::Part;
-use crate::catalog::system::NODES;
-use crate::catalog::{Bridge, Key, MANAGER, PART, fold_case};
-use crate::engine::{Bridges, Desync, Effect, Input, RemoteBatch, Route, Row};
+use crate::catalog::{Bridge, MANAGER, PART, fold_case};
+use crate::engine::Bridges;
 
 #[derive(Debug, Clone, Default)]
 pub struct Deployments {
@@ -29,32 +27,6 @@ pub struct Deployment {
     /// Whether all its parts have been seen running, and what has kept them from starting.
     pub is_complete: bool,
     pub obstacle: Option<Text>,
-}
-
-/// What is heard from other nodes, and from whoever looks after them. The journal stores it as it is.
-#[derive(Debug, Serialize, Deserialize)]
-pub enum CampusInput {
-    Batch(Route, RemoteBatch),
-    /// The receiver has stored all the rows before this number.
-    Ack(Route, u64),
-    Deployment {
-        id: Text,
-        status: DeploymentStatus,
-    },
-    /// The rows of `sys.nodes`.
-    Nodes(Vec<Row>),
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum DeploymentStatus {
-    /// Every part runs.
-    Complete,
-    /// None has been started, or one is restarting with its state, for this reason.
-    Held(Text),
-    /// A part's state is gone, so the query must start afresh.
-    Lost(Text),
-    /// A part has stopped, as the query would have on one node.
-    Failed(Text),
 }
 
 impl Deployment {
@@ -111,69 +83,11 @@ impl Instance {
         all.filter(|it| self.engine.failure_of(&it.query).is_none()).cloned()
     }
 
-    /// Adds what was heard to the open instant.
-    pub fn hear(&mut self, input: CampusInput) {
-        self.engine.note_effect(Effect::Inner);
-        let heard = match input {
-            CampusInput::Batch(route, batch) => self.engine.receive(&route, batch),
-            CampusInput::Ack(route, count) => self.engine.acknowledge(&route, count),
-            CampusInput::Deployment { id, status } => self.set_status(&id, status),
-            CampusInput::Nodes(rows) => return self.engine.replace_rows(NODES, rows),
-        };
-        heard.unwrap_or_else(|desync| self.start_afresh(desync));
-    }
-
-    fn set_status(&mut self, id: &Text, status: DeploymentStatus) -> Result<(), Desync> {
-        let mut all = self.deployments.by_query.iter_mut();
-        let found = all.find(|(key, it)| it.id == *id && self.engine.failure_of(key).is_none());
-        let Some((key, deployment)) = found else { return Ok(()) };
-        let (key, query) = (key.clone(), deployment.query.clone());
-        match status {
-            DeploymentStatus::Complete => {
-                (deployment.is_complete, deployment.obstacle) = (true, None)
-            }
-            DeploymentStatus::Held(why) if deployment.obstacle.as_ref() == Some(&why) => {
-                return Ok(());
-            }
-            DeploymentStatus::Held(why) => {
-                let state = if deployment.is_complete { "held up" } else { "not deployed yet" };
-                let message = format!("it is {state}: {why}");
-                deployment.obstacle = Some(why);
-                _ = self.engine.handle(Input::Problem { source: query, message });
-            }
-            DeploymentStatus::Lost(why) => return Err(Desync { query, why: why.to_string() }),
-            DeploymentStatus::Failed(why) => self.engine.fail(&key, why.to_string()),
-        }
-        self.engine.note_effect(Effect::Lasting);
-        self.show_deployment(&key);
-        Ok(())
-    }
-
     /// Has `sys.queries` say how far the deployment of the query `key` has got, if it has one.
     pub(super) fn show_deployment(&mut self, key: &Text) {
         if let Some(deployment) = self.deployments.by_query.get(key) {
             self.engine.set_deploying(key, deployment.deploying());
             self.engine.show_query(key);
-        }
-    }
-
-    /// A part goes, so that its manager starts the query afresh, and a manager does that at once.
-    pub(super) fn start_afresh(&mut self, Desync { query, why }: Desync) {
-        let key = Key::relation(&query);
-        let Some(entry) = self.catalog.get(&key).cloned() else { return };
-        let message = format!("it starts afresh, with empty windows: {why}");
-        _ = self.engine.handle(Input::Problem { source: query, message });
-        let mut draft = Draft::new(self);
-        let redefined = match entry.is_part() {
-            true => {
-                draft.remove(&key, Disposal::Drop);
-                Ok(())
-            }
-            false => draft.redefine(&entry).map(|()| draft.redeploy()),
-        };
-        match redefined.and_then(|()| draft.finish(None)) {
-            Ok(change) => _ = self.apply(change),
-            Err(error) => self.engine.fail(key.name(), error.message),
         }
     }
 }

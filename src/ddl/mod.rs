@@ -3,6 +3,7 @@
 //! A definition, or a new version of the rules, becomes a change that can be looked at before it is
 //! applied. The engine is given only tables and plans.
 
+mod campus;
 mod change;
 mod compile;
 mod create;
@@ -15,11 +16,12 @@ pub mod saved;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+pub use campus::{CampusInput, DeploymentStatus};
 use change::Change;
 pub use change::{Action, Outcome};
 use compile::Compiler;
+pub use deployments::Deployment;
 use deployments::Deployments;
-pub use deployments::{CampusInput, Deployment, DeploymentStatus};
 use modify::Modification;
 pub use reload::{Reconnect, Reload, ReloadError, Rules};
 use saved::Applied;

@@ -14,13 +14,13 @@ const CORE: &str = "sql expr catalog plan aql engine ddl campus";
 const AROUND_IT: &str = "format store adapters rules replay gateway http cli fuzz workbench";
 /// The parts of the core that talk to other nodes, and so do I/O.
 const NETWORKED: [&str; 3] = ["campus/bridge/transport", "campus/manager", "campus/nodes"];
-/// The one use that goes upwards: the engine's statements place queries.
+/// The one use that goes upwards: statements place queries.
 const UPWARD: (&str, &str) = ("ddl", "campus/placement");
 
 /// The names in a path such as `a::b::C`.
 type Names = Vec<String>;
 
-/// The modules of one crate, without their tests and comments.
+/// The modules of one crate, without their tests, simulations and comments.
 struct Crate(BTreeMap<Names, Module>);
 
 struct Module {
@@ -40,7 +40,7 @@ impl Crate {
             let place = file.strip_prefix(source).unwrap().with_extension("");
             let mut name: Names = place.iter().map(|it| it.to_str().unwrap().into()).collect();
             name.pop_if(|last| last == "mod" || last == "lib");
-            if name == ["main"] || name.iter().any(|part| part == "tests") {
+            if name == ["main"] || name.iter().any(|part| part == "tests" || part == "simulation") {
                 continue;
             }
             let text = fs::read_to_string(&file).unwrap();
