@@ -161,7 +161,7 @@ impl Engine {
         query.plan_start(self.now, &self.tables);
         let carryover = retired.and_then(|it| query.succeed(it, bridges.as_ref(), self.zone()));
         if carryover.is_none() {
-            self.dispatcher.cancel_calls_of(id, |request| request.terms.keep.is_some());
+            self.dispatcher.cancel_calls_of(id, |call| call.request.terms.keep.is_some());
         }
 
         self.queries.insert(query, &mut self.tables);

@@ -46,19 +46,40 @@ impl Dispatcher {
         self.calls.entry(id).and_modify(|call| call.rows += 1);
     }
 
-    /// Gives an action of a replaced query to its successor, which has `request` for the same row.
-    pub fn adopt(&mut self, id: CallId, request: Request, has_ended: bool) {
-        if let Some(state) = self.calls.get(&id).map(|call| call.state) {
-            self.set_state(id, None);
-            let call = &mut self.calls[&id];
-            (call.request, call.rows, call.is_unwanted) = (request, 1, false);
-            self.set_state(id, Some(state));
-        } else if let Some(every) =
-            request.terms.keep.and_then(|keep| keep.every).filter(|_| has_ended)
-        {
-            self.register(id, Call { successes: 1, ..Call::new(request) });
-            self.set_state(id, Some(CallState::Resting(self.now.saturating_add(every))));
+    /// A query is being replaced. No row wants its kept calls until one is [adopted](Self::adopt).
+    pub fn release_kept(&mut self, query: QueryId) {
+        for id in self.calls_of(query, |call| call.request.terms.keep.is_some()) {
+            self.calls[&id].rows = 0;
         }
+    }
+
+    /// Gives an action of a replaced query to its successor, which has `request` for the same row.
+    /// `ending` is what the old query had heard of it. Says whether that spares a new call.
+    pub fn adopt(&mut self, id: CallId, mut request: Request, ending: Option<&Ending>) -> bool {
+        let (keep, is_ok) = (request.terms.keep, ending.is_some_and(Ending::is_ok));
+        let next = keep.and_then(|keep| keep.every).map(|every| self.now.saturating_add(every));
+        let Some(call) = self.calls.get(&id) else {
+            if let Some(next) = next.filter(|_| is_ok) {
+                self.register(id, Call { successes: 1, ..Call::new(request) });
+                self.set_state(id, Some(CallState::Resting(next)));
+            }
+            return is_ok || keep.is_none() || ending.is_none();
+        };
+        let mut state = call.state;
+        if ending.is_some() {
+            request.owner = call.request.owner.clone();
+            match (&mut state, next) {
+                _ if keep.is_none() => return true,
+                (CallState::Resting(_), None) if call.failures == 0 => return true,
+                (CallState::Resting(until), Some(next)) => *until = next.min(*until),
+                _ => {}
+            }
+        }
+        self.set_state(id, None);
+        let call = &mut self.calls[&id];
+        (call.request, call.rows, call.is_unwanted) = (request, 1, false);
+        self.set_state(id, Some(state));
+        true
     }
 
     /// A row has left. When the last of a kept call's has, no more is sent for it. Other calls go on.
@@ -71,11 +92,13 @@ impl Dispatcher {
     }
 
     /// Cancels those calls of `query` that `is_cancelled` picks.
-    pub fn cancel_calls_of(&mut self, query: QueryId, is_cancelled: impl Fn(&Request) -> bool) {
+    pub fn cancel_calls_of(&mut self, query: QueryId, is_cancelled: impl Fn(&Call) -> bool) {
+        self.calls_of(query, is_cancelled).into_iter().for_each(|id| self.cancel(id));
+    }
+
+    fn calls_of(&self, query: QueryId, is_wanted: impl Fn(&Call) -> bool) -> Vec<CallId> {
         let calls = self.calls_by_query.range((query, CallId(0))..=(query, CallId(i64::MAX)));
-        let cancelled: Vec<_> =
-            calls.map(|(_, id)| *id).filter(|id| is_cancelled(&self.calls[id].request)).collect();
-        cancelled.into_iter().for_each(|id| self.cancel(id));
+        calls.map(|(_, id)| *id).filter(|id| is_wanted(&self.calls[id])).collect()
     }
 
     fn cancel(&mut self, id: CallId) {

@@ -78,10 +78,7 @@ impl CallShape {
 fn resume(carried: Item, request: &Request, cx: &mut Context<'_>) -> Option<CallId> {
     let call = CallId(carried.number(0)?);
     let ending = carried.ending.map(|ending| ending.fitted_to(&request.method.function));
-    if request.terms.keep.is_some() && ending.as_ref().is_some_and(|ending| !ending.is_ok()) {
-        return None;
-    }
-    cx.dispatcher.adopt(call, request.clone(), ending.is_some());
+    cx.dispatcher.adopt(call, request.clone(), ending.as_ref()).then_some(())?;
     ending.into_iter().for_each(|ending| cx.calls.record(call, ending));
     Some(call)
 }

@@ -381,12 +381,7 @@ impl Query {
         let Some(start) = self.start.take_if(|_| is_loaded && is_steady) else { return false };
 
         let predecessor = self.predecessor.take();
-        if predecessor.is_some() {
-            // Those whose rows still stand are taken up again.
-            world
-                .dispatcher
-                .cancel_calls_of(self.caller.id, |request| request.terms.keep.is_some());
-        }
+        world.dispatcher.release_kept(self.caller.id);
         let history = |&(node, last): &(usize, i64)| {
             let source = self.feed.sources.iter().find(|source| source.node == node)?;
             let rows = tables.get(&source.relation)?.retained(now.time, &zone);
@@ -403,6 +398,8 @@ impl Query {
             is_backfilled =
                 Handover::start(&mut self.circuit, old, (&start, &histories), first, world);
         }
+        let is_released = |call: &saved::Call| call.rows == 0 && call.request.terms.keep.is_some();
+        world.dispatcher.cancel_calls_of(self.caller.id, is_released);
         self.draining.extend(predecessor.map(|it| it.circuit));
         self.is_backfilled = is_backfilled == Some(true);
         if is_backfilled.is_none() {

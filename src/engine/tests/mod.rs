@@ -2,6 +2,7 @@
 
 mod aql;
 mod calls;
+mod edits;
 mod indexing;
 mod language;
 mod limits;

@@ -1,0 +1,334 @@
+//! Random edits during random histories, against the same history with no edit.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use fastrand::Rng;
+use transom_sdk::{Text, Value, Zone};
+
+use super::rig::{Rig, millis};
+use crate::engine::{AttemptId, Input, Output};
+
+/// Each is a name, what it shows, and the rest of it. `#` stands for a threshold and `~` for a number
+/// of seconds.
+const QUERIES: [(&str, &str, &str); 15] = [
+    ("plain", "id", "FROM s WHERE n > #"),
+    ("recent", "id, k", "FROM s [RANGE ~ SECONDS] WHERE n > #"),
+    ("sums", "k, sum(n) AS total", "FROM s [RANGE ~ SECONDS] GROUP BY k"),
+    ("totals", "k, count(*) AS total", "FROM s [UNBOUNDED] GROUP BY k"),
+    ("batches", "k, max(n) AS top", "FROM s [RANGE ~ SECONDS SLIDE 2 SECONDS] GROUP BY k"),
+    ("latest", "k, id", "FROM s [PARTITION BY k ROWS 1] WHERE n > #"),
+    ("entered", "ISTREAM k, id", "FROM latest"),
+    ("held", "k", "FROM s [PARTITION BY k ROWS 1] WHERE n > # HELD FOR ~ SECONDS BY k"),
+    ("alarmed", "ISTREAM k", "FROM held"),
+    ("calm", "id", "FROM s WHERE n > # THROTTLE ~ SECONDS BY k"),
+    ("steps", "id, lag(n) OVER (PARTITION BY k) AS before", "FROM s"),
+    ("joined", "s.id, t.level", "FROM s JOIN t USING (k) WHERE s.n > t.level - #"),
+    ("rung", "s.id, b.ok", "FROM s, bell b WHERE s.n > # AND b.what = 'event ' || s.id"),
+    ("paged", "l.id, b.ok", "FROM latest l, bell b WHERE b.what = 'alarm ' || l.id"),
+    (
+        "lasting",
+        "s.id, b.ok",
+        "FROM s [RANGE ~ SECONDS], bell b WHERE s.n > # AND b.what = 'window ' || s.id",
+    ),
+];
+
+const DEVICES: &str = "
+    CREATE SERVICE INTERFACE ringer { ACTION ring(what TEXT) : (ok BOOLEAN) TIMEOUT 1 HOUR EXPIRE 1 HOUR };
+    CREATE VIRTUAL TABLE bell (what TEXT VIRTUAL, ok BOOLEAN VIRTUAL)
+    BINDING PATTERNS FOR bell USING ringer { ACTION ring(what) : (ok) };
+    CREATE SERVICE hall IMPLEMENTS ringer USING http WITH (concurrency = 1000);";
+
+#[derive(Clone, Copy)]
+struct Wording {
+    threshold: u8,
+    seconds: u8,
+    is_wider: bool,
+}
+
+/// One version of the rules.
+#[derive(Clone)]
+struct Version {
+    /// Whether `s` and `t` have a column that nothing reads.
+    is_wider: [bool; 2],
+    is_retained: bool,
+    queries: [Wording; QUERIES.len()],
+}
+
+impl Version {
+    fn first(is_retained: bool) -> Self {
+        let wording = Wording { threshold: 3, seconds: 4, is_wider: false };
+        Self { is_wider: [false; 2], is_retained, queries: [wording; QUERIES.len()] }
+    }
+
+    fn text(&self) -> String {
+        let [s, t] = self.is_wider.map(|is_wider| if is_wider { ", unused TEXT" } else { "" });
+        let retain = if self.is_retained { "WITH (retain = '1 hour')" } else { "" };
+        let query = |((name, shown, rest), wording): (&(_, &str, &str), &Wording)| {
+            let rest = rest.replace('#', &wording.threshold.to_string());
+            let rest = rest.replace('~', &wording.seconds.to_string());
+            let more = if wording.is_wider { ", 'more' AS more" } else { "" };
+            format!("CREATE QUERY {name} AS SELECT {shown}{more} {rest};")
+        };
+        let queries: String = QUERIES.iter().zip(&self.queries).map(query).collect();
+        format!(
+            "CREATE STREAM s (id INTEGER, k TEXT, n INTEGER{s}) {retain};
+             CREATE TABLE t (k TEXT PRIMARY KEY, level INTEGER{t}); {DEVICES} {queries}"
+        )
+    }
+
+    /// Makes one edit. If that changes what a query means, gives its name.
+    fn edit(&mut self, rng: &mut Rng) -> Option<&'static str> {
+        let index = rng.usize(..QUERIES.len());
+        let wording = &mut self.queries[index];
+        match rng.u8(..8) {
+            0..=2 => self.is_wider[rng.usize(..2)] ^= true,
+            3..=5 => wording.is_wider ^= true,
+            _ => {
+                (wording.threshold, wording.seconds) = (rng.u8(..7), 2 * rng.u8(1..5));
+                return Some(QUERIES[index].0);
+            }
+        }
+        None
+    }
+}
+
+/// All that came of a history.
+#[derive(Default)]
+struct Seen {
+    /// By query: each event of a stream, and a table's rows at the end of each step.
+    results: BTreeMap<Text, Vec<String>>,
+    actions: Vec<String>,
+    /// The queries whose meaning was changed.
+    touched: BTreeSet<&'static str>,
+    edits: usize,
+}
+
+impl Seen {
+    /// Notes results, and gives the calls that were made.
+    fn note(&mut self, outputs: Vec<Output>) -> Vec<AttemptId> {
+        let mut attempts = Vec::new();
+        for output in outputs {
+            match output {
+                Output::Changes { relation, changes, .. } if relation.is_stream => {
+                    let results = self.results.entry(relation.name.clone()).or_default();
+                    results.extend(changes.iter().map(|(row, _)| show(row)));
+                }
+                Output::Call { attempt, call, .. } => {
+                    self.actions.push(show(&call.inputs));
+                    attempts.push(attempt);
+                }
+                _ => {}
+            }
+        }
+        attempts
+    }
+}
+
+fn show(row: &[Value]) -> String {
+    let shown = row.iter().map(ToString::to_string).filter(|value| value != "more");
+    shown.collect::<Vec<_>>().join(" ")
+}
+
+fn play(seed: u64, has_edits: bool) -> Seen {
+    let (mut history, mut editor) = (Rng::with_seed(seed), Rng::with_seed(!seed));
+    let (mut rig, mut seen) = (Rig::new(), Seen::default());
+    let (mut version, mut now) = (Version::first(seed.is_multiple_of(2)), 0);
+    let (names, mut unanswered) = (QUERIES.map(|(name, ..)| name), Vec::new());
+    assert!(rig.reload(&version.text()).starts_with("created"));
+    for id in 0..60_i64 {
+        let k = ["a", "b", "c"][history.usize(..3)];
+        match history.u8(..6) {
+            0 => rig.insert(
+                "t",
+                &[k.into(), history.i64(3..9).into(), Value::Null]
+                    [..2 + usize::from(version.is_wider[1])],
+            ),
+            _ => rig.insert(
+                "s",
+                &[id.into(), k.into(), history.i64(0..9).into(), Value::Null]
+                    [..3 + usize::from(version.is_wider[0])],
+            ),
+        }
+        unanswered.extend(seen.note(rig.move_to(millis(now + 1))));
+        if has_edits && editor.u8(..4) == 0 {
+            seen.touched.extend(version.edit(&mut editor));
+            let outcome = rig.reload(&version.text());
+            assert!(!outcome.starts_with("refused"), "{outcome}");
+            seen.edits += 1;
+        }
+        unanswered.extend(seen.note(rig.move_to(millis(now + 2))));
+        if has_edits && editor.u8(..4) == 0 {
+            rig.instance.engine.commit();
+            unanswered
+                .extend(seen.note(std::iter::from_fn(|| rig.instance.engine.poll()).collect()));
+            rig.save_and_restore(&names);
+        }
+        while !unanswered.is_empty() {
+            for attempt in std::mem::take(&mut unanswered) {
+                let result = Ok(vec![vec![true.into()]]);
+                rig.instance.engine.handle(Input::Answer { attempt, result }).unwrap();
+            }
+            unanswered.extend(seen.note(rig.move_to(millis(now + 3))));
+        }
+        now += history.i64(1..8) * 250;
+        unanswered.extend(seen.note(rig.move_to(millis(now))));
+        for name in names {
+            if !rig.instance.catalog().relation(name).unwrap().schema.is_stream {
+                let rows: Vec<_> = rig.rows(name).iter().map(|row| show(row)).collect();
+                seen.results.entry(name.into()).or_default().push(format!("{id}: {rows:?}"));
+            }
+        }
+    }
+    seen
+}
+
+#[test]
+fn what_an_edit_leaves_alone_goes_on_as_if_there_had_been_none_and_no_action_is_repeated() {
+    let (mut compared, mut edits, mut faults) = (0, 0, Vec::new());
+    for seed in 0..24 {
+        let (mut edited, plain) = (play(seed, true), play(seed, false));
+        for (source, reader) in [("latest", "entered"), ("latest", "paged"), ("held", "alarmed")] {
+            edited.touched.extend(edited.touched.contains(source).then_some(reader));
+        }
+        for (name, ..) in QUERIES.iter().filter(|(name, ..)| !edited.touched.contains(name)) {
+            let [found, expected] =
+                [&edited, &plain].map(|it| it.results.get(*name).cloned().unwrap_or_default());
+            let mut places = 0..found.len().max(expected.len());
+            let difference = places.find(|it| found.get(*it) != expected.get(*it));
+            faults.extend(difference.map(|it| {
+                format!("seed {seed}, {name}: {:?} for {:?}", found.get(it), expected.get(it))
+            }));
+            compared += expected.len();
+        }
+        let mut taken = BTreeSet::new();
+        let repeated = edited.actions.iter().filter(|action| !taken.insert(*action));
+        faults.extend(repeated.map(|action| format!("seed {seed}: `{action}` was repeated")));
+        edits += edited.edits;
+    }
+    assert!(faults.is_empty(), "{faults:#?}");
+    assert!(compared > 5000 && edits > 200, "{compared} results, {edits} edits");
+}
+
+/// A definition of `t` that may have lost or gained columns, changed their types or its key, or gone.
+fn misfit(rng: &mut Rng, is_stream: bool) -> String {
+    let mut columns = vec!["added TEXT DEFAULT 'x'".to_owned()];
+    for name in ["k", "n", "x", "note"] {
+        let ty = ["TEXT", "INTEGER", "FLOAT", "BOOLEAN", "TEXT NOT NULL"][rng.usize(..5)];
+        columns.extend((rng.u8(..4) > 0).then(|| format!("{name} {ty}")));
+    }
+    rng.shuffle(&mut columns);
+    if !is_stream && rng.bool() {
+        columns[0].push_str(" PRIMARY KEY");
+    }
+    let columns = columns.join(", ");
+    match rng.u8(..8) {
+        0 => "CREATE TABLE other (n INTEGER)".to_owned(),
+        1 if is_stream => format!("CREATE STREAM t ({columns})"),
+        _ if is_stream => format!("CREATE STREAM t ({columns}) WITH (retain = '1 day')"),
+        _ => format!("CREATE TABLE t ({columns})"),
+    }
+}
+
+#[test]
+fn edits_that_are_undone_lose_no_row() {
+    const COLUMNS: &str = "n INTEGER, x FLOAT, note TEXT";
+    let definitions = [
+        format!("CREATE TABLE t (k TEXT PRIMARY KEY, {COLUMNS})"),
+        format!("CREATE TABLE t (k TEXT, {COLUMNS})"),
+        format!("CREATE STREAM t (k TEXT, {COLUMNS}) WITH (retain = '1 day')"),
+    ];
+    let mut faults = Vec::new();
+    for (seed, first) in (0..240).zip(definitions.iter().cycle()) {
+        let (mut rng, mut rig) = (Rng::with_seed(seed), Rig::new());
+        rig.reload(first);
+        for _ in 0..12 {
+            let note = [Value::Null, "7".into(), "true".into(), "a note".into()];
+            let (k, x) = (rng.u8(..9).to_string(), f64::from(rng.u8(..6)) / 2.0);
+            rig.insert("t", &[k.into(), rng.i64(0..3).into(), x.into(), rng.choice(note).unwrap()]);
+        }
+        let (before, mut edits) = (rig.shown("t"), Vec::new());
+        for step in 1..=rng.i64(1..4) {
+            rig.move_to(millis(step * 10));
+            edits.push(misfit(&mut rng, first.contains("STREAM")));
+            rig.reload(&edits[edits.len() - 1]);
+            rig.move_to(millis(step * 10 + 1));
+            rig.save_and_restore(&[]);
+            rig.instance.restart(millis(step * 10 + 2), Duration::ZERO, Zone::UTC);
+        }
+        rig.move_to(millis(99));
+        rig.reload(first);
+        let after = rig.shown("t");
+        faults.extend((after != before).then(|| format!("{first} {edits:?}: {before} / {after}")));
+    }
+    assert!(faults.is_empty(), "{} faults: {:#?}", faults.len(), &faults[..faults.len().min(6)]);
+}
+
+#[test]
+fn alter_changes_a_table_under_its_readers() {
+    let mut rig = Rig::new();
+    rig.run(
+        "CREATE TABLE doors (name TEXT PRIMARY KEY, floor TEXT, note TEXT);
+         INSERT INTO doors VALUES ('east', '1', 'sticks');
+         CREATE QUERY entered AS SELECT ISTREAM name FROM doors",
+    );
+    rig.move_to(millis(1));
+    rig.run(
+        "ALTER TABLE doors ADD COLUMN open BOOLEAN DEFAULT false, DROP COLUMN note,
+           RENAME COLUMN floor TO level;
+         ALTER TABLE doors ALTER COLUMN level TYPE INTEGER",
+    );
+    let outputs = rig.move_to(millis(2));
+    assert!(!outputs.iter().any(|output| matches!(output, Output::Changes { .. })), "{outputs:?}");
+    assert_eq!(rig.rows("doors"), [["east".into(), 1.into(), false.into()].into()]);
+    rig.move_to(millis(3));
+    let refusal = rig.try_run("ALTER TABLE doors RENAME COLUMN name TO door").unwrap_err();
+    assert!(refusal.message.contains("the query `entered`, which cannot follow"), "{refusal}");
+}
+
+#[test]
+fn what_is_renamed_in_the_rules_keeps_its_rows_and_its_readers_state() {
+    let rules = |table: &str, said: &str, column: &str, column_said: &str| {
+        format!(
+            "CREATE TABLE {table} {said} ({column} TEXT {column_said});
+             CREATE QUERY entered AS SELECT ISTREAM {column} AS door FROM {table}"
+        )
+    };
+    let first = rules("doors", "", "name", "");
+    let renamed = rules("gates", "RENAMED FROM doors", "label", "RENAMED FROM name");
+    let mut rig = Rig::new();
+    rig.reload(&first);
+    rig.insert("doors", &["east".into()]);
+    rig.move_to(millis(1));
+    for (now, rules, table) in
+        [(2, &renamed, "gates"), (3, &renamed, "gates"), (4, &first, "doors")]
+    {
+        rig.reload(rules);
+        let outputs = rig.move_to(millis(now));
+        assert!(!outputs.iter().any(|it| matches!(it, Output::Changes { .. })), "{outputs:?}");
+        assert_eq!(rig.shown(table), "east");
+    }
+}
+
+#[test]
+fn an_edit_leaves_the_repeats_of_a_kept_action_on_time() {
+    let rules = |more: &str| {
+        format!(
+            "{DEVICES} CREATE TABLE wanted (what TEXT); INSERT INTO wanted VALUES ('on');
+             CREATE QUERY kept KEEP EVERY 10 SECONDS AS
+             SELECT b.ok{more} FROM wanted w, bell b WHERE b.what = w.what"
+        )
+    };
+    let (mut rig, mut seen, mut times) = (Rig::new(), Seen::default(), Vec::new());
+    for second in 0..25 {
+        rig.reload(&rules(if second % 2 == 0 { "" } else { ", 1 AS more" }));
+        for attempt in seen.note(rig.move_to(millis(second * 1000))) {
+            let result = Ok(vec![vec![true.into()]]);
+            rig.instance.engine.handle(Input::Answer { attempt, result }).unwrap();
+            times.push(second);
+        }
+        rig.instance.engine.commit();
+        rig.instance.engine.begin(millis((second + 1) * 1000));
+    }
+    assert_eq!(times, [0, 10, 20]);
+}
