@@ -17,7 +17,7 @@ use tokio::net::TcpListener;
 use tokio::process::Command;
 use tokio::sync::watch;
 
-use crate::support::{Gateway, PATIENCE, folder, project};
+use crate::support::{Gateway, PATIENCE, folder, project, until};
 
 /// Each thing that can be seen, by a name that says where.
 type View = BTreeMap<String, Value>;
@@ -292,4 +292,60 @@ async fn a_campus_that_was_stopped_with_rows_on_its_bridges_carries_on() {
 #[tokio::test]
 async fn a_campus_that_was_killed_with_rows_on_its_bridges_carries_on() {
     carry_on("campus", "killed").await;
+}
+
+/// The fixture has each of some queries that the release got wrong three times: from the rules, and
+/// made over HTTP before and after the last checkpoint.
+async fn stored_queries_are_corrected(ending: &str) {
+    let folder = unpack(&project("tests/fixtures/format-1/corrected"), ending, "corrected").await;
+    let devices = Devices::start(&[]).await;
+    let answers = json!({ "ping": 200, "/gate/open": { "done": true } });
+    devices.answers.send_replace(serde_json::from_value(answers).unwrap());
+    let gate = format!("{}/gate", devices.url);
+    let gateway =
+        Gateway::resume(folder, |run| as_made(run, "corrected").env("GATE_URL", &gate)).await;
+    gateway
+        .sql(
+            r#"INSERT INTO b VALUES (7); INSERT INTO a VALUES (7); INSERT INTO b VALUES (2);
+               INSERT INTO meter VALUES (9000039); INSERT INTO meter VALUES (9000070);
+               INSERT INTO probes VALUES ('{"t": 10}');
+               INSERT INTO badges VALUES (1, false); INSERT INTO badges VALUES (2, true);
+               INSERT INTO wishes VALUES ('warm'); INSERT INTO wishes VALUES ('21')"#,
+        )
+        .await;
+    gateway.insert("holidays", json!({ "day": "2020-05-02T08:44:00Z" })).await;
+
+    for origin in ["filed", "saved", "logged"] {
+        for (columns, query, rows) in [
+            ("x", "paired", json!([{ "x": 7 }])),
+            ("x", "scheduled", json!([])),
+            ("*", "today", json!([{ "count": 2 }])),
+            ("sum(wh)", "used", json!([{ "sum": 70 }])),
+            ("warm", "warm", json!([{ "warm": true }])),
+            ("n", "opened", json!([{ "n": 2 }])),
+            ("n", "wished", json!([{ "n": 21 }])),
+        ] {
+            let select = format!("SELECT {columns} FROM {origin}_{query}");
+            let is_right = async || gateway.sql(&select).await == rows;
+            until(&format!("{select} to give {rows}"), is_right).await;
+        }
+    }
+    let calls = [[r#"{"n":21}"#; 3], [r#"{"n":2}"#; 3]].concat();
+    assert_eq!(devices.heard.lock().unwrap()["/gate/open"], calls);
+    let days = json!([{ "day": "2020-05-01" }, { "day": "2020-05-02" }]);
+    assert_eq!(gateway.rows("holidays").await, days);
+    // `ANTI JOIN` ran as an inner join. Now that it is refused, those queries stop and say so.
+    let states =
+        "SELECT state FROM sys.queries WHERE name LIKE '%strangers' AND reason IS NOT NULL";
+    assert_eq!(gateway.sql(states).await, json!([{ "state": "failed" }, { "state": "failed" }]));
+}
+
+#[tokio::test]
+async fn stored_queries_are_corrected_after_a_stop() {
+    stored_queries_are_corrected("stopped").await;
+}
+
+#[tokio::test]
+async fn stored_queries_are_corrected_after_a_kill() {
+    stored_queries_are_corrected("killed").await;
 }

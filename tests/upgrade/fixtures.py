@@ -16,9 +16,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from .premises import Layout, Premises, Step
-from .scenarios import SCENARIOS, Scenario
+from .scenarios import FIXTURES, SCENARIOS, Scenario
 
-FIXTURES = Path(__file__).parent.parent / "fixtures/format-1"
 ENDINGS = {"stopped": "TERM", "killed": "KILL", "killed-stopping": "TERM+KILL"}
 
 

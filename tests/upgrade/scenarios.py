@@ -12,6 +12,8 @@ from typing import Any
 from .devices import PING, Answer
 from .premises import Step
 
+FIXTURES = Path(__file__).parent.parent / "fixtures/format-1"
+
 
 @dataclass
 class Scenario:
@@ -27,7 +29,7 @@ class Scenario:
 
 
 def every_query(rules: str) -> list[str]:
-    text = (Path(__file__).parent.parent / "fixtures/format-1" / rules).read_text()
+    text = (FIXTURES / rules).read_text()
     return select_all(*re.findall(r"CREATE QUERY (?!aql_|failed_)(\w+)", text))
 
 
@@ -304,4 +306,31 @@ CAMPUS = Scenario(
     pause=2.5,
 )
 
-SCENARIOS = {"building": BUILDING, "campus": CAMPUS}
+
+def wrong_queries(name: str) -> str:
+    """Those of the rules under another name, and one that a rules file may no longer hold."""
+    _, queries = (FIXTURES / "corrected/corrected.sql").read_text().split("over HTTP.")
+    strangers = (
+        f"CREATE QUERY filed_strangers {FOREVER} AS SELECT x FROM a ANTI JOIN members USING (x)"
+    )
+    return (queries + strangers).replace("filed_", f"{name}_")
+
+
+# The release is no judge of what comes afterwards here, so the test says that itself.
+CORRECTED = Scenario(
+    selects={"corrected": []},
+    devices=["gate"],
+    earlier=[
+        {"clock": MONDAY, "answers": {PING: 200, "/gate/open": DONE}, "start": ["corrected"]},
+        {"sql": wrong_queries("saved"), "rows": {"holidays": [{"day": "2020-05-01"}]}},
+        restart("corrected"),
+    ],
+    lately=[
+        {"sql": wrong_queries("logged")},
+        {"rows": {"meter": [{"total": 9_000_000}, {"total": 9_000_040}], "b": [{"x": 1}]}},
+    ],
+    afterwards=[],
+    pause=0.5,
+)
+
+SCENARIOS = {"building": BUILDING, "campus": CAMPUS, "corrected": CORRECTED}
