@@ -8,7 +8,7 @@ use crate::sql::Span;
 use crate::sql::ast::{Expr, Name};
 
 /// The most streams that run side by side in a fragment.
-pub const MAX_STREAMS: usize = crate::plan::Recall::MAX_SEEN as usize;
+pub const MAX_STREAMS: usize = crate::plan::AnalyticFunction::MAX_SEEN as usize;
 
 #[derive(Default)]
 pub struct Script {

@@ -17,7 +17,7 @@ use crate::engine::saved::{Fields, RowSource, TableDef};
 use crate::engine::{Bridges, DEFAULT_MAX_STATE, Launch, PhysicalPlan, Settings, build};
 use crate::expr::calendar::Hours;
 use crate::expr::coerce;
-use crate::plan::{Mode, Nature, Op, Plan, Planner, is_built_in};
+use crate::plan::{Mode, Op, Plan, Planner, RelationKind, is_built_in};
 use crate::sql::ast::{self, Create, Definition, IfExists, Name, ObjectKind, PartDef, QueryDef};
 use crate::sql::{self, Diagnostic, Span};
 
@@ -461,6 +461,6 @@ impl<'a> Compiler<'a> {
 fn has_standing_action(plan: &Plan) -> bool {
     plan.nodes().iter().any(|node| {
         matches!(&node.op, Op::Invoke(call) if call.method.function.is_action)
-            && node.nature() == Nature::Table
+            && node.relation_kind() == RelationKind::Table
     })
 }

@@ -6,8 +6,8 @@ use transom_sdk::{Text, Timestamp};
 
 use super::optimise::prune_columns;
 use super::{
-    CallSite, Columns, Dial, Expr, Join, JoinKind, Nature, Node, Op, Output, Plan, Reading, Window,
-    faults, state,
+    CallSite, ClockFunction, Columns, Expr, Join, JoinKind, Node, Op, Output, Plan, Reading,
+    RelationKind, Window, faults, state,
 };
 use crate::catalog::Key;
 use crate::expr::ColumnId;
@@ -175,7 +175,7 @@ impl Draft {
     }
 
     fn read_shared(&self, index: usize, columns: Vec<(ColumnId, ColumnId)>) -> Node {
-        Op::Shared { index, columns, nature: self.shared(index).nature() }.leaf()
+        Op::Shared { index, columns, relation_kind: self.shared(index).relation_kind() }.leaf()
     }
 
     /// Reads `columns` of a shared part as new columns, which are given too.
@@ -205,9 +205,9 @@ impl Draft {
         let Some(hours) = self.schedule().filter(|_| !self.is_empty_after_stop(node)) else {
             return;
         };
-        let (dial, is_open) = (Dial::During(hours.clone()), self.column("schedule"));
+        let (function, is_open) = (ClockFunction::During(hours.clone()), self.column("schedule"));
         self.schedule_clocks.insert(is_open);
-        let open = Op::Clock(dial, is_open).leaf().filter(vec![Expr::Column(is_open)]);
+        let open = Op::Clock(function, is_open).leaf().filter(vec![Expr::Column(is_open)]);
         *node = node.take().join(JoinKind::Inner, open, Vec::new());
     }
 
@@ -243,7 +243,7 @@ impl Draft {
 
     /// `ISTREAM`, `DSTREAM` or `RSTREAM` of `node`.
     pub fn make_stream(&mut self, node: Node, kind: StreamKind, span: Span) -> Bound<Node> {
-        if kind == StreamKind::Dstream && node.nature() == Nature::Stream {
+        if kind == StreamKind::Dstream && node.relation_kind() == RelationKind::Stream {
             self.warnings.push(
                 Diagnostic::warning(
                     span,
@@ -259,7 +259,7 @@ impl Draft {
         let triggers = self.triggers.take().unwrap_or_default().into_iter();
         let triggers = triggers.map(|index| self.read_shared(index, Vec::new()));
         match triggers.reduce(|a, b| Op::Combine(None, Vec::<ColumnId>::new()).between(a, b)) {
-            _ if node.nature() == Nature::Instant => Ok(Op::Emit(kind).over(node)),
+            _ if node.relation_kind() == RelationKind::Instant => Ok(Op::Emit(kind).over(node)),
             Some(trigger) => Ok(Op::Emit(kind).between(node, trigger)),
             None => Err(Diagnostic::error(
                 span,

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use super::faults::FLAG;
 use super::{
-    Call, Combination, Dial, Expr, JoinKind, Node, OnFailure, Op, Plan, Reading, Top, Window,
+    Call, ClockFunction, Combination, Expr, JoinKind, Node, OnFailure, Op, Plan, Reading, Top,
+    Window,
 };
 use crate::catalog::PlanLine;
 use crate::expr::ColumnId;
@@ -67,7 +68,7 @@ impl<'a> Explainer<'a> {
             }
             Op::Scan { relation, .. } => format!("Table \"{relation}\""),
             Op::Values { rows, .. } => format!("Values ({} rows)", rows.len()),
-            Op::Clock(Dial::During(hours), _) => format!("Clock: during {hours}"),
+            Op::Clock(ClockFunction::During(hours), _) => format!("Clock: during {hours}"),
             Op::Clock(_, column) => format!("Clock: {}", self.plan.label(*column)),
             Op::Ticks(_, period) => format!("Ticks every {period}"),
             Op::Shared { index, .. } if self.shown.contains(index) => {

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use transom_sdk::{Text, Value};
 
 use super::predicate::is_not_null;
-use super::{Expr, Node, OnFailure, Op, Plan, Recall};
+use super::{AnalyticFunction, Expr, Node, OnFailure, Op, Plan};
 use crate::expr::aggregate::Aggregate;
 use crate::expr::{ColumnId, Comparison};
 
@@ -131,11 +131,17 @@ impl<'a> Flagger<'a> {
             }
             (Op::Over { function, arguments, key, output }, [input]) if *output == column => {
                 // The others pass over a NULL.
-                let is_shown = matches!(function, Recall::Increase | Recall::Newest);
+                let is_shown =
+                    matches!(function, AnalyticFunction::Increase | AnalyticFunction::Newest);
                 let value = self.of_expr(input, arguments.first().filter(|_| is_shown)?)?;
-                if *function == Recall::Newest {
+                if *function == AnalyticFunction::Newest {
                     let (arguments, key) = (vec![value, arguments[1].clone()], key.clone());
-                    node.push(Op::Over { function: Recall::Newest, arguments, key, output: flag });
+                    node.push(Op::Over {
+                        function: AnalyticFunction::Newest,
+                        arguments,
+                        key,
+                        output: flag,
+                    });
                     return Some(flag);
                 }
                 value

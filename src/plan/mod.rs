@@ -17,8 +17,8 @@ pub use bind::{Planner, is_built_in, takes_over};
 pub use draft::Mode;
 pub use node::Node;
 pub use op::{
-    Call, CallSite, Combination, Dial, Join, JoinKind, Nature, Offer, OnFailure, Op, Reading,
-    Recall, Top, Window,
+    AnalyticFunction, Call, CallSite, Candidates, ClockFunction, Combination, Join, JoinKind,
+    OnFailure, Op, Reading, RelationKind, Top, Window,
 };
 use transom_sdk::{Column, Schema, Text, Type};
 
@@ -56,7 +56,7 @@ pub struct Output {
 
 impl Plan {
     pub fn is_stream(&self) -> bool {
-        self.root.nature() == Nature::Stream
+        self.root.relation_kind() == RelationKind::Stream
     }
 
     /// The names of its columns, with `_2`, `_3`… after a repeated one.

@@ -4,7 +4,7 @@
 //! renumbering anything.
 
 use super::predicate::all_of;
-use super::{Columns, Expr, Join, JoinKind, Nature, Op, Reading, Window};
+use super::{Columns, Expr, Join, JoinKind, Op, Reading, RelationKind, Window};
 use crate::expr::{ColumnId, SortKey};
 use crate::sql::Span;
 
@@ -66,9 +66,9 @@ impl Node {
         self.columns().into_iter().collect()
     }
 
-    pub fn nature(&self) -> Nature {
-        use Nature::{Instant, Stream, Table};
-        let input = |index: usize| self.inputs[index].nature();
+    pub fn relation_kind(&self) -> RelationKind {
+        use RelationKind::{Instant, Stream, Table};
+        let input = |index: usize| self.inputs[index].relation_kind();
         let only_if = |is_instant: bool| if is_instant { Instant } else { Table };
         match &self.op {
             Op::Scan { reading: Reading::Stream, .. } | Op::Ticks(..) | Op::Emit(_) => Stream,
@@ -78,8 +78,8 @@ impl Node {
             | Op::Clock(..)
             | Op::Window(_)
             | Op::Held { .. } => Table,
-            Op::Shared { nature, .. } => *nature,
-            Op::Join(join) => join.kind.nature(input(0), input(1)),
+            Op::Shared { relation_kind, .. } => *relation_kind,
+            Op::Join(join) => join.kind.relation_kind(input(0), input(1)),
             Op::Aggregate { is_total, .. } => only_if(!is_total && input(0) == Instant),
             Op::Combine(..) => Some(input(0)).filter(|left| *left == input(1)).unwrap_or(Table),
             _ => input(0),
@@ -142,7 +142,7 @@ impl Node {
 
     /// A stream as the table of all its rows, where the SQL at `span` needs a table.
     pub fn into_table(self, span: Span) -> Self {
-        if self.nature() == Nature::Stream {
+        if self.relation_kind() == RelationKind::Stream {
             Op::Window(Window::Unbounded(Some(span))).over(self)
         } else {
             self
@@ -151,14 +151,15 @@ impl Node {
 }
 
 impl JoinKind {
-    fn nature(self, left: Nature, right: Nature) -> Nature {
+    fn relation_kind(self, left: RelationKind, right: RelationKind) -> RelationKind {
         match (self, left, right) {
             (Self::Left, _, _) => left,
-            (Self::Full, Nature::Instant, Nature::Instant) => Nature::Instant,
-            (Self::Full, _, _) => Nature::Table,
-            (Self::Inner, Nature::Table, other) | (Self::Inner, other, Nature::Table) => other,
-            (Self::Inner, Nature::Instant, Nature::Instant) => Nature::Instant,
-            (Self::Inner, _, _) => Nature::Stream,
+            (Self::Full, RelationKind::Instant, RelationKind::Instant) => RelationKind::Instant,
+            (Self::Full, _, _) => RelationKind::Table,
+            (Self::Inner, RelationKind::Table, other)
+            | (Self::Inner, other, RelationKind::Table) => other,
+            (Self::Inner, RelationKind::Instant, RelationKind::Instant) => RelationKind::Instant,
+            (Self::Inner, _, _) => RelationKind::Stream,
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::sql::ast::StreamKind;
 
 /// How a node's rows behave in time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Nature {
+pub enum RelationKind {
     /// They only arrive.
     Stream,
     /// They are a table that is empty between instants, as under `[NOW]`. So each instant can be
@@ -37,7 +37,7 @@ pub enum Op {
         rows: Vec<Vec<Value>>,
     },
     /// One row, which the clock keeps up to date.
-    Clock(Dial, ColumnId),
+    Clock(ClockFunction, ColumnId),
     /// `every(…)`.
     Ticks(Grid, Interval),
     /// A part of the plan that is computed once for several readers. Each column is given with its
@@ -45,7 +45,7 @@ pub enum Op {
     Shared {
         index: usize,
         columns: Vec<(ColumnId, ColumnId)>,
-        nature: Nature,
+        relation_kind: RelationKind,
     },
     Filter(Expr),
     Project(Vec<(ColumnId, Expr)>),
@@ -67,7 +67,7 @@ pub enum Op {
     /// Both inputs have these columns. With no combination it is `UNION ALL`.
     Combine(Option<Combination>, Vec<ColumnId>),
     Over {
-        function: Recall,
+        function: AnalyticFunction,
         arguments: Vec<Expr>,
         key: Vec<ColumnId>,
         output: ColumnId,
@@ -109,7 +109,7 @@ pub enum Reading {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Dial {
+pub enum ClockFunction {
     During(Hours),
     Today(Grid),
     WindowStart(Grid, Interval),
@@ -157,7 +157,7 @@ pub struct Join {
     pub kind: JoinKind,
     pub conditions: Vec<Expr>,
     /// Set if the right side is a virtual table whose services are called.
-    pub offer: Option<Offer>,
+    pub offer: Option<Candidates>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -168,7 +168,7 @@ pub enum JoinKind {
 }
 
 #[derive(Debug, Clone)]
-pub struct Offer {
+pub struct Candidates {
     pub table: Text,
     pub interface: Text,
     pub service: ColumnId,
@@ -201,7 +201,7 @@ pub enum Combination {
 
 /// The functions that remember a stream's earlier rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Recall {
+pub enum AnalyticFunction {
     Lag,
     Changed,
     Increase,
@@ -211,7 +211,7 @@ pub enum Recall {
     AllSeen,
 }
 
-impl Recall {
+impl AnalyticFunction {
     /// The most numbers that `all_seen` can wait for: each is a bit of an INTEGER.
     pub const MAX_SEEN: i64 = 60;
 }

@@ -3,7 +3,7 @@
 use transom_sdk::{Value, Zone};
 
 use super::predicate::{conjuncts, is_volatile, join_key, reads_only, substitute};
-use super::{Columns, Expr, Join, JoinKind, Nature, Node, Op, Plan, Window};
+use super::{Columns, Expr, Join, JoinKind, Node, Op, Plan, RelationKind, Window};
 
 impl Plan {
     /// Runs the passes, in this order.
@@ -156,7 +156,8 @@ fn order_joins(node: Node) -> Node {
 }
 
 fn in_order(inputs: Vec<Node>, conditions: &[Expr]) -> Vec<Node> {
-    let mut next = inputs.iter().position(|input| input.nature() != Nature::Table).or(Some(0));
+    let mut next =
+        inputs.iter().position(|input| input.relation_kind() != RelationKind::Table).or(Some(0));
     let mut left: Vec<_> =
         inputs.into_iter().map(|node| Candidate::new(node, conditions)).collect();
     let (mut ordered, mut joined) = (Vec::new(), Columns::new());
@@ -291,7 +292,7 @@ fn keeps_rows(node: &Node) -> bool {
         Op::Window(Window::Now | Window::Unbounded(_)) => false,
         Op::Window(_) | Op::Invoke(_) | Op::Pad(_) | Op::Held { .. } | Op::Throttle { .. } => true,
         Op::Join(_) | Op::Top(_) | Op::Strike(_) => {
-            node.inputs.iter().any(|input| input.nature() == Nature::Table)
+            node.inputs.iter().any(|input| input.relation_kind() == RelationKind::Table)
         }
         _ => false,
     }

@@ -2,16 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use super::{Nature, Node, Op, Plan, Top, Window};
+use super::{Node, Op, Plan, RelationKind, Top, Window};
 use crate::sql::ast::StreamKind;
 use crate::sql::{Diagnostic, Span};
 
 impl Plan {
     /// What bounds the state that `node` keeps between instants, if it keeps any.
     pub(super) fn state(&self, node: &Node) -> Option<String> {
-        let stands = node.nature() == Nature::Table;
-        let of_inputs =
-            || self.extent(node.inputs.iter().filter(|input| input.nature() == Nature::Table));
+        let stands = node.relation_kind() == RelationKind::Table;
+        let of_inputs = || {
+            self.extent(
+                node.inputs.iter().filter(|input| input.relation_kind() == RelationKind::Table),
+            )
+        };
         match &node.op {
             Op::Window(Window::Now) => None,
             Op::Window(Window::Unbounded(_)) if !self.is_scheduled => None,

@@ -5,7 +5,7 @@ use transom_sdk::{Interval, Schema, Text, Type};
 use crate::catalog::Relation;
 use crate::expr::Comparison;
 use crate::plan::predicate::{conjuncts, join_key};
-use crate::plan::{Expr, Nature, Node, Op, Plan, Window};
+use crate::plan::{Expr, Node, Op, Plan, RelationKind, Window};
 use crate::sql::ast::StreamKind;
 
 const STREAM_RATE: f64 = 10.0;
@@ -98,7 +98,8 @@ impl Estimate<'_> {
                 let partners = |of: Flow| if has_key { 1.0 } else { of.size.max(1.0) };
                 // A stream's rows meet a table as it stands, and its later changes meet nothing.
                 let meets = |side: usize| {
-                    node.nature() == Nature::Table || node.inputs[side].nature() != Nature::Table
+                    node.relation_kind() == RelationKind::Table
+                        || node.inputs[side].relation_kind() != RelationKind::Table
                 };
                 let rates = [left.rate * partners(right), right.rate * partners(left)];
                 let rate = (0..2).filter(|side| meets(*side)).map(|side| rates[side]).sum();

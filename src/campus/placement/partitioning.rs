@@ -8,7 +8,7 @@ use transom_sdk::Text;
 
 use crate::expr::{ColumnId, SortKey};
 use crate::plan::predicate::identified;
-use crate::plan::{Columns, Expr, Join, JoinKind, Nature, Node, Op, Plan, Window};
+use crate::plan::{Columns, Expr, Join, JoinKind, Node, Op, Plan, RelationKind, Window};
 use crate::sql::ast::StreamKind;
 
 /// How a relation's rows lie over its nodes.
@@ -97,7 +97,7 @@ impl Analysis<'_> {
             (_, None | Some(Rows::Whole), None | Some(Rows::Whole)) => return Some(Rows::Whole),
             (Op::Join(join), Some(left), Some(right)) => {
                 let is_whole_stream = |(input, rows): (&Node, &Rows)| {
-                    input.nature() == Nature::Stream && matches!(rows, Rows::Whole)
+                    input.relation_kind() == RelationKind::Stream && matches!(rows, Rows::Whole)
                 };
                 let loses_order = node.inputs.iter().zip([&left, &right]).any(is_whole_stream);
                 let share = joined(join, left, right)?;
@@ -148,7 +148,8 @@ fn unary(node: &Node, share: Share) -> Option<Share> {
         Op::Held { key: None, .. } => share.within(&node.columns()),
         Op::Emit(kind) => {
             let columns = node.columns();
-            let nets = *kind != StreamKind::Rstream && node.inputs[0].nature() != Nature::Instant;
+            let nets = *kind != StreamKind::Rstream
+                && node.inputs[0].relation_kind() != RelationKind::Instant;
             let share = if nets { share.within(&columns)? } else { share };
             Some(Share { order: Order::Sorted(columns), ..share })
         }

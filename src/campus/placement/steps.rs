@@ -7,7 +7,7 @@ use transom_sdk::{Schema, Text, Zone};
 use super::write::{name, select_all};
 use super::{Global, functions};
 use crate::catalog::{Catalog, Relation};
-use crate::plan::{Mode, Nature, Op, Plan, Planner};
+use crate::plan::{Mode, Op, Plan, Planner, RelationKind};
 use crate::sql::Diagnostic;
 use crate::sql::ast::{Expr, Name, NamedQuery, Piece, Query, StreamKind, TableFactor, TableSource};
 
@@ -272,10 +272,10 @@ impl Cutter<'_> {
         self.query(query, context);
         let plan = context.may_cut.then(|| self.steps.plan(query, &ALL_DAY).ok()).flatten()?;
         let has_window = || plan.nodes().iter().any(|node| matches!(node.op, Op::Window(_)));
-        let is_told_by_its_changes = match plan.root.nature() {
-            Nature::Stream => true,
-            Nature::Table => !(context.is_in_rstream && has_window()),
-            Nature::Instant => false,
+        let is_told_by_its_changes = match plan.root.relation_kind() {
+            RelationKind::Stream => true,
+            RelationKind::Table => !(context.is_in_rstream && has_window()),
+            RelationKind::Instant => false,
         };
         // A bridge carries neither a call that waits for its reader, nor that a NULL was a fault.
         let bears_on_calls = self.whole.has_deferred_calls && plan.calls().next().is_some()

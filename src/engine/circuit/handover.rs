@@ -22,7 +22,7 @@ use crate::engine::saved::{
 use crate::engine::time::{RunKey, Stamp};
 use crate::expr::calendar;
 use crate::expr::{Env, Expr};
-use crate::plan::Recall;
+use crate::plan::AnalyticFunction;
 
 /// By scan, a stream's retained rows, oldest first, each followed by its time and its number.
 pub type Histories<'a> = BTreeMap<usize, Vec<&'a Row>>;
@@ -526,7 +526,7 @@ impl Handover<'_, '_> {
                 // A latch remembers no value of its arguments, so its thresholds may change.
                 let [value, old_value] = [(&input, arguments), (&was, old)]
                     .map(|(lineage, all)| all.first().map(|it| lineage.of_expr(it)));
-                let is_same = *function == Recall::Latch
+                let is_same = *function == AnalyticFunction::Latch
                     || value.map(|it| it.id) == old_value.map(|it| it.id);
                 if is_same && rekey(&mut items, key, old_key).is_some() {
                     if let Some(column) =

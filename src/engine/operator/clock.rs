@@ -8,7 +8,7 @@ use crate::engine::saved::Item;
 use crate::engine::time::{Phase, Stamp};
 use crate::expr::Env;
 use crate::expr::calendar::Grid;
-use crate::plan::Dial;
+use crate::plan::ClockFunction;
 
 /// Rows that enter at the query's first instant and stay.
 #[derive(Debug, Clone)]
@@ -32,33 +32,33 @@ impl Operator for Constant {
 /// A table of one row that the clock keeps up to date.
 #[derive(Debug, Clone)]
 pub struct Clock {
-    dial: Dial,
+    function: ClockFunction,
     shown: Option<Row>,
     next_change: Option<Timestamp>,
 }
 
 impl Clock {
-    pub fn new(dial: Dial) -> Self {
-        Self { dial, shown: None, next_change: None }
+    pub fn new(function: ClockFunction) -> Self {
+        Self { function, shown: None, next_change: None }
     }
 
-    /// What the dial shows, and when that will change.
+    /// What the function gives, and when that will change.
     fn read(&self, cx: &Context<'_>) -> (Value, Option<Timestamp>) {
         let (now, clock, zone) = (cx.now(), cx.moment.clock, cx.zone());
         let wall = clock.to_wall(now);
-        match &self.dial {
-            Dial::During(hours) => (
+        match &self.function {
+            ClockFunction::During(hours) => (
                 hours.contains(wall, zone).into(),
                 hours.next_change(wall, zone).map(|change| clock.to_engine(change)),
             ),
-            Dial::Today(days) => {
+            ClockFunction::Today(days) => {
                 (days.floor(wall, zone).into(), Some(clock.to_engine(days.next_after(wall, zone))))
             }
-            Dial::WindowStart(slide, range) => (
+            ClockFunction::WindowStart(slide, range) => (
                 slide.window_start(slide.floor(now, zone), *range, zone).into(),
                 Some(slide.next_after(now, zone)),
             ),
-            Dial::WindowEnd(slide) => {
+            ClockFunction::WindowEnd(slide) => {
                 (slide.floor(now, zone).into(), Some(slide.next_after(now, zone)))
             }
         }

@@ -4,12 +4,12 @@ use super::{Context, Inputs, Operator, Save};
 use crate::engine::batch::{Batch, Map, Row, copies, extend, pick};
 use crate::engine::saved::{Item, ItemKind};
 use crate::expr::{Env, Expr, increase};
-use crate::plan::Recall;
+use crate::plan::AnalyticFunction;
 
 /// `f(…) OVER (PARTITION BY k)`: each row, followed by what it means after its key's earlier rows.
 #[derive(Debug, Clone)]
 pub struct Over {
-    function: Recall,
+    function: AnalyticFunction,
     arguments: Vec<Expr<usize>>,
     key: Vec<usize>,
     /// Each key's last value, its counter, its latch, its count, or a bit for each number that it waits for.
@@ -17,7 +17,7 @@ pub struct Over {
 }
 
 impl Over {
-    pub fn new(function: Recall, arguments: Vec<Expr<usize>>, key: Vec<usize>) -> Self {
+    pub fn new(function: AnalyticFunction, arguments: Vec<Expr<usize>>, key: Vec<usize>) -> Self {
         Self { function, arguments, key, memory: Map::default() }
     }
 
@@ -28,26 +28,26 @@ impl Over {
         let earlier = self.memory.get(&key).cloned();
         let is_true = |value: &Value| *value == Value::Boolean(true);
         let (result, remembered) = match self.function {
-            Recall::Lag => (earlier.unwrap_or_default(), first),
-            Recall::Changed => {
+            AnalyticFunction::Lag => (earlier.unwrap_or_default(), first),
+            AnalyticFunction::Changed => {
                 ((!first.is_null() && first != earlier.unwrap_or(second)).into(), first)
             }
-            Recall::Increase => increase(&earlier.unwrap_or_default(), &first),
-            Recall::Latch => {
+            AnalyticFunction::Increase => increase(&earlier.unwrap_or_default(), &first),
+            AnalyticFunction::Latch => {
                 let was_set = is_true(&earlier.unwrap_or(third));
                 let is_set = is_true(&first) || (was_set && !is_true(&second));
                 (is_set.into(), is_set.into())
             }
-            Recall::RowNumber => {
+            AnalyticFunction::RowNumber => {
                 let number = Value::from(integer(earlier).unwrap_or(0).saturating_add(1));
                 (number.clone(), number)
             }
-            Recall::Newest if is_true(&second) => {
+            AnalyticFunction::Newest if is_true(&second) => {
                 self.memory.insert(key, first.clone());
                 return first;
             }
-            Recall::Newest => return earlier.unwrap_or_default(),
-            Recall::AllSeen => {
+            AnalyticFunction::Newest => return earlier.unwrap_or_default(),
+            AnalyticFunction::AllSeen => {
                 let count = integer(Some(second)).unwrap_or(0);
                 let awaited = integer(earlier).unwrap_or((1 << count) - 1);
                 let seen = integer(Some(first)).filter(|n| (1..=count).contains(n));
@@ -80,7 +80,7 @@ impl Operator for Over {
     fn step(&mut self, [arrivals, _]: Inputs, cx: &mut Context<'_>) -> Batch {
         let rows = copies(arrivals).map(|row| (extend(&row, &[self.next(&row, cx.env(1))]), 1));
         let mut output = rows.collect();
-        if self.function == Recall::AllSeen {
+        if self.function == AnalyticFunction::AllSeen {
             self.end_rounds(&mut output);
             // Like a window, a round that is under way does not outlast its query's hours.
             if !cx.moment.is_open {

@@ -14,7 +14,7 @@ use crate::engine::batch::Row;
 use crate::expr::aggregate::Aggregate;
 use crate::expr::calendar::{Grid, Hours};
 use crate::expr::{Expr, SortKey};
-use crate::plan::{CallSite, Combination, Dial, Recall};
+use crate::plan::{AnalyticFunction, CallSite, ClockFunction, Combination};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Program {
@@ -44,7 +44,7 @@ pub enum Op {
         width: usize,
         rows: Vec<Row>,
     },
-    Clock(Dial),
+    Clock(ClockFunction),
     Ticks(Grid),
     Union,
     Filter(Expr<usize>),
@@ -75,7 +75,7 @@ pub enum Op {
     },
     Combine(Combination),
     Over {
-        function: Recall,
+        function: AnalyticFunction,
         arguments: Vec<Expr<usize>>,
         key: Vec<usize>,
     },

@@ -9,7 +9,7 @@ use crate::expr::calendar::{self, Grid};
 use crate::expr::{self, ColumnId, Comparison, Scope, SortKey, Typed};
 use crate::plan::draft::{Bound, Mode};
 use crate::plan::lower::{Input, Joined, Pattern, Planned, VirtualUse};
-use crate::plan::{Columns, Expr, JoinKind, Nature, Node, Op, Output, Reading, Top, Window};
+use crate::plan::{Columns, Expr, JoinKind, Node, Op, Output, Reading, RelationKind, Top, Window};
 use crate::sql::ast::{self, JoinConstraint, Name, TableFactor, TableRef, TableSource, WindowKind};
 use crate::sql::{Diagnostic, Span};
 
@@ -114,9 +114,9 @@ impl Binder<'_, '_> {
         let declare = |it: &Output| self.declare(table, &it.name, it.ty, Visibility::Shown);
         let columns = planned.outputs.iter().map(declare).collect();
         let (node, mut derived) = planned.into_input(columns, span);
-        let input = match (node.nature(), derived.as_mut().filter(|it| it.is_waiting())) {
-            (Nature::Stream, None) => self.stream(node, table, span),
-            (Nature::Stream, Some(waiting)) => {
+        let input = match (node.relation_kind(), derived.as_mut().filter(|it| it.is_waiting())) {
+            (RelationKind::Stream, None) => self.stream(node, table, span),
+            (RelationKind::Stream, Some(waiting)) => {
                 let [at, arrival] = self.declare_arrival(table);
                 waiting.arrival = Some(arrival);
                 self.streams.missing.push(span);

@@ -9,25 +9,25 @@ use crate::expr::{self, Comparison, Scope, Typed};
 use crate::plan::draft::Bound;
 use crate::plan::lower::{Planned, Provider, Subquery};
 use crate::plan::predicate::all_of;
-use crate::plan::{Dial, Expr, Node, Op, Output, Recall};
+use crate::plan::{AnalyticFunction, ClockFunction, Expr, Node, Op, Output};
 use crate::sql::ast::{self, BinaryOp, ExprKind};
 use crate::sql::{Diagnostic, Span};
 
 pub const CLOCKS: [&str; 5] = ["now", "current_date", "during", "window_start", "window_end"];
 
-pub const RECALLS: [(&str, Recall); 7] = [
-    ("lag", Recall::Lag),
-    ("changed", Recall::Changed),
-    ("increase", Recall::Increase),
-    ("latch", Recall::Latch),
-    ("row_number", Recall::RowNumber),
-    ("newest", Recall::Newest),
-    ("all_seen", Recall::AllSeen),
+pub const ANALYTIC_FUNCTIONS: [(&str, AnalyticFunction); 7] = [
+    ("lag", AnalyticFunction::Lag),
+    ("changed", AnalyticFunction::Changed),
+    ("increase", AnalyticFunction::Increase),
+    ("latch", AnalyticFunction::Latch),
+    ("row_number", AnalyticFunction::RowNumber),
+    ("newest", AnalyticFunction::Newest),
+    ("all_seen", AnalyticFunction::AllSeen),
 ];
 
 /// Whether the function of this name, in lower case, needs `OVER`.
 pub fn takes_over(name: &str) -> bool {
-    RECALLS.iter().any(|(recall, _)| *recall == name)
+    ANALYTIC_FUNCTIONS.iter().any(|(analytic, _)| *analytic == name)
 }
 
 impl Binder<'_, '_> {
@@ -40,11 +40,11 @@ impl Binder<'_, '_> {
                 return Ok(Typed::new(Expr::Now, Type::Timestamp));
             }
             "now" => (Provider::Now(span), Type::Timestamp),
-            "during" => (Provider::Clock(Dial::During(hours(call, span)?)), Type::Boolean),
+            "during" => (Provider::Clock(ClockFunction::During(hours(call, span)?)), Type::Boolean),
             "current_date" => {
                 let days = Grid::new(Interval { days: 1, ..Interval::default() });
                 (
-                    Provider::Clock(Dial::Today(
+                    Provider::Clock(ClockFunction::Today(
                         days.ok_or_else(|| Diagnostic::error(span, "a day has no length"))?,
                     )),
                     Type::Timestamp,
@@ -52,12 +52,12 @@ impl Binder<'_, '_> {
             }
             _ => {
                 let (slide, range) = self.only_slide(name, span)?;
-                let dial = if name == "window_start" {
-                    Dial::WindowStart(slide, range)
+                let function = if name == "window_start" {
+                    ClockFunction::WindowStart(slide, range)
                 } else {
-                    Dial::WindowEnd(slide)
+                    ClockFunction::WindowEnd(slide)
                 };
-                (Provider::Clock(dial), Type::Timestamp)
+                (Provider::Clock(function), Type::Timestamp)
             }
         };
         self.planner.draft.grow(span)?;
@@ -90,24 +90,24 @@ impl Binder<'_, '_> {
 
     pub fn over(
         &mut self,
-        function: Recall,
+        function: AnalyticFunction,
         call: &ast::Call,
         key: &[ast::Expr],
         span: Span,
     ) -> Bound<Typed> {
         let (counts, form) = match function {
-            Recall::Lag => (1..=1, "lag(x)"),
-            Recall::Increase => (1..=1, "increase(counter)"),
-            Recall::Changed => (1..=2, "changed(x [, first value])"),
-            Recall::Latch => (2..=3, "latch(set, reset [, first value])"),
-            Recall::RowNumber => (0..=0, "row_number()"),
-            Recall::Newest => (2..=2, "newest(x, condition)"),
-            Recall::AllSeen => (2..=2, "all_seen(n, count)"),
+            AnalyticFunction::Lag => (1..=1, "lag(x)"),
+            AnalyticFunction::Increase => (1..=1, "increase(counter)"),
+            AnalyticFunction::Changed => (1..=2, "changed(x [, first value])"),
+            AnalyticFunction::Latch => (2..=3, "latch(set, reset [, first value])"),
+            AnalyticFunction::RowNumber => (0..=0, "row_number()"),
+            AnalyticFunction::Newest => (2..=2, "newest(x, condition)"),
+            AnalyticFunction::AllSeen => (2..=2, "all_seen(n, count)"),
         };
         if !counts.contains(&call.args.len()) || !call.is_bare() {
             return Err(Diagnostic::error(span, format!("expected {form}")));
         }
-        if function == Recall::AllSeen {
+        if function == AnalyticFunction::AllSeen {
             check_count(&call.args[1])?;
         }
         let arguments = call
@@ -252,24 +252,26 @@ fn time_of_day(text: &str) -> Option<Time> {
 }
 
 /// The types of the arguments and of the result, given that of the first argument.
-fn signature(function: Recall, first: Type) -> ([Type; 3], Type) {
+fn signature(function: AnalyticFunction, first: Type) -> ([Type; 3], Type) {
     match (function, first) {
-        (Recall::Latch, _) => ([Type::Boolean; 3], Type::Boolean),
-        (Recall::Changed, ty) => ([ty; 3], Type::Boolean),
-        (Recall::Lag, ty) | (Recall::Increase, ty @ Type::Integer) => ([ty; 3], ty),
-        (Recall::Increase, _) => ([Type::Float; 3], Type::Float),
-        (Recall::RowNumber, _) => ([Type::Integer; 3], Type::Integer),
-        (Recall::Newest, ty) => ([ty, Type::Boolean, Type::Boolean], ty),
-        (Recall::AllSeen, _) => ([Type::Integer; 3], Type::Boolean),
+        (AnalyticFunction::Latch, _) => ([Type::Boolean; 3], Type::Boolean),
+        (AnalyticFunction::Changed, ty) => ([ty; 3], Type::Boolean),
+        (AnalyticFunction::Lag, ty) | (AnalyticFunction::Increase, ty @ Type::Integer) => {
+            ([ty; 3], ty)
+        }
+        (AnalyticFunction::Increase, _) => ([Type::Float; 3], Type::Float),
+        (AnalyticFunction::RowNumber, _) => ([Type::Integer; 3], Type::Integer),
+        (AnalyticFunction::Newest, ty) => ([ty, Type::Boolean, Type::Boolean], ty),
+        (AnalyticFunction::AllSeen, _) => ([Type::Integer; 3], Type::Boolean),
     }
 }
 
 fn check_count(count: &ast::Expr) -> Bound<()> {
     match count.kind {
-        ast::ExprKind::Literal(Value::Integer(1..=Recall::MAX_SEEN)) => Ok(()),
+        ast::ExprKind::Literal(Value::Integer(1..=AnalyticFunction::MAX_SEEN)) => Ok(()),
         _ => Err(Diagnostic::error(
             count.span,
-            format!("expected a whole number from 1 to {}", Recall::MAX_SEEN),
+            format!("expected a whole number from 1 to {}", AnalyticFunction::MAX_SEEN),
         )),
     }
 }

@@ -16,7 +16,7 @@ use transom_sdk::{Interval, Text, Type, Value, Zone};
 
 use super::draft::{Bound, Draft, Mode};
 use super::lower::{Derived, Planned, Providers, Streams, VirtualTables};
-use super::{Columns, Combination, Expr, Nature, Node, Op, Output, Plan};
+use super::{Columns, Combination, Expr, Node, Op, Output, Plan, RelationKind};
 use crate::catalog::{Catalog, Key, refuse_repeats};
 use crate::expr::aggregate::Aggregate;
 use crate::expr::calendar::Grid;
@@ -142,7 +142,7 @@ impl<'a> Planner<'a> {
         };
         self.named_queries.truncate(named_outside);
         // The windows that went into a stream say nothing to the query that reads it.
-        if body.as_ref().is_ok_and(|body| body.node.nature() == Nature::Stream) {
+        if body.as_ref().is_ok_and(|body| body.node.relation_kind() == RelationKind::Stream) {
             self.draft.triggers = triggers_outside;
         }
         body
@@ -231,7 +231,7 @@ impl<'a> Planner<'a> {
         };
         let stays_a_stream = combination.is_none()
             && all
-            && [&left, &right].iter().all(|side| side.node.nature() == Nature::Stream);
+            && [&left, &right].iter().all(|side| side.node.relation_kind() == RelationKind::Stream);
         let columns: Vec<_> = outputs.iter().map(|output| output.column).collect();
         let actions =
             [&left, &right].into_iter().flat_map(|side| side.actions_as(&columns)).collect();

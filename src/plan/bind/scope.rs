@@ -2,7 +2,7 @@
 
 use transom_sdk::{Text, Type, Value, Zone};
 
-use super::functions::{CLOCKS, RECALLS, takes_over};
+use super::functions::{ANALYTIC_FUNCTIONS, CLOCKS, takes_over};
 use super::names::{self, Named, Names, Visibility};
 use super::{Binder, Planner};
 
@@ -52,8 +52,8 @@ impl Scope for Binder<'_, '_> {
     }
 
     fn function_names(&self) -> Vec<Text> {
-        let recalls = RECALLS.iter().map(|(name, _)| *name);
-        recalls
+        let analytics = ANALYTIC_FUNCTIONS.iter().map(|(name, _)| *name);
+        analytics
             .chain(CLOCKS)
             .chain(self.planner.catalog.names(ObjectKind::Function))
             .map(Text::from)
@@ -197,15 +197,15 @@ impl<'p, 'a> Binder<'p, 'a> {
 
     fn call(&mut self, e: &ast::Expr, call: &ast::Call) -> Bound<Option<Typed>> {
         let name = call.name.key();
-        let recall = RECALLS.iter().find(|(recall, _)| *recall == name.as_str());
+        let analytic = ANALYTIC_FUNCTIONS.iter().find(|(analytic, _)| *analytic == name.as_str());
         let is_aggregate = aggregate::is_aggregate(&name);
-        if let Some(clause) = self.plain_clause.filter(|_| is_aggregate || recall.is_some()) {
+        if let Some(clause) = self.plain_clause.filter(|_| is_aggregate || analytic.is_some()) {
             return Err(Diagnostic::error(e.span, format!("`{name}` cannot be used in {clause}"))
                 .with_help(
                     "compute it in a subquery or in another query, and use its column here",
                 ));
         }
-        match (recall, &call.over) {
+        match (analytic, &call.over) {
             (Some((_, function)), Some(key)) => {
                 return self.once(e, |binder| binder.over(*function, call, key, e.span));
             }

@@ -9,7 +9,7 @@ use super::providers::{Needs, Provider, Providers};
 use crate::catalog::Method;
 use crate::expr::ColumnId;
 use crate::plan::draft::Bound;
-use crate::plan::{Call, CallSite, Columns, Expr, Nature, Node, OnFailure, Op};
+use crate::plan::{Call, CallSite, Columns, Expr, Node, OnFailure, Op, RelationKind};
 use crate::sql::Span;
 
 /// A virtual table in `FROM`.
@@ -281,7 +281,7 @@ impl Builder<'_> {
     fn spare_needless_calls(&mut self, node: &mut Node) -> Bound<()> {
         self.draft.follow_schedule(node);
         if let Some(key) = self.calls.gate.take()
-            && node.nature() == Nature::Instant
+            && node.relation_kind() == RelationKind::Instant
             && self.providers.needs(key.iter().copied(), &node.column_set()).are_met()
         {
             self.providers.compute(self.draft, node, &key)?;

@@ -13,7 +13,7 @@ use super::calls::Possible;
 use super::providers::Provider;
 use crate::expr::ColumnId;
 use crate::plan::draft::Bound;
-use crate::plan::{CallSite, Columns, Expr, Nature, Node, Op, Output};
+use crate::plan::{CallSite, Columns, Expr, Node, Op, Output, RelationKind};
 use crate::sql::{Diagnostic, Span};
 
 /// A query or a part of one.
@@ -172,7 +172,7 @@ impl Builder<'_> {
         self.provide(node, &outputs.chain(columns.iter().copied()).collect::<Vec<_>>())?;
         self.calls.gate = gate;
         if let Some(arrival) = arrival {
-            if node.nature() != Nature::Table {
+            if node.relation_kind() != RelationKind::Table {
                 node.push(Op::sort_by(columns));
             }
             *node = node.take().extend(vec![(arrival, Expr::Arrival)]);

@@ -10,7 +10,9 @@ use super::providers::Provider;
 use crate::expr::{ColumnId, Comparison};
 use crate::plan::draft::Bound;
 use crate::plan::predicate::{compare, copies, equated, pairwise_same};
-use crate::plan::{Columns, Dial, Expr, Join, JoinKind, Nature, Node, Offer, Op, Window};
+use crate::plan::{
+    Candidates, ClockFunction, Columns, Expr, Join, JoinKind, Node, Op, RelationKind, Window,
+};
 use crate::sql::{Diagnostic, Span};
 
 pub const HOW_LONG: &str = "say how long this one's rows count, for example [RANGE 10 SECONDS]";
@@ -78,8 +80,7 @@ impl Builder<'_> {
         let mut chain = Chain::default();
         inputs.into_iter().try_for_each(|input| self.link(input, &mut chain))?;
         chain.conditions.extend(conditions);
-        let is_stream =
-            |link: &Link| matches!(link, Link::Inner(it) if it.nature() == Nature::Stream);
+        let is_stream = |link: &Link| matches!(link, Link::Inner(it) if it.relation_kind() == RelationKind::Stream);
         match next {
             Next::Table(reads) if chain.links.iter().any(is_stream) => {
                 self.assemble_to_keep(chain, &reads)
@@ -93,7 +94,9 @@ impl Builder<'_> {
         let timed = |it: &mut Expr| self.providers.reads_calendar(it.columns());
         let mut timed: Vec<_> = chain.conditions.extract_if(.., timed).collect();
         let mut node = self.assemble(chain, false)?;
-        if node.nature() == Nature::Stream && timed.iter().any(|it| self.is_of_today(it)) {
+        if node.relation_kind() == RelationKind::Stream
+            && timed.iter().any(|it| self.is_of_today(it))
+        {
             // No day is longer than this, so the rows that leave can never count again.
             node.push(Op::Window(Window::Range(Interval { days: 2, ..Interval::default() })));
         } else if !timed.is_empty() || self.providers.reads_calendar(reads.to_vec()) {
@@ -108,7 +111,7 @@ impl Builder<'_> {
         let is_today = |it: &Expr| {
             let it = it.nodes().find(|part| !matches!(part, Expr::Cast(..))).unwrap_or(it);
             let Expr::Column(it) = it else { return false };
-            matches!(self.providers.get(it), Some(Provider::Clock(Dial::Today(_))))
+            matches!(self.providers.get(it), Some(Provider::Clock(ClockFunction::Today(_))))
         };
         let is_at = |it: &Expr| {
             let only_cuts = |part: &Expr| match part {
@@ -157,14 +160,15 @@ impl Builder<'_> {
             .iter_mut()
             .filter_map(|link| if let Link::Inner(node) = link { Some(node) } else { None });
         let (fleeting, others): (Vec<_>, Vec<_>) =
-            inner.partition(|node| node.nature() == Nature::Instant);
+            inner.partition(|node| node.relation_kind() == RelationKind::Instant);
         if fleeting.len() > 1 && self.calls.has_own() {
             let message =
                 "beside [NOW], a SELECT that calls services needs a window on this stream";
             return Err(Diagnostic::error(span, message).with_help(HOW_LONG));
         }
-        for node in
-            others.into_iter().filter(|it| !fleeting.is_empty() && it.nature() == Nature::Stream)
+        for node in others
+            .into_iter()
+            .filter(|it| !fleeting.is_empty() && it.relation_kind() == RelationKind::Stream)
         {
             *node = node.take().into_table(span);
             self.streams.implies_istream = true;
@@ -306,7 +310,7 @@ impl Builder<'_> {
             && derived.is_waiting()
         {
             // An event that is kept must not act when it comes to pass, long after its instant.
-            if derived.arrival.is_none() || node.nature() != Nature::Table {
+            if derived.arrival.is_none() || node.relation_kind() != RelationKind::Table {
                 self.providers.filter_without_calls(self.draft, node, conditions)?;
                 late = self.semijoin(node, links, conditions.clone())?;
             }
@@ -340,11 +344,11 @@ impl Builder<'_> {
         let available = node.column_set();
         let key = Vec::from_iter(&self.providers.needs(reads, &available).columns & &available);
         self.draft.share(node);
-        let mut paired = match node.nature() {
-            Nature::Stream => Op::Window(Window::Now).over(node.clone()),
+        let mut paired = match node.relation_kind() {
+            RelationKind::Stream => Op::Window(Window::Now).over(node.clone()),
             _ => node.clone(),
         };
-        let (nature, mut left) = (paired.nature(), conditions.clone());
+        let (relation_kind, mut left) = (paired.relation_kind(), conditions.clone());
         while let Some(next) =
             others.iter().position(|it| self.is_ready(it, &paired.column_set(), &left))
         {
@@ -352,7 +356,7 @@ impl Builder<'_> {
             self.providers.filter_without_calls(self.draft, &mut paired, &mut left)?;
         }
         // Standing rows cannot wait for the events that will meet them.
-        if paired.nature() != nature {
+        if paired.relation_kind() != relation_kind {
             return Ok(conditions);
         }
         let renamed = self.draft.columns_like(&key);
@@ -368,7 +372,7 @@ impl Builder<'_> {
         let with = |node: &Node| available | &node.column_set();
         match link {
             Link::Inner(node) => {
-                node.nature() != Nature::Table
+                node.relation_kind() != RelationKind::Table
                     || !self.waits_for_an_answer(&node.column_set(), available, conditions)
             }
             Link::Left(node, _) => self.providers.needs(link.reads(), &with(node)).are_met(),
@@ -424,7 +428,7 @@ impl Builder<'_> {
     /// Pairs each row with each service.
     fn offer(&mut self, node: &mut Node, table: usize) {
         let table = &self.calls.tables[table];
-        let offer = Offer {
+        let offer = Candidates {
             table: table.name.clone(),
             interface: table.interface.clone(),
             service: table.service,
@@ -433,11 +437,9 @@ impl Builder<'_> {
         // A row that stays in a window does not meet a service that comes later, unless it is a state to keep.
         let is_kept = self.draft.is_kept();
         let available = node.column_set();
-        let arrivals = self
-            .streams
-            .lasting
-            .iter()
-            .filter(|at| available.contains(at) && !is_kept && node.nature() == Nature::Table);
+        let arrivals = self.streams.lasting.iter().filter(|at| {
+            available.contains(at) && !is_kept && node.relation_kind() == RelationKind::Table
+        });
         let was_there = |at: &ColumnId| {
             Expr::Coalesce(vec![
                 compare(Comparison::LessOrEq, table.since, *at),

@@ -10,7 +10,7 @@ use super::subquery::Subquery;
 use crate::expr::{ColumnId, Comparison};
 use crate::plan::draft::{Bound, Draft};
 use crate::plan::predicate::compare;
-use crate::plan::{Columns, Dial, Expr, JoinKind, Nature, Node, Op};
+use crate::plan::{ClockFunction, Columns, Expr, JoinKind, Node, Op, RelationKind};
 use crate::sql::{Diagnostic, Span};
 
 /// How to get a column that no input simply has.
@@ -24,7 +24,7 @@ pub enum Provider {
     /// An output of this call, which reads these columns.
     Call(usize, Vec<ColumnId>),
     Subquery(Box<Subquery>),
-    Clock(Dial),
+    Clock(ClockFunction),
     Now(Span),
     Over(Op, Span),
 }
@@ -184,14 +184,14 @@ impl Providers {
                     continue;
                 }
                 Provider::Subquery(subquery) => subquery.apply(draft, node, column)?,
-                Provider::Clock(dial) => {
+                Provider::Clock(function) => {
                     *node = node.take().join(
                         JoinKind::Inner,
-                        Op::Clock(dial, column).leaf(),
+                        Op::Clock(function, column).leaf(),
                         Vec::new(),
                     )
                 }
-                Provider::Over(op, span) => Self::recall(draft, node, op, span)?,
+                Provider::Over(op, span) => Self::analytic(draft, node, op, span)?,
                 Provider::Call(..) => return Err(self.out_of_reach(draft, column)),
             }
             available = node.column_set();
@@ -203,7 +203,7 @@ impl Providers {
 
     /// `now()`: the instant at hand, or for a row that stays, the instant that it arrived at.
     fn now(&self, node: &Node, span: Span) -> Bound<Expr> {
-        if node.nature() != Nature::Table {
+        if node.relation_kind() != RelationKind::Table {
             return Ok(Expr::Now);
         }
         let instants = &self.instants;
@@ -231,8 +231,8 @@ impl Providers {
         }
     }
 
-    fn recall(draft: &Draft, node: &mut Node, over: Op, span: Span) -> Bound<()> {
-        if node.nature() == Nature::Table {
+    fn analytic(draft: &Draft, node: &mut Node, over: Op, span: Span) -> Bound<()> {
+        if node.relation_kind() == RelationKind::Table {
             let help = match draft.is_once() {
                 true => "use it in CREATE QUERY",
                 false => {
@@ -257,8 +257,12 @@ impl Providers {
 
     /// Whether any of `columns` changes with `current_date` or `during()`.
     pub fn reads_calendar(&self, columns: Vec<ColumnId>) -> bool {
-        let is_calendar =
-            |it| matches!(self.get(it), Some(Provider::Clock(Dial::Today(_) | Dial::During(_))));
+        let is_calendar = |it| {
+            matches!(
+                self.get(it),
+                Some(Provider::Clock(ClockFunction::Today(_) | ClockFunction::During(_)))
+            )
+        };
         self.needs(columns, &Columns::new()).columns.iter().any(is_calendar)
     }
 

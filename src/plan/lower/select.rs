@@ -13,7 +13,7 @@ use crate::expr::aggregate::Aggregate;
 use crate::expr::{ColumnId, SortKey, Typed};
 use crate::plan::draft::Bound;
 use crate::plan::predicate::{copies, pairwise_same};
-use crate::plan::{Columns, Expr, JoinKind, Nature, Node, Op, Output, Top};
+use crate::plan::{Columns, Expr, JoinKind, Node, Op, Output, RelationKind, Top};
 use crate::sql::ast::{self, StreamKind};
 use crate::sql::{Diagnostic, Span};
 
@@ -116,11 +116,11 @@ impl Builder<'_> {
         let is_joined = inputs.len() > 1 || matches!(inputs[..], [Input::Join(_)]);
         let is_grouped = grouping.is_some();
         let keeps_rows = is_grouped || clauses.need_a_table();
-        let recalls = self.providers.iter().any(|(_, it)| matches!(it, Provider::Over(..)));
+        let has_analytics = self.providers.iter().any(|(_, it)| matches!(it, Provider::Over(..)));
         self.take_over();
         let is_aggregated =
             grouping.as_ref().is_some_and(|it| it.collapse.is_none() || !it.aggregates.is_empty());
-        let has_adopted = !is_joined && !recalls && !is_aggregated && self.adopt();
+        let has_adopted = !is_joined && !has_analytics && !is_aggregated && self.adopt();
         // KEEP needs its rows to stand, and the other keywords show rows whose calls have been made.
         self.defers = may_defer
             && !self.calls.wanted.is_empty()
@@ -132,12 +132,12 @@ impl Builder<'_> {
             let is_of_key = |it: &mut Expr| it.columns().iter().all(|it| grouping.key.contains(it));
             conditions.extend(clauses.having.extract_if(.., is_of_key));
         }
-        self.prepare_calls(grouping.as_ref(), &clauses, recalls);
+        self.prepare_calls(grouping.as_ref(), &clauses, has_analytics);
         let is_per_event =
             self.calls.has_own() || has_adopted && !keeps_rows && clauses.shows_insertions();
         self.imply_window(is_per_event, grouping.as_ref().filter(|_| is_joined), &mut clauses)?;
         let next = match &grouping {
-            _ if recalls => Next::Other,
+            _ if has_analytics => Next::Other,
             Some(grouping) if !has_calls => Next::Table(grouping.reads()),
             None if keeps_rows && !has_calls => {
                 Next::Table(clauses.exprs_mut().flat_map(|it| it.columns()).collect())
@@ -149,7 +149,7 @@ impl Builder<'_> {
         if self.streams.implies_istream && (is_per_event || !keeps_rows) {
             clauses.stream.get_or_insert((StreamKind::Istream, self.providers.span));
         }
-        if recalls {
+        if has_analytics {
             self.recall_all(&mut node, is_joined, is_grouped)?;
         }
         if let Some(grouping) = grouping {
@@ -193,7 +193,12 @@ impl Builder<'_> {
     }
 
     /// Tells the calls what the later clauses mean for them.
-    fn prepare_calls(&mut self, grouping: Option<&Grouping>, clauses: &Clauses, recalls: bool) {
+    fn prepare_calls(
+        &mut self,
+        grouping: Option<&Grouping>,
+        clauses: &Clauses,
+        has_analytics: bool,
+    ) {
         let nothing = Columns::new();
         self.calls.group_key = grouping.map(|it| it.key.clone()).unwrap_or_default();
         self.calls.choice.has_quota = clauses.limit.is_some() || clauses.throttle.is_some();
@@ -214,7 +219,7 @@ impl Builder<'_> {
                 table.is_optional && !reads.columns.is_disjoint(&table.scan.column_set())
             });
         if grouping.is_none_or(|grouping| grouping.is_by(key))
-            && !recalls
+            && !has_analytics
             && !reads_padding
             && clauses.limit.is_none()
             && clauses.offset == 0
@@ -228,14 +233,14 @@ impl Builder<'_> {
 
     /// Works out every `OVER`, for the rows that `WHERE` let through and in their order.
     fn recall_all(&mut self, node: &mut Node, is_joined: bool, is_grouped: bool) -> Bound<()> {
-        let recalls: Vec<_> = self
+        let analytics: Vec<_> = self
             .providers
             .iter()
             .filter_map(|(column, provider)| {
                 if let Provider::Over(_, span) = provider { Some((column, *span)) } else { None }
             })
             .collect();
-        if let Some((_, span)) = recalls.first().filter(|_| is_grouped) {
+        if let Some((_, span)) = analytics.first().filter(|_| is_grouped) {
             return Err(Diagnostic::error(*span, "OVER cannot be used in a SELECT that groups")
                 .with_help("compute it in a subquery, and group that subquery's rows"));
         }
@@ -243,20 +248,20 @@ impl Builder<'_> {
         if self.calls.tables.iter().any(|table| table.is_optional) {
             self.provide(node, &self.calls.pending_outputs())?;
         }
-        let reads: Vec<_> = recalls
+        let reads: Vec<_> = analytics
             .iter()
             .filter_map(|(column, _)| self.providers.get(column))
             .flat_map(|over| self.providers.requirements(over))
             .filter(|column| !self.providers.is_outer(*column))
             .collect();
         self.provide(node, &reads)?;
-        if is_joined && node.nature() != Nature::Table {
+        if is_joined && node.relation_kind() != RelationKind::Table {
             let available = node.column_set();
             let named =
                 self.draft.mentions.keys().copied().filter(|column| available.contains(column));
             node.push(Op::sort_by(self.streams.order.iter().copied().chain(named)));
         }
-        self.provide(node, &recalls.iter().map(|(column, _)| *column).collect::<Vec<_>>())
+        self.provide(node, &analytics.iter().map(|(column, _)| *column).collect::<Vec<_>>())
     }
 
     fn group(&mut self, node: &mut Node, grouping: Grouping) -> Bound<()> {
@@ -403,7 +408,7 @@ impl Builder<'_> {
             };
             node = Op::Top(top).over(node.into_table(self.stream_span()));
         }
-        if is_joined && node.nature() == Nature::Stream {
+        if is_joined && node.relation_kind() == RelationKind::Stream {
             let row = [outputs.as_slice(), &throttle_key].concat();
             self.provide(&mut node, &row)?;
             node.push(Op::sort_by(self.streams.order.iter().copied().chain(row)));
@@ -431,7 +436,7 @@ impl Builder<'_> {
 
     /// Whether, as a table, `node` never loses a row, not even to a `STOP` or to a failed call.
     fn only_grows(&self, node: &Node) -> bool {
-        node.nature() == Nature::Stream
+        node.relation_kind() == RelationKind::Stream
             && self.calls.wanted.is_empty()
             && self.draft.schedule().is_none()
     }
@@ -463,7 +468,7 @@ impl Builder<'_> {
         const FORM: &str = "hold a state: `FROM s [PARTITION BY id ROWS 1] WHERE … HELD FOR …`, or read a TABLE with a primary key";
         let is_outlasted = |range: &Interval| is_by_row && *range <= held.length;
         let problem = match self.streams.lifetimes.iter().copied().find(is_outlasted) {
-            _ if node.nature() != Nature::Table => {
+            _ if node.relation_kind() != RelationKind::Table => {
                 "a stream's rows do not stay, so none can be held".to_owned()
             }
             Some(range) => format!(
@@ -490,9 +495,9 @@ impl Builder<'_> {
             self.provide_the_rest(node, outputs)?;
         }
         self.provide(node, &key)?;
-        if let Some((kind, span)) = stream
-            .filter(|(kind, _)| *kind != StreamKind::Istream || node.nature() != Nature::Stream)
-        {
+        if let Some((kind, span)) = stream.filter(|(kind, _)| {
+            *kind != StreamKind::Istream || node.relation_kind() != RelationKind::Stream
+        }) {
             if self.calls.pending().next().is_some() {
                 self.draft.follow_schedule(node);
             }
@@ -500,7 +505,7 @@ impl Builder<'_> {
             *node = self.draft.make_stream(node.take(), kind, span)?;
         }
         let Some((period, key)) = throttle else { return Ok(()) };
-        if node.nature() != Nature::Stream {
+        if node.relation_kind() != RelationKind::Stream {
             let message = "THROTTLE thins a stream, and this result is a table";
             return Err(Diagnostic::error(period.span, message).with_help("write SELECT ISTREAM …"));
         }

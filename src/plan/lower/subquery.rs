@@ -10,7 +10,7 @@ use crate::plan::draft::{Bound, Draft};
 use crate::plan::predicate::{
     conjuncts, copies, identified, is_not_null, pairwise_same, reads_only, substitute,
 };
-use crate::plan::{Expr, Join, JoinKind, Nature, Node, Op, Output, Top, Window};
+use crate::plan::{Expr, Join, JoinKind, Node, Op, Output, RelationKind, Top, Window};
 use crate::sql::{Diagnostic, Span};
 
 #[derive(Clone)]
@@ -118,8 +118,11 @@ impl Draft {
 
     fn outer_values(&mut self, domain: &Domain) -> Keyed {
         let (rows, key) = self.read_anew(domain.outer, &domain.columns);
-        let rows =
-            if rows.nature() == Nature::Stream { Op::Window(Window::Now).over(rows) } else { rows };
+        let rows = if rows.relation_kind() == RelationKind::Stream {
+            Op::Window(Window::Now).over(rows)
+        } else {
+            rows
+        };
         (rows.distinct(), key)
     }
 
@@ -144,7 +147,8 @@ impl Draft {
             }
             (Op::Window(Window::Unbounded(_)), Some(input), _) => self.decorrelate(input, domain),
             (Op::Join(_), Some(left), Some(right))
-                if [left.nature(), right.nature()].contains(&Nature::Stream) =>
+                if [left.relation_kind(), right.relation_kind()]
+                    .contains(&RelationKind::Stream) =>
             {
                 Err(meets_in_the_past(domain.span))
             }

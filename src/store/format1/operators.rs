@@ -10,7 +10,7 @@ use crate::expr::aggregate::Aggregate;
 use crate::expr::calendar::{self, Grid};
 use crate::expr::saved::{AggregateTerm, Term};
 use crate::expr::{Expr, SortKey};
-use crate::plan::{CallSite, Dial};
+use crate::plan::{CallSite, ClockFunction};
 
 fn items(kind: ItemKind, rows: impl IntoIterator<Item = (Row, i64)>) -> impl Iterator<Item = Item> {
     rows.into_iter().map(move |(row, copies)| Item::new(kind, &row, copies))
@@ -49,10 +49,12 @@ pub fn convert(operator: Operator, site: Option<CallSite>) -> Result<(Op, Vec<It
         }
         Operator::Clock { dial, shown, next_change } => {
             let dial = match dial {
-                old::Dial::During(hours) => Dial::During(hours),
-                old::Dial::Today(days) => Dial::Today(grid(days)?),
-                old::Dial::WindowStart(slide, range) => Dial::WindowStart(grid(slide)?, range),
-                old::Dial::WindowEnd(slide) => Dial::WindowEnd(grid(slide)?),
+                old::Dial::During(hours) => ClockFunction::During(hours),
+                old::Dial::Today(days) => ClockFunction::Today(grid(days)?),
+                old::Dial::WindowStart(slide, range) => {
+                    ClockFunction::WindowStart(grid(slide)?, range)
+                }
+                old::Dial::WindowEnd(slide) => ClockFunction::WindowEnd(grid(slide)?),
             };
             (Op::Clock(dial), shown.iter().map(|row| Item::row(row, 1).at(next_change)).collect())
         }

@@ -21,7 +21,7 @@ use crate::engine::saved::{
 };
 use crate::engine::{AttemptId, RemoteBatch, RemoteRow, Route, Row, RunKey, Stamp, WallClock};
 use crate::expr::calendar::Hours;
-use crate::plan::{CallSite, Combination, Recall};
+use crate::plan::{AnalyticFunction, CallSite, Combination};
 use crate::sql::ast::ObjectKind;
 use crate::store::entry::{Answer, read_answer, read_readings};
 
@@ -433,7 +433,7 @@ pub enum Operator {
         counts: Map<Row, [i64; 2]>,
     },
     Over {
-        function: Recall,
+        function: AnalyticFunction,
         arguments: Vec<Expr>,
         key: Vec<usize>,
         memory: Map<Row, Value>,

@@ -9,7 +9,7 @@ use super::time::interval;
 use super::{Translated, Writer};
 use crate::expr::ColumnId;
 use crate::plan::predicate::join_key;
-use crate::plan::{Dial, Expr, Join, JoinKind, Node, Op};
+use crate::plan::{ClockFunction, Expr, Join, JoinKind, Node, Op};
 
 impl Writer<'_> {
     pub(super) fn join(&mut self, join: &Join, left: &Node, right: &Node) -> Translated<Rows> {
@@ -25,15 +25,19 @@ impl Writer<'_> {
         Ok(rows)
     }
 
-    fn with_clock(&mut self, node: &Node, (clock, column): (&Dial, ColumnId)) -> Translated<Rows> {
+    fn with_clock(
+        &mut self,
+        node: &Node,
+        (clock, column): (&ClockFunction, ColumnId),
+    ) -> Translated<Rows> {
         let mut rows = self.rows(node)?;
         let end = match (clock, rows.shape) {
-            (Dial::WindowStart(slide, length), Shape::Windows { grid, range, .. })
+            (ClockFunction::WindowStart(slide, length), Shape::Windows { grid, range, .. })
                 if (*slide, *length) == (grid, range) =>
             {
                 Slot::WindowStart
             }
-            (Dial::WindowEnd(slide), Shape::Windows { grid, .. }) if *slide == grid => {
+            (ClockFunction::WindowEnd(slide), Shape::Windows { grid, .. }) if *slide == grid => {
                 Slot::WindowEnd
             }
             _ => return Err("it has no clock".into()),
@@ -96,7 +100,7 @@ impl Writer<'_> {
     }
 }
 
-fn clock(node: &Node) -> Option<(&Dial, ColumnId)> {
+fn clock(node: &Node) -> Option<(&ClockFunction, ColumnId)> {
     if let Op::Clock(clock, column) = &node.op { Some((clock, *column)) } else { None }
 }
 

@@ -8,7 +8,7 @@ use super::time::{self, NANOS_PER_MILLI};
 use super::{Translated, Writer, sort_key, table_name};
 use crate::expr::calendar::Grid;
 use crate::expr::{ColumnId, SortKey};
-use crate::plan::{Expr, Nature, Node, Op, Reading, Window};
+use crate::plan::{Expr, Node, Op, Reading, RelationKind, Window};
 use crate::sql::ast::StreamKind;
 
 impl Writer<'_> {
@@ -76,7 +76,7 @@ impl Writer<'_> {
     }
 
     fn union(&mut self, columns: &[ColumnId], left: &Node, right: &Node) -> Translated<Rows> {
-        if [left, right].iter().any(|side| side.nature() != Nature::Stream) {
+        if [left, right].iter().any(|side| side.relation_kind() != RelationKind::Stream) {
             return Err("it has UNION ALL only for streams".into());
         }
         let mut sides = [self.rows(left)?, self.rows(right)?];
@@ -139,7 +139,9 @@ impl Writer<'_> {
             _ => None,
         };
         let keys: Option<Vec<_>> = order.iter().map(column).collect();
-        let keys = keys.filter(|_| input.nature() == Nature::Stream).ok_or("it has no ORDER BY")?;
+        let keys = keys
+            .filter(|_| input.relation_kind() == RelationKind::Stream)
+            .ok_or("it has no ORDER BY")?;
         let rows = self.rows(input)?;
         let mut rows = self.with_plain(rows, &keys);
         let ties = rows.slots.remove(&Slot::Place);

@@ -17,7 +17,7 @@ use crate::engine::trace::Probe;
 use crate::expr::calendar::Hours;
 use crate::expr::{ColumnId, Expr, SortKey};
 use crate::plan::predicate::{all_of, join_key};
-use crate::plan::{self, CallSite, Columns, JoinKind, Nature, OnFailure, Plan, Reading};
+use crate::plan::{self, CallSite, Columns, JoinKind, OnFailure, Plan, Reading, RelationKind};
 use crate::sql::ast::StreamKind;
 
 /// The default of `max_state`, in bytes.
@@ -112,8 +112,8 @@ struct Builder<'a> {
 struct Built {
     node: usize,
     columns: Vec<ColumnId>,
-    /// The rows of an [`Nature::Instant`] are carried as insertions alone.
-    nature: Nature,
+    /// The rows of an [`RelationKind::Instant`] are carried as insertions alone.
+    relation_kind: RelationKind,
 }
 
 /// The planner gives each operator the columns that it reads, so each is found.
@@ -151,22 +151,24 @@ impl Built {
 
 impl Builder<'_> {
     fn add(&mut self, op: Op, inputs: &[&Built]) -> usize {
-        self.add_stateful(op, Nature::Table, inputs)
+        self.add_stateful(op, RelationKind::Table, inputs)
     }
 
     /// Adds an operator whose state lasts if its rows do, and is otherwise each instant's own.
-    fn add_stateful(&mut self, op: Op, nature: Nature, inputs: &[&Built]) -> usize {
+    fn add_stateful(&mut self, op: Op, relation_kind: RelationKind, inputs: &[&Built]) -> usize {
         let inputs = inputs.iter().map(|input| input.node).collect();
-        self.nodes.push(Node { op, inputs, is_per_instant: nature != Nature::Table });
+        self.nodes.push(Node { op, inputs, is_per_instant: relation_kind != RelationKind::Table });
         self.nodes.len() - 1
     }
 
     /// Makes the leaving of `[NOW]` rows real, for an operator that can see it.
     fn as_table(&mut self, input: Built) -> Built {
-        match input.nature {
-            Nature::Instant => {
-                Built { node: self.add(Op::Now, &[&input]), nature: Nature::Table, ..input }
-            }
+        match input.relation_kind {
+            RelationKind::Instant => Built {
+                node: self.add(Op::Now, &[&input]),
+                relation_kind: RelationKind::Table,
+                ..input
+            },
             _ => input,
         }
     }
@@ -180,31 +182,31 @@ impl Builder<'_> {
     fn project(&mut self, input: Built, exprs: Vec<Expr<usize>>, columns: Vec<ColumnId>) -> Built {
         let is_identity = exprs.iter().cloned().eq((0..input.columns.len()).map(Expr::Column));
         let node = if is_identity { input.node } else { self.add(Op::Project(exprs), &[&input]) };
-        Built { node, columns, nature: input.nature }
+        Built { node, columns, relation_kind: input.relation_kind }
     }
 
     fn build(&mut self, node: &plan::Node) -> Built {
-        let nature = node.nature();
+        let relation_kind = node.relation_kind();
         // As in `EXPLAIN`, a stage comes before those of its inputs.
         let stage = self.plan.has_line(node).then_some(self.annotations.stages.len());
         self.annotations.stages.extend(stage.map(|_| (0..0, 0)));
         let mut inputs = Vec::new();
         for input in &node.inputs {
             let built = self.build(input);
-            let sees_departures =
-                matches!(node.op, plan::Op::Emit(StreamKind::Dstream)) || nature == Nature::Table;
+            let sees_departures = matches!(node.op, plan::Op::Emit(StreamKind::Dstream))
+                || relation_kind == RelationKind::Table;
             inputs.push(if sees_departures { self.as_table(built) } else { built });
         }
         let (mut inputs, first) = (inputs.into_iter(), self.nodes.len());
         let built = match (inputs.next(), inputs.next()) {
             (None, _) => self.leaf(node),
-            (Some(input), None) => self.unary(node, input, nature),
-            (Some(left), Some(right)) => self.binary(node, left, right, nature),
+            (Some(input), None) => self.unary(node, input, relation_kind),
+            (Some(left), Some(right)) => self.binary(node, left, right, relation_kind),
         };
         if let Some(stage) = stage {
             self.annotations.stages[stage] = (first..self.nodes.len(), built.node);
         }
-        Built { nature, ..built }
+        Built { relation_kind, ..built }
     }
 
     fn leaf(&mut self, node: &plan::Node) -> Built {
@@ -229,11 +231,15 @@ impl Builder<'_> {
             plan::Op::Ticks(grid, _) => Op::Ticks(*grid),
             _ => Op::Union,
         };
-        Built { node: self.add(op, &[]), columns: node.columns(), nature: Nature::Table }
+        Built {
+            node: self.add(op, &[]),
+            columns: node.columns(),
+            relation_kind: RelationKind::Table,
+        }
     }
 
-    fn unary(&mut self, node: &plan::Node, input: Built, nature: Nature) -> Built {
-        let (mut columns, mut state) = (input.columns.clone(), Nature::Table);
+    fn unary(&mut self, node: &plan::Node, input: Built, relation_kind: RelationKind) -> Built {
+        let (mut columns, mut state) = (input.columns.clone(), RelationKind::Table);
         let op = match &node.op {
             plan::Op::Project(defined) => {
                 let exprs = defined.iter().map(|(_, expr)| input.compile(expr)).collect();
@@ -244,7 +250,7 @@ impl Builder<'_> {
             }
             plan::Op::Emit(kind) => return self.emit(*kind, input, &node.columns()),
             plan::Op::Strike(site) => {
-                state = input.nature;
+                state = input.relation_kind;
                 self.strike(*site, &input)
             }
             plan::Op::Filter(predicate) => Op::Filter(input.compile(predicate)),
@@ -263,12 +269,12 @@ impl Builder<'_> {
                 let aggregates = aggregates.iter().map(|(_, aggregate)| {
                     aggregate.map_columns(&mut |column| input.position(*column))
                 });
-                (columns, state) = (node.columns(), nature);
+                (columns, state) = (node.columns(), relation_kind);
                 let (key, aggregates) = (input.positions(key), aggregates.collect());
                 Op::Aggregate { key, aggregates, is_total: *is_total }
             }
             plan::Op::Top(spec) => {
-                state = nature;
+                state = relation_kind;
                 top(spec, &input)
             }
             plan::Op::Over { function, arguments, key, output } => {
@@ -288,7 +294,7 @@ impl Builder<'_> {
                 Op::Throttle { period: *period, key: input.positions(key) }
             }
             plan::Op::Sort(order) => {
-                let nets = nature == Nature::Table || !self.calls.is_empty();
+                let nets = relation_kind == RelationKind::Table || !self.calls.is_empty();
                 Op::Sort { order: input.sort_keys(order), nets }
             }
             // An invocation is built with its binding.
@@ -296,7 +302,7 @@ impl Builder<'_> {
         };
         let index = self.add_stateful(op, state, &[&input]);
         self.probe_filter(index, &node.op, &input);
-        Built { node: index, columns, nature }
+        Built { node: index, columns, relation_kind }
     }
 
     /// Points the gates before `input` at the throttle that is about to be added after it.
@@ -339,9 +345,9 @@ impl Builder<'_> {
 
     fn emit(&mut self, kind: StreamKind, input: Built, columns: &[ColumnId]) -> Built {
         let input = self.arrange(input, columns);
-        let op = match (kind, input.nature) {
+        let op = match (kind, input.relation_kind) {
             (StreamKind::Dstream, _) => Op::Deletions,
-            (_, Nature::Table) => Op::Insertions,
+            (_, RelationKind::Table) => Op::Insertions,
             _ => {
                 let order = (0..columns.len()).map(Expr::Column).map(SortKey::ascending).collect();
                 Op::Sort { order, nets: true }
@@ -350,26 +356,37 @@ impl Builder<'_> {
         Built { node: self.add(op, &[&input]), ..input }
     }
 
-    fn binary(&mut self, node: &plan::Node, left: Built, right: Built, nature: Nature) -> Built {
+    fn binary(
+        &mut self,
+        node: &plan::Node,
+        left: Built,
+        right: Built,
+        relation_kind: RelationKind,
+    ) -> Built {
         match &node.op {
-            plan::Op::Join(join) if left.nature == Nature::Table && nature != Nature::Table => {
-                self.join(join, right, left, nature)
+            plan::Op::Join(join)
+                if left.relation_kind == RelationKind::Table
+                    && relation_kind != RelationKind::Table =>
+            {
+                self.join(join, right, left, relation_kind)
             }
-            plan::Op::Join(join) => self.join(join, left, right, nature),
+            plan::Op::Join(join) => self.join(join, left, right, relation_kind),
             plan::Op::Combine(combination, columns) => {
                 let inputs = [left, right].map(|side| self.arrange(side, columns));
                 let node = match combination {
                     None => self.add(Op::Union, &inputs.each_ref()),
-                    Some(how) => self.add_stateful(Op::Combine(*how), nature, &inputs.each_ref()),
+                    Some(how) => {
+                        self.add_stateful(Op::Combine(*how), relation_kind, &inputs.each_ref())
+                    }
                 };
-                Built { node, columns: columns.clone(), nature }
+                Built { node, columns: columns.clone(), relation_kind }
             }
             plan::Op::Pad(_) => {
                 let rest = right.columns.iter().filter(|column| !left.columns.contains(column));
                 let columns = left.and(&rest.copied().collect::<Vec<_>>());
                 let served = self.arrange(right, &columns);
                 let pad = Op::Pad { left_width: left.columns.len(), width: columns.len() };
-                Built { node: self.add_stateful(pad, nature, &[&left, &served]), ..served }
+                Built { node: self.add_stateful(pad, relation_kind, &[&left, &served]), ..served }
             }
             _ => {
                 let table = self.arrange(left, &node.columns());
@@ -378,7 +395,13 @@ impl Builder<'_> {
         }
     }
 
-    fn join(&mut self, spec: &plan::Join, left: Built, right: Built, nature: Nature) -> Built {
+    fn join(
+        &mut self,
+        spec: &plan::Join,
+        left: Built,
+        right: Built,
+        relation_kind: RelationKind,
+    ) -> Built {
         let columns = left.and(&right.columns);
         let [of_left, of_right] =
             [&left, &right].map(|side| side.columns.iter().copied().collect::<Columns>());
@@ -395,11 +418,13 @@ impl Builder<'_> {
         let on = Matcher { keys, residual, widths: [left.columns.len(), right.columns.len()] };
         let (keeps_unmatched, sides) =
             ([spec.kind != JoinKind::Inner, spec.kind == JoinKind::Full], [&left, &right]);
-        let node = match nature != Nature::Table && right.nature == Nature::Table {
+        let node = match relation_kind != RelationKind::Table
+            && right.relation_kind == RelationKind::Table
+        {
             true => self.add(Op::Lookup { on, keeps_unmatched: keeps_unmatched[0] }, &sides),
-            false => self.add_stateful(Op::Join { on, keeps_unmatched }, nature, &sides),
+            false => self.add_stateful(Op::Join { on, keeps_unmatched }, relation_kind, &sides),
         };
-        let joined = Built { node, columns, nature };
+        let joined = Built { node, columns, relation_kind };
         self.probe_join(spec, &left, &joined);
         joined
     }
@@ -414,7 +439,7 @@ impl Builder<'_> {
     ) -> Built {
         let plan::Op::Invoke(call) = invoke else { return input };
         // A function is kept too, or one lost answer would keep its row from ever reaching the action.
-        let keep = self.settings.keep.filter(|_| input.nature == Nature::Table);
+        let keep = self.settings.keep.filter(|_| input.relation_kind == RelationKind::Table);
         let keep =
             keep.map(|keep| Keep { every: keep.every.filter(|_| call.method.function.is_action) });
         let shape = CallShape {
@@ -432,11 +457,11 @@ impl Builder<'_> {
             strike: self.strikes.get(&call.site).map(|key| input.positions(key)),
             fails_over: on_failure == OnFailure::FailOver,
         };
-        let node = self.add_stateful(Op::Invoke(shape.into()), input.nature, &[&input]);
+        let node = self.add_stateful(Op::Invoke(shape.into()), input.relation_kind, &[&input]);
         let invoked = Built { node, ..input };
         self.probe_call(call, &invoked);
-        let node = self.add_stateful(Op::Bind(on_failure), invoked.nature, &[&invoked]);
-        Built { node, columns: invoked.and(outputs), nature: invoked.nature }
+        let node = self.add_stateful(Op::Bind(on_failure), invoked.relation_kind, &[&invoked]);
+        Built { node, columns: invoked.and(outputs), relation_kind: invoked.relation_kind }
     }
 
     /// A candidate is known by the columns that it still has when it reaches its call.

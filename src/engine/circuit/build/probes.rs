@@ -7,7 +7,7 @@ use crate::engine::saved::{self, ancestors};
 use crate::engine::trace::{CandidatesProbe, ExpectedCall, FilterProbe, FilterRole, Probe};
 use crate::expr::ColumnId;
 use crate::plan::predicate::all_of;
-use crate::plan::{self, Expr, JoinKind, Nature, Op};
+use crate::plan::{self, Expr, JoinKind, Op, RelationKind};
 
 impl Builder<'_> {
     fn is_service(&self, column: &ColumnId) -> bool {
@@ -30,7 +30,7 @@ impl Builder<'_> {
     pub fn probe_join(&mut self, join: &plan::Join, left: &Built, joined: &Built) {
         match &join.offer {
             // Standing rows do not each want serving, as events do.
-            Some(_) if joined.nature == Nature::Table => {}
+            Some(_) if joined.relation_kind == RelationKind::Table => {}
             Some(candidates) => self.probe_candidates(candidates, left, joined),
             None if join.kind == JoinKind::Inner => {
                 let Some(condition) = all_of(join.conditions.clone()) else { return };
@@ -49,7 +49,7 @@ impl Builder<'_> {
         }
     }
 
-    fn probe_candidates(&mut self, candidates: &plan::Offer, left: &Built, joined: &Built) {
+    fn probe_candidates(&mut self, candidates: &plan::Candidates, left: &Built, joined: &Built) {
         // The plan lists each call before those beneath it.
         let last_call = self.plan.calls().find(|call| call.service == candidates.service);
         let expected = last_call.map(|call| {

@@ -82,21 +82,21 @@ pub enum Part {
     /// Puts the function's value in `c`.
     Over {
         input: usize,
-        function: Recall,
+        function: AnalyticFunction,
         is_keyed: bool,
     },
 }
 
 /// A function of column `b`. The latch is set by `b > 2` and reset by `c < 2`.
 #[derive(Debug, Clone, Copy)]
-pub enum Recall {
+pub enum AnalyticFunction {
     Lag,
     Changed(Option<i64>),
     Increase,
     Latch(bool),
 }
 
-impl Recall {
+impl AnalyticFunction {
     /// Its value for `row`, which comes after `earlier`.
     fn value(self, earlier: &[Row], row: Row) -> Option<i64> {
         let last = earlier.iter().rev().find_map(|row| row[1]);
@@ -306,12 +306,12 @@ impl<'a> Model<'a> {
             }
             Part::Over { input, function, is_keyed } => {
                 let log = rows(&self.log(input, 0));
-                let recall = |place: usize| {
+                let analytic = |place: usize| {
                     let (row, mut earlier) = (log[place], log[..place].to_vec());
                     earlier.retain(|other| !is_keyed || other[0] == row[0]);
                     [row[0], row[1], function.value(&earlier, row)]
                 };
-                (log.len() - present(input).len()..log.len()).map(recall).collect()
+                (log.len() - present(input).len()..log.len()).map(analytic).collect()
             }
             _ => arrivals
                 .iter()

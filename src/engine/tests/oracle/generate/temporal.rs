@@ -2,7 +2,7 @@
 
 use super::super::case::{LATE, RELATIONS};
 use super::super::dialect::{either, for_sqlite};
-use super::super::model::{LONGEST, Part, Recall};
+use super::super::model::{AnalyticFunction, LONGEST, Part};
 use super::super::window::Window;
 use super::{Generator, Relation};
 
@@ -230,12 +230,12 @@ impl Generator {
         let encoding = self.encoding();
         let b = encoding.encode("b");
         let (function, call) = self.pick(&[
-            (Recall::Lag, encoding.decode(&format!("lag({b}) OVER ({partition})"))),
-            (Recall::Increase, format!("increase(b) OVER ({partition})")),
-            (Recall::Changed(None), as_number(&format!("changed({b})"))),
-            (Recall::Changed(Some(1)), as_number("changed(b, 1)")),
-            (Recall::Latch(false), as_number("latch(b > 2, c < 2)")),
-            (Recall::Latch(true), as_number("latch(b > 2, c < 2, true)")),
+            (AnalyticFunction::Lag, encoding.decode(&format!("lag({b}) OVER ({partition})"))),
+            (AnalyticFunction::Increase, format!("increase(b) OVER ({partition})")),
+            (AnalyticFunction::Changed(None), as_number(&format!("changed({b})"))),
+            (AnalyticFunction::Changed(Some(1)), as_number("changed(b, 1)")),
+            (AnalyticFunction::Latch(false), as_number("latch(b > 2, c < 2)")),
+            (AnalyticFunction::Latch(true), as_number("latch(b > 2, c < 2, true)")),
         ]);
         self.drains = false;
         let part = self.add(Part::Over { input: passed.part, function, is_keyed });
