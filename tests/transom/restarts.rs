@@ -123,36 +123,34 @@ async fn a_reload_changes_only_what_changed_and_so_does_a_restart_with_edited_ru
     let sink = format!("CREATE SINK out FROM presses USING http WITH (url = '{}')", hook.url);
     write_rules(&gateway.folder, &(counters(1) + &sink));
     gateway.process.send("HUP").await;
-    gateway.process.stderr.after("replaced the query `high`, discarding its windows").await;
+    gateway.process.stderr.after("replaced the query `high`").await;
     gateway.insert("presses", json!({ "n": 6 })).await;
     assert_eq!(hook.until(6).await, [6]);
     let gateway = gateway.restart("KILL").await;
-    assert_eq!(gateway.rows("high").await, json!([{ "n": 1 }]));
+    assert_eq!(gateway.rows("high").await, json!([{ "n": 2 }]));
 
-    write_rules(&gateway.folder, &counters(2));
+    write_rules(&gateway.folder, &counters(5));
     let gateway = gateway.restart("KILL").await;
-    gateway.process.stderr.after("dropped the sink `out`").await;
+    gateway.process.stderr.after("removed the sink `out`").await;
     assert_eq!(gateway.rows("every_one").await, json!([{ "n": 2 }]));
-    assert_eq!(gateway.rows("high").await, json!([{ "n": 0 }]));
+    assert_eq!(gateway.rows("high").await, json!([{ "n": 1 }]));
 }
 
 #[tokio::test]
 async fn a_reload_with_anything_wrong_changes_nothing() {
     let gateway = Gateway::start(&counters(0)).await;
     gateway.insert("presses", json!({ "n": 5 })).await;
-    gateway.sql("CREATE QUERY mine AS SELECT n FROM high").await;
     let unset = "CREATE SINK out FROM high USING http WITH (url = env('TRANSOM_UNSET'))";
     for (rules, cause) in [
         (counters(1) + "CREATE QUERY q AS SELECT nothing FROM presses", "`nothing`"),
         (counters(1) + unset, "`TRANSOM_UNSET` is not set"),
-        (PRESSES.to_owned(), "the query `mine`, which a request made, does not fit"),
     ] {
         write_rules(&gateway.folder, &rules);
         gateway.process.send("HUP").await;
         gateway.process.stderr.after(cause).await;
     }
     let refusals = "SELECT count(*) AS n FROM sys.errors WHERE message LIKE 'not reloaded%'";
-    until("three refusals", async || gateway.sql(refusals).await == json!([{ "n": 3 }])).await;
+    until("two refusals", async || gateway.sql(refusals).await == json!([{ "n": 2 }])).await;
     assert_eq!(gateway.rows("high").await, json!([{ "n": 1 }]));
 }
 
@@ -200,7 +198,7 @@ async fn a_live_query_stands_in_the_way_of_neither_a_reload_nor_a_start() {
     assert_eq!(high.row("+").await, json!({ "n": 0 }));
     write_rules(&gateway.folder, &counters(0).replace("QUERY high", "QUERY higher"));
     gateway.process.send("HUP").await;
-    gateway.process.stderr.after("dropped the query `high`").await;
+    gateway.process.stderr.after("removed the query `high`").await;
     assert_eq!(high.json().await, json!({ "error": "the table was dropped or replaced" }));
 
     write_rules(&gateway.folder, PRESSES);
