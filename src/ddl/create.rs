@@ -59,7 +59,7 @@ impl Instance {
             Definition::Aql(written) => self.define_aql(&mut draft, create, written, origin)?,
             _ => draft.define(create, origin, None)?,
         };
-        warnings.extend(old.or(former).and_then(|old| file_will_win(old, name, origin)));
+        warnings.extend(old.or(former).and_then(|old| file_will_win(self, old, name, origin)));
         Ok(Prepared { command: Command::Change(draft.finish(Some(name))?.into()), warnings })
     }
 
@@ -160,7 +160,7 @@ impl Instance {
         let locate = |diagnostic| Diagnostic { span, ..diagnostic };
         let warnings = draft.define(&create, origin, None).map_err(locate)?.into_iter().map(locate);
         draft.blame(span);
-        let warnings = warnings.chain(file_will_win(old, &alter.name, origin)).collect();
+        let warnings = warnings.chain(file_will_win(self, old, &alter.name, origin)).collect();
         Ok(Prepared { command: Command::Change(draft.finish(Some(&alter.name))?.into()), warnings })
     }
 
@@ -185,7 +185,7 @@ impl Instance {
                     draft.remove(&sink.key(), Disposal::Drop);
                 }
                 draft.remove(&as_aql, Disposal::Drop);
-                warnings.extend(file_will_win(aql, name, origin));
+                warnings.extend(file_will_win(self, aql, name, origin));
             }
             (None, None)
                 if kind == ObjectKind::Query && self.catalog.disabled(&as_aql).is_some() =>
@@ -209,7 +209,7 @@ impl Instance {
                 self.refuse_if_sink(&key, name)?;
                 self.refuse_if_used(entry, name, |_| true)?;
                 draft.remove(&key, Disposal::Drop);
-                warnings.extend(file_will_win(entry, name, origin));
+                warnings.extend(file_will_win(self, entry, name, origin));
             }
         }
         Ok(Prepared { command: Command::Change(draft.finish(Some(name))?.into()), warnings })
@@ -278,9 +278,14 @@ fn alter_relation(relation: &mut RelationDef, alteration: &Alteration, owner: &s
     Ok(())
 }
 
-/// Warns a request that changes what a rules file defines.
-fn file_will_win(entry: &Entry, name: &Name, origin: Origin) -> Option<Diagnostic> {
-    (origin == Origin::Request && entry.is_from_file).then(|| {
+/// Warns a request that changes what a rules file defines. A rule test's statements are not requests.
+fn file_will_win(
+    instance: &Instance,
+    entry: &Entry,
+    name: &Name,
+    origin: Origin,
+) -> Option<Diagnostic> {
+    (origin == Origin::Request && entry.is_from_file && !instance.options.is_offline).then(|| {
         let message = format!(
             "a rules file defines {}, and will win at the next reload or start",
             entry.title()
