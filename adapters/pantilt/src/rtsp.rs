@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use retina::client::{Credentials, Demuxed, InitialTimestampPolicy, PlayOptions};
 use retina::client::{Session, SessionOptions, SetupOptions};
-use retina::codec::{CodecItem, FrameFormat};
+use retina::codec::{CodecItem, FrameFormat, ParametersRef, VideoFrame};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::process::Command;
@@ -71,8 +71,7 @@ pub async fn frame(url: &Url, login: Option<&Login>, label: &str) -> Result<Byte
             None => return Err(Failure::Busy(lost(format!("{label} ended the stream")))),
         };
         let stamp = Duration::try_from_secs_f64(frame.timestamp().elapsed_secs());
-        let is_key = frame.is_random_access_point() || matches!(codec, Codec::Jpeg);
-        let key_frame = (is_key && frame.loss() == 0).then(|| frame.into_data());
+        let key_frame = as_key_frame(frame, codec, &stream);
         if let Some(picked) = picker.offer(key_frame, stamp.unwrap_or_default(), started.elapsed())
         {
             break picked;
@@ -85,6 +84,28 @@ pub async fn frame(url: &Url, login: Option<&Login>, label: &str) -> Result<Byte
         Codec::H265 => decode("hevc", &key_frame, label).await?,
         Codec::Jpeg => key_frame.into(),
     })
+}
+
+/// The frame with all that its decoder needs, if it is whole and depends on no other.
+fn as_key_frame(frame: VideoFrame, codec: Codec, stream: &Demuxed) -> Option<Vec<u8>> {
+    match codec {
+        _ if frame.loss() > 0 => None,
+        Codec::Jpeg => Some(frame.into_data()),
+        _ if frame.is_random_access_point() => Some(frame.into_data()),
+        // `retina` knows only IDR pictures, of which a stream with open groups has just its first.
+        Codec::H265 if is_h265_random_access(frame.data()) => {
+            match stream.streams().get(frame.stream_id())?.parameters()? {
+                ParametersRef::Video(sets) => Some([sets.extra_data(), frame.data()].concat()),
+                _ => None,
+            }
+        }
+        Codec::H264 | Codec::H265 => None,
+    }
+}
+
+/// Whether any unit after a start code is of the types BLA, IDR or CRA.
+fn is_h265_random_access(frame: &[u8]) -> bool {
+    frame.windows(4).any(|it| it[..3] == [0, 0, 1] && (16..=21).contains(&(it[3] >> 1)))
 }
 
 /// Plays the first video stream, over TCP, which loses no packets and passes routers.
