@@ -50,7 +50,7 @@ impl Camera {
         let client = Client::new(&model.web, device.clone());
         Self {
             snapshot: model.snapshot.as_ref().map(|it| it.at(device.host_str(), &client.web)),
-            events: Events::new(model.events.clone(), Client::new(&model.web, device)),
+            events: Events::new(model.events.clone()),
             model,
             client,
             frame_lockout: Lockout::default(),
@@ -218,7 +218,7 @@ impl Head for Camera {
 
     async fn report_events(&self, link: &dyn ServiceLink) {
         if self.events.are_wanted() {
-            let why = self.events.report(|| self.open_session(), link).await;
+            let why = self.events.report(&self.client, || self.open_session(), link).await;
             link.report(Error::new(why)).await;
         }
     }

@@ -10,8 +10,8 @@ use transom_sdk::{OptionError, Options};
 
 const GENERIC: Span = Span(-1.0, 1.0);
 const GENERIC_ZOOM: Span = Span(0.0, 1.0);
-/// Readings overshoot a range by up to this share of it.
-const OVERSHOOT: f64 = 0.005;
+/// Heads travel past their stated range by up to this share of it.
+const OVERSHOOT: f64 = 0.1;
 
 /// In the camera's coordinates.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -28,18 +28,19 @@ const PULL_WAIT: Duration = Duration::from_secs(8);
 const PULL_GAP: Duration = Duration::from_millis(250);
 /// A pull that lasted this long and was then cut is how some cameras say that they have no event.
 const IDLE_HANG_UP: Duration = Duration::from_secs(1);
-/// The pause after a camera has turned a subscription down.
-const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(15);
+/// The pause after a camera has turned a subscription down. It grows fast, since the camera
+/// may count that as a wrong login.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30 * 60);
+const PAUSE_GROWTH: u32 = 8;
 
 pub struct Events {
-    /// Apart from the camera's own, so that no call waits behind a pull.
-    client: Arc<Client>,
     filter: Mutex<Filter>,
 }
 
 impl Events {
-    pub fn new(bindings: Arc<Bindings>, client: Client) -> Self {
-        Self { client: client.into(), filter: Mutex::new(Filter::new(bindings)) }
+    pub fn new(bindings: Arc<Bindings>) -> Self {
+        Self { filter: Mutex::new(Filter::new(bindings)) }
     }
 
     /// Whether the interface has any that a camera can raise.
@@ -51,11 +52,16 @@ impl Events {
     ///
     /// `session` logs in afresh. So a password that has been changed is retried there alone, and
     /// does not lock the account from here too.
-    pub async fn report<F>(&self, session: impl Fn() -> F, link: &dyn ServiceLink) -> &'static str
+    pub async fn report<F>(
+        &self,
+        camera: &Client,
+        session: impl Fn() -> F,
+        link: &dyn ServiceLink,
+    ) -> &'static str
     where
         F: Future<Output = Result<Arc<Session>, CallError>>,
     {
-        let (mut backoff, mut reported) = (Backoff::default(), None);
+        let (mut backoff, mut reported, mut pause) = (Backoff::default(), None, SHORTEST_PAUSE);
         loop {
             backoff.wait().await;
             let Ok(session) = session().await else { continue };
@@ -63,13 +69,13 @@ impl Events {
                 return "the camera has no event service, and so raises no events";
             };
             let mut pulls = 0;
-            let failure = match self.subscribe(&session, service).await {
+            let failure = match self.subscribe(camera, &session, service).await {
                 Ok(subscription) => self.follow(&subscription, link, &mut pulls).await,
                 Err(failure) => failure,
             };
             // A subscription that worked is lost at each restart of the camera, which is no fault.
             if pulls > 0 {
-                reported = None;
+                (reported, pause) = (None, SHORTEST_PAUSE);
                 continue;
             }
             let is_refused = !matches!(failure, Failure::Other(_));
@@ -78,18 +84,24 @@ impl Events {
                 link.report(why).await;
             }
             if is_refused {
-                sleep(PAUSE_AFTER_REFUSAL).await;
+                sleep(pause).await;
+                pause = LONGEST_PAUSE.min(pause * PAUSE_GROWTH);
             }
         }
     }
 
-    async fn subscribe(&self, session: &Session, service: &Url) -> Result<Subscription, Failure> {
-        let reference =
-            self.client.call(service, &message::subscribe(service.as_str(), LEASE)).await?;
-        let why = || unclear(format!("{} names a subscription by no URL", self.client.label()));
+    async fn subscribe(
+        &self,
+        camera: &Client,
+        session: &Session,
+        service: &Url,
+    ) -> Result<Subscription, Failure> {
+        let client = Arc::new(Client::new(&camera.web, camera.device.clone()));
+        let reference = client.call(service, &message::subscribe(service.as_str(), LEASE)).await?;
+        let why = || unclear(format!("{} names a subscription by no URL", client.label()));
         let url = session.locator.service(&reference.address).ok_or_else(why)?;
         self.filter.lock().subscribed(Instant::now());
-        Ok(Subscription { client: self.client.clone(), url, reference })
+        Ok(Subscription { client, url, reference })
     }
 
     /// Pulls until that fails, and counts the pulls that did not.
@@ -115,7 +127,7 @@ impl Events {
             }
             if renewed.elapsed() >= RENEW_EVERY {
                 // Some cameras lack Renew, and take each pull for one. A pull tells if it has ended.
-                _ = self.client.call(&from.url, &from.reference.renew(LEASE)).await;
+                _ = from.client.call(&from.url, &from.reference.renew(LEASE)).await;
                 renewed = Instant::now();
             }
             sleep_until(began + PULL_GAP).await;
@@ -124,6 +136,7 @@ impl Events {
 }
 
 struct Subscription {
+    /// Apart from the camera's own, so that no call waits behind a pull.
     client: Arc<Client>,
     url: Url,
     reference: Reference,
