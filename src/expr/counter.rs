@@ -69,6 +69,9 @@ struct Counter<N> {
     old_peak: Option<N>,
     #[serde(skip_serializing_if = "Option::is_none")]
     dip: Option<Dip<N>>,
+    /// A reading so far above the peak that the next one must bear it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    jump: Option<N>,
 }
 
 /// A run of readings below the peak, none lower than the one before.
@@ -81,7 +84,7 @@ struct Dip<N> {
 
 impl<N: Number> Counter<N> {
     fn new(reading: N) -> Self {
-        Self { peak: reading, step: None, old_peak: None, dip: None }
+        Self { peak: reading, step: None, old_peak: None, dip: None, jump: None }
     }
 
     fn read(&mut self, reading: N) -> N {
@@ -95,6 +98,17 @@ impl<N: Number> Counter<N> {
         }
         // A counter that has come this far from zero was truly reset.
         self.old_peak.take_if(|old| reading > self.peak && reading >= old.over(10));
+        match self.jump.take().filter(|jump| reading > *jump) {
+            // The meter was there all along, as when the first reading was a zero from its boot.
+            Some(jump) if (jump - self.peak).over(100).over(10) > reading - jump => {
+                self.peak = jump
+            }
+            None if self.is_jump(reading) => {
+                self.jump = Some(reading);
+                return N::zero();
+            }
+            _ => {}
+        }
         let from = if reading >= self.peak { Some(self.peak) } else { self.fall_to(reading) };
         let Some(from) = from else { return N::zero() };
         let step = reading - from;
@@ -103,6 +117,11 @@ impl<N: Number> Counter<N> {
             self.step = Some(step);
         }
         step
+    }
+
+    /// Whether a reading is at least 10,000, and over a hundred times the peak.
+    fn is_jump(&self, reading: N) -> bool {
+        self.peak >= N::zero() && reading.over(100) > self.peak && reading.over(100) >= 100.into()
     }
 
     /// Takes a reading below the peak. Gives the point to count from, once the fall is believed.
@@ -153,6 +172,7 @@ mod tests {
             (&[5, 0], "5 0 25"),
             (&[0, 9_000_039], "0 0 30"),
             (&[-1], "0 30"),
+            (&[4_294_967_295], "0 30"),
             (&[100_000], "0 30"),
             (&[100_000, 9_000_039], "0 0 30"),
             (&[6_000_000], "0 30"),
@@ -161,6 +181,12 @@ mod tests {
             assert_eq!(steps(readings), format!("NULL 40 {expected}"), "{bad:?}");
         }
         assert_eq!(steps([90.0, 90.5, 0.0, 90.25, 91.0]), "NULL 0.5 0 0 0.5");
+    }
+
+    #[test]
+    fn a_first_reading_of_zero_does_not_bill_the_lifetime_total() {
+        assert_eq!(steps([0, 9_000_000, 9_000_000, 9_000_100, 9_000_200]), "NULL 0 0 100 100");
+        assert_eq!(steps([0, 20_000, 40_000, 60_000]), "NULL 0 40000 20000");
     }
 
     #[test]
