@@ -114,6 +114,9 @@ impl Parser<'_> {
         let meant = transom_sdk::nearest(word, ["LEFT", "RIGHT", "FULL", "OUTER", "NATURAL"]);
         let help = match (word.to_uppercase().as_str(), meant) {
             ("NOW" | "UNBOUNDED", _) => format!("a window goes in brackets: [{word}]"),
+            ("MINUS", _) if self.has_any(self.position + 1, "SELECT (") => {
+                "write `EXCEPT`".to_owned()
+            }
             _ if !joins => return Ok(()),
             ("ANTI", _) => "write `WHERE NOT EXISTS (SELECT …)`".to_owned(),
             ("SEMI", _) => "write `WHERE EXISTS (SELECT …)`".to_owned(),
