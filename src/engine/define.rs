@@ -159,6 +159,9 @@ impl Engine {
         let exchange = bridges.clone().map(|it| Exchange::new(it, self.key_prefix().clone()));
         let mut query = Query::new(caller, physical, lateness, exchange);
         query.plan_start(self.now, &self.tables);
+        if self.driver.skips_history {
+            query.skip_history();
+        }
         let carryover = retired.and_then(|it| query.succeed(it, bridges.as_ref(), self.zone()));
         if carryover.is_none() {
             self.dispatcher.cancel_calls_of(id, |call| call.request.terms.keep.is_some());

@@ -77,6 +77,7 @@ pub struct Engine {
 struct DriverState {
     outputs: VecDeque<Output>,
     watches_queries: bool,
+    skips_history: bool,
     /// When a replay's input ended.
     end: Option<Stamp>,
     /// The effect of what none of the parts keeps count of.
@@ -336,6 +337,11 @@ impl Engine {
         if let Some(table) = self.tables.get_mut(&fold_case(name)) {
             table.watchers = table.watchers.saturating_sub(1);
         }
+    }
+
+    /// From now on a new query's windows start empty, and are not filled from what is retained.
+    pub fn skip_history(&mut self) {
+        self.driver.skips_history = true;
     }
 
     /// Watches every query that is created from now on.

@@ -166,7 +166,7 @@ impl Database {
 
     /// Writes all of `batch` and syncs it, or fails. It may be tried again, with more in it.
     pub fn write(&mut self, batch: &Batch) -> Result<(), NotStored> {
-        self.keep_way_back().and_then(|()| Ok(self.transact(batch)?)).map_err(|error| {
+        self.back_up_format_1().and_then(|()| Ok(self.transact(batch)?)).map_err(|error| {
             self.empty_log();
             let cause = match error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) {
                 Some(ErrorCode::DiskFull) => "the disk is full, or --disk-budget is used up".into(),
@@ -177,7 +177,7 @@ impl Database {
     }
 
     /// Copies a database that is about to be migrated. The copy appears whole or not at all.
-    fn keep_way_back(&self) -> Result<()> {
+    fn back_up_format_1(&self) -> Result<()> {
         if self.format == FORMAT {
             return Ok(());
         }
@@ -186,6 +186,8 @@ impl Database {
         fs::File::create(&partial)?;
         self.connection
             .execute("VACUUM INTO ?", [partial.to_str().context("its name is not UTF-8")?])?;
+        // This gateway goes on to use the keys that the copy would give out next.
+        Connection::open(&partial)?.execute("UPDATE gateway SET is_copy = 1", [])?;
         fs::File::open(&partial)?.sync_all()?;
         fs::rename(partial, copy)?;
         Ok(fs::File::open(&self.folder)?.sync_all()?)

@@ -78,12 +78,20 @@ fn restore(
         }
         let is_foreign = format == 1 || version != env!("CARGO_PKG_VERSION");
         replay.instance = Instance::restore(saved, replanned, is_foreign);
+        if format == 1 {
+            replay.instance.engine.skip_history();
+        }
         for entries in journal {
             match format {
                 1 => replay.follow(format1::entries(&entries)),
                 _ => replay.follow(codec::decode_each(&entries)),
             }
             .with_context(foreign)?;
+        }
+        if format == 1 {
+            let saved = format1::corrected(replay.instance.save());
+            let replanned = saved.replan(zone);
+            replay.instance = Instance::restore(saved, replanned, true);
         }
     }
 

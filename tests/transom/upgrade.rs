@@ -166,6 +166,8 @@ impl Premises {
             }
             let decisions = Gateway::success(gateway.get("/v1/decisions?limit=1000")).await;
             let mut decisions: Vec<_> = items(&decisions).map(outline).collect();
+            // A query that is planned anew makes one for the rows that it takes over.
+            decisions.retain(|outline| !outline.ends_with("kept finished result:"));
             decisions.sort();
             view.insert(format!("{name}: decisions"), json!(decisions));
         }
@@ -175,10 +177,15 @@ impl Premises {
     }
 
     /// Gives the differences that are left when patience runs out.
-    async fn await_view(&self, script: &Script, expected: &View) -> String {
+    async fn await_view(&self, script: &Script, expected: &View, was_killed: bool) -> String {
         let deadline = Instant::now() + PATIENCE;
         loop {
-            let differences = compare(expected, &self.view(script).await);
+            let [mut expected, mut seen] = [expected.clone(), self.view(script).await];
+            // A journal holds no records, and an old plan that plays it may make none.
+            for view in [&mut expected, &mut seen].into_iter().filter(|_| was_killed) {
+                view.retain(|name, _| !name.ends_with(": decisions"));
+            }
+            let differences = compare(&expected, &seen);
             if differences.is_empty() || Instant::now() > deadline {
                 return differences;
             }
@@ -263,7 +270,7 @@ async fn carry_on(fixture: &str, ending: &str) {
     for (number, step) in script.steps.iter().enumerate() {
         premises.take(step).await;
         expected.extend(step.shows.clone());
-        let differences = premises.await_view(&script, &expected).await;
+        let differences = premises.await_view(&script, &expected, ending != "stopped").await;
         assert!(differences.is_empty(), "after step {number}:\n{differences}");
     }
     premises.check_photos(&expected).await;

@@ -148,6 +148,10 @@ impl Query {
         self.start = Some(Start { stamp: self.feed.behind(now), unloaded, backfilled, retained });
     }
 
+    pub fn skip_history(&mut self) {
+        self.start.iter_mut().for_each(|start| start.retained.clear());
+    }
+
     pub fn save(&self) -> saved::Query {
         let unloaded = self.feed.sources.iter().filter(|it| it.is_unloaded).map(|it| it.node);
         let predecessor = self.predecessor.as_deref().map(|it| {

@@ -25,6 +25,19 @@ use crate::engine::saved::{
 use crate::engine::{Input, Row};
 use crate::sql::ast::ObjectKind;
 
+/// Format 1 took the word in `ANTI JOIN` and the like for an alias, and stored it as one. This puts
+/// it back as it was written, so that the query is refused and no longer runs as an inner join.
+pub fn corrected(mut saved: Checkpoint) -> Checkpoint {
+    for sql in saved.definitions.iter_mut().map(|definition| &mut definition.sql) {
+        for word in ["ANTI", "SEMI", "ASOF"] {
+            while let Some(at) = sql.to_ascii_uppercase().find(&format!(" AS {word} JOIN ")) {
+                sql.replace_range(at..at + " AS".len(), "");
+            }
+        }
+    }
+    saved
+}
+
 /// The checkpoint, and what this version makes of its definitions.
 pub fn checkpoint(bytes: &[u8], zone: &Zone) -> Result<(Replanned, Checkpoint)> {
     let old: old::Engine = codec::decode(bytes)?;
