@@ -252,6 +252,13 @@ impl Pruner {
             needed =
                 call.identity.get_or_insert_with(|| &needed & &node.inputs[0].column_set()).clone();
         }
+        // What let a row into a window stays with it, so that an edit can judge the row again.
+        if let (Op::Window(Window::Range(_) | Window::Sliding { .. }), [input]) =
+            (&node.op, &node.inputs[..])
+            && matches!(input.op, Op::Filter(_))
+        {
+            needed.extend(input.op.reads());
+        }
         let is_exact = keeps_rows(&node);
         node.map_inputs(|input| {
             let wanted = &needed & &input.column_set();

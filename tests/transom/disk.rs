@@ -70,6 +70,8 @@ async fn a_full_disk_is_a_clear_error_and_the_gateway_recovers_when_room_returns
     .await;
     assert_eq!(post_note(&gateway, 1).await.0, 200);
     until("the bell", async || gateway.rows("rung").await != json!([])).await;
+    // This is acknowledged only when the answer is stored too, so no other write is due.
+    gateway.sql("CREATE TABLE stored (n INTEGER)").await;
     let data = Path::new("/proc").join(gateway.process.id().to_string()).join("cwd/data");
     fs::write(data.join("filler"), vec![1; 2 << 20]).unwrap_err();
 

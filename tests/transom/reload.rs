@@ -62,7 +62,10 @@ async fn mistakes_are_shown_without_their_secrets_and_change_nothing() {
     std::fs::write(gateway.folder.path().join("url"), "ftp://me:hunter2@host").unwrap();
     let sink = "CREATE SINK out FROM doors USING";
     for (mistake, cause) in [
-        (format!("{sink} mqtt WITH (topic = 't', password = 'hunter2', qso = 1)"), "`qso`"),
+        (
+            format!("{sink} mqtt WITH (topic = 't', user = 'me', password = 'hunter2', qso = 1)"),
+            "`qso`",
+        ),
         (format!("{sink} mqtt WITH (topic = 't' password = 'hunter2')"), "rules.sql:4"),
         (format!("{sink} http WITH (url = 'ftp://me:hunter2@host')"), "rules.sql:4"),
         (format!("{sink} http WITH (url = file('url'))"), "rules.sql:4"),

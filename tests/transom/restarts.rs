@@ -129,11 +129,11 @@ async fn a_reload_changes_only_what_changed_and_so_does_a_restart_with_edited_ru
     let gateway = gateway.restart("KILL").await;
     assert_eq!(gateway.rows("high").await, json!([{ "n": 2 }]));
 
-    write_rules(&gateway.folder, &counters(2));
+    write_rules(&gateway.folder, &counters(5));
     let gateway = gateway.restart("KILL").await;
     gateway.process.stderr.after("removed the sink `out`").await;
     assert_eq!(gateway.rows("every_one").await, json!([{ "n": 2 }]));
-    assert_eq!(gateway.rows("high").await, json!([{ "n": 2 }]));
+    assert_eq!(gateway.rows("high").await, json!([{ "n": 1 }]));
 }
 
 #[tokio::test]

@@ -37,7 +37,9 @@ async fn a_check_follows_definitions_and_carries_out_nothing() {
         Gateway::success(gateway.post("/v1/check", source)).await["remarks"].take()
     };
     let draft = "DROP QUERY warm; CREATE QUERY é AS SELECT name FROM rooms; DELETE FROM rooms; SELECT nmae FROM é";
-    let remark = check(draft).await[0].take();
+    let mut remarks = check(draft).await;
+    assert!(remarks[0].to_string().contains("a rules file defines"), "{remarks}");
+    let remark = remarks[1].take();
     assert_eq!(
         (&remark["severity"], &remark["start"], &remark["end"]),
         (&json!("error"), &json!(85), &json!(89))

@@ -161,10 +161,12 @@ impl Carryover {
 /// Turns rows with some columns into the rows of a new node, as far as that can be done. Values that
 /// cannot be had are NULL, and conditions that cannot be checked hold.
 struct Conversion<'a> {
-    /// Each node on the way, with its columns and where they are in the given rows.
-    steps: Vec<(&'a Op, &'a [Column], Vec<Option<usize>>)>,
+    steps: Vec<Step<'a>>,
     is_identity: bool,
 }
+
+/// A node on the way, with its columns and where they are in the given rows.
+type Step<'a> = (&'a Op, &'a [Column], Vec<Option<usize>>);
 
 impl<'a> Conversion<'a> {
     fn new(from: &[Column], plan: &'a Plan<'_>, node: usize) -> Self {
@@ -529,6 +531,8 @@ impl Handover<'_, '_> {
                 let is_same = *function == AnalyticFunction::Latch
                     || value.map(|it| it.id) == old_value.map(|it| it.id);
                 if is_same && rekey(&mut items, key, old_key).is_some() {
+                    // What `increase` remembers suits either type of number.
+                    let value = value.filter(|_| *function != AnalyticFunction::Increase);
                     if let Some(column) =
                         value.filter(|it| old_value.is_some_and(|old| old.ty != it.ty))
                     {
@@ -539,14 +543,14 @@ impl Handover<'_, '_> {
                 }
             }
             (Op::Throttle { period, key }, Op::Throttle { key: old_key, .. }) => {
-                if rekey(&mut items, key, old_key).is_some() {
-                    for item in &mut items {
-                        item.time =
-                            run_of(&item.notes).map(|it| end_of(it.stamp.time, *period, &zone));
-                    }
-                    items.retain(|pass| pass.time > Some(self.stamp.time));
-                    self.restore(index, items);
+                if rekey(&mut items, key, old_key).is_none() {
+                    return;
                 }
+                for item in &mut items {
+                    item.time = run_of(&item.notes).map(|it| end_of(it.stamp.time, *period, &zone));
+                }
+                items.retain(|pass| pass.time > Some(self.stamp.time));
+                self.restore(index, items);
             }
             (
                 Op::Aggregate { key, aggregates, .. },

@@ -70,7 +70,9 @@ impl Lineage {
 
     pub fn of_aggregate(&self, aggregate: &Aggregate<usize>) -> u64 {
         let named = aggregate.map_columns(&mut |position| self.column(*position).id);
-        id((named.to_string(), aggregate.argument().1))
+        // What was gathered of one type of number is converted to the other.
+        let ty = aggregate.argument().1;
+        id((named.to_string(), if ty == Type::Integer { Type::Float } else { ty }))
     }
 
     fn of_window(&self, window: &Window) -> u64 {

@@ -106,7 +106,7 @@ impl Table {
 }
 
 /// Whether `new` can be turned into `old` again.
-fn is_faithful(new: &Value, old: &Value, zone: &Zone) -> bool {
+fn is_lossless(new: &Value, old: &Value, zone: &Zone) -> bool {
     old.type_of().is_none_or(|ty| new.convert(ty, zone).is_ok_and(|back| back == *old))
 }
 
@@ -207,7 +207,7 @@ impl Tables {
         let until = env.now.saturating_add(SET_ASIDE_FOR);
         let present =
             SetAside { table: key, is_stream: schema.is_stream, columns, rows: Vec::new(), until };
-        let (mut groups, returning) = reunite(present, old, copies(rows), earlier, &env.zone);
+        let (mut groups, returning) = merge(present, old, copies(rows), earlier, &env.zone);
 
         let (mut migration, mut count) = (Migration::default(), old.map_or(0, Table::count));
         let first_returning = groups.len();
@@ -225,17 +225,18 @@ impl Tables {
                     return true;
                 };
                 *if is_returning { &mut migration.returned } else { &mut migration.kept } += 1;
-                let is_whole = (0..group.columns.len()).all(|column| {
+                let pairs = (0..group.columns.len()).map(|column| {
                     let place = places.iter().position(|place| *place == Some(column));
-                    is_faithful(
-                        place.map_or(&Value::Null, |it| &admitted[it]),
-                        &row[column],
-                        &env.zone,
-                    )
+                    (place.map_or(&Value::Null, |it| &admitted[it]), &row[column])
                 });
+                let is_whole = pairs.clone().all(|(new, old)| is_lossless(new, old, &env.zone));
                 migration.narrowed += usize::from(!is_whole);
                 *identity = Some(new.identity(&admitted));
+                // Several conversions, each of which can be undone, may not be undone by one.
                 !is_whole
+                    || pairs
+                        .into_iter()
+                        .any(|(new, old)| old.type_of().is_some_and(|ty| new.type_of() != Some(ty)))
             });
             group.table = fold_case(&schema.name);
             self.set_aside.extend((!group.rows.is_empty()).then_some(group));
@@ -250,7 +251,7 @@ impl Tables {
 
 /// Gives the `rows` of the table `old` their values that were set aside `earlier`, and groups them
 /// by their columns, the first group being like `plain`. Also gives the rows that were set aside whole.
-fn reunite(
+fn merge(
     plain: SetAside,
     old: Option<&Table>,
     rows: impl Iterator<Item = Row>,
@@ -279,7 +280,7 @@ fn reunite(
         let values = sources[index].iter().enumerate().map(|(column, place)| {
             match (row[..width].get(column), place.map(|place| &rest[place])) {
                 // A value that was only converted goes back to what it was.
-                (Some(now), Some(was)) if is_faithful(was, now, zone) && !now.is_null() => {
+                (Some(now), Some(was)) if is_lossless(was, now, zone) && !now.is_null() => {
                     was.clone()
                 }
                 (now, was) => now.or(was).cloned().unwrap_or_default(),

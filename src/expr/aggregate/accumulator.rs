@@ -1,4 +1,4 @@
-use transom_sdk::Value;
+use transom_sdk::{Type, Value};
 
 use super::bag::Bag;
 use super::percentile::Percentile;
@@ -100,16 +100,19 @@ impl Accumulator {
         match (&mut self.0, values) {
             (State::Sums(sums), _) => _ = sums.restore(values, count),
             (State::Subtotal(subtotal), _) => _ = subtotal.restore(values, count),
-            (state, [value, rest @ ..]) => state.add(value, count, || Item {
-                order: of
-                    .order
-                    .iter()
-                    .zip(rest.iter().skip(1))
-                    .map(|(key, it)| key.of(it.clone()))
-                    .collect(),
-                value: value.clone(),
-                separator: rest.first().cloned().into(),
-            }),
+            (state, [value, rest @ ..]) => {
+                let value = match (value, of.input) {
+                    (Value::Integer(n), Type::Float) => Value::float(*n as f64),
+                    (Value::Float(x), Type::Integer) => Value::Integer(x.round() as i64),
+                    _ => value.clone(),
+                };
+                let order = of.order.iter().zip(rest.iter().skip(1));
+                state.add(&value, count, || Item {
+                    order: order.map(|(key, it)| key.of(it.clone())).collect(),
+                    value: value.clone(),
+                    separator: rest.first().cloned().into(),
+                });
+            }
             (_, []) => {}
         }
     }

@@ -93,14 +93,17 @@ impl Sums {
         save(totals, self.count);
     }
 
+    /// An edit may have changed its input from one type of number to the other.
     pub fn restore(&mut self, totals: &[Value], count: i64) -> Option<()> {
         let integer = |index| restore_integer(totals.get(index)?);
         let exact = |index| Exact::restore(totals.get(index)?);
         match &mut self.total {
             Total::Unwanted => {}
             Total::Trues(trues) => *trues = integer(0)?.try_into().ok()?,
-            Total::Integers(sum) => *sum = integer(0)?,
-            Total::Floats(sum) => *sum = exact(0)?,
+            Total::Integers(sum) => {
+                *sum = integer(0).or_else(|| Some(exact(0)?.divided_by(1).round() as i128))?
+            }
+            Total::Floats(sum) => *sum = exact(0).or_else(|| Some(integer(0)?.into()))?,
             Total::Intervals(sum) => {
                 **sum = IntervalSum { months: integer(0)?, days: integer(1)?, nanos: integer(2)? }
             }
