@@ -3,8 +3,9 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use crate::events::message::{self, Reference};
+use crate::events::message;
 use crate::operation::Media;
+use crate::operation::Reference;
 use crate::soap::{self, Fault};
 use crate::{operation, probe};
 

@@ -8,7 +8,6 @@ use jiff::tz::Offset;
 use roxmltree::Node;
 use transom_sdk::Text;
 
-use crate::events::message::Reference;
 use crate::soap::{self, all, children, escape, find, text};
 use crate::space::{Position, Ranges, Span};
 
@@ -84,6 +83,14 @@ impl<T> Operation<T> {
     pub fn answer_in(&self, message: Node) -> Option<T> {
         (self.read)(find(message, &format!("{}Response", self.name))?)
     }
+}
+
+/// How a camera names a subscription.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Reference {
+    pub address: String,
+    /// Headers that each request must repeat, where subscriptions share an address.
+    pub parameters: String,
 }
 
 /// The camera's clock, if it tells it in UTC.

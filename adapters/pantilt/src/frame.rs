@@ -7,6 +7,7 @@ use reqwest::StatusCode;
 use transom_sdk::{CallError, OptionError, Options};
 use url::Url;
 
+use crate::picture::{Failure, JPEG_START, is_whole_jpeg};
 use crate::{Answer, Attempt, BusyRetries, Lockout, Web, refused, rtsp, unclear};
 
 /// Longer than any camera that works takes, even between two key frames.
@@ -67,20 +68,6 @@ impl Snapshot {
     }
 }
 
-/// Why one request gave no frame.
-pub(crate) enum Failure {
-    /// Another request may do better.
-    Busy(CallError),
-    Unauthorized,
-    Other(CallError),
-}
-
-impl From<CallError> for Failure {
-    fn from(error: CallError) -> Self {
-        Self::Other(error)
-    }
-}
-
 /// A new picture from `url`, as a whole JPEG. A busy camera is asked again.
 pub async fn fetch_frame(
     web: &Web,
@@ -138,13 +125,4 @@ fn redirection(answer: &Answer, from: &Url) -> Option<Url> {
     let to = from.join(answer.header("location")?).ok()?;
     let is_safe = to.host() == from.host() && [from.scheme(), "https"].contains(&to.scheme());
     (answer.status.is_redirection() && is_safe).then_some(to)
-}
-
-const JPEG_START: &[u8] = &[0xFF, 0xD8, 0xFF];
-
-/// Cameras pad their pictures, so the end marker need only be near the end.
-pub(crate) fn is_whole_jpeg(frame: &[u8]) -> bool {
-    let length = frame.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-    frame.starts_with(JPEG_START)
-        && frame[..length].windows(2).rev().take(1024).any(|pair| pair == [0xFF, 0xD9])
 }

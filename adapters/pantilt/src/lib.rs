@@ -12,6 +12,7 @@ mod frame;
 mod head;
 mod lockout;
 mod member;
+mod picture;
 mod places;
 mod presence;
 mod rtsp;

@@ -21,11 +21,10 @@ use transom_sdk::{CallError, Error, excerpt};
 use transom_web::{Login, without_login};
 use url::Url;
 
-use crate::frame::{Failure, is_whole_jpeg};
-use crate::web::{CONNECT_TIMEOUT, USER_AGENT};
+use crate::picture::{Failure, is_whole_jpeg};
+use crate::web::{CONNECT_TIMEOUT, RTSP_PORT, USER_AGENT};
 use crate::{lost, refused, unclear};
 
-pub const PORT: u16 = 554;
 /// A stream that runs this far ahead of the clock is replaying what it had stored.
 const REPLAY_LEAD: Duration = Duration::from_millis(250);
 /// Each decoder of a large picture takes some 100 MB.
@@ -51,7 +50,8 @@ impl Codec {
 
 /// An open port is a sign of life.
 pub async fn ping(url: &Url, label: &str) -> Result<(), CallError> {
-    let address = format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(PORT));
+    let address =
+        format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(RTSP_PORT));
     let opened = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await;
     let unreachable =
         |why| CallError::Unreachable(Error::new(format!("cannot reach {label}: {why}")));

@@ -14,6 +14,7 @@ use url::Url;
 use crate::tls::{self, Trust};
 use crate::{lost, refused};
 
+pub const RTSP_PORT: u16 = 554;
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 pub const USER_AGENT: &str = concat!("transom/", env!("CARGO_PKG_VERSION"));
 
@@ -114,7 +115,7 @@ impl Web {
     pub fn label(&self, url: &Url) -> String {
         match url.host_str().filter(|_| url.scheme() == "rtsp" && !self.is_url_secret) {
             // The standard for URLs gives RTSP no origin.
-            Some(host) => format!("rtsp://{host}:{}", url.port().unwrap_or(crate::rtsp::PORT)),
+            Some(host) => format!("rtsp://{host}:{}", url.port().unwrap_or(RTSP_PORT)),
             None => transom_web::label(url, self.is_url_secret),
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use roxmltree::Node;
 
-use crate::operation::{EVENTS, Operation};
+use crate::operation::{EVENTS, Operation, Reference};
 use crate::soap::{ADDRESSING, all, children, escape, find, text};
 
 const NOTIFICATION: &str = "http://docs.oasis-open.org/wsn/b-2";
@@ -21,14 +21,6 @@ pub fn subscribe(service: &str, lease: Duration) -> Operation<Reference> {
     Operation::new(EVENTS, "CreatePullPointSubscription", Reference::read)
         .with("InitialTerminationTime", &duration(lease))
         .addressed(action, &Reference { address: service.into(), parameters: String::new() })
-}
-
-/// How a camera names a subscription.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Reference {
-    pub address: String,
-    /// Headers that each request must repeat, where subscriptions share an address.
-    pub parameters: String,
 }
 
 impl Reference {

@@ -14,10 +14,11 @@ use transom_sdk::{Backoff, CallError, Error, ServiceLink};
 use url::Url;
 
 use crate::client::{Client, Failure};
+use crate::operation::Reference;
 use crate::session::Session;
 pub use filter::Bindings;
 use filter::Filter;
-use message::{Notification, Reference};
+use message::Notification;
 
 /// Cameras have room for few subscriptions, so one that is left behind should soon end.
 const LEASE: Duration = Duration::from_secs(120);
