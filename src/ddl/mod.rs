@@ -1,7 +1,7 @@
 //! Statements. Each is checked in full before anything changes, and then carried out on the engine.
 //!
 //! A definition, or a new version of the rules, becomes a change that can be looked at before it is
-//! applied. The engine is given only tables and plans.
+//! applied. The engine is given what has been compiled, and no SQL.
 
 mod campus;
 mod change;

@@ -52,7 +52,7 @@ use transom_sdk::{Text, Timestamp, Zone};
 
 use crate::catalog::fold_case;
 
-/// Each part owns its state. The engine only takes what one of them has to the others.
+/// The parts that hold the state, and the time that they share.
 #[derive(Debug, Clone)]
 pub struct Engine {
     now: Stamp,

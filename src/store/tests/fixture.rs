@@ -12,11 +12,11 @@ use super::site::{DATABASE, Files, Site, at, show};
 use crate::engine::Input;
 
 fn rules() -> String {
-    fs::read_to_string(folder().with_file_name("rules.sql")).unwrap()
+    fs::read_to_string(folder(1).with_file_name("rules.sql")).unwrap()
 }
 
-fn folder() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1/data")
+fn folder(format: u8) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/format-{format}/data"))
 }
 
 fn photo() -> Blob {
@@ -119,8 +119,9 @@ fn second_minute(files: &Files) -> BTreeMap<String, Vec<String>> {
 }
 
 #[test]
-fn format_1_carries_on_as_this_version_would() {
-    let seen = second_minute(&Files::of(&folder()));
+fn each_format_carries_on_as_this_version_would() {
+    let seen = second_minute(&Files::of(&folder(1)));
+    assert_eq!(seen, second_minute(&Files::of(&folder(2))));
     assert_eq!(seen, second_minute(&first_minute().files()));
     assert_eq!(seen["settings"], ["armed 14"]);
     assert_eq!(seen["requested"], ["10050"]);
