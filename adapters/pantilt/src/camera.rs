@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep};
 use transom_sdk::{Blob, Call, CallError, Error, Host, Interface, OptionError, Options};
 use transom_sdk::{Service, ServiceLink, Text, Value, async_trait, excerpt};
 
-use crate::frame::is_whole_jpeg;
 use crate::member::Member;
+use crate::picture::is_whole_jpeg;
 use crate::presence::Monitor;
 use crate::settling::{Progress, Settling, Timing, Tracker};
 use crate::{Aim, Head, Target, places, refused};
