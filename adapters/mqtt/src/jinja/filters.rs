@@ -6,6 +6,7 @@ use minijinja::value::{Rest, ValueKind};
 use minijinja::{Environment, State, Value, filters, functions};
 use regex::{Regex, RegexBuilder};
 
+use super::arguments::{Arguments, float, not, number};
 use super::{Outcome, defined, invalid, operators};
 
 /// In bytes, once compiled.
@@ -70,7 +71,7 @@ pub fn library() -> Environment<'static> {
     library.add_filter("upper", |value| retouch(value, |text| text.to_uppercase()));
     library.add_filter("title", |value| retouch(value, |text| filters::title(text.into())));
     library.add_filter("string", |value| retouch(value, |text| text));
-    library.add_test("number", |value: &Value| operators::number(value).is_some());
+    library.add_test("number", |value: &Value| number(value).is_some());
     library.add_test("is_number", |value: &Value| defined(value).map(is_number));
     library.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     library
@@ -84,7 +85,7 @@ fn format(state: &State, format: &Value, mut values: Rest<Value>) -> Outcome {
     for value in values.0.iter_mut().filter(|value| value.kind() != ValueKind::Map) {
         let conversion =
             conversions.next().ok_or_else(|| invalid("a format has too few fields"))?;
-        if let (Some('d' | 'i'), Some(x)) = (conversion, operators::number(value))
+        if let (Some('d' | 'i'), Some(x)) = (conversion, number(value))
             && !value.is_integer()
         {
             *value = whole(x.trunc())?;
@@ -98,41 +99,8 @@ fn retouch(value: Value, change: impl Fn(String) -> String) -> Value {
     if value.is_undefined() { value } else { change(value.to_string()).into() }
 }
 
-/// The arguments of a call, each of which may be given by its position or by its name.
-pub struct Arguments<'a> {
-    positional: &'a [Value],
-    named: Option<&'a Value>,
-}
-
-impl<'a> Arguments<'a> {
-    pub fn new(all: &'a [Value]) -> Self {
-        match all.split_last() {
-            Some((last, positional)) if last.is_kwargs() => Self { positional, named: Some(last) },
-            _ => Self { positional: all, named: None },
-        }
-    }
-
-    pub fn get(&self, position: usize, name: &str) -> Option<Value> {
-        let named = || self.named?.get_attr(name).ok().filter(|it| !it.is_undefined());
-        self.positional.get(position).cloned().or_else(named)
-    }
-
-    /// The first, which a filter is applied to.
-    pub fn value(&self) -> Outcome<&Value> {
-        defined(self.positional.first().ok_or_else(|| invalid("an argument is missing"))?)
-    }
-
-    /// What `work` gives, or else the argument `default`. With no default, a null stays null.
-    pub fn or_default(&self, position: usize, work: impl FnOnce() -> Outcome) -> Outcome {
-        let value = self.value()?;
-        let null = || value.is_none().then(|| value.clone());
-        work().or_else(|why| self.get(position, "default").or_else(null).ok_or(why))
-    }
-
-    pub fn number(&self, position: usize, name: &str) -> Outcome<f64> {
-        self.get(position, name).map_or(Ok(0.0), |value| float(defined(&value)?))
-    }
-
+/// What only filters ask of their arguments.
+impl Arguments<'_> {
     fn text(&self) -> Outcome<String> {
         self.value().map(Value::to_string)
     }
@@ -163,15 +131,6 @@ impl<'a> Arguments<'a> {
     }
 }
 
-pub fn float(value: &Value) -> Outcome<f64> {
-    let parsed = || value.as_str()?.trim().parse().ok();
-    operators::number(value).or_else(parsed).ok_or_else(|| not("a number", value))
-}
-
-fn not(what: &str, value: &Value) -> minijinja::Error {
-    invalid(format!("`{}` is not {what}", transom_sdk::excerpt(value.to_string())))
-}
-
 fn is_number(value: &Value) -> bool {
     float(value).is_ok_and(f64::is_finite)
 }
@@ -180,7 +139,7 @@ fn boolean(value: &Value) -> Outcome<bool> {
     match value.as_str().map(|word| word.trim().to_lowercase()).as_deref() {
         Some("1" | "true" | "yes" | "on" | "enable") => Ok(true),
         Some("0" | "false" | "no" | "off" | "disable") => Ok(false),
-        _ => operators::number(value).map(|x| x != 0.0).ok_or_else(|| not("a boolean", value)),
+        _ => number(value).map(|x| x != 0.0).ok_or_else(|| not("a boolean", value)),
     }
 }
 

@@ -4,6 +4,7 @@
 //! forgiving than Python's, so a message that lacks a value would give a wrong one; and it does not
 //! bound memory, although anyone who can publish can send a template.
 
+mod arguments;
 mod filters;
 mod interpreter;
 mod operators;

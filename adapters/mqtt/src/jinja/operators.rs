@@ -6,6 +6,7 @@ use minijinja::Value;
 use minijinja::machinery::ast::{BinOpKind as Op, CompareOpKind};
 use minijinja::value::ValueKind::{Bool, Iterable, Map, Number, Seq, String as Text};
 
+use super::arguments::number;
 use super::{Outcome, defined, invalid, time};
 
 pub fn apply(op: &Op, left: &Value, right: &Value) -> Outcome {
@@ -40,15 +41,6 @@ pub fn comparison(op: &CompareOpKind) -> (Op, bool) {
         CompareOpKind::Gte => (Op::Gte, true),
         CompareOpKind::In => (Op::In, true),
         CompareOpKind::NotIn => (Op::In, false),
-    }
-}
-
-/// A number or a boolean, as a float.
-pub fn number(value: &Value) -> Option<f64> {
-    match value.kind() {
-        Bool => Some(value.is_true().into()),
-        Number => f64::try_from(value.clone()).ok().or_else(|| value.to_string().parse().ok()),
-        _ => None,
     }
 }
 

@@ -10,7 +10,7 @@ use minijinja::value::{Object, ObjectRepr};
 use minijinja::{ErrorKind, State, Value};
 use transom_sdk::Zone;
 
-use super::filters::{Arguments, float};
+use super::arguments::{Arguments, float};
 use super::{Outcome, invalid};
 
 pub const FUNCTIONS: &[&str] = &[
