@@ -4,14 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use reqwest::{RequestBuilder, Response, StatusCode};
+use reqwest::RequestBuilder;
 use tokio::time::{sleep, timeout};
-use transom_sdk::plain::{Check, Request, Routes};
+use transom_sdk::plain::{Check, Routes};
 use transom_sdk::{Call, CallError, Error, Host, Interface, OptionError, Options, Service};
 use transom_sdk::{ServiceLink, Text, Value};
-use url::Url;
 
-use crate::client::Client;
+use crate::endpoint::Endpoint;
 use crate::events::{Listener, Mode};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -45,32 +44,13 @@ impl Mapping {
 }
 
 pub struct Device {
-    /// An error for an announced address that no URL can spell, such as a link-local IPv6 one.
-    pub base: Result<Url, Error>,
+    pub endpoint: Endpoint,
     /// `None` where a discovery keeps track of the device.
     pub heartbeat: Option<Duration>,
-    pub client: Arc<Client>,
     pub mapping: Arc<Mapping>,
 }
 
 impl Device {
-    /// Sends a request, and gives the answer if that is a success.
-    pub async fn send(
-        &self,
-        Request { method, target, body, .. }: &Request,
-        add_headers: impl Fn(RequestBuilder) -> RequestBuilder,
-    ) -> Result<Response, CallError> {
-        let url = join(self.base.clone().map_err(CallError::Unreachable)?, target);
-        let response = self.client.send(*method, &url, body.as_ref(), add_headers).await?;
-        match response.status() {
-            status if status.is_success() => Ok(response),
-            status if means_not_done(status) => {
-                Err(CallError::Refused(self.client.complaint(response).await))
-            }
-            _ => Err(CallError::Unclear(self.client.complaint(response).await)),
-        }
-    }
-
     async fn keep_track(&self, host: &Arc<dyn Host>, link: &dyn ServiceLink) {
         let Some(heartbeat) = self.heartbeat else { return };
         let mut misses = 0_u8;
@@ -96,45 +76,32 @@ impl Service for Device {
             false => request,
         };
         let routes = &self.mapping.routes;
-        let response = self.send(&routes.request(call)?, add_key).await?;
+        let response = self.endpoint.send(&routes.request(call)?, add_key).await?;
         let body = match self.mapping.check(&call.function.name) {
-            Some(check) => self.client.checked_body(response, check).await?,
-            None => self.client.body(response).await?,
+            Some(check) => self.endpoint.client.checked_body(response, check).await?,
+            None => self.endpoint.client.body(response).await?,
         };
         routes.answer(call, body)
     }
 
     async fn ping(&self, _: &Arc<dyn Host>) -> Result<(), Error> {
-        self.client.ping(&self.base.clone()?).await.map_err(Error::new)
+        self.endpoint.client.ping(&self.endpoint.base.clone()?).await.map_err(Error::new)
     }
 
     async fn watch(&self, host: &Arc<dyn Host>, link: Arc<dyn ServiceLink>) {
         let Mapping { routes, modes, .. } = &*self.mapping;
         let events = routes.events().iter().zip(modes);
-        let events = events.map(|(event, mode)| Listener::new(self, event, &*link).run(mode));
+        let events =
+            events.map(|(event, mode)| Listener::new(&self.endpoint, event, &*link).run(mode));
         tokio::join!(join_all(events), self.keep_track(host, &*link));
     }
 
     fn address(&self) -> String {
-        match (&self.base, self.heartbeat) {
+        match (&self.endpoint.base, self.heartbeat) {
             (Err(_), _) => "(no URL)".into(),
             // A path that is announced is no secret, unlike one in the rules.
             (Ok(base), None) => base.as_str().trim_end_matches('/').into(),
-            (Ok(base), Some(_)) => self.client.label(base),
+            (Ok(base), Some(_)) => self.endpoint.client.label(base),
         }
     }
-}
-
-/// The other redirections are also how a server says "done, now look here".
-fn means_not_done(status: StatusCode) -> bool {
-    status.is_client_error() || matches!(status.as_u16(), 307 | 308 | 501 | 503)
-}
-
-/// `target` below `base`, with the queries of both.
-fn join(mut base: Url, target: &str) -> Url {
-    let (path, query) = target.split_once('?').map_or((target, None), |(p, q)| (p, Some(q)));
-    base.set_path(&format!("{}{path}", base.path().trim_end_matches('/')));
-    let query = base.query().into_iter().chain(query).collect::<Vec<_>>().join("&");
-    base.set_query(Some(query.as_str()).filter(|query| !query.is_empty()));
-    base
 }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use transom_sdk::plain::EventRoute;
 use transom_sdk::{Backoff, Error, OptionError, Options, ServiceLink, Text, excerpt};
 
-use crate::device::Device;
+use crate::endpoint::Endpoint;
 use crate::sse;
 
 /// The names under which devices only keep a stream open.
@@ -57,7 +57,7 @@ impl Mode {
 
 /// Keeps one event of one device heard.
 pub struct Listener<'a> {
-    device: &'a Device,
+    endpoint: &'a Endpoint,
     event: &'a EventRoute,
     link: &'a dyn ServiceLink,
     /// The problem that has been reported, and has not passed since.
@@ -65,8 +65,8 @@ pub struct Listener<'a> {
 }
 
 impl<'a> Listener<'a> {
-    pub fn new(device: &'a Device, event: &'a EventRoute, link: &'a dyn ServiceLink) -> Self {
-        Self { device, event, link, reported: None }
+    pub fn new(endpoint: &'a Endpoint, event: &'a EventRoute, link: &'a dyn ServiceLink) -> Self {
+        Self { endpoint, event, link, reported: None }
     }
 
     pub async fn run(self, mode: &Mode) {
@@ -100,7 +100,7 @@ impl<'a> Listener<'a> {
             None => request.header(ACCEPT, sse::MEDIA_TYPE),
         };
         let response =
-            self.device.send(&self.event.request, add_headers).await.map_err(Error::new)?;
+            self.endpoint.send(&self.event.request, add_headers).await.map_err(Error::new)?;
         if !sse::is_stream(response.headers()) {
             let hint = format!("to poll it, add {}.every = '1 second'", self.event.name);
             return Err(Error::new(format!("the answer is not {}; {hint}", sse::MEDIA_TYPE)));
@@ -114,7 +114,7 @@ impl<'a> Listener<'a> {
         parser: &mut sse::Parser,
         filter: &mut Filter<'_>,
     ) -> Result<(), Error> {
-        while let Some(chunk) = self.device.client.chunk(&mut stream).await? {
+        while let Some(chunk) = self.endpoint.client.chunk(&mut stream).await? {
             for event in parser.feed(&chunk) {
                 let sse::Event { name, data } = event?;
                 match filter.admits(&name, Instant::now()) {
@@ -176,11 +176,12 @@ impl<'a> Listener<'a> {
 
     /// The body of one answer, unless that is a 204.
     async fn fetch(&self) -> Result<Option<Bytes>, Error> {
-        let response = self.device.send(&self.event.request, |it| it).await.map_err(Error::new)?;
+        let response =
+            self.endpoint.send(&self.event.request, |it| it).await.map_err(Error::new)?;
         if response.status() == StatusCode::NO_CONTENT {
             return Ok(None);
         }
-        self.device.client.body(response).await.map(Some).map_err(Error::new)
+        self.endpoint.client.body(response).await.map(Some).map_err(Error::new)
     }
 
     /// Reports a problem when it begins.

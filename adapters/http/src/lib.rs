@@ -2,6 +2,7 @@
 
 mod client;
 mod device;
+mod endpoint;
 mod events;
 #[cfg(any(test, feature = "workbench"))]
 #[doc(hidden)]
@@ -17,6 +18,7 @@ use transom_sdk::{Schema, Service, Sink};
 
 use client::Client;
 use device::{Device, Mapping};
+use endpoint::Endpoint;
 
 /// How often a declared device is asked for a sign of life.
 const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -43,9 +45,11 @@ impl Adapter for Http {
         let url = options.required_with("url", "http://192.168.1.20", transom_web::parse_url)?;
         Ok(Arc::new(Device {
             heartbeat: Some(options.duration("heartbeat")?.unwrap_or(HEARTBEAT)),
-            client: Arc::new(Client::for_devices(options)?.calling(&url)),
+            endpoint: Endpoint {
+                client: Arc::new(Client::for_devices(options)?.calling(&url)),
+                base: Ok(url),
+            },
             mapping: Arc::new(Mapping::new(interface, options)?),
-            base: Ok(url),
         }))
     }
 
@@ -62,9 +66,8 @@ impl Adapter for Http {
             let path = if uses_path { seen.path() } else { String::new() };
             let base = transom_web::parse_url(&format!("{scheme}://{address}{path}"));
             Arc::new(Device {
-                base,
+                endpoint: Endpoint { base, client: client.clone() },
                 heartbeat: None,
-                client: client.clone(),
                 mapping: mapping.clone(),
             })
         };
