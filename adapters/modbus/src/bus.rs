@@ -13,7 +13,7 @@ use tokio_modbus::{ExceptionCode, Request, Response, Slave};
 use transom_sdk::{CallError, Error, OptionError, Options};
 
 use crate::line::{Line, Link};
-use crate::pacing::{Pacing, WarmUp};
+use crate::pacing::{CONNECT_DELAYS, Pacing, WarmUp};
 use crate::point::{Point, Span, Table};
 
 const LONGEST_FRAME: u32 = 256;
@@ -132,10 +132,23 @@ impl Client {
     /// Whether the unit answers at all. A refusal will do.
     pub async fn probe(&self, unit: u8, point: &Point) -> Result<(), Failure> {
         use FailureKind::{Silent, Unreachable};
-        match self.read(unit, point.value_span()).await {
-            Err(failure) if matches!(failure.kind, Silent | Unreachable) => Err(failure),
-            _ => Ok(()),
+        // Bounded, since the answers of other units on the line start the waits afresh.
+        let mut retries = 1..CONNECT_DELAYS.len();
+        loop {
+            match self.read(unit, point.value_span()).await {
+                Err(Failure { kind: Silent, .. })
+                    if retries.next().is_some() && self.was_hasty().await => {}
+                Err(failure) if matches!(failure.kind, Silent | Unreachable) => {
+                    return Err(failure);
+                }
+                _ => return Ok(()),
+            }
         }
+    }
+
+    /// Whether a silence may only mean that a new connection was used too soon.
+    async fn was_hasty(&self) -> bool {
+        self.connect_delay.is_none() && self.bus.lock().await.warm_up.was_hasty()
     }
 
     /// Many devices have only the functions that write several at once. `as_many` says so

@@ -11,7 +11,7 @@ const PAUSE_WHILE_SILENT: Duration = Duration::from_millis(250);
 /// After this many answers the pause is halved, so that noise does not slow a line for good.
 const ANSWERS_TO_RELAX: u32 = 500;
 /// The wait on a new connection, by how many in a row before it had no answer.
-const CONNECT_DELAYS: [Duration; 3] =
+pub const CONNECT_DELAYS: [Duration; 3] =
     [Duration::ZERO, Duration::from_secs(2), Duration::from_secs(5)];
 
 /// The quiet that one unit needs on its line before it hears a request.
@@ -75,6 +75,8 @@ pub struct WarmUp {
     connections: usize,
     /// Whether a connection was ever answered with no wait.
     is_needless: bool,
+    /// How many connections it took to get the last answer on a new one.
+    needed: usize,
 }
 
 impl WarmUp {
@@ -86,7 +88,15 @@ impl WarmUp {
     }
 
     pub fn answered(&mut self) {
-        self.is_needless |= std::mem::take(&mut self.connections) == 1;
+        if self.connections > 0 {
+            self.needed = std::mem::take(&mut self.connections).min(CONNECT_DELAYS.len());
+            self.is_needless |= self.needed == 1;
+        }
+    }
+
+    /// Whether the connection that went unanswered had a shorter wait than the last that did not.
+    pub fn was_hasty(&self) -> bool {
+        !self.is_needless && (1..self.needed).contains(&self.connections)
     }
 }
 
@@ -145,5 +155,19 @@ mod tests {
         assert_eq!(server.connected().as_secs(), 0);
         server.answered();
         assert_eq!([(); 3].map(|()| server.connected().as_secs()), [0; 3]);
+    }
+
+    #[test]
+    fn silence_is_in_doubt_until_the_wait_is_as_long_as_one_that_worked() {
+        let miss = |server: &mut WarmUp| {
+            server.connected();
+            server.was_hasty()
+        };
+        let mut server = WarmUp::default();
+        assert_eq!([(); 4].map(|()| miss(&mut server)), [false; 4]);
+        server.answered();
+        server.answered();
+        assert!(!server.was_hasty());
+        assert_eq!([(); 4].map(|()| miss(&mut server)), [true, true, false, false]);
     }
 }

@@ -170,7 +170,10 @@ async fn poll_quirky(
     let schema = schema(&[COLUMNS, &[("more", ty)]].concat());
     let mut given = vec![("url", &*url), ("more.at", at)];
     // A first request that meets silence would have it wait for seconds on each new connection.
-    given.extend(quirks.contains(&MeterQuirk::Silent).then_some(("connect_delay", "1 ms")));
+    let is_prompt = !quirks.contains(&MeterQuirk::SlowConnect);
+    given.extend(
+        (is_prompt && quirks.contains(&MeterQuirk::Silent)).then_some(("connect_delay", "1 ms")),
+    );
     let (source, heard) = (source(&schema, &given), Recorder::new());
     let run = source.unwrap().run(TestHost::default().shared(), heard.clone());
     let running = JoinSet::from_iter([run]);
@@ -209,6 +212,15 @@ async fn a_meter_with_quirks_gives_whole_rows() {
         gives(&[Silent], (Integer, "input 500"), "NULL"),
         gives(&[Silent], (Boolean, "coil 500"), "NULL"),
     );
+}
+
+#[tokio::test]
+async fn a_silent_address_does_not_stall_a_meter_that_is_slow_to_connect() {
+    let quirks = [MeterQuirk::Silent, MeterQuirk::SlowConnect];
+    let (_meter, heard, _running) = poll_quirky(&quirks, stream, (Integer, "input 500")).await;
+    for _ in 0..3 {
+        assert_eq!(next_row(&heard).await, format!("{READING}, NULL"));
+    }
 }
 
 #[tokio::test]
