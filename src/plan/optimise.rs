@@ -253,11 +253,11 @@ impl Pruner {
                 call.identity.get_or_insert_with(|| &needed & &node.inputs[0].column_set()).clone();
         }
         // What let a row into a window stays with it, so that an edit can judge the row again.
-        if let (Op::Window(Window::Range(_) | Window::Sliding { .. }), [input]) =
-            (&node.op, &node.inputs[..])
-            && matches!(input.op, Op::Filter(_))
-        {
-            needed.extend(input.op.reads());
+        if matches!(node.op, Op::Window(Window::Range(_) | Window::Sliding { .. })) {
+            let below = std::iter::successors(node.inputs.first(), |it| it.inputs.first());
+            let chain = below.take_while(|it| matches!(it.op, Op::Filter(_) | Op::Project(_)));
+            let filters = chain.filter(|it| matches!(it.op, Op::Filter(_)));
+            needed.extend(filters.flat_map(|it| it.op.reads()));
         }
         let is_exact = keeps_rows(&node);
         node.map_inputs(|input| {
