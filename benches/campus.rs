@@ -60,9 +60,9 @@ fn run(statements: &str) -> Result<(Vec<Vec<Value>>, usize)> {
     campus.define(statements)?;
     campus.deploy()?;
     let (mut random, mut rows) = (fastrand::Rng::with_seed(1), Vec::new());
-    let beats_a_second = Campus::BEAT.as_secs_f64().recip() as usize;
-    for beat in 0..(SECONDS + 5) * beats_a_second {
-        let count = if beat < SECONDS * beats_a_second { RATE / beats_a_second } else { 0 };
+    let ticks_a_second = Campus::TICK.as_secs_f64().recip() as usize;
+    for tick in 0..(SECONDS + 5) * ticks_a_second {
+        let count = if tick < SECONDS * ticks_a_second { RATE / ticks_a_second } else { 0 };
         for gateway in gateways.iter().cycle().take(count * GATEWAYS) {
             let (room, heat) = (random.usize(..ROOMS), f64::from(random.u8(150..)) / 10.0);
             let kind = ["office", "lab", "hall", "store"][room % 4];
@@ -75,7 +75,7 @@ fn run(statements: &str) -> Result<(Vec<Vec<Value>>, usize)> {
             ];
             campus.insert(gateway, "air", row)?;
         }
-        rows.extend(campus.beat("q"));
+        rows.extend(campus.tick("q"));
     }
     Ok((rows, campus.bytes_sent()))
 }

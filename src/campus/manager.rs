@@ -1,4 +1,4 @@
-//! Makes the nodes run what the engine has deployed, and nothing else of this gateway's.
+//! Makes the nodes run what the instance has deployed, and nothing else of this gateway's.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -244,14 +244,14 @@ impl<G: LocalGateway> Manager<'_, G> {
 }
 
 /// The ids of the deployments that there were before a statement.
-pub struct Before(Vec<Text>);
+pub struct EarlierDeployments(Vec<Text>);
 
 /// Refuses a query of which some node cannot take its part. There is no result if the statement
 /// cannot concern any node.
 pub async fn check_deployable(
     gateway: &impl LocalGateway,
     statement: &Statement,
-) -> Result<Result<Option<Before>, Diagnostic>, Stopped> {
+) -> Result<Result<Option<EarlierDeployments>, Diagnostic>, Stopped> {
     let defines = matches!(
         statement.kind,
         StatementKind::Create(_) | StatementKind::Alter(_) | StatementKind::Drop { .. }
@@ -262,7 +262,7 @@ pub async fn check_deployable(
     let (span, statement) = (statement.span, statement.clone());
     let prepare = move |instance: &Instance| {
         let wanted = instance.prepare(&statement, Origin::Request)?.deployments();
-        Ok((wanted, Before(instance.deployments().map(|it| it.id).collect())))
+        Ok((wanted, EarlierDeployments(instance.deployments().map(|it| it.id).collect())))
     };
     let (wanted, before) = match gateway.read(prepare).await? {
         Ok(prepared) => prepared,
@@ -283,7 +283,7 @@ pub async fn check_deployable(
 /// Waits until the nodes have followed a statement, and warns of a query that does not run yet.
 pub async fn await_deployed(
     gateway: &impl LocalGateway,
-    Before(before): Before,
+    EarlierDeployments(before): EarlierDeployments,
     span: Span,
 ) -> Result<Vec<Diagnostic>, Stopped> {
     let list = |instance: &Instance| instance.deployments().collect::<Vec<_>>();

@@ -17,7 +17,7 @@ use crate::sql::{self, Diagnostic};
 use crate::store::codec;
 
 /// How often a node looks for messages to send.
-pub const BEAT: Duration = Duration::from_millis(250);
+pub const TICK: Duration = Duration::from_millis(250);
 /// The bytes that MQTT adds to a topic and a payload.
 const PACKET_BYTES: usize = 6;
 
@@ -129,7 +129,7 @@ impl Campus {
                 Action::SetStatus(deployment, status) => (deployment, status),
             };
             let news = CampusInput::Deployment { id: deployment.id.clone(), status };
-            _ = self.instance(MANAGER).map(|instance| instance.hear(news));
+            _ = self.instance(MANAGER).map(|instance| instance.handle_campus(news));
         }
         Ok(())
     }
@@ -161,9 +161,9 @@ impl Campus {
         (node.is_down, node.endpoint) = (true, Endpoint::default());
     }
 
-    /// Closes every open instant, sends the messages that are due, and opens the next a beat later.
+    /// Closes every open instant, sends the messages that are due, and opens the next a tick later.
     /// `network` says after how long each copy of a message arrives.
-    pub fn beat(&mut self, network: &mut dyn FnMut(&Topic) -> Vec<Duration>) {
+    pub fn tick(&mut self, network: &mut dyn FnMut(&Topic) -> Vec<Duration>) {
         for node in self.nodes.values_mut().filter(|node| !node.is_down) {
             node.instance.engine.commit();
             node.outputs.extend(std::iter::from_fn(|| node.instance.engine.poll()));
@@ -184,7 +184,7 @@ impl Campus {
                 }
             }
         }
-        self.now = self.now.saturating_add(BEAT);
+        self.now = self.now.saturating_add(TICK);
         self.nodes
             .values_mut()
             .filter(|node| !node.is_down)
@@ -204,7 +204,7 @@ impl Campus {
             .find(|it| *it.deployment == topic.deployment && it.bridge.number == topic.bridge)?;
         let message = wire::decode(topic, payload.as_bytes(), &end.bridge.schema).ok()?;
         let input = endpoint.receive(message, &instance.engine);
-        instance.hear(input);
+        instance.handle_campus(input);
         Some(())
     }
 

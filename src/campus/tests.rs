@@ -43,7 +43,7 @@ fn breathe(campus: &mut Campus, node: &str, co2: i64) {
 }
 
 fn beats(campus: &mut Campus, count: usize) {
-    (0..count).for_each(|_| campus.beat(&mut |_| vec![Duration::ZERO]));
+    (0..count).for_each(|_| campus.tick(&mut |_| vec![Duration::ZERO]));
 }
 
 /// The changes of the manager's query `q`, and its problems.
@@ -96,8 +96,8 @@ fn subtotals_give_the_very_floats_that_one_engine_gives() {
             "{query} has no subtotals"
         );
         let mut rng = Rng::with_seed(1);
-        for beat in 0..80 {
-            for node in GATEWAYS.into_iter().cycle().take(if beat < 40 { 6 } else { 0 }) {
+        for tick in 0..80 {
+            for node in GATEWAYS.into_iter().cycle().take(if tick < 40 { 6 } else { 0 }) {
                 let heat =
                     (rng.u8(..5) > 0).then(|| (rng.f64() - 0.5) * 10_f64.powi(rng.i32(-8..18)));
                 let room = ["lab", "hall", "loft"][rng.usize(..3)];
@@ -147,7 +147,7 @@ fn compare_example(
         write(&mut split, homes[stream][node], name, &row);
         write(&mut alone, MANAGER, name, &row);
         for _ in 0..pause {
-            split.beat(&mut |_| {
+            split.tick(&mut |_| {
                 (0..rng.u8(..3)).map(|_| Duration::from_millis(rng.u64(..2000))).collect()
             });
         }
@@ -313,7 +313,7 @@ fn a_full_bridge_hands_over_what_it_has_and_then_gives_way() {
     let note = Value::from("n".repeat(crate::engine::MAX_WAITING / 16));
     for _ in 0..20 {
         write(&mut campus, "north", "notes", std::slice::from_ref(&note));
-        campus.beat(&mut |_| Vec::new());
+        campus.tick(&mut |_| Vec::new());
     }
     beats(&mut campus, 20);
     assert_eq!(results(&mut campus).0.len(), 16);
@@ -385,7 +385,7 @@ fn damaged_messages_are_refused_or_taken_without_a_panic() {
         };
         if let Ok(message) = wire::decode(topic, payload.as_bytes(), &end.bridge.schema) {
             let input = Endpoint::default().receive(message, &instance.engine);
-            instance.hear(input);
+            instance.handle_campus(input);
             taken += 1;
         }
     }
@@ -407,7 +407,7 @@ fn a_part_that_restarts_holds_its_query_up_and_loses_nothing() {
         [Action::SetStatus(&deployments[0], held.clone())]
     );
     let news = CampusInput::Deployment { id: deployments[0].id.clone(), status: held };
-    campus.instance(MANAGER).unwrap().hear(news);
+    campus.instance(MANAGER).unwrap().handle_campus(news);
     assert!(campus.deployments()[0].obstacle.is_some());
     assert_eq!(results(&mut campus).1, ["it is held up: it restarts"]);
 

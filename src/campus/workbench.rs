@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use transom_sdk::{Reading, Text, Timestamp, Value};
 
-use super::simulation::{self, BEAT};
+use super::simulation::{self, TICK};
 use crate::catalog::MANAGER;
 use crate::engine::{Input, Output};
 
@@ -13,8 +13,8 @@ use crate::engine::{Input, Output};
 pub struct Campus(simulation::Campus);
 
 impl Campus {
-    /// The time that [`Self::beat`] lets pass.
-    pub const BEAT: Duration = BEAT;
+    /// The time that [`Self::tick`] lets pass.
+    pub const TICK: Duration = TICK;
 
     /// Each of `gateways` runs `rules`, and is a node of the manager.
     pub fn new(gateways: &[Text], rules: &str) -> Result<Self> {
@@ -50,8 +50,8 @@ impl Campus {
     }
 
     /// Lets some time pass, and gives the rows that the manager's `query` has gained.
-    pub fn beat(&mut self, query: &str) -> Vec<Vec<Value>> {
-        self.0.beat(&mut |_| vec![Duration::ZERO]);
+    pub fn tick(&mut self, query: &str) -> Vec<Vec<Value>> {
+        self.0.tick(&mut |_| vec![Duration::ZERO]);
         let changes = self.0.outputs(MANAGER).into_iter().flat_map(|output| match output {
             Output::Changes { relation, changes, .. } if *relation.name == *query => changes,
             _ => Vec::new(),

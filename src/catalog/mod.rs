@@ -198,7 +198,7 @@ impl Catalog {
     }
 
     /// Lets queries be planned over a relation that no statement made.
-    pub fn suppose(&mut self, relation: Relation) {
+    pub fn add_placeholder(&mut self, relation: Relation) {
         self.insert(Entry {
             kind: ObjectKind::Table,
             name: relation.schema.name.clone(),

@@ -109,7 +109,7 @@ impl Relation {
     }
 
     /// Rows of this shape that come from elsewhere.
-    pub fn supposed(schema: Schema) -> Self {
+    pub fn placeholder(schema: Schema) -> Self {
         Self::new(schema, Kind::System, None)
     }
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use transom_sdk::Text;
 
 use super::Instance;
-use super::change::{Disposal, Draft};
+use super::change::{Draft, RemovalKind};
 use crate::catalog::Key;
 use crate::catalog::system::NODES;
 use crate::engine::{Desync, Effect, Input, RemoteBatch, Route, Row};
@@ -37,7 +37,7 @@ pub enum DeploymentStatus {
 
 impl Instance {
     /// Adds what was heard to the open instant.
-    pub fn hear(&mut self, input: CampusInput) {
+    pub fn handle_campus(&mut self, input: CampusInput) {
         self.engine.note_effect(Effect::Inner);
         let heard = match input {
             CampusInput::Batch(route, batch) => self.engine.receive(&route, batch),
@@ -45,7 +45,7 @@ impl Instance {
             CampusInput::Deployment { id, status } => self.set_status(&id, status),
             CampusInput::Nodes(rows) => return self.engine.replace_rows(NODES, rows),
         };
-        heard.unwrap_or_else(|desync| self.start_afresh(desync));
+        heard.unwrap_or_else(|desync| self.redeploy(desync));
     }
 
     fn set_status(&mut self, id: &Text, status: DeploymentStatus) -> Result<(), Desync> {
@@ -75,7 +75,7 @@ impl Instance {
     }
 
     /// A part goes, so that its manager starts the query afresh, and a manager does that at once.
-    pub(super) fn start_afresh(&mut self, Desync { query, why }: Desync) {
+    pub(super) fn redeploy(&mut self, Desync { query, why }: Desync) {
         let key = Key::relation(&query);
         let Some(entry) = self.catalog.get(&key).cloned() else { return };
         let message = format!("it starts afresh, with empty windows: {why}");
@@ -83,7 +83,7 @@ impl Instance {
         let mut draft = Draft::new(self);
         let redefined = match entry.is_part() {
             true => {
-                draft.remove(&key, Disposal::Drop);
+                draft.remove(&key, RemovalKind::Drop);
                 Ok(())
             }
             false => draft.redefine(&entry).map(|()| draft.redeploy()),

@@ -34,11 +34,11 @@ struct Removal {
     name: Text,
     /// What it was, unless it was disabled.
     entry: Option<Entry>,
-    disposal: Disposal,
+    disposal: RemovalKind,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Disposal {
+pub enum RemovalKind {
     /// `DROP`, which alone deletes rows.
     Drop,
     /// The rules no longer have it. Its rows are set aside.
@@ -157,11 +157,11 @@ impl<'a> Draft<'a> {
     pub fn renew(&mut self, key: &Key) {
         match self.catalog.disabled(key).cloned() {
             Some(disabled) if disabled.is_transient() => {
-                self.remove(key, Disposal::End(disabled.reason))
+                self.remove(key, RemovalKind::End(disabled.reason))
             }
             Some(Disabled { kind, name, reason, .. }) => {
                 let removal =
-                    Removal { kind, name, entry: None, disposal: Disposal::Disable(reason) };
+                    Removal { kind, name, entry: None, disposal: RemovalKind::Disable(reason) };
                 self.leaving.insert(key.clone(), removal);
             }
             None => _ = self.stale.insert(key.clone()),
@@ -169,12 +169,12 @@ impl<'a> Draft<'a> {
     }
 
     /// Takes out an object, a disabled one, or only rows that were set aside under its name.
-    pub fn remove(&mut self, key: &Key, disposal: Disposal) {
+    pub fn remove(&mut self, key: &Key, disposal: RemovalKind) {
         self.stale.extend(self.catalog.users(key).map(Entry::key));
         let (entry, disabled) = (self.catalog.remove(key), self.catalog.enable(key));
         let named = entry.as_ref().map(|it| (it.kind, it.name.clone()));
         let (kind, name) = named.or(disabled.map(|it| (it.kind, it.name))).unwrap_or(key.parts());
-        if let (Some(entry), Disposal::Disable(reason)) = (&entry, &disposal) {
+        if let (Some(entry), RemovalKind::Disable(reason)) = (&entry, &disposal) {
             let (name, definition, reason) =
                 (name.clone(), entry.definition.clone(), reason.clone());
             self.catalog.disable(Disabled {
@@ -221,7 +221,7 @@ impl<'a> Draft<'a> {
         let definition = entry.relation().map(|relation| compiler.table_definition(relation));
 
         if self.catalog.get(&key).is_some_and(|old| old.kind != entry.kind) {
-            self.remove(&key, Disposal::Remove);
+            self.remove(&key, RemovalKind::Remove);
         }
         self.catalog.enable(&key);
         let old = self.catalog.get(&key).cloned().or_else(|| self.claim(&entry));
@@ -321,8 +321,8 @@ impl<'a> Draft<'a> {
             };
             match (redefined, subject) {
                 (Ok(()), _) => self.blame(subject.map(|it| it.span).unwrap_or_default()),
-                (Err(why), _) if entry.is_transient() => self.remove(&key, Disposal::End(why)),
-                (Err(why), None) => self.remove(&key, Disposal::Disable(why)),
+                (Err(why), _) if entry.is_transient() => self.remove(&key, RemovalKind::End(why)),
+                (Err(why), None) => self.remove(&key, RemovalKind::Disable(why)),
                 (Err(why), Some(name)) => {
                     let message = format!(
                         "`{}` is used by {}, which cannot follow: {why}",
@@ -444,15 +444,15 @@ impl Instance {
 
     fn apply_removal(&mut self, Removal { kind, name, entry, disposal }: Removal) -> Outcome {
         let (key, is_dropped) =
-            (fold_case(&name), matches!(disposal, Disposal::Drop | Disposal::End(_)));
+            (fold_case(&name), matches!(disposal, RemovalKind::Drop | RemovalKind::End(_)));
         if let Some(role) = entry.map_or(Role::of(kind), |entry| entry.role()) {
             self.engine.emit(Output::Disconnect { role, name: name.clone(), is_dropped });
         }
         let (action, reason) = match disposal {
-            Disposal::Drop => (Action::Dropped, None),
-            Disposal::Remove => (Action::Removed, None),
-            Disposal::Disable(why) => (Action::Disabled, Some(why)),
-            Disposal::End(why) => (Action::Ended, Some(why)),
+            RemovalKind::Drop => (Action::Dropped, None),
+            RemovalKind::Remove => (Action::Removed, None),
+            RemovalKind::Disable(why) => (Action::Disabled, Some(why)),
+            RemovalKind::End(why) => (Action::Ended, Some(why)),
         };
         let mut outcome = Outcome { reason, ..Outcome::new(action, title(kind, &name)) };
         match kind {

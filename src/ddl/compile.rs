@@ -14,7 +14,7 @@ use crate::catalog::{
     refuse_repeats,
 };
 use crate::engine::saved::{Fields, RowSource, TableDef};
-use crate::engine::{Bridges, DEFAULT_MAX_STATE, Launch, PhysicalPlan, Settings, build};
+use crate::engine::{Bridges, DEFAULT_MAX_STATE, PhysicalPlan, QuerySpec, Settings, build};
 use crate::expr::calendar::Hours;
 use crate::expr::coerce;
 use crate::plan::{Mode, Op, Plan, Planner, RelationKind, is_built_in};
@@ -44,7 +44,7 @@ pub enum Work {
     #[default]
     Nothing,
     /// If other nodes are to run parts of it, with those and the bridges that its result reads.
-    Query(Launch, Option<(Vec<Part>, Vec<Bridge>)>),
+    Query(QuerySpec, Option<(Vec<Part>, Vec<Bridge>)>),
     Service {
         interface: Text,
         attributes: Fields,
@@ -276,7 +276,7 @@ impl<'a> Compiler<'a> {
         let physical = self.build(&plan, &settings, &remote.collect::<Vec<_>>());
         let upstream = self.catalog.upstream(&plan.uses);
         let is_observer = [CALLS, ERRORS].iter().any(|it| upstream.contains(&Key::relation(it)));
-        compiled.work = Work::Query(Launch { physical, is_observer, bridges }, parts);
+        compiled.work = Work::Query(QuerySpec { physical, is_observer, bridges }, parts);
         let kind = Kind::Query { plan: plan.explain(), layout };
         let relation = Relation::new(plan.schema(name.text.clone()), kind, retention);
         (compiled.uses, compiled.warnings) = (plan.uses, plan.warnings);
@@ -413,7 +413,9 @@ impl<'a> Compiler<'a> {
         }
         let inputs = work.receives.iter().map(Bridge::define).collect::<Checked<Vec<_>>>()?;
         let mut catalog = self.catalog.clone();
-        inputs.iter().for_each(|it| catalog.suppose(Relation::supposed((*it.schema).clone())));
+        inputs
+            .iter()
+            .for_each(|it| catalog.add_placeholder(Relation::placeholder((*it.schema).clone())));
         let mut planned =
             Compiler { catalog: &catalog, ..*self }.plan_whole(&work.query, options)?;
         planned.plan.uses.retain(|used| self.catalog.get(used).is_some());

@@ -4,7 +4,7 @@
 //! A query in AQL is an entry of the catalog that uses an ordinary query for each of its sinks.
 //! They are made, replaced and dropped together.
 
-use super::change::{Disposal, Draft};
+use super::change::{Draft, RemovalKind};
 use super::compile::{definition_text, parse_definition};
 use super::{Checked, Command, Instance, Origin, Prepared};
 use crate::aql;
@@ -53,7 +53,7 @@ impl Instance {
         let former = former.filter(|former| old.is_none() && former.kind == kind);
         if let Some(former) = former {
             self.refuse_if_sink(&former.key(), name)?;
-            draft.remove(&former.key(), Disposal::Remove);
+            draft.remove(&former.key(), RemovalKind::Remove);
         }
         let mut warnings = match definition {
             Definition::Aql(written) => self.define_aql(&mut draft, create, written, origin)?,
@@ -113,7 +113,7 @@ impl Instance {
         for gone in earlier.filter(|earlier| sinks.iter().all(|sink| !sink.name.is(&earlier.name)))
         {
             self.refuse_if_used(gone, &create.name, |user| rest.get(&user.key()).is_some())?;
-            draft.remove(&gone.key(), Disposal::Remove);
+            draft.remove(&gone.key(), RemovalKind::Remove);
         }
         // What lies before a Split is planned once for each sink.
         warnings.sort_by_key(|warning| (warning.span.start, warning.message.clone()));
@@ -147,7 +147,7 @@ impl Instance {
                     other.map_or(Ok(()), |other| {
                         Err(taken(name, other).with_help("choose another name"))
                     })?;
-                    draft.remove(&old.key(), Disposal::Remove);
+                    draft.remove(&old.key(), RemovalKind::Remove);
                     (create.name, create.renamed_from) = (name.clone(), Some(alter.name.clone()));
                 }
                 (_, Definition::Relation(relation)) => {
@@ -182,18 +182,18 @@ impl Instance {
                 let rest = self.catalog_without(name);
                 for sink in self.catalog.sinks(aql) {
                     self.refuse_if_used(sink, name, |user| rest.get(&user.key()).is_some())?;
-                    draft.remove(&sink.key(), Disposal::Drop);
+                    draft.remove(&sink.key(), RemovalKind::Drop);
                 }
-                draft.remove(&as_aql, Disposal::Drop);
+                draft.remove(&as_aql, RemovalKind::Drop);
                 warnings.extend(file_will_win(self, aql, name, origin));
             }
             (None, None)
                 if kind == ObjectKind::Query && self.catalog.disabled(&as_aql).is_some() =>
             {
-                draft.remove(&as_aql, Disposal::Drop)
+                draft.remove(&as_aql, RemovalKind::Drop)
             }
             (None, None) if self.catalog.disabled(&key).is_some() || is_set_aside => {
-                draft.remove(&key, Disposal::Drop)
+                draft.remove(&key, RemovalKind::Drop)
             }
             (None, None) if if_exists => return Ok(Command::Nothing.into()),
             (None, _) => {
@@ -208,7 +208,7 @@ impl Instance {
                 }
                 self.refuse_if_sink(&key, name)?;
                 self.refuse_if_used(entry, name, |_| true)?;
-                draft.remove(&key, Disposal::Drop);
+                draft.remove(&key, RemovalKind::Drop);
                 warnings.extend(file_will_win(self, entry, name, origin));
             }
         }

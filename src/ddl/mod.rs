@@ -185,7 +185,7 @@ impl Instance {
     pub fn restart(&mut self, now: Timestamp, skew: Duration, zone: Zone) {
         self.has_restarted = true;
         self.engine.restart(now, skew, zone);
-        self.engine.copied_bridges().into_iter().for_each(|desync| self.start_afresh(desync));
+        self.engine.copied_bridges().into_iter().for_each(|desync| self.redeploy(desync));
     }
 
     fn compiler(&self) -> Compiler<'_> {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use sha2::{Digest, Sha256};
 use transom_sdk::{Text, Timestamp, Zone};
 
-use super::change::{Action, Change, Disposal, Draft, Outcome};
+use super::change::{Action, Change, Draft, Outcome, RemovalKind};
 use super::compile::parse_definition;
 use super::saved::{Applied, Fingerprint};
 use super::{Checked, Command, Instance, Origin};
@@ -39,7 +39,7 @@ pub struct Reload {
     emptied: Vec<Text>,
     refilled: BTreeSet<Text>,
     /// The services that the rules no longer admit or revoke.
-    unjudged: Vec<Text>,
+    undecided: Vec<Text>,
     /// The statements to carry out.
     due: Vec<usize>,
     applied: Option<Applied>,
@@ -85,7 +85,7 @@ impl Rules {
                     continue;
                 }
                 StatementKind::Admit { service, .. } | StatementKind::Revoke { service } => {
-                    applied.judged.insert(service.key());
+                    applied.admissions.insert(service.key());
                     None
                 }
                 StatementKind::Insert(insert) => {
@@ -206,7 +206,7 @@ impl Instance {
         let disabled = self.catalog.all_disabled().filter(|it| it.is_from_file);
         for key in of_files.chain(disabled.map(|it| Key::new(it.kind, &it.name))) {
             if rules.catalog.get(&key).is_none() {
-                draft.remove(&key, Disposal::Remove);
+                draft.remove(&key, RemovalKind::Remove);
             }
         }
         for entry in self.catalog.entries().filter(|it| it.definition.is_empty()) {
@@ -230,7 +230,7 @@ impl Instance {
         }
         let reload = self.plan_statements(rules, draft.finish(None).map_err(at(None))?);
         if !reload.due.is_empty() {
-            self.rehearse(rules, &reload, false)?;
+            self.dry_run(rules, &reload, false)?;
         }
         Ok(reload)
     }
@@ -272,11 +272,11 @@ impl Instance {
         };
         let emptied =
             old.fills.keys().filter(|it| !is_written(it) && !is_renamed(it)).cloned().collect();
-        let unjudged = old.judged.difference(&new.judged).cloned().collect();
+        let undecided = old.admissions.difference(&new.admissions).cloned().collect();
         Reload {
             emptied,
             refilled,
-            unjudged,
+            undecided,
             due,
             applied: (old != new).then(|| new.clone()),
             change,
@@ -289,11 +289,11 @@ impl Instance {
         rules: &Rules,
         reload: &Reload,
     ) -> Result<Vec<Outcome>, ReloadError> {
-        self.rehearse(rules, reload, true)
+        self.dry_run(rules, reload, true)
     }
 
     /// Applies `reload` to a copy of what it touches, which has no queries unless `has_queries`.
-    fn rehearse(
+    fn dry_run(
         &self,
         rules: &Rules,
         reload: &Reload,
@@ -338,11 +338,11 @@ impl Instance {
         reload: Reload,
         original: Option<&Self>,
     ) -> Result<Vec<Outcome>, ReloadError> {
-        let Reload { change, emptied, refilled, unjudged, due, applied } = reload;
+        let Reload { change, emptied, refilled, undecided, due, applied } = reload;
         emptied.iter().for_each(|table| self.engine.replace_rows(table, Vec::new()));
         let defined: BTreeSet<_> = change.names().collect();
         let mut outcomes = self.apply(change);
-        for service in unjudged {
+        for service in undecided {
             self.engine.presence().admit(&service, None);
             let reason = Some("the rules no longer admit or revoke it".to_owned());
             outcomes.push(Outcome {

@@ -44,7 +44,7 @@ pub struct Applied {
     /// For each table that holds exactly what the files say, the statements that say it.
     pub fills: BTreeMap<Text, Vec<Fingerprint>>,
     /// The services that the files admit or revoke. All names are in lower case.
-    pub judged: BTreeSet<Text>,
+    pub admissions: BTreeSet<Text>,
 }
 
 /// The SHA-256 of a statement's text.

@@ -9,7 +9,7 @@ use super::batch::{Row, consolidate, copies};
 use super::circuit::{Carryover, PhysicalPlan, StepFigures};
 use super::exchange::{Bridges, Exchange};
 use super::query::{Query, Retired};
-use super::saved::{Caller, Owner, QueryId, Request, RowSource, TableDef, Target, Terms};
+use super::saved::{CallOptions, Caller, Owner, QueryId, Request, RowSource, TableDef, Target};
 use super::table::{Migration, Renames, Table};
 use super::time::RunKey;
 use super::{Effect, Engine, Output, Ticket};
@@ -18,7 +18,7 @@ use crate::catalog::{Discovery, Method, fold_case};
 
 /// A continuous query, ready to run.
 #[derive(Debug, Clone)]
-pub struct Launch {
+pub struct QuerySpec {
     pub physical: PhysicalPlan,
     /// Whether it reads `sys.calls` or `sys.errors`, even through other queries.
     pub is_observer: bool,
@@ -138,10 +138,10 @@ impl Engine {
     pub fn start_query(
         &mut self,
         key: &Text,
-        launch: Launch,
+        spec: QuerySpec,
         retired: Option<Retired>,
     ) -> Option<Carryover> {
-        let Launch { physical, is_observer, bridges } = launch;
+        let QuerySpec { physical, is_observer, bridges } = spec;
         // It keeps the id, so that calls under way still find it and stay in order with its own.
         let id = retired.as_ref().map_or_else(|| self.new_query_id(), |retired| retired.id);
         let table = self.tables.get_mut(key)?;
@@ -162,7 +162,7 @@ impl Engine {
         if self.driver.skips_history {
             query.skip_history();
         }
-        let carryover = retired.and_then(|it| query.succeed(it, bridges.as_ref(), self.zone()));
+        let carryover = retired.and_then(|it| query.take_over(it, bridges.as_ref(), self.zone()));
         if carryover.is_none() {
             self.dispatcher.cancel_calls_of(id, |call| call.request.terms.keep.is_some());
         }
@@ -238,7 +238,7 @@ impl Engine {
             caused: self.dispatcher.own_time(self.now.time),
             decision: Some(self.decisions.open(None, self.now.time, Vec::new(), Vec::new())),
         };
-        let (terms, cost) = (Terms::default(), Duration::ZERO);
+        let (terms, cost) = (CallOptions::default(), Duration::ZERO);
         self.dispatcher.submit(Request { owner, method, target, terms, cost });
         Ticket(id)
     }

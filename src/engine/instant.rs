@@ -5,10 +5,10 @@ use std::sync::Arc;
 use transom_sdk::{Call, Text, Timestamp};
 
 use super::batch::{Batch, canonical, copies, negate};
-use super::circuit::World;
+use super::circuit::ExecutionContext;
 use super::dispatch::Report;
 use super::query::{Delivery, Query};
-use super::saved::{CallId, DecisionId, Ending, Finished, Outcome, Owner, Program, QueryId};
+use super::saved::{CallId, CallResult, DecisionId, Finished, Outcome, Owner, Program, QueryId};
 use super::table::{Tables, by_name};
 use super::time::{Phase, Stamp};
 use super::{Answer, Effect, Engine, Output, Ticket};
@@ -60,10 +60,10 @@ impl Engine {
     fn with_query<T>(
         &mut self,
         id: QueryId,
-        work: impl FnOnce(&mut Query, &mut Tables, &mut World<'_>) -> T,
+        work: impl FnOnce(&mut Query, &mut Tables, &mut ExecutionContext<'_>) -> T,
     ) -> Option<T> {
         let query = self.queries.get_mut(id)?;
-        let mut world = World {
+        let mut exec = ExecutionContext {
             now: self.now.time,
             clock: query.feed.clock(self.clock),
             last_serial: &mut self.last_serial,
@@ -72,7 +72,7 @@ impl Engine {
             decisions: &mut self.decisions,
             services: &self.services,
         };
-        let done = work(query, &mut self.tables, &mut world);
+        let done = work(query, &mut self.tables, &mut exec);
         self.queries.note_work(id);
         Some(done)
     }
@@ -80,7 +80,7 @@ impl Engine {
     /// Runs the instants of a query that are due.
     pub(super) fn advance_query(&mut self, id: QueryId) {
         let until = (self.now, self.driver.end.unwrap_or(self.now));
-        self.with_query(id, |query, tables, world| query.advance(until, tables, world));
+        self.with_query(id, |query, tables, exec| query.advance(until, tables, exec));
     }
 
     fn run_query(&mut self, id: QueryId) {
@@ -184,7 +184,7 @@ impl Engine {
             self.queries.wake(id);
         };
         match causes {
-            [] => table.readers.deal(&changes, &mut self.evaluator, give),
+            [] => table.readers.route(&changes, &mut self.evaluator, give),
             // A decision's record names even the queries that made nothing of its result.
             _ => table.readers.iter().for_each(|id| give(id, changes.clone())),
         }
@@ -220,7 +220,7 @@ impl Engine {
         }
     }
 
-    fn end_call(&mut self, call: CallId, owner: &Owner, ending: Ending, outcome: Outcome) {
+    fn end_call(&mut self, call: CallId, owner: &Owner, ending: CallResult, outcome: Outcome) {
         let id = owner.caller.id;
         if let Some(columns) = self.manual_calls.swap_remove(&id) {
             let answer = match outcome {
@@ -229,7 +229,7 @@ impl Engine {
             };
             return self.emit(Output::Answered { ticket: Ticket(id), answer });
         }
-        self.with_query(id, |query, _, world| query.answer(owner.run, call, ending, world));
+        self.with_query(id, |query, _, exec| query.answer(owner.run, call, ending, exec));
         self.queries.wake(id);
         self.report_faults(id);
     }
@@ -237,7 +237,7 @@ impl Engine {
     /// Stops a query and forgets it, with the calls that it has not sent.
     pub(super) fn stop_query(&mut self, id: QueryId) -> Option<Query> {
         self.dispatcher.cancel_calls_of(id, |_| true);
-        let unserved = self.with_query(id, |query, _, world| query.cut_short(world))?;
+        let unserved = self.with_query(id, |query, _, exec| query.abort(exec))?;
         let query = self.queries.remove(id, &mut self.tables)?;
         unserved.into_iter().for_each(|unserved| self.report_unserved(&query.caller, unserved));
         if query.exchange.is_some() {

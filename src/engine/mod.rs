@@ -30,7 +30,7 @@ use std::time::Duration;
 pub use batch::Row;
 use batch::{Map, canonical, copies};
 pub use circuit::{Carryover, DEFAULT_MAX_STATE, PhysicalPlan, Settings, StepFigures, build};
-pub use define::Launch;
+pub use define::QuerySpec;
 use dispatch::Dispatcher;
 #[cfg(test)]
 pub use exchange::MAX_WAITING;
@@ -283,13 +283,13 @@ impl Engine {
     pub fn clock_stepped(&mut self, now: Timestamp, skew: Duration) {
         // No time has really passed, so no call is the nearer to its timeout.
         self.dispatcher.ignore_time(now.since(self.now.time));
-        self.leap(now, skew);
+        self.skip_to(now, skew);
     }
 
     /// The gateway has been down, and the next instant is `now`.
     pub fn restart(&mut self, now: Timestamp, skew: Duration, zone: Zone) {
         self.evaluator = Evaluator::new(zone, self.evaluator.env.arrivals);
-        self.leap(now, skew);
+        self.skip_to(now, skew);
         let unheard = self.queries.iter().filter(|it| it.table.is_none()).map(|it| it.caller.id);
         for id in unheard.chain(self.manual_calls.keys().copied()).collect::<Vec<_>>() {
             self.stop_query(id);
@@ -300,11 +300,11 @@ impl Engine {
     }
 
     /// Goes straight to `now`. Each query catches up by itself, so its calls are made in the present.
-    fn leap(&mut self, now: Timestamp, skew: Duration) {
+    fn skip_to(&mut self, now: Timestamp, skew: Duration) {
         self.set_time(now.into());
         self.clock = WallClock { skew, stepped_at: Some(self.now.time) };
         self.note_effect(Effect::Lasting);
-        self.queries.leap(self.now);
+        self.queries.skip_to(self.now);
     }
 
     /// The gateway is stopping, so calls that have not been sent wait for [`Self::restart`].

@@ -58,7 +58,7 @@ impl LocalGateway for Handle {
     ) -> Result<(), Stopped> {
         let hear = move |driver: &mut Driver| {
             let input = input(&driver.instance);
-            driver.journal.hear(&mut driver.instance, input)
+            driver.journal.handle_campus(&mut driver.instance, input)
         };
         self.tell(move |driver| driver.instant(hear)).await.map_err(|_| Stopped)
     }

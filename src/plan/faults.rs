@@ -19,14 +19,14 @@ impl Plan {
     /// Whether a column of the result can be NULL because of a fault.
     pub fn can_fault(&self) -> bool {
         let Self { mut root, shared, mut labels, .. } = self.clone();
-        let mut flagger = Flagger::new(&mut labels, shared);
+        let mut flagger = FaultFlags::new(&mut labels, shared);
         self.outputs.iter().any(|output| flagger.flag(&mut root, output.column).is_some())
     }
 }
 
 pub fn flag_inputs(plan: &mut Plan) {
     let shared = std::mem::take(&mut plan.shared);
-    let mut flagger = Flagger::new(&mut plan.labels, shared);
+    let mut flagger = FaultFlags::new(&mut plan.labels, shared);
     for index in 0..flagger.shared.len() {
         let mut part = flagger.shared[index].take();
         flagger.visit(&mut part);
@@ -36,7 +36,7 @@ pub fn flag_inputs(plan: &mut Plan) {
     plan.shared = flagger.shared;
 }
 
-struct Flagger<'a> {
+struct FaultFlags<'a> {
     labels: &'a mut Vec<Text>,
     shared: Vec<Node>,
     /// A column has the same flag wherever it goes.
@@ -62,7 +62,7 @@ fn define(node: &mut Node, column: ColumnId, value: Expr) {
     *node = node.take().extend(vec![(column, value)]);
 }
 
-impl<'a> Flagger<'a> {
+impl<'a> FaultFlags<'a> {
     fn new(labels: &'a mut Vec<Text>, shared: Vec<Node>) -> Self {
         Self { labels, shared, flags: BTreeMap::new(), of_shared: BTreeMap::new() }
     }

@@ -73,18 +73,18 @@ fn write_answer(out: &mut dyn Write, answer: &Answer) -> std::io::Result<()> {
 pub struct Checked<'a> {
     /// The statements that define or change something, in order.
     pub statements: Vec<(&'a RulesFile, Statement)>,
-    /// The engine of the dry run, whose catalog holds what they define.
+    /// The instance of the dry run, whose catalog holds what they define.
     pub instance: Instance,
 }
 
 impl Checked<'_> {
-    /// The rules in the form that a running engine is made to match.
+    /// The rules in the form that a running instance is made to match.
     pub fn rules(&self) -> Result<Rules> {
         let statements = self.statements.iter().map(|(_, statement)| statement.clone());
         Rules::new(statements.collect(), self.instance.engine.zone()).map_err(|it| self.locate(&it))
     }
 
-    /// Says where rules that are right in themselves do not fit what an engine holds.
+    /// Says where rules that are right in themselves do not fit what an instance holds.
     pub fn locate(&self, ReloadError { statement, diagnostic }: &ReloadError) -> Error {
         let Some((file, _)) = statement.and_then(|place| self.statements.get(place)) else {
             return anyhow!("{diagnostic}");

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use transom_sdk::{Change, Timestamp, Value, Zone};
 
 use super::Sequence;
-use super::label::Label;
+use super::header::BacklogHeader;
 use crate::engine::Row;
 
 /// How much may wait, by [`weight`].
@@ -46,14 +46,14 @@ struct Waiting {
 
 /// Changes are numbered in order.
 pub struct Backlog {
-    pub label: Label,
+    pub header: BacklogHeader,
     queue: VecDeque<Waiting>,
     /// The number of the oldest that waits.
     head: i64,
     /// The numbers that the disk holds.
     saved: std::ops::Range<i64>,
-    /// The label that the disk holds.
-    saved_label: Option<Label>,
+    /// The header that the disk holds.
+    saved_header: Option<BacklogHeader>,
     weight: usize,
     pub dropped: u64,
     pub wake: Arc<Notify>,
@@ -62,7 +62,7 @@ pub struct Backlog {
 /// What the disk has yet to learn of a backlog.
 pub struct Update {
     /// Only if it has changed.
-    pub label: Option<Label>,
+    pub header: Option<BacklogHeader>,
     pub head: i64,
     /// The number of the first of `changes`.
     pub first: i64,
@@ -70,14 +70,23 @@ pub struct Update {
 }
 
 impl Backlog {
-    pub fn new(label: Label) -> Self {
+    pub fn new(header: BacklogHeader) -> Self {
         let (queue, wake) = Default::default();
-        Self { label, queue, head: 0, saved: 0..0, saved_label: None, weight: 0, dropped: 0, wake }
+        Self {
+            header,
+            queue,
+            head: 0,
+            saved: 0..0,
+            saved_header: None,
+            weight: 0,
+            dropped: 0,
+            wake,
+        }
     }
 
-    pub fn restore(label: Label, head: i64, changes: Vec<SavedChange>) -> Self {
-        let (saved, saved_label) = (head..head + changes.len() as i64, Some(label.clone()));
-        let mut backlog = Self { head, saved, saved_label, ..Self::new(label) };
+    pub fn restore(header: BacklogHeader, head: i64, changes: Vec<SavedChange>) -> Self {
+        let (saved, saved_header) = (head..head + changes.len() as i64, Some(header.clone()));
+        let mut backlog = Self { head, saved, saved_header, ..Self::new(header) };
         let now = Instant::now();
         for SavedChange { at, row, is_deletion } in changes {
             backlog.enqueue(Change::new(at, row, is_deletion), 0, false, now);
@@ -90,18 +99,18 @@ impl Backlog {
     }
 
     pub fn rows(&self) -> impl Iterator<Item = &Row> {
-        let of_table = self.label.set_aside.iter().flat_map(|it| &it.table_rows);
+        let of_table = self.header.set_aside.iter().flat_map(|it| &it.table_rows);
         self.queue.iter().map(|waiting| &waiting.change.row).chain(of_table)
     }
 
     /// Gives it to another sink, or to none. Whoever was reading it gets no more.
-    pub fn relabel(&mut self, label: Label, now: Instant) {
-        if self.label.set_aside.is_some() {
+    pub fn set_header(&mut self, header: BacklogHeader, now: Instant) {
+        if self.header.set_aside.is_some() {
             self.queue.iter_mut().for_each(|waiting| waiting.since = now);
         }
-        self.label = label;
+        self.header = header;
         if self.queue.is_empty() {
-            self.label.kept_as = None;
+            self.header.kept_as = None;
         }
         self.change_reader(Arc::default());
     }
@@ -112,7 +121,7 @@ impl Backlog {
     }
 
     pub fn push(&mut self, mut change: Change, sequence: Sequence, is_held: bool, now: Instant) {
-        change.row = self.label.keep(&change.row);
+        change.row = self.header.keep(&change.row);
         self.enqueue(change, sequence, is_held, now);
     }
 
@@ -137,7 +146,7 @@ impl Backlog {
     pub fn peek(&self, limit: usize, durable: Sequence, zone: &Zone) -> (i64, Vec<Change>) {
         let free = self.queue.iter().take_while(|next| !next.is_held || next.sequence <= durable);
         let fit = |Waiting { change, .. }: &Waiting| {
-            Change::new(change.at, self.label.fit(&change.row, zone), change.is_deletion)
+            Change::new(change.at, self.header.fit(&change.row, zone), change.is_deletion)
         };
         (self.head, free.take(limit).map(fit).collect())
     }
@@ -152,7 +161,7 @@ impl Backlog {
         }
         if self.queue.is_empty() {
             self.queue.shrink_to(1024);
-            self.label.kept_as = None;
+            self.header.kept_as = None;
         }
     }
 
@@ -181,9 +190,9 @@ impl Backlog {
             row: change.row.clone(),
             is_deletion: change.is_deletion,
         };
-        let is_relabelled = self.saved_label.as_ref() != Some(&self.label);
-        (is_relabelled || self.has_moved_on() || self.has_unsaved(until)).then(|| Update {
-            label: is_relabelled.then(|| self.label.clone()),
+        let has_new_header = self.saved_header.as_ref() != Some(&self.header);
+        (has_new_header || self.has_moved_on() || self.has_unsaved(until)).then(|| Update {
+            header: has_new_header.then(|| self.header.clone()),
             head: self.head,
             first: self.first_unsaved(),
             changes: self.unsaved(until).map(save).collect(),
@@ -192,7 +201,7 @@ impl Backlog {
 
     pub fn updated(&mut self, update: &Update) {
         self.saved = update.head..update.first + update.changes.len() as i64;
-        self.saved_label = update.label.clone().or(self.saved_label.take());
+        self.saved_header = update.header.clone().or(self.saved_header.take());
     }
 }
 
@@ -203,7 +212,7 @@ mod tests {
     use super::*;
 
     fn backlog() -> Backlog {
-        Backlog::new(Label::new("out".into(), Schema::new("s", vec![], true).into()))
+        Backlog::new(BacklogHeader::new("out".into(), Schema::new("s", vec![], true).into()))
     }
 
     fn change(text: &Text) -> Change {

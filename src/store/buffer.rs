@@ -8,7 +8,7 @@ use transom_sdk::{Change, Schema, Text};
 
 use super::Sequence;
 use super::backlog::{Backlog, Update};
-use super::label::{Label, SetAside};
+use super::header::{BacklogHeader, SetAside};
 use crate::engine::Renames;
 
 pub type SinkId = i64;
@@ -22,14 +22,14 @@ pub enum Record<'a> {
 /// What an instant does to the backlogs.
 #[derive(Default)]
 pub struct BacklogChanges {
-    pub opened: Vec<Opening>,
+    pub opened: Vec<OpenBacklog>,
     pub set_aside: Vec<(SinkId, Arc<SetAside>)>,
     pub closed: Vec<SinkId>,
     pub changes: Vec<(SinkId, Change)>,
 }
 
 /// A sink gets the backlog `id`, which is new or was another's.
-pub struct Opening {
+pub struct OpenBacklog {
     pub id: SinkId,
     /// In lower case.
     pub sink: Text,
@@ -89,23 +89,25 @@ impl CommitBuffer {
         BacklogChanges { opened, set_aside, closed, changes }: &mut BacklogChanges,
         now: Instant,
     ) -> Vec<(Text, usize)> {
-        for Opening { id, sink, schema, renames } in opened.drain(..) {
+        for OpenBacklog { id, sink, schema, renames } in opened.drain(..) {
             match self.backlogs.get_mut(&id) {
                 Some(backlog) => {
-                    let label = backlog.label.succeed(sink, schema, &renames);
-                    backlog.relabel(label, now);
+                    let header = backlog.header.take_over(sink, schema, &renames);
+                    backlog.set_header(header, now);
                 }
-                None => _ = self.backlogs.insert(id, Backlog::new(Label::new(sink, schema))),
+                None => {
+                    _ = self.backlogs.insert(id, Backlog::new(BacklogHeader::new(sink, schema)))
+                }
             }
         }
         for (id, set_aside) in set_aside.drain(..) {
             let Some(backlog) = self.backlogs.get_mut(&id) else { continue };
-            let label = Label { set_aside: Some(set_aside), ..backlog.label.clone() };
-            backlog.relabel(label, now);
+            let header = BacklogHeader { set_aside: Some(set_aside), ..backlog.header.clone() };
+            backlog.set_header(header, now);
         }
         let closed = closed.drain(..).filter_map(|sink| self.close(sink));
         let discarded =
-            closed.filter(|it| it.len() > 0).map(|it| (it.label.sink.clone(), it.len())).collect();
+            closed.filter(|it| it.len() > 0).map(|it| (it.header.sink.clone(), it.len())).collect();
 
         self.latest += 1;
         let is_held = record.is_some();

@@ -236,7 +236,7 @@ fn read_backlogs(connection: &Connection) -> Result<BTreeMap<SinkId, Backlog>> {
         connection.prepare("SELECT first, changes FROM backlog WHERE sink = ? ORDER BY until")?;
     let mut backlogs = BTreeMap::new();
     for row in sinks.query_map([], |row| row.try_into())? {
-        let (sink, head, label): (SinkId, i64, Vec<u8>) = row?;
+        let (sink, head, header): (SinkId, i64, Vec<u8>) = row?;
         let mut changes = Vec::new();
         for row in chunks.query_map([sink], |row| row.try_into())? {
             let (first, chunk): (i64, Vec<u8>) = row?;
@@ -245,16 +245,16 @@ fn read_backlogs(connection: &Connection) -> Result<BTreeMap<SinkId, Backlog>> {
             let chunk: Vec<SavedChange> = codec::decode(&unpack(&chunk, "a sink's backlog")?)?;
             changes.extend(chunk.into_iter().skip(known));
         }
-        let label = codec::decode(&unpack(&label, "a sink's label")?)?;
-        backlogs.insert(sink, Backlog::restore(label, head, changes));
+        let header = codec::decode(&unpack(&header, "a sink's header")?)?;
+        backlogs.insert(sink, Backlog::restore(header, head, changes));
     }
     Ok(backlogs)
 }
 
 fn write_backlog(connection: &Connection, sink: SinkId, update: &Update) -> rusqlite::Result<()> {
-    let Update { label, head, first, changes } = update;
-    if let Some(label) = label {
-        let values = params![sink, head, codec::pack(&codec::encode(label))];
+    let Update { header, head, first, changes } = update;
+    if let Some(header) = header {
+        let values = params![sink, head, codec::pack(&codec::encode(header))];
         connection.execute("REPLACE INTO sinks VALUES (?, ?, ?)", values)?;
     }
     let mut advance = connection.prepare_cached("UPDATE sinks SET head = ?2 WHERE id = ?1")?;

@@ -83,11 +83,11 @@ impl Journal {
         Ok(())
     }
 
-    pub fn hear(&mut self, instance: &mut Instance, input: CampusInput) {
+    pub fn handle_campus(&mut self, instance: &mut Instance, input: CampusInput) {
         let entry = JournalEntry::Campus(input);
         self.note(&entry);
         if let JournalEntry::Campus(input) = entry {
-            instance.hear(input);
+            instance.handle_campus(input);
         }
         self.has_input = true;
     }

@@ -15,9 +15,9 @@ mod database;
 mod entry;
 mod folder;
 mod format1;
+mod header;
 mod in_doubt;
 mod journal;
-mod label;
 mod recovery;
 mod shared;
 #[cfg(test)]
@@ -26,10 +26,10 @@ mod wal;
 mod writer;
 
 pub use backup::backup;
-pub use buffer::{BacklogChanges, Opening, SinkId};
+pub use buffer::{BacklogChanges, OpenBacklog, SinkId};
 pub use folder::{Folder, make_private};
+pub use header::{BacklogHeader, SetAside};
 pub use journal::Journal;
-pub use label::{Label, SetAside};
 pub use recovery::{Recovered, recover};
 pub use shared::{BacklogReader, Barrier, NotStored, Store};
 pub use writer::Writer;

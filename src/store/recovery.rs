@@ -141,7 +141,7 @@ impl Replay {
         match entry {
             JournalEntry::Begin(now) => instance.engine.begin(now),
             JournalEntry::Input(input) => instance.engine.handle(input)?,
-            JournalEntry::Campus(input) => instance.hear(input),
+            JournalEntry::Campus(input) => instance.handle_campus(input),
             JournalEntry::Statement(text) => {
                 for statement in sql::parse(&text)? {
                     instance.run(&statement, Origin::Request)?;

@@ -10,7 +10,7 @@ use transom_sdk::{Change, Text, Zone};
 use super::Sequence;
 use super::backlog::Backlog;
 use super::buffer::{CommitBuffer, SinkId};
-use super::label::Label;
+use super::header::BacklogHeader;
 
 /// How long what nobody waits for may stay unwritten, so that more can join it.
 pub const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
@@ -100,7 +100,7 @@ impl Store {
     /// The sinks that have changes waiting, and how many.
     pub fn backlogs(&self) -> Vec<(Text, usize)> {
         let state = self.state();
-        let open = state.buffer.backlogs.values().filter(|it| it.label.set_aside.is_none());
+        let open = state.buffer.backlogs.values().filter(|it| it.header.set_aside.is_none());
         open.filter_map(waiting).collect()
     }
 
@@ -110,12 +110,12 @@ impl Store {
     }
 
     /// Whose each backlog is.
-    pub fn labels(&self) -> Vec<(SinkId, Label)> {
+    pub fn headers(&self) -> Vec<(SinkId, BacklogHeader)> {
         self.state()
             .buffer
             .backlogs
             .iter()
-            .map(|(id, backlog)| (*id, backlog.label.clone()))
+            .map(|(id, backlog)| (*id, backlog.header.clone()))
             .collect()
     }
 
@@ -128,7 +128,7 @@ impl Store {
 }
 
 fn waiting(backlog: &Backlog) -> Option<(Text, usize)> {
-    (backlog.len() > 0).then(|| (backlog.label.sink.clone(), backlog.len()))
+    (backlog.len() > 0).then(|| (backlog.header.sink.clone(), backlog.len()))
 }
 
 #[derive(Clone, Default)]

@@ -124,7 +124,7 @@ impl Assembly<'_, '_> {
         let (query, receives) = self.fuse(query, &inputs, from, takes_neighbours)?;
         let number = self.parts.len() + 1;
         Arc::make_mut(&mut schema).name = Bridge::relation_name(number);
-        self.costs.steps.suppose(&schema);
+        self.costs.steps.add_placeholder(&schema);
         let (sender, is_sorted) = (&self.costs.sites[from], self.costs.is_sorted(step, from));
         let sends = Bridge { number, schema, peers: self.costs.sites[to].nodes.clone(), is_sorted };
         let text = match sender.is_cluster {

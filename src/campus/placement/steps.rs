@@ -74,7 +74,7 @@ impl<'a> Steps<'a> {
 
     fn cut(global: &Global<'a>, mut query: Query, may_cut: bool) -> Result<Self, Diagnostic> {
         let steps = Self { all: Vec::new(), catalog: global.catalog.clone(), zone: global.zone };
-        let mut cutter = Cutter {
+        let mut splitter = Splitter {
             whole: global.plan,
             steps,
             scope: Vec::new(),
@@ -82,8 +82,8 @@ impl<'a> Steps<'a> {
             copies: 0,
             kept: 0,
         };
-        cutter.query(&mut query, Context { may_cut, is_in_rstream: false });
-        let Cutter { mut steps, inputs, copies, .. } = cutter;
+        splitter.query(&mut query, Context { may_cut, is_in_rstream: false });
+        let Splitter { mut steps, inputs, copies, .. } = splitter;
         if copies > MAX_COPIES {
             return Err(Diagnostic::error(query.span, "the query is too large to cut"));
         }
@@ -103,20 +103,20 @@ impl<'a> Steps<'a> {
     /// Whether `reader` would have the same columns and calls if an input had the shape of `input`.
     pub fn could_read(&mut self, reader: usize, input: &Schema) -> bool {
         let Some(usual) = self.catalog.relation(&input.name).cloned() else { return false };
-        self.suppose(input);
+        self.add_placeholder(input);
         let gist = |plan: &Plan| (plan.schema(Text::default()), plan.calls().count());
         let could = self.all[reader].computation().is_some_and(
             |Computation { query, plan, mode, .. }| {
                 self.plan(query, mode).is_ok_and(|other| gist(&other) == gist(plan))
             },
         );
-        self.catalog.suppose(usual);
+        self.catalog.add_placeholder(usual);
         could
     }
 
     /// Lets later plans read rows of this shape.
-    pub fn suppose(&mut self, schema: &Schema) {
-        self.catalog.suppose(Relation::supposed(schema.clone()));
+    pub fn add_placeholder(&mut self, schema: &Schema) {
+        self.catalog.add_placeholder(Relation::placeholder(schema.clone()));
     }
 
     pub fn next_name(&self) -> Text {
@@ -125,7 +125,7 @@ impl<'a> Steps<'a> {
 
     pub fn add_computation(&mut self, label: Option<Name>, computation: Computation) -> usize {
         let schema = computation.plan.schema(self.next_name());
-        self.suppose(&schema);
+        self.add_placeholder(&schema);
         self.all.push(Step {
             label,
             schema: schema.into(),
@@ -138,7 +138,7 @@ impl<'a> Steps<'a> {
         let mut renamed = relation.clone();
         Arc::make_mut(&mut renamed.schema).name = self.next_name();
         let (label, schema) = (Some(name(relation.schema.name.clone())), renamed.schema.clone());
-        self.catalog.suppose(renamed);
+        self.catalog.add_placeholder(renamed);
         self.all.push(Step { label, schema, work: Work::Read(relation) });
         self.all.len() - 1
     }
@@ -159,7 +159,7 @@ enum Meaning {
     Kept(Text),
 }
 
-struct Cutter<'a> {
+struct Splitter<'a> {
     /// The plan of the query in one piece.
     whole: &'a Plan,
     steps: Steps<'a>,
@@ -171,7 +171,7 @@ struct Cutter<'a> {
     kept: usize,
 }
 
-impl Cutter<'_> {
+impl Splitter<'_> {
     /// Has `query` read steps in the place of relations, and of those subqueries that can be cut.
     fn query(&mut self, query: &mut Query, mut context: Context) {
         if let Some((kind, _)) = query.stream {

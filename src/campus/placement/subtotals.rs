@@ -71,7 +71,7 @@ pub fn split(steps: &mut Steps, step: usize) -> Option<TwoPhase> {
     }
     let query = splitter.query(&splitter.columns);
     let plan = steps.plan(&query, &ALL_DAY).ok()?;
-    steps.suppose(&plan.schema(steps.next_name()));
+    steps.add_placeholder(&plan.schema(steps.next_name()));
     let subtotals = Computation { query, plan, inputs, mode: ALL_DAY };
 
     let plan = steps.plan(&totals, &ALL_DAY).ok()?;

@@ -4,7 +4,7 @@ use transom_sdk::Timestamp;
 
 use crate::engine::batch::{Batch, Map, Row, consolidate, pick};
 use crate::engine::operator::Recognised;
-use crate::engine::saved::{CallId, Carried, Ending, Item, ItemKind};
+use crate::engine::saved::{CallId, CallResult, Carried, Item, ItemKind};
 
 impl Carried {
     /// Gives what is known of the rows that enter, and takes those that are history out of `changes`.
@@ -60,7 +60,7 @@ impl Carried {
     }
 
     /// Notes that a kept call has succeeded while its row was on its way.
-    pub(super) fn record(&mut self, call: CallId, ending: &Ending) {
+    pub(super) fn record(&mut self, call: CallId, ending: &CallResult) {
         let items = self.items.iter_mut().filter(|it| it.ending.is_some());
         items
             .filter(|it| it.number(0) == Some(call.0))

@@ -12,12 +12,12 @@ use std::mem::discriminant;
 use transom_sdk::{Interval, Text, Timestamp, Value, Zone};
 
 use super::lineage::{Column, Lineage, lineage, positions, reads_clock};
-use super::{Circuit, Schedule, World};
+use super::{Circuit, ExecutionContext, Schedule};
 use crate::engine::batch::{Bag, Batch, Row, consolidate, copies, extend, negate, nulls, pick};
 use crate::engine::operator::{AnyOperator, CallLog, Context, Inputs, Moment, Operator};
 use crate::engine::saved::{
-    CallShape, Carried, Choice, Item, ItemKind, Node, Op, Opening, Owner, Predecessor, Program,
-    Start, Window, run_of,
+    CallShape, Carried, Choice, InstantInput, Item, ItemKind, Node, Op, Owner, Predecessor,
+    Program, Start, Window, run_of,
 };
 use crate::engine::time::{RunKey, Stamp};
 use crate::expr::calendar;
@@ -282,7 +282,7 @@ fn shown(op: &Op, items: &[Item]) -> Option<Batch> {
 /// The start of a query that has a predecessor, or history to start from.
 pub struct Handover<'a, 'w> {
     circuit: &'a mut Circuit,
-    world: &'a mut World<'w>,
+    exec: &'a mut ExecutionContext<'w>,
     new: Plan<'a>,
     old: Option<(&'a Predecessor<Circuit>, Plan<'a>)>,
     stamp: Stamp,
@@ -309,15 +309,15 @@ impl Handover<'_, '_> {
         circuit: &mut Circuit,
         predecessor: Option<&Predecessor<Circuit>>,
         (start, histories): (&Start, &Histories<'_>),
-        first: impl FnOnce(Stamp, &World<'_>) -> (Opening, Schedule),
-        world: &mut World<'_>,
+        first: impl FnOnce(Stamp, &ExecutionContext<'_>) -> (InstantInput, Schedule),
+        exec: &mut ExecutionContext<'_>,
     ) -> Option<bool> {
         let program = circuit.program.clone();
         let stamp = predecessor.map_or(start.stamp, |it| it.stamp);
-        let faults = world.evaluator.env.faults.len();
+        let faults = exec.evaluator.env.faults.len();
         let mut handover = Handover {
             circuit,
-            world,
+            exec,
             new: Plan::of(&program),
             old: predecessor.map(|it| (it, Plan::of(&it.circuit.program))),
             stamp,
@@ -330,16 +330,16 @@ impl Handover<'_, '_> {
         handover.carry_all(start, histories);
         let Handover { outputs, inputs, mut is_backfilled, has_history, .. } = handover;
         // These rows' faults were reported when they came.
-        world.evaluator.env.faults.truncate(faults);
+        exec.evaluator.env.faults.truncate(faults);
         if predecessor.is_none() && !has_history {
             return None;
         }
 
-        let (opening, schedule) = first(stamp, world);
-        let mut run = circuit.begin(stamp, opening, schedule, world);
+        let (opening, schedule) = first(stamp, exec);
+        let mut run = circuit.begin(stamp, opening, schedule, exec);
         outputs.into_iter().for_each(|(node, rows)| run.pass_on(&circuit.nodes[node], rows));
         inputs.into_iter().for_each(|(node, port, rows)| run.give(node, port, rows));
-        circuit.advance(run, world);
+        circuit.advance(run, exec);
         is_backfilled.pop()
     }
 
@@ -377,7 +377,7 @@ impl Handover<'_, '_> {
     }
 
     fn zone(&self) -> &Zone {
-        &self.world.evaluator.env.zone
+        &self.exec.evaluator.env.zone
     }
 
     fn old_items(&self, node: usize) -> Vec<Item> {
@@ -387,17 +387,17 @@ impl Handover<'_, '_> {
     /// Steps an operator outside any instant.
     fn step(&mut self, operator: &mut AnyOperator, inputs: Inputs, stamp: Stamp) -> Batch {
         let (run, caller) = (RunKey { stamp, serial: 0 }, self.circuit.caller.clone());
-        let clock = self.world.clock;
-        self.world.evaluator.env.now = stamp.time;
+        let clock = self.exec.clock;
+        self.exec.evaluator.env.now = stamp.time;
         let (is_in_turn, is_open, is_revising) = (true, true, false);
         let mut cx = Context {
             moment: Moment { run, oldest_run: run, is_in_turn, clock, is_open, is_revising },
-            evaluator: self.world.evaluator,
+            evaluator: self.exec.evaluator,
             row_limit: self.circuit.meter.row_limit,
             has_overflowed: false,
             calls: &mut CallLog::default(),
             unseen_answers: 0,
-            dispatcher: self.world.dispatcher,
+            dispatcher: self.exec.dispatcher,
             carried: Default::default(),
             owner: &Owner { caller, run, caused: stamp.time, decision: None },
         };
@@ -472,8 +472,8 @@ impl Handover<'_, '_> {
         }
         let Some((_, old)) = &self.old else { return Batch::new() };
         let conversion = Conversion::new(&old.lineage[source].columns, &self.new, target);
-        self.world.evaluator.env.now = self.stamp.time;
-        consolidate(conversion.apply_all(consolidate(rows), &mut self.world.evaluator.env))
+        self.exec.evaluator.env.now = self.stamp.time;
+        consolidate(conversion.apply_all(consolidate(rows), &mut self.exec.evaluator.env))
     }
 
     /// A result with no window before it is the only place where its rows are held.
@@ -491,7 +491,7 @@ impl Handover<'_, '_> {
     /// Gives the new node `index` these items, and has it show its rows in the first instant.
     fn restore(&mut self, index: usize, items: Vec<Item>) {
         let operator = &mut self.circuit.nodes[index].operator;
-        operator.restore(items, self.world.evaluator.muted());
+        operator.restore(items, self.exec.evaluator.muted());
         self.outputs
             .extend(shown(&self.new.nodes[index].op, &operator.items()).map(|it| (index, it)));
     }
@@ -658,7 +658,7 @@ impl Handover<'_, '_> {
             return;
         }
 
-        let zone = &self.world.evaluator.env.zone;
+        let zone = &self.exec.evaluator.env.zone;
         let items = items.into_iter().flat_map(|item| {
             let (row, copies) = (rearrange(&item.row, &places, &input.columns, zone), item.copies);
             std::iter::repeat_n(
@@ -675,7 +675,7 @@ impl Handover<'_, '_> {
         let scan = self.new.chain(input)[0];
         let history = histories.get(&scan).map_or(&[][..], Vec::as_slice);
         let mut items = other.map(|other| self.old_items(other)).unwrap_or_default();
-        let env = &mut self.world.evaluator.env;
+        let env = &mut self.exec.evaluator.env;
         let (mut held, mut known) = (Vec::new(), Vec::new());
         if let Some(((_, old), other)) = self.old.as_ref().zip(other) {
             let was = &old.input(other, 0).columns;

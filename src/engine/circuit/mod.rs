@@ -17,15 +17,15 @@ use build::Annotations;
 pub use build::{DEFAULT_MAX_STATE, PhysicalPlan, Settings, build};
 pub use handover::{Carryover, Handover, Histories};
 pub use run::Schedule;
-use run::{Advance, Run, Sweep};
+use run::{Advance, Pass, Run};
 use transom_sdk::Timestamp;
 
 use super::batch::{Map, state_size};
 use super::dispatch::Dispatcher;
 use super::operator::{AnyOperator, Evaluator, Operator};
 use super::saved::{
-    self, CallId, Caller, Carried, Ending, Finished, Op, Opening, Owner, Program, Unserved,
-    ancestors,
+    self, CallId, CallResult, Caller, Carried, Finished, InstantInput, Op, Owner, Program,
+    Unserved, ancestors,
 };
 use super::services::Services;
 use super::time::{Phase, RunKey, Stamp, WallClock};
@@ -96,7 +96,7 @@ pub struct StepFigures {
 }
 
 /// The rest of the engine, as a circuit sees it.
-pub struct World<'a> {
+pub struct ExecutionContext<'a> {
     pub now: Timestamp,
     pub clock: WallClock,
     pub last_serial: &'a mut u64,
@@ -245,38 +245,38 @@ impl Circuit {
     pub fn open(
         &mut self,
         stamp: Stamp,
-        opening: Opening,
+        opening: InstantInput,
         schedule: Schedule,
-        world: &mut World<'_>,
+        exec: &mut ExecutionContext<'_>,
     ) {
-        let run = self.begin(stamp, opening, schedule, world);
-        self.advance(run, world);
+        let run = self.begin(stamp, opening, schedule, exec);
+        self.advance(run, exec);
     }
 
     fn begin(
         &mut self,
         stamp: Stamp,
-        opening: Opening,
+        opening: InstantInput,
         schedule: Schedule,
-        world: &mut World<'_>,
+        exec: &mut ExecutionContext<'_>,
     ) -> Run {
         let mut stamp = self.latest.map_or(stamp, |latest| latest.max(stamp));
         // Two instants can share a timestamp, but not a `[NOW]`: the first one's rows must leave first.
         if self.latest == Some(stamp)
             && let Some(leaving) =
-                self.next_deadline(world.clock).filter(|next| next.phase == Phase::Leaving)
+                self.next_deadline(exec.clock).filter(|next| next.phase == Phase::Leaving)
         {
             stamp = leaving.time.into();
         }
         let is_first = self.latest.replace(stamp).is_none();
-        Run::new(self.owner(stamp, world), self.nodes.len(), opening, schedule, is_first)
+        Run::new(self.owner(stamp, exec), self.nodes.len(), opening, schedule, is_first)
     }
 
-    fn owner(&self, stamp: Stamp, world: &mut World<'_>) -> Owner {
-        *world.last_serial += 1;
+    fn owner(&self, stamp: Stamp, exec: &mut ExecutionContext<'_>) -> Owner {
+        *exec.last_serial += 1;
         // A timer that fell due while no time could be kept causes its calls now, or they would expire.
-        let caused = world.dispatcher.own_time(world.clock.skip_missed(stamp).time);
-        let run = RunKey { stamp, serial: *world.last_serial };
+        let caused = exec.dispatcher.own_time(exec.clock.skip_missed(stamp).time);
+        let run = RunKey { stamp, serial: *exec.last_serial };
         Owner { caller: self.caller.clone(), run, caused, decision: None }
     }
 
@@ -285,15 +285,15 @@ impl Circuit {
         &mut self,
         key: RunKey,
         call: CallId,
-        ending: &Ending,
-        world: &mut World<'_>,
+        ending: &CallResult,
+        exec: &mut ExecutionContext<'_>,
     ) -> bool {
         let Some(mut run) = self.runs.remove(&key) else { return false };
         let is_awaited = run.calls.ending(call).is_none();
         if is_awaited {
             run.calls.record(call, ending.clone());
         }
-        self.advance(run, world);
+        self.advance(run, exec);
         is_awaited
     }
 
@@ -302,22 +302,22 @@ impl Circuit {
     pub fn answer_late(
         &mut self,
         call: CallId,
-        ending: Ending,
+        ending: CallResult,
         is_closed: bool,
-        world: &mut World<'_>,
+        exec: &mut ExecutionContext<'_>,
     ) {
         self.carried.values_mut().for_each(|carried| carried.record(call, &ending));
         let Some(latest) = self.latest else { return };
         let schedule = Schedule { is_closed, was_closed: is_closed };
-        let mut run = self.begin(latest, Opening::default(), schedule, world);
+        let mut run = self.begin(latest, InstantInput::default(), schedule, exec);
         run.calls.record(call, ending);
-        self.advance(run, world);
+        self.advance(run, exec);
     }
 
     /// The query is going, so its open instants will have no result. Gives their events.
-    pub fn cut_short(&mut self, world: &mut World<'_>) -> Vec<Unserved> {
+    pub fn abort(&mut self, exec: &mut ExecutionContext<'_>) -> Vec<Unserved> {
         let open = self.runs.values_mut().filter(|run| !run.is_finished());
-        open.flat_map(|run| run.tracer(world).cut_short(&self.annotations.probes)).collect()
+        open.flat_map(|run| run.tracer(exec).abort(&self.annotations.probes)).collect()
     }
 
     pub fn take_finished(&mut self) -> Option<Finished> {
@@ -383,11 +383,11 @@ impl Circuit {
     }
 
     /// Sweeps `run`, and then each later one for as long as that lets another go further.
-    fn advance(&mut self, mut run: Run, world: &mut World<'_>) {
+    fn advance(&mut self, mut run: Run, exec: &mut ExecutionContext<'_>) {
         loop {
             let key = run.key();
             let oldest_run = self.runs.first_key_value().map_or(key, |(first, _)| key.min(*first));
-            let advance = Sweep {
+            let advance = Pass {
                 program: &self.program,
                 probes: &self.annotations.probes,
                 nodes: &mut self.nodes,
@@ -397,17 +397,17 @@ impl Circuit {
                 run: &mut run,
                 carried: &mut self.carried,
                 meter: &mut self.meter,
-                world,
+                exec,
             }
-            .go();
+            .run();
             if !self.meter.has_overflowed
                 && run.is_settled()
                 && (advance == Advance::Done || !self.program.is_ordered)
             {
-                self.finished.extend(run.finish(&self.annotations.probes, world));
+                self.finished.extend(run.finish(&self.annotations.probes, exec));
             }
             let timer_run = match advance {
-                Advance::MissedTimer(stamp) => Some(run.before(self.owner(stamp, world))),
+                Advance::MissedTimer(stamp) => Some(run.before(self.owner(stamp, exec))),
                 _ => None,
             };
             match advance {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{Meter, Node, Pace, World};
+use super::{ExecutionContext, Meter, Node, Pace};
 use crate::engine::batch::{Batch, Map, consolidate, pick, state_size};
 use crate::engine::operator::{
     AnyOperator, CallLog, Context, Inputs, Moment, Operator, Recognised,
 };
-use crate::engine::saved::{self, Carried, Finished, Op, Opening, Owner, Program, Trace};
+use crate::engine::saved::{self, Carried, Finished, InstantInput, Op, Owner, Program, Trace};
 use crate::engine::time::{RunKey, Stamp};
 use crate::engine::trace::{Probes, Tracer};
 use crate::expr::Env;
@@ -57,7 +57,7 @@ impl Run {
     pub fn new(
         owner: Owner,
         nodes: usize,
-        Opening { inputs, event, causes, wakes_all }: Opening,
+        InstantInput { inputs, event, causes, wakes_all }: InstantInput,
         schedule: Schedule,
         is_first: bool,
     ) -> Self {
@@ -87,7 +87,7 @@ impl Run {
     /// A run with no input, between the one before and this one.
     pub fn before(&self, owner: Owner) -> Self {
         let schedule = Schedule { is_closed: self.schedule.was_closed, ..self.schedule };
-        Self::new(owner, self.progress.len(), Opening::default(), schedule, false)
+        Self::new(owner, self.progress.len(), InstantInput::default(), schedule, false)
     }
 
     pub fn save(&self) -> saved::Instant {
@@ -170,23 +170,23 @@ impl Run {
         self.give(last, port, output);
     }
 
-    pub fn tracer<'a>(&'a mut self, world: &'a mut World<'_>) -> Tracer<'a> {
-        let World { now, evaluator, dispatcher, decisions, services, .. } = world;
+    pub fn tracer<'a>(&'a mut self, exec: &'a mut ExecutionContext<'_>) -> Tracer<'a> {
+        let ExecutionContext { now, evaluator, dispatcher, decisions, services, .. } = exec;
         let (owner, trace, env) = (&mut self.owner, &mut self.trace, evaluator.muted());
         Tracer { owner, trace, decisions, services, dispatcher, env, now: *now }
     }
 
     /// The result, the first time that it is asked for.
-    pub fn finish(&mut self, probes: &Probes, world: &mut World<'_>) -> Option<Finished> {
+    pub fn finish(&mut self, probes: &Probes, exec: &mut ExecutionContext<'_>) -> Option<Finished> {
         let changes = self.output.take()?;
-        let unserved = self.tracer(world).unserved(probes);
+        let unserved = self.tracer(exec).unserved(probes);
         let (stamp, causes) = (self.key().stamp, std::mem::take(&mut self.trace.causes));
         Some(Finished { stamp, changes, decision: self.owner.decision, causes, unserved })
     }
 }
 
 /// One attempt to take a run further.
-pub struct Sweep<'a, 'w> {
+pub struct Pass<'a, 'w> {
     pub program: &'a Program,
     pub probes: &'a Probes,
     pub nodes: &'a mut [Node],
@@ -197,11 +197,11 @@ pub struct Sweep<'a, 'w> {
     pub run: &'a mut Run,
     pub carried: &'a mut BTreeMap<usize, Carried>,
     pub meter: &'a mut Meter,
-    pub world: &'a mut World<'w>,
+    pub exec: &'a mut ExecutionContext<'w>,
 }
 
-impl Sweep<'_, '_> {
-    pub fn go(mut self) -> Advance {
+impl Pass<'_, '_> {
+    pub fn run(mut self) -> Advance {
         let mut advance = Advance::Stuck;
         let mut index = 0;
         while index < self.nodes.len() && !self.meter.has_overflowed {
@@ -237,7 +237,7 @@ impl Sweep<'_, '_> {
             let last = node.revised_until.filter(|_| node.pace == Pace::InOrder).unwrap_or(index);
             if last > index || deadline.is_some_and(|deadline| deadline < stamp) {
                 let nodes = self.nodes[index..=last].iter();
-                let timers = nodes.filter_map(|it| it.wake_time(self.world.clock));
+                let timers = nodes.filter_map(|it| it.wake_time(self.exec.clock));
                 if let Some(timer) = timers.min().filter(|timer| *timer < stamp) {
                     return Err(timer);
                 }
@@ -283,13 +283,13 @@ impl Sweep<'_, '_> {
         let recognised = carried.map(|it| it.recognise(&mut inputs[0], now, is_first));
 
         let probe = self.probes.get(&index);
-        let entered = probe.map(|probe| self.run.tracer(self.world).see_input(probe, &inputs[0]));
+        let entered = probe.map(|probe| self.run.tracer(self.exec).see_input(probe, &inputs[0]));
         let output = self.operate(index, inputs, recognised.unwrap_or_default(), is_in_turn);
         if let Some((probe, entered)) = probe.zip(entered) {
-            self.run.tracer(self.world).see_output(probe, &entered, &output);
+            self.run.tracer(self.exec).see_output(probe, &entered, &output);
         }
-        for (group, closure) in std::mem::take(&mut self.run.calls.closures) {
-            self.run.tracer(self.world).see_closure(group, closure);
+        for (group, closure) in std::mem::take(&mut self.run.calls.stops) {
+            self.run.tracer(self.exec).see_stop(group, closure);
         }
         self.meter.rows += output.len().max(1);
         self.nodes[index].rows_out += output.len() as u64;
@@ -305,22 +305,22 @@ impl Sweep<'_, '_> {
     ) -> Batch {
         let Run { owner, progress, calls, schedule, is_revised, .. } = &mut *self.run;
         let own = &mut progress[index];
-        self.world.evaluator.env.now = owner.run.stamp.time;
+        self.exec.evaluator.env.now = owner.run.stamp.time;
         let mut cx = Context {
             moment: Moment {
                 run: owner.run,
                 oldest_run: self.oldest_run,
                 is_in_turn,
-                clock: self.world.clock,
+                clock: self.exec.clock,
                 is_open: !schedule.is_closed,
                 is_revising: *is_revised && own.has_stepped,
             },
-            evaluator: self.world.evaluator,
+            evaluator: self.exec.evaluator,
             row_limit: self.meter.row_limit,
             has_overflowed: false,
             calls,
             unseen_answers: own.seen_answers,
-            dispatcher: self.world.dispatcher,
+            dispatcher: self.exec.dispatcher,
             carried,
             owner,
         };

@@ -9,7 +9,7 @@ use transom_sdk::{CallError, Function, Text, Timestamp, Value, Zone};
 use crate::catalog::Method;
 use crate::engine::batch::Row;
 use crate::engine::saved::{
-    AttemptId, Call, CallId, CallState, Ending, Outcome, Owner, Request, Target, Terms,
+    AttemptId, Call, CallId, CallOptions, CallResult, CallState, Outcome, Owner, Request, Target,
 };
 
 impl CallId {
@@ -60,7 +60,7 @@ impl Call {
     /// Whether later actions of its query on its device must wait for it. The rows of a `KEEP`
     /// query all stand together, so one that keeps failing need not hold up the others.
     pub fn is_guard(&self, state: CallState) -> bool {
-        let Terms { keep, leads_to_action, .. } = self.request.terms;
+        let CallOptions { keep, leads_to_action, .. } = self.request.terms;
         match state {
             CallState::Resting(_) => {
                 keep.is_none() && (leads_to_action || self.request.is_action())
@@ -88,7 +88,7 @@ pub fn device_time(seconds: &Value) -> Option<Duration> {
     seconds.as_f64().map(|seconds| Duration::from_secs_f64(seconds.clamp(0.0, LONGEST)))
 }
 
-impl Ending {
+impl CallResult {
     /// The same for a function whose outputs may have changed since: what does not fit is NULL.
     pub fn fitted_to(self, function: &Function) -> Self {
         let fit = |row: &Row| {
@@ -199,7 +199,7 @@ pub enum Report {
     Ended {
         call: CallId,
         owner: Owner,
-        ending: Ending,
+        ending: CallResult,
         outcome: Outcome,
     },
     /// The service has hung, or answers again.

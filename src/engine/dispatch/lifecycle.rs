@@ -6,7 +6,7 @@ use super::device::{DeviceQueue, MAX_CALLS};
 use super::health::{backoff, capped_backoff};
 use super::queue::{Place, set_member};
 use super::{Attempted, Dispatcher, Report, Timer};
-use crate::engine::saved::{Call, CallId, CallState, Ending, Outcome, QueryId, Request};
+use crate::engine::saved::{Call, CallId, CallResult, CallState, Outcome, QueryId, Request};
 
 impl Dispatcher {
     /// Starts a call. Its ending is reported later, even if it is known at once.
@@ -15,7 +15,7 @@ impl Dispatcher {
         let device = self.devices.get_mut(&request.target.service);
         if let Some(rows) = device.and_then(|device| device.cache.get(&request.target, self.now)) {
             let (owner, ending, outcome) =
-                (request.owner.clone(), Ending::Ok(rows.clone()), Outcome::Ok(rows.clone()));
+                (request.owner.clone(), CallResult::Ok(rows.clone()), Outcome::Ok(rows.clone()));
             self.reports.extend([
                 Report::Cached { request, rows },
                 Report::Ended { call, owner, ending, outcome },
@@ -32,7 +32,7 @@ impl Dispatcher {
         let (call, outcome) = (self.unused_id(), Outcome::Failed(why.into()));
         self.register(call, Call::new(request));
         self.report_attempt(call, None, &outcome);
-        self.finish(call, Ending::Failed, outcome);
+        self.finish(call, CallResult::Failed, outcome);
         call
     }
 
@@ -55,8 +55,8 @@ impl Dispatcher {
 
     /// Gives an action of a replaced query to its successor, which has `request` for the same row.
     /// `ending` is what the old query had heard of it. Says whether that spares a new call.
-    pub fn adopt(&mut self, id: CallId, mut request: Request, ending: Option<&Ending>) -> bool {
-        let (keep, is_ok) = (request.terms.keep, ending.is_some_and(Ending::is_ok));
+    pub fn adopt(&mut self, id: CallId, mut request: Request, ending: Option<&CallResult>) -> bool {
+        let (keep, is_ok) = (request.terms.keep, ending.is_some_and(CallResult::is_ok));
         let next = keep.and_then(|keep| keep.every).map(|every| self.now.saturating_add(every));
         let Some(call) = self.calls.get(&id) else {
             if let Some(next) = next.filter(|_| is_ok) {
@@ -105,7 +105,7 @@ impl Dispatcher {
         let call = &mut self.calls[&id];
         call.is_unwanted = true;
         if !matches!(call.state, CallState::Sent(_)) {
-            self.finish(id, Ending::Failed, Outcome::Failed("it was no longer wanted".into()));
+            self.finish(id, CallResult::Failed, Outcome::Failed("it was no longer wanted".into()));
         }
     }
 
@@ -147,7 +147,7 @@ impl Dispatcher {
             let outcome =
                 Outcome::Failed(format!("the device's queue is full at {MAX_CALLS} calls").into());
             self.report_attempt(id, None, &outcome);
-            return self.finish(id, Ending::Failed, outcome);
+            return self.finish(id, CallResult::Failed, outcome);
         }
         if !self.fail_if_absent(id) {
             self.set_state(id, Some(CallState::Waiting));
@@ -175,16 +175,16 @@ impl Dispatcher {
         });
         let outcome = Outcome::Unknown("no answer when the time of WITHIN ran out".into());
         self.report_attempt(id, sent, &outcome);
-        self.finish(id, Ending::InDoubt, outcome);
+        self.finish(id, CallResult::InDoubt, outcome);
     }
 
     fn give_up_if_late(&mut self, id: CallId) -> bool {
         let request = &self.calls[&id].request;
         let has_passed = |limit: Option<Timestamp>| limit.is_some_and(|limit| limit <= self.now);
         let (ending, why) = if has_passed(request.cutoff()) {
-            (Ending::InDoubt, "the time of WITHIN ran out before it was sent")
+            (CallResult::InDoubt, "the time of WITHIN ran out before it was sent")
         } else if has_passed(request.expiry()) {
-            (Ending::Failed, "it expired before it was sent")
+            (CallResult::Failed, "it expired before it was sent")
         } else {
             return false;
         };
@@ -223,9 +223,9 @@ impl Dispatcher {
         self.report_attempt(id, sent, &outcome);
         let call = &mut self.calls[&id];
         let ending = match &outcome {
-            Outcome::Ok(rows) => Ending::Ok(rows.clone()),
-            _ if call.may_try_again_after(&outcome) => Ending::Failed,
-            _ => Ending::InDoubt,
+            Outcome::Ok(rows) => CallResult::Ok(rows.clone()),
+            _ if call.may_try_again_after(&outcome) => CallResult::Failed,
+            _ => CallResult::InDoubt,
         };
         // The query hears of a kept call's first attempt and of its first success.
         let is_news = call.successes == 0 && (ending.is_ok() || call.failures == 0);
@@ -234,14 +234,14 @@ impl Dispatcher {
         let (policy, keep) = (call.request.method.policy, call.request.terms.keep);
         let pause = match (keep, &ending) {
             _ if call.is_unwanted => None,
-            (Some(keep), Ending::Ok(_)) => keep.every,
+            (Some(keep), CallResult::Ok(_)) => keep.every,
             (Some(_), _) => Some(capped_backoff(call.failures)),
-            (None, Ending::Failed) if call.failures <= policy.retries => {
+            (None, CallResult::Failed) if call.failures <= policy.retries => {
                 Some(backoff(call.failures))
             }
             (None, _) => None,
         };
-        if let (Some(lifetime), Ending::Ok(rows)) = (policy.cache, &ending)
+        if let (Some(lifetime), CallResult::Ok(rows)) = (policy.cache, &ending)
             && let Some(device) = self.devices.get_mut(&call.request.target.service)
         {
             device.cache.put(
@@ -258,7 +258,7 @@ impl Dispatcher {
         self.set_state(id, Some(CallState::Resting(self.now.saturating_add(pause))));
     }
 
-    fn finish(&mut self, id: CallId, ending: Ending, outcome: Outcome) {
+    fn finish(&mut self, id: CallId, ending: CallResult, outcome: Outcome) {
         self.set_state(id, None);
         if let Some(call) = self.calls.swap_remove(&id) {
             self.calls_by_query.remove(&(call.request.owner.caller.id, id));

@@ -126,8 +126,8 @@ impl Dispatcher {
     }
 
     /// The engine's time is about to leap by this much, though none has passed.
-    pub fn ignore_time(&mut self, leap: Duration) {
-        self.lag = self.lag.saturating_add(leap);
+    pub fn ignore_time(&mut self, skipped: Duration) {
+        self.lag = self.lag.saturating_add(skipped);
     }
 
     /// Whether any call has begun or moved on since this was last asked.

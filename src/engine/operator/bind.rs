@@ -2,9 +2,9 @@ use std::sync::Arc;
 
 use transom_sdk::Value;
 
-use super::{Closure, Context, Inputs, Operator, Save};
+use super::{Context, Inputs, Operator, Save, StopReason};
 use crate::engine::batch::{Bag, Batch, Map, Row, consolidate, extend, nulls, pick};
-use crate::engine::saved::{CallId, CallShape, Ending, Item, OnFailure};
+use crate::engine::saved::{CallId, CallResult, CallShape, Item, OnFailure};
 use crate::expr::Env;
 
 /// The binding operator: holds each row until its call ends, then gives it once per row of the answer.
@@ -29,7 +29,7 @@ struct Candidates {
 }
 
 impl Candidates {
-    fn add(&mut self, on: &OnFailure, row: &[Value], weight: i64, ending: Option<&Ending>) {
+    fn add(&mut self, on: &OnFailure, row: &[Value], weight: i64, ending: Option<&CallResult>) {
         let Some(key) = on.strike.as_ref().map(|key| pick(row, key)) else { return };
         let counts = self.counts.entry(key.clone()).or_default();
         counts[usize::from(ending.is_some_and(|ending| on.loses_row(ending)))] += weight;
@@ -51,7 +51,7 @@ impl Candidates {
 }
 
 impl OnFailure {
-    fn loses_row(&self, ending: &Ending) -> bool {
+    fn loses_row(&self, ending: &CallResult) -> bool {
         ending.rows().is_empty() && (ending.is_ok() || !self.ranks_last)
     }
 }
@@ -59,7 +59,7 @@ impl OnFailure {
 #[derive(Debug, Clone, Default)]
 struct Bound {
     rows: Bag,
-    ending: Option<Ending>,
+    ending: Option<CallResult>,
 }
 
 impl Bind {
@@ -81,7 +81,7 @@ impl Bind {
         &self,
         row: &[Value],
         weight: i64,
-        ending: &Ending,
+        ending: &CallResult,
         cx: &mut Context<'_>,
         output: &mut Batch,
     ) {
@@ -92,7 +92,7 @@ impl Bind {
         } else if *fails_over && ending.rows().is_empty() && weight > 0 {
             // An action that was done, or may have been, is not done again elsewhere.
             let was_done = ending.is_ok() && self.call.method.function.is_action;
-            if was_done || *ending == Ending::InDoubt {
+            if was_done || *ending == CallResult::InDoubt {
                 self.close_group(row, was_done, cx);
             }
         }
@@ -103,12 +103,12 @@ impl Bind {
         let group = pick(row, &self.call.group);
         if cx.calls.closed.insert((self.call.site, group.clone())) {
             let is_late = |within| cx.owner.caused.saturating_add(within) <= cx.dispatcher.now();
-            let closure = match self.call.terms.within.is_some_and(is_late) {
-                _ if was_done => Closure::Done,
-                true => Closure::OutOfTime,
-                false => Closure::InDoubt,
+            let reason = match self.call.terms.within.is_some_and(is_late) {
+                _ if was_done => StopReason::Done,
+                true => StopReason::OutOfTime,
+                false => StopReason::InDoubt,
             };
-            cx.calls.closures.push((group, closure));
+            cx.calls.stops.push((group, reason));
         }
     }
 
@@ -141,7 +141,13 @@ impl Bind {
     }
 
     /// A call ends once, except that a kept one that failed ends again when at last it is `ok`.
-    fn answer(&mut self, call: CallId, ending: &Ending, cx: &mut Context<'_>, output: &mut Batch) {
+    fn answer(
+        &mut self,
+        call: CallId,
+        ending: &CallResult,
+        cx: &mut Context<'_>,
+        output: &mut Batch,
+    ) {
         let Some(bound) = self.bound.get_mut(&call) else { return };
         match &bound.ending {
             None => self.unanswered -= 1,

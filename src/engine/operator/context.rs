@@ -7,7 +7,7 @@ use transom_sdk::{Interval, Timestamp, Zone};
 
 use crate::engine::batch::{Batch, Map, Row};
 use crate::engine::dispatch::Dispatcher;
-use crate::engine::saved::{CallId, Ending, Item, Owner, Target};
+use crate::engine::saved::{CallId, CallResult, Item, Owner, Target};
 use crate::engine::time::{Phase, RunKey, WallClock};
 use crate::expr::Env;
 use crate::expr::calendar;
@@ -126,7 +126,7 @@ impl Evaluator {
 #[derive(Debug, Clone, Default)]
 pub struct CallLog {
     /// The calls that have ended, in that order.
-    pub answers: Vec<(CallId, Ending)>,
+    pub answers: Vec<(CallId, CallResult)>,
     /// Where each call's latest ending is in `answers`.
     positions: Map<CallId, usize>,
     /// The function calls made, which equal ones share.
@@ -138,12 +138,12 @@ pub struct CallLog {
     /// Candidates to remove: the call that failed, the candidate's key, and how many copies.
     pub strikes: Vec<(CallSite, Row, i64)>,
     /// The groups that have just been closed, for the decision record.
-    pub closures: Vec<(Row, Closure)>,
+    pub stops: Vec<(Row, StopReason)>,
 }
 
 /// Why no further candidate may be tried.
 #[derive(Debug, Clone, Copy)]
-pub enum Closure {
+pub enum StopReason {
     /// The action was done, though it answered with no row.
     Done,
     InDoubt,
@@ -151,12 +151,12 @@ pub enum Closure {
 }
 
 impl CallLog {
-    pub fn record(&mut self, call: CallId, ending: Ending) {
+    pub fn record(&mut self, call: CallId, ending: CallResult) {
         self.positions.insert(call, self.answers.len());
         self.answers.push((call, ending));
     }
 
-    pub fn ending(&self, call: CallId) -> Option<&Ending> {
+    pub fn ending(&self, call: CallId) -> Option<&CallResult> {
         self.positions.get(&call).map(|&position| &self.answers[position].1)
     }
 }

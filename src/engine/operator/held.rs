@@ -102,7 +102,7 @@ impl Copies {
         count
     }
 
-    fn ripen(&mut self, now: Timestamp) -> i64 {
+    fn fire_due(&mut self, now: Timestamp) -> i64 {
         let ripe = std::iter::from_fn(|| self.waiting.pop_front_if(|(due, _)| *due <= now));
         let count = ripe.map(|(_, copies)| copies).sum();
         self.shown += count;
@@ -127,7 +127,7 @@ fn hold_rows(
     let mut change = |row: Row, weight: i64, timers: &mut Timers<Row>| {
         let copies = rows.entry(row.clone()).or_default();
         copies.waiting.extend((weight > 0).then_some((times.due, weight)));
-        let shown = -copies.remove(-weight.min(0)) + copies.ripen(times.now);
+        let shown = -copies.remove(-weight.min(0)) + copies.fire_due(times.now);
         timers.reset(&mut copies.timer, copies.waiting.front().map(|(due, _)| *due), &row);
         if copies.shown == 0 && copies.waiting.is_empty() {
             rows.swap_remove(&row);

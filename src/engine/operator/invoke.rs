@@ -6,7 +6,7 @@ use transom_sdk::Value;
 use super::{Context, Inputs, Operator, Save};
 use crate::engine::batch::{Batch, Map, Row, canonical, extend, pick};
 use crate::engine::dispatch::device_time;
-use crate::engine::saved::{CallId, CallShape, Ending, Item, Request, Target};
+use crate::engine::saved::{CallId, CallResult, CallShape, Item, Request, Target};
 use crate::expr::Env;
 
 /// The invocation operator: starts a call for each row that enters, and waits for none.
@@ -47,7 +47,7 @@ impl CallShape {
         }
         if cx.calls.closed.contains(&(self.site, pick(row, &self.group))) {
             let call = cx.dispatcher.unused_id();
-            cx.calls.record(call, Ending::InDoubt);
+            cx.calls.record(call, CallResult::InDoubt);
             return call;
         }
         let cost = self.cost.and_then(|cost| device_time(&row[cost])).unwrap_or(Duration::ZERO);

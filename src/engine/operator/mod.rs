@@ -20,7 +20,7 @@ pub mod throttle;
 pub mod top;
 pub mod window;
 
-pub use context::{CallLog, Closure, Context, Evaluator, Moment, Recognised};
+pub use context::{CallLog, Context, Evaluator, Moment, Recognised, StopReason};
 
 use super::batch::{Batch, value_size};
 use super::saved::{Item, Op, Program, Window};

@@ -8,8 +8,8 @@ use transom_sdk::{Schema, Text, Timestamp, Zone};
 
 use crate::catalog::fold_case;
 use crate::engine::batch::{Batch, state_size};
-use crate::engine::circuit::{Schedule, World};
-use crate::engine::saved::{DecisionId, Opening, Program};
+use crate::engine::circuit::{ExecutionContext, Schedule};
+use crate::engine::saved::{DecisionId, InstantInput, Program};
 use crate::engine::time::{Stamp, WallClock};
 use crate::engine::trace::{MAX_ROWS, excerpt};
 use crate::expr::calendar::Hours;
@@ -29,7 +29,7 @@ pub struct Feed {
     is_bridged: bool,
     /// The rows of its tables, for whichever instant comes first.
     pub(super) first_rows: Option<Vec<(usize, Batch)>>,
-    pub(super) waiting: BTreeMap<Stamp, Opening>,
+    pub(super) waiting: BTreeMap<Stamp, InstantInput>,
     /// The inputs that other nodes fill, each with the time before which it is complete.
     pub(super) frontiers: Vec<(Text, Timestamp)>,
 }
@@ -154,9 +154,9 @@ impl Feed {
     pub(super) fn open(
         &mut self,
         stamp: Stamp,
-        mut opening: Opening,
-        world: &World<'_>,
-    ) -> (Opening, Schedule) {
+        mut opening: InstantInput,
+        exec: &ExecutionContext<'_>,
+    ) -> (InstantInput, Schedule) {
         if let Some(rows) = self.first_rows.take() {
             opening.inputs.splice(..0, rows);
             opening.wakes_all = true;
@@ -165,8 +165,8 @@ impl Feed {
         if let Some(hours) = &self.hours
             && (opening.wakes_all || next_change.is_some_and(|change| change <= stamp.time))
         {
-            let (wall, zone) = (world.clock.to_wall(stamp.time), &world.evaluator.env.zone);
-            let next_change = hours.next_change(wall, zone).map(|it| world.clock.to_engine(it));
+            let (wall, zone) = (exec.clock.to_wall(stamp.time), &exec.evaluator.env.zone);
+            let next_change = hours.next_change(wall, zone).map(|it| exec.clock.to_engine(it));
             self.schedule = (!hours.contains(wall, zone), next_change);
         }
         if self.is_closed() {

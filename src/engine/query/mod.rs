@@ -12,11 +12,11 @@ pub use registry::Queries;
 use transom_sdk::{Schema, Text, Timestamp, Value, Zone};
 
 use super::batch::{Batch, consolidate, negate, value_size};
-use super::circuit::{Carryover, Circuit, Handover, Histories, PhysicalPlan, World};
+use super::circuit::{Carryover, Circuit, ExecutionContext, Handover, Histories, PhysicalPlan};
 use super::exchange::{Bridges, Exchange};
 use super::saved::{
-    self, CallId, Caller, DecisionId, Ending, Finished, Opening, Predecessor, Program, QueryId,
-    Start, Unserved,
+    self, CallId, CallResult, Caller, DecisionId, Finished, InstantInput, Predecessor, Program,
+    QueryId, Start, Unserved,
 };
 use super::table::{Renames, Tables, by_name};
 use super::time::{RunKey, Stamp, WallClock};
@@ -255,7 +255,7 @@ impl Query {
     ///
     /// Other nodes start their shares afresh with new `bridges`, so then this one does too, and the
     /// old plan only finishes its events.
-    pub fn succeed(
+    pub fn take_over(
         &mut self,
         retired: Retired,
         bridges: Option<&Bridges>,
@@ -346,27 +346,32 @@ impl Query {
         &mut self,
         (now, timers_until): (Stamp, Stamp),
         tables: &mut Tables,
-        world: &mut World<'_>,
+        exec: &mut ExecutionContext<'_>,
     ) {
-        if self.start.is_some() && !self.try_start(now, tables, world) {
+        if self.start.is_some() && !self.try_start(now, tables, exec) {
             return;
         }
         let (horizon, timers_until) = (self.feed.behind(now), self.feed.behind(timers_until));
         while !self.circuit.meter.has_overflowed {
             let input = self.feed.waiting.keys().next().copied().filter(|stamp| *stamp <= horizon);
-            let timer = self.next_timer(world.clock).filter(|stamp| *stamp <= timers_until);
+            let timer = self.next_timer(exec.clock).filter(|stamp| *stamp <= timers_until);
             let next = input.into_iter().chain(timer).min();
             let Some(stamp) = next.filter(|next| self.feed.is_complete_at(next)) else { return };
             let opening = self.feed.waiting.remove(&stamp).unwrap_or_default();
-            let (opening, schedule) = self.feed.open(stamp, opening, world);
-            self.circuit.open(stamp, opening, schedule, world);
+            let (opening, schedule) = self.feed.open(stamp, opening, exec);
+            self.circuit.open(stamp, opening, schedule, exec);
         }
     }
 
     /// Takes the rows of its tables, and the state of its predecessor. It must wait while a query
     /// that it reads is starting too, and while events under way can still change that state.
-    fn try_start(&mut self, now: Stamp, tables: &mut Tables, world: &mut World<'_>) -> bool {
-        let (Some(start), zone) = (&mut self.start, world.evaluator.env.zone.clone()) else {
+    fn try_start(
+        &mut self,
+        now: Stamp,
+        tables: &mut Tables,
+        exec: &mut ExecutionContext<'_>,
+    ) -> bool {
+        let (Some(start), zone) = (&mut self.start, exec.evaluator.env.zone.clone()) else {
             return true;
         };
         for source in self.feed.sources.iter_mut().filter(|source| source.is_unloaded) {
@@ -385,7 +390,7 @@ impl Query {
         let Some(start) = self.start.take_if(|_| is_loaded && is_steady) else { return false };
 
         let predecessor = self.predecessor.take();
-        world.dispatcher.release_kept(self.caller.id);
+        exec.dispatcher.release_kept(self.caller.id);
         let history = |&(node, last): &(usize, i64)| {
             let source = self.feed.sources.iter().find(|source| source.node == node)?;
             let rows = tables.get(&source.relation)?.retained(now.time, &zone);
@@ -398,12 +403,14 @@ impl Query {
         let mut is_backfilled = None;
         if predecessor.is_some() || !histories.is_empty() || !start.backfilled.is_empty() {
             let old = predecessor.as_deref().filter(|it| !it.circuit.meter.has_overflowed);
-            let first = |stamp, world: &World<'_>| self.feed.open(stamp, Opening::default(), world);
+            let first = |stamp, exec: &ExecutionContext<'_>| {
+                self.feed.open(stamp, InstantInput::default(), exec)
+            };
             is_backfilled =
-                Handover::start(&mut self.circuit, old, (&start, &histories), first, world);
+                Handover::start(&mut self.circuit, old, (&start, &histories), first, exec);
         }
         let is_released = |call: &saved::Call| call.rows == 0 && call.request.terms.keep.is_some();
-        world.dispatcher.cancel_calls_of(self.caller.id, is_released);
+        exec.dispatcher.cancel_calls_of(self.caller.id, is_released);
         self.draining.extend(predecessor.map(|it| it.circuit));
         self.is_backfilled = is_backfilled == Some(true);
         if is_backfilled.is_none() {
@@ -416,12 +423,18 @@ impl Query {
     }
 
     /// Hands over how a call ended.
-    pub fn answer(&mut self, run: RunKey, call: CallId, ending: Ending, world: &mut World<'_>) {
-        let was_awaited = self.circuits_mut().any(|it| it.answer(run, call, &ending, world));
+    pub fn answer(
+        &mut self,
+        run: RunKey,
+        call: CallId,
+        ending: CallResult,
+        exec: &mut ExecutionContext<'_>,
+    ) {
+        let was_awaited = self.circuits_mut().any(|it| it.answer(run, call, &ending, exec));
         if !was_awaited && ending.is_ok() {
             match &mut self.predecessor {
-                Some(old) => old.circuit.answer_late(call, ending, old.is_closed, world),
-                None => self.circuit.answer_late(call, ending, self.feed.is_closed(), world),
+                Some(old) => old.circuit.answer_late(call, ending, old.is_closed, exec),
+                None => self.circuit.answer_late(call, ending, self.feed.is_closed(), exec),
             }
         }
     }
@@ -456,8 +469,8 @@ impl Query {
     }
 
     /// The query is going, so its open instants will have no result. Gives their events.
-    pub fn cut_short(&mut self, world: &mut World<'_>) -> Vec<Unserved> {
-        self.circuits_mut().flat_map(|circuit| circuit.cut_short(world)).collect()
+    pub fn abort(&mut self, exec: &mut ExecutionContext<'_>) -> Vec<Unserved> {
+        self.circuits_mut().flat_map(|circuit| circuit.abort(exec)).collect()
     }
 
     /// The time of the oldest instant that is not finished.

@@ -155,7 +155,7 @@ impl Queries {
     }
 
     /// Has every query look at the clock again at `now`, and catch up by itself.
-    pub fn leap(&mut self, now: Stamp) {
+    pub fn skip_to(&mut self, now: Stamp) {
         for (id, query) in &mut self.running {
             query.feed.wake_all(now);
             self.timers.reset(&mut query.timer, Some(now), id);

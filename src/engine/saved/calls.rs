@@ -138,7 +138,7 @@ pub struct Request {
     pub owner: Owner,
     pub method: Method,
     pub target: Target,
-    pub terms: Terms,
+    pub terms: CallOptions,
     /// What it adds to its device's load, for `BALANCED`.
     pub cost: Duration,
 }
@@ -172,7 +172,7 @@ pub struct Target {
 
 /// What the query adds to the interface's policy.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct CallOptions {
     /// Whether it is tried until it ends `ok`, for as long as its row stands.
     pub keep: Option<Keep>,
     /// `WITHIN`, counted from the instant.
@@ -219,7 +219,7 @@ pub struct Health {
 
 /// How a call ended, as its query sees it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Ending {
+pub enum CallResult {
     Ok(Arc<[Row]>),
     /// Another candidate may take over.
     Failed,
@@ -227,7 +227,7 @@ pub enum Ending {
     InDoubt,
 }
 
-impl Ending {
+impl CallResult {
     pub fn is_ok(&self) -> bool {
         matches!(self, Self::Ok(_))
     }

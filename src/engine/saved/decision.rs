@@ -97,7 +97,7 @@ pub struct Trace {
     pub event: Vec<Change>,
     pub causes: Vec<DecisionId>,
     /// How far each event has come towards each call that would serve it.
-    pub events: BTreeMap<CallSite, BTreeMap<Row, Reach>>,
+    pub events: BTreeMap<CallSite, BTreeMap<Row, Stage>>,
     /// The groups for which no further candidate is tried.
     pub closed: BTreeSet<Row>,
     pub has_many_groups: bool,
@@ -106,7 +106,7 @@ pub struct Trace {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Reach {
+pub enum Stage {
     NoCandidate,
     Candidates,
     Called,

@@ -108,7 +108,7 @@ pub struct Query {
     pub start: Option<Start>,
     pub first_rows: Option<Vec<(usize, Batch)>>,
     /// The inputs of the instants that have yet to begin.
-    pub waiting: Vec<(Stamp, Opening)>,
+    pub waiting: Vec<(Stamp, InstantInput)>,
     pub lateness: Duration,
     /// Whether it is outside its schedule, and when that changes.
     pub schedule: Option<(bool, Option<Timestamp>)>,
@@ -149,7 +149,7 @@ pub struct Predecessor<C> {
 
 /// What an instant starts with.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Opening {
+pub struct InstantInput {
     /// The changes for each scan that has any.
     pub inputs: Vec<(usize, Batch)>,
     /// The first rows of the inputs, for a decision record.
@@ -184,7 +184,7 @@ pub struct Item {
     #[serde(skip_serializing_if = "is_default")]
     pub notes: Vec<Value>,
     #[serde(skip_serializing_if = "is_default")]
-    pub ending: Option<Ending>,
+    pub ending: Option<CallResult>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -241,7 +241,7 @@ impl Item {
     }
 
     pub fn values(&self) -> impl Iterator<Item = &Value> {
-        let answer = self.ending.iter().flat_map(Ending::rows).flat_map(|row| row.iter());
+        let answer = self.ending.iter().flat_map(CallResult::rows).flat_map(|row| row.iter());
         self.row.iter().chain(&self.notes).chain(answer)
     }
 }
@@ -272,7 +272,7 @@ pub struct Instant {
     /// The result so far, until it is let out.
     pub output: Option<Batch>,
     /// The calls that have ended, in that order.
-    pub answers: Vec<(CallId, Ending)>,
+    pub answers: Vec<(CallId, CallResult)>,
     pub shared_calls: Vec<(Target, CallId)>,
     pub spare_calls: Vec<((CallSite, Target), Vec<CallId>)>,
     pub closed_groups: BTreeSet<(CallSite, Row)>,

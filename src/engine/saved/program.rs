@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use transom_sdk::{Interval, Schema, Text, Value};
 
-use super::Terms;
+use super::CallOptions;
 use crate::catalog::Method;
 use crate::engine::batch::Row;
 use crate::expr::aggregate::Aggregate;
@@ -179,7 +179,7 @@ pub struct CallShape {
     pub group: Vec<usize>,
     /// The seconds that a `BALANCED` action adds to its device's load.
     pub cost: Option<usize>,
-    pub terms: Terms,
+    pub terms: CallOptions,
 }
 
 /// What becomes of a row whose call does not end `ok`, besides being dropped.

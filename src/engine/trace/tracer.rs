@@ -9,8 +9,8 @@ use transom_sdk::{Text, Timestamp};
 use super::Decisions;
 use crate::engine::batch::{Batch, Map, Row, consolidate, pick};
 use crate::engine::dispatch::{Dispatcher, device_time};
-use crate::engine::operator::Closure;
-use crate::engine::saved::{DecisionId, Fields, Note, Owner, Reach, ServiceState, Trace, Unserved};
+use crate::engine::operator::StopReason;
+use crate::engine::saved::{DecisionId, Fields, Note, Owner, ServiceState, Stage, Trace, Unserved};
 use crate::engine::services::Services;
 use crate::expr::{Env, Expr};
 use crate::plan::CallSite;
@@ -18,7 +18,7 @@ use crate::plan::CallSite;
 /// How many candidates a record names.
 const MAX_CANDIDATES: usize = 100;
 /// How many of the absent services it names, and how many of those that do not fit.
-const MAX_BYSTANDERS: usize = 10;
+const MAX_UNCALLED_SERVICES: usize = 10;
 
 /// By node.
 pub type Probes = BTreeMap<usize, Probe>;
@@ -151,7 +151,7 @@ impl Tracer<'_> {
         self.decisions.note(decision, self.now, note);
     }
 
-    fn reach(&mut self, site: CallSite, event: Row, reach: Reach) {
+    fn reach(&mut self, site: CallSite, event: Row, reach: Stage) {
         let best = self.trace.events.entry(site).or_default().entry(event).or_insert(reach);
         *best = reach.max(*best);
     }
@@ -163,7 +163,7 @@ impl Tracer<'_> {
             for row in &rows {
                 self.decision();
                 if let Some(event) = event.as_ref().filter(|_| !row[*service].is_null()) {
-                    self.reach(*site, pick(row, event), Reach::Called);
+                    self.reach(*site, pick(row, event), Stage::Called);
                 }
             }
         }
@@ -187,20 +187,20 @@ impl Tracer<'_> {
     }
 
     /// Says why failover has stopped for a group.
-    pub fn see_closure(&mut self, group: Row, closure: Closure) {
+    pub fn see_stop(&mut self, group: Row, reason: StopReason) {
         self.trace.closed.insert(group);
-        let why = match closure {
-            Closure::Done => "the action was done, though its answer has no row",
-            Closure::InDoubt => "the action may have been done, and it is AT MOST ONCE",
-            Closure::OutOfTime => "the time of WITHIN has run out",
+        let why = match reason {
+            StopReason::Done => "the action was done, though its answer has no row",
+            StopReason::InDoubt => "the action may have been done, and it is AT MOST ONCE",
+            StopReason::OutOfTime => "the time of WITHIN has run out",
         };
         self.note(Note::Halted { reason: format!("no other candidate is tried: {why}").into() });
     }
 
     fn see_candidates(&mut self, probe: &CandidatesProbe, events: &[Row], output: &Batch) {
         if let Some(ExpectedCall { site, event, .. }) = &probe.expected {
-            let met = output.iter().map(|(row, _)| (row, Reach::Candidates));
-            for (row, reach) in events.iter().map(|row| (row, Reach::NoCandidate)).chain(met) {
+            let met = output.iter().map(|(row, _)| (row, Stage::Candidates));
+            for (row, reach) in events.iter().map(|row| (row, Stage::NoCandidate)).chain(met) {
                 self.reach(*site, pick(row, event), reach);
             }
         }
@@ -212,7 +212,8 @@ impl Tracer<'_> {
 
         for is_present in [false, true] {
             let services = all.of_interface(&probe.interface, is_present);
-            for service in services.filter(|it| !met.contains(&it.name)).take(MAX_BYSTANDERS) {
+            for service in services.filter(|it| !met.contains(&it.name)).take(MAX_UNCALLED_SERVICES)
+            {
                 let reason = match service.state {
                     ServiceState::Present { since } if since > self.owner.run.stamp.time => {
                         "it came after the event"
@@ -287,7 +288,7 @@ impl Tracer<'_> {
         let (mut unserved, mut lacking) = (Vec::new(), Vec::new());
         for (CandidatesProbe { table, .. }, call) in expected_calls(probes) {
             let reason = format!("no service in `{table}` is present and fits the event");
-            let events = self.give_up(call, |it| it == Reach::NoCandidate, &reason);
+            let events = self.give_up(call, |it| it == Stage::NoCandidate, &reason);
             lacking.extend((!events.is_empty()).then_some(call.site));
             unserved.extend(events);
         }
@@ -296,13 +297,13 @@ impl Tracer<'_> {
             && lacking.iter().all(|site| *site == call.site)
         {
             let reason = format!("no service in `{table}` could serve the event");
-            unserved.extend(self.give_up(call, |it| it == Reach::Candidates, &reason));
+            unserved.extend(self.give_up(call, |it| it == Stage::Candidates, &reason));
         }
         unserved
     }
 
     /// The events of this instant, which will never be complete.
-    pub fn cut_short(&mut self, probes: &Probes) -> Vec<Unserved> {
+    pub fn abort(&mut self, probes: &Probes) -> Vec<Unserved> {
         const REASON: &str = "the query was stopped before it had a result";
         if self.owner.decision.is_none() {
             return Vec::new();
@@ -319,7 +320,7 @@ impl Tracer<'_> {
     fn give_up(
         &mut self,
         call: &ExpectedCall,
-        is_lost: impl Fn(Reach) -> bool,
+        is_lost: impl Fn(Stage) -> bool,
         reason: &str,
     ) -> Vec<Unserved> {
         let events = self.trace.events.get(&call.site).into_iter().flatten();

@@ -14,7 +14,7 @@ use crate::engine::{Engine, Output, Renames, Row, SET_ASIDE_FOR, by_name};
 use crate::format::changes::unweighted;
 use crate::gateway::renames::{former_name, places, renames};
 use crate::sql::ast::ObjectKind;
-use crate::store::{BacklogChanges, Label, Opening, SetAside, SinkId, Store};
+use crate::store::{BacklogChanges, BacklogHeader, OpenBacklog, SetAside, SinkId, Store};
 
 /// All names are in lower case.
 #[derive(Default)]
@@ -52,7 +52,7 @@ impl Router {
     /// Goes on filling the backlogs of an earlier run.
     pub fn resume(store: &Store, engine: &mut Engine) -> Self {
         let mut router = Self::default();
-        for (id, Label { sink, schema, set_aside, .. }) in store.labels() {
+        for (id, BacklogHeader { sink, schema, set_aside, .. }) in store.headers() {
             let outlet = Outlet { id, schema };
             router.last_id = id;
             if let Some(set_aside) = set_aside {
@@ -115,7 +115,12 @@ impl Router {
             None => self.route(&outlet, &mut instance.engine),
         }
         self.open.insert(sink.clone(), outlet);
-        self.backlogs.opened.push(Opening { id, sink, schema: schema.clone(), renames: renamed });
+        self.backlogs.opened.push(OpenBacklog {
+            id,
+            sink,
+            schema: schema.clone(),
+            renames: renamed,
+        });
         id
     }
 

@@ -40,7 +40,7 @@ pub struct Pattern {
 #[derive(Default)]
 pub struct Calls {
     pub tables: Vec<VirtualUse>,
-    pub possible: Vec<Possible>,
+    pub possible: Vec<PotentialCall>,
     /// Those whose outputs the `SELECT` names, and those that these need.
     pub wanted: Vec<usize>,
     /// The conditions that bind inputs, and so do not filter.
@@ -64,7 +64,7 @@ pub struct Choice {
 }
 
 #[derive(Clone)]
-pub struct Possible {
+pub struct PotentialCall {
     pub site: CallSite,
     pub service: ColumnId,
     pub pattern: Pattern,
@@ -80,7 +80,7 @@ pub struct Possible {
     choice: Option<Choice>,
 }
 
-impl Possible {
+impl PotentialCall {
     pub fn new(site: CallSite, service: ColumnId, pattern: Pattern) -> Self {
         let (ranks, cost, can_strike, is_made, is_deferred, choice) = Default::default();
         Self { site, service, pattern, ranks, cost, can_strike, is_made, is_deferred, choice }
@@ -89,7 +89,7 @@ impl Possible {
 
 impl Calls {
     /// Adds a call as the provider of its outputs.
-    pub fn add(&mut self, call: Possible, providers: &mut Providers) -> usize {
+    pub fn add(&mut self, call: PotentialCall, providers: &mut Providers) -> usize {
         let index = self.possible.len();
         self.possible.push(call);
         for output in &self.possible[index].pattern.outputs {
@@ -108,17 +108,17 @@ impl Calls {
     }
 
     /// The pending calls, for the `SELECT` that reads this one.
-    pub fn defer(&self) -> Vec<Possible> {
+    pub fn defer(&self) -> Vec<PotentialCall> {
         let defer = |index: usize| {
             let (call, choice) = (self.possible[index].clone(), self.choice_of(index));
             let choice = (call.can_strike || choice.has_collapse).then(|| choice.clone());
-            Possible { is_deferred: true, choice, ..call }
+            PotentialCall { is_deferred: true, choice, ..call }
         };
         self.pending().map(defer).collect()
     }
 
     pub fn reads(&self, call: usize) -> Vec<ColumnId> {
-        let Possible { service, pattern, .. } = &self.possible[call];
+        let PotentialCall { service, pattern, .. } = &self.possible[call];
         [*service].iter().chain(&pattern.inputs).copied().collect()
     }
 
@@ -251,7 +251,7 @@ impl Builder<'_> {
         self.providers.compute(self.draft, node, &self.calls.reads(call))?;
         self.calls.possible[call].is_made = true;
         let (calls, choice) = (&self.calls, self.calls.choice_of(call));
-        let Possible { site, service, pattern, ranks, cost, can_strike, .. } =
+        let PotentialCall { site, service, pattern, ranks, cost, can_strike, .. } =
             &calls.possible[call];
         let on_failure = match (ranks, can_strike) {
             (true, _) => OnFailure::RankLast,
@@ -297,7 +297,7 @@ impl Builder<'_> {
             return Ok(());
         }
         // One that only ranks is among them, since an answer with no row leaves nothing to rank.
-        let may_strike = |call: &Possible| {
+        let may_strike = |call: &PotentialCall| {
             !call.can_strike && service.is_none_or(|service| service == call.service)
         };
         let calls: Vec<_> =

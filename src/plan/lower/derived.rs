@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use transom_sdk::Text;
 
 use super::Builder;
-use super::calls::Possible;
+use super::calls::PotentialCall;
 use super::providers::Provider;
 use crate::expr::ColumnId;
 use crate::plan::draft::Bound;
@@ -30,7 +30,7 @@ pub struct Planned {
 /// The calls that a `SELECT` leaves to its reader.
 #[derive(Clone, Default)]
 pub struct Deferred {
-    calls: Vec<Possible>,
+    calls: Vec<PotentialCall>,
     /// The other columns that wait for them.
     providers: Vec<(ColumnId, Provider)>,
     /// The conditions that do.
@@ -188,7 +188,7 @@ impl Builder<'_> {
             .iter()
             .filter(|it| self.calls.is_action(**it))
             .map(|it| &self.calls.possible[*it]);
-        let action = |Possible { site, service, pattern, can_strike, .. }: &Possible| {
+        let action = |PotentialCall { site, service, pattern, can_strike, .. }: &PotentialCall| {
             // After failover, even which service served depends on the answers.
             let answers =
                 pattern.outputs.iter().copied().chain(can_strike.then_some(*service)).collect();

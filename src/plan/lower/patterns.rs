@@ -2,7 +2,7 @@
 
 use transom_sdk::Value;
 
-use super::calls::{Calls, Pattern, Possible, VirtualUse};
+use super::calls::{Calls, Pattern, PotentialCall, VirtualUse};
 use super::providers::{Provider, Providers};
 use crate::expr::ColumnId;
 use crate::plan::draft::{Bound, Draft};
@@ -201,7 +201,7 @@ impl Resolver<'_> {
         let site = self.draft.call_site(self.tables.all[table].span)?;
 
         self.calls
-            .add(Possible::new(site, self.tables.all[table].service, pattern), self.providers);
+            .add(PotentialCall::new(site, self.tables.all[table].service, pattern), self.providers);
         Ok(true)
     }
 

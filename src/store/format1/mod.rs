@@ -69,7 +69,7 @@ pub fn checkpoint(bytes: &[u8], zone: &Zone) -> Result<(Replanned, Checkpoint)> 
         applied: Applied {
             done: old.deeds.done,
             fills: old.deeds.fills.into_iter().map(|((_, table), fill)| (table, fill)).collect(),
-            judged: old.deeds.judged,
+            admissions: old.deeds.judged,
         },
         deployments: Vec::new(),
         deployment_count: old.campus.deployments_made,

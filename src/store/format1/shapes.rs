@@ -16,8 +16,8 @@ use crate::campus::placement::Part;
 use crate::catalog::{Bridge, Retention};
 use crate::ddl::DeploymentStatus;
 use crate::engine::saved::{
-    Admission, Call, CallId, CallShape, Caller, Change, Choice, Decision, DecisionId, Ending,
-    Finished, Health, OnFailure, Opening, Owner, QueryId, Reach, Sender, Service, Target,
+    Admission, Call, CallId, CallResult, CallShape, Caller, Change, Choice, Decision, DecisionId,
+    Finished, Health, InstantInput, OnFailure, Owner, QueryId, Sender, Service, Stage, Target,
 };
 use crate::engine::{AttemptId, RemoteBatch, RemoteRow, Route, Row, RunKey, Stamp, WallClock};
 use crate::expr::calendar::Hours;
@@ -238,7 +238,7 @@ pub struct Feed {
     pub lateness: Duration,
     pub schedule: Option<Schedule>,
     pub start: Start,
-    pub waiting: BTreeMap<Stamp, Opening>,
+    pub waiting: BTreeMap<Stamp, InstantInput>,
     #[serde(default)]
     pub frontiers: Vec<(Text, Timestamp)>,
 }
@@ -286,7 +286,7 @@ pub struct Circuit {
 #[derive(Deserialize)]
 pub struct Inheritance {
     pub actions: Map<Target, Vec<CallId>>,
-    pub endings: Map<CallId, Ending>,
+    pub endings: Map<CallId, CallResult>,
     pub until: Timestamp,
 }
 
@@ -328,7 +328,7 @@ pub struct Slot {
 
 #[derive(Deserialize)]
 pub struct Ledger {
-    pub answers: Vec<(CallId, Ending)>,
+    pub answers: Vec<(CallId, CallResult)>,
     pub shared: Map<Target, CallId>,
     pub spare: Map<(CallSite, Target), Vec<CallId>>,
     pub closed: BTreeSet<(CallSite, Row)>,
@@ -338,7 +338,7 @@ pub struct Ledger {
 pub struct Account {
     pub event: Vec<Change>,
     pub causes: Vec<DecisionId>,
-    pub prospects: BTreeMap<CallSite, BTreeMap<Row, Reach>>,
+    pub prospects: BTreeMap<CallSite, BTreeMap<Row, Stage>>,
     pub closed: BTreeSet<Row>,
     pub has_many_groups: bool,
     pub was_braked: bool,
@@ -589,7 +589,7 @@ pub enum Changes {
 #[derive(Deserialize)]
 pub struct Bound {
     pub rows: Bag,
-    pub ending: Option<Ending>,
+    pub ending: Option<CallResult>,
 }
 
 #[derive(Deserialize)]

@@ -22,7 +22,9 @@ fn script_in(zone: &str, query: &str) -> Result<String, String> {
         vec![bridge(1, "air", &air, &["east", "west"]), bridge(2, "doors", &doors, &["east"])];
     inputs.retain(|input| query.contains(input.schema.name.as_str()));
     let mut catalog = Catalog::default();
-    inputs.iter().for_each(|it| catalog.suppose(Relation::supposed((*it.schema).clone())));
+    inputs
+        .iter()
+        .for_each(|it| catalog.add_placeholder(Relation::placeholder((*it.schema).clone())));
 
     let statements = sql::parse(query).unwrap();
     let ast::StatementKind::Select(query) = &statements[0].kind else { panic!("not a query") };

@@ -11,7 +11,8 @@ use transom_sdk::{Schema, Text};
 use crate::catalog::Keep;
 use crate::engine::batch::{Map, Row};
 use crate::engine::saved::{
-    self, CallShape, Choice, KeyPart, Matcher, Node, Op, Program, Scan, Terms, Window, ancestors,
+    self, CallOptions, CallShape, Choice, KeyPart, Matcher, Node, Op, Program, Scan, Window,
+    ancestors,
 };
 use crate::engine::trace::Probe;
 use crate::expr::calendar::Hours;
@@ -450,7 +451,7 @@ impl Builder<'_> {
             faulted_input: call.faulted_input.map(|column| input.position(column)),
             group: input.positions(&call.group),
             cost: call.cost.map(|cost| input.position(cost)),
-            terms: Terms { keep, within: call.within, leads_to_action: call.leads_to_action },
+            terms: CallOptions { keep, within: call.within, leads_to_action: call.leads_to_action },
         };
         let on_failure = saved::OnFailure {
             ranks_last: on_failure == OnFailure::RankLast,

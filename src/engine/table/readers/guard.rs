@@ -24,19 +24,19 @@ pub enum Wanted {
 /// Tests such that `condition` drops, with no fault, any row that passes none of them.
 ///
 /// Where there is a choice, `crowd` says how many other queries a test would wake.
-pub fn guard(condition: &Expr<usize>, crowd: &impl Fn(&Test) -> usize) -> Option<Vec<Test>> {
-    tests(condition, false, crowd)
+pub fn guard(condition: &Expr<usize>, fan_out: &impl Fn(&Test) -> usize) -> Option<Vec<Test>> {
+    tests(condition, false, fan_out)
 }
 
 fn tests(
     condition: &Expr<usize>,
     takes_null: bool,
-    crowd: &impl Fn(&Test) -> usize,
+    fan_out: &impl Fn(&Test) -> usize,
 ) -> Option<Vec<Test>> {
     match condition {
         Expr::Compare(how, left, right) => Some(vec![test(*how, left, right, takes_null)?]),
         Expr::Or(all) => {
-            let each = all.iter().map(|operand| tests(operand, takes_null, crowd));
+            let each = all.iter().map(|operand| tests(operand, takes_null, fan_out));
             Some(each.collect::<Option<Vec<_>>>()?.concat())
         }
         Expr::And(all) => {
@@ -44,9 +44,9 @@ fn tests(
             let usable = all.iter().position(can_fault).map_or(all.len(), |first| first + 1);
             let last_fault = all.iter().rposition(can_fault);
             let choices = all[..usable].iter().enumerate().filter_map(|(place, operand)| {
-                tests(operand, takes_null || Some(place) < last_fault, crowd)
+                tests(operand, takes_null || Some(place) < last_fault, fan_out)
             });
-            choices.min_by_key(|tests| tests.iter().map(crowd).fold(0, usize::saturating_add))
+            choices.min_by_key(|tests| tests.iter().map(fan_out).fold(0, usize::saturating_add))
         }
         _ => None,
     }

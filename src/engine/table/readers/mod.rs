@@ -49,7 +49,7 @@ impl Readers {
 
     /// Adds a query that, if there are `conditions`, drops any row for which none of them holds.
     pub fn add(&mut self, id: QueryId, conditions: Option<Vec<&Expr<usize>>>) {
-        let guard = |condition| guard(condition, &|test| self.crowd(test));
+        let guard = |condition| guard(condition, &|test| self.fan_out(test));
         let guards =
             conditions.and_then(|all| all.into_iter().map(guard).collect::<Option<Vec<_>>>());
         let tests = guards.unwrap_or_default().concat();
@@ -64,7 +64,7 @@ impl Readers {
     }
 
     /// Any threshold is taken to wake more queries than any equality.
-    fn crowd(&self, test: &Test) -> usize {
+    fn fan_out(&self, test: &Test) -> usize {
         let Wanted::Equal = test.wanted else { return usize::MAX };
         self.indexes.get(&subject_of(test)).map_or(0, |index| index.count_equal(&test.constant))
     }
@@ -83,7 +83,7 @@ impl Readers {
     }
 
     /// Gives each query those of `changes` that may matter to it, in order, if there are any.
-    pub fn deal(
+    pub fn route(
         &mut self,
         changes: &Batch,
         evaluator: &mut Evaluator,

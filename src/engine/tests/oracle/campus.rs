@@ -157,7 +157,7 @@ fn play_split(
             8 => cut_off = Some(node).filter(|_| rng.bool()),
             _ => {}
         }
-        campus.beat(&mut |topic| {
+        campus.tick(&mut |topic| {
             let is_cut = cut_off.is_some_and(|node| *topic.to == *node || *topic.from == *node);
             let copies = match rng.u8(..100) {
                 _ if is_calm => return vec![Duration::ZERO],

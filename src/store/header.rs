@@ -12,7 +12,7 @@ use crate::catalog::fold_case;
 use crate::engine::{Renames, Row};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Label {
+pub struct BacklogHeader {
     /// In lower case.
     pub sink: Text,
     pub schema: Arc<Schema>,
@@ -36,13 +36,13 @@ fn columns(schema: &Schema) -> Vec<(Text, Type)> {
     schema.columns.iter().map(|column| (fold_case(&column.name), column.ty)).collect()
 }
 
-impl Label {
+impl BacklogHeader {
     pub(super) fn new(sink: Text, schema: Arc<Schema>) -> Self {
         Self { sink, schema, kept_as: None, set_aside: None }
     }
 
-    /// The label by which a sink of `schema` takes over the rows that have this one.
-    pub(super) fn succeed(&self, sink: Text, schema: Arc<Schema>, renames: &Renames) -> Self {
+    /// The header by which a sink of `schema` takes over the rows that have this one.
+    pub(super) fn take_over(&self, sink: Text, schema: Arc<Schema>, renames: &Renames) -> Self {
         let mut kept = self.kept_as.clone().unwrap_or_else(|| columns(&self.schema));
         kept.iter_mut().for_each(|(name, _)| *name = renames.column(name));
         let wanted = columns(&schema);
