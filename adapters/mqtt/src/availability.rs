@@ -75,7 +75,7 @@ impl Availability {
     }
 
     /// A message that says neither changes nothing.
-    pub fn hear(&mut self, message: &Message) {
+    pub fn handle(&mut self, message: &Message) {
         for signal in self.signals.iter_mut().filter(|it| it.filter.matches(&message.topic)) {
             if let Some(said) = signal.read(String::from_utf8_lossy(&message.payload).trim()) {
                 (signal.said, self.latest) = (Some(said), Some(said));

@@ -7,7 +7,7 @@ use tokio::sync::oneshot::error::TryRecvError;
 use transom_sdk::{Change, Encoder, Error, Host, OptionError, Options, Schema};
 use transom_sdk::{Outgoing, Sink, SinkError, Template};
 
-use crate::client::{Confirmation, Connection, Fate, OnLoss, Purpose, Target, lost};
+use crate::client::{Confirmation, Connection, OnLoss, PublishResult, Purpose, Target, lost};
 use crate::{LARGEST_PAYLOAD, topic};
 
 /// How many bytes of messages may be written and not yet acknowledged.
@@ -95,7 +95,7 @@ impl Sink for MqttSink {
         }
         self.unacknowledged.shrink_to(WINDOW, connection).await.map_err(SinkError::Away)?;
         let size = OVERHEAD + message.topic.len() + message.payload.len();
-        let confirmation = connection.outbox.post(message, OnLoss::Repeat).ok_or_else(away)?;
+        let confirmation = connection.outbox.publish(message, OnLoss::Repeat).ok_or_else(away)?;
         self.unacknowledged.confirmations.push_back((confirmation, size));
         self.unacknowledged.bytes += size;
         Ok(())
@@ -132,18 +132,20 @@ impl Unacknowledged {
     /// Collects the confirmations that have come, and waits for more while over `limit`.
     async fn shrink_to(&mut self, limit: usize, connection: &Connection) -> Result<(), Error> {
         while let Some((confirmation, size)) = self.confirmations.front_mut() {
-            let fate = match confirmation.try_recv() {
+            let result = match confirmation.try_recv() {
                 Err(TryRecvError::Empty) if self.bytes <= limit => break,
                 Err(TryRecvError::Empty) => tokio::select! {
                     biased;
-                    fate = confirmation => fate.ok(),
+                    result = confirmation => result.ok(),
                     why = connection.down() => return Err(why),
                 },
-                fate => fate.ok(),
+                result => result.ok(),
             };
             self.bytes -= *size;
             self.confirmations.pop_front();
-            if let Fate::Refused(why) = fate.unwrap_or_else(|| Fate::Refused(lost())) {
+            if let PublishResult::Refused(why) =
+                result.unwrap_or_else(|| PublishResult::Refused(lost()))
+            {
                 self.refusals.push(why);
             }
         }

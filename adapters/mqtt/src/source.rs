@@ -39,13 +39,13 @@ impl Source for MqttSource {
         let connection = target.connection(&*host, Purpose::Sources).await?;
         // A retained message is old news, which only a table of the latest rows has a use for.
         let (filter, takes_retained) = (pattern.filter.clone(), decoder.is_keyed_table());
-        let (troubles, changes) = watch::channel(Troubles::default());
-        let reader = Arc::new(Reader { pattern, decoder, inlet, troubles });
+        let (problems, changes) = watch::channel(Problems::default());
+        let reader = Arc::new(Reader { pattern, decoder, inlet, problems });
         let listener = Listener::new(filter, qos, reader.clone()).with_retained(takes_retained);
         let _listening = connection.listen(listener);
         tokio::select! {
             () = report_outages(connection.state(), &*reader.inlet) => {}
-            () = report_troubles(changes, &reader) => {}
+            () = report_problems(changes, &reader) => {}
         }
         Err(Error::new("the connection to the MQTT broker was shut down"))
     }
@@ -65,12 +65,12 @@ struct Reader {
     pattern: Pattern,
     decoder: Decoder,
     inlet: Arc<dyn Inlet>,
-    troubles: watch::Sender<Troubles>,
+    problems: watch::Sender<Problems>,
 }
 
 /// What a source has yet to report.
 #[derive(Default)]
-struct Troubles {
+struct Problems {
     dropped: u64,
     last_cause: String,
     refusal: Option<Error>,
@@ -81,14 +81,14 @@ impl Recipient for Reader {
     fn subscribed(&self, outcome: Result<(), Error>) {
         match outcome {
             Ok(()) => self.inlet.ready(),
-            Err(why) => self.troubles.send_modify(|troubles| troubles.refusal = Some(why)),
+            Err(why) => self.problems.send_modify(|problems| problems.refusal = Some(why)),
         }
     }
 
     fn dropped(&self, topic: &str, why: &str) {
-        self.troubles.send_modify(|troubles| {
-            troubles.dropped += 1;
-            troubles.last_cause = format!("{}: {why}", excerpt(topic));
+        self.problems.send_modify(|problems| {
+            problems.dropped += 1;
+            problems.last_cause = format!("{}: {why}", excerpt(topic));
         });
     }
 
@@ -99,7 +99,7 @@ impl Recipient for Reader {
             tokio::select! {
                 biased;
                 () = self.inlet.deliver(message) => {}
-                () = self.troubles.closed() => {}
+                () = self.problems.closed() => {}
             }
         }
     }
@@ -119,14 +119,14 @@ async fn report_outages(mut states: watch::Receiver<State>, inlet: &dyn Inlet) {
     }
 }
 
-async fn report_troubles(mut changes: watch::Receiver<Troubles>, reader: &Reader) {
+async fn report_problems(mut changes: watch::Receiver<Problems>, reader: &Reader) {
     while changes.changed().await.is_ok() {
-        let mut troubles = Troubles::default();
-        reader.troubles.send_if_modified(|unreported| {
-            std::mem::swap(unreported, &mut troubles);
+        let mut problems = Problems::default();
+        reader.problems.send_if_modified(|unreported| {
+            std::mem::swap(unreported, &mut problems);
             false
         });
-        let Troubles { dropped, last_cause, refusal } = troubles;
+        let Problems { dropped, last_cause, refusal } = problems;
         let loss = match dropped {
             0 => None,
             1 => Some(format!("dropped a message on {last_cause}")),

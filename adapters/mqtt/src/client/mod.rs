@@ -18,8 +18,8 @@ mod inbox;
 mod listener;
 mod outbox;
 mod session;
+mod subscriber;
 mod subscriptions;
-mod tap;
 mod wire;
 
 use std::sync::{Arc, Weak};
@@ -36,10 +36,10 @@ use self::inbox::Inbox;
 use self::listener::Listeners;
 pub use self::listener::{Listener, Recipient};
 use self::outbox::Outbox;
-pub use self::outbox::{Confirmation, Fate, OnLoss};
+pub use self::outbox::{Confirmation, OnLoss, PublishResult};
 use self::session::Session;
+pub use self::subscriber::{Message, Subscriber, SubscriberEvent};
 use self::subscriptions::Subscriptions;
-pub use self::tap::{Heard, Message, Tap};
 pub use self::wire::Version;
 
 /// How long after a listener leaves another may take its place, with nothing lost between.

@@ -21,15 +21,15 @@ const MAX_DISCONNECTS: u8 = 4;
 
 /// What became of a message.
 #[derive(Debug)]
-pub enum Fate {
-    Taken,
+pub enum PublishResult {
+    Accepted,
     /// The broker took it, and said that nobody subscribes to it.
-    Unheard,
+    NoSubscribers,
     Refused(Error),
 }
 
 /// Tells what became of a message. It ends in an error if the link is lost and the message is not one to repeat.
-pub type Confirmation = oneshot::Receiver<Fate>;
+pub type Confirmation = oneshot::Receiver<PublishResult>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum OnLoss {
@@ -59,7 +59,7 @@ struct Queue {
 
 struct Outgoing {
     message: Publish,
-    confirmation: oneshot::Sender<Fate>,
+    confirmation: oneshot::Sender<PublishResult>,
     on_loss: OnLoss,
     /// How many links were lost while this was the oldest in flight.
     disconnects: u8,
@@ -96,7 +96,7 @@ impl Outbox {
     }
 
     /// Queues a message, unless there is no link.
-    pub fn post(&self, message: Publish, on_loss: OnLoss) -> Option<Confirmation> {
+    pub fn publish(&self, message: Publish, on_loss: OnLoss) -> Option<Confirmation> {
         self.with_link(|queue, limits| {
             let (sender, confirmation) = oneshot::channel();
             queue.waiting.push_back(Outgoing {
@@ -140,11 +140,11 @@ impl Outbox {
     }
 
     /// Takes message `id` out of the window, and tells its sender.
-    pub fn complete(&self, id: u16, fate: impl FnOnce(&Publish) -> Fate) {
+    pub fn complete(&self, id: u16, result: impl FnOnce(&Publish) -> PublishResult) {
         self.with_link(|queue, limits| {
             let position = queue.in_flight.iter().position(|outgoing| outgoing.message.pkid == id);
             if let Some(outgoing) = position.and_then(|position| queue.in_flight.remove(position)) {
-                _ = outgoing.confirmation.send(fate(&outgoing.message));
+                _ = outgoing.confirmation.send(result(&outgoing.message));
             }
             queue.fill_window(limits);
         });
@@ -214,8 +214,8 @@ impl Queue {
             message.pkid = if message.qos == QoS::AtMostOnce { 0 } else { self.next_id() };
             match self.encode(limits, message.clone()) {
                 Ok(()) if message.pkid != 0 => self.in_flight.push_back(outgoing),
-                Ok(()) => _ = outgoing.confirmation.send(Fate::Taken),
-                Err(why) => _ = outgoing.confirmation.send(Fate::Refused(why)),
+                Ok(()) => _ = outgoing.confirmation.send(PublishResult::Accepted),
+                Err(why) => _ = outgoing.confirmation.send(PublishResult::Refused(why)),
             }
         }
     }
@@ -242,8 +242,8 @@ impl Queue {
     }
 }
 
-pub fn refusal(message: &Publish, why: impl std::fmt::Display) -> Fate {
-    Fate::Refused(refused(message, why))
+pub fn refusal(message: &Publish, why: impl std::fmt::Display) -> PublishResult {
+    PublishResult::Refused(refused(message, why))
 }
 
 fn refused(message: &Publish, why: impl std::fmt::Display) -> Error {

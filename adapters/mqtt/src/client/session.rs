@@ -19,7 +19,7 @@ use super::State;
 use super::connect::{Connector, Link, Persistence, disconnect_packet};
 use super::inbox::Inbox;
 use super::listener::Listeners;
-use super::outbox::{Fate, Outbox, refusal};
+use super::outbox::{Outbox, PublishResult, refusal};
 use super::subscriptions::Subscriptions;
 use super::wire::Decoder;
 
@@ -160,8 +160,8 @@ fn handle(packet: Packet, inbox: &mut Inbox, outbox: &Outbox) -> Result<(), Erro
             outbox.send(&Packet::PubComp(PubComp::new(release.pkid, None)));
         }
         Packet::PubAck(ack) => outbox.complete(ack.pkid, |message| match ack.reason {
-            PubAckReason::Success => Fate::Taken,
-            PubAckReason::NoMatchingSubscribers => Fate::Unheard,
+            PubAckReason::Success => PublishResult::Accepted,
+            PubAckReason::NoMatchingSubscribers => PublishResult::NoSubscribers,
             other => refusal(message, format_args!("{other:?}")),
         }),
         Packet::PubRec(ack) => match ack.reason {
@@ -172,7 +172,7 @@ fn handle(packet: Packet, inbox: &mut Inbox, outbox: &Outbox) -> Result<(), Erro
                 outbox.complete(ack.pkid, |message| refusal(message, format_args!("{other:?}")))
             }
         },
-        Packet::PubComp(ack) => outbox.complete(ack.pkid, |_| Fate::Taken),
+        Packet::PubComp(ack) => outbox.complete(ack.pkid, |_| PublishResult::Accepted),
         Packet::SubAck(ref ack) => outbox.answered(ack.pkid, packet),
         Packet::UnsubAck(ref ack) => outbox.answered(ack.pkid, packet),
         Packet::PingResp => {}

@@ -10,7 +10,7 @@ use transom_sdk::{Error, Found, Registry, Text, Value, excerpt};
 
 use super::twin::{State, Twin};
 use crate::availability::Availability;
-use crate::client::{Heard, Message, Tap};
+use crate::client::{Message, Subscriber, SubscriberEvent};
 
 /// How long retained messages get to follow a subscription, before their lack means anything.
 const REPLAY: Duration = Duration::from_millis(200);
@@ -49,7 +49,7 @@ impl Follower {
     }
 
     pub async fn run(mut self) {
-        let mut tap = Tap::new(&self.twin.connection, self.twin.device.filters());
+        let mut subscriber = Subscriber::new(&self.twin.connection, self.twin.device.filters());
         loop {
             let now = Instant::now();
             self.judge_presence(now).await;
@@ -59,11 +59,11 @@ impl Follower {
                 if let Some(due) = due { sleep_until(due).await } else { pending().await }
             };
             tokio::select! {
-                heard = tap.next() => match heard {
-                    Heard::Message(message) => self.hear(&message).await,
-                    Heard::Ready => _ = self.linked_at.get_or_insert(Instant::now() + REPLAY),
-                    Heard::Problem(why) => self.report(why).await,
-                    Heard::Down(_) => {
+                event = subscriber.next() => match event {
+                    SubscriberEvent::Message(message) => self.handle(&message).await,
+                    SubscriberEvent::Ready => _ = self.linked_at.get_or_insert(Instant::now() + REPLAY),
+                    SubscriberEvent::Problem(why) => self.report(why).await,
+                    SubscriberEvent::Down(_) => {
                         self.linked_at = None;
                         self.availability.forget_absence();
                     }
@@ -95,9 +95,9 @@ impl Follower {
         }
     }
 
-    async fn hear(&mut self, message: &Message) {
+    async fn handle(&mut self, message: &Message) {
         let (twin, now, is_live) = (self.twin.clone(), Instant::now(), !message.is_retained);
-        self.availability.hear(message);
+        self.availability.handle(message);
         if is_live && twin.device.bridge.as_ref().is_some_and(|it| it.matches(&message.topic)) {
             self.bridge_start = Some(now);
         }

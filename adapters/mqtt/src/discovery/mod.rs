@@ -34,7 +34,7 @@ use self::replay::Replay;
 use self::skipped::{SkipList, Skipped};
 use self::twin::Twin;
 use self::zigbee2mqtt::Bridge;
-use crate::client::{Connection, Heard, Message, Purpose, Tap, Target};
+use crate::client::{Connection, Message, Purpose, Subscriber, SubscriberEvent, Target};
 use crate::topic::{self, Filter};
 
 const MOST_DEVICES: usize = 2048;
@@ -103,7 +103,7 @@ impl Discovery for MqttDiscovery {
     ) -> Result<(), Error> {
         let connection = self.target.connection(&*host, Purpose::Others).await?;
         let (filters, qos) = self.subscriptions()?;
-        let mut tap = Tap::with_qos(&connection, filters.clone(), qos);
+        let mut subscriber = Subscriber::with_qos(&connection, filters.clone(), qos);
         let mut search = Search {
             bridge: Bridge::new(&self.base),
             discovery: *self,
@@ -118,15 +118,15 @@ impl Discovery for MqttDiscovery {
         };
         let mut is_subscribed = false;
         loop {
-            let (mut next, end) = (Ok(tap.next().await), Instant::now() + LONGEST_BURST);
+            let (mut next, end) = (Ok(subscriber.next().await), Instant::now() + LONGEST_BURST);
             let has_paused = loop {
-                let Ok(heard) = next else { break true };
-                is_subscribed |= matches!(heard, Heard::Ready);
-                search.hear(heard).await;
+                let Ok(event) = next else { break true };
+                is_subscribed |= matches!(event, SubscriberEvent::Ready);
+                search.handle(event).await;
                 if Instant::now() >= end {
                     break false;
                 }
-                next = timeout(BURST_PAUSE, tap.next()).await;
+                next = timeout(BURST_PAUSE, subscriber.next()).await;
             };
             if is_subscribed && has_paused {
                 search.end_replays();
@@ -165,9 +165,9 @@ struct Followed {
 }
 
 impl Search {
-    async fn hear(&mut self, heard: Heard) {
-        match heard {
-            Heard::Message(message) => match self.read(&message) {
+    async fn handle(&mut self, event: SubscriberEvent) {
+        match event {
+            SubscriberEvent::Message(message) => match self.read(&message) {
                 Ok(listings) => {
                     let before = self.described.count;
                     for (path, devices) in listings {
@@ -185,8 +185,10 @@ impl Search {
                     self.registry.report(Error::new(problem)).await;
                 }
             },
-            Heard::Problem(why) | Heard::Down(why) => self.registry.report(why).await,
-            Heard::Ready => {}
+            SubscriberEvent::Problem(why) | SubscriberEvent::Down(why) => {
+                self.registry.report(why).await
+            }
+            SubscriberEvent::Ready => {}
         }
     }
 

@@ -10,7 +10,7 @@ use rumqttc_v5::QoS;
 use tokio::time::timeout;
 use transom_sdk::Error;
 
-use crate::client::{Connection, Heard, Tap};
+use crate::client::{Connection, Subscriber, SubscriberEvent};
 use crate::topic::Filter;
 
 /// Mosquitto's `max_queued_messages`, as it ships. It never cuts a shorter replay.
@@ -43,7 +43,7 @@ impl Replay {
         all
     }
 
-    /// Has the broker repeat it. Every tap on the connection hears the messages that it had missed.
+    /// Has the broker repeat it. Each subscriber on the connection gets what it had missed.
     pub async fn verify(self, connection: &Arc<Connection>) -> Result<(), Error> {
         let mut longest = self.length;
         for _ in 0..MOST_REPEATS {
@@ -61,12 +61,13 @@ impl Replay {
     }
 
     async fn repeat(&self, connection: &Arc<Connection>) -> usize {
-        let mut tap = Tap::with_qos(connection, [self.filter.clone()], QoS::AtMostOnce);
+        let mut subscriber =
+            Subscriber::with_qos(connection, [self.filter.clone()], QoS::AtMostOnce);
         let (mut length, mut is_subscribed) = (0, false);
         loop {
-            match timeout(PAUSE, tap.next()).await {
-                Ok(Heard::Message(message)) => length += usize::from(message.is_retained),
-                Ok(Heard::Ready) => is_subscribed = true,
+            match timeout(PAUSE, subscriber.next()).await {
+                Ok(SubscriberEvent::Message(message)) => length += usize::from(message.is_retained),
+                Ok(SubscriberEvent::Ready) => is_subscribed = true,
                 Err(_) if is_subscribed => return length,
                 _ => {}
             }

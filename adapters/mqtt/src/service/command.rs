@@ -5,7 +5,7 @@ use rumqttc_v5::{Publish, PublishProperties, QoS};
 use transom_sdk::{CallError, Error};
 
 use crate::LARGEST_PAYLOAD;
-use crate::client::{Connection, Fate, OnLoss, lost};
+use crate::client::{Connection, OnLoss, PublishResult, lost};
 
 /// On MQTT 5, how long a broker may keep a command for a device that is away.
 const EXPIRY_SECONDS: u32 = 10;
@@ -24,13 +24,13 @@ pub async fn send(
     let properties =
         PublishProperties { message_expiry_interval: Some(EXPIRY_SECONDS), ..properties };
     let message = Publish::new(topic, QoS::AtLeastOnce, payload, Some(properties));
-    let receipt = connection.outbox.post(message, OnLoss::Abandon);
+    let receipt = connection.outbox.publish(message, OnLoss::Abandon);
     match receipt.ok_or_else(|| CallError::Unreachable(lost()))?.await {
-        Ok(Fate::Taken) => Ok(()),
-        Ok(Fate::Unheard) => {
+        Ok(PublishResult::Accepted) => Ok(()),
+        Ok(PublishResult::NoSubscribers) => {
             Err(CallError::Unreachable(Error::new("no device listens on its topic")))
         }
-        Ok(Fate::Refused(why)) => Err(CallError::Refused(why)),
+        Ok(PublishResult::Refused(why)) => Err(CallError::Refused(why)),
         Err(_) => Err(CallError::Lost(lost())),
     }
 }

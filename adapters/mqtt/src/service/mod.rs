@@ -13,7 +13,7 @@ use transom_sdk::{ServiceLink, Text, Type, Value};
 
 use self::route::{Reply, Request, Route, Rows};
 use crate::availability::{Availability, Mode, Signal};
-use crate::client::{Connection, Heard, Message, Purpose, Tap, Target, Version};
+use crate::client::{Connection, Message, Purpose, Subscriber, SubscriberEvent, Target, Version};
 use crate::topic::{self, Filter};
 
 /// It starts anywhere, so that an answer to the last run does not fit a call of this one.
@@ -123,24 +123,26 @@ impl Service for MqttService {
             Reply::Next(_) => Some(self.turn.lock().await),
             _ => None,
         };
-        let mut tap = Tap::new(connection, Filter::exactly(&reply_topic));
+        let mut subscriber = Subscriber::new(connection, Filter::exactly(&reply_topic));
         loop {
-            match tap.next().await {
-                Heard::Ready => break,
-                Heard::Message(_) => {}
-                Heard::Problem(why) | Heard::Down(why) => return Err(CallError::Unreachable(why)),
+            match subscriber.next().await {
+                SubscriberEvent::Ready => break,
+                SubscriberEvent::Message(_) => {}
+                SubscriberEvent::Problem(why) | SubscriberEvent::Down(why) => {
+                    return Err(CallError::Unreachable(why));
+                }
             }
         }
         send.await?;
         loop {
-            match tap.next().await {
-                Heard::Message(message) => match route.answer(number, message) {
+            match subscriber.next().await {
+                SubscriberEvent::Message(message) => match route.answer(number, message) {
                     Some(outcome) => return outcome,
                     None => continue,
                 },
-                Heard::Problem(why) => return Err(CallError::Unclear(why)),
-                Heard::Down(why) => return Err(CallError::Lost(why)),
-                Heard::Ready => {}
+                SubscriberEvent::Problem(why) => return Err(CallError::Unclear(why)),
+                SubscriberEvent::Down(why) => return Err(CallError::Lost(why)),
+                SubscriberEvent::Ready => {}
             }
         }
     }
@@ -163,15 +165,15 @@ impl Service for MqttService {
         };
         let mut availability = self.availability.clone();
         let events = self.events.iter().map(|event| event.filter.clone());
-        let mut tap = Tap::new(connection, availability.filters().chain(events));
+        let mut subscriber = Subscriber::new(connection, availability.filters().chain(events));
         let (mut is_linked, mut was_present) = (true, true);
         loop {
-            let heard = tap.next().await;
-            match &heard {
-                Heard::Message(message) => availability.hear(message),
-                Heard::Ready => is_linked = true,
-                Heard::Problem(_) => {}
-                Heard::Down(_) => {
+            let event = subscriber.next().await;
+            match &event {
+                SubscriberEvent::Message(message) => availability.handle(message),
+                SubscriberEvent::Ready => is_linked = true,
+                SubscriberEvent::Problem(_) => {}
+                SubscriberEvent::Down(_) => {
                     is_linked = false;
                     availability.forget_absence();
                 }
@@ -181,11 +183,13 @@ impl Service for MqttService {
             if std::mem::replace(&mut was_present, is_present) != is_present {
                 link.presence(is_present).await;
             }
-            match heard {
-                Heard::Message(message) if !message.is_retained => {
+            match event {
+                SubscriberEvent::Message(message) if !message.is_retained => {
                     self.report(&message, &*link).await
                 }
-                Heard::Problem(why) | Heard::Down(why) => link.report(why).await,
+                SubscriberEvent::Problem(why) | SubscriberEvent::Down(why) => {
+                    link.report(why).await
+                }
                 _ => {}
             }
         }

@@ -69,7 +69,7 @@ async fn a_sink_conforms() {
             moods.wait_for(|how| *how != Behaviour::Off).await.unwrap();
             let (mut talk, _) = puppet.admit(false).await;
             let converse = async {
-                while let rumqttc::Packet::Publish(message) = talk.hear().await {
+                while let rumqttc::Packet::Publish(message) = talk.receive().await {
                     let is_awake = |how: &_| !matches!(how, Behaviour::Hung | Behaviour::Slow);
                     if *mood.0.subscribe().wait_for(is_awake).await.unwrap() == Behaviour::Garbage {
                         return talk.say(rumqttc::Packet::PingReq).await;

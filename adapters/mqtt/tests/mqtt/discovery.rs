@@ -373,9 +373,9 @@ async fn configs_that_the_broker_drops_from_a_long_replay_are_asked_for_again() 
     let broker = async {
         let (mut talk, mut length) = (puppet.admit(false).await.0, 1000);
         // A broker whose queue is full drops even its answer to a subscription.
-        talk.hear().await;
+        talk.receive().await;
         loop {
-            let Packet::Subscribe(request) = talk.hear().await else { continue };
+            let Packet::Subscribe(request) = talk.receive().await else { continue };
             let granted = vec![SubscribeReasonCode::Success(QoS::AtMostOnce)];
             talk.say(Packet::SubAck(SubAck::new(request.pkid, granted))).await;
             if request.filters[0].path == "homeassistant/sensor/+/config" {

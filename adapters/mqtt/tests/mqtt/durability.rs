@@ -92,7 +92,7 @@ impl Inlet for Door {
 /// Shows that the client has sent nothing else so far, by having it answer something.
 async fn expect_silence(talk: &mut Talk) {
     talk.say(Packet::PubRel(PubRel::new(999))).await;
-    assert_eq!(talk.hear().await, Packet::PubComp(PubComp::new(999)));
+    assert_eq!(talk.receive().await, Packet::PubComp(PubComp::new(999)));
 }
 
 #[tokio::test]
@@ -113,9 +113,9 @@ async fn input_flows_on_and_is_acknowledged_in_order_only_once_it_is_stored() {
         expect_silence(&mut talk).await;
 
         gateway.disk.send_replace(Disk::Quick);
-        assert_eq!(talk.hear().await, Packet::PubAck(PubAck::new(1)));
-        assert_eq!(talk.hear().await, Packet::PubRec(PubRec::new(2)));
-        assert_eq!(talk.hear().await, Packet::PubAck(PubAck::new(3)));
+        assert_eq!(talk.receive().await, Packet::PubAck(PubAck::new(1)));
+        assert_eq!(talk.receive().await, Packet::PubRec(PubRec::new(2)));
+        assert_eq!(talk.receive().await, Packet::PubAck(PubAck::new(3)));
     }
 }
 
@@ -140,8 +140,8 @@ async fn a_message_that_is_sent_again_on_a_new_link_is_one_row() {
     talk.publish(2, QoS::AtLeastOnce, true).await;
     source.expect_after_problems("+ a, 2").await;
     gateway.disk.send_replace(Disk::Quick);
-    assert_eq!(talk.hear().await, Packet::PubAck(PubAck::new(1)));
-    assert_eq!(talk.hear().await, Packet::PubAck(PubAck::new(2)));
+    assert_eq!(talk.receive().await, Packet::PubAck(PubAck::new(1)));
+    assert_eq!(talk.receive().await, Packet::PubAck(PubAck::new(2)));
 }
 
 #[tokio::test]
@@ -156,14 +156,14 @@ async fn the_next_run_resumes_the_session_and_drops_the_filters_that_its_rules_l
     // It might have been stopping, so it neither acknowledges this nor unsubscribes.
     tokio::task::yield_now().await;
     talk.publish(1, QoS::AtLeastOnce, false).await;
-    assert_eq!(talk.hear().await, Packet::Disconnect);
+    assert_eq!(talk.receive().await, Packet::Disconnect);
 
     let source = gateway.start(&Mqtt::default(), "s/{id}");
     let (mut talk, second) = puppet.admit(true).await;
     assert_eq!(first.client_id, second.client_id);
     talk.grant("s/+").await;
     source.expect(&["ready"]).await;
-    let Packet::Unsubscribe(request) = talk.hear().await else { panic!("it kept the filter") };
+    let Packet::Unsubscribe(request) = talk.receive().await else { panic!("it kept the filter") };
     assert_eq!(request.topics, ["old/+"]);
     talk.say(Packet::UnsubAck(UnsubAck::new(request.pkid))).await;
     talk.publish(1, QoS::AtLeastOnce, true).await;
@@ -215,7 +215,7 @@ async fn a_sink_repeats_what_is_unacknowledged_and_gives_up_a_row_that_the_broke
     let broker = async {
         loop {
             let (mut talk, _) = puppet.admit(false).await;
-            let Packet::Publish(message) = talk.hear().await else { panic!("no message") };
+            let Packet::Publish(message) = talk.receive().await else { panic!("no message") };
             if message.topic == "good" {
                 talk.say(Packet::PubAck(PubAck::new(message.pkid))).await;
                 return talk;

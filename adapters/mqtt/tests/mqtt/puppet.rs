@@ -57,7 +57,7 @@ impl Talk {
         }
     }
 
-    pub async fn hear(&mut self) -> Packet {
+    pub async fn receive(&mut self) -> Packet {
         self.read().await.unwrap()
     }
 
@@ -68,7 +68,7 @@ impl Talk {
     }
 
     pub async fn grant(&mut self, filter: &str) {
-        let Packet::Subscribe(request) = self.hear().await else { panic!("no subscription") };
+        let Packet::Subscribe(request) = self.receive().await else { panic!("no subscription") };
         assert_eq!(request.filters[0].path, filter);
         let granted = vec![SubscribeReasonCode::Success(QoS::AtLeastOnce)];
         self.say(Packet::SubAck(SubAck::new(request.pkid, granted))).await;

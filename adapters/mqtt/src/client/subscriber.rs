@@ -10,10 +10,10 @@ use transom_sdk::{Error, excerpt};
 use super::{Connection, Listener, Listening, Recipient, State};
 use crate::topic::Filter;
 
-/// How many messages wait in a tap before the connection waits for it.
+/// How many messages wait in a subscriber before the connection waits for it.
 const CAPACITY: usize = 16;
 
-pub enum Heard {
+pub enum SubscriberEvent {
     Message(Message),
     /// The broker has granted every filter, as it does again on each new link.
     Ready,
@@ -35,7 +35,7 @@ enum Notice {
     Problem(Error),
 }
 
-pub struct Tap {
+pub struct Subscriber {
     state: watch::Receiver<State>,
     messages: mpsc::Receiver<Message>,
     notices: mpsc::Receiver<Notice>,
@@ -43,8 +43,8 @@ pub struct Tap {
     _filters: Vec<Listening>,
 }
 
-impl Tap {
-    /// Hears each message once, however many of `filters` it matches, retained ones included.
+impl Subscriber {
+    /// Receives each message once, however many of `filters` it matches, retained ones included.
     pub fn new(connection: &Arc<Connection>, filters: impl IntoIterator<Item = Filter>) -> Self {
         Self::with_qos(connection, filters, QoS::AtLeastOnce)
     }
@@ -65,7 +65,8 @@ impl Tap {
         let all: Arc<[Filter]> = distinct.into();
         let filters = all.iter().enumerate().map(|(number, filter)| {
             let (messages, notices) = (message_sender.clone(), notice_sender.clone());
-            let recipient = Arc::new(TapRecipient { all: all.clone(), number, messages, notices });
+            let recipient =
+                Arc::new(SubscriberRecipient { all: all.clone(), number, messages, notices });
             connection.listen(Listener::new(filter.clone(), qos, recipient).with_retained(true))
         });
         let mut state = connection.state();
@@ -80,25 +81,25 @@ impl Tap {
     }
 
     /// Safe to cancel.
-    pub async fn next(&mut self) -> Heard {
+    pub async fn next(&mut self) -> SubscriberEvent {
         loop {
             tokio::select! {
                 biased;
                 Some(notice) = self.notices.recv() => match notice {
-                    Notice::Problem(why) => return Heard::Problem(why),
+                    Notice::Problem(why) => return SubscriberEvent::Problem(why),
                     Notice::Granted(number) => {
                         self.is_granted.get_mut(number).into_iter().for_each(|it| *it = true);
                         if !self.is_granted.contains(&false) {
-                            return Heard::Ready;
+                            return SubscriberEvent::Ready;
                         }
                     }
                 },
-                Some(message) = self.messages.recv() => return Heard::Message(message),
+                Some(message) = self.messages.recv() => return SubscriberEvent::Message(message),
                 Ok(()) = self.state.changed() => match &*self.state.borrow_and_update() {
-                    State::Up if self.is_granted.is_empty() => return Heard::Ready,
+                    State::Up if self.is_granted.is_empty() => return SubscriberEvent::Ready,
                     State::Down(why) => {
                         self.is_granted.fill(false);
-                        return Heard::Down(why.clone());
+                        return SubscriberEvent::Down(why.clone());
                     }
                     _ => {}
                 },
@@ -108,8 +109,8 @@ impl Tap {
     }
 }
 
-/// Feeds a tap from one of its filters.
-struct TapRecipient {
+/// Feeds a subscriber from one of its filters.
+struct SubscriberRecipient {
     all: Arc<[Filter]>,
     number: usize,
     messages: mpsc::Sender<Message>,
@@ -117,7 +118,7 @@ struct TapRecipient {
 }
 
 #[transom_sdk::async_trait]
-impl Recipient for TapRecipient {
+impl Recipient for SubscriberRecipient {
     fn subscribed(&self, outcome: Result<(), Error>) {
         let notice = outcome.map_or_else(Notice::Problem, |()| Notice::Granted(self.number));
         _ = self.notices.try_send(notice);
