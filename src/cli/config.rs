@@ -84,7 +84,7 @@ pub struct Config {
     /// The folder for state and photos [default: one for these rules in ~/.local/state/transom]
     #[arg(long, env = "TRANSOM_DATA", value_name = "FOLDER")]
     pub data: Option<PathBuf>,
-    /// How much of the disk the data folder may take [default: 2GiB]
+    /// How much of the disk the data folder may take [default: 8GiB]
     #[arg(long, env = "TRANSOM_DISK_BUDGET", value_name = "SIZE", value_parser = parse_budget)]
     pub disk_budget: Option<u64>,
     /// How long a photo is kept although no row refers to it [default: 7 days]

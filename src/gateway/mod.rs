@@ -50,7 +50,7 @@ pub use self::sinks::Router;
 pub use self::watchers::Watcher;
 use crate::rules::Checked;
 use crate::sql::Diagnostic;
-use crate::store::{self, Folder, NotStored, Recovered, Writer};
+use crate::store::{self, DiskBudget, Folder, NotStored, Recovered, Share, Writer};
 
 /// Enough for the planner's recursion on the deepest statement that the parser takes.
 pub const STACK_BYTES: usize = 64 << 20;
@@ -71,7 +71,7 @@ pub struct Settings {
 pub struct Data {
     /// With no folder, a temporary one is used.
     pub folder: Option<PathBuf>,
-    /// In bytes. Half is for blobs, a quarter for the database, and a quarter for its log.
+    /// In bytes. A [`DiskBudget`] divides it.
     pub budget: u64,
     /// How long a blob is kept although nothing refers to it.
     pub blob_lifetime: Duration,
@@ -79,7 +79,8 @@ pub struct Data {
 
 impl Default for Data {
     fn default() -> Self {
-        Self { folder: None, budget: 2 << 30, blob_lifetime: Duration::from_secs(7 * 86_400) }
+        let blob_lifetime = Duration::from_secs(7 * 86_400);
+        Self { folder: None, budget: DiskBudget::DEFAULT_BYTES, blob_lifetime }
     }
 }
 
@@ -135,11 +136,12 @@ impl Gateway {
         let Data { folder, budget, blob_lifetime } = &settings.data;
         let folder = Folder::claim(folder.as_deref())?;
         tracing::info!("the data folder is `{}`", folder.path().display());
+        let budget = DiskBudget::new(folder.path(), *budget);
         let now = Readings::now(Instant::now()).wall;
         let Recovered { instance, journal, database, identity, is_new, mut problems } =
-            store::recover(&folder, budget / 4, &settings.zone, now)?;
+            store::recover(&folder, budget.share(Share::State) / 2, &settings.zone, now)?;
         let saved_at = instance.engine.now();
-        let blobs = BlobFiles::open(folder.blobs(), budget / 2, *blob_lifetime);
+        let blobs = BlobFiles::open(folder.blobs(), budget.clone(), *blob_lifetime);
         let blobs = blobs.with_context(|| format!("cannot use `{}`", folder.blobs().display()))?;
         let (store, blobs) = (journal.store().clone(), Blobs::new(blobs));
         let storage = Storage { store: store.clone(), blobs, identity, folder: folder.adapters() };

@@ -9,6 +9,7 @@
 
 mod backlog;
 mod backup;
+mod budget;
 mod buffer;
 pub mod codec;
 mod database;
@@ -26,6 +27,7 @@ mod wal;
 mod writer;
 
 pub use backup::backup;
+pub use budget::{DiskBudget, Share};
 pub use buffer::{BacklogChanges, OpenBacklog, SinkId};
 pub use folder::{Folder, make_private};
 pub use header::{BacklogHeader, SetAside};

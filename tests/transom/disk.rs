@@ -112,7 +112,7 @@ async fn at_its_budget_the_gateway_takes_deletions_and_then_goes_on() {
     while post_note(&gateway, n).await.0 == 200 {
         n += 1;
     }
-    assert!((5..=10).contains(&n), "a quarter of the budget holds {n} notes");
+    assert!((5..=10).contains(&n), "a fifth of the budget holds {n} notes");
     let (status, detail) = post_note(&gateway, 99).await;
     assert!(status == 503 && detail.contains("--disk-budget"), "{status}: {detail}");
     Gateway::answer(gateway.post("/v1/sql", "DELETE FROM notes WHERE n > 0")).await;

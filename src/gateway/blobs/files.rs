@@ -10,13 +10,15 @@ use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 use transom_sdk::{Blob, Digest};
 
+use crate::store::{DiskBudget, Share};
+
 const UNFINISHED: &str = "unfinished-";
 /// A blob this young may be on its way to a row.
 const MIN_AGE: Duration = Duration::from_secs(10);
 
 pub struct BlobFiles {
     folder: PathBuf,
-    budget: u64,
+    budget: DiskBudget,
     /// How long a blob is kept although nothing refers to it.
     pub lifetime: Duration,
     index: Mutex<Index>,
@@ -54,7 +56,7 @@ impl Index {
 }
 
 impl BlobFiles {
-    pub fn open(folder: PathBuf, budget: u64, lifetime: Duration) -> io::Result<Self> {
+    pub fn open(folder: PathBuf, budget: DiskBudget, lifetime: Duration) -> io::Result<Self> {
         crate::store::make_private(&folder)?;
         let mut index = Index::default();
         for entry in fs::read_dir(&folder)? {
@@ -79,9 +81,15 @@ impl BlobFiles {
         self.index.lock().files.contains_key(&digest)
     }
 
-    /// Whether the budget is nearly used up.
+    /// The bytes that the files take, and the most that they may.
+    fn usage(&self) -> (u64, u64) {
+        let used = self.index.lock().bytes;
+        (used, self.budget.limit(Share::Photos, used))
+    }
+
     pub fn is_nearly_full(&self) -> bool {
-        self.index.lock().bytes > self.budget / 8 * 7
+        let (used, limit) = self.usage();
+        used > limit / 8 * 7
     }
 
     pub fn has_expired(&self, now: Instant) -> bool {
@@ -99,8 +107,8 @@ impl BlobFiles {
                 index.insert(digest, blob.size(), Duration::ZERO);
                 return Ok(());
             }
-            if index.bytes + blob.size() > self.budget {
-                return Err(io::Error::other("photos have used up their half of --disk-budget"));
+            if index.bytes + blob.size() > self.budget.limit(Share::Photos, index.bytes) {
+                return Err(io::Error::other("photos have used up their share of --disk-budget"));
             }
         }
         let mut file = NamedTempFile::with_prefix_in(UNFINISHED, &self.folder)?;
@@ -126,7 +134,7 @@ impl BlobFiles {
     /// Of the blobs that were not `in_use` at `then`, deletes those whose time has passed, and the
     /// oldest others if room is short. Says how many went before their time.
     pub fn collect(&self, in_use: &HashSet<Digest>, then: Instant) -> usize {
-        let target = if self.is_nearly_full() { self.budget / 4 * 3 } else { u64::MAX };
+        let target = if self.is_nearly_full() { self.usage().1 / 4 * 3 } else { u64::MAX };
         let mut unused: Vec<_> = (self.index.lock().files.iter())
             .filter(|(digest, _)| !in_use.contains(digest))
             .map(|(digest, entry)| (entry.age(then), *digest))
@@ -167,7 +175,8 @@ mod tests {
         Blob::new(vec![shade; 10_000])
     }
 
-    fn with_photos(folder: &TempDir, budget: u64, count: u8) -> BlobFiles {
+    fn with_photos(folder: &TempDir, share: u64, count: u8) -> BlobFiles {
+        let budget = DiskBudget::new(folder.path(), share * 7);
         let files = BlobFiles::open(folder.path().into(), budget, DAY).unwrap();
         (0..count).for_each(|shade| files.save(&photo(shade)).unwrap());
         files
@@ -191,7 +200,7 @@ mod tests {
     #[test]
     fn the_oldest_unused_make_room_and_one_in_use_never_does() {
         let folder = TempDir::new().unwrap();
-        let (files, in_use) = (with_photos(&folder, 80_000, 8), [photo(0).digest()].into());
+        let (files, in_use) = (with_photos(&folder, 78_000, 8), [photo(0).digest()].into());
         assert!(files.save(&photo(8)).unwrap_err().to_string().contains("--disk-budget"));
         files.save(&photo(1)).unwrap();
         assert_eq!(files.collect(&in_use, Instant::now() + MIN_AGE), 2);

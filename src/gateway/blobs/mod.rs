@@ -180,8 +180,9 @@ mod tests {
     #[tokio::test]
     async fn a_large_blob_becomes_a_handle_while_there_is_room_and_comes_back() {
         let folder = tempfile::TempDir::new().unwrap();
+        let budget = crate::store::DiskBudget::new(folder.path(), 100_000);
         let blobs =
-            Blobs::new(BlobFiles::open(folder.path().into(), 15_000, Duration::MAX).unwrap());
+            Blobs::new(BlobFiles::open(folder.path().into(), budget, Duration::MAX).unwrap());
         let mut row = [vec![1; 10_000], vec![2; 10], vec![3; 10_000]].map(|x| Blob::new(x).into());
         blobs.offload(row.iter_mut().collect()).await;
         let has_bytes = |value: &Value| matches!(value, Value::Blob(b) if b.content().is_some());
