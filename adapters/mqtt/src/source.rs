@@ -4,9 +4,9 @@ use std::time::Duration;
 use rumqttc_v5::{Publish, QoS};
 use tokio::sync::watch;
 use transom_sdk::{Decoder, Error, Host, Inlet, Message, OptionError, Options, Schema};
-use transom_sdk::{Source, excerpt};
+use transom_sdk::{Outage, Receipt, Retention, Source, Topic, excerpt};
 
-use crate::client::{Listener, Purpose, Recipient, State, Target};
+use crate::client::{Arrival, Connection, Kind, Listener, Purpose, Recipient, State, Target};
 use crate::topic::Pattern;
 
 /// Dropped messages are reported together, at most this often.
@@ -42,9 +42,10 @@ impl Source for MqttSource {
         let (problems, changes) = watch::channel(Problems::default());
         let reader = Arc::new(Reader { pattern, decoder, inlet, problems });
         let listener = Listener::new(filter, qos, reader.clone()).with_retained(takes_retained);
+        let is_queued = takes_retained || qos != QoS::AtMostOnce;
         let _listening = connection.listen(listener);
         tokio::select! {
-            () = report_outages(connection.state(), &*reader.inlet) => {}
+            () = report_outages(&connection, &*reader.inlet, is_queued) => {}
             () = report_problems(changes, &reader) => {}
         }
         Err(Error::new("the connection to the MQTT broker was shut down"))
@@ -92,9 +93,25 @@ impl Recipient for Reader {
         });
     }
 
-    async fn receive(&self, topic: &str, message: &Publish) {
-        let message = self.decoder.decode(topic, &self.pattern.parts(topic), &message.payload);
-        if !message.readings.is_empty() || !message.problems.is_empty() {
+    async fn receive(&self, topic: &str, packet: &Publish, arrival: Arrival) {
+        let Arrival { kind, checksum, serial, is_queued, may_be_missed } = arrival;
+        let mut message = match kind {
+            // It needs a receipt of its own, since it may be the only one to come again.
+            Kind::Copy => Message::default(),
+            _ => self.decoder.decode(topic, &self.pattern.parts(topic), &packet.payload),
+        };
+        message.is_queued = is_queued;
+        message.receipt =
+            serial.map(|serial| Receipt::new(packet.pkid.into(), checksum, serial, packet.dup));
+        let retention = match kind {
+            _ if !self.decoder.is_keyed_table() => None,
+            Kind::Copy => None,
+            Kind::Replay => Some(Retention::Replayed { may_be_missed }),
+            Kind::Live if packet.retain => Some(Retention::Retained),
+            Kind::Live => Some(Retention::Plain),
+        };
+        message.topic = retention.map(|retention| Topic::new(topic, checksum, retention));
+        if kind == Kind::Copy || !message.readings.is_empty() || !message.problems.is_empty() {
             // The source holds the only receiver, and may be dropped while the gateway is behind.
             tokio::select! {
                 biased;
@@ -107,13 +124,21 @@ impl Recipient for Reader {
     async fn stored(&self) -> Result<(), Error> {
         self.inlet.stored().await
     }
+
+    async fn confirmed(&self, before: u64) {
+        self.inlet.confirmed(before).await;
+    }
 }
 
-async fn report_outages(mut states: watch::Receiver<State>, inlet: &dyn Inlet) {
+async fn report_outages(connection: &Connection, inlet: &dyn Inlet, is_queued: bool) {
+    let mut states = connection.state();
     states.mark_changed();
     while states.changed().await.is_ok() {
         let state = states.borrow_and_update().clone();
         if let State::Down(why) = state {
+            let mut outage = Outage::new(why.clone());
+            (outage.silence, outage.is_queued) = (connection.silence(), is_queued);
+            inlet.interrupted(outage).await;
             report(inlet, vec![why]).await;
         }
     }

@@ -59,7 +59,7 @@ pub use schema::{Column, Event, Field, Function, Interface, Schema};
 pub use service::{Call, CallError, Service, ServiceLink};
 pub use sighting::{Announcement, Sighting};
 pub use sink::{Change, Outgoing, Sink, SinkError};
-pub use source::{Inlet, Message, Reading, Source};
+pub use source::{Inlet, Message, Outage, Reading, Receipt, Retention, Source, Topic};
 pub use text::Text;
 pub use time::{Date, Interval, Timestamp, Zone};
 pub use value::{Type, Value};

@@ -1,8 +1,9 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 
-use crate::{Error, Host, Value};
+use crate::{Error, Host, Text, Value};
 
 /// Brings rows into a stream or a table.
 #[async_trait]
@@ -28,8 +29,12 @@ pub trait Source: Send {
 /// Where a [`Source`] hands over what it receives.
 #[async_trait]
 pub trait Inlet: Send + Sync {
-    /// Says that the source is listening: nothing sent from now on is missed.
+    /// Says that the source is listening: nothing sent from now on is missed, and what its sender
+    /// had queued has been delivered. It ends an outage, as at the gateway's start.
     fn ready(&self);
+
+    /// Says that the source has stopped listening, until it is next [ready](Self::ready).
+    async fn interrupted(&self, _outage: Outage) {}
 
     /// Hands over one message, which is one instant. Waits while the gateway is behind.
     async fn deliver(&self, message: Message);
@@ -37,6 +42,29 @@ pub trait Inlet: Send + Sync {
     /// Waits until every message delivered so far is durable, and so may be acknowledged.
     /// An error means that they may not be, as when the disk is full.
     async fn stored(&self) -> Result<(), Error>;
+
+    /// Says that the sender will not again send a message whose [`Receipt::serial`] is below
+    /// `before`, nor one from an earlier run. Their receipts are forgotten.
+    async fn confirmed(&self, _before: u64) {}
+}
+
+/// Why a source hears nothing.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Outage {
+    /// For `sys.outages`.
+    pub reason: Error,
+    /// How long ago the source was last known to listen.
+    pub silence: Duration,
+    /// Whether the sender queues messages meanwhile. Timers that they could cancel wait for them.
+    pub is_queued: bool,
+}
+
+impl Outage {
+    /// One that begins now, and in which messages are lost.
+    pub fn new(reason: Error) -> Self {
+        Self { reason, silence: Duration::ZERO, is_queued: false }
+    }
 }
 
 /// What one message from a device says.
@@ -47,6 +75,69 @@ pub struct Message {
     pub readings: Vec<Reading>,
     /// What could not be read, for `sys.errors`.
     pub problems: Vec<Error>,
+    /// Whether it waited at its sender, and so may be as old as the source's last outage.
+    pub is_queued: bool,
+    /// How it is recognised, if its sender repeats what is not acknowledged.
+    pub receipt: Option<Receipt>,
+    /// Its topic, if its sender replays retained messages.
+    pub topic: Option<Topic>,
+}
+
+/// Names a message that may come again. The gateway stores it in one commit with what the message
+/// does, and passes over a repeat.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct Receipt {
+    /// The sender's number for the message. It may give that to a later one.
+    pub id: u64,
+    /// Stands for the content.
+    pub checksum: u32,
+    /// Above zero, and grows with each message of this run. See [`Inlet::confirmed`].
+    pub serial: u64,
+    /// Whether the sender says that it has sent the message before. If not, it is new.
+    pub is_resent: bool,
+}
+
+impl Receipt {
+    /// A receipt with these fields.
+    pub fn new(id: u64, checksum: u32, serial: u64, is_resent: bool) -> Self {
+        Self { id, checksum, serial, is_resent }
+    }
+}
+
+/// A message's topic. The gateway remembers what each one retains, and passes over a replay that
+/// is not news.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Topic {
+    /// Its name.
+    pub name: Text,
+    /// Stands for the message's content.
+    pub checksum: u32,
+    /// How the message relates to the retained one.
+    pub retention: Retention,
+}
+
+impl Topic {
+    /// A topic with these fields.
+    pub fn new(name: impl Into<Text>, checksum: u32, retention: Retention) -> Self {
+        Self { name: name.into(), checksum, retention }
+    }
+}
+
+/// How a message relates to the one that its topic retains.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub enum Retention {
+    /// It is new, and not known to be retained.
+    Plain,
+    /// It is new, and is now the retained one.
+    Retained,
+    /// It is the retained one, of any age.
+    Replayed {
+        /// Whether it can have been published without the source's hearing of it.
+        may_be_missed: bool,
+    },
 }
 
 /// One row of a [`Message`], with a place for each column of the schema.

@@ -44,6 +44,7 @@ pub struct Limits {
     pub largest_packet: usize,
     pub highest_qos: QoS,
     pub can_retain: bool,
+    pub has_subscription_ids: bool,
     pub keep_alive: Duration,
 }
 
@@ -195,6 +196,8 @@ fn limits(version: Version, answer: &ConnAck) -> Result<Limits, Error> {
             _ => QoS::ExactlyOnce,
         },
         can_retain: properties.and_then(|it| it.retain_available) != Some(0),
+        has_subscription_ids: version == Version::V5
+            && properties.and_then(|it| it.subscription_identifiers_available) != Some(0),
         keep_alive: Duration::from_secs(keep_alive.unwrap_or(u16::MAX).min(PING_SECONDS).into()),
     })
 }

@@ -3,7 +3,6 @@
 //! Delivering and storing are futures that the connection's task polls beside its socket. So a
 //! message passes through no channel, and the next ones are delivered while the disk takes the last.
 
-use std::collections::HashSet;
 use std::mem::take;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -11,18 +10,23 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rumqttc_v5::{Packet, PubAck, PubRec, Publish, QoS};
-use tokio::sync::watch;
+use rumqttc_v5::{Packet, PubAck, PubComp, PubRec, Publish, QoS};
+use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::HANDOVER_PERIOD;
-use super::listener::{Listener, Listeners};
+use super::acks::{Acks, next_serial};
+use super::classifier::{Classifier, Kind, checksum};
+use super::listener::{Arrival, Listener, Listeners};
 use super::outbox::Outbox;
 use crate::LARGEST_PAYLOAD;
 
 /// The memory that waiting messages may take, in bytes.
 const CAPACITY: usize = 32 << 20;
 const STORE_RETRY: Duration = Duration::from_secs(1);
+/// A ping follows an acknowledgement within this time, or this many more, to confirm it.
+const CONFIRM_DELAY: Duration = Duration::from_millis(250);
+const MAX_UNCONFIRMED: usize = 1024;
 
 type Stage<T> = Option<Pin<Box<dyn Future<Output = T> + Send>>>;
 
@@ -32,27 +36,45 @@ pub struct Inbox {
     keeps_since: Option<Instant>,
     /// Counts the links. A packet id means nothing on a later one.
     link: u64,
-    queue: Vec<Incoming>,
+    is_resumed: bool,
+    /// Whether the broker may still have messages from before this link.
+    is_catching_up: bool,
+    pub classifier: Classifier,
+    acks: Acks,
+    queue: Vec<Item>,
     queued_bytes: usize,
     delivering: Stage<()>,
     delivering_bytes: usize,
     /// These grow with each message, since a gateway that stops leaves a batch half delivered.
     unstored: Arc<Mutex<PendingAcks>>,
     storing: Stage<PendingAcks>,
-    /// The ids of messages taken in and not finished with, by which a repeat is known.
-    open_ids: HashSet<u16>,
+    confirm_timer: Stage<()>,
 }
 
-struct Incoming {
-    message: Publish,
-    link: u64,
-    is_for_delivery: bool,
+enum Item {
+    /// One that was dropped has no arrival, and is only acknowledged.
+    Message { message: Publish, link: u64, serial: Option<u64>, arrival: Option<Arrival> },
+    /// The serial before which no message will come again.
+    Confirmed(u64),
+    /// A PUBREL. The broker may use the id again once it is answered, so by then the receipt
+    /// must be gone from the disk.
+    Released { link: u64, id: u16 },
+    /// Is answered when all before it has been delivered.
+    Flush(oneshot::Sender<()>),
 }
 
-/// Acknowledgements that are owed once these listeners have stored what they received.
+/// A packet id with what is owed for it. The first answers to a message have its serial.
+enum Ack {
+    Stored(u16, u64),
+    Received(u16, u64),
+    Complete(u16),
+}
+
+/// Acknowledgements that are owed, each on its link, once these listeners have stored what they
+/// received.
 #[derive(Default)]
 struct PendingAcks {
-    acks: Vec<(u64, QoS, u16)>,
+    acks: Vec<(u64, Ack)>,
     listeners: Vec<Arc<Listener>>,
 }
 
@@ -70,21 +92,25 @@ impl Inbox {
             listeners,
             keeps_since: None,
             link: 0,
+            is_resumed: false,
+            is_catching_up: false,
+            classifier: Classifier::default(),
+            acks: Acks::new(false),
             queue: Vec::new(),
             queued_bytes: 0,
             delivering: None,
             delivering_bytes: 0,
             unstored: Arc::default(),
             storing: None,
-            open_ids: HashSet::new(),
+            confirm_timer: None,
         }
     }
 
-    pub fn open(&mut self, is_resumed: bool, is_kept: bool) {
+    pub fn open(&mut self, is_resumed: bool, is_kept: bool, has_ids: bool) {
         self.keeps_since = self.keeps_since.or(is_kept.then(Instant::now));
-        if !is_resumed {
-            self.open_ids.clear();
-        }
+        (self.is_resumed, self.is_catching_up) = (is_resumed, is_kept);
+        (self.classifier, self.acks) = (Classifier::new(is_kept && has_ids), Acks::new(is_resumed));
+        self.confirm();
     }
 
     pub fn close(&mut self) {
@@ -97,9 +123,11 @@ impl Inbox {
     }
 
     pub fn accept(&mut self, mut message: Publish) {
-        let size = size_of::<Incoming>() + message.topic.len() + message.payload.len();
+        let size = size_of::<Item>() + message.topic.len() + message.payload.len();
         let is_acked = message.qos != QoS::AtMostOnce;
-        let is_repeat = is_acked && !self.open_ids.insert(message.pkid) && message.dup;
+        let serial = is_acked.then(next_serial);
+        let is_retry = serial.is_some_and(|serial| self.acks.receive(&message, serial));
+        self.confirm();
         let drop_reason = if message.payload.len() > LARGEST_PAYLOAD {
             Some("it is larger than 16 MiB")
         } else if !is_acked && self.queued_bytes + self.delivering_bytes + size > CAPACITY {
@@ -117,13 +145,61 @@ impl Inbox {
         } else {
             self.queued_bytes += size;
         }
-        let is_for_delivery = drop_reason.is_none() && !is_repeat;
-        self.queue.push(Incoming { message, link: self.link, is_for_delivery });
+        let arrival = drop_reason.is_none().then(|| self.arrival(&message, serial, is_retry));
+        self.queue.push(Item::Message { message, link: self.link, serial, arrival });
+    }
+
+    fn arrival(&mut self, message: &Publish, serial: Option<u64>, is_retry: bool) -> Arrival {
+        let checksum = checksum(message);
+        let kind = if is_retry { Kind::Copy } else { self.classifier.classify(message, checksum) };
+        // A session that was resumed has kept whatever is acknowledged.
+        let is_kept = self.is_resumed && serial.is_some();
+        Arrival {
+            kind,
+            checksum,
+            serial,
+            is_queued: kind == Kind::Replay || (self.is_catching_up && self.is_resumed),
+            may_be_missed: kind == Kind::Replay && self.is_catching_up && !is_kept,
+        }
     }
 
     /// The broker has done with a message at QoS 2.
-    pub fn release(&mut self, id: u16) {
-        self.open_ids.remove(&id);
+    pub fn release(&mut self, id: u16, outbox: &Outbox) {
+        if !self.acks.release(id) {
+            return outbox.send(&Packet::PubComp(PubComp::new(id, None)));
+        }
+        self.confirm();
+        self.queue.push(Item::Released { link: self.link, id });
+    }
+
+    /// The result follows how many messages the broker has in flight when it answers a ping.
+    pub fn ping(&mut self, outbox: &Outbox) -> watch::Receiver<u64> {
+        self.confirm_timer = None;
+        self.acks.ping();
+        outbox.send(&Packet::PingReq);
+        self.acks.in_flight.subscribe()
+    }
+
+    pub fn ping_answered(&mut self) {
+        self.acks.ping_answered();
+        self.confirm();
+    }
+
+    /// The broker has nothing left from before this link. The result comes when the listeners
+    /// have it all.
+    pub fn caught_up(&mut self) -> oneshot::Receiver<()> {
+        self.is_catching_up = false;
+        self.acks.caught_up();
+        self.confirm();
+        let (flush, flushed) = oneshot::channel();
+        self.queue.push(Item::Flush(flush));
+        flushed
+    }
+
+    fn confirm(&mut self) {
+        if self.keeps_since.is_some() {
+            self.queue.extend(self.acks.take_confirmed().map(Item::Confirmed));
+        }
     }
 
     /// Does all that can be done now, and has the task woken when there is more.
@@ -143,6 +219,13 @@ impl Inbox {
         if self.storing.is_none() {
             self.acknowledge(outbox, context);
         }
+        if self.keeps_since.is_some() && self.acks.since_ping > 0 {
+            self.confirm_timer.get_or_insert_with(|| Box::pin(sleep(CONFIRM_DELAY)));
+            let is_due = finished(&mut self.confirm_timer, context).is_some();
+            if is_due || self.acks.since_ping >= MAX_UNCONFIRMED {
+                self.ping(outbox);
+            }
+        }
     }
 
     fn acknowledge(&mut self, outbox: &Outbox, context: &mut Context) {
@@ -152,13 +235,18 @@ impl Inbox {
                 self.storing = Some(Box::pin(store(pending, self.listeners.clone())));
             }
             let Some(stored) = finished(&mut self.storing, context) else { break };
-            for (_, qos, id) in stored.acks.into_iter().filter(|&(link, ..)| link == self.link) {
-                if qos == QoS::ExactlyOnce {
-                    outbox.send(&Packet::PubRec(PubRec::new(id, None)));
-                } else {
-                    self.open_ids.remove(&id);
-                    outbox.send(&Packet::PubAck(PubAck::new(id, None)));
+            for (_, ack) in stored.acks.into_iter().filter(|(link, _)| *link == self.link) {
+                if let Ack::Stored(_, serial) | Ack::Received(_, serial) = ack {
+                    self.acks.acknowledge(serial);
                 }
+                if !matches!(ack, Ack::Received(..)) {
+                    self.acks.finish();
+                }
+                outbox.send(&match ack {
+                    Ack::Stored(id, _) => Packet::PubAck(PubAck::new(id, None)),
+                    Ack::Received(id, _) => Packet::PubRec(PubRec::new(id, None)),
+                    Ack::Complete(id) => Packet::PubComp(PubComp::new(id, None)),
+                });
             }
         }
     }
@@ -176,28 +264,52 @@ fn topic(message: &Publish) -> &str {
 }
 
 async fn deliver(
-    batch: Vec<Incoming>,
+    batch: Vec<Item>,
     pending: Arc<Mutex<PendingAcks>>,
     mut listeners: watch::Receiver<Listeners>,
     keeps_since: Option<Instant>,
 ) {
     let mut recipients = Vec::new();
-    for Incoming { message, link, is_for_delivery } in batch {
-        let (topic, is_acked) = (topic(&message), message.qos != QoS::AtMostOnce);
-        if is_for_delivery {
-            recipients.extend(listeners.borrow().of(topic).cloned());
-            if let Some(since) = keeps_since.filter(|_| is_acked && recipients.is_empty()) {
-                wait_for_listener(topic, &mut listeners, since).await;
-                recipients.extend(listeners.borrow().of(topic).cloned());
+    // Those that were last told of a confirmation, for which a release waits.
+    let mut told: Vec<Arc<Listener>> = Vec::new();
+    for item in batch {
+        let ack = match item {
+            Item::Message { message, link, serial, arrival } => {
+                if let Some(arrival) = arrival {
+                    let topic = topic(&message);
+                    recipients.extend(listeners.borrow().of(topic).cloned());
+                    if let Some(since) = serial.and(keeps_since).filter(|_| recipients.is_empty()) {
+                        wait_for_listener(topic, &mut listeners, since).await;
+                        recipients.extend(listeners.borrow().of(topic).cloned());
+                    }
+                    recipients.retain(|listener| listener.wants(topic, &message, arrival.kind));
+                    for listener in &recipients {
+                        serial.into_iter().for_each(|serial| listener.note_receipt(serial));
+                        listener.recipient.receive(topic, &message, arrival).await;
+                    }
+                }
+                let ack = if message.qos == QoS::ExactlyOnce { Ack::Received } else { Ack::Stored };
+                serial.map(|serial| (link, ack(message.pkid, serial)))
             }
-        }
-        recipients.retain(|listener| listener.wants(topic, message.retain));
-        for listener in &recipients {
-            listener.recipient.receive(topic, &message).await;
-        }
-        if is_acked {
+            Item::Confirmed(before) => {
+                told = listeners.borrow().all().filter(|it| it.confirm(before)).cloned().collect();
+                for listener in &told {
+                    listener.recipient.confirmed(before).await;
+                }
+                None
+            }
+            Item::Released { link, id } => {
+                recipients.append(&mut told);
+                Some((link, Ack::Complete(id)))
+            }
+            Item::Flush(flush) => {
+                _ = flush.send(());
+                None
+            }
+        };
+        if let Some(ack) = ack {
             let mut pending = pending.lock();
-            pending.acks.push((link, message.qos, message.pkid));
+            pending.acks.push(ack);
             recipients.drain(..).for_each(|listener| pending.wait_for(listener));
         }
         recipients.clear();

@@ -2,31 +2,51 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use rumqttc_v5::{Publish, QoS};
 use tokio::time::Instant;
 use transom_sdk::Error;
 
+use super::acks::next_serial;
+use super::classifier::Kind;
 use crate::topic::Filter;
 
 const MAX_SEEN_TOPICS: usize = 100_000;
 
+/// What the connection knows of a message, beyond its packet.
+#[derive(Clone, Copy, Default)]
+pub struct Arrival {
+    pub kind: Kind,
+    pub checksum: u32,
+    /// Its place in the order of arrival, if it is to be acknowledged.
+    pub serial: Option<u64>,
+    /// Whether it may have waited at the broker through an outage.
+    pub is_queued: bool,
+    /// Whether it is a replay that can have been published unheard, in an outage.
+    pub may_be_missed: bool,
+}
+
 /// Where a [`Listener`]'s messages go.
 #[transom_sdk::async_trait]
 pub trait Recipient: Send + Sync {
-    /// The broker granted the subscription, or refused it.
+    /// The broker refused the subscription, or granted it. A source is told so only when it has
+    /// received what the broker had queued.
     fn subscribed(&self, outcome: Result<(), Error>);
 
     /// A message was thrown away.
     fn dropped(&self, topic: &str, why: &str);
 
-    async fn receive(&self, topic: &str, message: &Publish);
+    async fn receive(&self, topic: &str, message: &Publish, arrival: Arrival);
 
     /// Waits until what was received may be acknowledged.
     async fn stored(&self) -> Result<(), Error> {
         Ok(())
     }
+
+    /// The broker will send no message again whose serial is below `before`.
+    async fn confirmed(&self, _before: u64) {}
 }
 
 pub struct Listener {
@@ -35,12 +55,15 @@ pub struct Listener {
     pub recipient: Arc<dyn Recipient>,
     /// The topics seen on this link, if the listener takes retained messages.
     seen: Option<Mutex<HashSet<Box<str>>>>,
+    /// The latest serial for which its recipient may keep a receipt, or zero. A new one may have
+    /// inherited some.
+    unconfirmed: AtomicU64,
 }
 
 impl Listener {
     /// A listener for only what is published from now on.
     pub fn new(filter: Filter, qos: QoS, recipient: Arc<dyn Recipient>) -> Self {
-        Self { filter, qos, recipient, seen: None }
+        Self { filter, qos, recipient, seen: None, unconfirmed: next_serial().into() }
     }
 
     /// Adds the retained message of each topic on which the listener has seen nothing newer.
@@ -53,14 +76,36 @@ impl Listener {
         self.seen.iter().for_each(|seen| seen.lock().clear());
     }
 
-    pub fn wants(&self, topic: &str, is_retained: bool) -> bool {
-        let Some(seen) = &self.seen else { return !is_retained };
+    pub fn takes_retained(&self) -> bool {
+        self.seen.is_some()
+    }
+
+    pub fn wants(&self, topic: &str, message: &Publish, kind: Kind) -> bool {
+        let is_replay = kind == Kind::Replay;
+        let Some(seen) = &self.seen else { return !is_replay };
+        // No replay is older than a message that is known to be retained.
+        if message.retain && !is_replay {
+            return true;
+        }
         let mut seen = seen.lock();
         let is_first = !seen.contains(topic);
         if is_first && seen.len() < MAX_SEEN_TOPICS {
             seen.insert(topic.into());
         }
-        is_first || !is_retained
+        is_first || !is_replay
+    }
+
+    pub fn note_receipt(&self, serial: u64) {
+        self.unconfirmed.store(serial, Ordering::Relaxed);
+    }
+
+    /// Whether its recipient need be told that the messages `before` a serial are confirmed.
+    pub fn confirm(&self, before: u64) -> bool {
+        let latest = self.unconfirmed.load(Ordering::Relaxed);
+        if latest < before {
+            self.unconfirmed.store(0, Ordering::Relaxed);
+        }
+        latest > 0
     }
 }
 

@@ -12,6 +12,8 @@
 //!   disk for each message. [`inbox`] acknowledges a whole group after one commit.
 //! - There is a loop, with its own types, for each version, and no way from 5 down to 3.1.1.
 
+mod acks;
+mod classifier;
 mod connect;
 mod endpoint;
 mod inbox;
@@ -23,18 +25,19 @@ mod subscriptions;
 mod wire;
 
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use transom_sdk::{Error, Host};
 
+pub use self::classifier::Kind;
 use self::connect::{Connector, Persistence};
 use self::endpoint::Endpoint;
 pub use self::endpoint::Target;
 use self::inbox::Inbox;
 use self::listener::Listeners;
-pub use self::listener::{Listener, Recipient};
+pub use self::listener::{Arrival, Listener, Recipient};
 use self::outbox::Outbox;
 pub use self::outbox::{Confirmation, OnLoss, PublishResult};
 use self::session::Session;
@@ -96,6 +99,7 @@ pub struct Connection {
     pub outbox: Arc<Outbox>,
     state: watch::Receiver<State>,
     listeners: watch::Sender<Listeners>,
+    last_read: Arc<Mutex<Instant>>,
 }
 
 impl Connection {
@@ -116,6 +120,7 @@ impl Connection {
         };
         let (state_sender, state) = watch::channel(State::Connecting);
         let (listeners, outbox) = (watch::Sender::default(), Arc::<Outbox>::default());
+        let last_read = Arc::new(Mutex::new(Instant::now()));
         let session = Session {
             connector: Connector::new(endpoint, client_id),
             persistence,
@@ -123,11 +128,17 @@ impl Connection {
             state: state_sender,
             listeners: listeners.subscribe(),
             subscriptions: Subscriptions::new(listeners.subscribe(), file),
-            inbox: Inbox::new(listeners.subscribe()),
+            inbox: Inbox::new(listeners.subscribe()).into(),
+            last_read: last_read.clone(),
             outbox: outbox.clone(),
         };
         tokio::spawn(session.run());
-        Self { outbox, state, listeners }
+        Self { outbox, state, listeners, last_read }
+    }
+
+    /// How long ago anything came from the broker.
+    pub fn silence(&self) -> Duration {
+        self.last_read.lock().elapsed()
     }
 
     pub fn state(&self) -> watch::Receiver<State> {

@@ -6,10 +6,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
-use rumqttc_v5::{Packet, PubAckReason, PubComp, PubRecReason};
+use parking_lot::Mutex;
+use rumqttc_v5::{Packet, PubAckReason, PubRecReason, SubAck, UnsubAck};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -20,7 +21,7 @@ use super::connect::{Connector, Link, Persistence, disconnect_packet};
 use super::inbox::Inbox;
 use super::listener::Listeners;
 use super::outbox::{Outbox, PublishResult, refusal};
-use super::subscriptions::Subscriptions;
+use super::subscriptions::{Requests, Subscriptions};
 use super::wire::Decoder;
 
 /// How long the last messages get once nobody uses the connection.
@@ -36,7 +37,9 @@ pub struct Session {
     pub state: watch::Sender<State>,
     pub listeners: watch::Receiver<Listeners>,
     pub subscriptions: Subscriptions,
-    pub inbox: Inbox,
+    /// Only this task uses it, from the several things that it waits for at once.
+    pub inbox: Mutex<Inbox>,
+    pub last_read: Arc<Mutex<Instant>>,
     pub outbox: Arc<Outbox>,
 }
 
@@ -67,7 +70,7 @@ impl Session {
                 connector.connect(*persistence).await
             };
             let deliver = poll_fn(|context| {
-                inbox.advance(outbox, context);
+                inbox.get_mut().advance(outbox, context);
                 Poll::<Infallible>::Pending
             });
             let link = tokio::select! {
@@ -92,26 +95,29 @@ impl Session {
     /// Says why the link was lost, unless it was closed because nobody uses it.
     async fn run_link(&mut self, link: Link) -> Option<Error> {
         let Link { socket, decoder, limits, is_resumed } = link;
-        let Self { inbox, outbox, state, subscriptions, .. } = self;
+        let Self { inbox, outbox, state, subscriptions, last_read, .. } = self;
         let label = self.connector.endpoint.label();
         tracing::info!(version = ?limits.version, is_resumed, "connected to {label}");
         self.listeners.borrow().all().for_each(|listener| listener.forget_topics());
-        inbox.open(is_resumed, self.persistence != Persistence::None);
+        let is_kept = self.persistence != Persistence::None;
+        let has_ids = limits.has_subscription_ids;
+        inbox.get_mut().open(is_resumed, is_kept, has_ids);
         outbox.open(limits);
         state.send_replace(State::Up);
 
         let (reader, writer) = tokio::io::split(socket);
         let is_alive = AtomicBool::new(true);
+        let requests = Requests { inbox, outbox, is_kept, has_ids };
         let end = tokio::select! {
             biased;
             why = write(writer, outbox) => End::Disconnected(why),
-            never = subscriptions.maintain(outbox, is_resumed) => match never {},
-            () = keep_alive(limits.keep_alive, outbox, &is_alive) => End::TimedOut,
+            never = subscriptions.maintain(requests, is_resumed) => match never {},
+            () = keep_alive(limits.keep_alive, inbox, outbox, &is_alive) => End::TimedOut,
             () = close_when_unused(state, outbox) => End::Unused,
             // Last, since a flood has it use up the task's turn, and pings must still go out.
-            why = read(reader, decoder, inbox, outbox, &is_alive) => End::Disconnected(why),
+            why = read(reader, decoder, inbox, outbox, &is_alive, last_read) => End::Disconnected(why),
         };
-        inbox.close();
+        inbox.get_mut().close();
         outbox.close(matches!(end, End::Disconnected(_)));
         match end {
             End::Unused => None,
@@ -125,11 +131,13 @@ impl Session {
 async fn read(
     mut socket: impl AsyncRead + Unpin,
     mut decoder: Decoder,
-    inbox: &mut Inbox,
+    inbox: &Mutex<Inbox>,
     outbox: &Outbox,
     is_alive: &AtomicBool,
+    last_read: &Mutex<Instant>,
 ) -> Error {
     let reading = poll_fn(|context| -> Poll<Result<Infallible, Error>> {
+        let inbox = &mut *inbox.lock();
         loop {
             while let Some(packet) = decoder.next_packet()? {
                 handle(packet, inbox, outbox)?;
@@ -146,6 +154,7 @@ async fn read(
                 return Poll::Ready(Err(Error::new("it hung up")));
             }
             is_alive.store(true, Ordering::Relaxed);
+            *last_read.lock() = Instant::now();
         }
     });
     let Err(why) = reading.await;
@@ -155,10 +164,7 @@ async fn read(
 fn handle(packet: Packet, inbox: &mut Inbox, outbox: &Outbox) -> Result<(), Error> {
     match packet {
         Packet::Publish(message) => inbox.accept(message),
-        Packet::PubRel(release) => {
-            inbox.release(release.pkid);
-            outbox.send(&Packet::PubComp(PubComp::new(release.pkid, None)));
-        }
+        Packet::PubRel(release) => inbox.release(release.pkid, outbox),
         Packet::PubAck(ack) => outbox.complete(ack.pkid, |message| match ack.reason {
             PubAckReason::Success => PublishResult::Accepted,
             PubAckReason::NoMatchingSubscribers => PublishResult::NoSubscribers,
@@ -173,9 +179,11 @@ fn handle(packet: Packet, inbox: &mut Inbox, outbox: &Outbox) -> Result<(), Erro
             }
         },
         Packet::PubComp(ack) => outbox.complete(ack.pkid, |_| PublishResult::Accepted),
-        Packet::SubAck(ref ack) => outbox.answered(ack.pkid, packet),
-        Packet::UnsubAck(ref ack) => outbox.answered(ack.pkid, packet),
-        Packet::PingResp => {}
+        Packet::SubAck(SubAck { pkid, .. }) | Packet::UnsubAck(UnsubAck { pkid, .. }) => {
+            inbox.classifier.subscriptions_changed();
+            outbox.answered(pkid, packet);
+        }
+        Packet::PingResp => inbox.ping_answered(),
         Packet::Disconnect(notice) => {
             return Err(Error::new(format!("it hung up ({:?})", notice.reason_code)));
         }
@@ -201,10 +209,15 @@ async fn write(mut socket: impl AsyncWrite + Unpin, outbox: &Outbox) -> Error {
 }
 
 /// Ends when a whole period has passed with nothing received, not even the answer to a ping.
-async fn keep_alive(period: Duration, outbox: &Outbox, is_alive: &AtomicBool) {
+async fn keep_alive(
+    period: Duration,
+    inbox: &Mutex<Inbox>,
+    outbox: &Outbox,
+    is_alive: &AtomicBool,
+) {
     sleep(period).await;
     while is_alive.swap(false, Ordering::Relaxed) {
-        outbox.send(&Packet::PingReq);
+        inbox.lock().ping(outbox);
         sleep(period).await;
     }
 }

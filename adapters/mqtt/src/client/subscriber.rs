@@ -7,7 +7,7 @@ use rumqttc_v5::{Publish, QoS};
 use tokio::sync::{mpsc, watch};
 use transom_sdk::{Error, excerpt};
 
-use super::{Connection, Listener, Listening, Recipient, State};
+use super::{Arrival, Connection, Kind, Listener, Listening, Recipient, State};
 use crate::topic::Filter;
 
 /// How many messages wait in a subscriber before the connection waits for it.
@@ -129,8 +129,9 @@ impl Recipient for SubscriberRecipient {
         _ = self.notices.try_send(Notice::Problem(problem));
     }
 
-    async fn receive(&self, topic: &str, message: &Publish) {
-        if self.all.iter().take(self.number).any(|earlier| earlier.matches(topic)) {
+    async fn receive(&self, topic: &str, message: &Publish, arrival: Arrival) {
+        let mut earlier = self.all.iter().take(self.number);
+        if arrival.kind == Kind::Copy || earlier.any(|filter| filter.matches(topic)) {
             return;
         }
         let correlation = message.properties.as_ref().and_then(|it| it.correlation_data.clone());

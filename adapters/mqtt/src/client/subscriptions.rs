@@ -2,19 +2,25 @@
 //!
 //! Where two subscriptions match a message, some brokers send it twice and others once, and MQTT
 //! 3.1.1 cannot tell which happened. So filters that overlap are merged into one wider filter.
+//! Two overlap only while one takes over from the other, which the classifier sees to.
 
 use std::collections::{BTreeSet, HashSet};
 use std::convert::Infallible;
+use std::mem::take;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rumqttc_v5::{Packet, QoS, Subscribe, SubscribeFilter, SubscribeReasonCode, Unsubscribe};
+use parking_lot::Mutex;
+use rumqttc_v5::{Packet, QoS, RetainForwardRule, Subscribe, SubscribeFilter};
+use rumqttc_v5::{SubscribeProperties, SubscribeReasonCode, Unsubscribe};
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use transom_sdk::Error;
 
 use super::HANDOVER_PERIOD;
+use super::classifier::Mode;
+use super::inbox::Inbox;
 use super::listener::{Listener, Listeners};
 use super::outbox::Outbox;
 use crate::topic::Filter;
@@ -22,6 +28,53 @@ use crate::topic::Filter;
 /// How often a refused subscription is asked for again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(30);
 const ACK_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a new link waits for the end of the broker's queue, and a new subscription for the end
+/// of its replay. Only a gateway that cannot keep up waits that long.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(120);
+const REPLAY_TIMEOUT: Duration = Duration::from_secs(1);
+/// The time between the pings that look for that end, and how many in a row must find it. A broker
+/// may answer a ping ahead of messages that it is still fetching.
+const PROBE_INTERVAL: Duration = Duration::from_millis(20);
+const PROBES: u8 = 2;
+
+/// The link on which subscriptions are made.
+#[derive(Clone, Copy)]
+pub struct Requests<'a> {
+    pub inbox: &'a Mutex<Inbox>,
+    pub outbox: &'a Outbox,
+    /// Whether the broker keeps the session, as it does for sources.
+    pub is_kept: bool,
+    pub has_ids: bool,
+}
+
+impl Requests<'_> {
+    /// A table must know which messages are retained, to tell later whether a replay is news. A
+    /// stream's subscription asks too, since Mosquitto 2.0 does not let one change its mind.
+    fn mode(self, group: &Group) -> Mode {
+        match group.members.iter().any(|member| member.takes_retained()) {
+            _ if !(self.is_kept && self.has_ids) => Mode::Plain,
+            true => Mode::Replaying,
+            false => Mode::Live,
+        }
+    }
+
+    /// Waits until the broker has sent all that it holds for this client.
+    ///
+    /// MQTT marks no end to that. But a broker holds messages back only while its window is full,
+    /// so it has none left when fewer are in flight than there have been.
+    async fn drain(self) {
+        let (mut most, mut found) = (0, 0);
+        while found < PROBES {
+            sleep(PROBE_INTERVAL).await;
+            let mut answers = self.inbox.lock().ping(self.outbox);
+            if timeout(ACK_TIMEOUT, answers.changed()).await.is_ok() {
+                let in_flight = *answers.borrow();
+                found = if in_flight == 0 || in_flight < most { found + 1 } else { 0 };
+                most = most.max(in_flight);
+            }
+        }
+    }
+}
 
 pub struct Subscriptions {
     listeners: watch::Receiver<Listeners>,
@@ -50,12 +103,12 @@ impl Subscriptions {
     }
 
     /// Runs for one link. A request that fails means that the link is ending.
-    pub async fn maintain(&mut self, outbox: &Outbox, is_resumed: bool) -> Infallible {
+    pub async fn maintain(&mut self, link: Requests<'_>, is_resumed: bool) -> Infallible {
         if !is_resumed {
             self.held.clear();
         }
-        let mut groups = Vec::new();
-        while self.subscribe_added(outbox, &mut groups).await.is_some() {
+        let (mut groups, mut catches_up) = (Vec::new(), link.is_kept);
+        while self.subscribe_added(link, &mut groups, take(&mut catches_up)).await.is_some() {
             let wanted: HashSet<_> = groups.iter().map(|group| group.filter.to_string()).collect();
             let unused: Vec<_> =
                 self.held.iter().filter(|it| !wanted.contains(*it)).cloned().collect();
@@ -66,7 +119,7 @@ impl Subscriptions {
                 // Sources that all leave at once are a gateway that stops, and will be back.
                 Err(_) if groups.is_empty() && self.file.is_some() => {}
                 Err(_) => {
-                    if self.unsubscribe(outbox, unused).await.is_none() {
+                    if self.unsubscribe(link.outbox, unused).await.is_none() {
                         break;
                     }
                 }
@@ -75,7 +128,12 @@ impl Subscriptions {
         std::future::pending().await
     }
 
-    async fn subscribe_added(&mut self, outbox: &Outbox, groups: &mut Vec<Group>) -> Option<()> {
+    async fn subscribe_added(
+        &mut self,
+        link: Requests<'_>,
+        groups: &mut Vec<Group>,
+        catches_up: bool,
+    ) -> Option<()> {
         let wanted: Vec<_> = self.listeners.borrow_and_update().all().cloned().collect();
         let mut added: HashSet<_> = wanted.iter().map(address).collect();
         for group in groups.iter_mut() {
@@ -86,19 +144,46 @@ impl Subscriptions {
         for listener in wanted.iter().filter(|listener| added.contains(&address(listener))) {
             join(&mut planned, listener);
         }
-        // Each is asked even if it stands already, for that makes the broker replay what it retains.
-        for group in planned.into_iter().filter(|group| !group.is_granted) {
-            let outcome = self.subscribe(outbox, &group).await?;
-            if outcome.is_ok() {
-                groups.retain(|old| old.filter.merge(&group.filter).is_none());
-                // Those that overlap it go only now, so that no message falls between.
-                self.unsubscribe(outbox, self.overlapping(&group.filter)).await?;
-                groups.push(Group { is_granted: true, ..group.clone() });
-            }
+        planned.retain(|group| !group.is_granted);
+        let is_replaying = |group: &Group| link.mode(group) == Mode::Replaying;
+        if planned.iter().any(is_replaying) {
+            let filters = planned.iter().filter(|it| is_replaying(it)).map(|it| it.filter.clone());
+            link.inbox.lock().classifier.expect_replay(filters.collect());
+        }
+        let tell = |group: &Group, outcome: Result<(), Error>| {
             let new = group.members.iter().filter(|member| added.contains(&address(member)));
             new.for_each(|listener| listener.recipient.subscribed(outcome.clone()));
+        };
+        let mut sources = Vec::new();
+        // Each is asked even if it stands already, for that makes the broker replay what it retains.
+        for group in planned {
+            if let Err(why) = self.subscribe(link, &group, link.mode(&group)).await? {
+                tell(&group, Err(why));
+                continue;
+            }
+            groups.retain(|old| old.filter.merge(&group.filter).is_none());
+            // Those that overlap it go only now, so that no message falls between.
+            self.unsubscribe(link.outbox, self.overlapping(&group.filter)).await?;
+            groups.push(Group { is_granted: true, ..group.clone() });
+            if link.is_kept { sources.push(group) } else { tell(&group, Ok(())) }
         }
         self.save().await;
+
+        if catches_up {
+            _ = timeout(CATCH_UP_TIMEOUT, link.drain()).await;
+            let delivered = link.inbox.lock().caught_up();
+            _ = delivered.await;
+        } else if sources.iter().any(is_replaying) {
+            _ = timeout(REPLAY_TIMEOUT, link.drain()).await;
+        }
+        link.inbox.lock().classifier.replay_ended();
+        for group in &sources {
+            let outcome = match is_replaying(group) {
+                true => self.subscribe(link, group, Mode::Live).await?,
+                false => Ok(()),
+            };
+            tell(group, outcome);
+        }
         Some(())
     }
 
@@ -109,15 +194,29 @@ impl Subscriptions {
         others.filter(|text| text.parse().is_ok_and(overlaps)).cloned().collect()
     }
 
-    async fn subscribe(&mut self, outbox: &Outbox, group: &Group) -> Option<Result<(), Error>> {
+    async fn subscribe(
+        &mut self,
+        link: Requests<'_>,
+        group: &Group,
+        mode: Mode,
+    ) -> Option<Result<(), Error>> {
         let filter = group.filter.to_string();
         let qos = group.members.iter().map(|member| member.qos).max_by_key(|&qos| qos as u8);
-        let filters = vec![SubscribeFilter::new(&filter, qos.unwrap_or(QoS::AtMostOnce))];
+        let filters = vec![SubscribeFilter {
+            preserve_retain: mode != Mode::Plain,
+            retain_forward_rule: match mode {
+                Mode::Live => RetainForwardRule::Never,
+                _ => RetainForwardRule::OnEverySubscribe,
+            },
+            ..SubscribeFilter::new(&filter, qos.unwrap_or(QoS::AtMostOnce))
+        }];
+        let id = link.has_ids.then(|| mode.subscription_id(&filter));
         self.held.insert(filter.clone());
         let make = |pkid| {
-            Packet::Subscribe(Subscribe { pkid, filters: filters.clone(), properties: None })
+            let properties = Some(SubscribeProperties { id, user_properties: Vec::new() });
+            Packet::Subscribe(Subscribe { pkid, filters: filters.clone(), properties })
         };
-        if let Packet::SubAck(answer) = request(outbox, make).await?
+        if let Packet::SubAck(answer) = request(link.outbox, make).await?
             && let [SubscribeReasonCode::Success(_)] = answer.return_codes[..]
         {
             return Some(Ok(()));

@@ -3,13 +3,15 @@
 use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
+use parking_lot::Mutex;
 use rumqttc::{Packet, PubAck, PubComp, PubRec, PubRel, QoS, UnsubAck};
 use tempfile::TempDir;
 use tokio::sync::watch;
 use transom_mqtt::Mqtt;
 use transom_sdk::testing::{Recorder, change, configure, stream};
-use transom_sdk::{Adapter, Blob, Error, Host, Inlet, Message, Sighting, async_trait};
+use transom_sdk::{Adapter, Blob, Error, Host, Inlet, Message, Outage, Sighting, async_trait};
 
 use crate::puppet::{Puppet, Talk};
 use crate::rig::{COLUMNS, Rig, Running, within};
@@ -20,6 +22,10 @@ struct Gateway {
     broker: String,
     folder: Arc<TempDir>,
     disk: watch::Sender<Disk>,
+    /// The receipts that are not confirmed, as ids and serials.
+    receipts: watch::Sender<Vec<(u64, u64)>>,
+    /// The outages, and the messages that were resent or queued.
+    remarks: Arc<Mutex<Vec<String>>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,20 +35,30 @@ enum Disk {
     Full,
 }
 
-struct Door(Arc<Recorder>, watch::Sender<Disk>);
+struct Door(Arc<Recorder>, Gateway);
 
 impl Gateway {
     fn new(broker: &str) -> Self {
         let folder = tempfile::tempdir().unwrap().into();
-        Self { broker: broker.into(), folder, disk: watch::Sender::new(Disk::Quick) }
+        let (disk, (receipts, remarks)) = (watch::Sender::new(Disk::Quick), Default::default());
+        Self { broker: broker.into(), folder, disk, receipts, remarks }
+    }
+
+    /// Answers pings until the receipts of just these ids are kept.
+    async fn until_receipts(&self, talk: &mut Talk, ids: &[u64]) {
+        let mut receipts = self.receipts.subscribe();
+        tokio::select! {
+            _ = receipts.wait_for(|all| all.iter().map(|(id, _)| id).eq(ids)) => {}
+            packet = talk.receive() => panic!("{packet:?} came out of turn"),
+        }
     }
 
     fn start(&self, mqtt: &Mqtt, topic: &str) -> Running {
         let source =
             configure(&[("topic", topic)], |it| mqtt.source(&stream(COLUMNS), it)).unwrap();
-        let (host, disk) = (Arc::new(self.clone()), self.disk.clone());
+        let (host, gateway) = (Arc::new(self.clone()), self.clone());
         Running::start(|heard| async {
-            source.run(host, Arc::new(Door(heard, disk))).await.unwrap()
+            source.run(host, Arc::new(Door(heard, gateway))).await.unwrap()
         })
     }
 }
@@ -79,12 +95,29 @@ impl Inlet for Door {
         self.0.ready();
     }
 
+    async fn interrupted(&self, outage: Outage) {
+        self.1.remarks.lock().push(format!("outage, queued: {}", outage.is_queued));
+    }
+
+    async fn confirmed(&self, before: u64) {
+        self.1.receipts.send_modify(|all| all.retain(|(_, serial)| *serial >= before));
+    }
+
     async fn deliver(&self, message: Message) {
+        if let Some(receipt) = message.receipt {
+            self.1.receipts.send_modify(|all| {
+                all.retain(|(id, _)| *id != receipt.id);
+                all.push((receipt.id, receipt.serial));
+            });
+            let remarks = [("resent", receipt.is_resent), ("queued", message.is_queued)];
+            let remarks = remarks.into_iter().filter(|(_, holds)| *holds);
+            self.1.remarks.lock().extend(remarks.map(|(it, _)| format!("{} {it}", receipt.id)));
+        }
         self.0.deliver(message).await;
     }
 
     async fn stored(&self) -> Result<(), Error> {
-        let disk = *self.1.subscribe().wait_for(|disk| *disk != Disk::Stalled).await.unwrap();
+        let disk = *self.1.disk.subscribe().wait_for(|disk| *disk != Disk::Stalled).await.unwrap();
         if disk == Disk::Full { Err(Error::new("full")) } else { Ok(()) }
     }
 }
@@ -105,7 +138,7 @@ async fn input_flows_on_and_is_acknowledged_in_order_only_once_it_is_stored() {
         let (mut talk, connect) = puppet.admit(false).await;
         assert!(!connect.clean_session);
         talk.grant("s/+").await;
-        source.expect(&["ready"]).await;
+        talk.until(&source, "ready").await;
         for (id, qos) in [(1, QoS::AtLeastOnce), (2, QoS::ExactlyOnce), (3, QoS::AtLeastOnce)] {
             talk.publish(id, qos, false).await;
             source.expect(&[&format!("+ a, {id}")]).await;
@@ -120,28 +153,77 @@ async fn input_flows_on_and_is_acknowledged_in_order_only_once_it_is_stored() {
 }
 
 #[tokio::test]
-async fn a_message_that_is_sent_again_on_a_new_link_is_one_row() {
+async fn a_receipt_is_kept_until_the_broker_is_known_to_have_the_acknowledgement() {
     let puppet = Puppet::new().await;
     let gateway = Gateway::new(&puppet.url);
-    gateway.disk.send_replace(Disk::Stalled);
     let source = gateway.start(&Mqtt::default(), "s/{id}");
     let (mut talk, first) = puppet.admit(false).await;
     talk.grant("s/+").await;
-    source.expect(&["ready"]).await;
-    talk.publish(1, QoS::AtLeastOnce, false).await;
-    source.expect(&["+ a, 1"]).await;
+    talk.until(&source, "ready").await;
+    for id in [1, 2] {
+        talk.publish(id, QoS::AtLeastOnce, false).await;
+        assert_eq!(talk.receive().await, Packet::PubAck(PubAck::new(id)));
+    }
+    source.expect(&["+ a, 1", "+ a, 2"]).await;
     drop(talk);
 
+    // Only the first acknowledgement had arrived.
+    gateway.disk.send_replace(Disk::Stalled);
     let (mut talk, second) = puppet.admit(true).await;
     assert_eq!(first.client_id, second.client_id);
     talk.grant("s/+").await;
-    source.expect_after_problems("ready").await;
-    talk.publish(1, QoS::AtLeastOnce, true).await;
+    gateway.until_receipts(&mut talk, &[1, 2]).await;
     talk.publish(2, QoS::AtLeastOnce, true).await;
-    source.expect_after_problems("+ a, 2").await;
+    talk.publish(3, QoS::AtLeastOnce, false).await;
+    gateway.until_receipts(&mut talk, &[2, 3]).await;
     gateway.disk.send_replace(Disk::Quick);
-    assert_eq!(talk.receive().await, Packet::PubAck(PubAck::new(1)));
-    assert_eq!(talk.receive().await, Packet::PubAck(PubAck::new(2)));
+    for id in [2, 3] {
+        assert_eq!(talk.receive().await, Packet::PubAck(PubAck::new(id)));
+    }
+    gateway.until_receipts(&mut talk, &[]).await;
+    let remarks = ["outage, queued: true", "2 resent", "2 queued", "3 queued"];
+    assert_eq!(*gateway.remarks.lock(), remarks);
+}
+
+#[tokio::test]
+async fn at_qos_2_an_id_is_free_only_when_its_receipt_is_gone_from_the_disk() {
+    let puppet = Puppet::new().await;
+    let gateway = Gateway::new(&puppet.url);
+    let source = gateway.start(&Mqtt::default(), "s/{id}");
+    let (mut talk, _) = puppet.admit(false).await;
+    talk.grant("s/+").await;
+    talk.until(&source, "ready").await;
+    talk.publish(1, QoS::ExactlyOnce, false).await;
+    assert_eq!(talk.receive().await, Packet::PubRec(PubRec::new(1)));
+    gateway.disk.send_replace(Disk::Stalled);
+    talk.say(Packet::PubRel(PubRel::new(1))).await;
+    gateway.until_receipts(&mut talk, &[]).await;
+    expect_silence(&mut talk).await;
+    gateway.disk.send_replace(Disk::Quick);
+    assert_eq!(talk.receive().await, Packet::PubComp(PubComp::new(1)));
+}
+
+#[tokio::test]
+async fn a_source_is_ready_when_it_has_read_a_queue_that_is_longer_than_the_window() {
+    let puppet = Puppet::new().await;
+    let gateway = Gateway::new(&puppet.url);
+    let source = gateway.start(&Mqtt::default(), "s/{id}");
+    let (mut talk, _) = puppet.admit(true).await;
+    talk.grant("s/+").await;
+    // A window of one, and a disk so slow that several pings go by for each message.
+    gateway.disk.send_replace(Disk::Stalled);
+    for id in 1..=3 {
+        talk.publish(id, QoS::AtLeastOnce, false).await;
+        talk.until(&source, &format!("+ a, {id}")).await;
+        assert!(tokio::time::timeout(Duration::from_millis(100), talk.receive()).await.is_err());
+        gateway.disk.send_replace(Disk::Quick);
+        assert_eq!(talk.receive().await, Packet::PubAck(PubAck::new(id)));
+        gateway.disk.send_replace(Disk::Stalled);
+    }
+    talk.until(&source, "ready").await;
+    talk.publish(4, QoS::AtLeastOnce, false).await;
+    talk.until(&source, "+ a, 4").await;
+    assert_eq!(*gateway.remarks.lock(), ["1 queued", "2 queued", "3 queued"]);
 }
 
 #[tokio::test]
@@ -151,7 +233,7 @@ async fn the_next_run_resumes_the_session_and_drops_the_filters_that_its_rules_l
     let source = gateway.start(&Mqtt::default(), "old/{id}");
     let (mut talk, first) = puppet.admit(false).await;
     talk.grant("old/+").await;
-    source.expect(&["ready"]).await;
+    talk.until(&source, "ready").await;
     drop(source);
     // It might have been stopping, so it neither acknowledges this nor unsubscribes.
     tokio::task::yield_now().await;
@@ -162,7 +244,7 @@ async fn the_next_run_resumes_the_session_and_drops_the_filters_that_its_rules_l
     let (mut talk, second) = puppet.admit(true).await;
     assert_eq!(first.client_id, second.client_id);
     talk.grant("s/+").await;
-    source.expect(&["ready"]).await;
+    talk.until(&source, "ready").await;
     let Packet::Unsubscribe(request) = talk.receive().await else { panic!("it kept the filter") };
     assert_eq!(request.topics, ["old/+"]);
     talk.say(Packet::UnsubAck(UnsubAck::new(request.pkid))).await;
@@ -207,7 +289,7 @@ async fn a_sink_repeats_what_is_unacknowledged_and_gives_up_a_row_that_the_broke
             sink.write(&rig.host, &change(&[id.into(), 1.into()], false)).await.unwrap();
         }
         while sink.flush().await.is_err() {
-            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
         }
         let [refusal] = sink.take_refusals().try_into().unwrap();
         refusal.to_string()

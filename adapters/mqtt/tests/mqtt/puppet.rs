@@ -7,7 +7,7 @@ use rumqttc::{
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::rig::{ANY_PORT, within};
+use crate::rig::{ANY_PORT, Running, within};
 
 pub struct Puppet {
     listener: TcpListener,
@@ -72,6 +72,15 @@ impl Talk {
         assert_eq!(request.filters[0].path, filter);
         let granted = vec![SubscribeReasonCode::Success(QoS::AtLeastOnce)];
         self.say(Packet::SubAck(SubAck::new(request.pkid, granted))).await;
+    }
+
+    /// Answers pings, and expects nothing else, until `source` has reported `line`.
+    pub async fn until(&mut self, source: &Running, line: &str) {
+        tokio::select! {
+            biased;
+            () = source.expect_after_problems(line) => {}
+            packet = self.receive() => panic!("{packet:?} came before `{line}`"),
+        }
     }
 
     /// Sends `{"v": ID}` on `s/a`.

@@ -64,7 +64,7 @@ impl Decoder {
         for problem in &mut problems {
             *problem = Error::new(format!("{}: {problem}", excerpt(address)));
         }
-        Message { readings, problems }
+        Message { readings, problems, ..Message::default() }
     }
 
     fn readings(
