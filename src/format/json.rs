@@ -97,7 +97,7 @@ pub struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     pub fn new(input: text::Utf8<'a>) -> Self {
-        Self { input, number: 0 }
+        Self { input: text::with_line_feeds(input), number: 0 }
     }
 
     /// Whether the next line has been read ahead, so that asking for it cannot block.

@@ -6,6 +6,8 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
 use super::LineError;
 
+const BUFFER_BYTES: usize = 64 << 10;
+
 /// A reader of UTF-8 with no byte order mark.
 pub type Utf8<'a> = BufReader<Box<dyn Read + 'a>>;
 
@@ -27,7 +29,7 @@ pub fn decode<'a>(mut input: impl Read + 'a) -> io::Result<Utf8<'a>> {
         let broken = || io::Error::other("the text starts as UTF-16 but does not go on so");
         text = Box::new(Cursor::new(decoded.ok_or_else(broken)?.into_owned()));
     }
-    Ok(BufReader::with_capacity(64 * 1024, text))
+    Ok(BufReader::with_capacity(BUFFER_BYTES, text))
 }
 
 /// All the text of `input`.
@@ -38,6 +40,34 @@ pub fn read_all(input: impl Read) -> io::Result<String> {
         let valid = error.as_bytes().iter().take(error.utf8_error().valid_up_to());
         io::Error::other(not_utf8(1 + valid.filter(|&&byte| byte == b'\n').count() as u64))
     })
+}
+
+/// `input` with LF in place of CR LF, and of CR alone.
+pub fn with_line_feeds<'a>(input: impl Read + 'a) -> Utf8<'a> {
+    BufReader::with_capacity(BUFFER_BYTES, Box::new(LineFeeds { input, is_after_return: false }))
+}
+
+struct LineFeeds<R> {
+    input: R,
+    is_after_return: bool,
+}
+
+impl<R: Read> Read for LineFeeds<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let (read, mut kept) = (self.input.read(buffer)?, 0);
+            for position in 0..read {
+                let byte = buffer[position];
+                if !(std::mem::replace(&mut self.is_after_return, byte == b'\r') && byte == b'\n') {
+                    buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
+                    kept += 1;
+                }
+            }
+            if kept > 0 || read == 0 {
+                return Ok(kept);
+            }
+        }
+    }
 }
 
 pub fn not_utf8(line: u64) -> LineError {

@@ -1,29 +1,42 @@
 //! The rows of one table or stream, from a spreadsheet's export.
 
+use std::collections::VecDeque;
 use std::io::Read;
 use std::sync::Arc;
 
-use transom_sdk::{Reading, Schema, Timestamp, Zone};
+use transom_sdk::{Reading, Schema, Timestamp, Value};
 
 use super::line::{Line, Reader};
 use super::{Options, events};
 use crate::catalog::Catalog;
 use crate::engine::Input;
 use crate::format::LineError;
-use crate::format::csv::{Header, Record, Sheet};
+use crate::format::csv::{Header, Sheet};
 use crate::format::text::printable;
 
 /// The headings that give a stream's times when `--time` names none.
-const USUAL_TIME_HEADINGS: [&[&str]; 6] =
-    [&["at"], &["timestamp"], &["datetime"], &["date", "time"], &["time"], &["date"]];
+const USUAL_TIME_HEADINGS: [&[&str]; 7] = [
+    &["at"],
+    &["timestamp"],
+    &["datetime"],
+    &["date", "time"],
+    &["time"],
+    &["date"],
+    &["last_changed"],
+];
+
+/// A sheet that has this many rows in order of time is taken to be sorted, and is not held in memory.
+const SORTED_ROWS: usize = 1_000_000;
+
+/// A row, after its time and its line.
+type Row = (Option<Timestamp>, u64, Vec<Option<Value>>);
 
 pub struct Rows<'a> {
     sheet: Sheet<'a>,
     schema: Arc<Schema>,
-    zone: &'a Zone,
     /// The cells that, joined, give a row's time. With none, all rows are there from the start.
     time_cells: Vec<usize>,
-    latest: Option<Timestamp>,
+    ahead: VecDeque<Row>,
 }
 
 impl<'a> Rows<'a> {
@@ -32,7 +45,7 @@ impl<'a> Rows<'a> {
         content: impl Read + 'a,
         table: &str,
         catalog: &Catalog,
-        options: &'a Options,
+        options: &Options,
         is_alone: bool,
     ) -> Result<Self, LineError> {
         let relation = events::writable(catalog, table).map_err(|why| LineError::new(1, why))?;
@@ -44,7 +57,23 @@ impl<'a> Rows<'a> {
             Err(_) if !schema.is_stream && !is_alone => Vec::new(),
             Err(why) => return Err(sheet.header.fault(why)),
         };
-        Ok(Self { sheet, schema, zone: &options.zone, time_cells, latest: None })
+        let mut rows = Self { sheet, schema, time_cells, ahead: VecDeque::new() };
+        rows.sort()?;
+        Ok(rows)
+    }
+
+    /// Exports list one meter after another, or the newest row first.
+    fn sort(&mut self) -> Result<(), LineError> {
+        let (mut rows, mut is_sorted) = (Vec::<Row>::new(), true);
+        while (!is_sorted || rows.len() < SORTED_ROWS)
+            && let Some(row) = self.read()?
+        {
+            is_sorted &= rows.last().is_none_or(|last| last.0 <= row.0);
+            rows.push(row);
+        }
+        rows.sort_by_key(|(at, ..)| *at);
+        self.ahead = rows.into();
+        Ok(())
     }
 
     /// Words on where the sheet and its table differ.
@@ -57,19 +86,12 @@ impl<'a> Rows<'a> {
             .map(|(what, names)| format!("{what}: {}", printable(&names.join(", "))))
     }
 
-    fn time(&mut self, record: &Record) -> Result<Timestamp, LineError> {
-        let at = self.sheet.time(&record.joined(&self.time_cells));
-        let mut at =
-            at.map_err(|why| LineError::new(record.line, format!("the row's time: {why}")))?;
-        // When the clocks go back, a log in local time has an hour twice.
-        if Some(at) < self.latest {
-            let local = self.zone.to_datetime(at.into());
-            let again = self.zone.to_ambiguous_timestamp(local).later().ok();
-            at = again
-                .and_then(|it| it.as_nanosecond().try_into().ok())
-                .map_or(at, Timestamp::from_nanos);
-        }
-        Ok(*self.latest.insert(at))
+    fn read(&mut self) -> Result<Option<Row>, LineError> {
+        let Some(record) = self.sheet.record()? else { return Ok(None) };
+        let at = (!self.time_cells.is_empty()).then(|| self.sheet.time(&record, &self.time_cells));
+        let at = at.transpose();
+        let at = at.map_err(|why| LineError::new(record.line, format!("the row's time: {why}")))?;
+        Ok(Some((at, record.line, self.sheet.row(&record)?)))
     }
 }
 
@@ -80,10 +102,11 @@ fn usual_time_cells(header: &Header) -> Result<Vec<usize>, LineError> {
 
 impl Reader for Rows<'_> {
     fn next(&mut self) -> Result<Option<Line>, LineError> {
-        let Some(record) = self.sheet.record()? else { return Ok(None) };
-        let at = (!self.time_cells.is_empty()).then(|| self.time(&record)).transpose()?;
-        let readings = vec![Reading::Row(self.sheet.row(&record)?)];
-        let input = Input::Write { table: self.schema.name.clone(), readings };
-        Ok(Some(Line { number: record.line, at, input: Some(input), cleared: None, script: None }))
+        let row = self.ahead.pop_front().map_or_else(|| self.read(), |row| Ok(Some(row)))?;
+        Ok(row.map(|(at, number, row)| {
+            let (table, readings) = (self.schema.name.clone(), vec![Reading::Row(row)]);
+            let input = Some(Input::Write { table, readings });
+            Line { number, at, input, cleared: None, script: None }
+        }))
     }
 }

@@ -270,6 +270,26 @@ fn the_hour_that_local_time_repeats_is_read_as_two() {
 }
 
 #[test]
+fn a_sheet_is_played_in_order_of_time() {
+    let rules = "CREATE STREAM s (id INTEGER); CREATE QUERY q AS SELECT id FROM s;";
+    let csv = "id,\"Date Time, GMT+01:00\"\n1,1.1.1970 1:01\n1,1.1.1970 1:03\n2,1.1.1970 1:02";
+    for time_columns in [vec![], vec!["Date Time".into(), " GMT+01:00".into()]] {
+        let printed = run(rules, vec![sheet("s", csv)], &Options { time_columns, ..options() });
+        let times: Vec<_> = printed.lines().map(|line| &line[7..12]).collect();
+        assert_eq!(times, ["00:01", "00:02", "00:03"]);
+    }
+}
+
+#[test]
+fn lines_may_end_in_any_way() {
+    let lines = "{\"at\":1,\"table\":\"s\",\"row\":{}}\n\n{\"at\":0}\n";
+    let [lf, others @ ..] = ["\n", "\r\n", "\r"]
+        .map(|end| run(READINGS, vec![events(&lines.replace('\n', end))], &options()));
+    assert!(lf.contains("events:3: time runs back"), "{lf}");
+    assert_eq!(others, [lf.clone(), lf]);
+}
+
+#[test]
 fn a_spreadsheet_s_day_numbers_do_not_pass_for_seconds_in_silence() {
     let is_doubted =
         |csv| run(READINGS, vec![sheet("s", csv)], &options()).contains("--dates days");

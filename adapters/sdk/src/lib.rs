@@ -46,6 +46,7 @@ pub use adapter::Adapter;
 pub use async_trait::async_trait;
 pub use backoff::Backoff;
 pub use blob::{Blob, Digest};
+pub use csv::strip_formula_guard;
 pub use discovery::{Discovery, Found, Registry};
 pub use dns_sd::{Candidate, DnsSd};
 pub use error::Error;

@@ -1,20 +1,29 @@
 //! Finds the header below any titles, and matches its headings with a table's columns.
 
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashMap};
 use std::io::{Cursor, Read};
+use std::rc::Rc;
 
 use clap::ValueEnum;
-use transom_sdk::{Column, Type, nearest};
+use transom_sdk::{Column, Type, excerpt, nearest};
 
-use super::Delimiter;
 use super::records::{Record, Records};
+use super::{Delimiter, dates};
 use crate::format::{LineError, text, unknown};
 
 /// The header is among this many rows, which are in this many bytes.
 const SEARCHED_ROWS: usize = 50;
 const SEARCHED_BYTES: u64 = 1 << 20;
 
+const BRACKETS: &[char] = &['(', '['];
+
 pub struct Header {
     record: Record,
+    /// One that is there again is numbered: `Temp (°C)`, `Temp 2 (°C)`.
+    headings: Vec<String>,
+    /// Each cell whose heading is there again and fills no column, after the first with that heading.
+    repeats: Vec<[usize; 2]>,
     pub(super) delimiter: Delimiter,
     /// For each column, the cells that fill it.
     cells: Vec<Vec<usize>>,
@@ -36,13 +45,27 @@ impl Header {
                 "this is a workbook or an archive; save the sheet as CSV",
             ));
         }
+        // Where lines end in LF, a CR in a cell is part of its text.
+        let has_returns = start.iter().find(|byte| b"\r\n".contains(byte)) == Some(&b'\r');
+        let open = |input: Box<dyn Read + 'a>, delimiter| match has_returns {
+            true => Records::new(text::with_line_feeds(input), delimiter),
+            false => Records::new(input, delimiter),
+        };
+        let start = Rc::<[u8]>::from(start);
+        let names: &Vec<_> = &columns.iter().map(|it| wanted_spellings(&it.name)).collect();
         let delimiters =
             delimiter.as_ref().map_or(Delimiter::value_variants(), std::slice::from_ref);
         let candidates = delimiters.iter().flat_map(|&delimiter| {
-            let mut records = Records::new(start.as_slice(), delimiter);
+            let mut records = open(Box::new(Cursor::new(start.clone())), delimiter);
             let records = std::iter::from_fn(move || records.next().ok().flatten());
             records.take(SEARCHED_ROWS).enumerate().map(move |(row, record)| {
-                let named = record.cells().filter(|cell| column_named(columns, cell).is_some());
+                // A row that another delimiter would cut is no single heading.
+                let is_uncut = |cell: &str| {
+                    record.width() == 1 && before(cell, BRACKETS).contains([',', ';', '\t', '|'])
+                };
+                let named = record.cells().filter(|cell| {
+                    column_named(names, cell).is_some_and(|(rank, _)| rank == 0 || !is_uncut(cell))
+                });
                 (
                     std::cmp::Reverse(named.count()),
                     row,
@@ -55,23 +78,34 @@ impl Header {
         let (_, row, _, delimiter) =
             best.unwrap_or((Default::default(), 0, Default::default(), Delimiter::Comma));
 
-        let mut records = Records::new(Cursor::new(start).chain(input), delimiter);
+        let mut records = open(Box::new(Cursor::new(start).chain(input)), delimiter);
         (0..row).try_for_each(|_| records.next().map(drop))?;
         let record = records.next()?.ok_or_else(|| LineError::new(1, "there is no header"))?;
-        let mut header = Self { record, delimiter, cells: vec![Vec::new(); columns.len()] };
-        header.match_with(columns)?;
+        records.heeds_quotes = !record.has_needless_quotes();
+        let (headings, repeats) = number_repeats(&record);
+        let cells = vec![Vec::new(); columns.len()];
+        let mut header = Self { record, headings, repeats, delimiter, cells };
+        header.match_with(columns, names)?;
         Ok((header, records))
     }
 
-    fn match_with(&mut self, columns: &[Column]) -> Result<(), LineError> {
-        for (cell, heading) in self.record.cells().enumerate() {
-            let Some(position) = column_named(columns, heading) else { continue };
-            if !std::mem::replace(&mut self.cells[position], vec![cell]).is_empty() {
-                return Err(
-                    self.fault(format!("column `{}` is given twice", columns[position].name))
-                );
+    /// Gives each column the heading that is closest to its name.
+    fn match_with(&mut self, columns: &[Column], names: &[[String; 5]]) -> Result<(), LineError> {
+        let matches = self.headings.iter().enumerate().filter_map(|(cell, heading)| {
+            column_named(names, heading).map(|(rank, position)| (position, rank, cell))
+        });
+        let mut matches: Vec<_> = matches.collect();
+        matches.sort_unstable();
+        for rivals in matches.chunk_by(|a, b| a.0 == b.0) {
+            let (position, rank, cell) = rivals[0];
+            if let Some(&(.., other)) = rivals.get(1).filter(|rival| rival.1 == rank) {
+                let [one, other] = [cell, other].map(|cell| excerpt(&self.headings[cell]));
+                let name = &columns[position].name;
+                return Err(self.fault(format!("`{one}` and `{other}` both name column `{name}`")));
             }
+            self.cells[position] = vec![cell];
         }
+        self.repeats.retain(|[_, again]| !self.cells.iter().any(|cells| cells.contains(again)));
         self.join_date_and_time(columns);
         let unfilled = || self.missing(columns);
         // Leaving out a misspelt heading would lose its values without a word.
@@ -98,21 +132,45 @@ impl Header {
         }
     }
 
+    /// The cells under these headings, or under the one that they make with commas between them.
     pub fn cells_under(&self, headings: &[impl AsRef<str>]) -> Result<Vec<usize>, String> {
         let cell = |wanted: &str| {
-            let mut normalisers = NORMALISERS.iter();
-            normalisers
-                .find_map(|normalise| {
-                    self.record.cells().position(|it| normalise(it) == normalise(wanted))
-                })
-                .ok_or_else(|| unknown("heading", wanted, self.record.cells()))
+            let (name, ranked) = (wanted_spellings(wanted.trim()), self.headings.iter().zip(0..));
+            let ranked = ranked.filter_map(|(it, cell)| Some((rank(&spellings(it), &name)?, cell)));
+            ranked.min().ok_or_else(|| unknown("heading", wanted.trim(), self.record.cells()))
         };
-        headings.iter().map(|heading| cell(heading.as_ref().trim())).collect()
+        let headings: Vec<_> = headings.iter().map(AsRef::as_ref).collect();
+        match cell(&headings.join(",")) {
+            Ok((0 | 1, whole)) if self.headings[whole].contains(',') => Ok(vec![whole]),
+            _ => headings.into_iter().map(|heading| Ok(cell(heading)?.1)).collect(),
+        }
+    }
+
+    /// The headings of `cells` as one text.
+    pub(super) fn text_above(&self, cells: &[usize]) -> Cow<'_, str> {
+        self.record.joined(cells)
+    }
+
+    /// Refuses a row in which one of `cells` differs from another under the same heading.
+    pub(super) fn check_repeats(&self, record: &Record, cells: &[usize]) -> Result<(), String> {
+        let differs = |[first, again]: &&[usize; 2]| {
+            cells.contains(first) && !["", record.cell(*first)].contains(&record.cell(*again))
+        };
+        self.repeats.iter().find(differs).map_or(Ok(()), |&[first, again]| {
+            let [first, again] = [first, again].map(|cell| excerpt(&self.headings[cell]));
+            Err(format!(
+                "the heading `{first}` is there twice, over different values; rename one, or add \
+                 a column for `{again}`"
+            ))
+        })
     }
 
     /// The headings whose cells go nowhere, unless they are among `used`.
     pub fn unused_headings<'a>(&'a self, used: &'a [usize]) -> impl Iterator<Item = &'a str> {
-        let is_unused = |cell| self.column_at(cell).is_none() && !used.contains(&cell);
+        let repeats: BTreeSet<_> = self.repeats.iter().map(|[_, again]| *again).collect();
+        let is_unused = move |cell| {
+            self.column_at(cell).is_none() && !used.contains(&cell) && !repeats.contains(&cell)
+        };
         let headings = self.record.cells().enumerate();
         headings.filter_map(move |(cell, it)| (is_unused(cell) && !it.is_empty()).then_some(it))
     }
@@ -128,7 +186,7 @@ impl Header {
     }
 
     pub(super) fn width(&self) -> usize {
-        self.record.width()
+        self.headings.len()
     }
 
     pub(super) fn cells_of(&self, column: usize) -> Option<&[usize]> {
@@ -145,22 +203,51 @@ impl Header {
     }
 }
 
-/// Ever looser ways to compare a heading with a name: as it is, without case or punctuation, and
-/// without a unit in brackets.
-const NORMALISERS: [fn(&str) -> String; 3] =
-    [str::to_owned, letters, |text| letters(text.split(['(', '[']).next().unwrap_or(text))];
+/// The headings, with a number in each that is there again, and where those and their firsts are.
+fn number_repeats(record: &Record) -> (Vec<String>, Vec<[usize; 2]>) {
+    let (mut seen, mut repeats) = (HashMap::new(), Vec::new());
+    let headings = record.cells().enumerate().map(|(cell, heading)| {
+        let (first, count) = seen.entry(heading.to_lowercase()).or_insert((cell, 0));
+        *count += 1;
+        if *count == 1 || heading.is_empty() {
+            return heading.to_owned();
+        }
+        repeats.push([*first, cell]);
+        let (name, unit) = heading.split_at(before(heading, BRACKETS).trim_end().len());
+        format!("{name} {count}{unit}")
+    });
+    (headings.collect(), repeats)
+}
+
+/// Ever looser spellings of a heading: as it is, and then without case and punctuation, a unit in
+/// brackets, a zone, and what follows a comma.
+fn spellings(heading: &str) -> [String; 5] {
+    let short = before(heading, BRACKETS);
+    let (unzoned, first_part) = (dates::without_zone(short), before(short, &[',']));
+    [heading.to_owned(), letters(heading), letters(short), letters(&unzoned), letters(first_part)]
+}
+
+/// The spellings of a name to which those of a heading are compared.
+fn wanted_spellings(name: &str) -> [String; 5] {
+    [name.to_owned(), letters(name), letters(before(name, BRACKETS)), letters(name), letters(name)]
+}
+
+/// The strictest spelling in which a heading and a name are the same.
+fn rank(heading: &[String; 5], name: &[String; 5]) -> Option<usize> {
+    heading.iter().zip(name).position(|(heading, name)| !name.is_empty() && heading == name)
+}
+
+fn before<'a>(text: &'a str, marks: &[char]) -> &'a str {
+    text.split(marks).next().unwrap_or(text)
+}
 
 fn letters(text: &str) -> String {
     text.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
-fn column_named(columns: &[Column], heading: &str) -> Option<usize> {
-    // A row that another delimiter would cut is no single heading.
-    let is_whole =
-        |text: &str| !text.split(['(', '[']).next().unwrap_or(text).contains([',', ';', '\t', '|']);
-    let normalisers = if is_whole(heading) { &NORMALISERS[..] } else { &NORMALISERS[..1] };
-    normalisers.iter().find_map(|normalise| {
-        let heading = Some(normalise(heading)).filter(|heading| !heading.is_empty())?;
-        columns.iter().position(|column| normalise(&column.name) == heading)
-    })
+/// The [`rank`] and the position of the column that `heading` names best.
+fn column_named(names: &[[String; 5]], heading: &str) -> Option<(usize, usize)> {
+    let heading = spellings(heading);
+    let ranks = names.iter().map(|name| rank(&heading, name));
+    ranks.enumerate().filter_map(|(position, rank)| Some((rank?, position))).min()
 }

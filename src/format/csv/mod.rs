@@ -7,27 +7,30 @@ mod dates;
 mod header;
 mod numbers;
 mod records;
+mod repeated_hour;
 #[cfg(test)]
 mod tests;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::Read;
 
 use serde::Deserialize;
-use transom_sdk::{Column, Date, Timestamp, Type, Value, Zone, excerpt};
+use transom_sdk::{Column, Date, Timestamp, Type, Value, Zone, excerpt, strip_formula_guard};
 
-use self::dates::Dates;
+use self::dates::{Dates, Time};
 pub use self::header::Header;
 use self::numbers::Decimal;
 pub use self::records::Record;
 use self::records::Records;
+use self::repeated_hour::Neighbour;
 use super::LineError;
 
 /// How many cells are looked at to tell how numbers and dates are written.
 const SAMPLE_CELLS: usize = 1_000_000;
 
 /// What spreadsheets and loggers put where there is no value.
-const NULL_WORDS: [&str; 7] = ["", "-", "na", "n/a", "#n/a", "null", "nan"];
+const NULL_WORDS: [&str; 10] =
+    ["", "-", "na", "n/a", "#n/a", "null", "nan", "none", "unavailable", "unknown"];
 
 /// What settles a file that can be read in two ways.
 #[derive(Debug, Clone, Copy, Default, Deserialize, clap::Args, utoipa::IntoParams)]
@@ -84,6 +87,19 @@ pub struct Sheet<'a> {
     /// How many cells at the start of each row have no heading.
     unnamed_first: usize,
     zone: Zone,
+    /// By the first of their cells.
+    time_columns: BTreeMap<usize, TimeColumn>,
+}
+
+/// What is known of the times under a heading.
+struct TimeColumn {
+    zone: Zone,
+    /// The line that was read last, and the last time outside a repeated hour.
+    line: u64,
+    latest: Neighbour,
+    /// The last line of the latest repeated hour, and the lines of its second pass.
+    repeated_to: u64,
+    second_pass: BTreeSet<u64>,
 }
 
 impl<'a> Sheet<'a> {
@@ -93,18 +109,10 @@ impl<'a> Sheet<'a> {
         mut hints: Hints,
         zone: &Zone,
     ) -> Result<Self, LineError> {
-        let (header, mut records) = Header::find(input, columns, hints.delimiter)?;
-        let mut ahead = VecDeque::new();
-        let records = loop {
-            match records.next() {
-                Ok(Some(record)) => ahead.push_back(record),
-                Ok(None) => break Ok(records),
-                Err(error) => break Err(error),
-            }
-            if ahead.len() * header.width() >= SAMPLE_CELLS {
-                break Ok(records);
-            }
-        };
+        let (header, records) = Header::find(input, columns, hints.delimiter)?;
+        let mut records = Ok(records);
+        let sample = std::iter::from_fn(|| next_record(&mut records, &header));
+        let ahead: VecDeque<_> = sample.take(SAMPLE_CELLS / header.width().max(1) + 1).collect();
         let widest = ahead.iter().map(Record::width).max().unwrap_or_default();
         let unnamed = widest.saturating_sub(header.width());
         let unnamed_first = if hints.unnamed == Some(Unnamed::First) { unnamed } else { 0 };
@@ -124,23 +132,17 @@ impl<'a> Sheet<'a> {
             hints,
             unnamed_first,
             zone: zone.clone(),
+            time_columns: BTreeMap::new(),
         })
     }
 
     /// The next row that holds anything, with a cell for each heading.
     pub fn record(&mut self) -> Result<Option<Record>, LineError> {
-        loop {
-            let record = match (self.ahead.pop_front(), &mut self.records) {
-                (Some(record), _) => Some(record),
-                (None, Ok(records)) => records.next()?,
-                (None, Err(error)) => return Err(LineError::new(error.line, &error.message)),
-            };
-            match record {
-                // Files that were joined end to end.
-                Some(record) if self.header.is_repeated_by(&record) => {}
-                Some(record) => return self.fit(record).map(Some),
-                None => return Ok(None),
-            }
+        let next = self.ahead.pop_front();
+        match (next.or_else(|| next_record(&mut self.records, &self.header)), &self.records) {
+            (Some(record), _) => self.fit(record).map(Some),
+            (None, Ok(_)) => Ok(None),
+            (None, Err(error)) => Err(LineError::new(error.line, &error.message)),
         }
     }
 
@@ -164,8 +166,7 @@ impl<'a> Sheet<'a> {
     pub fn row(&mut self, record: &Record) -> Result<Vec<Option<Value>>, LineError> {
         let mut row = Vec::with_capacity(self.columns.len());
         for position in 0..self.columns.len() {
-            let text = self.header.cells_of(position).map(|cells| record.joined(cells));
-            let value = text.map(|text| self.value(&text, self.columns[position].ty)).transpose();
+            let value = self.value(record, position).transpose();
             let name = &self.columns[position].name;
             row.push(
                 value.map_err(|why| {
@@ -176,8 +177,72 @@ impl<'a> Sheet<'a> {
         Ok(row)
     }
 
-    pub fn time(&mut self, text: &str) -> Result<Timestamp, String> {
-        dates::read(text, &mut self.hints.dates, &self.zone)
+    /// The time that `cells` give together, in the record that was read last.
+    pub fn time(&mut self, record: &Record, cells: &[usize]) -> Result<Timestamp, String> {
+        self.header.check_repeats(record, cells)?;
+        let place = cells.first().copied().unwrap_or_default();
+        let mut column = match self.time_columns.remove(&place) {
+            Some(column) => column,
+            None => TimeColumn {
+                zone: dates::zone_of_heading(&self.header.text_above(cells), &self.zone)?,
+                line: 0,
+                latest: None,
+                repeated_to: 0,
+                second_pass: BTreeSet::new(),
+            },
+        };
+        let Time { first, second } =
+            dates::read(&record.joined(cells), &mut self.hints.dates, &column.zone)?;
+        let is_new = std::mem::replace(&mut column.line, record.line) != record.line;
+        match (second, &mut column.latest) {
+            (Some(_), _) if record.line > column.repeated_to => {
+                self.read_repeated_hour(record, first, cells, &mut column);
+            }
+            (Some(_), _) => {}
+            (None, Some((time, count))) if *time == first => *count += usize::from(is_new),
+            (None, latest) => *latest = Some((first, 1)),
+        }
+        let time = second.filter(|_| column.second_pass.contains(&record.line)).unwrap_or(first);
+        self.time_columns.insert(place, column);
+        Ok(time)
+    }
+
+    /// Reads on from `record`, at `time`, to the end of the hour that it starts.
+    fn read_repeated_hour(
+        &mut self,
+        record: &Record,
+        time: Timestamp,
+        cells: &[usize],
+        column: &mut TimeColumn,
+    ) {
+        let texts = self.columns.iter().enumerate().filter(|(_, it)| it.ty == Type::Text);
+        let texts: Vec<_> =
+            texts.filter_map(|(at, _)| self.header.cells_of(at)).flatten().collect();
+        let row = |record: &Record, skipped: usize, time| {
+            let series = texts.iter().map(|cell| record.cell(*cell + skipped).to_owned()).collect();
+            repeated_hour::Row { line: record.line, time, series }
+        };
+        let cells: Vec<_> = cells.iter().map(|cell| cell + self.unnamed_first).collect();
+        let (mut rows, mut after): (_, Neighbour) = (vec![row(record, 0, time)], None);
+        for place in 0.. {
+            if place == self.ahead.len() {
+                self.ahead.extend(next_record(&mut self.records, &self.header));
+            }
+            let Some(next) = self.ahead.get(place) else { break };
+            match (dates::read(&next.joined(&cells), &mut self.hints.dates, &column.zone), after) {
+                (Ok(Time { first, second: Some(_) }), None) => {
+                    rows.push(row(next, self.unnamed_first, first));
+                }
+                (Ok(Time { first, .. }), None) => after = Some((first, 1)),
+                (Ok(Time { first, .. }), Some((time, count))) if first == time => {
+                    after = Some((time, count + 1));
+                }
+                (Ok(_), Some(_)) => break,
+                (Err(_), _) => {}
+            }
+        }
+        column.repeated_to = rows.last().map_or(0, |row| row.line);
+        column.second_pass = repeated_hour::second_pass(&rows, column.latest, after);
     }
 
     fn date(&mut self, text: &str) -> Result<Value, String> {
@@ -185,34 +250,54 @@ impl<'a> Sheet<'a> {
         let is_compact = text.len() == 8 && self.hints.dates != Some(Dates::Seconds);
         match Date::parse(text, &self.zone) {
             Ok(date) if is_compact && text.parse::<u32>().is_ok() => Ok(date.into()),
-            _ => Date::of(self.time(text)?, &self.zone)
+            _ => Date::of(dates::read(text, &mut self.hints.dates, &self.zone)?.first, &self.zone)
                 .map(Value::from)
                 .map_err(|why| why.to_string()),
         }
     }
 
-    fn value(&mut self, text: &str, ty: Type) -> Result<Value, String> {
+    /// The value of the column at `position`, if it has a heading.
+    fn value(&mut self, record: &Record, position: usize) -> Option<Result<Value, String>> {
+        let (cells, ty) = (self.header.cells_of(position)?, self.columns[position].ty);
+        if let Err(why) = self.header.check_repeats(record, cells) {
+            return Some(Err(why));
+        }
+        let (text, verbatim) = (record.joined(cells), record.verbatim(cells[0]));
+        let text = strip_formula_guard(verbatim.filter(|_| ty == Type::Text).unwrap_or(&text));
         let plain = match ty {
-            Type::Text | Type::Blob if !text.is_empty() => strip_formula_guard(text).into(),
+            Type::Text if !text.is_empty() || verbatim.is_some() => return Some(Ok(text.into())),
+            Type::Blob if !text.is_empty() => Ok(text.into()),
             _ if NULL_WORDS.iter().any(|none| none.eq_ignore_ascii_case(text)) => {
-                return Ok(Value::Null);
+                return Some(Ok(Value::Null));
             }
-            Type::Timestamp => return self.time(text).map(Value::from),
-            Type::Date => return self.date(text),
-            Type::Integer | Type::Float => numbers::plain(text, self.hints.decimal)?,
-            Type::Boolean => in_english(text).into(),
-            _ => text.into(),
+            Type::Timestamp => {
+                let cells = cells.to_vec();
+                return Some(self.time(record, &cells).map(Value::from));
+            }
+            Type::Date => return Some(self.date(text)),
+            Type::Integer | Type::Float => numbers::plain(text, self.hints.decimal),
+            Type::Boolean => Ok(in_english(text).into()),
+            _ => Ok(text.into()),
         };
-        Value::parse(&plain, ty, &self.zone).map_err(|why| match plain == text {
-            true => why.to_string(),
-            false => format!("{why} (it is written `{}`)", excerpt(text)),
-        })
+        Some(plain.and_then(|plain| {
+            Value::parse(&plain, ty, &self.zone).map_err(|why| match plain == text {
+                true => why.to_string(),
+                false => format!("{why} (it is written `{}`)", excerpt(text)),
+            })
+        }))
     }
 }
 
-/// Takes off the apostrophe that keeps a spreadsheet from seeing a formula.
-fn strip_formula_guard(text: &str) -> &str {
-    text.strip_prefix('\'').filter(|rest| rest.starts_with(['=', '+', '-', '@'])).unwrap_or(text)
+/// The next record that is not the header again, as in files that were joined end to end. An error
+/// takes the place of `records`, to be reported once the rows before it have been read.
+fn next_record(records: &mut Result<Records<'_>, LineError>, header: &Header) -> Option<Record> {
+    loop {
+        match records.as_mut().ok()?.next() {
+            Ok(Some(record)) if header.is_repeated_by(&record) => {}
+            Ok(record) => return record,
+            Err(error) => *records = Err(error),
+        }
+    }
 }
 
 /// Spreadsheets write TRUE and FALSE in their user's language.

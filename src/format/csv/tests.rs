@@ -8,19 +8,29 @@ fn read(
     columns: &[(&str, Type)],
     hints: serde_json::Value,
 ) -> Result<Vec<String>, String> {
+    let rows = values(csv, columns, serde_json::from_value(hints).unwrap(), &Zone::UTC);
+    let text = |row: Vec<Value>| row.iter().map(Value::to_string).collect::<Vec<_>>().join(" / ");
+    Ok(rows.map_err(|error| error.to_string())?.into_iter().map(text).collect())
+}
+
+fn values(
+    csv: &[u8],
+    columns: &[(&str, Type)],
+    hints: Hints,
+    zone: &Zone,
+) -> Result<Vec<Vec<Value>>, LineError> {
     let columns: Vec<_> = columns.iter().map(|&(name, ty)| Column::new(name, ty)).collect();
-    let rows = || {
-        let mut sheet =
-            Sheet::open(csv, &columns, serde_json::from_value(hints).unwrap(), &Zone::UTC)?;
-        let mut rows = Vec::new();
-        while let Some(record) = sheet.record()? {
-            let row =
-                sheet.row(&record)?.into_iter().map(|value| value.unwrap_or_default().to_string());
-            rows.push(row.collect::<Vec<_>>().join(" / "));
-        }
-        Ok(rows)
-    };
-    rows().map_err(|error: LineError| error.to_string())
+    let (mut sheet, mut rows) = (Sheet::open(csv, &columns, hints, zone)?, Vec::new());
+    while let Some(record) = sheet.record()? {
+        rows.push(sheet.row(&record)?.into_iter().map(Option::unwrap_or_default).collect());
+    }
+    Ok(rows)
+}
+
+/// The times of a file of [`ROOMS`] that is read in `zone`.
+fn times(csv: &str, zone: &str) -> Vec<String> {
+    let rows = values(csv.as_bytes(), &ROOMS, Hints::default(), &Zone::get(zone).unwrap());
+    rows.unwrap().iter().map(|row| row[0].to_string()).collect()
 }
 
 const ROOMS: [(&str, Type); 3] =
@@ -55,6 +65,8 @@ fn times_have_many_spellings() {
     for spelling in [
         "2025/03/04 09:15:00",
         "2025.3.4 9.15",
+        "2025-3-4 9:15:0",
+        "4 Mar 2025 4:15 AM GMT-5",
         "4 Mar 2025, 09:15",
         "20250304 091500",
         "20250304091500",
@@ -97,7 +109,11 @@ fn faults_name_their_line() {
     for (csv, start) in [
         ("", "line 1: there is no header"),
         ("a,b\n1,2", "line 1: no heading names a column; the columns are at, room_name, temp"),
-        ("temp,TEMP\n", "line 1: column `temp` is given twice"),
+        ("temp (°C),temp (°F)\n", "line 1: `temp (°C)` and `temp (°F)` both name column `temp`"),
+        ("temp,TEMP\n1,1\n1,\n1,2", "line 4: column `temp`: the heading `temp` is there twice"),
+        ("at\n12-Mar-22 4:00 PM CST", "line 2: column `at`: `CST` is not a time of UTC"),
+        ("at (EDT)\n2025-03-04", "line 2: column `at`: `EDT` is not a time of UTC"),
+        ("at\n4 Mar 2025 9:15 +99", "line 2: column `at`: "),
         ("room_name,tmep\n", "line 1: there is no column `tmep`; did you mean `temp`?"),
         ("temp\r\n1\r\n\r\nx\r\n", "line 4: column `temp`: "),
         ("temp;at\n1,23,4;", "line 2: column `temp`: "),
@@ -115,4 +131,79 @@ fn faults_name_their_line() {
 fn text_that_was_guarded_from_a_spreadsheet_reads_back() {
     let rows = read(b"room_name,temp\n'=1+1,N/A\nn/a,-\n'tis,", &ROOMS[1..], json!({}));
     assert_eq!(rows.unwrap(), ["=1+1 / NULL", "n/a / NULL", "'tis / NULL"]);
+}
+
+#[test]
+fn what_transom_writes_reads_back_unchanged() {
+    let texts =
+        ["", " a", "a ", " ", "=1", "'=1", " -1", "＝1", "=\"007\"", "a\r\nb\r", "\"", "n/a"];
+    let mut rows: Vec<_> = texts.map(|text| vec![Value::from(text), Value::Null]).into();
+    rows.push(vec![Value::Null, Value::parse("-5 minutes", Type::Interval, &Zone::UTC).unwrap()]);
+    let line = |row: &Vec<Value>| format!("{},{}\n", row[0].to_csv_cell(), row[1].to_csv_cell());
+    let csv = format!("note,wait\n{}", rows.iter().map(line).collect::<String>());
+    let columns = [("note", Type::Text), ("wait", Type::Interval)];
+    assert_eq!(values(csv.as_bytes(), &columns, Hints::default(), &Zone::UTC), Ok(rows));
+}
+
+#[test]
+fn quotes_mean_nothing_in_a_file_that_quotes_everything() {
+    let csv = b"\"room_name\",\"temp\"\n\"\",\"1\"\n\"\",\"\"\n\" hall \",\"\"";
+    assert_eq!(read(csv, &ROOMS[1..], json!({})).unwrap(), ["NULL / 1", "hall / NULL"]);
+}
+
+#[test]
+fn exports_have_their_own_ways_to_write_values() {
+    let csv = b"room_name,temp\n=\"007\",unavailable\n\"=\"\"0\"\"\",=\"1.5\"\nunknown,unknown";
+    let rows = read(csv, &ROOMS[1..], json!({}));
+    assert_eq!(rows.unwrap(), ["007 / NULL", "0 / 1.5", "unknown / NULL"]);
+}
+
+#[test]
+fn a_heading_may_hold_commas_or_be_there_twice() {
+    let columns = [("temp_f", Type::Float), ("rh", Type::Float), ("rh_2", Type::Float)];
+    let csv = "\"Plot Title: Office\"\n#,\"Temp, °F (S/N: 1, 2)\",RH (%),RH (%)\n1,70.5,40,41";
+    assert_eq!(read(csv.as_bytes(), &columns, json!({})).unwrap(), ["70.5 / 40 / 41"]);
+    let csv = "\"Temp, °F\",\"Room name, short\",Room name\n70.5,h,hall";
+    assert_eq!(read(csv.as_bytes(), &ROOMS[1..], json!({})).unwrap(), ["hall / 70.5"]);
+}
+
+#[test]
+fn a_zone_may_be_named_by_a_heading_or_by_letters_after_the_time() {
+    for (heading, time) in [
+        ("at", "20-Jul-26 4:00:00 PM CDT"),
+        ("at", "20-Jul-26 3:00:00 PM CST"),
+        ("at (CST/CDT)", "2026-07-20 16:00"),
+        ("At (UTC)", "2026-07-20 21:00"),
+        ("at_utc", "2026-07-20T21:00"),
+        ("\"at, GMT+03:00\"", "07/20/26 24:00"),
+        ("at [Europe/Paris]", "2026-07-20 23:00"),
+        ("at (UTC)", "2026-07-20 22:00+01"),
+    ] {
+        let read = times(&format!("{heading},temp\n{time},1"), "America/Chicago");
+        assert_eq!(read, ["2026-07-20T21:00:00Z"], "{heading}: {time}");
+    }
+}
+
+#[test]
+fn the_repeated_hour_is_read_as_two_in_whatever_order_the_rows_are() {
+    let zone = Zone::get("Europe/Brussels").unwrap();
+    let start = Timestamp::parse("2023-10-28T22:00:00Z", &zone).unwrap();
+    for (minutes, rooms) in [(15, &["a"][..]), (60, &["a"]), (15, &["a", "b"]), (60, &["a", "b"])] {
+        let instants = (0..300 / minutes).map(|n| start.nanos() + n * minutes * 60_000_000_000);
+        let rows = instants.map(Timestamp::from_nanos).flat_map(|at| {
+            let local = zone.to_datetime(at.into());
+            rooms.iter().map(move |room| (at, local, *room))
+        });
+        let mut orders = [(); 5].map(|()| rows.clone().collect::<Vec<_>>());
+        orders[1].reverse();
+        orders[2].sort_by_key(|(_, local, _)| *local);
+        orders[3].sort_by_key(|(_, local, room)| (*local, *room));
+        orders[4].sort_by_key(|(.., room)| *room);
+        for rows in orders {
+            let lines = rows.iter().map(|(_, local, room)| format!("{local},{room}\n"));
+            let csv = format!("at,room_name\n{}", lines.collect::<String>());
+            let expected: Vec<_> = rows.iter().map(|(at, ..)| at.to_string()).collect();
+            assert_eq!(times(&csv, "Europe/Brussels"), expected, "{csv}");
+        }
+    }
 }
