@@ -109,6 +109,7 @@ impl<'a> Explainer<'a> {
                     all => format!("Aggregation{}: {all}", self.by(key)),
                 }
             }
+            Op::GapFill(gaps) => format!("Gap filling{}", self.by(&[gaps.bucket])),
             Op::Top(top) => self.top(top),
             Op::Combine(combination, _) => combination_name(*combination).to_owned(),
             Op::Over { key, output, .. } => {

@@ -17,8 +17,8 @@ pub use bind::{Planner, is_built_in, takes_over};
 pub use draft::Mode;
 pub use node::Node;
 pub use op::{
-    AnalyticFunction, Call, CallSite, Candidates, ClockFunction, Combination, Join, JoinKind,
-    OnFailure, Op, Reading, RelationKind, Top, Window,
+    AnalyticFunction, Call, CallSite, Candidates, ClockFunction, Combination, Fill, GapFill, Join,
+    JoinKind, OnFailure, Op, Reading, RelationKind, Top, Window,
 };
 use transom_sdk::{Column, Schema, Text, Type};
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use transom_sdk::{Interval, Text, Value};
+use transom_sdk::{Interval, Text, Timestamp, Value};
 
 use super::{Columns, Expr};
 use crate::catalog::Method;
@@ -63,6 +63,8 @@ pub enum Op {
         aggregates: Vec<(ColumnId, Aggregate<ColumnId>)>,
         is_total: bool,
     },
+    /// Its input is an aggregation.
+    GapFill(GapFill<ColumnId>),
     Top(Top),
     /// Both inputs have these columns. With no combination it is `UNION ALL`.
     Combine(Option<Combination>, Vec<ColumnId>),
@@ -174,6 +176,27 @@ pub struct Candidates {
     pub service: ColumnId,
     /// Whether `COLLAPSE` or `LEFT JOIN` expects some service to serve each event.
     pub picks: bool,
+}
+
+/// The rows to add to groups that are by a `bucket` of time, and perhaps by other columns.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct GapFill<C> {
+    pub bucket: C,
+    pub grid: Grid,
+    pub start: Option<Timestamp>,
+    /// It is not included.
+    pub end: Option<Timestamp>,
+    /// Each aggregate.
+    pub fills: Vec<(C, Fill)>,
+}
+
+/// An aggregate's value in a bucket that has no rows.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Fill {
+    Null,
+    Zero,
+    Previous,
+    Linear,
 }
 
 #[derive(Debug, Clone)]
@@ -288,6 +311,7 @@ impl Op {
             Self::Top(top) => {
                 [top.key.clone(), of_keys(&top.order), top.balances.into_iter().collect()].concat()
             }
+            Self::GapFill(gaps) => gaps.fills.iter().map(|it| it.0).chain([gaps.bucket]).collect(),
             Self::Sort(order) => of_keys(order),
             Self::Over { arguments, key, .. } => {
                 [key.clone(), of(arguments.iter().collect())].concat()

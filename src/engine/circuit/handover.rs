@@ -14,6 +14,7 @@ use transom_sdk::{Interval, Text, Timestamp, Value, Zone};
 use super::lineage::{Column, Lineage, lineage, positions, reads_clock};
 use super::{Circuit, ExecutionContext, Schedule};
 use crate::engine::batch::{Bag, Batch, Row, consolidate, copies, extend, negate, nulls, pick};
+use crate::engine::operator::summary::Grouping;
 use crate::engine::operator::{AnyOperator, CallLog, Context, Inputs, Moment, Operator};
 use crate::engine::saved::{
     CallShape, Carried, Choice, InstantInput, Item, ItemKind, Node, Op, Owner, Predecessor,
@@ -223,6 +224,37 @@ impl<'a> Conversion<'a> {
     fn apply_all(&self, rows: Batch, env: &mut Env) -> Batch {
         let convert = |(row, copies): (Row, i64)| Some((self.apply(&row, true, env)?, copies));
         rows.into_iter().filter_map(convert).collect()
+    }
+}
+
+/// Turns the summaries of an old window into those of a new one. They can be judged by their keys
+/// only, and add nothing to an aggregate that the old plan did not have.
+struct SummaryConversion<'a> {
+    old: Grouping,
+    key: Conversion<'a>,
+    /// For each new aggregate, its number in the old plan.
+    numbers: Vec<Option<usize>>,
+}
+
+impl<'a> SummaryConversion<'a> {
+    /// Nothing, if a group of the old window is not within one of the new.
+    fn new(
+        (old, was): (Grouping, &Lineage),
+        new: Grouping,
+        plan: &'a Plan<'_>,
+        input: usize,
+    ) -> Option<Self> {
+        let (old_key, lineage) = (was.pick(&old.key), &plan.lineage[input]);
+        let ids: Vec<_> = old.aggregates.iter().map(|it| was.of_aggregate(it)).collect();
+        let number = |it| ids.iter().position(|id| *id == lineage.of_aggregate(it));
+        let (numbers, key) = (new.aggregates.iter().map(number).collect(), lineage.pick(&new.key));
+        let fits = positions(&key, &old_key).iter().all(Option::is_some);
+        fits.then(|| Self { key: Conversion::new(&old_key, plan, input), old, numbers })
+    }
+
+    fn apply(&self, summary: &Row, filters: bool, env: &mut Env) -> Option<Row> {
+        let row = self.key.apply(&pick(summary, &self.old.key), filters, env)?;
+        Some(self.old.renumber(summary, &row, &self.numbers))
     }
 }
 
@@ -673,21 +705,44 @@ impl Handover<'_, '_> {
     fn fill_window(&mut self, index: usize, other: Option<usize>, histories: &Histories<'_>) {
         let input = self.new.nodes[index].inputs[0];
         let scan = self.new.chain(input)[0];
-        let history = histories.get(&scan).map_or(&[][..], Vec::as_slice);
+        let mut history = histories.get(&scan).map_or(&[][..], Vec::as_slice);
         let mut items = other.map(|other| self.old_items(other)).unwrap_or_default();
         let env = &mut self.exec.evaluator.env;
         let (mut held, mut known) = (Vec::new(), Vec::new());
-        if let Some(((_, old), other)) = self.old.as_ref().zip(other) {
+        let grouping = Grouping::above(&self.circuit.program, index);
+        if let Some(((predecessor, old), other)) = self.old.as_ref().zip(other) {
             let was = &old.input(other, 0).columns;
             let conversion = Conversion::new(was, &self.new, input);
             let is_same = old.lineage[other].rows == self.new.lineage[index].rows;
-            let is_direct = is_same && (conversion.is_complete() || history.is_empty());
+            let old_grouping = Grouping::above(&predecessor.circuit.program, other);
+            let is_summary =
+                |it: &Item| old_grouping.as_ref().is_some_and(|of| of.is_summary(&it.row));
+            let oldest_summary = items.iter().find(|it| is_summary(it));
+            let summaries = old_grouping.clone().zip(grouping.clone()).and_then(|(from, to)| {
+                SummaryConversion::new((from, old.input(other, 0)), to, &self.new, input)
+            });
+            let is_complete = conversion.is_complete()
+                && (oldest_summary.is_none()
+                    || summaries.as_ref().is_some_and(|it| !it.numbers.contains(&None)));
+            // Retained rows cannot be matched with summaries, so one or the other is left out.
+            let since = oldest_summary.and_then(|it| arrival(&old.nodes[other].op, it, &env.zone));
+            let is_covered = history.first().is_some_and(|row| retained_at(row) <= since);
+            if since.is_some() && summaries.is_some() && !is_covered {
+                history = &[];
+            }
+            let is_direct = is_same && (is_complete || history.is_empty());
+            let summaries = summaries.filter(|_| is_direct || history.is_empty());
+            items.retain(|item| summaries.is_some() || !is_summary(item));
             for item in
                 items.iter_mut().filter(|it| matches!(it.kind, ItemKind::Row | ItemKind::Waiting))
             {
                 let time = arrival(&old.nodes[other].op, item, &env.zone);
                 env.now = time.unwrap_or(self.stamp.time);
-                let Some(row) = conversion.apply(&item.row, !is_same, env) else { continue };
+                let row = match summaries.as_ref().filter(|_| is_summary(item)) {
+                    Some(summaries) => summaries.apply(&item.row, !is_same, env),
+                    None => conversion.apply(&item.row, !is_same, env),
+                };
+                let Some(row) = row else { continue };
                 match is_direct {
                     true => item.row = row,
                     false => held
@@ -707,7 +762,7 @@ impl Handover<'_, '_> {
         let conversion = Conversion::new(&self.new.lineage[scan].columns, &self.new, input);
         let since = earliest(&self.new.nodes[index].op, self.stamp.time, &env.zone);
         for row in history {
-            let [.., Value::Timestamp(time), _] = row[..] else { continue };
+            let Some(time) = retained_at(row) else { continue };
             if (since..=self.stamp.time).contains(&time) {
                 env.now = time;
                 let row = conversion.apply(row, true, env);
@@ -733,7 +788,8 @@ impl Handover<'_, '_> {
         let items = self.replay(index, arrivals);
         let rows = rows_of(&items, &[ItemKind::Row, ItemKind::Waiting]);
         self.has_history |= is_retained;
-        self.is_backfilled[index] |= is_retained && copies(rows).count() > count;
+        let has_summaries = grouping.is_some_and(|of| rows.iter().any(|it| of.is_summary(&it.0)));
+        self.is_backfilled[index] |= is_retained && (has_summaries || copies(rows).count() > count);
         self.restore(index, items);
     }
 
@@ -752,6 +808,10 @@ impl Handover<'_, '_> {
         }
         window.items()
     }
+}
+
+fn retained_at(row: &Row) -> Option<Timestamp> {
+    if let [.., Value::Timestamp(time), _] = row[..] { Some(time) } else { None }
 }
 
 /// When the row of a window's item arrived, or else the last of its key did, if that is known.

@@ -1,16 +1,15 @@
 use transom_sdk::Value;
 
+use super::summary::{Grouping, Totals};
 use super::{Context, Inputs, Operator, Save};
 use crate::engine::batch::{Batch, Map, Row, key_of, place_of, remove_places};
 use crate::engine::saved::{Item, ItemKind};
 use crate::expr::Env;
-use crate::expr::aggregate::{Accumulator, Aggregate};
 
 /// A row per group: its key, then its aggregates. With no aggregates this is `DISTINCT`.
 #[derive(Debug, Clone)]
 pub struct Aggregation {
-    key: Vec<usize>,
-    aggregates: Vec<Aggregate<usize>>,
+    grouping: Grouping,
     /// Whether there is one group, which has its row even while it is empty.
     is_total: bool,
     groups: Map<Row, Group>,
@@ -18,21 +17,19 @@ pub struct Aggregation {
 
 #[derive(Debug, Clone)]
 struct Group {
-    rows: i64,
-    accumulators: Vec<Accumulator>,
+    totals: Totals,
     shown: Option<Row>,
     is_touched: bool,
 }
 
 impl Aggregation {
-    pub fn new(key: Vec<usize>, aggregates: Vec<Aggregate<usize>>, is_total: bool) -> Self {
-        Self { key, aggregates, is_total, groups: Map::default() }
+    pub fn new(grouping: Grouping, is_total: bool) -> Self {
+        Self { grouping, is_total, groups: Map::default() }
     }
 
     fn touch(&mut self, key: &[Value], touched: &mut Vec<usize>) -> usize {
         let place = place_of(&mut self.groups, key, || Group {
-            rows: 0,
-            accumulators: self.aggregates.iter().map(Accumulator::new).collect(),
+            totals: self.grouping.totals(),
             shown: None,
             is_touched: false,
         });
@@ -46,8 +43,8 @@ impl Aggregation {
     fn show(&mut self, place: usize, env: &mut Env, output: &mut Batch) -> bool {
         let Some((key, group)) = self.groups.get_index_mut(place) else { return false };
         group.is_touched = false;
-        let row = (group.rows > 0 || self.is_total).then(|| {
-            let accumulators = group.accumulators.iter().zip(&self.aggregates);
+        let row = (group.totals.rows > 0 || self.is_total).then(|| {
+            let accumulators = group.totals.accumulators.iter().zip(&self.grouping.aggregates);
             let values =
                 accumulators.map(|(accumulator, aggregate)| accumulator.value(aggregate, env));
             key.iter().cloned().chain(values).collect::<Row>()
@@ -67,12 +64,8 @@ impl Operator for Aggregation {
             self.touch(&[], &mut touched);
         }
         for (row, weight) in changes.drain(..) {
-            let place = self.touch(&key_of(&row, &self.key), &mut touched);
-            let group = &mut self.groups[place];
-            group.rows += weight;
-            for (accumulator, aggregate) in group.accumulators.iter_mut().zip(&self.aggregates) {
-                accumulator.update(aggregate, &row, weight, cx.env(weight));
-            }
+            let place = self.touch(&key_of(&row, &self.grouping.key), &mut touched);
+            self.grouping.add(&mut self.groups[place].totals, &row, weight, cx.env(weight));
         }
         let (mut output, mut emptied) = (changes, touched);
         emptied.retain(|place| !self.show(*place, cx.env(1), &mut output));
@@ -84,8 +77,8 @@ impl Operator for Aggregation {
     fn save(&self, save: Save<'_>) {
         for (key, group) in &self.groups {
             let values = group.shown.iter().flat_map(|row| &row[key.len()..]).cloned();
-            save(Item::new(ItemKind::Key, key, group.rows).noting(values));
-            for (number, accumulator) in (0_i64..).zip(&group.accumulators) {
+            save(Item::new(ItemKind::Key, key, group.totals.rows).noting(values));
+            for (number, accumulator) in (0_i64..).zip(&group.totals.accumulators) {
                 accumulator.save(&mut |values, copies| {
                     save(
                         Item::new(ItemKind::Accumulator, &values.into(), copies)
@@ -101,10 +94,10 @@ impl Operator for Aggregation {
         for item in items {
             if item.kind == ItemKind::Key {
                 place = self.touch(&item.row, &mut touched);
-                self.groups[place].rows += item.copies;
+                self.groups[place].totals.rows += item.copies;
             } else if let Some(number) = item.number(0).and_then(|it| usize::try_from(it).ok()) {
-                let accumulator = &mut self.groups[place].accumulators[number];
-                accumulator.restore(&self.aggregates[number], &item.row, item.copies);
+                let accumulator = &mut self.groups[place].totals.accumulators[number];
+                accumulator.restore(&self.grouping.aggregates[number], &item.row, item.copies);
             }
         }
         touched.into_iter().for_each(|place| _ = self.show(place, env, &mut Batch::new()));

@@ -9,6 +9,7 @@ pub mod clock;
 pub mod combine;
 mod context;
 pub mod emit;
+pub mod gap_fill;
 pub mod held;
 pub mod invoke;
 pub mod join;
@@ -16,6 +17,7 @@ pub mod lookup;
 pub mod over;
 pub mod rowwise;
 pub mod strike;
+pub mod summary;
 pub mod throttle;
 pub mod top;
 pub mod window;
@@ -55,6 +57,11 @@ pub trait Operator {
     /// Gives all that it holds and cannot work out again. The items are part of the stored format.
     fn save(&self, _: Save<'_>) {}
 
+    /// How much of its items' size it holds only once, though they repeat it.
+    fn shared_size(&self) -> usize {
+        0
+    }
+
     /// Has a new operator hold the items that one like it saved, in the same order.
     fn restore(&mut self, _: Vec<Item>, _: &mut Env) {}
 }
@@ -90,6 +97,10 @@ macro_rules! any_operator {
                 match self { $(Self::$variant(operator) => operator.restore(items, env)),* }
             }
 
+            fn shared_size(&self) -> usize {
+                match self { $(Self::$variant(operator) => operator.shared_size()),* }
+            }
+
             fn recurs(&self) -> bool {
                 match self { $(Self::$variant(operator) => operator.recurs()),* }
             }
@@ -119,6 +130,7 @@ any_operator! {
     Join(join::Join),
     Lookup(lookup::Lookup),
     Aggregate(aggregate::Aggregation),
+    GapFill(gap_fill::GapFiller),
     Top(top::Top),
     Combine(combine::Combine),
     Over(over::Over),
@@ -150,8 +162,12 @@ impl AnyOperator {
             Op::Unnest { array, keeps_empty } => rowwise::Unnest { array, keeps_empty }.into(),
             Op::Now => window::Now::default().into(),
             Op::Window(spec) => match spec {
-                Window::Range(range) => window::Range::new(range).into(),
-                Window::Sliding { range, slide } => window::Sliding::new(range, slide).into(),
+                Window::Range(range) => {
+                    window::Range::new(range, window::Compactor::of(program, node)).into()
+                }
+                Window::Sliding { range, slide } => {
+                    window::Sliding::new(range, slide, window::Compactor::of(program, node)).into()
+                }
                 Window::Rows { key, rows, slide, idle } => {
                     window::Rows::new(key, rows, slide, idle).into()
                 }
@@ -169,8 +185,11 @@ impl AnyOperator {
                 lookup::Lookup::new(on, keeps_unmatched, program.calls().next().is_some()).into()
             }
             Op::Aggregate { key, aggregates, is_total } => {
-                aggregate::Aggregation::new(key, aggregates, is_total).into()
+                let input = program.nodes[node].inputs[0];
+                let grouping = summary::Grouping::new(key, aggregates, program, input);
+                aggregate::Aggregation::new(grouping, is_total).into()
             }
+            Op::GapFill { spec, width } => gap_fill::GapFiller { spec, width }.into(),
             Op::Top { key, order, choice } => top::Top::new(key, order, choice).into(),
             Op::Combine(combination) => combine::Combine::new(combination).into(),
             Op::Over { function, arguments, key } => {
@@ -206,6 +225,6 @@ impl AnyOperator {
             size +=
                 usize::from(item.copies != 0) + time + item.values().map(value_size).sum::<usize>();
         });
-        size
+        size - self.shared_size()
     }
 }

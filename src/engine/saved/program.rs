@@ -14,7 +14,7 @@ use crate::engine::batch::Row;
 use crate::expr::aggregate::Aggregate;
 use crate::expr::calendar::{Grid, Hours};
 use crate::expr::{Expr, SortKey};
-use crate::plan::{AnalyticFunction, CallSite, ClockFunction, Combination};
+use crate::plan::{AnalyticFunction, CallSite, ClockFunction, Combination, GapFill};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Program {
@@ -67,6 +67,10 @@ pub enum Op {
         key: Vec<usize>,
         aggregates: Vec<Aggregate<usize>>,
         is_total: bool,
+    },
+    GapFill {
+        spec: GapFill<usize>,
+        width: usize,
     },
     Top {
         key: Vec<usize>,

@@ -2,6 +2,7 @@
 
 mod aql;
 mod calls;
+mod compaction;
 mod edits;
 mod indexing;
 mod language;

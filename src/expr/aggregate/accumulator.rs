@@ -63,6 +63,10 @@ impl Accumulator {
                 separator: of.parameter.as_ref().map(|expr| expr.eval(row, env)).into(),
             });
         }
+        self.forget_outdone(of);
+    }
+
+    fn forget_outdone(&mut self, of: &Aggregate<usize>) {
         match &mut self.0 {
             State::Extremes(values) if !of.keeps_rows() => values.keep_end(of.kind == Kind::Max),
             State::Sequence(items) if !of.keeps_rows() => items.keep_end(of.kind == Kind::Last),
@@ -73,6 +77,13 @@ impl Accumulator {
     /// The aggregate of the rows that it holds.
     pub fn value(&self, of: &Aggregate<usize>, env: &mut Env) -> Value {
         env.settle(of.kind.name(), self.0.value(of))
+    }
+
+    /// What only a row that takes the lead changes, in an aggregate that
+    /// [selects](Aggregate::selects) and never retracts.
+    pub fn leader(&self, of: &Aggregate<usize>) -> impl PartialEq + use<> {
+        let item = if let State::Sequence(items) = &self.0 { items.first() } else { None };
+        (self.0.value(of).ok(), item.cloned())
     }
 
     /// Gives what it holds, as values with a count. They are part of the stored format.
@@ -97,9 +108,14 @@ impl Accumulator {
 
     /// Takes in one of the things that an accumulator like it saved.
     pub fn restore(&mut self, of: &Aggregate<usize>, values: &[Value], count: i64) {
+        self.merge(of, values, count, 1);
+    }
+
+    /// [`Self::restore`], `weight` times. A negative weight gives back what was taken in.
+    pub fn merge(&mut self, of: &Aggregate<usize>, values: &[Value], count: i64, weight: i64) {
         match (&mut self.0, values) {
-            (State::Sums(sums), _) => _ = sums.restore(values, count),
-            (State::Subtotal(subtotal), _) => _ = subtotal.restore(values, count),
+            (State::Sums(sums), _) => _ = sums.merge(values, count, weight),
+            (State::Subtotal(subtotal), _) => _ = subtotal.merge_saved(values, count, weight),
             (state, [value, rest @ ..]) => {
                 let value = match (value, of.input) {
                     (Value::Integer(n), Type::Float) => Value::float(*n as f64),
@@ -107,7 +123,7 @@ impl Accumulator {
                     _ => value.clone(),
                 };
                 let order = of.order.iter().zip(rest.iter().skip(1));
-                state.add(&value, count, || Item {
+                state.add(&value, count * weight, || Item {
                     order: order.map(|(key, it)| key.of(it.clone())).collect(),
                     value: value.clone(),
                     separator: rest.first().cloned().into(),
@@ -115,6 +131,7 @@ impl Accumulator {
             }
             (_, []) => {}
         }
+        self.forget_outdone(of);
     }
 }
 

@@ -199,6 +199,12 @@ impl<C> Aggregate<C> {
         self.is_distinct || !(is_summed || keeps_leader)
     }
 
+    /// Whether its value is that of one leading row, so that a row that is outdone has no bearing on it.
+    pub fn selects(&self) -> bool {
+        use Kind::*;
+        matches!(self.kind, Min | Max | First | Last | BoolAnd | BoolOr)
+    }
+
     /// Its value over no rows.
     pub fn empty_value(&self) -> Value {
         if self.kind == Kind::Count { Value::Integer(0) } else { Value::Null }

@@ -77,14 +77,15 @@ impl Subtotal {
         );
     }
 
-    pub fn restore(&mut self, saved: &[Value], misfits: i64) -> Option<()> {
+    pub fn merge_saved(&mut self, saved: &[Value], misfits: i64, weight: i64) -> Option<()> {
         let &[Value::Integer(integer_count), ref integers, Value::Integer(float_count), ref floats] =
             saved
         else {
             return None;
         };
-        let (integers, floats) = (restore_integer(integers)?, Exact::restore(floats)?);
-        *self = Self { integer_count, integers, float_count, floats, misfits };
+        self.add_integers(integer_count, restore_integer(integers)?, weight);
+        self.add_floats(float_count, &Exact::restore(floats)?, weight);
+        self.misfits = self.misfits.wrapping_add(misfits.wrapping_mul(weight));
         Some(())
     }
 }

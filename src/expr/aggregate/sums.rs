@@ -93,23 +93,32 @@ impl Sums {
         save(totals, self.count);
     }
 
-    /// An edit may have changed its input from one type of number to the other.
-    pub fn restore(&mut self, totals: &[Value], count: i64) -> Option<()> {
+    /// Adds saved totals, `weight` times. An edit may have changed its input from one type of number
+    /// to the other.
+    pub fn merge(&mut self, totals: &[Value], count: i64, weight: i64) -> Option<()> {
         let integer = |index| restore_integer(totals.get(index)?);
         let exact = |index| Exact::restore(totals.get(index)?);
+        let add =
+            |sum: &mut i128, more: i128| *sum = sum.wrapping_add(more.wrapping_mul(weight.into()));
+        let add_exact = |sum: &mut Exact, more| sum.add_product(&more, &i128::from(weight).into());
         match &mut self.total {
             Total::Unwanted => {}
-            Total::Trues(trues) => *trues = integer(0)?.try_into().ok()?,
+            Total::Trues(trues) => *trues += i64::try_from(integer(0)?).ok()? * weight,
             Total::Integers(sum) => {
-                *sum = integer(0).or_else(|| Some(exact(0)?.divided_by(1).round() as i128))?
+                add(sum, integer(0).or_else(|| Some(exact(0)?.divided_by(1).round() as i128))?)
             }
-            Total::Floats(sum) => *sum = exact(0).or_else(|| Some(integer(0)?.into()))?,
+            Total::Floats(sum) => add_exact(sum, exact(0).or_else(|| Some(integer(0)?.into()))?),
             Total::Intervals(sum) => {
-                **sum = IntervalSum { months: integer(0)?, days: integer(1)?, nanos: integer(2)? }
+                add(&mut sum.months, integer(0)?);
+                add(&mut sum.days, integer(1)?);
+                add(&mut sum.nanos, integer(2)?);
             }
-            Total::Moments(moments) => **moments = Moments { sum: exact(0)?, squares: exact(1)? },
+            Total::Moments(moments) => {
+                add_exact(&mut moments.sum, exact(0)?);
+                add_exact(&mut moments.squares, exact(1)?);
+            }
         }
-        self.count = count;
+        self.count = self.count.wrapping_add(count.wrapping_mul(weight));
         Some(())
     }
 }

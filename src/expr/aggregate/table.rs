@@ -72,9 +72,9 @@ aggregates! {
     Min: "min", AnyGivingSame, "min(x)" => "2";
     /// The largest value.
     Max: "max", AnyGivingSame, "max(x)" => "6";
-    /// The first value that is not NULL.
+    /// The first value that is not NULL. `first(x, t)` goes by `t`, and not by arrival.
     First: "first", AnyGivingSame, "first(x)" => "4";
-    /// The last value that is not NULL.
+    /// The last value that is not NULL. `last(x, t)` goes by `t`, and not by arrival.
     Last: "last", AnyGivingSame, "last(x ORDER BY x DESC)" => "2";
     /// The standard deviation of a sample.
     StddevSamp: "stddev" | "stddev_samp", OneOf(&[FLOAT]), "stddev(DISTINCT x)" => "2";

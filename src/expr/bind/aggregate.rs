@@ -24,9 +24,22 @@ pub fn bind_aggregate(
     if let ExprKind::Call(written) = &call.kind
         && let Some(definition) = aggregate::find(&written.name.text)
     {
+        let ordered = with_order(definition.kind, written);
+        let written = ordered.as_ref().unwrap_or(written);
         return Binder { definition, call: written, span: call.span, scope }.aggregate(arrival);
     }
     Err(Diagnostic::error(call.span, "expected an aggregate"))
+}
+
+/// `last(x, t)` as `last(x ORDER BY t)`, and likewise `first`. A row with no `t` does not lead.
+fn with_order(kind: Kind, call: &ast::Call) -> Option<ast::Call> {
+    let (Kind::First | Kind::Last, [value, time], []) = (kind, &call.args[..], &call.order_by[..])
+    else {
+        return None;
+    };
+    let nulls_first = Some(kind == Kind::Last);
+    let order_by = vec![ast::OrderKey { expr: time.clone(), descending: false, nulls_first }];
+    Some(ast::Call { args: vec![value.clone()], order_by, ..call.clone() })
 }
 
 struct Binder<'a> {

@@ -37,8 +37,14 @@ functions! {
         (length: Interval, at: Timestamp, origin: Timestamp) -> Timestamp {
             bin(length, at, origin)?
         }
-        (length: Interval, at: Timestamp, zone: InZone) -> Timestamp {
-            calendar::Grid::new(length).ok_or_else(|| fault(BAD_BIN))?.floor(at, &zone)
+        (length: Interval, at: Timestamp, zone: InZone) -> Timestamp { bucket(length, at, &zone)? }
+    }
+
+    /// The start of the bucket of that length, as with `date_bin`. Days and months are those of the calendar.
+    "time_bucket", "time_bucket('1 month', '2026-03-14 08:44Z')" => "2026-03-01T00:00:00Z" {
+        (length: Interval, at: Timestamp, zone: InZone) -> Timestamp { bucket(length, at, &zone)? }
+        (length: Interval, at: Timestamp, origin: Timestamp) -> Timestamp {
+            bin(length, at, origin)?
         }
     }
 
@@ -243,6 +249,10 @@ fn to_nanos(seconds: f64) -> Outcome<i64> {
 
 fn round_nanos(nanos: i64, places: i64) -> Outcome<i64> {
     integer_to_places(nanos, places.saturating_sub(9), |unit| unit / 2)
+}
+
+fn bucket(length: Interval, at: Timestamp, zone: &transom_sdk::Zone) -> Outcome<Timestamp> {
+    Ok(calendar::Grid::new(length).ok_or_else(|| fault(BAD_BIN))?.floor(at, zone))
 }
 
 fn bin(length: Interval, at: Timestamp, origin: Timestamp) -> Outcome<Timestamp> {

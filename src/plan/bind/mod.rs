@@ -3,6 +3,7 @@
 
 mod from;
 mod functions;
+mod gap_fill;
 mod names;
 mod scope;
 mod select;
@@ -50,6 +51,7 @@ struct Binder<'p, 'a> {
     /// The subqueries, aggregates and such that have been bound, so that equal ones are one column.
     bound: Vec<(ast::Expr, Typed)>,
     aggregates: Vec<(ColumnId, Aggregate<ColumnId>)>,
+    gaps: gap_fill::Gaps,
     /// The columns of each table in `FROM` that has a primary key: those of the key, and all.
     keyed_tables: Vec<(Columns, Columns)>,
     /// The windows that have a `SLIDE` in time, with their ranges.

@@ -3,6 +3,7 @@
 use transom_sdk::{Text, Type, Value, Zone};
 
 use super::functions::{ANALYTIC_FUNCTIONS, CLOCKS, takes_over};
+use super::gap_fill::{GAP_FUNCTIONS, Gaps};
 use super::names::{self, Named, Names, Visibility};
 use super::{Binder, Planner};
 
@@ -16,9 +17,9 @@ use crate::plan::predicate::{conjuncts, only_if_true, substitute};
 use crate::sql::ast::{self, BinaryOp, ExprKind, Name, ObjectKind};
 use crate::sql::{Diagnostic, Span};
 
-/// Whether the planner or the library has a function of this name.
+/// Whether a user's function cannot have this name. It may hide `time_bucket` and those that fill gaps.
 pub fn is_built_in(name: &str) -> bool {
-    expr::is_function(name)
+    (expr::is_function(name) && name != "time_bucket")
         || aggregate::is_aggregate(name)
         || CLOCKS.contains(&name)
         || takes_over(name)
@@ -55,6 +56,7 @@ impl Scope for Binder<'_, '_> {
         let analytics = ANALYTIC_FUNCTIONS.iter().map(|(name, _)| *name);
         analytics
             .chain(CLOCKS)
+            .chain(GAP_FUNCTIONS)
             .chain(self.planner.catalog.names(ObjectKind::Function))
             .map(Text::from)
             .collect()
@@ -79,6 +81,7 @@ impl<'p, 'a> Binder<'p, 'a> {
             plain_clause: None,
             bound: Vec::new(),
             aggregates: Vec::new(),
+            gaps: Gaps::default(),
             keyed_tables: Vec::new(),
             slides: Vec::new(),
             places: Vec::new(),
@@ -228,10 +231,13 @@ impl<'p, 'a> Binder<'p, 'a> {
             return self.once(e, |binder| binder.clock(&name, call, e.span));
         }
         let function = self.planner.catalog.function(&name);
+        if function.is_none() && GAP_FUNCTIONS.contains(&name.as_str()) {
+            return self.once(e, |binder| binder.gap_function(call, e.span));
+        }
         function.map(|function| self.named_expr(function, call, e.span)).transpose()
     }
 
-    fn aggregate(&mut self, e: &ast::Expr) -> Bound<Typed> {
+    pub fn aggregate(&mut self, e: &ast::Expr) -> Bound<Typed> {
         self.planner.draft.count_aggregate(e.span)?;
         let arrival = self.arrival_of_stream_read_by(e).map(|columns| columns.map(Expr::Column));
         let (aggregate, ty) = self.in_clause("an aggregate", |binder| {

@@ -88,7 +88,7 @@ impl Binder<'_, '_> {
             collapse.ties.extend(calls.tables.iter().map(|table| table.service));
             collapse.ties.extend(self.row(!calls.wanted.is_empty()));
         }
-        let grouping = self.grouping(groups, &mut clauses)?;
+        let grouping = self.grouping(groups, &conditions, &mut clauses)?;
         let Self { planner, providers, mut streams, names, places, derived, .. } = self;
         let fleeting = names.arrivals.iter().filter(|[at, _]| !streams.lasting.contains(at));
         streams.order = fleeting.map(|[_, arrival]| *arrival).chain(places).collect();
@@ -139,8 +139,11 @@ impl Binder<'_, '_> {
     fn grouping(
         &mut self,
         Groups { key, collapse, has_having }: Groups,
+        conditions: &[Expr],
         clauses: &mut Clauses,
     ) -> Bound<Option<Grouping>> {
+        let gap_fill =
+            self.gap_fill(if collapse.is_none() { &key[..] } else { &[] }, conditions)?;
         let aggregates = std::mem::take(&mut self.aggregates);
         if key.is_empty() && collapse.is_none() && aggregates.is_empty() && !has_having {
             return Ok(None);
@@ -161,7 +164,7 @@ impl Binder<'_, '_> {
             }
         }
         self.providers.instants = instants;
-        Ok(Some(Grouping { key: columns, aggregates, collapse }))
+        Ok(Some(Grouping { key: columns, aggregates, gap_fill, collapse }))
     }
 
     fn items(&mut self, written: &[SelectItem]) -> Bound<Vec<Item>> {

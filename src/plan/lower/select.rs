@@ -13,7 +13,7 @@ use crate::expr::aggregate::Aggregate;
 use crate::expr::{ColumnId, SortKey, Typed};
 use crate::plan::draft::Bound;
 use crate::plan::predicate::{copies, pairwise_same};
-use crate::plan::{Columns, Expr, JoinKind, Node, Op, Output, RelationKind, Top};
+use crate::plan::{Columns, Expr, GapFill, JoinKind, Node, Op, Output, RelationKind, Top};
 use crate::sql::ast::{self, StreamKind};
 use crate::sql::{Diagnostic, Span};
 
@@ -29,6 +29,7 @@ pub struct Select {
 pub struct Grouping {
     pub key: Vec<ColumnId>,
     pub aggregates: Vec<(ColumnId, Aggregate<ColumnId>)>,
+    pub gap_fill: Option<GapFill<ColumnId>>,
     pub collapse: Option<Collapse>,
 }
 
@@ -266,7 +267,7 @@ impl Builder<'_> {
 
     fn group(&mut self, node: &mut Node, grouping: Grouping) -> Bound<()> {
         self.provide(node, &grouping.reads())?;
-        let Grouping { key, mut aggregates, collapse } = grouping;
+        let Grouping { key, mut aggregates, gap_fill, collapse } = grouping;
         if collapse.is_none() || !aggregates.is_empty() {
             self.note_groups(&aggregates.iter().map(|(column, _)| *column).collect::<Vec<_>>());
         }
@@ -281,6 +282,7 @@ impl Builder<'_> {
             return self.collapse(node, collapse, key, aggregates, only_grows);
         }
         node.push(Op::Aggregate { is_total: key.is_empty(), key, aggregates });
+        gap_fill.into_iter().for_each(|gaps| node.push(Op::GapFill(gaps)));
         self.providers.instants.clear();
         Ok(())
     }

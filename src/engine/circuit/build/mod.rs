@@ -274,6 +274,12 @@ impl Builder<'_> {
                 let (key, aggregates) = (input.positions(key), aggregates.collect());
                 Op::Aggregate { key, aggregates, is_total: *is_total }
             }
+            plan::Op::GapFill(plan::GapFill { bucket, grid, start, end, fills }) => {
+                let fills = fills.iter().map(|(it, fill)| (input.position(*it), *fill)).collect();
+                let bucket = input.position(*bucket);
+                let spec = plan::GapFill { bucket, grid: *grid, start: *start, end: *end, fills };
+                Op::GapFill { spec, width: columns.len() }
+            }
             plan::Op::Top(spec) => {
                 state = relation_kind;
                 top(spec, &input)

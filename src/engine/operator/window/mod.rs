@@ -2,6 +2,7 @@
 
 mod batches;
 mod by_value;
+mod compactor;
 mod rows;
 mod session;
 mod sliding;
@@ -9,6 +10,7 @@ mod timed;
 
 pub use batches::Batches;
 pub use by_value::ByValue;
+pub use compactor::Compactor;
 pub use rows::Rows;
 pub use session::Session;
 pub use sliding::Sliding;

@@ -2,7 +2,8 @@ use std::collections::VecDeque;
 
 use transom_sdk::{Interval, Timestamp};
 
-use crate::engine::batch::{Batch, Row};
+use super::compactor::{Compactor, Entry, share_key};
+use crate::engine::batch::Batch;
 use crate::engine::operator::{Context, Inputs, Operator, Save};
 use crate::engine::saved::{Item, ItemKind};
 use crate::engine::time::Stamp;
@@ -15,15 +16,45 @@ pub struct Sliding {
     range: Interval,
     slide: Grid,
     /// Rows with their timestamps, oldest first: those in the window, then those that wait.
-    rows: VecDeque<(Timestamp, Row, i64)>,
+    rows: VecDeque<Entry>,
     shown: usize,
     /// The next boundary. An empty window sleeps through its boundaries.
     next: Option<Timestamp>,
+    compactor: Option<Box<Compactor>>,
 }
 
 impl Sliding {
-    pub fn new(range: Interval, slide: Grid) -> Self {
-        Self { range, slide, rows: VecDeque::new(), shown: 0, next: None }
+    pub fn new(range: Interval, slide: Grid, compactor: Option<Compactor>) -> Self {
+        let compactor = compactor.map(Box::new);
+        Self { range, slide, rows: VecDeque::new(), shown: 0, next: None, compactor }
+    }
+
+    fn push(&mut self, (at, row, weight): Entry) {
+        let row = share_key(&mut self.compactor, row, self.rows.len());
+        self.rows.push_back((at, row, weight));
+    }
+
+    fn compact(&mut self, output: &mut Batch, cx: &mut Context<'_>) {
+        let Some(compactor) = &mut self.compactor else { return };
+        if !compactor.should_merge(self.rows.len()) {
+            return;
+        }
+        // A pane ends at a boundary, or where a later window starts. With more panes than rows
+        // there is nothing to gain.
+        let (slide, range, zone) = (self.slide, self.range, &cx.zone().clone());
+        let ends = std::iter::successors(self.next, |end| Some(slide.next_after(*end, zone)));
+        let starts = ends.map(|end| slide.window_start(end, range, zone));
+        let mut starts = starts.take(self.rows.len()).peekable();
+        let mut pane_end = |at| {
+            while starts.next_if(|start| *start <= at).is_some() {}
+            starts.peek().map_or(at, |start| slide.next_after(at, zone).min(*start))
+        };
+        let (shown, waiting) = self.rows.make_contiguous().split_at_mut(self.shown);
+        output.extend(compactor.merge_panes(shown, &mut pane_end, cx.evaluator.muted()));
+        // The aggregation will not see these rows, so their faults are reported here.
+        compactor.merge_panes(waiting, &mut pane_end, cx.env(1));
+        self.shown = shown.iter().filter(|(.., copies)| *copies != 0).count();
+        self.rows.retain(|(.., copies)| *copies != 0);
     }
 
     fn drop_while(&mut self, has_left: impl Fn(Timestamp) -> bool, output: &mut Batch) {
@@ -49,12 +80,13 @@ impl Operator for Sliding {
             );
             self.shown = self.rows.len();
         }
-        self.rows.extend(arrivals.into_iter().map(|(row, weight)| (cx.now(), row, weight)));
+        arrivals.into_iter().for_each(|(row, weight)| self.push((cx.now(), row, weight)));
         if self.rows.is_empty() {
             self.next = None;
         } else if self.next.is_none() {
             self.next = Some(self.slide.next_after(cx.now(), cx.zone()));
         }
+        self.compact(&mut output, cx);
         output
     }
 
@@ -76,8 +108,12 @@ impl Operator for Sliding {
             self.shown += usize::from(kind == ItemKind::Row);
             match kind {
                 ItemKind::Timer => self.next = time,
-                _ => self.rows.extend(time.map(|at| (at, row, copies))),
+                _ => self.push((time.unwrap_or_default(), row, copies)),
             }
         }
+    }
+
+    fn shared_size(&self) -> usize {
+        self.compactor.as_ref().map_or(0, |compactor| compactor.shared_size(self.rows.iter()))
     }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use transom_sdk::{Interval, Timestamp};
 
-use crate::engine::batch::{Bag, Batch, Row, negate};
+use super::compactor::{Compactor, Entry, share_key};
+use crate::engine::batch::{Bag, Batch, negate};
 use crate::engine::operator::{Context, Inputs, Operator, Save};
 use crate::engine::saved::Item;
 use crate::engine::time::{Phase, Stamp};
@@ -57,12 +58,13 @@ impl Operator for Now {
 pub struct Range {
     range: Interval,
     /// Each row with the time that it leaves, soonest first.
-    rows: VecDeque<(Timestamp, Row, i64)>,
+    rows: VecDeque<Entry>,
+    compactor: Option<Box<Compactor>>,
 }
 
 impl Range {
-    pub fn new(range: Interval) -> Self {
-        Self { range, rows: VecDeque::new() }
+    pub fn new(range: Interval, compactor: Option<Compactor>) -> Self {
+        Self { range, rows: VecDeque::new(), compactor: compactor.map(Box::new) }
     }
 }
 
@@ -84,10 +86,17 @@ impl Operator for Range {
                     true => self.rows.len(),
                     false => self.rows.partition_point(|(other, ..)| *other <= leaves),
                 };
-                self.rows.insert(place, (leaves, row.clone(), *weight));
+                let row = share_key(&mut self.compactor, row.clone(), self.rows.len());
+                self.rows.insert(place, (leaves, row, *weight));
             }
         }
         output.extend(arrivals);
+        if let Some(compactor) = &mut self.compactor
+            && compactor.should_thin(self.rows.len())
+        {
+            output.extend(compactor.thin(self.rows.make_contiguous(), cx.evaluator.muted()));
+            self.rows.retain(|(.., copies)| *copies != 0);
+        }
         output
     }
 
@@ -101,7 +110,14 @@ impl Operator for Range {
     }
 
     fn restore(&mut self, items: Vec<Item>, _: &mut Env) {
-        self.rows.extend(items.into_iter().filter_map(|it| Some((it.time?, it.row, it.copies))));
+        for Item { row, copies, time, .. } in items {
+            let row = share_key(&mut self.compactor, row, self.rows.len());
+            self.rows.extend(time.map(|leaves| (leaves, row, copies)));
+        }
+    }
+
+    fn shared_size(&self) -> usize {
+        self.compactor.as_ref().map_or(0, |compactor| compactor.shared_size(self.rows.iter()))
     }
 }
 
