@@ -127,6 +127,15 @@ impl Adapters {
         Self { all: added.into_iter().chain(built_in()).collect(), zone }
     }
 
+    /// Puts `adapter` in the place of the built-in one of its name.
+    #[cfg(feature = "broker")]
+    pub fn with(mut self, adapter: Box<dyn Adapter>) -> Self {
+        if let Some(built_in) = self.all.iter_mut().rfind(|it| it.name() == adapter.name()) {
+            *built_in = adapter;
+        }
+        self
+    }
+
     /// Has the adapter read its options. This touches no device.
     pub fn link(&self, connection: &Connection, access: Access) -> Result<Link, Diagnostic> {
         let is_node = matches!(connection.end, End::Node(_));

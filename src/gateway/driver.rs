@@ -81,7 +81,7 @@ impl Driver {
             watchers: Watchers::default(),
             recorders: Vec::new(),
             started,
-            adapters: Adapters::new(ports.shared.zone.clone()),
+            adapters: ports.shared.adapters(),
             sources: Sources::new(ports.clone()),
             sinks: Sinks::new(ports.clone()),
             discoveries: Discoveries::new(ports.clone()),

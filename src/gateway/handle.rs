@@ -40,7 +40,7 @@ impl Inbox for mpsc::Sender<Job> {
 /// The way to a running gateway. It is cheap to clone.
 #[derive(Clone)]
 pub struct Handle {
-    jobs: mpsc::Sender<Job>,
+    pub(super) jobs: mpsc::Sender<Job>,
     pub(super) shared: Arc<Shared>,
 }
 

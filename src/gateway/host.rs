@@ -17,17 +17,12 @@ use transom_sdk::{Blob, Error, Host, Sighting, Text, Zone, async_trait};
 use super::blobs::{Blobs, PublishedLinks};
 use super::rate_limiter::RateLimiter;
 use super::{BrokerChoice, Settings};
+use crate::adapters::Adapters;
 use crate::campus::nodes::NodeRegistry;
 use crate::store::Store;
 
 /// A source that has waited this long for leave to acknowledge is stuck.
 const MAX_ACK_WAIT: Duration = Duration::from_secs(10);
-
-struct Broker {
-    url: String,
-    /// Keeps an embedded broker running.
-    _embedded: Option<Box<dyn Send + Sync>>,
-}
 
 /// What comes from the data folder.
 pub struct Storage {
@@ -51,8 +46,10 @@ pub struct Shared {
     identity: String,
     folder: PathBuf,
     mdns: Mdns,
-    broker_choice: BrokerChoice,
-    broker: OnceCell<Broker>,
+    pub broker_choice: BrokerChoice,
+    broker_url: OnceCell<String>,
+    #[cfg(feature = "broker")]
+    pub embedded_broker: std::sync::OnceLock<Arc<transom_mqtt::Broker>>,
     public_url: Option<String>,
 }
 
@@ -74,23 +71,36 @@ impl Shared {
             folder,
             mdns,
             broker_choice: broker,
-            broker: OnceCell::new(),
+            broker_url: OnceCell::new(),
+            #[cfg(feature = "broker")]
+            embedded_broker: Default::default(),
             public_url,
         }
     }
 
-    async fn connect(&self) -> Result<Broker, Error> {
-        let url = match &self.broker_choice {
+    pub fn adapters(&self) -> Adapters {
+        let adapters = Adapters::new(self.zone.clone());
+        #[cfg(feature = "broker")]
+        if let Some(broker) = self.embedded_broker.get() {
+            return adapters.with(Box::new(transom_mqtt::Mqtt::with_broker(broker.clone())));
+        }
+        adapters
+    }
+
+    async fn find_broker(&self) -> Result<String, Error> {
+        match &self.broker_choice {
             #[cfg(feature = "broker")]
-            BrokerChoice::Embedded(config) => return embedded_broker(config.clone()),
+            BrokerChoice::Embedded(_) => {
+                let broker = self.embedded_broker.get();
+                Ok(broker.ok_or_else(|| Error::new("the gateway is starting"))?.start()?.url)
+            }
             #[cfg(not(feature = "broker"))]
             BrokerChoice::Missing => {
-                return Err(Error::new("this build lacks the feature `broker`; use --mqtt"));
+                Err(Error::new("this build lacks the feature `broker`; use --mqtt"))
             }
-            BrokerChoice::Url(url) => url.clone(),
-            BrokerChoice::Announced => self.announced_broker().await?,
-        };
-        Ok(Broker { url, _embedded: None })
+            BrokerChoice::Url(url) => Ok(url.clone()),
+            BrokerChoice::Announced => self.announced_broker().await,
+        }
     }
 
     async fn announced_broker(&self) -> Result<String, Error> {
@@ -108,20 +118,6 @@ impl Shared {
     }
 }
 
-#[cfg(feature = "broker")]
-fn embedded_broker(config: transom_mqtt::BrokerConfig) -> Result<Broker, Error> {
-    let broker = transom_mqtt::Broker::start(config).map_err(|why| {
-        Error::new(format!(
-            "{why}; name another address with --mqtt-listen, or a broker with --mqtt"
-        ))
-    })?;
-    tracing::info!("the MQTT broker listens on mqtt://{}", broker.address());
-    if let Some(address) = broker.tls_address() {
-        tracing::info!("the MQTT broker also listens on mqtts://{address}");
-    }
-    Ok(Broker { url: broker.url(), _embedded: Some(Box::new(broker)) })
-}
-
 #[async_trait]
 impl Host for Shared {
     fn identity(&self) -> &str {
@@ -137,7 +133,7 @@ impl Host for Shared {
     }
 
     async fn broker(&self) -> Result<String, Error> {
-        Ok(self.broker.get_or_try_init(|| self.connect()).await?.url.clone())
+        self.broker_url.get_or_try_init(|| self.find_broker()).await.cloned()
     }
 
     async fn publish(&self, blob: &Blob) -> Result<String, Error> {

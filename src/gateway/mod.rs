@@ -6,6 +6,8 @@
 
 mod background;
 mod blobs;
+#[cfg(feature = "broker")]
+mod broker;
 mod campus;
 mod clock;
 mod driver;
@@ -137,9 +139,11 @@ impl Gateway {
         let folder = Folder::claim(folder.as_deref())?;
         tracing::info!("the data folder is `{}`", folder.path().display());
         let budget = DiskBudget::new(folder.path(), *budget);
+        let broker_limit = budget.share(Share::Broker);
+        let database_limit = budget.share(Share::State) / 2 + broker_limit;
         let now = Readings::now(Instant::now()).wall;
         let Recovered { instance, journal, database, identity, is_new, mut problems } =
-            store::recover(&folder, budget.share(Share::State) / 2, &settings.zone, now)?;
+            store::recover(&folder, database_limit, &settings.zone, now)?;
         let saved_at = instance.engine.now();
         let blobs = BlobFiles::open(folder.blobs(), budget.clone(), *blob_lifetime);
         let blobs = blobs.with_context(|| format!("cannot use `{}`", folder.blobs().display()))?;
@@ -149,7 +153,11 @@ impl Gateway {
 
         let ((start, started), (end, ended)) = (oneshot::channel(), oneshot::channel());
         let (ports, own_rules) = (handle.ports(), Rules::new(rules)?);
+        #[cfg(feature = "broker")]
+        let (for_broker, records) = (handle.clone(), database.broker_records()?);
         let drive = async move {
+            #[cfg(feature = "broker")]
+            broker::install(for_broker, records, broker_limit);
             let mut driver = Driver::new(ports, instance, journal);
             let outcome = driver.start(&own_rules);
             let has_started = outcome.is_ok();
@@ -192,6 +200,10 @@ impl Gateway {
 
     /// Stops taking input, lets calls and sinks finish for a moment, and stores the rest.
     pub async fn stop(self) -> Result<()> {
+        #[cfg(feature = "broker")]
+        if let Some(broker) = self.handle.shared.embedded_broker.get() {
+            broker.stop_input().await;
+        }
         self.handle.shared.status.begin_stopping();
         _ = self.handle.tell(|_| ()).await;
         let ended = self.ended.await.map_err(|_| anyhow!("the engine failed"));

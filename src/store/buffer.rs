@@ -8,6 +8,7 @@ use transom_sdk::{Change, Schema, Text};
 
 use super::Sequence;
 use super::backlog::{Backlog, Update};
+use super::broker::BrokerChanges;
 use super::header::{BacklogHeader, SetAside};
 use crate::engine::Renames;
 
@@ -54,6 +55,8 @@ pub struct CommitBuffer {
     entries: Vec<u8>,
     pub backlogs: BTreeMap<SinkId, Backlog>,
     closed: Vec<SinkId>,
+    /// Those of commits that failed.
+    broker: BrokerChanges,
     pub latest: Sequence,
     /// The latest instant with a record.
     recorded: Sequence,
@@ -67,12 +70,13 @@ pub struct Batch {
     pub entries: Vec<u8>,
     pub closed: Vec<SinkId>,
     pub updates: Vec<(SinkId, Update)>,
+    pub broker: BrokerChanges,
 }
 
 impl Batch {
     pub fn is_empty(&self) -> bool {
         let has_record = self.checkpoint.is_some() || !self.entries.is_empty();
-        !has_record && self.closed.is_empty() && self.updates.is_empty()
+        !has_record && self.closed.is_empty() && self.updates.is_empty() && self.broker.is_empty()
     }
 }
 
@@ -156,6 +160,7 @@ impl CommitBuffer {
             entries: std::mem::take(&mut self.entries),
             closed: std::mem::take(&mut self.closed),
             updates: self.backlogs.iter().filter_map(update).collect(),
+            broker: std::mem::take(&mut self.broker),
         }
     }
 
@@ -170,7 +175,8 @@ impl CommitBuffer {
     }
 
     /// Takes back a batch that could not be written.
-    pub fn put_back(&mut self, Batch { checkpoint, mut entries, closed, .. }: Batch) {
+    pub fn put_back(&mut self, Batch { checkpoint, mut entries, closed, broker, .. }: Batch) {
+        self.broker = broker;
         self.closed.extend(closed);
         if self.checkpoint.is_none() {
             entries.append(&mut self.entries);

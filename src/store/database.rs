@@ -9,10 +9,10 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, params};
 
 use super::backlog::{Backlog, SavedChange, Update};
 use super::buffer::{Batch, SinkId};
-use super::codec;
 use super::folder::{DATABASE, FORMAT_1_COPY, Folder};
 use super::shared::NotStored;
 use super::wal::{self, Condition};
+use super::{broker, codec};
 
 /// The version of the data folder's format.
 const FORMAT: i32 = 2;
@@ -164,6 +164,13 @@ impl Database {
         })
     }
 
+    #[cfg(feature = "broker")]
+    pub fn broker_records<T: serde::de::DeserializeOwned>(&self) -> Result<Vec<T>> {
+        broker::read(&self.connection).with_context(|| {
+            format!("the MQTT broker's data in `{}` is unreadable", self.folder.display())
+        })
+    }
+
     /// Writes all of `batch` and syncs it, or fails. It may be tried again, with more in it.
     pub fn write(&mut self, batch: &Batch) -> Result<(), NotStored> {
         self.back_up_format_1().and_then(|()| Ok(self.transact(batch)?)).map_err(|error| {
@@ -217,6 +224,7 @@ impl Database {
         for (sink, update) in &batch.updates {
             write_backlog(&transaction, *sink, update)?;
         }
+        broker::write(&transaction, &batch.broker)?;
         transaction.commit()?;
         if batch.checkpoint.is_some() {
             self.format = FORMAT;

@@ -9,6 +9,7 @@
 
 mod backlog;
 mod backup;
+mod broker;
 mod budget;
 mod buffer;
 pub mod codec;

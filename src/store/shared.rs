@@ -9,6 +9,7 @@ use transom_sdk::{Change, Text, Zone};
 
 use super::Sequence;
 use super::backlog::Backlog;
+use super::broker::BrokerLink;
 use super::buffer::{CommitBuffer, SinkId};
 use super::header::BacklogHeader;
 
@@ -34,6 +35,7 @@ pub struct Shared {
     pub durable: watch::Sender<Sequence>,
     /// Why the last commit failed, if it did.
     pub failure: watch::Sender<Option<NotStored>>,
+    pub broker: BrokerLink,
 }
 
 pub struct State {
@@ -52,8 +54,15 @@ impl Store {
         let last_commit = Instant::now();
         let state =
             State { buffer, next: None, last_commit, is_draining: false, is_closing: false };
-        let (rescheduled, durable, failure) = Default::default();
-        Self(Arc::new(Shared { state: Mutex::new(state), zone, rescheduled, durable, failure }))
+        let (rescheduled, durable, failure, broker) = Default::default();
+        Self(Arc::new(Shared {
+            state: Mutex::new(state),
+            zone,
+            rescheduled,
+            durable,
+            failure,
+            broker,
+        }))
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -124,6 +133,29 @@ impl Store {
         let reader = BacklogReader { store: self.clone(), sink, wake: Arc::default() };
         reader.with(|backlog| backlog.change_reader(reader.wake.clone()));
         reader
+    }
+}
+
+#[cfg(feature = "broker")]
+impl Store {
+    /// Has each commit also write what `take_changes` gives.
+    pub fn attach_broker(
+        &self,
+        take_changes: impl Fn() -> super::broker::BrokerChanges + Send + Sync + 'static,
+    ) {
+        self.0.broker.take_changes.get_or_init(|| Box::new(take_changes));
+    }
+
+    /// Counts the broker's changes as an instant that is not on disk yet.
+    pub fn broker_changed(&self) {
+        let (mut state, now) = (self.state(), Instant::now());
+        state.buffer.add(Some(super::buffer::Record::Entries(&[])), &mut Default::default(), now);
+        self.commit_by(&mut state, now + FLUSH_INTERVAL);
+    }
+
+    /// Keeps a commit from starting until the result is dropped.
+    pub async fn hold_commits(&self) -> tokio::sync::OwnedMutexGuard<()> {
+        self.0.broker.between_commits.clone().lock_owned().await
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 
 use super::Sequence;
+use super::buffer::Batch;
 use super::database::Database;
 use super::shared::{FLUSH_INTERVAL, NotStored, Store};
 
@@ -75,9 +76,27 @@ impl Store {
         }
     }
 
+    /// The broker's changes go with any commit that is needed. They tell which messages have been
+    /// taken, so that commit covers every instant so far.
+    fn take_batch(&self, until: Sequence) -> Batch {
+        let Some(take_changes) = self.0.broker.take_changes.get() else {
+            return self.state().buffer.take(until);
+        };
+        let _between_commits = self.0.broker.between_commits.blocking_lock();
+        let mut state = self.state();
+        if !state.buffer.has_unsaved(until) {
+            return state.buffer.take(until);
+        }
+        let latest = state.buffer.latest;
+        let mut batch = state.buffer.take(latest);
+        drop(state);
+        batch.broker.extend(take_changes());
+        batch
+    }
+
     /// Makes the instants up to `until` durable, and tells those who wait.
     pub(super) fn commit(&self, database: &mut Database, until: Sequence) -> Result<(), NotStored> {
-        let batch = self.state().buffer.take(until);
+        let batch = self.take_batch(until);
         let written = if batch.is_empty() { Ok(()) } else { database.write(&batch) };
         let mut state = self.state();
         match written {

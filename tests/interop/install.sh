@@ -92,6 +92,7 @@ install_peers() {
         once install_conda_peer mediamtx 1.17.1 </dev/null
         install_packages chromium iproute2 libcoap3-bin openssl python3-venv
         once unpack_daemons avahi-daemon mosquitto </dev/null
+        once unpack_daemons mosquitto-clients </dev/null
         once unpack_postgresql </dev/null
         once unpack_daemons lighttpd </dev/null
         once install_conda_peer ntfy 2.21.0 </dev/null

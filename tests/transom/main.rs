@@ -4,6 +4,7 @@
 
 mod access;
 mod api;
+mod broker;
 mod burst;
 mod camera_pages;
 mod campus;

@@ -24,7 +24,9 @@ use transom_sdk::{Adapter, Discovery, Interface, OptionError, Options, Schema};
 use transom_sdk::{Service, Sink, Source};
 
 #[cfg(feature = "broker")]
-pub use self::broker::{Broker, BrokerConfig, Passwords};
+pub use self::broker::{
+    Addresses, Broker, BrokerConfig, CommitHold, Passwords, Record, RecordKey, Storage,
+};
 use self::client::{Pool, Target};
 
 /// The largest payload that is read or written, in bytes.
@@ -37,6 +39,16 @@ const LARGEST_PACKET: usize = LARGEST_PAYLOAD + (1 << 20);
 pub struct Mqtt {
     pool: Pool,
     names: Arc<tokio::sync::Mutex<discovery::Names>>,
+}
+
+#[cfg(feature = "broker")]
+impl Mqtt {
+    /// One whose statements use `broker` unless they name another, and reach it with no socket.
+    pub fn with_broker(broker: Arc<Broker>) -> Self {
+        let mut mqtt = Self::default();
+        mqtt.pool.local = Some(broker);
+        mqtt
+    }
 }
 
 impl Adapter for Mqtt {

@@ -73,6 +73,11 @@ impl MqttSink {
 
 #[transom_sdk::async_trait]
 impl Sink for MqttSink {
+    /// Subscribers must be able to connect before the first row.
+    async fn open(&mut self, _: &Arc<dyn Host>) -> Result<(), Error> {
+        self.target.start_local()
+    }
+
     /// Returns once the message is queued. The connection sends it until it is acknowledged.
     async fn write(&mut self, host: &Arc<dyn Host>, change: &Change) -> Result<(), SinkError> {
         let message = self.message(change).map_err(SinkError::Refused)?;

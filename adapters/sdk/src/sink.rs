@@ -7,6 +7,13 @@ use crate::{Error, Host, Timestamp, Value};
 /// Takes the changes of a table, stream or query out of the gateway.
 #[async_trait]
 pub trait Sink: Send {
+    /// Starts whatever others must be able to reach before the first change, such as a server.
+    ///
+    /// The gateway calls it once. It reports an error, and goes on to write all the same.
+    async fn open(&mut self, _: &Arc<dyn Host>) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// Writes one change. The gateway holds later ones back, in order, until this returns.
     async fn write(&mut self, host: &Arc<dyn Host>, change: &Change) -> Result<(), SinkError>;
 

@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use transom_sdk::{Sink, Text};
 
 use super::metrics::SinkMetrics;
-use super::port::{Ports, Task};
+use super::port::{Port, Ports, Task, catch_panic};
 use crate::store::{BacklogReader, SinkId};
 
 /// How long sinks may go on writing once the gateway is stopping.
@@ -36,15 +36,18 @@ impl Sinks {
         &mut self,
         id: SinkId,
         name: Text,
-        sink: Box<dyn Sink>,
+        mut sink: Box<dyn Sink>,
         backlog: BacklogReader,
         metrics: Arc<SinkMetrics>,
     ) {
         let old = self.tasks.remove(&id).filter(|(_, metrics)| !metrics.is_away.load(Relaxed));
         let (is_light, own_metrics) = (sink.is_light(), metrics.clone());
-        let run = move |port| async move {
+        let run = move |port: Arc<Port>| async move {
             if let Some((mut old, _)) = old {
                 _ = timeout(HANDOVER_TIMEOUT, &mut old.ended).await;
+            }
+            if let Err(why) = catch_panic(sink.open(&port.host())).await.flatten() {
+                port.problem(why).await;
             }
             writer::run(sink, backlog, own_metrics, port).await
         };

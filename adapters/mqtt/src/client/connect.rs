@@ -136,6 +136,9 @@ pub fn disconnect_packet() -> Packet {
 }
 
 async fn open(endpoint: &Endpoint) -> Result<Box<dyn Socket>, Error> {
+    if let Some(local) = &endpoint.local {
+        return Ok(Box::new(local.connect()));
+    }
     let Login { ca, cert, key, .. } = &endpoint.login;
     if !endpoint.is_tls && (ca.is_some() || cert.is_some()) {
         return Err(Error::new("a certificate is given, but the URL is not mqtts://"));

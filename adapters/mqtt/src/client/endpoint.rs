@@ -7,6 +7,7 @@ use percent_encoding::percent_decode_str;
 use transom_sdk::{Blob, Error, Host, OptionError, Options, Text};
 use url::Url;
 
+use super::local::LocalBroker;
 use super::wire::Version;
 use super::{Connection, Pool, Purpose};
 
@@ -44,14 +45,21 @@ impl Target {
         Ok(Self { pool, endpoint, login })
     }
 
+    /// Starts the broker, if it is the one in this process.
+    pub fn start_local(&self) -> Result<(), Error> {
+        let local = self.pool.local.as_ref().filter(|_| self.endpoint.is_none());
+        local.map_or(Ok(()), |local| local.url().map(drop))
+    }
+
     pub async fn connection(
         &self,
         host: &dyn Host,
         purpose: Purpose,
     ) -> Result<Arc<Connection>, Error> {
-        let endpoint = match &self.endpoint {
-            Some(endpoint) => endpoint.clone(),
-            None => host.broker().await?.parse()?,
+        let endpoint = match (&self.endpoint, &self.pool.local) {
+            (Some(endpoint), _) => endpoint.clone(),
+            (None, Some(local)) => Endpoint { local: Some(local.clone()), ..local.url()?.parse()? },
+            (None, None) => host.broker().await?.parse()?,
         };
         let login = self.login.clone().or(endpoint.login);
         Ok(self.pool.connection(Endpoint { login, ..endpoint }, purpose, host))
@@ -72,6 +80,8 @@ pub struct Endpoint {
     pub port: u16,
     pub is_tls: bool,
     pub login: Login,
+    /// What is used in place of a socket.
+    pub local: Option<Arc<dyn LocalBroker>>,
     is_secret: bool,
 }
 
@@ -133,7 +143,8 @@ impl FromStr for Endpoint {
         };
         url.query_pairs().try_for_each(|(name, value)| login.set(&name, &value))?;
         let host = url.host_str().ok_or_else(malformed)?.to_lowercase();
-        Ok(Self { host, port: url.port().unwrap_or(usual_port), is_tls, login, is_secret: false })
+        let port = url.port().unwrap_or(usual_port);
+        Ok(Self { host, port, is_tls, login, local: None, is_secret: false })
     }
 }
 
@@ -147,8 +158,8 @@ impl Endpoint {
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
-        (&self.host, self.port, self.is_tls, &self.login)
-            == (&other.host, other.port, other.is_tls, &other.login)
+        (&self.host, self.port, self.is_tls, &self.login, self.local.is_some())
+            == (&other.host, other.port, other.is_tls, &other.login, other.local.is_some())
     }
 
     /// Sixteen digits that are the same at each run of a gateway, and outlast a new password.

@@ -18,6 +18,7 @@ mod connect;
 mod endpoint;
 mod inbox;
 mod listener;
+mod local;
 mod outbox;
 mod session;
 mod subscriber;
@@ -36,14 +37,19 @@ use self::connect::{Connector, Persistence};
 use self::endpoint::Endpoint;
 pub use self::endpoint::Target;
 use self::inbox::Inbox;
-use self::listener::Listeners;
-pub use self::listener::{Arrival, Listener, Recipient};
+pub use self::listener::{Arrival, Listener, Listeners, Recipient};
+pub use self::local::LocalBroker;
 use self::outbox::Outbox;
 pub use self::outbox::{Confirmation, OnLoss, PublishResult};
 use self::session::Session;
 pub use self::subscriber::{Message, Subscriber, SubscriberEvent};
 use self::subscriptions::Subscriptions;
 pub use self::wire::Version;
+#[cfg(feature = "broker")]
+pub use self::{
+    classifier::checksum, connect::Socket, session::STARTUP_DEBOUNCE, wire::Decoder,
+    wire::packet_lengths,
+};
 
 /// How long after a listener leaves another may take its place, with nothing lost between.
 const HANDOVER_PERIOD: Duration = Duration::from_secs(1);
@@ -59,7 +65,11 @@ pub enum Purpose {
 
 /// The connections that are or were in use.
 #[derive(Clone, Default)]
-pub struct Pool(Arc<Mutex<Vec<PoolEntry>>>);
+pub struct Pool {
+    entries: Arc<Mutex<Vec<PoolEntry>>>,
+    /// The gateway's broker, if that is in this process.
+    pub local: Option<Arc<dyn LocalBroker>>,
+}
 
 struct PoolEntry {
     endpoint: Endpoint,
@@ -69,7 +79,7 @@ struct PoolEntry {
 
 impl Pool {
     fn connection(&self, endpoint: Endpoint, purpose: Purpose, host: &dyn Host) -> Arc<Connection> {
-        let mut all = self.0.lock();
+        let mut all = self.entries.lock();
         let is_it =
             |entry: &PoolEntry| entry.purpose == purpose && entry.endpoint.is_same(&endpoint);
         if let Some(open) = all.iter().find(|it| is_it(it)).and_then(|it| it.connection.upgrade()) {
@@ -104,6 +114,9 @@ pub struct Connection {
 
 impl Connection {
     fn open(endpoint: Endpoint, purpose: Purpose, is_stale: bool, host: &dyn Host) -> Self {
+        if let (Some(local), Purpose::Sources) = (&endpoint.local, purpose) {
+            return Self::direct(local.listeners());
+        }
         let fingerprint = endpoint.fingerprint(host.identity());
         let client_id = match (purpose, &endpoint.login.client_id) {
             (Purpose::Sources, Some(id)) => id.to_string(),
@@ -143,6 +156,18 @@ impl Connection {
 
     pub fn state(&self) -> watch::Receiver<State> {
         self.state.clone()
+    }
+
+    /// One with no session, whose listeners a broker in this process calls itself.
+    fn direct(listeners: watch::Sender<Listeners>) -> Self {
+        let (always_up, state) = watch::channel(State::Up);
+        tokio::spawn(async move { always_up.closed().await });
+        Self {
+            outbox: Arc::default(),
+            state,
+            listeners,
+            last_read: Arc::new(Instant::now().into()),
+        }
     }
 
     /// Waits out the first attempt to connect, and says why there is no link if there is none.

@@ -27,7 +27,7 @@ use super::wire::Decoder;
 /// How long the last messages get once nobody uses the connection.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Sources that start together are all listening once none has joined for this long.
-const STARTUP_DEBOUNCE: Duration = Duration::from_millis(25);
+pub const STARTUP_DEBOUNCE: Duration = Duration::from_millis(25);
 
 pub struct Session {
     pub connector: Connector,

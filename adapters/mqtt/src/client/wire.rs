@@ -1,4 +1,4 @@
-//! Packets to and from bytes. The rest of the client sees MQTT 5's, whichever version is spoken.
+//! Packets to and from bytes. The rest of the crate sees MQTT 5's, whichever version is spoken.
 
 use bytes::{Buf, BufMut, BytesMut};
 use rumqttc as v4;
@@ -46,7 +46,7 @@ impl Decoder {
         let skipped = self.excess.min(self.bytes.len());
         self.bytes.advance(skipped);
         self.excess -= skipped;
-        let Some((header, length)) = lengths(&self.bytes)? else { return Ok(None) };
+        let Some((header, length)) = packet_lengths(&self.bytes)? else { return Ok(None) };
         if self.bytes.len() < header + length.min(LARGEST_PACKET) {
             return Ok(None);
         } else if length > LARGEST_PACKET {
@@ -57,10 +57,16 @@ impl Decoder {
                 digits.put_u8((LARGEST_PACKET >> shift) as u8 & 0x7F | more);
             }
         }
+        // The codec wants the length of a DISCONNECT's properties, which may be left out.
+        if let (Version::V5, &[0xE0, 1, reason, ..]) = (self.version, &self.bytes[..]) {
+            self.bytes.advance(3);
+            let whole = &mut BytesMut::from(&[0xE0, 2, reason, 0][..]);
+            return Packet::read(whole, None).map(Some).map_err(malformed);
+        }
         // A broker that has only 3.1.1 turns version 5 down in its own terms.
         let is_v4 = self.version == Version::V4 || self.bytes.starts_with(&[0x20, 2]);
         let packet = match is_v4 {
-            true => upgrade(v4::Packet::read(&mut self.bytes, usize::MAX).map_err(malformed)?)?,
+            true => upgrade(v4::Packet::read(&mut self.bytes, usize::MAX).map_err(malformed)?),
             false => Packet::read(&mut self.bytes, None).map_err(malformed)?,
         };
         Ok(Some(packet))
@@ -78,7 +84,7 @@ impl Decoder {
 }
 
 /// The lengths of a packet's fixed header and of what follows it.
-fn lengths(bytes: &[u8]) -> Result<Option<(usize, usize)>, Error> {
+pub fn packet_lengths(bytes: &[u8]) -> Result<Option<(usize, usize)>, Error> {
     let mut length = 0;
     for (place, digit) in bytes.iter().skip(1).take(4).enumerate() {
         length |= usize::from(digit & 0x7F) << (7 * place);
@@ -93,8 +99,8 @@ fn malformed(why: impl std::fmt::Display) -> Error {
     Error::new(format!("it sent something that is not MQTT ({why})"))
 }
 
-fn upgrade(packet: v4::Packet) -> Result<Packet, Error> {
-    Ok(match packet {
+fn upgrade(packet: v4::Packet) -> Packet {
+    match packet {
         v4::Packet::Publish(v4::Publish { dup, qos, retain, topic, pkid, payload }) => {
             Packet::Publish(v5::Publish {
                 dup,
@@ -133,8 +139,43 @@ fn upgrade(packet: v4::Packet) -> Result<Packet, Error> {
         v4::Packet::PubRel(ack) => Packet::PubRel(v5::PubRel::new(ack.pkid, None)),
         v4::Packet::PubComp(ack) => Packet::PubComp(v5::PubComp::new(ack.pkid, None)),
         v4::Packet::PingResp => Packet::PingResp,
-        other => return Err(malformed(format!("{:?} from a broker", other.packet_type()))),
-    })
+        v4::Packet::PingReq => Packet::PingReq,
+        v4::Packet::Connect(connect) => upgrade_connect(connect),
+        v4::Packet::Subscribe(v4::Subscribe { pkid, filters }) => {
+            let filters = filters.into_iter().map(|it| v5::SubscribeFilter::new(it.path, it.qos));
+            Packet::Subscribe(v5::Subscribe { pkid, filters: filters.collect(), properties: None })
+        }
+        v4::Packet::Unsubscribe(v4::Unsubscribe { pkid, topics }) => {
+            Packet::Unsubscribe(v5::Unsubscribe { pkid, filters: topics, properties: None })
+        }
+        v4::Packet::Disconnect => {
+            Packet::Disconnect(v5::Disconnect::new(v5::DisconnectReasonCode::NormalDisconnection))
+        }
+    }
+}
+
+fn upgrade_connect(connect: v4::Connect) -> Packet {
+    let v4::Connect { keep_alive, client_id, clean_session: clean_start, last_will, auth } =
+        connect;
+    let will = last_will.map(|v4::LastWill { topic, message, qos, retain }| v5::LastWill {
+        topic: topic.into(),
+        message,
+        qos,
+        retain,
+        properties: None,
+    });
+    let login = match auth {
+        v4::ConnectAuth::None => v5::ConnectAuth::None,
+        v4::ConnectAuth::Username { username } => v5::ConnectAuth::Username { username },
+        v4::ConnectAuth::UsernamePassword { username, password } => {
+            v5::ConnectAuth::UsernamePassword { username, password }
+        }
+    };
+    Packet::Connect(
+        v5::Connect { keep_alive, client_id, clean_start, properties: None },
+        will,
+        login,
+    )
 }
 
 fn downgrade(packet: &Packet) -> Result<v4::Packet, Error> {
@@ -172,7 +213,27 @@ fn downgrade(packet: &Packet) -> Result<v4::Packet, Error> {
         Packet::PubComp(ack) => v4::Packet::PubComp(v4::PubComp::new(ack.pkid)),
         Packet::PingReq => v4::Packet::PingReq,
         Packet::Disconnect(_) => v4::Packet::Disconnect,
-        other => return Err(Error::new(format!("a client sends no {:?}", other.packet_type()))),
+        Packet::PingResp => v4::Packet::PingResp,
+        Packet::ConnAck(answer) => {
+            use v4::ConnectReturnCode as Old;
+            let code = match answer.code {
+                ConnectReturnCode::Success => Old::Success,
+                ConnectReturnCode::UnsupportedProtocolVersion => Old::RefusedProtocolVersion,
+                ConnectReturnCode::ClientIdentifierNotValid => Old::BadClientId,
+                ConnectReturnCode::BadUserNamePassword => Old::BadUserNamePassword,
+                _ => Old::NotAuthorized,
+            };
+            v4::Packet::ConnAck(v4::ConnAck::new(code, answer.session_present))
+        }
+        Packet::SubAck(answer) => {
+            let codes = answer.return_codes.iter().map(|code| match *code {
+                SubscribeReasonCode::Success(qos) => v4::SubscribeReasonCode::Success(qos),
+                _ => v4::SubscribeReasonCode::Failure,
+            });
+            v4::Packet::SubAck(v4::SubAck::new(answer.pkid, codes.collect()))
+        }
+        Packet::UnsubAck(answer) => v4::Packet::UnsubAck(v4::UnsubAck::new(answer.pkid)),
+        Packet::Auth(_) => return Err(Error::new("MQTT 3.1.1 has no AUTH")),
     })
 }
 

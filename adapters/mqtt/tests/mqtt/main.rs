@@ -6,6 +6,7 @@ mod broker;
 mod conformance;
 mod discovery;
 mod durability;
+mod embedded;
 mod outage;
 mod puppet;
 mod rig;

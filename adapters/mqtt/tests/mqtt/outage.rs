@@ -1,10 +1,9 @@
 use std::time::Duration;
 
-use transom_mqtt::Broker;
 use transom_sdk::SinkError;
 use transom_sdk::testing::{change, stream};
 
-use crate::rig::{COLUMNS, Rig, open};
+use crate::rig::{Broker, COLUMNS, Rig, open};
 
 #[tokio::test]
 async fn sources_and_sinks_come_back_when_the_broker_does() {

@@ -29,7 +29,7 @@ impl Puppet {
     pub async fn admit(&self, is_resumed: bool) -> (Talk, Connect) {
         loop {
             let socket = within(self.listener.accept()).await.unwrap().0;
-            let mut talk = Talk { socket, input: BytesMut::new() };
+            let mut talk = Talk::new(socket);
             let Ok(Packet::Connect(connect)) = talk.read().await else {
                 talk.say(Packet::ConnAck(ConnAck::new(
                     ConnectReturnCode::RefusedProtocolVersion,
@@ -45,6 +45,10 @@ impl Puppet {
 }
 
 impl Talk {
+    pub fn new(socket: TcpStream) -> Self {
+        Self { socket, input: BytesMut::new() }
+    }
+
     async fn read(&mut self) -> Result<Packet, rumqttc::Error> {
         loop {
             match Packet::read(&mut self.input, usize::MAX) {

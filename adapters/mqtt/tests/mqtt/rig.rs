@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use rumqttc::{AsyncClient, MqttOptions, PublishOptions};
 use tokio::task::JoinSet;
-use transom_mqtt::{Broker, BrokerConfig, Mqtt};
+use transom_mqtt::{BrokerConfig, Mqtt};
 use transom_sdk::testing::{Recorder, TestHost, action, configure, stream};
 use transom_sdk::{
     Adapter, Call, Event, Function, Host, Interface, Schema, Service, Sink, Type, Value,
 };
+
+pub use crate::embedded::Broker;
 
 pub const COLUMNS: &[(&str, Type)] = &[("id", Type::Text), ("v", Type::Integer)];
 
@@ -79,6 +81,12 @@ impl Rig {
         let mut host = TestHost::default();
         host.broker = Some(broker.url());
         Self { broker: Some(broker), host: host.shared(), mqtt: Mqtt::default() }
+    }
+
+    /// One whose adapter reaches the broker with no socket, as a gateway's does.
+    pub fn local() -> Self {
+        let rig = Self::new();
+        Self { mqtt: Mqtt::with_broker(rig.broker.as_ref().unwrap().inner.clone()), ..rig }
     }
 
     pub fn start(&self, schema: &Schema, given: &[(&str, &str)]) -> Running {

@@ -1,7 +1,9 @@
+use rumqttc::{Packet, Publish, QoS};
 use transom_mqtt::Mqtt;
 use transom_sdk::Adapter;
 use transom_sdk::testing::{configure, stream, table};
 
+use crate::puppet::Puppet;
 use crate::rig::{COLUMNS, Rig};
 
 #[tokio::test]
@@ -53,7 +55,7 @@ async fn retained_messages_fill_only_tables_that_have_nothing_newer() {
 
 #[tokio::test]
 async fn a_large_message_is_read_and_an_oversized_one_is_reported() {
-    let rig = Rig::new();
+    let rig = Rig::local();
     let source = rig.listen(&stream(COLUMNS), "s/{id}").await;
     let padded = |size| format!(r#"{{"v":1,"padding":"{}"}}"#, "x".repeat(size));
     rig.publish("s/large", &padded(2 << 20), false).await;
@@ -62,6 +64,22 @@ async fn a_large_message_is_read_and_an_oversized_one_is_reported() {
     source.expect(&["! dropped a message on s/huge: it is larger than 16 MiB"]).await;
     rig.send("s/small", 2).await;
     source.expect(&["+ small, 2"]).await;
+}
+
+#[tokio::test]
+async fn an_oversized_message_from_another_broker_is_skipped() {
+    let (rig, puppet) = (Rig::new(), Puppet::new().await);
+    let source = rig.start(&stream(COLUMNS), &[("url", &puppet.url), ("topic", "s/{id}")]);
+    let (mut talk, _) = puppet.admit(false).await;
+    talk.grant("s/+").await;
+    talk.say(Packet::Publish(Publish::new("s/huge", QoS::AtMostOnce, vec![0; 18 << 20]))).await;
+    talk.publish(1, QoS::AtLeastOnce, false).await;
+    let mut missing = vec!["! dropped a message on s/huge: it is larger than 16 MiB", "+ a, 1"];
+    while !missing.is_empty() {
+        let line = source.heard.next().await;
+        assert!(line == "ready" || missing.contains(&&*line), "{line}");
+        missing.retain(|it| *it != line);
+    }
 }
 
 #[test]
