@@ -35,8 +35,18 @@ pub struct Policy {
     pub timeout: Duration,
     pub retries: u32,
     pub expire: Duration,
+    /// Whether the rules state an `EXPIRE` that equals the default.
+    #[serde(default)]
+    states_default_expire: bool,
     pub cache: Option<Duration>,
     pub is_at_least_once: bool,
+}
+
+impl Policy {
+    /// An `EXPIRE` that the rules state counts the time of an outage too.
+    pub fn is_expire_stated(&self) -> bool {
+        self.expire != EXPIRY || self.states_default_expire
+    }
 }
 
 /// `KEEP [EVERY d]`.
@@ -69,6 +79,7 @@ impl Method {
                 timeout: written.timeout.map_or(timeout, Interval::to_duration),
                 retries: written.retry.unwrap_or(0),
                 expire: written.expire.map_or(EXPIRY, Interval::to_duration),
+                states_default_expire: written.expire.map(Interval::to_duration) == Some(EXPIRY),
                 cache: written.cache.map(Interval::to_duration),
                 is_at_least_once: written.at_least_once,
             },

@@ -9,6 +9,7 @@ use crate::sql::ast::ObjectKind;
 pub const SERVICES: &str = "sys.services";
 pub const QUERIES: &str = "sys.queries";
 pub const NODES: &str = "sys.nodes";
+pub const OUTAGES: &str = "sys.outages";
 pub const CALLS: &str = "sys.calls";
 pub const ERRORS: &str = "sys.errors";
 
@@ -43,6 +44,8 @@ pub(super) fn entries() -> impl Iterator<Item = Entry> {
         ("parts", Json),
         ("reason", Text),
     ];
+    let outages =
+        [("source", Text), ("started", Timestamp), ("ended", Timestamp), ("reason", Text)];
     let calls = [
         ("key", Text),
         ("query", Text),
@@ -57,17 +60,19 @@ pub(super) fn entries() -> impl Iterator<Item = Entry> {
         entry(ObjectKind::Table, SERVICES, &services),
         entry(ObjectKind::Table, QUERIES, &queries),
         entry(ObjectKind::Table, NODES, &nodes),
+        entry(ObjectKind::Table, OUTAGES, &outages),
         entry(ObjectKind::Stream, CALLS, &calls),
         entry(ObjectKind::Stream, ERRORS, &[("source", Text), ("message", Text)]),
     ]
     .into_iter()
 }
 
-/// A table's first column is its key.
+/// A table's first column is its key, and an outage's includes its start.
 fn entry(kind: ObjectKind, name: &str, columns: &[(&str, Type)]) -> Entry {
     let is_stream = kind == ObjectKind::Stream;
     let mut columns: Vec<_> = columns.iter().map(|&(name, ty)| Column::new(name, ty)).collect();
     columns[0].is_key = !is_stream;
+    columns[1].is_key = name == OUTAGES;
     let relation = Relation::new(
         Schema::new(name, columns, is_stream),
         Kind::System,

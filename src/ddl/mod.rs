@@ -27,9 +27,9 @@ pub use reload::{Reconnect, Reload, ReloadError, Rules};
 use saved::Applied;
 use transom_sdk::{Field, Text, Timestamp, Zone};
 
-use crate::catalog::{Catalog, Connection, Key, Method, fold_case};
+use crate::catalog::{Catalog, Connection, Key, Method, Role, fold_case};
 use crate::engine::saved::{Admission, Fields, Target};
-use crate::engine::{Answer, Engine, PhysicalPlan, Renames, Row, Ticket};
+use crate::engine::{Answer, Engine, Input, PhysicalPlan, Renames, Row, Ticket};
 use crate::expr::Env;
 use crate::sql::ast::{self, Name, StatementKind};
 use crate::sql::{Diagnostic, Span};
@@ -181,10 +181,26 @@ impl Instance {
         self.options = other.options;
     }
 
-    /// The gateway has been down, and the next instant is `now`.
+    /// The names of the tables and streams that have sources.
+    pub fn sources(&self) -> impl Iterator<Item = &Text> {
+        self.catalog.entries().filter(|it| it.role() == Some(Role::Source)).map(|it| &it.name)
+    }
+
+    /// The inputs that say of every source that the gateway stops at the latest instant.
+    pub fn downtime(&self) -> Vec<Input> {
+        let (since, reason) = (self.engine.now(), Text::from("the gateway was not running"));
+        let outage =
+            |source| Input::Outage { source, since, reason: reason.clone(), is_queued: true };
+        self.sources().cloned().map(outage).collect()
+    }
+
+    /// The gateway has been down, and the next instant is `now`. Each source is in an outage until
+    /// it has [resumed](Input::Resumed).
     pub fn restart(&mut self, now: Timestamp, skew: Duration, zone: Zone) {
         self.has_restarted = true;
+        let downtime = self.downtime();
         self.engine.restart(now, skew, zone);
+        downtime.into_iter().for_each(|outage| _ = self.engine.handle(outage));
         self.engine.copied_bridges().into_iter().for_each(|desync| self.redeploy(desync));
     }
 

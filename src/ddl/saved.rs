@@ -21,6 +21,32 @@ pub struct Checkpoint {
     /// How many deployments there have been.
     pub deployment_count: u64,
     pub engine: engine::saved::Engine,
+    /// The store fills these in.
+    #[serde(default)]
+    pub receipts: Vec<Receipts>,
+}
+
+/// What one source has taken in, or a change to that.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Receipts {
+    /// In lower case.
+    pub source: Text,
+    /// The ids and checksums of the messages that may come again, and the ids of those that will not.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub messages: Vec<(u64, u32)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub forgotten: Vec<u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub topics: Vec<(Text, Retained)>,
+}
+
+/// What is known of the message that a topic retains.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Retained {
+    pub checksum: Option<u32>,
+    /// Stands for the columns that it was read into, unless another message has followed it.
+    pub layout: Option<u32>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -129,6 +155,7 @@ impl Instance {
             deployments: self.deployments.by_query.values().cloned().collect(),
             deployment_count: self.deployments.count,
             engine: self.engine.save(),
+            receipts: Vec::new(),
         }
     }
 

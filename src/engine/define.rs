@@ -60,6 +60,7 @@ impl Engine {
         let is_new =
             self.tables.get(&key).is_none_or(|it| !it.definition.has_shape_of(&definition));
         let is_watched = definition.source == RowSource::Query && self.driver.watches_queries;
+        renames.relation.iter().for_each(|old| self.outages.rename(old, &key));
         let presence = self.presence();
         let (migration, old) = presence.tables.define(definition, renames, presence.env);
         self.forget_watchers(old);
@@ -75,6 +76,7 @@ impl Engine {
     /// Removes a relation, and the query that fills it. Its rows are set aside, or else deleted.
     pub fn drop_table(&mut self, key: &Text, sets_aside: bool) -> Migration {
         self.drop_query(key);
+        self.forget_outages(key);
         let presence = self.presence();
         let (migration, old) = presence.tables.drop(key, sets_aside, presence.env);
         self.forget_watchers(old);
@@ -168,6 +170,7 @@ impl Engine {
         }
 
         self.queries.insert(query, &mut self.tables);
+        self.outages.note_query(key);
         self.queries.take_up_frontiers(id, self.now);
         self.queries.pass_on_frontier(key, self.now, &self.tables);
         self.queries.wake(id);
@@ -236,6 +239,7 @@ impl Engine {
             caller: Caller { id, name: None, is_observer: false },
             run: RunKey { stamp: self.now, serial: id.0 },
             caused: self.dispatcher.own_time(self.now.time),
+            origin: None,
             decision: Some(self.decisions.open(None, self.now.time, Vec::new(), Vec::new())),
         };
         let (terms, cost) = (CallOptions::default(), Duration::ZERO);

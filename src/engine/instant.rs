@@ -21,6 +21,7 @@ impl Engine {
             self.dispatcher.fire_timers();
         }
         self.presence().give_up_awaited();
+        self.update_pauses();
         self.queries.wake_due(self.now);
         let shows_queries = self.statistics_due.take_if(|due| *due <= self.now.time).is_some();
         if shows_queries {
@@ -40,9 +41,10 @@ impl Engine {
         while let Some(report) = self.dispatcher.poll() {
             self.follow_up(report);
         }
+        let origin = self.origin.take();
         for key in self.tables.take_dirty() {
             let changes = self.tables.take_staged(&key);
-            self.publish(&key, self.now.time, self.now, changes, &[]);
+            self.publish(&key, self.now.time, self.now, changes, (&[], origin));
         }
         let mut unfinished = Vec::new();
         while let Some(id) = self.queries.pop_ready() {
@@ -145,10 +147,11 @@ impl Engine {
         finished.changes = changes;
         self.decisions.see_result(&finished, &schema, self.now.time);
 
-        let Finished { stamp, changes, decision, causes, unserved } = finished;
+        let Finished { stamp, changes, decision, causes, unserved, origin } = finished;
         unserved.into_iter().for_each(|unserved| self.report_unserved(&caller, unserved));
         self.send_remote(id, stamp, &changes);
-        self.publish(&key, stamp.time, arrival, changes, &decision.map_or(causes, |it| vec![it]));
+        let causes = decision.map_or(causes, |it| vec![it]);
+        self.publish(&key, stamp.time, arrival, changes, (&causes, origin));
         if is_first {
             self.queries.wake_readers(&key, &self.tables);
         }
@@ -163,7 +166,7 @@ impl Engine {
         at: Timestamp,
         stamp: Stamp,
         changes: Batch,
-        causes: &[DecisionId],
+        (causes, origin): (&[DecisionId], Option<Timestamp>),
     ) {
         if changes.is_empty() {
             return;
@@ -174,9 +177,11 @@ impl Engine {
         let time_by = table.definition.time_by.map(|(column, _)| (column, zone.clone()));
         let delivery =
             Delivery { relation: key, schema, time_by, clock: self.clock, stamp, causes };
+        let origin = origin.filter(|origin| *origin < self.dispatcher.own_time(stamp.time));
         let mut give = |id, changes| {
             let Some(query) = self.queries.get_mut(id) else { return };
             query.receive(changes, &delivery);
+            origin.into_iter().for_each(|origin| query.feed.backdate(stamp, origin));
             // Rows that wait are state, though no operator has seen them yet.
             if query.holds_input() {
                 self.driver.effect = Effect::Lasting;
@@ -260,6 +265,7 @@ impl Engine {
     pub fn mark_failed(&mut self, key: &Text, reason: Text) {
         self.note_effect(Effect::Lasting);
         self.queries.mark_failed(key.clone(), reason);
+        self.outages.note_query(key);
         self.tables.get_mut(key).into_iter().for_each(|table| table.is_stale = false);
         self.queries.wake_readers(key, &self.tables);
         self.queries.pass_on_frontier(key, self.now, &self.tables);

@@ -15,6 +15,21 @@ pub enum Input {
         table: Text,
         readings: Vec<Reading>,
     },
+    /// A source has heard nothing `since` then. If its sender queues messages, timers wait for them.
+    Outage {
+        source: Text,
+        since: Timestamp,
+        reason: Text,
+        is_queued: bool,
+    },
+    /// The rows of this instant waited at the sender of a source.
+    Queued {
+        source: Text,
+    },
+    /// A source listens again, and has brought what was queued.
+    Resumed {
+        source: Text,
+    },
     /// A problem for `sys.errors`.
     Problem {
         source: Text,

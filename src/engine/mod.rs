@@ -13,6 +13,7 @@ mod exchange;
 mod instant;
 mod io;
 mod operator;
+mod outages;
 mod query;
 mod remote;
 pub mod saved;
@@ -38,6 +39,7 @@ pub use exchange::{Bridges, RemoteOutput};
 pub use io::{Answer, Input, Output, Refusal, Ticket};
 use jiff::fmt::temporal::{DateTimeParser, DateTimePrinter};
 use operator::Evaluator;
+use outages::Outages;
 pub use query::Retired;
 use query::{Queries, Query};
 pub use remote::{BridgeEnd, Desync};
@@ -63,6 +65,9 @@ pub struct Engine {
     services: Services,
     dispatcher: Dispatcher,
     decisions: Decisions,
+    outages: Outages,
+    /// How old the rows of the open instant can be, in the dispatcher's time, if they were queued.
+    origin: Option<Timestamp>,
     /// The `CALL` statements that wait, with the names of their outputs.
     manual_calls: Map<QueryId, Vec<Text>>,
     /// The last number given to a query or to one of its instants.
@@ -108,6 +113,8 @@ impl Engine {
             services: Services::default(),
             dispatcher: Dispatcher::new(key_prefix, now),
             decisions: Decisions::default(),
+            outages: Outages::default(),
+            origin: None,
             manual_calls: Map::default(),
             last_serial: 0,
             statistics_due: None,
@@ -137,6 +144,7 @@ impl Engine {
             services: self.services.save(),
             calls: self.dispatcher.save(),
             decisions: self.decisions.iter().cloned().collect(),
+            outages: self.outages.save(),
         }
     }
 
@@ -157,6 +165,7 @@ impl Engine {
             manual_calls: saved.manual_calls.into_iter().collect(),
             last_serial: saved.last_serial,
             statistics_due: saved.statistics_due,
+            outages: Outages::restore(saved.outages),
             ..Self::new(zone, saved.now.time, "")
         };
         saved.decisions.into_iter().for_each(|decision| engine.decisions.insert(decision));
@@ -170,6 +179,7 @@ impl Engine {
             engine.queries.insert(query, &mut engine.tables);
             engine.queries.schedule(id, engine.clock);
         }
+        engine.update_pauses();
         engine
     }
 
@@ -201,6 +211,11 @@ impl Engine {
     pub fn handle(&mut self, input: Input) -> Result<(), Refusal> {
         match input {
             Input::Write { table, readings } => self.transact(&table, |it| it.write(readings))?,
+            Input::Outage { source, since, reason, is_queued } => {
+                self.begin_outage(source, since, reason, is_queued)
+            }
+            Input::Queued { source } => self.take_queued(&source),
+            Input::Resumed { source } => self.end_outage(&source),
             Input::Problem { source, message } => self.tables.report(source, message),
             Input::ServiceFound { name, interface, discovery, address, attributes, rival } => {
                 let sighting = Sighting { address, attributes, rival };
@@ -256,8 +271,12 @@ impl Engine {
     }
 
     fn next_stamp(&self) -> Option<Stamp> {
-        let others =
-            [self.dispatcher.next_deadline(), self.statistics_due, self.services.next_deadline()];
+        let others = [
+            self.dispatcher.next_deadline(),
+            self.statistics_due,
+            self.services.next_deadline(),
+            self.outages.next_deadline(),
+        ];
         others.into_iter().flatten().map(Stamp::from).chain(self.queries.next_deadline()).min()
     }
 
@@ -289,7 +308,9 @@ impl Engine {
     /// The gateway has been down, and the next instant is `now`.
     pub fn restart(&mut self, now: Timestamp, skew: Duration, zone: Zone) {
         self.evaluator = Evaluator::new(zone, self.evaluator.env.arrivals);
+        self.stop_awaiting_sources();
         self.skip_to(now, skew);
+        self.queries.make_up_ticks(self.now.time, self.clock, &self.evaluator.env.zone);
         let unheard = self.queries.iter().filter(|it| it.table.is_none()).map(|it| it.caller.id);
         for id in unheard.chain(self.manual_calls.keys().copied()).collect::<Vec<_>>() {
             self.stop_query(id);

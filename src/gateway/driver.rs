@@ -15,7 +15,7 @@ use super::rate_limiter::RateLimiter;
 use super::services::Services;
 use super::services::discovery::Discoveries;
 use super::sinks::{Router, Sinks};
-use super::sources::{self, Sources};
+use super::sources::Sources;
 use super::watchers::Watchers;
 use super::watchers::recorder::Recorder;
 use crate::adapters::{Access, Adapters, Link, Part, address_of};
@@ -145,7 +145,7 @@ impl Driver {
         self.shared.status.note_progress();
         self.drain();
         self.release_recordings();
-        self.sources.end_instant();
+        let ended_sources = self.sources.end_instant();
         let backlogs = self.router.end_instant(&mut self.instance.engine);
         let set_aside: Vec<_> = backlogs.set_aside.iter().map(|(id, _)| *id).collect();
         backlogs.closed.iter().chain(&set_aside).for_each(|id| self.sinks.stop(*id));
@@ -159,6 +159,7 @@ impl Driver {
         for output in std::mem::take(&mut self.device_outputs) {
             self.send(output);
         }
+        ended_sources.into_iter().for_each(|source| self.end_outage(source));
         for (sink, count) in discarded {
             let message = format!("rows that waited for it, and are discarded with it: {count}");
             self.feed("gateway", [Input::Problem { source: sink, message }]);
@@ -204,14 +205,7 @@ impl Driver {
             Event::Stored(reply) => _ = reply.send(self.journal.store().barrier()),
             _ if lease.strong_count() == 0 => {}
             Event::Inputs(inputs) => self.feed(&from, inputs),
-            Event::Message { layout, readings, problems } => {
-                let write = (!readings.is_empty())
-                    .then(|| sources::write(&layout, readings, &self.shared.zone));
-                let problems = problems
-                    .iter()
-                    .map(|why| Input::Problem { source: from.clone(), message: why.to_string() });
-                self.feed(&from, write.into_iter().chain(problems));
-            }
+            Event::Source(layout, event) => self.handle_source(&from, &layout, event),
             Event::Found { interface, device } => self.found(&from, &interface, *device),
             Event::Lost(name) => self.lost(&from, name),
         }
@@ -283,6 +277,7 @@ impl Driver {
         for Link { name, part, settings } in links {
             match part {
                 Part::Source(source, schema) => {
+                    self.inherit_receipts(&name);
                     self.sources.start(source, schema, settings, self.instance.catalog());
                 }
                 Part::Service(service) => self.services.add(name, service, None),
@@ -358,7 +353,12 @@ impl Driver {
             }
             Output::RemoteRows => self.shared.nodes.wake_transport(),
             Output::Bridges => self.shared.nodes.bridges_changed(),
-            Output::Disconnect { role: Role::Source, name, .. } => self.sources.stop(&name),
+            Output::Disconnect { role: Role::Source, name, is_dropped } => {
+                if is_dropped {
+                    self.drop_receipts(&name);
+                }
+                self.sources.stop(&name);
+            }
             // The router knows by the instant's end whether another sink takes over.
             Output::Disconnect { role: Role::Sink, .. } => {}
             Output::Disconnect { role: Role::Discovery, name, .. } => {

@@ -74,6 +74,9 @@ impl Driver {
         while !self.shared.status.is_stopping() {
             self.turn(&mut inbox).await;
         }
+        self.instant(|driver| {
+            driver.instance.downtime().into_iter().for_each(|outage| _ = driver.admit(outage));
+        });
         _ = timeout(STOP_CALLS_TIMEOUT, self.run_until_idle(&mut inbox)).await;
         self.instant(|driver| driver.journal.hold_calls(&mut driver.instance.engine));
         _ = timeout(STOP_ANSWERS_TIMEOUT, self.run_until_idle(&mut inbox)).await;

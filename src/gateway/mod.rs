@@ -14,6 +14,7 @@ mod driver;
 mod event_loop;
 mod handle;
 mod host;
+mod intake;
 mod live;
 mod metrics;
 mod port;

@@ -8,11 +8,12 @@ use futures_util::future::BoxFuture;
 use tokio::runtime::Handle as Runtime;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
-use transom_sdk::{Error, Found, Host, Reading, Schema, Text, async_trait};
+use transom_sdk::{Error, Found, Host, Message, Outage, Schema, Text, async_trait};
 
 use super::host::Shared;
+use crate::catalog::fold_case;
 use crate::engine::Input;
-use crate::store::Barrier;
+use crate::store::{Barrier, codec};
 
 /// What an adapter's task tells the driver.
 pub struct Report {
@@ -25,12 +26,7 @@ pub struct Report {
 
 pub enum Event {
     Inputs(Vec<Input>),
-    /// What a source has read.
-    Message {
-        layout: Arc<Layout>,
-        readings: Vec<Reading>,
-        problems: Vec<Error>,
-    },
+    Source(Arc<Layout>, SourceEvent),
     Found {
         interface: Text,
         device: Box<Found>,
@@ -40,10 +36,36 @@ pub enum Event {
     Stored(oneshot::Sender<Barrier>),
 }
 
+/// What a source tells its [`transom_sdk::Inlet`].
+pub enum SourceEvent {
+    Message(Message),
+    Confirmed(u64),
+    Interrupted(Outage),
+    Ready,
+}
+
 /// The columns that a source reads, and what has become of them if it has been replaced.
 pub struct Layout {
     pub schema: Arc<Schema>,
+    /// Its name in lower case.
+    pub key: Text,
+    /// Stands for the columns.
+    pub checksum: u32,
     pub successor: OnceLock<Successor>,
+}
+
+impl Layout {
+    pub fn new(schema: Arc<Schema>) -> Arc<Self> {
+        let (key, checksum) =
+            (fold_case(&schema.name), crc32fast::hash(&codec::encode(&schema.columns)));
+        Arc::new(Self { schema, key, checksum, successor: OnceLock::new() })
+    }
+
+    /// That of the source as it is now.
+    pub fn latest(&self) -> &Self {
+        let all = std::iter::successors(Some(self), |it| Some(&*it.successor.get()?.layout));
+        all.last().unwrap_or(self)
+    }
 }
 
 pub struct Successor {

@@ -5,18 +5,21 @@
 
 use std::collections::HashMap;
 use std::future::pending;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::runtime::Handle as Runtime;
 use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::task::coop::unconstrained;
 use tokio_util::task::AbortOnDropHandle;
-use transom_sdk::{Error, Inlet, Message, Reading, Schema, Source, Text, Value, Zone, async_trait};
+use transom_sdk::{
+    Error, Inlet, Message, Outage, Reading, Schema, Source, Text, Value, Zone, async_trait,
+};
 
 use super::Failure;
-use super::port::{Event, Layout, Port, Ports, Successor};
+use super::port::{Event, Layout, Port, Ports, SourceEvent, Successor};
 use super::renames::{former_name, places, renames};
 use crate::catalog::{Catalog, fold_case};
 use crate::engine::Input;
@@ -33,6 +36,8 @@ pub struct Sources {
     /// Those that the open instant has taken out. They run until it ends, since another may yet
     /// take over.
     leaving: HashMap<Text, Running>,
+    /// The same by name, with any that had not been started.
+    stopped: Vec<Text>,
 }
 
 struct Running {
@@ -46,7 +51,7 @@ struct Running {
 
 impl Sources {
     pub fn new(ports: Ports) -> Self {
-        Self { ports, running: HashMap::new(), leaving: HashMap::new() }
+        Self { ports, running: HashMap::new(), leaving: HashMap::new(), stopped: Vec::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -75,7 +80,7 @@ impl Sources {
             return;
         }
 
-        let layout = Arc::new(Layout { schema, successor: OnceLock::new() });
+        let layout = Layout::new(schema);
         if let Some(old) = &old {
             let (from, to) = (&old.layout.schema, &layout.schema);
             let places = places(from, to, &renames(catalog, from, to));
@@ -96,8 +101,12 @@ impl Sources {
             layout: layout.clone(),
             turn: turn.clone(),
         });
-        let work = source.run(port.host(), inlet);
-        let work = port.supervise(work).boxed();
+        let run = source.run(port.host(), inlet.clone());
+        let work = async move {
+            port.supervise(run).await;
+            inlet.interrupted(Outage::new(Error::new("the source has stopped"))).await;
+        };
+        let work = work.boxed();
         let runner = match old {
             Some(old) => old.runner.hand_over(work, is_light, &self.ports),
             None => Runner::spawn(work, is_light, &self.ports),
@@ -106,16 +115,18 @@ impl Sources {
     }
 
     pub fn stop(&mut self, name: &str) {
+        self.stopped.push(fold_case(name));
         self.leaving.extend(self.running.remove_entry(&fold_case(name)));
     }
 
-    /// Ends the sources that were stopped, and that nothing has taken over from.
-    pub fn end_instant(&mut self) {
+    /// Ends the sources that were stopped, and that nothing has taken over from, and names them.
+    pub fn end_instant(&mut self) -> Vec<Text> {
         for (_, Running { layout, lease, .. }) in std::mem::take(&mut self.leaving) {
             drop(lease);
             let not_ready = &self.ports.shared.status.not_ready;
             not_ready.send_if_modified(|names| names.remove(&layout.schema.name));
         }
+        self.stopped.drain(..).filter(|key| !self.running.contains_key(key)).collect()
     }
 }
 
@@ -216,31 +227,52 @@ impl Drop for Delivery {
     }
 }
 
+impl SourceInlet {
+    /// Tells the driver, after all that was told before.
+    fn tell(&self, mut event: SourceEvent) -> Delivery {
+        let (port, layout, turn) = (self.port.clone(), self.layout.clone(), self.turn.clone());
+        let work = async move {
+            let _turn = turn.lock().await;
+            if let SourceEvent::Message(message) = &mut event {
+                let values = message.readings.iter_mut().flat_map(|reading| match reading {
+                    Reading::Row(values) => values.as_mut_slice(),
+                    _ => &mut [],
+                });
+                let blobs = values.flatten().filter(|it| matches!(it, Value::Blob(_))).collect();
+                port.shared.blobs.offload(blobs).await;
+            }
+            port.tell(Event::Source(layout, event)).await;
+        };
+        Delivery(Some(work.boxed()))
+    }
+}
+
 #[async_trait]
 impl Inlet for SourceInlet {
     fn ready(&self) {
         let is_current = || self.port.is_current() && self.layout.successor.get().is_none();
         let not_ready = &self.port.shared.status.not_ready;
         not_ready.send_if_modified(|names| is_current() && names.remove(&self.port.name));
+        if is_current() {
+            // It takes its turn now, and goes on by itself if it has to wait.
+            unconstrained(self.tell(SourceEvent::Ready).finish()).now_or_never();
+        }
     }
 
-    async fn deliver(&self, Message { mut readings, problems, .. }: Message) {
+    async fn interrupted(&self, outage: Outage) {
+        self.tell(SourceEvent::Interrupted(outage)).finish().await;
+    }
+
+    async fn confirmed(&self, before: u64) {
+        self.tell(SourceEvent::Confirmed(before)).finish().await;
+    }
+
+    async fn deliver(&self, message: Message) {
         // Its sender keeps what is not acknowledged, for the next start.
         if self.port.shared.status.is_stopping() {
             return pending().await;
         }
-        let (port, layout, turn) = (self.port.clone(), self.layout.clone(), self.turn.clone());
-        let work = async move {
-            let _turn = turn.lock().await;
-            let values = readings.iter_mut().flat_map(|reading| match reading {
-                Reading::Row(values) => values.as_mut_slice(),
-                _ => &mut [],
-            });
-            let blobs = values.flatten().filter(|value| matches!(value, Value::Blob(_))).collect();
-            port.shared.blobs.offload(blobs).await;
-            port.tell(Event::Message { layout, readings, problems }).await;
-        };
-        Delivery(Some(work.boxed())).finish().await;
+        self.tell(SourceEvent::Message(message)).finish().await;
     }
 
     async fn stored(&self) -> Result<(), Error> {
@@ -261,8 +293,7 @@ mod tests {
 
     fn layout(name: &str, columns: &[(&str, Type)]) -> Arc<Layout> {
         let columns = columns.iter().map(|(name, ty)| Column::new(*name, *ty)).collect();
-        let schema = Schema::new(name, columns, true).into();
-        Arc::new(Layout { schema, successor: OnceLock::new() })
+        Layout::new(Schema::new(name, columns, true).into())
     }
 
     #[tokio::test]

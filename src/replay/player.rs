@@ -74,6 +74,14 @@ impl<A: Observer> Player<A> {
         Ok(())
     }
 
+    /// Ends the outages of a restart, in which nothing was queued.
+    pub fn resume_sources(&mut self) -> Result<()> {
+        for source in self.instance.sources().cloned().collect::<Vec<_>>() {
+            self.instance().engine.handle(Input::Resumed { source })?;
+        }
+        self.settle()
+    }
+
     pub fn now(&self) -> Timestamp {
         self.now
     }

@@ -8,6 +8,7 @@ use transom_sdk::{Call, CallError, Error, Reading, Text, Timestamp, Value};
 
 use super::codec;
 use crate::ddl::CampusInput;
+use crate::ddl::saved::Receipts;
 use crate::engine::{AttemptId, Input};
 
 #[derive(Serialize, Deserialize)]
@@ -23,6 +24,7 @@ pub enum JournalEntry<'a> {
     /// A system table was brought up to date for a reader.
     Refresh(Text),
     HoldCalls,
+    Receipts(Receipts),
     /// The engine asked for this action. It changes nothing, and shows which actions are in doubt.
     Acted(Fingerprint),
 }
@@ -41,6 +43,18 @@ enum SavedInput {
         table: Text,
         #[serde(serialize_with = "write_readings", deserialize_with = "read_readings")]
         readings: Vec<Reading>,
+    },
+    Outage {
+        source: Text,
+        since: Timestamp,
+        reason: Text,
+        is_queued: bool,
+    },
+    Queued {
+        source: Text,
+    },
+    Resumed {
+        source: Text,
     },
     Problem {
         source: Text,

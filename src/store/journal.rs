@@ -9,7 +9,9 @@ use super::buffer::{BacklogChanges, Record};
 use super::codec;
 use super::entry::{JournalEntry, fingerprint};
 use super::in_doubt::InDoubtActions;
+use super::receipts::Receipts;
 use super::shared::{FLUSH_INTERVAL, Store};
+use crate::ddl::saved::{self, Checkpoint};
 use crate::ddl::{CampusInput, Instance, Outcome, Prepared, Reload, Reply, Rules};
 use crate::engine::saved::Blobs;
 use crate::engine::{Effect, Engine, Input, Output, Refusal};
@@ -33,6 +35,8 @@ pub struct Journal {
     since_checkpoint: Cost,
     checkpoint: Cost,
     pub(super) in_doubt: InDoubtActions,
+    pub receipts: Receipts,
+    forgets_receipts: bool,
 }
 
 #[derive(Default)]
@@ -42,10 +46,20 @@ struct Cost {
 }
 
 impl Journal {
-    pub(super) fn new(store: Store, in_doubt: InDoubtActions) -> Self {
+    pub(super) fn new(store: Store, in_doubt: InDoubtActions, receipts: Receipts) -> Self {
         let (entries, has_input, wants_checkpoint, since_checkpoint, checkpoint) =
             Default::default();
-        Self { store, entries, has_input, wants_checkpoint, since_checkpoint, checkpoint, in_doubt }
+        Self {
+            store,
+            entries,
+            has_input,
+            wants_checkpoint,
+            since_checkpoint,
+            checkpoint,
+            in_doubt,
+            receipts,
+            forgets_receipts: false,
+        }
     }
 
     pub fn store(&self) -> &Store {
@@ -126,6 +140,12 @@ impl Journal {
         }
     }
 
+    /// Stores what [`Receipts::confirm`] gave.
+    pub fn forget_receipts(&mut self, forgotten: saved::Receipts) {
+        self.note(&JournalEntry::Receipts(forgotten));
+        self.forgets_receipts = true;
+    }
+
     pub fn hold_calls(&mut self, engine: &mut Engine) {
         self.note(&JournalEntry::HoldCalls);
         engine.hold_calls();
@@ -165,6 +185,11 @@ impl Journal {
         let is_kept = self.wants_checkpoint
             || effect == Effect::Lasting
             || (effect == Effect::Inner && has_cause);
+        while is_kept && let Some(receipts) = self.receipts.pop_unsaved() {
+            self.note(&JournalEntry::Receipts(receipts));
+        }
+        // Forgetting saves no others, or input that changes nothing would keep the disk busy.
+        let is_kept = is_kept | std::mem::take(&mut self.forgets_receipts);
         let mut discarded = Vec::new();
         if is_kept || !backlogs.is_empty() {
             let checkpoint = (is_kept && self.is_checkpoint_due()).then(|| self.save(instance));
@@ -194,7 +219,8 @@ impl Journal {
 
     fn save(&mut self, instance: &Instance) -> Record<'static> {
         let started = Instant::now();
-        let state = codec::encode(&instance.save());
+        let receipts = self.receipts.save(|source| instance.catalog().relation(source).is_some());
+        let state = codec::encode(&Checkpoint { receipts, ..instance.save() });
         self.checkpoint = Cost { bytes: state.len(), work: started.elapsed() };
         self.since_checkpoint = Cost::default();
         Record::Checkpoint(state)

@@ -20,6 +20,7 @@ mod format1;
 mod header;
 mod in_doubt;
 mod journal;
+mod receipts;
 mod recovery;
 mod shared;
 #[cfg(test)]

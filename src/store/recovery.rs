@@ -8,6 +8,7 @@ use super::buffer::CommitBuffer;
 use super::database::{Contents, Damage, Database};
 use super::entry::{JournalEntry, fingerprint};
 use super::in_doubt::InDoubtActions;
+use super::receipts::Receipts;
 use super::{Folder, Journal, Store, codec, format1};
 use crate::catalog::title;
 use crate::ddl::saved::Checkpoint;
@@ -57,6 +58,7 @@ fn restore(
     let mut replay = Replay {
         instance: Instance::new(zone.clone(), now, &identity),
         in_doubt: InDoubtActions::default(),
+        receipts: Receipts::default(),
         problems: Vec::new(),
     };
     if was_torn {
@@ -72,7 +74,8 @@ fn restore(
         } else {
             codec::decode(&state).map(read)
         };
-        let (replanned, saved) = saved.with_context(foreign)?;
+        let (replanned, mut saved) = saved.with_context(foreign)?;
+        saved.receipts.drain(..).for_each(|receipts| replay.receipts.restore(receipts));
         if let Some(it) = replanned.refusal().filter(|_| LACKS_SOME_LANGUAGE) {
             bail!("this build cannot run {}: {}", title(it.kind, &it.name), it.reason);
         }
@@ -95,13 +98,14 @@ fn restore(
         }
     }
 
-    let Replay { mut instance, in_doubt, problems } = replay;
+    let Replay { mut instance, in_doubt, receipts, problems } = replay;
     if is_copy {
         // The original went on to use the keys that this copy would give out next.
         let salt = getrandom::u32().map_err(|error| anyhow!("no random numbers: {error}"))?;
         instance.engine.change_keys(&format!("{identity}{salt:08x}"));
     }
-    let journal = Journal::new(Store::new(CommitBuffer::new(backlogs), zone.clone()), in_doubt);
+    let journal =
+        Journal::new(Store::new(CommitBuffer::new(backlogs), zone.clone()), in_doubt, receipts);
     Ok(Recovered { instance, journal, database, identity, is_new, problems })
 }
 
@@ -109,6 +113,7 @@ fn restore(
 struct Replay {
     instance: Instance,
     in_doubt: InDoubtActions,
+    receipts: Receipts,
     problems: Vec<String>,
 }
 
@@ -150,6 +155,7 @@ impl Replay {
             JournalEntry::Rules(text) => self.reload(sql::parse(&text)?)?,
             JournalEntry::Refresh(table) => _ = instance.engine.refresh_table(&table),
             JournalEntry::HoldCalls => instance.engine.hold_calls(),
+            JournalEntry::Receipts(receipts) => self.receipts.restore(receipts),
             JournalEntry::Acted(action) => self.in_doubt.count(action, 1),
         }
         Ok(())

@@ -1,15 +1,19 @@
 //! Polls units into a stream or a table.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::MissedTickBehavior;
-use transom_sdk::{Error, Host, Inlet, Message, OptionError, Options, Reading};
+use transom_sdk::{Error, Host, Inlet, Message, OptionError, Options, Outage, Reading};
 use transom_sdk::{Schema, Source, Type, Value};
 
 use crate::bus::{Client, FailureKind};
 use crate::map::{self, Cell, Map, Mapped, Missing, Plan};
 use crate::{MOST_MISSES, SLOWDOWN};
+
+/// How long the first poll may keep the source from being ready.
+const FIRST_POLL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Poller {
     client: Client,
@@ -85,6 +89,20 @@ impl Poller {
         Unit { id, plan: Plan::default(), row, stale, problems: Vec::new(), misses: 0 }
     }
 
+    /// A unit that is away is asked only in round 0, unless all are.
+    async fn poll_all(&self, units: &mut [Unit], round: u32, inlet: &dyn Inlet) {
+        let skips_absent = is_any_there(units) && round > 0;
+        for unit in units {
+            if unit.misses >= MOST_MISSES && skips_absent {
+                continue;
+            }
+            let message = self.poll(unit).await;
+            if message != Message::default() {
+                inlet.deliver(message).await;
+            }
+        }
+    }
+
     /// A problem is told when it begins, and a table only of what changed.
     async fn poll(&self, unit: &mut Unit) -> Message {
         let mut message = Message::default();
@@ -138,6 +156,10 @@ impl Poller {
     }
 }
 
+fn is_any_there(units: &[Unit]) -> bool {
+    units.iter().any(|unit| unit.misses < MOST_MISSES)
+}
+
 fn failure_of(cell: &Cell) -> Option<FailureKind> {
     match &cell.1 {
         Err(Missing::Unread(failure)) => Some(failure.kind),
@@ -151,18 +173,28 @@ impl Source for Poller {
         let mut units: Vec<_> = self.units.iter().map(|&id| self.unit(id)).collect();
         let mut ticks = tokio::time::interval(self.every);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        inlet.ready();
-        for round in (0..SLOWDOWN).cycle() {
+        ticks.tick().await;
+        {
+            // Timers that fell due while the gateway was down wait for these values, but not long.
+            let mut first = pin!(self.poll_all(&mut units, 0, &*inlet));
+            let is_done = tokio::time::timeout(FIRST_POLL_TIMEOUT, &mut first).await.is_ok();
+            inlet.ready();
+            if !is_done {
+                first.await;
+            }
+        }
+        for round in (0..SLOWDOWN).cycle().skip(1) {
             ticks.tick().await;
-            let is_any_there = units.iter().any(|unit| unit.misses < MOST_MISSES);
-            for unit in &mut units {
-                if unit.misses >= MOST_MISSES && is_any_there && round > 0 {
-                    continue;
+            let was_there = is_any_there(&units);
+            self.poll_all(&mut units, round, &*inlet).await;
+            match (was_there, is_any_there(&units)) {
+                (true, false) => {
+                    let mut outage = Outage::new(Error::new("no unit answers"));
+                    outage.silence = self.every * MOST_MISSES;
+                    inlet.interrupted(outage).await;
                 }
-                let message = self.poll(unit).await;
-                if message != Message::default() {
-                    inlet.deliver(message).await;
-                }
+                (false, true) => inlet.ready(),
+                _ => {}
             }
         }
         Ok(())

@@ -66,14 +66,13 @@ async fn a_table_has_a_row_for_each_unit_while_it_answers() {
     let run =
         source(&table(COLUMNS), &given).unwrap().run(TestHost::default().shared(), heard.clone());
     let _running = JoinSet::from_iter([run]);
-    assert_eq!([heard.next().await, heard.next().await], ["ready", READING]);
+    assert_eq!(next_line(&heard).await, READING);
     assert!(
-        heard
-            .next()
+        next_line(&heard)
             .await
             .ends_with("reading 5 from input 0: it did not answer the gateway (exception 11)")
     );
-    assert_eq!(heard.next().await, "- 2, _, _, _");
+    assert_eq!(next_line(&heard).await, "- 2, _, _, _");
 
     meter.faults().set(Fault::Off);
     assert_eq!(next_row(&heard).await, "- 1, _, _, _");
@@ -177,14 +176,23 @@ async fn poll_quirky(
     let (source, heard) = (source(&schema, &given), Recorder::new());
     let run = source.unwrap().run(TestHost::default().shared(), heard.clone());
     let running = JoinSet::from_iter([run]);
-    assert_eq!(heard.next().await, "ready");
     (meter, heard, running)
+}
+
+/// The next row or problem. When a source is ready depends on how long its first poll takes.
+async fn next_line(heard: &Recorder) -> String {
+    loop {
+        let line = heard.next().await;
+        if line != "ready" {
+            return line;
+        }
+    }
 }
 
 /// The next line that is no problem.
 async fn next_row(heard: &Recorder) -> String {
     loop {
-        match heard.next().await {
+        match next_line(heard).await {
             problem if problem.starts_with('!') => {}
             row => return row,
         }
@@ -228,7 +236,7 @@ async fn a_table_keeps_a_value_for_two_polls_that_do_not_bring_it() {
     let (meter, heard, _running) = poll_quirky(&[], table, (Integer, "input 50")).await;
     assert_eq!(next_row(&heard).await, format!("{READING}, 65535"));
     meter.set_quirks(&[MeterQuirk::NoGaps, MeterQuirk::Silent]);
-    let problem = heard.next().await;
+    let problem = next_line(&heard).await;
     assert!(problem.ends_with("reading 1 from input 50: it did not answer"), "{problem}");
     assert_eq!(next_row(&heard).await, format!("{READING}, NULL"));
 }

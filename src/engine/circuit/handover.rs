@@ -423,7 +423,15 @@ impl Handover<'_, '_> {
         self.exec.evaluator.env.now = stamp.time;
         let (is_in_turn, is_open, is_revising) = (true, true, false);
         let mut cx = Context {
-            moment: Moment { run, oldest_run: run, is_in_turn, clock, is_open, is_revising },
+            moment: Moment {
+                run,
+                oldest_run: run,
+                is_in_turn,
+                clock,
+                is_open,
+                is_revising,
+                is_paused: false,
+            },
             evaluator: self.exec.evaluator,
             row_limit: self.circuit.meter.row_limit,
             has_overflowed: false,
@@ -431,7 +439,7 @@ impl Handover<'_, '_> {
             unseen_answers: 0,
             dispatcher: self.exec.dispatcher,
             carried: Default::default(),
-            owner: &Owner { caller, run, caused: stamp.time, decision: None },
+            owner: &Owner { caller, run, caused: stamp.time, origin: None, decision: None },
         };
         operator.step(inputs, &mut cx)
     }

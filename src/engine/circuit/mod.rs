@@ -8,6 +8,7 @@ mod build;
 mod carried;
 mod handover;
 mod lineage;
+mod pause;
 mod run;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use build::Annotations;
 pub use build::{DEFAULT_MAX_STATE, PhysicalPlan, Settings, build};
 pub use handover::{Carryover, Handover, Histories};
+use pause::Pause;
 pub use run::Schedule;
 use run::{Advance, Pass, Run};
 use transom_sdk::Timestamp;
@@ -50,6 +52,7 @@ pub struct Circuit {
     finished: VecDeque<Finished>,
     /// By node, what the plan that this one replaced knew of rows.
     carried: BTreeMap<usize, Carried>,
+    pause: Pause,
     pub meter: Meter,
 }
 
@@ -62,6 +65,10 @@ struct Node {
     /// The last binding operator whose failures can send changes through here again.
     revised_until: Option<usize>,
     rows_out: u64,
+    /// Whether its input depends on a source that is catching up.
+    is_behind: bool,
+    /// As in the circuit's [`Pause`].
+    not_before: Option<Stamp>,
 }
 
 /// When a node may take the changes of a run.
@@ -128,7 +135,7 @@ impl Node {
 
     /// When a run must be opened for it.
     fn wake_time(&self, clock: WallClock) -> Option<Stamp> {
-        let deadline = self.operator.deadline()?;
+        let deadline = self.deadline()?;
         Some(if self.operator.recurs() { clock.skip_missed(deadline) } else { deadline })
     }
 }
@@ -141,6 +148,8 @@ impl Circuit {
             pace: Pace::of(&program.nodes[index]),
             revised_until: None,
             rows_out: 0,
+            is_behind: false,
+            not_before: None,
         };
         let row_limit = (program.max_state / ROW_MEMORY).max(10_000);
         let mut circuit = Self {
@@ -153,6 +162,7 @@ impl Circuit {
             latest: None,
             finished: VecDeque::new(),
             carried: BTreeMap::new(),
+            pause: Pause::default(),
             meter: Meter { row_limit, ..Meter::default() },
         };
         for (index, node) in program.nodes.iter().enumerate() {
@@ -196,11 +206,13 @@ impl Circuit {
             instants: self.runs.values().map(Run::save).collect(),
             finished: self.finished.iter().cloned().collect(),
             carried: self.carried.clone(),
+            not_before: self.pause.not_before,
         }
     }
 
     pub fn restore(saved: saved::Circuit, caller: &Caller, env: &mut Env) -> Self {
-        let saved::Circuit { program, states, latest, instants, finished, carried } = saved;
+        let saved::Circuit { program, states, latest, instants, finished, carried, not_before } =
+            saved;
         let mut circuit =
             Self::new(PhysicalPlan { program, annotations: Arc::default() }, caller.clone());
         for instant in instants {
@@ -209,6 +221,7 @@ impl Circuit {
         for (node, items) in circuit.nodes.iter_mut().zip(states) {
             node.operator.restore(items, env);
         }
+        circuit.delay_timers(not_before);
         Self { latest, finished: finished.into(), carried, ..circuit }
     }
 
@@ -275,9 +288,13 @@ impl Circuit {
     fn owner(&self, stamp: Stamp, exec: &mut ExecutionContext<'_>) -> Owner {
         *exec.last_serial += 1;
         // A timer that fell due while no time could be kept causes its calls now, or they would expire.
-        let caused = exec.dispatcher.own_time(exec.clock.skip_missed(stamp).time);
+        let caused = exec.clock.skip_missed(stamp).time;
+        let caused =
+            exec.dispatcher.own_time(self.pause.resumed_at.map_or(caused, |it| it.max(caused)));
+        let origin = self.overdue_since(stamp).map_or(stamp.time, |due| due.min(stamp.time));
+        let origin = Some(exec.dispatcher.own_time(origin));
         let run = RunKey { stamp, serial: *exec.last_serial };
-        Owner { caller: self.caller.clone(), run, caused, decision: None }
+        Owner { caller: self.caller.clone(), run, caused, origin, decision: None }
     }
 
     /// Hands a call's ending to the instant `key`, and says whether that was waiting for it.

@@ -55,12 +55,13 @@ fn append(batch: &mut Batch, more: Batch) {
 
 impl Run {
     pub fn new(
-        owner: Owner,
+        mut owner: Owner,
         nodes: usize,
-        InstantInput { inputs, event, causes, wakes_all }: InstantInput,
+        InstantInput { inputs, event, causes, wakes_all, origin }: InstantInput,
         schedule: Schedule,
         is_first: bool,
     ) -> Self {
+        owner.origin = owner.origin.into_iter().chain(origin).min();
         let untouched = |_| Progress {
             inbox: Inputs::default(),
             state: None,
@@ -181,7 +182,8 @@ impl Run {
         let changes = self.output.take()?;
         let unserved = self.tracer(exec).unserved(probes);
         let (stamp, causes) = (self.key().stamp, std::mem::take(&mut self.trace.causes));
-        Some(Finished { stamp, changes, decision: self.owner.decision, causes, unserved })
+        let Owner { decision, origin, .. } = self.owner;
+        Some(Finished { stamp, changes, decision, causes, unserved, origin })
     }
 }
 
@@ -231,7 +233,7 @@ impl Pass<'_, '_> {
         let is_in_turn = self.earlier.is_none_or(|earlier| earlier.is_past(index));
         let mut deadline = None;
         if has_all_input && is_in_turn {
-            deadline = node.operator.deadline();
+            deadline = node.deadline();
             // Failover in a timer's instant goes back to the candidates, so this one must not have
             // changed them yet.
             let last = node.revised_until.filter(|_| node.pace == Pace::InOrder).unwrap_or(index);
@@ -314,6 +316,7 @@ impl Pass<'_, '_> {
                 clock: self.exec.clock,
                 is_open: !schedule.is_closed,
                 is_revising: *is_revised && own.has_stepped,
+                is_paused: self.nodes[index].is_paused(),
             },
             evaluator: self.exec.evaluator,
             row_limit: self.meter.row_limit,

@@ -31,7 +31,8 @@ impl Request {
 
     /// When it is too late to send. A kept call never is.
     pub(super) fn expiry(&self) -> Option<Timestamp> {
-        let expiry = self.owner.caused.saturating_add(self.method.policy.expire);
+        let origin = self.owner.origin.filter(|_| self.method.policy.is_expire_stated());
+        let expiry = origin.unwrap_or(self.owner.caused).saturating_add(self.method.policy.expire);
         self.terms.keep.is_none().then_some(expiry)
     }
 

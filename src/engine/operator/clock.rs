@@ -1,6 +1,8 @@
 //! Operators with no input: their rows come from the plan or from the passing of time.
 
-use transom_sdk::{Timestamp, Value};
+use std::time::Duration;
+
+use transom_sdk::{Timestamp, Value, Zone};
 
 use super::{Context, Inputs, Operator, Save};
 use crate::engine::batch::{Batch, Row};
@@ -9,6 +11,9 @@ use crate::engine::time::{Phase, Stamp};
 use crate::expr::Env;
 use crate::expr::calendar::Grid;
 use crate::plan::ClockFunction;
+
+/// A tick that a restart passed over still fires if it is no older than this.
+const MAX_TICK_DELAY: Duration = Duration::from_secs(3600);
 
 /// Rows that enter at the query's first instant and stay.
 #[derive(Debug, Clone)]
@@ -100,24 +105,46 @@ impl Operator for Clock {
 pub struct Ticks {
     grid: Grid,
     next: Option<Timestamp>,
+    /// If `next` is a tick that a restart passed over, how many before it are skipped.
+    skipped: Option<i64>,
 }
 
 impl Ticks {
     pub fn new(grid: Grid) -> Self {
-        Self { grid, next: None }
+        Self { grid, next: None, skipped: None }
+    }
+
+    pub fn is_overdue(&self) -> bool {
+        self.skipped.is_some()
+    }
+
+    /// Has the last tick before a restart at `now` fire after all, if it is recent.
+    pub fn make_up(&mut self, now: Timestamp, zone: &Zone) {
+        let (last, earlier) = (self.grid.floor(now, zone), self.skipped.take());
+        if self.next.is_some_and(|next| next <= last) && now.since(last) <= MAX_TICK_DELAY {
+            self.skipped = Some(earlier.unwrap_or(0).saturating_add(self.count_until(last, zone)));
+            self.next = Some(last);
+        }
+    }
+
+    /// How many ticks there are from the next one, and before `end`.
+    fn count_until(&self, end: Timestamp, zone: &Zone) -> i64 {
+        let Some(first) = self.next.filter(|next| *next < end) else { return 0 };
+        let step = self.grid.next_after(first, zone).since(first).as_nanos().max(1);
+        end.since(first).as_nanos().div_ceil(step).try_into().unwrap_or(i64::MAX)
     }
 }
 
 impl Operator for Ticks {
     fn step(&mut self, _: Inputs, cx: &mut Context<'_>) -> Batch {
         let now = cx.now();
-        if self.next.is_some_and(|next| next > now) || cx.moment.run.stamp.phase == Phase::Leaving {
+        let is_early = self.next.is_some_and(|next| next > now);
+        if is_early || cx.moment.is_paused || cx.moment.run.stamp.phase == Phase::Leaving {
             return Batch::new();
         }
-        let is_boundary = self.grid.floor(now, cx.zone()) == now;
-        if let Some(first_missed) = self.next.filter(|next| *next < now) {
-            let step = self.grid.next_after(first_missed, cx.zone()).since(first_missed);
-            let missed = now.since(first_missed).as_nanos().div_ceil(step.as_nanos().max(1));
+        let is_boundary = self.is_overdue() || self.grid.floor(now, cx.zone()) == now;
+        let missed = self.skipped.take().unwrap_or_else(|| self.count_until(now, cx.zone()));
+        if missed > 0 {
             cx.env(1).faults.push(format!("{missed} ticks were skipped in a jump or a stall"));
         }
         self.next = Some(self.grid.next_after(now, cx.zone())).filter(|next| *next > now);
@@ -129,14 +156,15 @@ impl Operator for Ticks {
     }
 
     fn recurs(&self) -> bool {
-        true
+        !self.is_overdue()
     }
 
     fn save(&self, save: Save<'_>) {
-        save(Item::timer(self.next));
+        save(Item::timer(self.next).noting(self.skipped.map(Value::from)));
     }
 
     fn restore(&mut self, items: Vec<Item>, _: &mut Env) {
         self.next = items.first().and_then(|timer| timer.time);
+        self.skipped = items.first().and_then(|timer| timer.number(0));
     }
 }

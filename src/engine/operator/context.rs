@@ -48,6 +48,8 @@ pub struct Moment {
     pub is_open: bool,
     /// Whether the changes correct this instant's earlier ones, because a call failed.
     pub is_revising: bool,
+    /// Whether the operator's timers wait for a source to catch up.
+    pub is_paused: bool,
 }
 
 impl Context<'_> {
@@ -59,6 +61,7 @@ impl Context<'_> {
     /// timers of its own timestamp, whether or not it brings the operator any input.
     pub fn elapsed(&self) -> Timestamp {
         match self.moment.run.stamp.phase {
+            _ if self.moment.is_paused => Timestamp::from_nanos(i64::MIN),
             Phase::Leaving => self.now().saturating_sub(Duration::from_nanos(1)),
             Phase::Main => self.now(),
         }

@@ -145,6 +145,13 @@ impl Feed {
         opening.inputs.push((last.node, changes));
     }
 
+    /// What it was sent for the instant `stamp` is as old as `origin`.
+    pub fn backdate(&mut self, stamp: Stamp, origin: Timestamp) {
+        if let Some(opening) = self.waiting.get_mut(&stamp) {
+            opening.origin = Some(opening.origin.map_or(origin, |it| it.min(origin)));
+        }
+    }
+
     /// Has every operator look at the clock again at `stamp`.
     pub fn wake_all(&mut self, stamp: Stamp) {
         self.waiting.entry(stamp).or_default().wakes_all = true;

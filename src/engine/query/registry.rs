@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use transom_sdk::{Text, Timestamp};
+use transom_sdk::{Text, Timestamp, Zone};
 
 use super::Query;
 use crate::engine::batch::Map;
@@ -159,6 +159,15 @@ impl Queries {
         for (id, query) in &mut self.running {
             query.feed.wake_all(now);
             self.timers.reset(&mut query.timer, Some(now), id);
+        }
+    }
+
+    /// The gateway has been down until `now`. A query that gives other nodes its rows misses no tick.
+    pub fn make_up_ticks(&mut self, now: Timestamp, clock: WallClock, zone: &Zone) {
+        for query in self.running.values_mut() {
+            if query.feed.clock(clock).stepped_at == clock.stepped_at {
+                query.circuit.make_up_ticks(now, zone);
+            }
         }
     }
 

@@ -150,6 +150,10 @@ pub struct Owner {
     pub run: RunKey,
     /// What `EXPIRE` and `WITHIN` count from, in the dispatcher's time.
     pub caused: Timestamp,
+    /// What a stated `EXPIRE` counts from instead: the earliest that the event or the timer behind
+    /// the instant can have happened, through any outage and any queries between.
+    #[serde(default)]
+    pub origin: Option<Timestamp>,
     pub decision: Option<DecisionId>,
 }
 

@@ -46,6 +46,29 @@ pub struct Engine {
     pub calls: Calls,
     /// Oldest first.
     pub decisions: Vec<Decision>,
+    #[serde(default)]
+    pub outages: Outages,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Outages {
+    /// By the source's name in lower case.
+    pub latest: BTreeMap<Text, Outage>,
+    /// The keys of the rows of `sys.outages` that have ended, in that order.
+    pub ended: std::collections::VecDeque<(Text, Timestamp)>,
+}
+
+/// A time in which a source heard nothing.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Outage {
+    pub source: Text,
+    pub started: Timestamp,
+    pub ended: Option<Timestamp>,
+    pub reason: Text,
+    /// Until when timers wait for the source, if they do.
+    pub awaited_until: Option<Timestamp>,
+    /// Whether what its sender had queued has begun to come.
+    pub has_reconnected: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -157,6 +180,9 @@ pub struct InstantInput {
     pub causes: Vec<DecisionId>,
     /// Whether every operator steps, input or not: at the start, or when the clock was stepped.
     pub wakes_all: bool,
+    /// Its [`Owner::origin`], if the inputs are older than the instant.
+    #[serde(default)]
+    pub origin: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -169,6 +195,9 @@ pub struct Circuit {
     /// Results that wait for those of an earlier plan.
     pub finished: Vec<Finished>,
     pub carried: BTreeMap<usize, Carried>,
+    /// When the timers fire that waited for a source, if not at their own times.
+    #[serde(default)]
+    pub not_before: Option<Stamp>,
 }
 
 /// One thing that an operator holds. Each operator's `save` says what the fields mean to it.
@@ -312,6 +341,9 @@ pub struct Finished {
     /// The decisions that its input came from.
     pub causes: Vec<DecisionId>,
     pub unserved: Vec<Unserved>,
+    /// Its [`Owner::origin`].
+    #[serde(default)]
+    pub origin: Option<Timestamp>,
 }
 
 /// A query's ends of the bridges to other nodes.

@@ -8,6 +8,7 @@ mod indexing;
 mod language;
 mod limits;
 mod oracle;
+mod outages;
 mod recovery;
 mod reload;
 mod rig;

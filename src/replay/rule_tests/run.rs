@@ -173,7 +173,8 @@ impl<'a> Run<'a> {
     fn restart(&mut self, downtime: Duration) -> Result<()> {
         self.player.restart(downtime)?;
         let connections = self.player.reload(&self.running);
-        self.resume(&connections.map_err(|error| anyhow!("{}", error.diagnostic))?)
+        self.resume(&connections.map_err(|error| anyhow!("{}", error.diagnostic))?)?;
+        self.player.resume_sources()
     }
 
     /// Ends the instant of a reload or a restart.

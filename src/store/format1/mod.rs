@@ -92,7 +92,9 @@ pub fn checkpoint(bytes: &[u8], zone: &Zone) -> Result<(Replanned, Checkpoint)> 
             },
             calls: calls(old.dispatcher),
             decisions: old.decisions.records.into_values().collect(),
+            outages: saved::Outages::default(),
         },
+        receipts: Vec::new(),
     };
 
     let (replanned, mut members) = (checkpoint.replan(zone), old.campus.members);
@@ -219,6 +221,7 @@ fn query(
             latest: circuit.latest,
             instants: circuit.runs.into_values().map(instant).collect::<Result<_>>()?,
             finished: circuit.finished,
+            not_before: None,
             carried: carried(&circuit.inheritance, &program),
             program,
         },

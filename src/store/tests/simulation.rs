@@ -2,6 +2,7 @@
 //!
 //! A crash loses all that was not committed, and may tear the commit under way. The clock is then
 //! put back to the last thing that the outside saw, and senders repeat what was not acknowledged.
+//! The link to a broker is lost at random too.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use transom_sdk::{Text, Value};
 
+use super::broker::Broker;
 use super::site::{Files, LOG, Site, at, is_passed, show};
 use crate::engine::{AttemptId, Input};
 use crate::store::Barrier;
@@ -44,10 +46,27 @@ const RULES: &str = "
     CREATE QUERY lit WITH (retain = '1 day') AS
         SELECT a.n, b.lit FROM air a, boxes b WHERE b.n = a.n AND a.co2 > 800;
     CREATE QUERY doubtful WITH (retain = '1 day') AS
-        SELECT input ->> 'n' FROM sys.calls WHERE \"function\" = 'ring' AND outcome = 'unknown';";
+        SELECT input ->> 'n' FROM sys.calls WHERE \"function\" = 'ring' AND outcome = 'unknown';
 
-const EXACT: [&str; 7] = ["doors", "mean", "peaks", "fans", "ajar", "lit", "requested"];
+    CREATE STREAM pulses (kwh INTEGER) USING mqtt;
+    CREATE STREAM beats (sensor INTEGER) USING mqtt;
+    CREATE TABLE gates (gate INTEGER PRIMARY KEY, open BOOLEAN) USING mqtt;
+    CREATE QUERY used AS SELECT sum(kwh) FROM pulses;
+    CREATE QUERY swings WITH (retain = '1 day') AS SELECT ISTREAM gate, open FROM gates;
+    CREATE QUERY silent WITH (retain = '1 day') AS
+        SELECT DSTREAM DISTINCT sensor FROM beats [RANGE 2 SECONDS];
+    CREATE SERVICE INTERFACE doser { ACTION dose(n INTEGER) : (ok BOOLEAN) TIMEOUT 1 HOUR };
+    CREATE VIRTUAL TABLE dosers (n INTEGER VIRTUAL, ok BOOLEAN VIRTUAL)
+    BINDING PATTERNS FOR dosers USING doser { ACTION dose(n) : (ok) };
+    CREATE SERVICE pump IMPLEMENTS doser USING http;
+    CREATE QUERY dosed AS SELECT d.ok FROM pulses p, dosers d WHERE d.n = p.kwh;
+    CREATE QUERY doses WITH (retain = '1 day') AS
+        SELECT outcome FROM sys.calls WHERE \"function\" = 'dose';";
+
+const EXACT: [&str; 9] =
+    ["doors", "mean", "peaks", "fans", "ajar", "lit", "requested", "used", "swings"];
 const SINKS: [&str; 3] = ["to_mean", "to_ajar", "to_even"];
+const DEAD_SENSOR: i64 = 2;
 const EVENTS: i64 = 150;
 /// Time goes in steps of this many milliseconds. An event comes at each of the first ones.
 const STEP: i64 = 100;
@@ -73,6 +92,16 @@ fn happen(site: &mut Site, seed: u64, n: i64) {
     }
 }
 
+/// What devices publish at step `n`. The pulses are all equal, and most of a gate's reports are no news.
+fn publish(broker: &mut Broker, seed: u64, n: i64) {
+    let mut random = Rng::with_seed(!(seed << 16 | n as u64));
+    match random.u8(..4) {
+        _ if n == 1 => broker.publish("beats", vec![DEAD_SENSOR.into()]),
+        0 => broker.publish("pulses", vec![1.into()]),
+        _ => broker.publish("gates", vec![0.into(), (random.u8(..4) == 0).into()]),
+    }
+}
+
 /// What lies outside the gateway, and so outlasts its crashes.
 #[derive(Default)]
 struct World {
@@ -81,6 +110,9 @@ struct World {
     received: BTreeMap<&'static str, Vec<String>>,
     /// The last step of which anything was committed or acknowledged.
     settled: i64,
+    broker: Broker,
+    /// The last step at which devices have published.
+    published: i64,
     crashes: usize,
     torn: usize,
 }
@@ -118,13 +150,25 @@ fn simulate(seed: u64, crash_rate: f64) -> (World, Site) {
     let mut answers: Vec<(AttemptId, bool)> = Vec::new();
     let mut step = 0;
     site.commit();
-    while step < EVENTS + 60 || !site.calls.is_empty() || !answers.is_empty() {
+    let is_queued = |broker: &Broker| ["pulses", "gates"].map(|it| broker.has_message_for(it));
+    while step < EVENTS + 60
+        || !site.calls.is_empty()
+        || !answers.is_empty()
+        || is_queued(&world.broker).contains(&true)
+    {
         step += 1;
         site.work = Duration::from_millis(random.u64(..10));
         match step <= EVENTS {
             true => happen(&mut site, seed, step),
             false => _ = site.instant(at(step * STEP), |_| ()),
         }
+        if (world.published + 1..=EVENTS).contains(&step) {
+            publish(&mut world.broker, seed, step);
+            world.published = step;
+        }
+        world.broker.publish("beats", vec![1.into()]);
+        let outage_rate = if step <= EVENTS { crash_rate / 2.0 } else { 0.0 };
+        world.broker.step(&mut site, at(step * STEP + 1), outage_rate, &mut random);
         for (attempt, answer) in answers.extract_if(.., |_| random.bool()).collect::<Vec<_>>() {
             let result = Ok(vec![vec![answer.into()]]);
             site.input(at(step * STEP + 1), Input::Answer { attempt, result });
@@ -138,6 +182,7 @@ fn simulate(seed: u64, crash_rate: f64) -> (World, Site) {
             let files = if random.bool() { tear(&mut site, &mut random) } else { site.files() };
             (step, unacknowledged, answers) = (world.settled, VecDeque::new(), Vec::new());
             site = Site::open(&files, RULES, at(step * STEP + 2)).unwrap();
+            world.broker.disconnect();
             assert!(site.changes.is_empty() && site.journal.in_doubt.is_empty(), "seed {seed}");
             assert!(site.problems.iter().all(|problem| problem.contains("cut short")));
             (world.crashes, world.torn) = (world.crashes + 1, world.torn + site.problems.len());
@@ -168,7 +213,7 @@ fn first_occurrences(items: &[String]) -> Vec<&String> {
 #[test]
 fn crashes_change_nothing_but_what_is_reported_unknown() {
     let seeds = std::env::var("TRANSOM_CRASH_SEEDS").map_or(8, |seeds| seeds.parse().unwrap());
-    let (mut crashes, mut torn, mut unknowns) = (0, 0, 0);
+    let (mut crashes, mut torn, mut unknowns, mut outages, mut repeats) = (0, 0, 0, 0, 0);
     for seed in 0..seeds {
         let ((calm, mut calm_site), (rough, mut site)) =
             (simulate(seed, 0.0), simulate(seed, 0.04));
@@ -189,15 +234,30 @@ fn crashes_change_nothing_but_what_is_reported_unknown() {
         results.retain(|row| !doubtful.iter().any(|n| *row == format!("{n} true")));
         assert_eq!(site.shown("rung"), results, "seed {seed}");
 
+        assert_eq!(site.shown("silent"), [DEAD_SENSOR.to_string()], "seed {seed}");
+        let (doses, outcomes) = (rough.did("dose").len(), site.shown("doses"));
+        let sure = outcomes.iter().filter(|outcome| *outcome == "ok").count();
+        assert_eq!(outcomes.len(), calm.did("dose").len(), "a call a pulse, seed {seed}");
+        assert!((sure..=outcomes.len()).contains(&doses), "seed {seed}");
+
         let lit = rough.did("light");
         assert_eq!(first_occurrences(&lit), first_occurrences(&calm.did("light")), "seed {seed}");
         let actions = rough.done.iter().filter(|(function, ..)| &**function != "loud");
         let keys: BTreeSet<_> = actions.map(|(.., key)| key).collect();
-        assert_eq!(keys.len(), rang.len() + first_occurrences(&lit).len(), "a key an action");
+        assert_eq!(
+            keys.len(),
+            doses + rang.len() + first_occurrences(&lit).len(),
+            "a key an action"
+        );
 
         (crashes, torn, unknowns) =
             (crashes + rough.crashes, torn + rough.torn, unknowns + doubtful.len());
+        (outages, repeats) = (outages + rough.broker.outages, repeats + rough.broker.repeats);
     }
     println!("{crashes} crashes, {torn} torn commits, {unknowns} unknown actions");
-    assert!(torn > 0 && unknowns > 0, "the runs were too gentle to show anything");
+    println!("{outages} lost links, {repeats} messages recognised as repeats");
+    assert!(
+        torn > 0 && unknowns > 0 && outages > 0 && repeats > 0,
+        "the runs were too gentle to show anything"
+    );
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::FutureExt;
 use tempfile::TempDir;
-use transom_sdk::{Call, Change, Reading, Text, Timestamp, Value, Zone};
+use transom_sdk::{Call, Change, Message, Reading, Text, Timestamp, Value, Zone};
 
 use crate::catalog::{Connection, End};
 use crate::ddl::{Instance, Origin, Reconnect, Rules};
@@ -152,6 +152,25 @@ impl Site {
     pub fn insert(&mut self, now: Timestamp, table: &str, row: &[Value]) {
         let readings = vec![Reading::Row(row.iter().cloned().map(Some).collect())];
         self.input(now, Input::Write { table: table.into(), readings });
+    }
+
+    /// Takes a source's message, and says whether it counted.
+    pub fn receive(&mut self, now: Timestamp, source: &Text, message: Message) -> bool {
+        let is_new = self.journal.receipts.admit(source, &message, 0);
+        let queued = message.is_queued.then(|| Input::Queued { source: source.clone() });
+        let write = Input::Write { table: source.clone(), readings: message.readings };
+        self.instant(now, |site| {
+            for input in queued.into_iter().chain([write]).filter(|_| is_new) {
+                site.journal.admit(&mut site.instance.engine, input).unwrap();
+            }
+        });
+        is_new
+    }
+
+    pub fn confirm(&mut self, now: Timestamp, source: &Text, before: u64) {
+        if let Some(forgotten) = self.journal.receipts.confirm(source, before) {
+            self.instant(now, |site| site.journal.forget_receipts(forgotten));
+        }
     }
 
     pub fn run(&mut self, now: Timestamp, statement: &str) {

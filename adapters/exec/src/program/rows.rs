@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::Value as Tree;
-use transom_sdk::{Backoff, Decoder, Error, Host, Inlet, Message, Source, async_trait};
+use transom_sdk::{Backoff, Decoder, Error, Host, Inlet, Message, Outage, Source, async_trait};
 
 use super::line::Said;
 use super::session::Launcher;
@@ -19,6 +19,7 @@ impl Source for Rows {
         let mut backoff = Backoff::default();
         loop {
             let why = self.run_once(inlet.as_ref()).await;
+            inlet.interrupted(Outage::new(why.clone())).await;
             inlet.deliver(problem(why)).await;
             backoff.wait().await;
         }

@@ -12,7 +12,7 @@ use transom_sdk::{
     Call, CallError, Column, Decoder, Error, Field, Host, Inlet, Interface, Message,
 };
 use transom_sdk::{OptionError, Options, Schema, Service, ServiceLink, Source, Text, Value};
-use transom_sdk::{Reading as Row, async_trait};
+use transom_sdk::{Outage, Reading as Row, async_trait};
 
 use crate::Connect;
 use crate::port::Port;
@@ -67,14 +67,23 @@ impl Source for Readings {
         let mut news = feed.next().await;
         // Whatever the first news is: an unplugged sensor must not keep the gateway from starting.
         inlet.ready();
+        let mut is_away = false;
         loop {
+            if matches!(news, News::Reading(_) | News::Listening) && std::mem::take(&mut is_away) {
+                inlet.ready();
+            }
             match news {
                 News::Reading(reading) if filter.passes(&reading) => {
                     inlet.deliver(self.decoder.decode(&label, &[], reading.json.as_bytes())).await;
                 }
                 News::Reading(_) | News::Listening => {}
                 News::Problem(why) => inlet.deliver(problem(why)).await,
-                News::Away(why) => inlet.deliver(problem(Error::new(why))).await,
+                News::Away(why) => {
+                    let why = Error::new(why);
+                    is_away = true;
+                    inlet.interrupted(Outage::new(why.clone())).await;
+                    inlet.deliver(problem(why)).await;
+                }
             }
             news = feed.next().await;
         }

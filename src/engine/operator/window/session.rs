@@ -42,7 +42,9 @@ impl Operator for Session {
             (self.bursts, self.endings) = Default::default();
         }
         let mut output = Batch::new();
-        while let Some(key) = self.endings.pop_due(cx.now()) {
+        while !cx.moment.is_paused
+            && let Some(key) = self.endings.pop_due(cx.now())
+        {
             output.extend(self.bursts.swap_remove(&key).into_iter().flat_map(|burst| burst.rows));
         }
         let ends = Some(cx.after(self.gap));
