@@ -154,7 +154,8 @@ def test_a_retained_message_counts_only_if_it_is_newer(
     rules = """
         CREATE TABLE doors (door TEXT PRIMARY KEY, open BOOLEAN)
           USING mqtt WITH (topic = 'doors/{door}');
-        CREATE STREAM reports (door TEXT) USING mqtt WITH (topic = 'doors/{door}', retain = '1 day');
+        CREATE STREAM reports (door TEXT)
+          USING mqtt WITH (topic = 'doors/{door}', retain = '1 day');
     """
     flags = ["--mqtt", f"{broker.url}?version={version}"]
     gateway = Gateway(lan.gateway, rules, *flags).ready()
@@ -175,7 +176,9 @@ def test_a_retained_message_counts_only_if_it_is_newer(
 def test_a_topic_is_edited_under_load(lan: Lan, broker: Mosquitto, version: str) -> None:
     def stream(topic: str) -> str:
         options = f"topic = '{topic}', retain = '1 day'"
-        return f"CREATE OR REPLACE STREAM pulses (kwh INTEGER) USING mqtt WITH ({options}); SELECT 1"
+        return (
+            f"CREATE OR REPLACE STREAM pulses (kwh INTEGER) USING mqtt WITH ({options}); SELECT 1"
+        )
 
     rules = "CREATE TABLE notes (n INTEGER);"
     gateway = Gateway(lan.gateway, rules, "--mqtt", f"{broker.url}?version={version}").ready()

@@ -86,7 +86,9 @@ class Mqtt:
         self._client.disconnect()
         self._client.loop_stop()
 
-    def publish(self, topic: str, payload: Row | str, *, retain: bool = False, qos: int = 1) -> None:
+    def publish(
+        self, topic: str, payload: Row | str, *, retain: bool = False, qos: int = 1
+    ) -> None:
         text = payload if isinstance(payload, str) else json.dumps(payload)
         self._client.publish(topic, text, qos=qos, retain=retain).wait_for_publish(PATIENCE)
 
