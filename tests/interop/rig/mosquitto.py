@@ -58,6 +58,11 @@ class Mosquitto:
         self._config += ["persistence true", f"persistence_location {self.host.folder}/"]
         return self
 
+    def queue_without_limit(self) -> Self:
+        """By default it drops what is beyond 1,000 messages for a client that is away."""
+        self._config += ["max_queued_messages 0"]
+        return self
+
     def start(self) -> Self:
         config = self.host.write("mosquitto.conf", "\n".join(self._config) + "\n")
         self.process = self.host.start("mosquitto", *daemon("mosquitto"), "-c", config)
