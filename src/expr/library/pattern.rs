@@ -1,4 +1,4 @@
-//! `LIKE` and regular expressions, which both match in time linear in the text.
+//! `LIKE`, which needs no compiling, and regular expressions, which match in time linear in the text.
 
 use std::borrow::Cow;
 
@@ -16,14 +16,14 @@ functions! {
     /// A backslash, or the character after `ESCAPE`, makes them plain.
     "LIKE", "'door_3' LIKE 'door%'" => "true" {
         (text: &str, pattern: Like, escape: &str = "\\") -> bool {
-            pattern.compile(escape, "s")?.is_match(text)
+            pattern.matches(text, escape, |a, b| a == b)?
         }
     }
 
     /// `LIKE`, ignoring case.
     "ILIKE", "'Door_3' ILIKE 'DOOR__'" => "true" {
         (text: &str, pattern: Like, escape: &str = "\\") -> bool {
-            pattern.compile(escape, "si")?.is_match(text)
+            pattern.matches(text, escape, |a, b| a == b || a.to_lowercase().eq(b.to_lowercase()))?
         }
     }
 
@@ -124,24 +124,57 @@ impl<'a> Argument<'a> for Pattern<'a> {
 }
 
 /// A `LIKE` pattern.
-struct Like<'a>(Pattern<'a>);
+struct Like<'a>(&'a str);
 
-impl<'a> Like<'a> {
-    fn compile(&self, escape: &str, flags: &str) -> Outcome<Cow<'a, Regex>> {
-        let Pattern { source, cache } = self.0;
-        cache.regex(source, escape, || compile(&translate(within_limit(source)?, escape)?, flags))
+text_argument!(Like<'a>);
+
+impl<'a> FromText<'a> for Like<'a> {
+    fn parse(pattern: &'a str) -> Outcome<Self> {
+        within_limit(pattern).map(Self)
     }
 }
 
-impl<'a> Argument<'a> for Like<'a> {
-    const ACCEPTS: Accepts = Pattern::ACCEPTS;
-
-    fn read(arguments: &mut Arguments<'a>) -> Outcome<Self> {
-        Pattern::read(arguments).map(Self)
-    }
-
-    fn check(source: &str) -> Outcome<()> {
-        within_limit(source).map(drop)
+impl Like<'_> {
+    /// At a mismatch it is enough to let the last `%` take one more character.
+    fn matches(
+        &self,
+        text: &str,
+        escape: &str,
+        is_same: impl Fn(char, char) -> bool,
+    ) -> Outcome<bool> {
+        const MAX_STEPS: usize = 50_000_000;
+        if escape.chars().nth(1).is_some() {
+            return Err(fault("an ESCAPE of more than one character"));
+        }
+        let escape = escape.chars().next();
+        if self.0.chars().rev().take_while(|last| Some(*last) == escape).count() % 2 == 1 {
+            return Err(fault("a pattern that ends in its escape"));
+        }
+        let (mut text, mut pattern, mut retry) = (text.chars(), self.0.chars(), None);
+        for _ in 0..MAX_STEPS {
+            let fits = match pattern.next() {
+                wanted @ Some(_) if wanted == escape => {
+                    pattern.next().zip(text.next()).map(|(a, b)| is_same(a, b))
+                }
+                Some('%') if pattern.as_str().is_empty() => return Ok(true),
+                Some('%') => {
+                    retry = Some((text.clone(), pattern.clone()));
+                    continue;
+                }
+                Some(wanted) => text.next().map(|found| wanted == '_' || is_same(wanted, found)),
+                None if text.as_str().is_empty() => return Ok(true),
+                None => Some(false),
+            };
+            match (fits, &mut retry) {
+                (Some(true), _) => {}
+                (Some(false), Some((from, rest))) => {
+                    from.next();
+                    (text, pattern) = (from.clone(), rest.clone());
+                }
+                _ => return Ok(false),
+            }
+        }
+        Err(fault("a pattern that takes too long on this text"))
     }
 }
 
@@ -196,26 +229,6 @@ fn compile(source: &str, flags: &str) -> Outcome<Regex> {
         let cause = report.lines().last().unwrap_or_default().trim_start_matches("error: ");
         fault(format!("bad regular expression {}: {cause}", quoted(source)))
     })
-}
-
-/// A `LIKE` pattern as a regular expression.
-fn translate(pattern: &str, escape: &str) -> Outcome<String> {
-    if escape.chars().count() > 1 {
-        return Err(fault("an ESCAPE of more than one character"));
-    }
-    let plain = |character: char| regex::escape(character.encode_utf8(&mut [0; 4]));
-    let (mut regex, mut characters) = (String::from("^"), pattern.chars());
-    while let Some(character) = characters.next() {
-        regex += &match character {
-            _ if escape.starts_with(character) => {
-                plain(characters.next().ok_or_else(|| fault("a pattern that ends in its escape"))?)
-            }
-            '%' => ".*".to_owned(),
-            '_' => ".".to_owned(),
-            _ => plain(character),
-        };
-    }
-    Ok(regex + "$")
 }
 
 /// A position that counts from 1, as one that counts from 0.
