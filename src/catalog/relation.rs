@@ -39,6 +39,8 @@ pub enum Kind {
     Virtual(VirtualTable),
     Query {
         plan: Vec<PlanLine>,
+        /// Whether it reads `sys.calls` or `sys.errors`, if only through other queries.
+        is_observer: bool,
         /// How it is split over nodes, if it is.
         layout: Vec<String>,
     },

@@ -274,10 +274,13 @@ impl<'a> Compiler<'a> {
         let remote =
             bridges.iter().flat_map(|it| &it.inputs).chain(parts.iter().flat_map(|it| &it.1));
         let physical = self.build(&plan, &settings, &remote.collect::<Vec<_>>());
-        let upstream = self.catalog.upstream(&plan.uses);
-        let is_observer = [CALLS, ERRORS].iter().any(|it| upstream.contains(&Key::relation(it)));
+        let is_observer = plan.uses.iter().any(|used| {
+            let read = self.catalog.get(used).and_then(|it| self.catalog.relation(&it.name));
+            matches!(read, Some(Relation { kind: Kind::Query { is_observer: true, .. }, .. }))
+                || [CALLS, ERRORS].map(Key::relation).contains(used)
+        });
         compiled.work = Work::Query(QuerySpec { physical, is_observer, bridges }, parts);
-        let kind = Kind::Query { plan: plan.explain(), layout };
+        let kind = Kind::Query { plan: plan.explain(), is_observer, layout };
         let relation = Relation::new(plan.schema(name.text.clone()), kind, retention);
         (compiled.uses, compiled.warnings) = (plan.uses, plan.warnings);
         Ok(relation)

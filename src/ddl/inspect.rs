@@ -124,7 +124,7 @@ impl Instance {
 
     fn saved_plan(&self, name: &Name) -> Checked<Vec<PlanLine>> {
         match &self.catalog.find_relation(name)?.kind {
-            Kind::Query { plan, layout } => Ok(laid_out(layout, plan.clone())),
+            Kind::Query { plan, layout, .. } => Ok(laid_out(layout, plan.clone())),
             _ => Err(Diagnostic::error(name.span, format!("`{}` is not a query", name.text))),
         }
     }
@@ -168,7 +168,8 @@ impl Instance {
         let (mut catalog, mut lines) = (self.catalog_without(name), Vec::new());
         for sink in aql::compile(name, written, &catalog)?.sinks {
             let (entry, _) = self.compiler_of(&catalog).compile(&sink.create(), Origin::Request)?;
-            if let Some(Relation { kind: Kind::Query { plan, layout }, .. }) = entry.relation() {
+            if let Some(Relation { kind: Kind::Query { plan, layout, .. }, .. }) = entry.relation()
+            {
                 lines.extend(headed(&sink.name.text, laid_out(layout, plan.clone())));
             }
             catalog.insert(entry);

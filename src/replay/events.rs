@@ -175,7 +175,7 @@ impl<'a> Events<'a> {
     ) -> Result<(Input, Option<(Text, ScriptUpdate)>), String> {
         members
             .only(&["service", "op", "implements", "attributes", "answers"], "a service's line")?;
-        let earlier = self.service(&name).ok();
+        let earlier = self.services.get(&name.to_lowercase());
         let interface = match members.get::<String>("implements")? {
             Some(interface) => self.interface(&interface)?,
             None => earlier.ok_or("`implements` is missing")?.interface.clone(),

@@ -7,6 +7,10 @@ use super::lexer::Line;
 use super::notation::{Notation, take_time};
 use super::script::TestStep;
 
+/// A line that is not met has been compared with every effect. After this many such lines, the rest
+/// are compared with only this many, so that a test that is all wrong fails quickly.
+const MAX_SEARCHES: usize = 20;
+
 /// An expectation that did not hold.
 pub struct Difference<'a> {
     pub anchor: Anchor<'a>,
@@ -56,10 +60,10 @@ pub fn compare<'a>(
 ) -> Vec<DiffLine<'a>> {
     let mut waiting: BTreeMap<usize, &Effect> = actual.iter().enumerate().collect();
     let mut latest = HashMap::new();
-    let mut meet = |line: &Line| {
+    let mut meet = |line: &Line, reach: usize| {
         let mut rest = line.rest;
         let at = take_time(&mut rest).map(|time| notation.time(time)).transpose().ok()?;
-        let (&index, effect) = waiting.iter().find(|&(index, effect)| {
+        let (&index, effect) = waiting.iter().take(reach).find(|&(index, effect)| {
             (at.is_none() || at == effect.at)
                 && latest.get(&effect.names.first()).is_none_or(|latest| latest < index)
                 && effect.matches(rest, notation)
@@ -67,7 +71,13 @@ pub fn compare<'a>(
         latest.insert(effect.names.first(), index);
         waiting.remove(&index).map(|_| index)
     };
-    let met: Vec<_> = lines.iter().map(&mut meet).collect();
+    let mut misses = 0;
+    let met = lines.iter().map(|line| {
+        let met = meet(line, if misses < MAX_SEARCHES { usize::MAX } else { MAX_SEARCHES });
+        misses += usize::from(met.is_none());
+        met
+    });
+    let met: Vec<_> = met.collect();
 
     let notation = notation.suited_to(actual.iter().filter_map(|effect| effect.at));
     let unexpected = |effect: &Effect| DiffLine::Unexpected(effect.show(&notation));
