@@ -4,6 +4,7 @@ use transom_sdk::{Value, Zone};
 
 use super::predicate::{conjuncts, is_volatile, join_key, reads_only, substitute};
 use super::{Columns, Expr, Join, JoinKind, Node, Op, Plan, RelationKind, Window};
+use crate::expr::Comparison;
 
 impl Plan {
     /// Runs the passes, in this order.
@@ -94,6 +95,20 @@ fn push(mut node: Node, mut conditions: Vec<Expr>) -> Node {
         }),
         Op::Join(join) => {
             let (left, right) = (input_columns(0), input_columns(1));
+            // A comparison with a subquery's value drops the rows that have none.
+            let needs_match = |condition: &Expr| match condition {
+                Expr::Compare(how, a, b) if *how != Comparison::Same => {
+                    [a, b].iter().any(|it| matches!(&***it, Expr::Column(it) if right.contains(it)))
+                }
+                _ => false,
+            };
+            if matches!(join, Join { kind: JoinKind::Left, offer: None, .. })
+                && join.conditions.is_empty()
+                && node.inputs.iter().all(|input| input.relation_kind() == RelationKind::Table)
+                && conditions.iter().any(needs_match)
+            {
+                join.kind = JoinKind::Inner;
+            }
             match join.kind {
                 JoinKind::Inner => {
                     join.conditions.append(&mut conditions);

@@ -2,6 +2,7 @@ use std::borrow::Cow;
 
 use transom_sdk::Value;
 
+use super::join_index::{Alternatives, Bucket, Side};
 use super::{Context, Inputs, Operator, Save};
 use crate::engine::batch::{Batch, Map, Row, consolidate, extend, nulls, place_of};
 use crate::engine::saved::{Item, ItemKind, KeyPart, Matcher};
@@ -51,7 +52,8 @@ impl Matcher {
 pub struct Join {
     matcher: Matcher,
     keeps_unmatched: [bool; 2],
-    indexes: [Map<Row, Map<Row, Entry>>; 2],
+    alternatives: Alternatives,
+    indexes: [Map<Row, Bucket<Entry>>; 2],
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -63,7 +65,8 @@ struct Entry {
 
 impl Join {
     pub fn new(matcher: Matcher, keeps_unmatched: [bool; 2]) -> Self {
-        Self { matcher, keeps_unmatched, indexes: Default::default() }
+        let alternatives = Alternatives::of(&matcher);
+        Self { matcher, keeps_unmatched, alternatives, indexes: Default::default() }
     }
 
     /// Says how many rows it compared the change with.
@@ -82,16 +85,15 @@ impl Join {
         }
         let Some(key) = key else { return 0 };
         let index = &mut self.indexes[side];
-        let place = place_of(index, &key, Map::default);
-        let entry = index[place].entry(row);
-        let held = entry.index();
-        let entry = entry.or_insert(Entry { copies: 0, matches });
-        entry.copies += weight;
-        if entry.copies == 0 {
-            index[place].swap_remove_index(held);
-            if index[place].is_empty() {
-                index.swap_remove_index(place);
-            }
+        let place = place_of(index, &key, Bucket::default);
+        let add = |entry: &mut Entry| {
+            entry.copies += weight;
+            entry.copies != 0
+        };
+        let of = Side { alternatives: &self.alternatives, side, env: cx.env(weight) };
+        index[place].update(row, Entry { copies: 0, matches }, add, of);
+        if index[place].rows().is_empty() {
+            index.swap_remove_index(place);
         }
         compared
     }
@@ -107,8 +109,11 @@ impl Join {
     ) -> (usize, i64) {
         let other_side = 1 - side;
         let Some(bucket) = self.indexes[other_side].get_mut(key) else { return (0, 0) };
-        let mut matches = 0;
-        for (other, entry) in bucket.iter_mut() {
+        let (mut compared, mut matches) = (0, 0);
+        let of = Side { alternatives: &self.alternatives, side, env: cx.env(weight) };
+        for place in bucket.candidates(row, of) {
+            let Some((other, entry)) = bucket.get_mut(place) else { continue };
+            compared += 1;
             let (left, right) = if side == LEFT { (row, other) } else { (other, row) };
             let Some(joined) = self.matcher.join(left, right, cx.env(weight)) else { continue };
             output.push((joined, weight.saturating_mul(entry.copies)));
@@ -120,7 +125,7 @@ impl Join {
                 output.push((self.matcher.pad(other_side, other), copies));
             }
         }
-        (bucket.len(), matches)
+        (compared, matches)
     }
 }
 
@@ -144,7 +149,7 @@ impl Operator for Join {
         for (kind, index) in [ItemKind::Row, ItemKind::Right].into_iter().zip(&self.indexes) {
             index
                 .values()
-                .flatten()
+                .flat_map(Bucket::rows)
                 .for_each(|(row, entry)| save(Item::new(kind, row, entry.copies)));
         }
     }
@@ -153,20 +158,23 @@ impl Operator for Join {
         for Item { kind, row, copies, .. } in items {
             let side = if kind == ItemKind::Right { RIGHT } else { LEFT };
             let Some(key) = self.matcher.key(side, &row, env) else { continue };
-            let place = place_of(&mut self.indexes[side], &key, Map::default);
-            self.indexes[side][place].insert(row, Entry { copies, matches: 0 });
-        }
-        // Only an outer join needs to know which rows match.
-        let [lefts, rights] = &mut self.indexes;
-        for (key, bucket) in lefts.iter_mut().filter(|_| self.keeps_unmatched.contains(&true)) {
-            for (left, entry) in bucket {
-                for (right, other) in rights.get_mut(key).into_iter().flatten() {
+            let place = place_of(&mut self.indexes[side], &key, Bucket::default);
+            let mut entry = Entry { copies, matches: 0 };
+            // Only an outer join needs to know which rows match.
+            let others = self.indexes[1 - side].get_mut(&*key);
+            if let Some(others) = others.filter(|_| self.keeps_unmatched.contains(&true)) {
+                let of = Side { alternatives: &self.alternatives, side, env };
+                for place in others.candidates(&row, of) {
+                    let Some((other, matched)) = others.get_mut(place) else { continue };
+                    let (left, right) = if side == LEFT { (&row, other) } else { (other, &row) };
                     if self.matcher.join(left, right, env).is_some() {
-                        entry.matches += other.copies;
-                        other.matches += entry.copies;
+                        entry.matches += matched.copies;
+                        matched.matches += copies;
                     }
                 }
             }
+            let of = Side { alternatives: &self.alternatives, side, env };
+            self.indexes[side][place].update(row, entry, |_| true, of);
         }
     }
 }

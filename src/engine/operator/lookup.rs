@@ -1,9 +1,11 @@
+use std::borrow::Cow;
 use std::collections::VecDeque;
 
 use transom_sdk::Value;
 
+use super::join_index::{Alternatives, Bucket, Side};
 use super::{Context, Inputs, Operator, Save};
-use crate::engine::batch::{Bag, Batch, Map, Row, place_of};
+use crate::engine::batch::{Batch, Map, Row, place_of};
 use crate::engine::saved::{Item, ItemKind, Matcher, run_notes, run_of};
 use crate::engine::time::RunKey;
 use crate::expr::Env;
@@ -13,7 +15,9 @@ use crate::expr::Env;
 pub struct Lookup {
     matcher: Matcher,
     keeps_unmatched: bool,
-    index: Map<Row, Bag>,
+    alternatives: Alternatives,
+    /// Each row with its copies.
+    index: Map<Row, Bucket<i64>>,
     /// What it takes to see the table as it stood, if calls can make events late.
     recent: Option<Box<Recent>>,
 }
@@ -42,21 +46,36 @@ impl Recent {
         }
     }
 
-    /// The rows of `key` as they stood at `run`, if they have changed since.
-    fn rewind(&self, key: &[Value], present: Option<&Bag>, run: RunKey) -> Option<Bag> {
-        let changes = self.by_key.get(key)?.iter().rev();
-        let mut ahead = changes.take_while(|(at, ..)| *at > run).peekable();
-        ahead.peek()?;
-        let mut rows = present.cloned().unwrap_or_default();
-        rows.extend(ahead.map(|(_, row, weight)| (row.clone(), -weight)));
-        Some(rows)
+    /// The changes to the rows of `key` since `run`, newest first.
+    fn since(
+        &self,
+        key: &[Value],
+        run: RunKey,
+    ) -> impl Iterator<Item = &(RunKey, Row, i64)> + use<'_> {
+        let changes = self.by_key.get(key).into_iter().flatten().rev();
+        changes.take_while(move |(at, ..)| *at > run)
     }
+}
+
+fn add(
+    bucket: &mut Bucket<i64>,
+    row: Row,
+    weight: i64,
+    alternatives: &Alternatives,
+    env: &mut Env,
+) {
+    let add = |copies: &mut i64| {
+        *copies += weight;
+        *copies != 0
+    };
+    bucket.update(row, 0, add, Side { alternatives, side: 1, env });
 }
 
 impl Lookup {
     pub fn new(matcher: Matcher, keeps_unmatched: bool, events_can_be_late: bool) -> Self {
         let recent = events_can_be_late.then(Box::default);
-        Self { matcher, keeps_unmatched, index: Map::default(), recent }
+        let alternatives = Alternatives::of(&matcher);
+        Self { matcher, keeps_unmatched, alternatives, index: Map::default(), recent }
     }
 
     fn update(&mut self, changes: Batch, cx: &mut Context<'_>) {
@@ -68,9 +87,9 @@ impl Lookup {
             if let Some(recent) = &mut self.recent {
                 recent.push(cx.moment.run, Row::from(&*key), row.clone(), weight);
             }
-            let place = place_of(&mut self.index, &key, Bag::default);
-            self.index[place].add(row, weight);
-            if self.index[place].is_empty() {
+            let place = place_of(&mut self.index, &key, Bucket::default);
+            add(&mut self.index[place], row, weight, &self.alternatives, cx.env(weight));
+            if self.index[place].rows().is_empty() {
                 self.index.swap_remove_index(place);
             }
         }
@@ -81,12 +100,19 @@ impl Lookup {
         for (event, weight) in events {
             let before = output.len();
             let key = self.matcher.key(0, &event, cx.env(weight));
-            let present = key.as_deref().and_then(|key| self.index.get(key));
-            let past = key.as_deref().zip(self.recent.as_ref());
-            let past = past.and_then(|(key, recent)| recent.rewind(key, present, cx.moment.run));
-            for (row, copies) in past.as_ref().or(present).into_iter().flat_map(Bag::iter) {
+            let mut rows = key.as_deref().and_then(|key| self.index.get(key)).map(Cow::Borrowed);
+            // The table is wound back to the event's instant.
+            let (recent, run) = (key.as_deref().zip(self.recent.as_ref()), cx.moment.run);
+            for (_, row, weight) in recent.into_iter().flat_map(|(key, it)| it.since(key, run)) {
+                let past = rows.get_or_insert_default().to_mut();
+                add(past, row.clone(), -weight, &self.alternatives, cx.evaluator.muted());
+            }
+            let of = Side { alternatives: &self.alternatives, side: 0, env: cx.env(weight) };
+            let places =
+                rows.as_ref().map(|rows| rows.candidates(&event, of)).into_iter().flatten();
+            for (row, copies) in places.filter_map(|place| rows.as_ref()?.rows().get_index(place)) {
                 if let Some(joined) = self.matcher.join(&event, row, cx.env(weight)) {
-                    output.push((joined, weight.saturating_mul(copies)));
+                    output.push((joined, weight.saturating_mul(*copies)));
                 }
                 compared += 1;
             }
@@ -109,8 +135,8 @@ impl Operator for Lookup {
 
     /// The table's rows, then its recent changes with their instants.
     fn save(&self, save: Save<'_>) {
-        let rows = self.index.values().flat_map(Bag::iter);
-        rows.for_each(|(row, copies)| save(Item::new(ItemKind::Right, row, copies)));
+        let rows = self.index.values().flat_map(Bucket::rows);
+        rows.for_each(|(row, copies)| save(Item::new(ItemKind::Right, row, *copies)));
         let mut changes: Vec<_> =
             self.recent.iter().flat_map(|it| it.by_key.values()).flatten().collect();
         changes.sort_by_key(|(run, ..)| *run);
@@ -125,7 +151,9 @@ impl Operator for Lookup {
                 continue;
             };
             match (run_of(&notes), &mut self.recent) {
-                (None, _) => self.index.entry(key).or_default().add(row, copies),
+                (None, _) => {
+                    add(self.index.entry(key).or_default(), row, copies, &self.alternatives, env)
+                }
                 (Some(run), Some(recent)) => recent.push(run, key, row, copies),
                 (Some(_), None) => {}
             }

@@ -13,11 +13,13 @@ pub mod gap_fill;
 pub mod held;
 pub mod invoke;
 pub mod join;
+mod join_index;
 pub mod lookup;
 pub mod over;
 pub mod rowwise;
 pub mod strike;
 pub mod summary;
+pub mod threshold;
 pub mod throttle;
 pub mod top;
 pub mod window;
@@ -128,6 +130,7 @@ any_operator! {
     SessionWindow(window::Session),
     UnboundedWindow(window::UntilStop),
     Join(join::Join),
+    Threshold(threshold::Threshold),
     Lookup(lookup::Lookup),
     Aggregate(aggregate::Aggregation),
     GapFill(gap_fill::GapFiller),
@@ -180,7 +183,10 @@ impl AnyOperator {
                 }
                 Window::UntilStop => window::UntilStop::default().into(),
             },
-            Op::Join { on, keeps_unmatched } => join::Join::new(on, keeps_unmatched).into(),
+            Op::Join { on, keeps_unmatched } => match threshold::Threshold::of(program, node) {
+                Some(threshold) => threshold.into(),
+                None => join::Join::new(on, keeps_unmatched).into(),
+            },
             Op::Lookup { on, keeps_unmatched } => {
                 lookup::Lookup::new(on, keeps_unmatched, program.calls().next().is_some()).into()
             }

@@ -1,5 +1,7 @@
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
 use transom_sdk::{Text, Value};
@@ -33,13 +35,77 @@ struct Ranked {
 #[derive(Debug, Clone, Default)]
 struct Group {
     ranked: BTreeMap<Ranked, i64>,
-    shown: Batch,
+    /// The rows that are skipped, and those that are skipped or shown.
+    prefixes: [Prefix; 2],
+    /// How what is shown has changed in this step.
+    changes: Vec<(Ranked, i64)>,
+    /// What `BALANCED` has chosen, which is no prefix.
+    chosen: Batch,
     is_touched: bool,
+}
+
+/// The first rows of a ranking: those before `last`, and `taken` of its copies.
+#[derive(Debug, Clone, Default)]
+struct Prefix {
+    last: Option<Ranked>,
+    taken: i64,
+    rows: i64,
+}
+
+impl Prefix {
+    /// How many of `weight` copies of a row, which now has `copies`, enter or leave it.
+    fn follow(&mut self, ranked: &Ranked, weight: i64, copies: i64) -> i64 {
+        let change = match self.last.as_ref().map(|last| ranked.cmp(last)) {
+            Some(Ordering::Less) => weight,
+            Some(Ordering::Equal) if copies < self.taken => {
+                copies - std::mem::replace(&mut self.taken, copies)
+            }
+            _ => 0,
+        };
+        self.rows += change;
+        change
+    }
+
+    /// Moves its end until it has `rows`, or all, and tells `note` what enters and leaves.
+    fn resize(
+        &mut self,
+        rows: i64,
+        all: &BTreeMap<Ranked, i64>,
+        mut note: impl FnMut(&Ranked, i64),
+    ) {
+        while self.rows != rows {
+            let copies = self.last.as_ref().and_then(|last| all.get(last)).copied().unwrap_or(0);
+            let change = (rows - self.rows).clamp(-self.taken, copies - self.taken);
+            let next = match &self.last {
+                Some(last) if change != 0 => {
+                    note(last, change);
+                    (self.rows, self.taken) = (self.rows + change, self.taken + change);
+                    continue;
+                }
+                Some(last) if self.rows > rows => {
+                    all.range(..last).next_back().map(|it| (it.0, *it.1))
+                }
+                Some(last) => all.range((Excluded(last), Unbounded)).next().map(|it| (it.0, 0)),
+                None => all.keys().next().map(|first| (first, 0)),
+            };
+            let Some((next, taken)) = next else { return };
+            (self.last, self.taken) = (Some(next.clone()), taken);
+        }
+    }
 }
 
 impl Top {
     pub fn new(key: Vec<usize>, order: Vec<SortKey<usize>>, choice: Choice) -> Self {
         Self { key, order, choice, groups: Map::default() }
+    }
+
+    /// Those of the prefixes, which stay empty under `BALANCED`.
+    fn offset_and_limit(&self) -> (i64, i64) {
+        if let Choice::InOrder { offset, limit, .. } = self.choice {
+            (offset, limit)
+        } else {
+            (0, 0)
+        }
     }
 
     /// Applies a change to its group, and says where that is.
@@ -54,10 +120,28 @@ impl Top {
 
 impl Group {
     fn add(&mut self, ranked: Ranked, weight: i64) {
-        match self.ranked.entry(ranked) {
-            Entry::Occupied(entry) if *entry.get() + weight == 0 => drop(entry.remove()),
-            entry => *entry.or_default() += weight,
+        let entry = self.ranked.entry(ranked);
+        let copies = weight + if let Entry::Occupied(entry) = &entry { *entry.get() } else { 0 };
+        let [skipped, all] =
+            self.prefixes.each_mut().map(|it| it.follow(entry.key(), weight, copies));
+        self.changes.extend((all != skipped).then(|| (entry.key().clone(), all - skipped)));
+        match entry {
+            Entry::Occupied(entry) if copies == 0 => drop(entry.remove()),
+            entry => *entry.or_default() = copies,
         }
+    }
+
+    /// Brings what is shown up to date. Gives the rows that leave, last first, and then those that enter.
+    fn show(&mut self, offset: i64, limit: i64, output: &mut Batch) {
+        let Self { ranked, prefixes: [skipped, all], changes, .. } = self;
+        skipped.resize(offset, ranked, |row, copies| changes.push((row.clone(), -copies)));
+        all.resize(offset.saturating_add(limit), ranked, |row, it| changes.push((row.clone(), it)));
+        let mut changes = std::mem::take(changes);
+        changes.sort_unstable();
+        let net = changes.chunk_by(|a, b| a.0 == b.0);
+        let net = net.map(|same| (&same[0].0.row, same.iter().map(|it| it.1).sum::<i64>()));
+        let ordered = net.clone().rev().filter(|it| it.1 < 0).chain(net.filter(|it| it.1 > 0));
+        output.extend(ordered.map(|(row, copies)| (row.clone(), copies)));
     }
 
     fn truncate(&mut self, rows: i64) {
@@ -85,7 +169,7 @@ impl Group {
         cx: &Context<'_>,
     ) -> Batch {
         let is_shown = |row: &Row| {
-            cx.carried.contains_key(row) || self.shown.iter().any(|(shown, _)| shown == row)
+            cx.carried.contains_key(row) || self.chosen.iter().any(|(shown, _)| shown == row)
         };
         let (mut chosen, mut others): (Vec<_>, Vec<_>) =
             self.ranked.keys().partition(|ranked| is_shown(&ranked.row));
@@ -127,51 +211,52 @@ impl Operator for Top {
             }
         }
         let (mut output, mut emptied) = (changes, Vec::new());
-        touched.retain(|&place| {
-            let group = &mut self.groups[place];
-            group.is_touched = false;
-            emptied.extend(group.ranked.is_empty().then_some(place));
-            let Choice::InOrder { offset, limit, only_grows } = self.choice else { return true };
-            if only_grows {
-                group.truncate(offset.saturating_add(limit));
-            }
-            group.first(offset, limit).ne(group.shown.iter().map(|(row, copies)| (row, *copies)))
-        });
         touched.sort_unstable_by_key(|place| self.groups.get_index(*place).map(|(key, _)| key));
         let mut promised = Map::default();
         for place in touched {
             let group = &mut self.groups[place];
-            let chosen: Batch = match self.choice {
-                Choice::InOrder { offset, limit, .. } => {
-                    group.first(offset, limit).map(|(row, copies)| (row.clone(), copies)).collect()
+            group.is_touched = false;
+            emptied.extend(group.ranked.is_empty().then_some(place));
+            match self.choice {
+                Choice::InOrder { offset, limit, only_grows } => {
+                    group.show(offset, limit, &mut output);
+                    if only_grows {
+                        group.truncate(offset.saturating_add(limit));
+                    }
                 }
                 Choice::Balanced { limit, service } => {
-                    group.soonest(limit, service, &mut promised, cx)
+                    let chosen = group.soonest(limit, service, &mut promised, cx);
+                    let changes = negate(&group.chosen).chain(chosen.iter().cloned());
+                    output.extend(consolidate(changes.collect()));
+                    group.chosen = chosen;
                 }
-            };
-            output
-                .extend(consolidate(negate(&group.shown).chain(chosen.iter().cloned()).collect()));
-            group.shown = chosen;
+            }
         }
         remove_places(&mut self.groups, emptied);
         output
     }
 
     fn save(&self, save: Save<'_>) {
-        for Group { ranked, shown, .. } in self.groups.values() {
-            ranked.iter().for_each(|(ranked, copies)| save(Item::row(&ranked.row, *copies)));
-            shown.iter().for_each(|(row, copies)| save(Item::new(ItemKind::Chosen, row, *copies)));
+        for group in self.groups.values() {
+            group.ranked.iter().for_each(|(ranked, copies)| save(Item::row(&ranked.row, *copies)));
+            let (offset, limit) = self.offset_and_limit();
+            let balanced = group.chosen.iter().map(|(row, copies)| (row, *copies));
+            let chosen = group.first(offset, limit).chain(balanced);
+            chosen.for_each(|(row, copies)| save(Item::new(ItemKind::Chosen, row, copies)));
         }
     }
 
     fn restore(&mut self, items: Vec<Item>, env: &mut Env) {
         for Item { kind, row, copies, .. } in items {
-            match kind {
-                ItemKind::Chosen => {
-                    self.groups.entry(pick(&row, &self.key)).or_default().shown.push((row, copies))
+            match (kind, self.choice) {
+                (ItemKind::Chosen, Choice::InOrder { .. }) => {}
+                (ItemKind::Chosen, _) => {
+                    self.groups.entry(pick(&row, &self.key)).or_default().chosen.push((row, copies))
                 }
                 _ => _ = self.rank(row, copies, env),
             }
         }
+        let (offset, limit) = self.offset_and_limit();
+        self.groups.values_mut().for_each(|group| group.show(offset, limit, &mut Batch::new()));
     }
 }

@@ -12,5 +12,6 @@ mod outages;
 mod recovery;
 mod reload;
 mod rig;
+mod scaling;
 mod simulation;
 mod state;

@@ -127,6 +127,11 @@ impl<C> Aggregate<C> {
         Self { kind: Kind::Count, filter, ..Self::only(argument, Some(Type::Boolean)) }
     }
 
+    /// `max`, or else `min`.
+    pub fn extreme(argument: Expr<C>, ty: Type, is_max: bool) -> Self {
+        Self { kind: if is_max { Kind::Max } else { Kind::Min }, ..Self::only(argument, Some(ty)) }
+    }
+
     /// Whether it is [`Self::only`].
     pub fn is_scalar_subquery(&self) -> bool {
         self.kind == Kind::Only

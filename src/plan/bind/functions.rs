@@ -4,11 +4,12 @@ use jiff::civil::Time;
 use transom_sdk::{Interval, Type, Value};
 
 use super::Binder;
+use crate::expr::aggregate::Aggregate;
 use crate::expr::calendar::{Grid, Hours};
-use crate::expr::{self, Comparison, Scope, Typed};
+use crate::expr::{self, ColumnId, Comparison, Scope, Typed};
 use crate::plan::draft::Bound;
 use crate::plan::lower::{Planned, Provider, Subquery};
-use crate::plan::predicate::all_of;
+use crate::plan::predicate::{all_of, substitute};
 use crate::plan::{AnalyticFunction, ClockFunction, Expr, Node, Op, Output};
 use crate::sql::ast::{self, BinaryOp, ExprKind};
 use crate::sql::{Diagnostic, Span};
@@ -178,6 +179,37 @@ impl Binder<'_, '_> {
         Ok(Typed { expr: self.subquery(node, outputs.pop(), query.span)?, ty })
     }
 
+    /// A value is less than some member if it is less than the greatest, which saves comparing it
+    /// with each. Gives the member's column, and what can stand for it.
+    fn extreme(
+        &mut self,
+        value: &Typed,
+        how: Comparison,
+        members: &Node,
+        member: &Output,
+        span: Span,
+    ) -> Bound<Option<(ColumnId, Expr)>> {
+        use Comparison::{Greater, GreaterOrEq, Less, LessOrEq};
+        use Type::{Float, Integer, Timestamp};
+        let (
+            Less | LessOrEq | Greater | GreaterOrEq,
+            Some(Integer | Float | Timestamp),
+            Some(ty @ (Integer | Float | Timestamp)),
+        ) = (how, value.ty, member.ty)
+        else {
+            return Ok(None);
+        };
+        let extreme =
+            Aggregate::extreme(Expr::Column(member.column), ty, matches!(how, Less | LessOrEq));
+        let column = self.planner.draft.column_like(member.column);
+        let total =
+            Op::Aggregate { key: Vec::new(), aggregates: vec![(column, extreme)], is_total: true };
+        let output = Output { column, ..member.clone() };
+        let value =
+            self.subquery(total.over(members.clone().into_table(span)), Some(output), span)?;
+        Ok(Some((member.column, value)))
+    }
+
     /// `operands op ANY (query)`: true if some row compares true, else NULL if some row compares NULL.
     pub fn any(
         &mut self,
@@ -191,6 +223,10 @@ impl Binder<'_, '_> {
             operands.iter().map(|operand| expr::bind(operand, self)).collect::<Bound<Vec<_>>>()?;
         let Planned { mut node, outputs, .. } = self.inner_query(query, Some(operands.len()))?;
         self.planner.draft.share(&mut node);
+        let extreme = match (&values[..], &outputs[..]) {
+            ([value], [member]) => self.extreme(value, how, &node, member, query.span)?,
+            _ => None,
+        };
         let mut comparisons = Vec::new();
         for ((value, written), output) in values.into_iter().zip(operands).zip(&outputs) {
             let mut comparison = expr::compare(
@@ -210,7 +246,13 @@ impl Binder<'_, '_> {
         let mut has_row = |conditions: Vec<Expr>| {
             self.subquery(node.clone().filter(conditions), None, query.span)
         };
-        let is_true = has_row(comparisons.clone())?;
+        let is_true = match (extreme, &mut comparisons.clone()[..]) {
+            (Some((member, extreme)), [comparison]) => {
+                substitute(comparison, &[(member, extreme)]);
+                comparison.clone()
+            }
+            (_, comparisons) => has_row(comparisons.to_vec())?,
+        };
         let is_unknown = match &comparisons[..] {
             [Expr::Compare(_, operand, member)] => {
                 let with_null_operand =

@@ -1,0 +1,274 @@
+//! The rows of one side of a join that share a key, and an index for the rest of its condition.
+//!
+//! The index serves inequalities, `BETWEEN`, and `OR`s of those or of equalities. It only narrows
+//! down the candidates: the join still checks its whole condition on each.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
+use std::ops::Bound::{Excluded, Included};
+
+use foldhash::fast::FixedState;
+use transom_sdk::Value;
+
+use crate::engine::batch::{Map, Row};
+use crate::engine::saved::Matcher;
+use crate::expr::{Comparison, Env, Expr};
+
+/// A bucket with fewer rows is quicker to scan.
+const MIN_INDEXED_ROWS: usize = 32;
+
+/// A comparison between an expression of each side.
+pub fn across(
+    condition: &Expr<usize>,
+    left_width: usize,
+) -> Option<(Comparison, [Expr<usize>; 2])> {
+    use Comparison::{Greater, GreaterOrEq, Less, LessOrEq};
+    let Expr::Compare(how, a, b) = condition else { return None };
+    let is_left = |expr: &Expr<usize>| {
+        let mut sides = expr.columns().into_iter().map(|column| column < left_width);
+        let is_timed = expr.nodes().any(|it| matches!(it, Expr::Now | Expr::Arrival));
+        sides.next().filter(|first| !is_timed && sides.all(|other| other == *first))
+    };
+    let (how, left, right) = match (is_left(a)?, is_left(b)?, *how) {
+        (true, false, how) => (how, a, b),
+        (false, true, Less) => (Greater, b, a),
+        (false, true, LessOrEq) => (GreaterOrEq, b, a),
+        (false, true, Greater) => (Less, b, a),
+        (false, true, GreaterOrEq) => (LessOrEq, b, a),
+        (false, true, how) => (how, b, a),
+        _ => return None,
+    };
+    Some((how, [Expr::clone(left), right.map_columns(&mut |column| column - left_width)]))
+}
+
+/// Ways for two rows to match, one of which must hold. With none, every pair may.
+#[derive(Debug, Clone, Default)]
+pub struct Alternatives(Vec<Alternative>);
+
+/// The expressions are by side.
+#[derive(Debug, Clone)]
+enum Alternative {
+    Equal([Expr<usize>; 2]),
+    /// The one of `first` that is on side `smaller` is at most the other. In `second` it is at least.
+    Ordered {
+        smaller: usize,
+        first: [Expr<usize>; 2],
+        second: Option<[Expr<usize>; 2]>,
+    },
+}
+
+/// A row as a range of numbers. Two rows can match only if their starts add up to at most zero,
+/// and their ends to at least zero. So one side has its numbers negated.
+enum Range {
+    Between(f64, f64),
+    /// A NULL matches nothing.
+    Empty,
+    /// It has no number, or a fault that the join should report.
+    Unknown,
+}
+
+impl Alternatives {
+    pub fn of(matcher: &Matcher) -> Self {
+        let found = matcher.residual.as_ref().and_then(|it| alternatives(it, matcher.widths[0]));
+        Self(found.unwrap_or_default())
+    }
+}
+
+fn alternatives(condition: &Expr<usize>, left_width: usize) -> Option<Vec<Alternative>> {
+    use Comparison::{Eq, Greater, GreaterOrEq, Less, LessOrEq};
+    let parts = match condition {
+        Expr::Or(arms) => {
+            let each = arms.iter().map(|arm| alternatives(arm, left_width));
+            return each.collect::<Option<Vec<_>>>().map(|all| all.concat());
+        }
+        Expr::And(parts) => parts,
+        _ => std::slice::from_ref(condition),
+    };
+    let find = |kinds: &[Comparison]| {
+        let mut all = parts.iter().filter_map(|part| across(part, left_width));
+        all.find(|(how, _)| kinds.contains(how)).map(|(_, sides)| sides)
+    };
+    let nested = || {
+        let mut nested = parts.iter().filter(|part| matches!(part, Expr::Or(_) | Expr::And(_)));
+        nested.find_map(|part| alternatives(part, left_width))
+    };
+    Some(vec![match (find(&[Eq]), find(&[Less, LessOrEq]), find(&[Greater, GreaterOrEq])) {
+        (Some(sides), ..) => Alternative::Equal(sides),
+        (_, Some(first), second) => Alternative::Ordered { smaller: 0, first, second },
+        (.., Some(first)) => Alternative::Ordered { smaller: 1, first, second: None },
+        _ => return nested(),
+    }])
+}
+
+impl Alternative {
+    fn range(&self, side: usize, row: &[Value], env: &mut Env) -> Range {
+        let faults = env.faults.len();
+        let (smaller, numbers) = match self {
+            Self::Equal(sides) => {
+                let value = sides[side].eval(row, env);
+                let hash = (FixedState::default().hash_one(&value) >> 11) as f64;
+                (0, (!value.is_null()).then_some([Some(hash); 2]))
+            }
+            Self::Ordered { smaller, first, second } => {
+                let start = first[side].eval(row, env);
+                let end = second.as_ref().map(|sides| sides[side].eval(row, env));
+                let is_null = start.is_null() || end.as_ref().is_some_and(Value::is_null);
+                let endless = if side == *smaller { f64::INFINITY } else { f64::NEG_INFINITY };
+                (
+                    *smaller,
+                    (!is_null)
+                        .then(|| [number(&start), end.as_ref().map_or(Some(endless), number)]),
+                )
+            }
+        };
+        let sign = if side == smaller { 1.0 } else { -1.0 };
+        match numbers {
+            _ if env.faults.drain(faults..).count() > 0 => Range::Unknown,
+            Some([Some(start), Some(end)]) => Range::Between(sign * start, sign * end),
+            Some(_) => Range::Unknown,
+            None => Range::Empty,
+        }
+    }
+}
+
+/// A number that is no smaller than that of a smaller value.
+fn number(value: &Value) -> Option<f64> {
+    match value {
+        Value::Integer(integer) => Some(*integer as f64),
+        Value::Float(float) => Some(*float),
+        Value::Timestamp(time) => Some(time.nanos() as f64),
+        Value::Text(text) => {
+            let bytes = text.bytes().chain([0; 8]).take(8);
+            Some(bytes.fold(0_u64, |number, byte| number << 8 | u64::from(byte)) as f64)
+        }
+        _ => None,
+    }
+}
+
+/// A whole number that sorts as `number` does.
+fn sortable(number: f64) -> i64 {
+    let bits = (number + 0.0).to_bits().cast_signed();
+    if bits < 0 { bits ^ i64::MAX } else { bits }
+}
+
+/// Rows, each with something of the join's.
+#[derive(Debug, Clone)]
+pub struct Bucket<T> {
+    rows: Map<Row, T>,
+    index: Option<Box<Index>>,
+}
+
+#[derive(Debug, Clone, Default)]
+struct Index {
+    /// Rows by their start. They are apart by alternative, and by the bits of a power of two above
+    /// their length, so that a long range makes the search wider only among its like.
+    starts: BTreeMap<(usize, u64), BTreeSet<(i64, Option<Row>)>>,
+    unknown: BTreeSet<Row>,
+}
+
+/// A side of a join, for what its buckets work out.
+pub struct Side<'a> {
+    pub alternatives: &'a Alternatives,
+    pub side: usize,
+    pub env: &'a mut Env,
+}
+
+impl<T> Default for Bucket<T> {
+    fn default() -> Self {
+        Self { rows: Map::default(), index: None }
+    }
+}
+
+impl Index {
+    fn set(&mut self, row: &Row, is_there: bool, of: &mut Side<'_>) {
+        const EXPONENT: u64 = 0x7ff << 52;
+        for (number, alternative) in of.alternatives.0.iter().enumerate() {
+            match alternative.range(of.side, row, of.env) {
+                Range::Between(start, end) => {
+                    let class = (number, (4.0 * (end - start).max(0.0)).to_bits() & EXPONENT);
+                    let (rows, entry) = (
+                        self.starts.entry(class).or_default(),
+                        (sortable(start), Some(row.clone())),
+                    );
+                    _ = if is_there { rows.insert(entry) } else { rows.remove(&entry) };
+                    if rows.is_empty() {
+                        self.starts.remove(&class);
+                    }
+                }
+                Range::Unknown if is_there => _ = self.unknown.insert(row.clone()),
+                Range::Unknown => _ = self.unknown.remove(row),
+                Range::Empty => {}
+            }
+        }
+    }
+
+    /// The rows that `row`, of the other side, may match. Nothing stands for all.
+    fn find(&self, row: &[Value], of: &mut Side<'_>) -> Option<Vec<&Row>> {
+        let mut found: Vec<_> = self.unknown.iter().collect();
+        for (number, alternative) in of.alternatives.0.iter().enumerate() {
+            let (start, end) = match alternative.range(of.side, row, of.env) {
+                Range::Between(start, end) => (start, end),
+                Range::Empty => continue,
+                Range::Unknown => return None,
+            };
+            for ((_, length), rows) in self.starts.range((number, 0)..=(number, u64::MAX)) {
+                let from = sortable((-end - f64::from_bits(*length)).next_down());
+                let to = sortable(-start).saturating_add(1).max(from);
+                let rows = rows.range((Included((from, None)), Excluded((to, None))));
+                found.extend(rows.filter_map(|(_, row)| row.as_ref()));
+            }
+        }
+        Some(found)
+    }
+}
+
+impl<T> Bucket<T> {
+    pub fn rows(&self) -> &Map<Row, T> {
+        &self.rows
+    }
+
+    pub fn get_mut(&mut self, place: usize) -> Option<(&Row, &mut T)> {
+        self.rows.get_index_mut(place)
+    }
+
+    /// Changes what goes with `row`, which is `new` at first. It is removed unless `change` gives true.
+    pub fn update(
+        &mut self,
+        row: Row,
+        new: T,
+        change: impl FnOnce(&mut T) -> bool,
+        mut of: Side<'_>,
+    ) {
+        let count = self.rows.len();
+        let entry = self.rows.entry(row);
+        let place = entry.index();
+        let stays = change(entry.or_insert(new));
+        if let Some((index, (row, _))) = self.index.as_mut().zip(self.rows.get_index(place))
+            && (place == count || !stays)
+        {
+            index.set(row, stays, &mut of);
+        }
+        if !stays {
+            self.rows.swap_remove_index(place);
+        }
+        if self.index.is_none() && count >= MIN_INDEXED_ROWS && !of.alternatives.0.is_empty() {
+            let index = self.index.insert(Box::default());
+            self.rows.keys().for_each(|row| index.set(row, true, &mut of));
+        }
+    }
+
+    /// The places, in order, of the rows that may match `row`, which is `of` the other side.
+    pub fn candidates(
+        &self,
+        row: &[Value],
+        mut of: Side<'_>,
+    ) -> impl Iterator<Item = usize> + use<T> {
+        let found = self.index.as_ref().and_then(|index| index.find(row, &mut of));
+        let scanned = if found.is_none() { self.rows.len() } else { 0 };
+        let places = found.into_iter().flatten().filter_map(|row| self.rows.get_index_of(row));
+        let mut places: Vec<_> = places.collect();
+        places.sort_unstable();
+        places.dedup();
+        (0..scanned).chain(places)
+    }
+}
