@@ -82,7 +82,7 @@ def test_paho_s_messages_count_once_through_kills(
     heard: list[int] = []
     subscribed, acknowledged = threading.Event(), threading.Semaphore(0)
     panel, meter = persistent("panel", protocol), persistent("meter", protocol)
-    panel.on_connect = lambda *_: subscribed.is_set() or panel.subscribe("pulse", qos)
+    panel.on_connect = lambda client, *_: client.subscribe("pulse", qos)
     panel.on_subscribe = lambda *_: subscribed.set()
     panel.on_message = lambda _, __, message: heard.append(json.loads(message.payload)["n"])
     panel.loop_start()
@@ -119,10 +119,13 @@ def test_a_version_5_request_keeps_its_properties_across_a_kill(lan: Lan) -> Non
     door = persistent("door", MQTTProtocolVersion.MQTTv5)
     door.on_message = lambda _, __, message: heard.put(message)
     door.loop_start()
-    assert vars(heard.get(timeout=PATIENCE).properties).items() >= {
-        "ResponseTopic": "answer",
-        "CorrelationData": b"42",
-        "UserProperty": [("from", "lobby")],
-    }.items()
+    assert (
+        vars(heard.get(timeout=PATIENCE).properties).items()
+        >= {
+            "ResponseTopic": "answer",
+            "CorrelationData": b"42",
+            "UserProperty": [("from", "lobby")],
+        }.items()
+    )
     door.disconnect()
     door.loop_stop()

@@ -8,6 +8,8 @@ use rumqttc_v5::{Publish, QoS};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use crate::client::topic;
+
 /// What anything that is kept counts for, in bytes, beside its text and payload.
 pub const OVERHEAD: usize = 128;
 
@@ -79,11 +81,6 @@ impl Message {
         }
         publish
     }
-}
-
-/// The codec has checked that the topic is UTF-8.
-pub fn topic(publish: &Publish) -> &str {
-    str::from_utf8(&publish.topic).unwrap_or_default()
 }
 
 /// What a client asked for with a subscription.

@@ -22,8 +22,12 @@ const WINDOW: usize = 4096;
 const PER_RECORD: u64 = 64;
 /// A client that is heard from this long after a message has had its acknowledgement.
 const SETTLING_TIME: Duration = Duration::from_secs(30);
-/// Beyond this many clients, the half that have been quiet for longest are forgotten.
-const MAX_CLIENTS: usize = 20_000;
+/// Beyond this many receipts in all, the clients that have been quiet for longest are forgotten.
+const MAX_RECEIPTS: usize = 400_000;
+/// How many receipts a client counts for by itself.
+const CLIENT_WEIGHT: usize = 16;
+/// The total is checked once in this many messages.
+const CHECK_INTERVAL: usize = 4096;
 
 #[derive(Default)]
 pub struct Receipts {
@@ -32,6 +36,7 @@ pub struct Receipts {
     changed: HashSet<ClientId>,
     /// The positions of the receipts that are stored.
     stored: HashMap<ClientId, Range<u64>>,
+    messages: usize,
 }
 
 struct Recent {
@@ -117,9 +122,10 @@ impl Receipts {
     /// Says whether `publish` is new, and if so makes its receipt.
     pub fn admit(&mut self, client: &ClientId, publish: &Publish, now: Instant) -> bool {
         let (id, checksum) = (publish.pkid, Some(checksum(publish)));
-        if self.clients.len() > MAX_CLIENTS {
+        if self.messages.is_multiple_of(CHECK_INTERVAL) {
             self.forget_quiet_clients();
         }
+        self.messages = self.messages.wrapping_add(1);
         let recent = self.clients.entry(client.clone()).or_insert_with(|| {
             Recent::new(self.stored.get(client).map_or(0, |stored| stored.end), now)
         });
@@ -143,6 +149,7 @@ impl Receipts {
         let settled = recent.receipts.iter().take_while(|it| now - it.at >= SETTLING_TIME).count();
         if settled > 0 {
             recent.forget_oldest(settled);
+            recent.receipts.shrink_to(4 * recent.receipts.len());
             self.changed.insert(client.clone());
         }
     }
@@ -156,10 +163,20 @@ impl Receipts {
     }
 
     fn forget_quiet_clients(&mut self) {
-        let clients = self.clients.iter().map(|(client, it)| (it.last_message, client.clone()));
+        let weight = |recent: &Recent| CLIENT_WEIGHT + recent.receipts.len();
+        let mut total: usize = self.clients.values().map(weight).sum();
+        if total <= MAX_RECEIPTS {
+            return;
+        }
+        let clients = self.clients.iter().map(|(id, it)| (it.last_message, weight(it), id.clone()));
         let mut clients: Vec<_> = clients.collect();
         clients.sort_unstable();
-        clients.iter().take(MAX_CLIENTS / 2).for_each(|(_, client)| self.forget(client));
+        for (_, weight, client) in clients {
+            if total > MAX_RECEIPTS / 4 * 3 {
+                self.forget(&client);
+                total -= weight;
+            }
+        }
     }
 
     /// Puts what has changed in `ledger`, at a commit. Receipts never cause a commit themselves:
@@ -301,5 +318,17 @@ mod tests {
         rig.receipts.forget(&rig.client);
         rig.commit();
         assert!(rig.disk.is_empty() && rig.receipts.stored.is_empty());
+    }
+
+    #[test]
+    fn clients_that_never_come_back_make_way_for_those_that_do() {
+        let mut rig = Rig::new();
+        for number in 0..500 {
+            (rig.client, rig.now) = (number.to_string().into(), rig.now + SETTLING_TIME);
+            assert!((1..=1000).all(|id| rig.is_new(id, false, "1")));
+            rig.commit();
+        }
+        assert!(rig.disk.len() <= MAX_RECEIPTS / 60);
+        assert!(!rig.is_new(1000, true, "1"));
     }
 }

@@ -19,8 +19,8 @@ use transom_sdk::{Error, excerpt};
 
 use super::hub::{CommitHold, Event, Hub};
 use super::link::{Identity, Link};
-use super::message::{Now, topic};
-use crate::client::{Arrival, Kind, Listener, Listeners, STARTUP_DEBOUNCE, checksum};
+use super::message::Now;
+use crate::client::{Arrival, Kind, Listener, Listeners, STARTUP_DEBOUNCE, checksum, topic};
 use crate::topic::check_name;
 use crate::{LARGEST_PACKET, LARGEST_PAYLOAD};
 
@@ -291,7 +291,8 @@ impl Router {
         let listeners = self.listeners.borrow();
         listeners.of(topic).for_each(|listener| listener.recipient.dropped(topic, why));
         if listeners.of(topic).next().is_none() {
-            self.hub.state.lock().note_loss(format!("{why}, on `{}`", excerpt(topic)));
+            let cause = format!("dropped a message on {}: {why}", excerpt(topic));
+            self.hub.state.lock().note_loss(cause);
         }
     }
 

@@ -13,14 +13,14 @@ use tokio::time::Instant;
 use transom_sdk::excerpt;
 
 use super::link::{Identity, Link};
-use super::message::{ClientId, Delivery, Message, Now, Options, topic};
+use super::message::{ClientId, Delivery, Message, Now, Options};
 use super::queue::Queue;
 use super::receipts::Receipts;
 use super::records::{Item, Key, Ledger, Record, RecordKey};
 use super::topics::{Retained, Subscriptions};
 use super::wills::{Wills, after};
 use crate::LARGEST_PACKET;
-use crate::client::Version;
+use crate::client::{Version, topic};
 use crate::topic::Filter;
 
 /// How many bytes of messages may wait for one client, and for all together.
@@ -76,7 +76,9 @@ impl Session {
     /// Drops the oldest messages beyond `limit` bytes. A client that is there gets the newest.
     fn trim(&mut self, client: &str, limit: usize, ledger: &mut Ledger, losses: &mut Losses) {
         let dropped = self.queue.trim(limit, self.link.is_some().into(), ledger);
-        losses.add(dropped, || format!("too much waits for the client `{}`", excerpt(client)));
+        losses.add(dropped, || {
+            format!("dropped a message, since too much waits for the client `{}`", excerpt(client))
+        });
     }
 }
 
@@ -284,7 +286,9 @@ impl State {
             && let Some((_, client)) = self.expiries.first().cloned()
         {
             self.end_session(&client);
-            let cause = || format!("the session of `{}` made way for a new one", excerpt(&*client));
+            let cause = || {
+                format!("ended the session of `{}`, to make way for a new one", excerpt(&*client))
+            };
             self.losses.add(1, cause);
         }
     }
@@ -434,7 +438,8 @@ impl State {
         let message = Message::new(self.next_message, publish, now);
         self.next_message += 1;
         if publish.retain && !self.retained.set(&message, now, &mut self.ledger) {
-            let cause = || format!("there is no room to retain `{}`", excerpt(message.topic()));
+            let cause =
+                || format!("found no room to retain a message on `{}`", excerpt(message.topic()));
             self.losses.add(1, cause);
         }
         for (client, delivery) in deliveries {
@@ -484,7 +489,12 @@ impl State {
         let Some(session) = session_of(&mut self.sessions, link) else { return };
         let dropped = session.queue.write(link, buffer, now, &mut self.ledger);
         session.queue.shrink();
-        let cause = || format!("it is too large for the client `{}`", excerpt(&*link.peer.id));
+        let cause = || {
+            format!(
+                "dropped a message that is too large for the client `{}`",
+                excerpt(&*link.peer.id)
+            )
+        };
         self.losses.add(dropped, cause);
     }
 
@@ -520,8 +530,8 @@ impl State {
         }
         *next_report = now + REPORT_INTERVAL;
         Some(match std::mem::take(count) {
-            1 => format!("dropped a message: {last_cause}"),
-            count => format!("dropped {count} messages, the last because {last_cause}"),
+            1 => std::mem::take(last_cause),
+            count => format!("{count} losses, and the last: {last_cause}"),
         })
     }
 }

@@ -300,7 +300,7 @@ fn a_stalled_subscriber_keeps_the_newest_32_mib_and_holds_up_nobody() {
     assert_eq!(rig.drain(&stalled), (69..100).map(|it| it.to_string()).collect::<Vec<_>>());
     assert_eq!(
         rig.state.take_report(rig.now.instant).unwrap(),
-        "dropped 69 messages, the last because too much waits for the client `stalled`"
+        "69 losses, and the last: dropped a message, since too much waits for the client `stalled`"
     );
     assert!(!rig.state.take_news(), "none of this is stored");
 }

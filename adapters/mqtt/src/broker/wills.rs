@@ -7,6 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::message::{ClientId, Message};
@@ -19,8 +20,8 @@ const RECONNECT_PAUSE: u32 = 120;
 pub struct Wills {
     by_client: HashMap<ClientId, Will>,
     timers: BTreeSet<(Instant, ClientId)>,
-    /// The wills from before a restart, by their topic and payload.
-    restored: HashMap<(Box<str>, Box<[u8]>), Vec<ClientId>>,
+    /// Whose the wills from before a restart are.
+    restored: HashMap<Content, Vec<ClientId>>,
     due: Vec<Arc<Message>>,
 }
 
@@ -35,8 +36,11 @@ pub fn after(now: Instant, seconds: u32) -> Instant {
     now + Duration::from_secs(seconds.into())
 }
 
-fn content(message: &Message) -> (Box<str>, Box<[u8]>) {
-    (message.topic().into(), message.publish.payload[..].into())
+/// A topic and a payload.
+type Content = (Bytes, Bytes);
+
+fn content(message: &Message) -> Content {
+    (message.publish.topic.clone(), message.publish.payload.clone())
 }
 
 impl Wills {

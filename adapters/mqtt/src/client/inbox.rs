@@ -259,7 +259,7 @@ fn finished<T>(stage: &mut Stage<T>, context: &mut Context) -> Option<T> {
 }
 
 /// The codec has checked that the topic is UTF-8.
-fn topic(message: &Publish) -> &str {
+pub fn topic(message: &Publish) -> &str {
     str::from_utf8(&message.topic).unwrap_or_default()
 }
 

@@ -47,7 +47,7 @@ use self::subscriptions::Subscriptions;
 pub use self::wire::Version;
 #[cfg(feature = "broker")]
 pub use self::{
-    classifier::checksum, connect::Socket, session::STARTUP_DEBOUNCE, wire::Decoder,
+    classifier::checksum, connect::Socket, inbox::topic, session::STARTUP_DEBOUNCE, wire::Decoder,
     wire::packet_lengths,
 };
 
