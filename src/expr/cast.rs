@@ -1,6 +1,6 @@
 //! `CAST`.
 
-use serde_json::Value as Tree;
+use serde::de::IgnoredAny;
 use transom_sdk::{Blob, Date, Type, Value, Zone, excerpt};
 
 /// Whether `CAST` goes from one type to the other.
@@ -58,5 +58,6 @@ pub fn round_to_integer(x: f64) -> Option<i64> {
 
 /// Whether a text is JSON that could not be taken for a plain word or number.
 pub fn is_json_document(text: &str) -> bool {
-    text.trim_start().starts_with(['{', '[', '"']) && text.parse::<Tree>().is_ok()
+    text.trim_start().starts_with(['{', '[', '"'])
+        && serde_json::from_str::<IgnoredAny>(text).is_ok()
 }

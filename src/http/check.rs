@@ -49,7 +49,7 @@ pub async fn check(
 ) -> Result<Json<Verdict>, Problem> {
     caller.need(&Scope::Read)?;
     let source = text::read_all(&body.bytes[..]).map_err(Problem::bad_request)?;
-    let found = match sql::parse(&source) {
+    let found = match sql::parse_request(&source) {
         Ok(statements) => gateway.check(statements).await?,
         Err(error) => vec![error],
     };

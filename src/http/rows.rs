@@ -1,12 +1,12 @@
 //! `/v1/tables/{name}/rows`
 
 use axum::extract::{Path, Query, State};
-use axum::http::{HeaderMap, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use serde::Serialize;
 use serde_json::value::RawValue;
-use transom_sdk::{Column, Value, Zone};
+use transom_sdk::{Column, Error, MessageBudget, Value, Zone};
 use utoipa::ToSchema;
 
 use super::access::{Caller, Scope};
@@ -98,7 +98,7 @@ pub async fn insert(
             Err(why) if is_json(&headers, &String::from_utf8_lossy(&upload.bytes)) => {
                 Err(Problem::bad_request(why))
             }
-            _ => Ok(from_csv(&upload.bytes, columns, hints, zone)?),
+            _ => from_csv(&upload.bytes, columns, hints, zone),
         })?;
     let inserted = rows.len();
     gateway.insert(schema, rows).await?;
@@ -115,9 +115,12 @@ fn is_json(headers: &HeaderMap, body: &str) -> bool {
 }
 
 /// Objects and arrays of objects, one after another.
-fn from_json(body: &str, columns: &[Column], zone: &Zone) -> Result<Rows, LineError> {
+fn from_json(body: &str, columns: &[Column], zone: &Zone) -> Result<Rows, Problem> {
     let reader = RowReader { zone, folder: None };
-    let row = |object: &RawValue| {
+    let mut budget = MessageBudget::default();
+    let mut row = |object: &RawValue| {
+        let at_fault = |why: String| LineError::new(line_of(object.get(), body), why);
+        MessageBudget::check_json(object.get().as_bytes()).map_err(too_large)?;
         let members = serde_json::from_str::<Object>(object.get()).map_err(|error| {
             if error.is_data() {
                 "a row is a JSON object".into()
@@ -126,7 +129,7 @@ fn from_json(body: &str, columns: &[Column], zone: &Zone) -> Result<Rows, LineEr
             }
         });
         let row = members.and_then(|members| reader.members(columns, &members));
-        row.map_err(|why| LineError::new(line_of(object.get(), body), why))
+        count(row.map_err(at_fault)?, &mut budget)
     };
     let mut rows = Vec::new();
     for document in serde_json::Deserializer::from_str(body).into_iter::<&RawValue>() {
@@ -137,6 +140,20 @@ fn from_json(body: &str, columns: &[Column], zone: &Zone) -> Result<Rows, LineEr
         }
     }
     Ok(rows)
+}
+
+/// Gives back `row`, unless the body's rows would take too much memory with it.
+fn count(
+    row: Vec<Option<Value>>,
+    budget: &mut MessageBudget,
+) -> Result<Vec<Option<Value>>, Problem> {
+    budget.add_row(row.len()).map_err(too_large)?;
+    row.iter().flatten().try_for_each(|value| budget.add_content(value)).map_err(too_large)?;
+    Ok(row)
+}
+
+fn too_large(why: Error) -> Problem {
+    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is too large: {why}"))
 }
 
 /// The line of `whole` on which its slice `part` starts.
@@ -151,10 +168,11 @@ fn from_csv(
     columns: &[Column],
     hints: Hints,
     zone: &Zone,
-) -> Result<(Rows, Vec<String>), LineError> {
+) -> Result<(Rows, Vec<String>), Problem> {
     let (mut sheet, mut rows) = (Sheet::open(body, columns, hints, zone)?, Vec::new());
+    let mut budget = MessageBudget::default();
     while let Some(record) = sheet.record()? {
-        rows.push(sheet.row(&record)?);
+        rows.push(count(sheet.row(&record)?, &mut budget)?);
     }
     Ok((rows, sheet.header.unused_headings(&[]).map(str::to_owned).collect()))
 }

@@ -43,7 +43,7 @@ pub async fn run(
 ) -> Result<Json<Results>, Problem> {
     caller.need(&Scope::Read)?;
     let source = text::read_all(&body.bytes[..]).map_err(Problem::bad_request)?;
-    let statements = tokio::task::block_in_place(|| sql::parse(&source));
+    let statements = tokio::task::block_in_place(|| sql::parse_request(&source));
     let statements = statements.map_err(|error| Problem::in_statements(&error, &source))?;
     for statement in &statements {
         caller.need(&needed_scope(&gateway, &caller, statement).await?)?;

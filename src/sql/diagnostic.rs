@@ -4,6 +4,9 @@ use ariadne::{Color, Config, IndexType, Label, Report, ReportKind, Source};
 
 use super::{Span, secrets};
 
+/// A longer text gets no excerpt, since making one takes many times its size in memory.
+const MAX_EXCERPTED_BYTES: usize = 2 << 20;
+
 /// Whether a [`Diagnostic`] stops its statement.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Severity {
@@ -62,6 +65,11 @@ impl Diagnostic {
             Severity::Error => (ReportKind::Error, Color::Red),
             Severity::Warning => (ReportKind::Warning, Color::Yellow),
         };
+        if source.len() > MAX_EXCERPTED_BYTES {
+            let (word, (line, column)) =
+                (kind.to_string().to_lowercase(), self.line_column(source));
+            return format!("{word}: {file_name}:{line}:{column}: {self}\n");
+        }
         let start = source.floor_char_boundary(self.span.start);
         let range = start..source.ceil_char_boundary(self.span.end).max(start);
         let mut report = Report::build(kind, (file_name, range.clone()))

@@ -1,6 +1,6 @@
 //! Cuts text into tokens. A token is only a kind and a place: the parser reads its value.
 
-use super::limits::{MAX_BYTES, MAX_TOKENS, too_large};
+use super::limits::{MAX_BYTES, MAX_STATEMENTS, MAX_TOKENS, too_large, too_many};
 use super::{Diagnostic, Span};
 
 /// Longer ones come first, so that the first that matches is the longest.
@@ -53,6 +53,21 @@ pub fn tokenize(source: &str) -> Result<Vec<Token>, Diagnostic> {
         }
     }
     Ok(tokens)
+}
+
+/// Refuses statements that are too many or too long together, without keeping their tokens.
+pub fn check_request(source: &str) -> Result<(), Diagnostic> {
+    let (mut lexer, mut tokens, mut statements) = (Lexer { source, rest: source }, 0, 0);
+    while source.len() > MAX_STATEMENTS
+        && let Some(Token { span, .. }) = lexer.token()?
+    {
+        tokens += 1;
+        statements += usize::from(&source[span.start..span.end] == ";");
+        if tokens > MAX_TOKENS || statements > MAX_STATEMENTS {
+            return Err(too_many(span));
+        }
+    }
+    Ok(())
 }
 
 /// Whether more text could add nothing to the last statement of `source`.

@@ -11,6 +11,9 @@ pub const MAX_BYTES: usize = 16 << 20;
 /// The most words, values and signs in one statement: 50,000 rows of 19 values.
 pub const MAX_TOKENS: usize = 2_000_000;
 
+/// The most statements in one request. Together they have at most [`MAX_TOKENS`].
+pub const MAX_STATEMENTS: usize = 100_000;
+
 /// The most levels in a tree. An operator, a call, a joined table, a `UNION` and an entry of `WITH`
 /// are one level each. A list, or a run of `AND` or of `OR`, is one level however long it is.
 pub const MAX_DEPTH: usize = 100;
@@ -33,6 +36,13 @@ pub fn too_large(span: Span) -> Diagnostic {
     let limit = format!("{} MiB or {MAX_TOKENS} words, values and signs", MAX_BYTES >> 20);
     Diagnostic::error(span, format!("this statement is too large: the limit is {limit}"))
         .with_help("split it into several statements")
+}
+
+/// The refusal of a request over [`MAX_STATEMENTS`] or [`MAX_TOKENS`].
+pub fn too_many(span: Span) -> Diagnostic {
+    let limit = format!("{MAX_STATEMENTS} statements or {MAX_TOKENS} words, values and signs");
+    Diagnostic::error(span, format!("this request is too large: the limit is {limit}"))
+        .with_help("send it in parts")
 }
 
 /// The refusal of a statement over [`MAX_DEPTH`] or [`MAX_NESTING`].

@@ -45,6 +45,7 @@ impl Signal {
     }
 
     fn read(&self, payload: &str) -> Option<bool> {
+        transom_sdk::MessageBudget::check_json(payload.as_bytes()).ok()?;
         let word = match (&self.template, &self.words) {
             (Some(template), _) => template.read(payload).ok()??,
             (None, None) if payload.starts_with('{') => {

@@ -6,7 +6,7 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
 use serde_json::{Value as Tree, json};
 
-use crate::{Blob, Date, Error, Timestamp, Type, Value, Zone, excerpt};
+use crate::{Blob, Date, Error, MessageBudget, Timestamp, Type, Value, Zone, excerpt};
 
 impl Value {
     /// Reads text that is plainly of type `ty`: `87.00`, `ON`, ` 6`. `nan` is NULL.
@@ -17,7 +17,10 @@ impl Value {
             Type::Timestamp => return Timestamp::parse(text, zone).map(Self::Timestamp),
             Type::Date => return Date::parse(text, zone).map(Self::Date),
             Type::Interval => return text.parse().map(Self::Interval),
-            Type::Json => text.parse::<Tree>().map(Self::from).map_err(|_| "it is malformed"),
+            Type::Json => {
+                MessageBudget::check_json(text.as_bytes())?;
+                text.parse::<Tree>().map(Self::from).map_err(|_| "it is malformed")
+            }
             Type::Boolean => parse_boolean(text.trim()),
             Type::Integer => parse_integer(text.trim()),
             Type::Float => parse_float(text.trim()).map(Self::float),
@@ -74,6 +77,7 @@ impl Value {
             _ if self.type_of().is_none_or(|own| own == ty) => Ok(self.clone()),
             (Self::Json(json), _) => Self::from_json(json, ty, zone),
             (Self::Text(text), Type::Json) => {
+                MessageBudget::check_json(text.as_bytes())?;
                 Self::parse(text, ty, zone).or_else(|_| Ok(self.to_json().into()))
             }
             (Self::Text(text), _) => Self::parse(text, ty, zone),

@@ -32,6 +32,7 @@ mod schema;
 mod service;
 mod sighting;
 mod sink;
+mod size;
 mod source;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
@@ -60,6 +61,7 @@ pub use schema::{Column, Event, Field, Function, Interface, Schema};
 pub use service::{Call, CallError, Service, ServiceLink};
 pub use sighting::{Announcement, Sighting};
 pub use sink::{Change, Outgoing, Sink, SinkError};
+pub use size::MessageBudget;
 pub use source::{Inlet, Message, Outage, Reading, Receipt, Retention, Source, Topic};
 pub use text::Text;
 pub use time::{Date, Interval, Timestamp, Zone};

@@ -81,7 +81,7 @@ pub async fn live(
     caller.need(&Scope::Admin)?;
     let source = text::read_all(&body.bytes[..]).map_err(Problem::bad_request)?;
     let statements =
-        sql::parse(&source).map_err(|error| Problem::in_statements(&error, &source))?;
+        sql::parse_request(&source).map_err(|error| Problem::in_statements(&error, &source))?;
     let [select] = statements.try_into().map_err(|_| Problem::bad_request("send one SELECT"))?;
     let (watcher, lease) = gateway.live(select).await.map_err(|failure| match failure {
         Failure::Statement(error) => Problem::in_statements(&error, &source),

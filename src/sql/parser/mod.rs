@@ -19,7 +19,7 @@ mod window;
 use std::collections::HashMap;
 
 use super::ast::{Expr, Statement};
-use super::lexer::{Kind, Token, tokenize};
+use super::lexer::{Kind, Token, check_request, tokenize};
 use super::limits::{MAX_NESTING, check_depth, too_deep};
 use super::{Diagnostic, Span, keywords};
 
@@ -38,6 +38,12 @@ pub fn parse(source: &str) -> Result<Vec<Statement>, Diagnostic> {
         check_depth(&statement)?;
         statements.push(statement);
     }
+}
+
+/// As [`parse`], for text from a client, of which there may be only so much in all.
+pub fn parse_request(source: &str) -> Result<Vec<Statement>, Diagnostic> {
+    check_request(source)?;
+    parse(source)
 }
 
 /// The expression that is the whole of `source`.

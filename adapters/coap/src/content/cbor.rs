@@ -1,5 +1,7 @@
 //! Between CBOR (RFC 8949) and JSON, where bytes are `{"base64": "…"}`.
 
+use std::io::{self, Read};
+
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use ciborium::Value as Item;
@@ -7,20 +9,36 @@ use ciborium::de::{Error, from_reader_with_recursion_limit};
 use serde_json::{Number, Value as Tree, json};
 
 const MAX_DEPTH: usize = 64;
+/// Each item takes a read or two, and a long string one for every 4 KiB.
+const MAX_READS: usize = 250_000;
 const DECIMAL_FRACTION: u64 = 4;
 const BIGFLOAT: u64 = 5;
 
 /// The one item that `body` holds.
 pub fn parse(body: &[u8]) -> Result<Item, String> {
-    let mut rest = body;
-    let why = match from_reader_with_recursion_limit(&mut rest, MAX_DEPTH) {
-        Ok(item) if rest.is_empty() => return Ok(item),
+    let mut reader = CountingReader { rest: body, reads: 0 };
+    let why = match from_reader_with_recursion_limit(&mut reader, MAX_DEPTH) {
+        Ok(item) if reader.rest.is_empty() => return Ok(item),
+        _ if reader.reads > MAX_READS => "it has too many items",
         Ok(_) => "more follows its item",
         Err(Error::Io(_)) => "it ends early",
         Err(Error::RecursionLimitExceeded) => "it is nested too deeply",
         Err(_) => "it is malformed",
     };
-    Err(format!("bad CBOR at byte {}: {why}", body.len() - rest.len()))
+    Err(format!("bad CBOR at byte {}: {why}", body.len() - reader.rest.len()))
+}
+
+/// Ends after [`MAX_READS`], since an item of one byte takes a hundred in memory.
+struct CountingReader<'a> {
+    rest: &'a [u8],
+    reads: usize,
+}
+
+impl Read for CountingReader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.reads += 1;
+        if self.reads > MAX_READS { Ok(0) } else { self.rest.read(buffer) }
+    }
 }
 
 /// A fraction is a number. Other tags are dropped, and a key that is not text is spelt as JSON.

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use serde_json::Value as Tree;
+use transom_sdk::MessageBudget;
 
 pub const JSON: u32 = 50;
 pub const CBOR: u32 = 60;
@@ -47,6 +48,7 @@ pub fn decode(format: Option<u32>, body: Vec<u8>) -> Result<Bytes, String> {
         },
         Some(SENML_CBOR | SENSML_CBOR) => senml::rows(&cbor::to_json(cbor::parse(&body)?), now())?,
         Some(SENML_JSON | SENSML_JSON) => {
+            MessageBudget::check_json(&body).map_err(|why| format!("bad SenML: {why}"))?;
             let pack = serde_json::from_slice(&body).map_err(|why| format!("bad SenML: {why}"))?;
             senml::rows(&pack, now())?
         }
@@ -94,6 +96,13 @@ mod tests {
         for digits in ["a1 61", "01 02", "ff", "5b ffffffffffffffff", &"81".repeat(100_000)] {
             assert!(decoded(CBOR, digits).unwrap_err().starts_with("bad CBOR"), "{digits:.40}");
         }
+    }
+
+    #[test]
+    fn cbor_may_hold_a_large_photo_but_not_millions_of_items() {
+        let with_head = |head: u8| [&[head, 0, 0x20, 0, 0][..], &vec![0; 2 << 20]].concat();
+        assert_eq!(decode(Some(CBOR), with_head(0x5a)).unwrap().len(), 2 << 20);
+        assert!(decode(Some(CBOR), with_head(0x9a)).unwrap_err().ends_with("too many items"));
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::{Map, Value as Tree, json};
-use transom_sdk::{Call, Error, Text, excerpt, plain};
+use transom_sdk::{Call, Error, MessageBudget, Text, excerpt, plain};
 
 /// What a program says.
 #[derive(Debug, PartialEq, Deserialize)]
@@ -37,6 +37,8 @@ pub struct Answer {
 
 impl Said {
     pub fn parse(line: &[u8], may_quote: bool) -> Result<Self, Error> {
+        MessageBudget::check_json(line)
+            .map_err(|why| Error::new(format!("cannot read a line: {why}")))?;
         serde_json::from_slice(line).map_err(|why| match may_quote {
             true => Error::new(format!("cannot read the line `{}`: {why}", excerpt(line))),
             false => Error::new("cannot read a line"),

@@ -211,6 +211,7 @@ impl Search {
     /// The descriptions that a message changes, each with its path under the base topic.
     fn read(&mut self, message: &Message) -> Result<Vec<(String, Listing)>, Error> {
         let MqttDiscovery { base, directory, needs, .. } = &self.discovery;
+        transom_sdk::MessageBudget::check_json(&message.payload)?;
         let json = match message.payload.is_empty() {
             true => Tree::Null,
             false => serde_json::from_slice(&message.payload).map_err(|why| {

@@ -208,6 +208,7 @@ impl Source {
     }
 
     fn read(&self, payload: &str) -> Result<Option<Tree>, Error> {
+        transom_sdk::MessageBudget::check_json(payload.as_bytes())?;
         let object = |text: &str| serde_json::from_str::<Map<_, _>>(text);
         let (template, member) = match self {
             Self::Member(_) if payload.is_empty() => return Ok(None),

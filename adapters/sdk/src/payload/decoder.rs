@@ -1,7 +1,7 @@
 use super::record::{Record, text_of};
 use crate::json_path::Path;
 use crate::{Blob, Column, Error, Message, OptionError, Options, Reading, Schema, Type, Value};
-use crate::{Zone, excerpt};
+use crate::{MessageBudget, Zone, excerpt};
 
 /// One message can hold thousands of rows, all with the same fault.
 const MOST_PROBLEMS: usize = 8;
@@ -21,6 +21,15 @@ enum Place {
     /// The payload's very bytes.
     Bytes,
     Payload(Path),
+}
+
+/// What reading one message has come to so far.
+#[derive(Default)]
+struct Progress {
+    budget: MessageBudget,
+    problems: Vec<Error>,
+    /// How many problems there are beyond those.
+    unlisted: usize,
 }
 
 impl Decoder {
@@ -52,15 +61,16 @@ impl Decoder {
 
     /// Reads one message. `parts` has a value per addressed column; problems name `address`.
     pub fn decode(&self, address: &str, parts: &[&str], payload: &[u8]) -> Message {
-        let mut problems = Vec::new();
-        let readings = self.readings(parts, payload, &mut problems).unwrap_or_else(|why| {
+        let mut progress = Progress::default();
+        let readings = self.readings(parts, payload, &mut progress);
+        let Progress { mut problems, unlisted, .. } = progress;
+        if unlisted > 0 {
+            problems.push(Error::new(format!("{unlisted} more problems in the same message")));
+        }
+        let readings = readings.unwrap_or_else(|why| {
             problems = vec![Error::new(format!("message refused: {why}"))];
             Vec::new()
         });
-        if problems.len() > MOST_PROBLEMS {
-            let more = problems.drain(MOST_PROBLEMS..).count();
-            problems.push(Error::new(format!("{more} more problems in the same message")));
-        }
         for problem in &mut problems {
             *problem = Error::new(format!("{}: {problem}", excerpt(address)));
         }
@@ -71,7 +81,7 @@ impl Decoder {
         &self,
         parts: &[&str],
         payload: &[u8],
-        problems: &mut Vec<Error>,
+        progress: &mut Progress,
     ) -> Result<Vec<Reading>, Error> {
         let reads_payload = self.columns.iter().any(|(_, at)| !matches!(at, Place::Address(_)));
         if payload.is_empty() && self.is_keyed_table {
@@ -79,13 +89,13 @@ impl Decoder {
         } else if payload.is_empty() && reads_payload {
             return Ok(Vec::new());
         } else if self.paths().next().is_none() {
-            return Ok(vec![self.row(parts, payload, None, problems)?]);
+            return Ok(vec![self.row(parts, payload, None, progress)?]);
         }
         Record::with(text_of(payload)?, |whole| {
             let mut readings = Vec::new();
             for record in whole.rows(self.paths()) {
                 record.admits(self.paths())?;
-                readings.push(self.row(parts, payload, Some(&record), problems)?);
+                readings.push(self.row(parts, payload, Some(&record), progress)?);
             }
             Ok(readings)
         })
@@ -96,8 +106,9 @@ impl Decoder {
         parts: &[&str],
         payload: &[u8],
         record: Option<&Record>,
-        problems: &mut Vec<Error>,
+        progress: &mut Progress,
     ) -> Result<Reading, Error> {
+        progress.budget.add_row(self.columns.len())?;
         let mut row = Vec::with_capacity(self.columns.len());
         for (column, place) in &self.columns {
             let value = match place {
@@ -107,11 +118,17 @@ impl Decoder {
                     record.map_or(Ok(None), |record| record.get(path, column.ty, &self.zone))
                 }
             };
+            if let Ok(Some(value)) = &value {
+                progress.budget.add_content(value)?;
+            }
             row.push(match value.and_then(|value| self.check_presence(column, value, payload)) {
                 Ok(value) => value,
                 Err(why) if column.is_key || column.not_null => return Err(about(column, &why)),
                 Err(why) => {
-                    problems.push(about(column, &why));
+                    match progress.problems.len() {
+                        ..MOST_PROBLEMS => progress.problems.push(about(column, &why)),
+                        _ => progress.unlisted += 1,
+                    }
                     Some(Value::Null)
                 }
             });

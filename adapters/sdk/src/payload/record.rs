@@ -8,7 +8,8 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::json_path::{Path, Step};
-use crate::{Error, Type, Value, Zone, excerpt};
+use crate::size::InString;
+use crate::{Error, MessageBudget, Type, Value, Zone, excerpt};
 
 /// The text of a payload, without the marks and padding that devices put around it.
 pub(crate) fn text_of(payload: &[u8]) -> Result<&str, Error> {
@@ -81,13 +82,16 @@ impl<'a> Record<'a> {
     /// A record per element of an array, or else this one.
     ///
     /// A path like `$[0]` shows that a flat array is one row, with its values told by position.
-    pub(crate) fn rows<'p>(self, paths: impl IntoIterator<Item = &'p Path>) -> Vec<Self> {
-        if !self.is_array() {
-            return vec![self];
-        }
-        let rows: Vec<Self> = elements(self.text).into_iter().map(Self::new).collect();
-        let by_position = paths.into_iter().any(|path| matches!(path.0[..], [Step::Index(_), ..]));
-        if by_position && rows.iter().any(|row| !row.is_array()) { vec![self] } else { rows }
+    pub(crate) fn rows<'p>(
+        self,
+        paths: impl IntoIterator<Item = &'p Path>,
+    ) -> impl Iterator<Item = Self> {
+        let is_position = |path: &Path| matches!(path.0[..], [Step::Index(_), ..]);
+        let is_one_row = !self.is_array()
+            || paths.into_iter().any(is_position)
+                && elements(self.text).any(|element| !element.starts_with('['));
+        let many = elements(if is_one_row { "" } else { self.text }).map(Self::new);
+        is_one_row.then_some(self).into_iter().chain(many)
     }
 
     /// Refuses a record in which none of `paths` can lead anywhere.
@@ -125,7 +129,7 @@ impl<'a> Record<'a> {
             let Some(json) = found else { break };
             found = match (step, serde_json::from_str::<Members>(json)) {
                 (_, Ok(members)) => members.find(step)?,
-                (Step::Index(index), _) => elements(json).get(*index).copied(),
+                (Step::Index(index), _) => elements(json).nth(*index),
                 _ => None,
             };
         }
@@ -136,6 +140,9 @@ impl<'a> Record<'a> {
 /// Reads well-formed JSON. Numbers are read from their digits, so that none is rounded on the way.
 fn value(json: &str, ty: Type, zone: &Zone) -> Result<Value, Error> {
     let scalar = match (json.bytes().next(), ty) {
+        (Some(b'{' | b'['), Type::Json) => {
+            return tree_of(json).map(Value::from);
+        }
         (_, Type::Json | Type::Blob) => None,
         (Some(b'"'), _) if json.contains('\\') => None,
         (Some(b'"'), _) => Some(json.trim_matches('"')),
@@ -150,13 +157,24 @@ fn value(json: &str, ty: Type, zone: &Zone) -> Result<Value, Error> {
     if let Some(text) = scalar {
         return Value::parse(text, ty, zone);
     }
-    let tree = json.parse().map_err(|why| Error::new(format!("{why}: {}", excerpt(json))))?;
-    Value::from_json(&tree, ty, zone)
+    Value::from_json(&tree_of(json)?, ty, zone)
 }
 
-fn elements(json: &str) -> Vec<&str> {
-    let elements: Vec<&RawValue> = serde_json::from_str(json).unwrap_or_default();
-    elements.into_iter().map(RawValue::get).collect()
+fn tree_of(json: &str) -> Result<serde_json::Value, Error> {
+    MessageBudget::check_json(json.as_bytes())?;
+    json.parse().map_err(|why| Error::new(format!("{why}: {}", excerpt(json))))
+}
+
+/// The elements of well-formed JSON, one at a time. What is no array has none.
+fn elements(json: &str) -> impl Iterator<Item = &str> {
+    let mut rest = json.strip_prefix('[');
+    std::iter::from_fn(move || {
+        let text = rest?;
+        let mut values = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
+        let element = values.next()?.ok()?;
+        rest = text.get(values.byte_offset()..)?.trim_start().strip_prefix(',');
+        Some(element.get())
+    })
 }
 
 /// The document with `null` for each `nan` or `inf` outside its strings, if it has any.
@@ -176,22 +194,6 @@ fn non_finite_as_null(text: &str) -> Option<String> {
         strings.pass(piece);
     }
     (mended != text).then_some(mended)
-}
-
-/// Follows JSON text to tell whether it has stopped inside a string.
-#[derive(Default)]
-pub(super) struct InString {
-    pub(super) is_inside: bool,
-    is_escaped: bool,
-}
-
-impl InString {
-    pub(super) fn pass(&mut self, text: &str) {
-        for byte in text.bytes() {
-            self.is_inside ^= byte == b'"' && !self.is_escaped;
-            self.is_escaped = byte == b'\\' && !self.is_escaped;
-        }
-    }
 }
 
 /// An object's keys, repeats included, each with its value's text.

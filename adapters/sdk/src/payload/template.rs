@@ -6,8 +6,8 @@ use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use serde_json::{Value as Tree, json};
 
-use super::record::InString;
 use crate::options::suggestion;
+use crate::size::InString;
 use crate::{Error, Value};
 
 /// Text with `{name}` for each value that goes into it. Other braces stand for themselves.

@@ -4,7 +4,10 @@ use crate::json_path::Path;
 use crate::payload::record::{Record, text_of};
 use crate::payload::zone_option;
 use crate::{Blob, CallError, Error, Event, Field, Function, OptionError, Options};
-use crate::{Type, Value, Zone};
+use crate::{MessageBudget, Type, Value, Zone};
+
+/// An answer can hold thousands of rows, all with the same fault.
+const MOST_PROBLEMS: usize = 100;
 
 /// Reads a function's answer.
 ///
@@ -66,7 +69,8 @@ impl Outputs {
         }
         Record::with(text_of(body)?.trim_end_matches(['\r', '\n']), |whole| {
             let records = whole.rows(self.fields.iter().map(|(_, path)| path));
-            records.iter().map(|record| self.row(record, problems)).collect()
+            let mut budget = MessageBudget::default();
+            records.map(|record| self.row(&record, &mut budget, problems)).collect()
         })
     }
 
@@ -76,17 +80,26 @@ impl Outputs {
         path.is_whole() || (self.may_be_bare && !text_of(body).is_ok_and(is_rows))
     }
 
-    fn row(&self, record: &Record, problems: &mut Vec<Error>) -> Result<Vec<Value>, Error> {
+    fn row(
+        &self,
+        record: &Record,
+        budget: &mut MessageBudget,
+        problems: &mut Vec<Error>,
+    ) -> Result<Vec<Value>, Error> {
         let is_bare = self.may_be_bare && !record.is_meant_as_object();
         if !is_bare {
             record.admits(self.fields.iter().map(|(_, path)| path))?;
         }
+        budget.add_row(self.fields.len())?;
         let whole = Path::WHOLE;
         let values = self.fields.iter().map(|(field, path)| {
             let value = record.get(if is_bare { &whole } else { path }, field.ty, &self.zone);
-            let report = |why| problems.push(Error::new(format!("`{}`: {why}", field.name)));
-            value.map_err(report).ok().flatten().unwrap_or_default()
+            if let Some(why) = value.as_ref().err().filter(|_| problems.len() < MOST_PROBLEMS) {
+                problems.push(Error::new(format!("`{}`: {why}", field.name)));
+            }
+            let value = value.ok().flatten().unwrap_or_default();
+            budget.add_content(&value).map(|()| value)
         });
-        Ok(values.collect())
+        values.collect()
     }
 }

@@ -97,3 +97,28 @@ fn a_mangled_payload_gives_one_row_or_a_problem() {
     let deep = format!(r#"{{"c":{}{}}}"#, "[".repeat(100_000), "]".repeat(100_000));
     assert_eq!(decoder.decode("a", &[], deep.as_bytes()).problems.len(), 1);
 }
+
+#[test]
+fn a_message_that_would_fill_the_memory_is_refused() {
+    const TOO_MANY: &str = "it counts as more than 2000000 values; send it in parts";
+    let array = |element: &str, count| format!("[{}]", vec![element; count].join(" , "));
+    let names: Vec<_> = (0..94).map(|n| format!("c{n}")).collect();
+    let wide = stream(&Vec::from_iter(names.iter().map(|name| (&**name, Type::Integer))));
+    let rows = |count| decoder(&wide, &[]).unwrap().decode("a", &[], array("{}", count).as_bytes());
+    assert_eq!(rows(20_000).readings.len(), 20_000);
+    assert_eq!(describe(&rows(20_001)), [format!("! a: message refused: {TOO_MANY}")]);
+
+    // Each row would have a copy of the topic's level.
+    let named = decoder(&stream(&[("room", Type::Text), ("n", Type::Integer)]), &[0]).unwrap();
+    let message = named.decode("a", &[&"x".repeat(60_000)], array("{}", 3000).as_bytes());
+    assert_eq!(describe(&message), [format!("! a: message refused: {TOO_MANY}")]);
+
+    let document = array("[]", 300_000);
+    let refused = ["+ NULL".to_owned(), format!("! a/b: column `x`: {TOO_MANY}")];
+    for ty in [Type::Json, Type::Integer] {
+        assert_eq!(decode(&stream(&[("x", ty)]), &format!(r#"{{"x":{document}}}"#)), refused);
+    }
+    let as_text = Value::from(document.as_str());
+    assert_eq!(as_text.convert(Type::Json, &crate::Zone::UTC).unwrap_err().to_string(), TOO_MANY);
+    assert_eq!(decode(&stream(&[("x", Type::Json)]), &format!(r#"{{"x":"{document}"}}"#)).len(), 1);
+}
