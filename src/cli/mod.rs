@@ -145,6 +145,7 @@ impl Command {
 }
 
 fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
+    raise_open_files_limit();
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     // Requests are parsed on these threads.
     let runtime = builder.enable_all().thread_stack_size(STACK_BYTES / 4).build();
@@ -152,6 +153,19 @@ fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
     let result = runtime.block_on(command);
     runtime.shutdown_timeout(std::time::Duration::from_secs(2));
     result
+}
+
+/// Each call under way and each client takes a file descriptor, and the usual soft limit is 1,024.
+fn raise_open_files_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    // Programs that rules run inherit the limit, and some close every descriptor up to it.
+    const WANTED: u64 = 65_536;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let raised = maximum.map_or(WANTED, |maximum| maximum.min(WANTED));
+    if current.is_some_and(|current| current < raised) {
+        // A gateway that may not raise it still serves a smaller building.
+        _ = setrlimit(Resource::Nofile, Rlimit { current: Some(raised), maximum });
+    }
 }
 
 fn fail(error: &anyhow::Error) -> ExitCode {

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use serde_json::Value as Json;
 use tokio::sync::mpsc;
 use tokio::time::{Interval, MissedTickBehavior};
 
 use super::driver::Driver;
-use super::watchers::recorder::{MAX_WAITING, Recorder};
+use super::watchers::recorder::{Line, Recorder};
 use super::{Failure, Handle, Watcher, random_hex};
 use crate::catalog::LIVE;
 use crate::catalog::system::SERVICES;
@@ -84,18 +83,20 @@ const MARK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The lines of a recording as they come.
 pub struct Recording {
-    lines: mpsc::Receiver<Json>,
+    lines: mpsc::UnboundedReceiver<Line>,
     marks: Interval,
     handle: Handle,
 }
 
 impl Recording {
     /// Waits for at least one line. There is none once the recording has been cut off.
-    pub async fn next(&mut self) -> Vec<Json> {
+    pub async fn next(&mut self) -> String {
         let mut lines = Vec::new();
         loop {
             tokio::select! {
-                _ = self.lines.recv_many(&mut lines, 512) => return lines,
+                _ = self.lines.recv_many(&mut lines, 512) => {
+                    return lines.iter().map(|line| line.text.as_str()).collect();
+                }
                 _ = self.marks.tick() => {
                     let mark = |driver: &mut Driver| driver.recorders.iter_mut().for_each(Recorder::mark);
                     _ = self.handle.tell(move |driver| driver.instant(mark)).await;
@@ -108,7 +109,7 @@ impl Recording {
 impl Handle {
     /// Starts a recording, with the present rows and services.
     pub async fn record(&self) -> Result<Recording, Failure> {
-        let (sender, lines) = mpsc::channel(MAX_WAITING);
+        let (sender, lines) = mpsc::unbounded_channel();
         self.ask(|driver| driver.start_recorder(sender)).await??;
         let mut marks = tokio::time::interval(MARK_INTERVAL);
         marks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -117,7 +118,7 @@ impl Handle {
 }
 
 impl Driver {
-    fn start_recorder(&mut self, lines: mpsc::Sender<Json>) -> Result<(), Failure> {
+    fn start_recorder(&mut self, lines: mpsc::UnboundedSender<Line>) -> Result<(), Failure> {
         self.instant(|_| ());
         if self.recorders.len() >= MAX_RECORDERS {
             return Err(Failure::Busy(format!("there are {MAX_RECORDERS} recordings already")));

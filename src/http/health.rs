@@ -1,4 +1,4 @@
-//! `GET /healthz`
+//! `GET /healthz` and `GET /readyz`
 
 use axum::Json;
 use axum::extract::State;
@@ -7,12 +7,16 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::problem::Problem;
-use crate::gateway::Handle;
+use crate::gateway::{Faults, Handle};
 
 #[derive(Serialize, ToSchema)]
 pub struct Health {
     #[schema(example = "ready")]
     status: &'static str,
+}
+
+pub fn is_probe(path: &str) -> bool {
+    matches!(path, "/healthz" | "/readyz")
 }
 
 /// Say whether the engine runs, and every source listens and can acknowledge
@@ -22,7 +26,7 @@ pub struct Health {
     operation_id = "getHealth",
     responses((status = OK, body = Health))
 )]
-pub async fn readiness(State(gateway): State<Handle>) -> Result<Json<Health>, Problem> {
+pub async fn health(State(gateway): State<Handle>) -> Result<Json<Health>, Problem> {
     let stuck = gateway.stuck_sources();
     if !stuck.is_empty() {
         let detail =
@@ -35,4 +39,26 @@ pub async fn readiness(State(gateway): State<Handle>) -> Result<Json<Health>, Pr
     }
     let detail = format!("not listening yet: {}", not_ready.join(", "));
     Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail))
+}
+
+/// Say whether the gateway is healthy, no query has failed, and every source hears now
+///
+/// A restart mends neither of the last two, which is why `/healthz` leaves them out.
+#[utoipa::path(
+    get,
+    path = "/readyz",
+    operation_id = "getReadiness",
+    responses((status = OK, body = Health))
+)]
+pub async fn readiness(State(gateway): State<Handle>) -> Result<Json<Health>, Problem> {
+    let healthy = health(State(gateway.clone())).await?;
+    let Faults { failed_queries, deaf_sources } = gateway.faults().await?;
+    let causes = [("failed queries", failed_queries), ("sources that hear nothing", deaf_sources)];
+    let causes = causes.iter().filter(|(_, names)| !names.is_empty());
+    let causes: Vec<_> =
+        causes.map(|(what, names)| format!("{what}: {}", names.join(", "))).collect();
+    if causes.is_empty() {
+        return Ok(healthy);
+    }
+    Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, causes.join("; ")))
 }

@@ -4,6 +4,7 @@ mod access;
 mod blobs;
 mod changes;
 mod check;
+mod clients;
 mod connections;
 mod console;
 mod decisions;
@@ -78,7 +79,10 @@ fn guarded_routes() -> Routes {
 
 /// The routes that show nothing of the building, and need no token.
 fn open_routes() -> Routes {
-    Routes::new().routes(routes!(health::readiness)).routes(routes!(openapi::document))
+    Routes::new()
+        .routes(routes!(health::health))
+        .routes(routes!(health::readiness))
+        .routes(routes!(openapi::document))
 }
 
 /// A provider comes from outside, under the public name, and the link is its credential.

@@ -31,8 +31,7 @@ pub async fn record(
             let why = "the gateway is stopping, or the recording fell too far behind";
             return Some((Ok(ending(JSON_LINES, why)), None));
         }
-        let chunk: String = lines.iter().map(|line| format!("{line}\n")).collect();
-        Some((Ok(chunk.into_bytes()), Some(recording)))
+        Some((Ok(lines.into_bytes()), Some(recording)))
     };
     let chunks = stream::unfold(Some(gateway.record().await?), next_chunk);
     Ok(respond(chunks.boxed(), caller, JSON_LINES))

@@ -10,12 +10,12 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::access::Guard;
+use super::clients::Clients;
 use super::connections::Acceptor;
 use super::reload::Reloader;
 use super::tls::{self, Tls};
 use crate::gateway::Handle;
 
-/// Together these limits leave room for devices under the usual limit of 1,024 open files.
 const MAX_API_CONNECTIONS: usize = 512;
 const MAX_LINK_CONNECTIONS: usize = 64;
 /// How long responses under way may take once the gateway has stopped.
@@ -97,8 +97,8 @@ impl Api {
     ) -> Serving {
         let (mut sites, stop) = (JoinSet::new(), CancellationToken::new());
         let mut open = |listener: Listener, router, max_connections| {
-            let site =
-                Acceptor { router, tls: self.tls.clone(), max_connections, stop: stop.clone() };
+            let clients = Clients::new(max_connections);
+            let site = Acceptor { router, tls: self.tls.clone(), clients, stop: stop.clone() };
             sites.spawn(site.serve(listener.socket));
         };
         let api = super::api(gateway.clone(), reloader, self.guard, self.links.is_none(), demo);

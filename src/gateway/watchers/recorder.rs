@@ -1,10 +1,11 @@
 //! Writes down what the building does, as the lines that `replay` reads.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value as Json, json};
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use transom_sdk::{Call, CallError, Field, Schema, Text, Timestamp, Value};
 
 use crate::catalog::system::SERVICES;
@@ -15,11 +16,20 @@ use crate::format::json::RowObject;
 
 /// How long an answer that never came is said to take.
 const NEVER: Duration = Duration::from_secs(86_400);
-/// How many lines may wait for a call to end, and how many for the reader.
-pub const MAX_WAITING: usize = 100_000;
+/// How many lines may wait for a call to end.
+const MAX_WAITING: usize = 100_000;
+/// How much text may wait for the reader.
+const MAX_UNREAD_BYTES: usize = 32 << 20;
+
+/// A line, with its end. It counts as unread until it is dropped.
+pub struct Line {
+    pub text: String,
+    _room: OwnedSemaphorePermit,
+}
 
 pub struct Recorder {
-    lines: mpsc::Sender<Json>,
+    lines: mpsc::UnboundedSender<Line>,
+    room: Arc<Semaphore>,
     /// The tables and streams that it has the engine watch.
     pub relations: Vec<Text>,
     /// A call's answer is written at the time of the call, so later lines wait for it.
@@ -38,9 +48,10 @@ enum Pending {
 }
 
 impl Recorder {
-    pub fn new(lines: mpsc::Sender<Json>, relations: Vec<Text>, now: Timestamp) -> Self {
+    pub fn new(lines: mpsc::UnboundedSender<Line>, relations: Vec<Text>, now: Timestamp) -> Self {
         let (held, present) = Default::default();
-        Self { lines, relations, held, present, now, is_in_event: false, is_broken: false }
+        let room = Arc::new(Semaphore::new(MAX_UNREAD_BYTES));
+        Self { lines, room, relations, held, present, now, is_in_event: false, is_broken: false }
     }
 
     /// What follows happens at `now`.
@@ -188,12 +199,18 @@ impl Recorder {
             self.held.pop_front_if(|it| matches!(it, Pending::Line(_)))
         {
             let is_last = line.get("error").is_some();
-            self.is_broken |= self.lines.try_send(line).is_err() || is_last;
+            self.is_broken |= self.send(&line).is_none() || is_last;
             if self.is_broken {
                 break;
             }
         }
         !self.is_broken && !self.lines.is_closed() && self.held.len() <= MAX_WAITING
+    }
+
+    fn send(&self, line: &Json) -> Option<()> {
+        let text = format!("{line}\n");
+        let room = self.room.clone().try_acquire_many_owned(text.len().try_into().ok()?).ok()?;
+        self.lines.send(Line { text, _room: room }).ok()
     }
 }
 

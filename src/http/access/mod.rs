@@ -2,6 +2,7 @@
 
 mod origin;
 mod scope;
+mod throttle;
 mod tokens;
 
 use std::path::PathBuf;
@@ -16,8 +17,10 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 pub use self::scope::Scope;
+use self::throttle::Throttle;
 pub use self::tokens::Tokens;
 use self::tokens::{Fingerprint, Grant};
+use super::clients::Client;
 use super::problem::Problem;
 use super::reloading::Reloading;
 
@@ -29,6 +32,7 @@ struct Policy {
     master: Option<Fingerprint>,
     scoped: Option<Reloading<Tokens>>,
     has_tls: bool,
+    throttle: Throttle,
 }
 
 impl Guard {
@@ -37,8 +41,8 @@ impl Guard {
     pub fn new(token: Option<&str>, file: Option<PathBuf>, has_tls: bool) -> anyhow::Result<Self> {
         let scoped =
             file.map(|file| Reloading::new(vec![file.clone()], move || Tokens::read(&file)));
-        let master = token.map(Fingerprint::of);
-        Ok(Self(Arc::new(Policy { master, scoped: scoped.transpose()?, has_tls })))
+        let (master, throttle) = (token.map(Fingerprint::of), Throttle::new());
+        Ok(Self(Arc::new(Policy { master, scoped: scoped.transpose()?, has_tls, throttle })))
     }
 
     pub fn has_tokens(&self) -> bool {
@@ -85,17 +89,28 @@ impl Caller {
 /// Refuses a request with no good token, and gives any other its [`Caller`].
 pub async fn identify(
     State(guard): State<Guard>,
+    Extension(client): Extension<Arc<Client>>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    let token = bearer(request.headers()).map(Fingerprint::of);
-    let Some(grant) = guard.grant(token.as_ref()) else {
+    let sent = bearer(request.headers()).filter(|_| guard.has_tokens());
+    let token = sent.map(Fingerprint::of);
+    let look_up = || guard.grant(token.as_ref());
+    let grant = match sent {
+        // Guesses that are held back must not keep others from connecting.
+        Some(sent) => {
+            guard.0.throttle.check((client.address, sent), look_up, || client.mark_waiting()).await
+        }
+        None => look_up(),
+    };
+    let Some(grant) = grant else {
         let detail = match token {
             None => "this gateway needs a token: `Authorization: Bearer …`, or `--token`",
             Some(_) => "the token is wrong or has been revoked",
         };
         return Err(Problem::new(StatusCode::UNAUTHORIZED, detail));
     };
+    client.mark_busy();
     request.extensions_mut().insert(Caller { grant, token, guard });
     Ok(next.run(request).await)
 }

@@ -15,9 +15,17 @@ use toml::Spanned;
 use super::Scope;
 use crate::format::text;
 
+/// What starts each token that [`Tokens::issue`] makes.
+const PREFIX: &str = "transom_";
+
+/// Whether a token has the form of those that are issued, with their 256 random bits.
+pub fn has_issued_form(token: &str) -> bool {
+    token.strip_prefix(PREFIX).is_some_and(|random| random.len() == 64)
+}
+
 /// A token's SHA-256. Comparing these shows nothing in the time taken, not even a token's length.
 #[derive(Clone)]
-pub struct Fingerprint([u8; 32]);
+pub struct Fingerprint(pub(super) [u8; 32]);
 
 impl Fingerprint {
     pub fn of(token: &str) -> Self {
@@ -111,7 +119,7 @@ impl Tokens {
 
         let mut random = [0; 32];
         getrandom::fill(&mut random).map_err(|error| anyhow!("no random numbers: {error}"))?;
-        let token = format!("transom_{}", hex::encode(random));
+        let token = format!("{PREFIX}{}", hex::encode(random));
         let sha256 = hex::encode(Fingerprint::of(&token).0);
         let entry = TokenLine { sha256, scopes: scopes.iter().map(Scope::to_string).collect() };
         let lines = format!("\n{}", toml::to_string(&BTreeMap::from([(name, entry)]))?);

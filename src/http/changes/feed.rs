@@ -11,12 +11,13 @@ use transom_sdk::Change;
 
 use super::{EVENT_STREAM, ending};
 use crate::format::changes;
-use crate::gateway::Watcher;
+use crate::gateway::{Watcher, change_bytes};
 
 /// How many of the changes that were sent can be sent again.
 const REPLAY_CAPACITY: usize = 10_000;
-/// How many changes go in one chunk.
-const BATCH: usize = 512;
+const REPLAY_BYTES: usize = 8 << 20;
+/// A chunk takes no more changes once it is this long.
+const CHUNK_BYTES: usize = 64 << 10;
 /// Proxies close an event stream that is silent for long.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
 
@@ -34,6 +35,7 @@ pub struct Feed {
     watcher: Watcher,
     /// The latest changes that were taken from the watcher.
     latest: VecDeque<Change>,
+    latest_bytes: usize,
     /// How many changes were taken in all, which is the number of the last.
     taken: u64,
     /// The number of the last change that the present connection was given.
@@ -43,7 +45,8 @@ pub struct Feed {
 
 impl Feed {
     pub fn new(name: String, watcher: Watcher) -> Self {
-        Self { name, watcher, latest: VecDeque::new(), taken: 0, sent: 0, has_ended: false }
+        let latest = VecDeque::new();
+        Self { name, watcher, latest, latest_bytes: 0, taken: 0, sent: 0, has_ended: false }
     }
 
     /// Goes back to just after the event `number`, if all since then are remembered.
@@ -85,18 +88,26 @@ impl Feed {
         }
         let unsent = (self.taken - self.sent) as usize;
         let mut chunk = Vec::new();
-        for change in self.latest.range(self.latest.len() - unsent..).take(BATCH) {
+        for change in self.latest.range(self.latest.len() - unsent..) {
             self.sent += 1;
             write!(chunk, "data: ")?;
             changes::write(&mut chunk, &self.watcher.schema, change)?;
             write!(chunk, "\nid: {}-{}\n\n", self.name, self.sent)?;
+            if chunk.len() >= CHUNK_BYTES {
+                break;
+            }
         }
         Ok(chunk)
     }
 
     fn remember(&mut self, batch: Vec<Change>) {
-        let too_many = (self.latest.len() + batch.len()).saturating_sub(REPLAY_CAPACITY);
-        self.latest.drain(..too_many.min(self.latest.len()));
+        self.latest_bytes += batch.iter().map(change_bytes).sum::<usize>();
+        while (self.latest.len() + batch.len() > REPLAY_CAPACITY
+            || self.latest_bytes > REPLAY_BYTES)
+            && let Some(oldest) = self.latest.pop_front()
+        {
+            self.latest_bytes -= change_bytes(&oldest);
+        }
         self.taken += batch.len() as u64;
         self.latest.extend(batch);
     }

@@ -90,7 +90,7 @@ async fn a_token_that_writes_one_table_can_do_nothing_else() {
     assert_eq!(access, json!({ "name": "meter", "scopes": ["write:meter"] }));
 
     let description = Gateway::success(gateway.get("/openapi.json")).await;
-    let open = ["/healthz", "/openapi.json", "/v1/links/{token}", "/v1/access"];
+    let open = ["/healthz", "/readyz", "/openapi.json", "/v1/links/{token}", "/v1/access"];
     let paths = description["paths"].as_object().unwrap();
     assert!(paths.len() > open.len());
     for (path, methods) in paths.iter().filter(|(path, _)| !open.contains(&path.as_str())) {

@@ -1,5 +1,7 @@
 //! One user's excess harms no other.
 
+use std::process::Stdio;
+
 use axum::http::StatusCode;
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -7,7 +9,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 
 use super::operations::metric;
-use crate::support::{Gateway, within};
+use crate::support::{Gateway, client, within};
 
 fn numbers(count: usize) -> serde_json::Value {
     (0..count).map(|n| json!({ "n": n })).collect()
@@ -94,25 +96,76 @@ async fn a_row_that_crashes_a_webhook_is_told_from_an_outage_with_the_same_statu
 }
 
 #[tokio::test]
-async fn a_connection_too_many_is_closed_at_once_and_the_others_are_served() {
-    let gateway = Gateway::start("").await;
-    let address = gateway.url.trim_start_matches("http://");
-    let ask = async |stream: &mut TcpStream| {
-        let mut status = [0; 12];
-        stream.write_all(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n").await.ok()?;
-        within("an answer or the end", stream.read_exact(&mut status)).await.ok().map(|_| status)
-    };
-    let mut open = Vec::new();
-    loop {
-        let mut stream = TcpStream::connect(address).await.unwrap();
-        if ask(&mut stream).await.is_none() {
-            break;
+async fn idle_and_stalled_clients_lock_out_neither_health_nor_an_alarm() {
+    let gateway = Gateway::start("CREATE STREAM s (n INTEGER)").await;
+    let stalled =
+        "POST /v1/tables/s/rows HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{";
+    let mut alarms = gateway.watch("s").await;
+    for said in ["", "GET /heal", stalled] {
+        let mut open = Vec::new();
+        for _ in 0..600 {
+            let mut stream = TcpStream::connect(&gateway.url["http://".len()..]).await.unwrap();
+            stream.write_all(said.as_bytes()).await.unwrap();
+            open.push(stream);
         }
-        open.push(stream);
-        assert!(open.len() < 900, "there is no limit");
+        let closed = within("the oldest to be closed", open[0].read(&mut [0])).await;
+        assert_eq!(closed.unwrap_or(0), 0);
+        Gateway::success(client().get(format!("{}/healthz", gateway.url))).await;
+        let alarm = client().post(format!("{}/v1/tables/s/rows", gateway.url)).body("n\n7");
+        Gateway::success(alarm).await;
+        assert_eq!(alarms.row("+").await, json!({ "n": 7 }));
     }
-    assert!(open.len() >= 512, "only {} were served", open.len());
-    gateway.process.stderr.after("512 are open already").await;
-    open.clear();
-    within("room", async { while gateway.get("/healthz").send().await.is_err() {} }).await;
+    gateway.process.stderr.after("idle connections are closed to make room").await;
+}
+
+#[tokio::test]
+async fn a_query_whose_state_is_watched_is_still_stopped_and_the_gateway_is_then_not_ready() {
+    let gateway = Gateway::start(
+        "CREATE STREAM s (n INTEGER);
+        CREATE QUERY Hoard WITH (max_state = '20 kB') AS SELECT min(n) FROM s [RANGE 1 HOUR];",
+    )
+    .await;
+    Gateway::success(gateway.get("/readyz")).await;
+    for first in (0..5000).step_by(50) {
+        gateway.insert("s", (first..first + 50).map(|n| json!({ "n": n })).collect()).await;
+        gateway.get("/metrics").send().await.unwrap().error_for_status().unwrap();
+    }
+    let (status, problem) = Gateway::answer(gateway.get("/readyz")).await;
+    assert_eq!((status, &problem["detail"]), (503, &json!("failed queries: Hoard")));
+    Gateway::success(gateway.get("/healthz")).await;
+    gateway.sql("DROP QUERY hoard").await;
+    Gateway::success(gateway.get("/readyz")).await;
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_limit_on_open_files_is_raised() {
+    let folder = crate::support::folder(&[("rules.sql", "")]);
+    let run = "ulimit -Sn 256; ulimit -Hn 1000; exec \"$0\" run rules.sql --listen=127.0.0.1:0 --mdns=off";
+    let mut shell = tokio::process::Command::new("sh");
+    shell.args(["-c", run, env!("CARGO_BIN_EXE_transom")]).current_dir(&folder).kill_on_drop(true);
+    shell.env("XDG_STATE_HOME", folder.path()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let process = crate::support::Process::start(&mut shell);
+    process.stderr.after("ready").await;
+    let limits = std::fs::read_to_string(format!("/proc/{}/limits", process.id())).unwrap();
+    let files = limits.lines().find_map(|line| line.strip_prefix("Max open files")).unwrap();
+    assert_eq!(files.split_whitespace().collect::<Vec<_>>(), ["1000", "1000", "files"]);
+}
+
+#[tokio::test]
+async fn a_body_that_would_fill_the_memory_is_refused_whole() {
+    let columns: Vec<_> = (0..200).map(|n| format!("c{n} JSON")).collect();
+    let gateway = Gateway::start(&format!("CREATE TABLE t ({})", columns.join(", "))).await;
+    for body in [
+        "{}\n".repeat(10_000),
+        format!("c0\n{}", "1\n".repeat(10_000)),
+        format!("{{\"c0\":[{}0]}}", "[],".repeat(300_000)),
+    ] {
+        let (status, problem) = Gateway::answer(gateway.post("/v1/tables/t/rows", body)).await;
+        assert_eq!(status, 413, "{problem}");
+    }
+    let script = format!("INSERT INTO t (c0) VALUES ('1'){}", ";".repeat(100_001));
+    let (_, problem) = Gateway::answer(gateway.post("/v1/sql", script)).await;
+    assert!(problem["detail"].as_str().unwrap().starts_with("this request is too large"));
+    assert_eq!(gateway.rows("t").await, json!([]));
 }
