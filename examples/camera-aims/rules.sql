@@ -23,7 +23,8 @@ BINDING PATTERNS FOR camera USING head {
 };
 
 -- Of the cameras that have an aim for the place, the one with the least way to turn takes the photo.
-CREATE QUERY shots AS
+-- With `order = 'any'`, one place's slow camera holds up no other place.
+CREATE QUERY shots WITH (order = 'any') AS
 SELECT m.place, best.camera, best.photo
 FROM motion m
 JOIN aims a ON a.place = m.place

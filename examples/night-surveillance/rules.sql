@@ -30,7 +30,8 @@ BINDING PATTERNS FOR camera USING cameraInterface {
 };
 
 CREATE SERVICE INTERFACE messenger {
-  ACTION send(number TEXT, body TEXT, photo BLOB) : (id TEXT) AT LEAST ONCE RETRY 3
+  -- With RETRY, a message waits out an outage of the carrier, until it expires.
+  ACTION send(number TEXT, body TEXT, photo BLOB) : (id TEXT) AT LEAST ONCE RETRY 3 EXPIRE 1 DAY
 };
 
 CREATE VIRTUAL TABLE mms (number TEXT VIRTUAL, body TEXT VIRTUAL, photo BLOB VIRTUAL, id TEXT VIRTUAL)
@@ -47,7 +48,8 @@ CREATE QUERY watching AS SELECT service, id FROM camera;
 
 -- Only cameras that cover the place are asked their cost, and only the cheapest takes a photo.
 -- If it fails, the next one does. If none can, the LEFT JOIN still gives a row, with no photo.
-CREATE QUERY shots START atTime(22, 0, 0) STOP atTime(6, 0, 0) AS
+-- With `order = 'any'`, one room's slow camera holds up no other room.
+CREATE QUERY shots WITH (order = 'any') START atTime(22, 0, 0) STOP atTime(6, 0, 0) AS
 SELECT s.location, best.id AS camera, best.photo
 FROM sensor s LEFT JOIN camera c ON c.location = s.location AND c.covers
 WHERE s.accel_x > 500

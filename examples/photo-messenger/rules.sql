@@ -2,7 +2,8 @@
 -- The gateway uploads the photo, so it needs no open port.
 
 CREATE SERVICE INTERFACE messenger {
-  ACTION send(recipient TEXT, body TEXT, photo BLOB) : (id TEXT) RETRY 3
+  -- With RETRY, a message waits out an outage of its service, until it expires.
+  ACTION send(recipient TEXT, body TEXT, photo BLOB) : (id TEXT) RETRY 3 EXPIRE 1 DAY
 };
 
 -- NTFY_URL is https://ntfy.sh, or your own server. A recipient is a topic, which anyone who knows its
@@ -31,7 +32,7 @@ INSERT INTO people VALUES ('guard', 'ntfy', 'change-this-topic'), ('caretaker', 
 -- In night-surveillance, this is the query `shots`.
 CREATE STREAM shots (location TEXT, photo BLOB);
 
-CREATE QUERY alerts AS
+CREATE QUERY alerts WITH (order = 'any') AS
 SELECT p.name, s.location, m.id
 FROM shots s, people p, messages m
 WHERE m.service = p.messenger AND m.recipient = p.recipient

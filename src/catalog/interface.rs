@@ -61,6 +61,11 @@ fn fields(written: &[ast::Field]) -> Result<Vec<Field>, Diagnostic> {
 }
 
 impl Method {
+    /// Whether it is an action with `RETRY`, which a query has wait for a service that is away.
+    pub fn is_retried_action(&self) -> bool {
+        self.function.is_action && self.policy.retries > 0
+    }
+
     fn define(written: &ast::FunctionDef) -> Result<Self, Diagnostic> {
         let (inputs, outputs) = (fields(&written.inputs)?, fields(&written.outputs)?);
         let timeout = match written.is_action {

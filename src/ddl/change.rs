@@ -554,7 +554,7 @@ impl Instance {
     /// Tells the engine of an interface or a discovery, which it does not save.
     pub(super) fn declare(&mut self, entry: &Entry) {
         match (&entry.object, entry.uses.first()) {
-            (Object::Interface(interface), _) => self.engine.define_interface(&interface.signature),
+            (Object::Interface(interface), _) => self.engine.define_interface(interface),
             (Object::Discovery(settings), Some(interface)) => {
                 self.engine.define_discovery(&entry.name, interface.name(), *settings)
             }

@@ -1,20 +1,19 @@
 //! Defining, replacing and dropping what the engine runs, and running plans once.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use transom_sdk::{Interface, Text};
+use transom_sdk::Text;
 
 use super::batch::{Row, consolidate, copies};
 use super::circuit::{Carryover, PhysicalPlan, StepFigures};
 use super::exchange::{Bridges, Exchange};
 use super::query::{Query, Retired};
-use super::saved::{CallOptions, Caller, Owner, QueryId, Request, RowSource, TableDef, Target};
+use super::saved::{Caller, Owner, QueryId, Request, RowSource, TableDef, Target};
 use super::table::{Migration, Renames, Table};
 use super::time::RunKey;
 use super::{Effect, Engine, Output, Ticket};
 use crate::catalog::system::QUERIES;
-use crate::catalog::{Discovery, Method, fold_case};
+use crate::catalog::{Discovery, Interface, Method, fold_case};
 
 /// A continuous query, ready to run.
 #[derive(Debug, Clone)]
@@ -96,7 +95,7 @@ impl Engine {
         self.tables.replace_rows(key, rows);
     }
 
-    pub fn define_interface(&mut self, interface: &Arc<Interface>) {
+    pub fn define_interface(&mut self, interface: &Interface) {
         self.services.define_interface(interface);
     }
 
@@ -242,8 +241,8 @@ impl Engine {
             origin: None,
             decision: Some(self.decisions.open(None, self.now.time, Vec::new(), Vec::new())),
         };
-        let (terms, cost) = (CallOptions::default(), Duration::ZERO);
-        self.dispatcher.submit(Request { owner, method, target, terms, cost });
+        let (terms, cost, candidates) = Default::default();
+        self.dispatcher.submit(Request { owner, method, target, terms, cost, candidates });
         Ticket(id)
     }
 }

@@ -202,7 +202,8 @@ impl Engine {
         }
         if table.watchers > 0 {
             let (relation, changes) = (table.schema().clone(), table.visible(changes));
-            self.driver.outputs.push_back(Output::Changes { relation, at, changes });
+            let output = (!changes.is_empty()).then_some(Output::Changes { relation, at, changes });
+            self.driver.outputs.extend(output);
         }
     }
 
@@ -215,6 +216,11 @@ impl Engine {
             Report::Ping { attempt, service } => self.emit(Output::Ping { attempt, service }),
             Report::Abandon(attempt) => self.emit(Output::Abandon(attempt)),
             Report::Attempted(attempted) => self.report_attempt(attempted),
+            Report::GaveUp { caller, target, outcome } => {
+                let (service, function) = (target.service, target.function);
+                let message = format!("gave up on `{service}.{function}`, which ended {outcome}");
+                self.report_error(&caller, message.into());
+            }
             Report::Cached { request, rows } => {
                 self.decisions.see_call(&request, (None, self.now.time), Outcome::Ok(rows), true)
             }
@@ -242,6 +248,7 @@ impl Engine {
     /// Stops a query and forgets it, with the calls that it has not sent.
     pub(super) fn stop_query(&mut self, id: QueryId) -> Option<Query> {
         self.dispatcher.cancel_calls_of(id, |_| true);
+        self.dispatcher.cancel_reservations_of(id);
         let unserved = self.with_query(id, |query, _, exec| query.abort(exec))?;
         let query = self.queries.remove(id, &mut self.tables)?;
         unserved.into_iter().for_each(|unserved| self.report_unserved(&query.caller, unserved));

@@ -41,16 +41,14 @@ impl Engine {
             faults.push(format!("and {more} more faults"));
         }
         let caller = query.caller.clone();
+        faults.into_iter().for_each(|message| self.report_error(&caller, message.into()));
+    }
+
+    pub(super) fn report_error(&mut self, caller: &Caller, message: Text) {
         let source = caller.name.clone().unwrap_or_else(|| "SELECT".into());
-        for message in faults.into_iter().map(Text::from) {
-            self.append(
-                ERRORS,
-                Row::from([source.clone().into(), message.clone().into()]),
-                &caller,
-            );
-            if caller.is_observer {
-                self.emit(Output::Problem { source: source.clone(), message });
-            }
+        self.append(ERRORS, Row::from([source.clone().into(), message.clone().into()]), caller);
+        if caller.is_observer {
+            self.emit(Output::Problem { source, message });
         }
     }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use transom_sdk::{Text, Timestamp};
 
+use super::conditional::refuse_conditional_actions;
 use super::optimise::prune_columns;
 use super::{
     CallSite, ClockFunction, Columns, Expr, Join, JoinKind, Node, Op, Output, Plan, Reading,
@@ -82,7 +83,7 @@ impl Draft {
         }
     }
 
-    pub fn finish(mut self, mut node: Node, outputs: Vec<Output>, uses: Vec<Key>) -> Plan {
+    pub fn finish(mut self, mut node: Node, outputs: Vec<Output>, uses: Vec<Key>) -> Bound<Plan> {
         self.follow_schedule(&mut node);
         let is_scheduled = self.schedule().is_some();
         let shared = self.shared.into_iter().map(|part| part.node).collect();
@@ -97,13 +98,14 @@ impl Draft {
             is_scheduled,
         };
         if plan.calls().next().is_some() {
+            refuse_conditional_actions(&plan, &self.mentions)?;
             faults::flag_inputs(&mut plan);
             prune_columns(&mut plan);
         }
         if !is_scheduled {
             plan.warnings.extend(state::warnings(&plan));
         }
-        plan
+        Ok(plan)
     }
 
     pub fn is_once(&self) -> bool {

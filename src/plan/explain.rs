@@ -66,6 +66,9 @@ impl<'a> Explainer<'a> {
             Op::Scan { relation, reading: Reading::History, .. } => {
                 format!("Retained rows of \"{relation}\"")
             }
+            Op::Scan { relation, reading: Reading::KnownServices, .. } => {
+                format!("Table \"{relation}\", with the services that are away")
+            }
             Op::Scan { relation, .. } => format!("Table \"{relation}\""),
             Op::Values { rows, .. } => format!("Values ({} rows)", rows.len()),
             Op::Clock(ClockFunction::During(hours), _) => format!("Clock: during {hours}"),
@@ -134,7 +137,7 @@ impl<'a> Explainer<'a> {
                 format!("Binding: {}(){failure}", call.method.function.name)
             }
             Op::Pad(_) => "Left join: NULLs for rows that no service served".to_owned(),
-            Op::Sort(_) | Op::Strike(_) => return None,
+            Op::Sort(_) | Op::PresentFirst(_) | Op::Strike(_) => return None,
         })
     }
 

@@ -1,6 +1,7 @@
 //! From a query's syntax to a plan: names, types and binding patterns, then the optimiser.
 
 mod bind;
+mod conditional;
 mod draft;
 mod explain;
 mod faults;
@@ -18,7 +19,7 @@ pub use draft::Mode;
 pub use node::Node;
 pub use op::{
     AnalyticFunction, Call, CallSite, Candidates, ClockFunction, Combination, Fill, GapFill, Join,
-    JoinKind, OnFailure, Op, Reading, RelationKind, Top, Window,
+    JoinKind, OnFailure, Op, Reading, RelationKind, Top, WhenAway, Window,
 };
 use transom_sdk::{Column, Schema, Text, Type};
 

@@ -84,6 +84,8 @@ pub enum Op {
     },
     /// Drops rows that the next throttle above is sure to drop, before calls are made for them.
     Gate(Vec<ColumnId>),
+    /// Puts the rows of present services before those of absent ones, for a throttle to choose.
+    PresentFirst(ColumnId),
     /// Orders the rows of each instant.
     Sort(Vec<SortKey<ColumnId>>),
     /// A second input triggers `RSTREAM`.
@@ -105,6 +107,8 @@ pub enum Op {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reading {
     Table,
+    /// A virtual table, with the services that are away too.
+    KnownServices,
     Stream,
     /// A stream's retained rows, each followed by its timestamp and its number.
     History,
@@ -257,9 +261,22 @@ pub struct Call {
     pub cost: Option<ColumnId>,
     pub within: Option<Duration>,
     pub leads_to_action: bool,
+    pub when_away: WhenAway,
     /// The columns in which a row must differ to be a new row, and so a new call. They are fixed
     /// before any optimiser pass runs, so that none can change what is called.
     pub identity: Option<Columns>,
+}
+
+/// What becomes of a call while its service is away.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum WhenAway {
+    /// Its attempt fails like any other.
+    #[default]
+    Retry,
+    /// It waits until it expires, unless another service can take over.
+    Wait,
+    /// It fails at once, since its row leaves with the service and acts when that returns.
+    Fail,
 }
 
 /// What becomes of a row whose call does not end `ok`.
@@ -313,6 +330,7 @@ impl Op {
             }
             Self::GapFill(gaps) => gaps.fills.iter().map(|it| it.0).chain([gaps.bucket]).collect(),
             Self::Sort(order) => of_keys(order),
+            Self::PresentFirst(service) => vec![*service],
             Self::Over { arguments, key, .. } => {
                 [key.clone(), of(arguments.iter().collect())].concat()
             }

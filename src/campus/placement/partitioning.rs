@@ -123,6 +123,7 @@ fn unary(node: &Node, share: Share) -> Option<Share> {
     match &node.op {
         Op::Filter(_)
         | Op::Gate(_)
+        | Op::PresentFirst(_)
         | Op::Invoke(_)
         | Op::Bind { .. }
         | Op::Strike(_)

@@ -214,7 +214,7 @@ pub fn lineage(program: &Program) -> Vec<Lineage> {
             Op::Union | Op::Filter(_) | Op::Project(_) | Op::Unnest { .. } => {
                 inputs().any(|input| input.is_transient)
             }
-            Op::Sort { .. } | Op::Gate { .. } => input.is_transient,
+            Op::Sort { .. } | Op::PresentFirst(_) | Op::Gate { .. } => input.is_transient,
             _ => node.is_per_instant,
         };
         all.push(Lineage { columns, own, rows, origin, is_transient });

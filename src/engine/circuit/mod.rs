@@ -9,6 +9,7 @@ mod carried;
 mod handover;
 mod lineage;
 mod pause;
+mod reservation;
 mod run;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -18,6 +19,7 @@ use build::Annotations;
 pub use build::{DEFAULT_MAX_STATE, PhysicalPlan, Settings, build};
 pub use handover::{Carryover, Handover, Histories};
 use pause::Pause;
+use reservation::Reservations;
 pub use run::Schedule;
 use run::{Advance, Pass, Run};
 use transom_sdk::Timestamp;
@@ -47,6 +49,7 @@ pub struct Circuit {
     nodes: Vec<Node>,
     /// The node that removes the candidates whose call at this site failed.
     strikes: Map<CallSite, usize>,
+    reservations: Reservations,
     runs: BTreeMap<RunKey, Run>,
     latest: Option<Stamp>,
     finished: VecDeque<Finished>,
@@ -120,7 +123,7 @@ impl Pace {
             Op::Unnest { .. } | Op::Gate { .. } => Self::RowByRow,
             Op::Invoke(_) | Op::Bind(_) if node.is_per_instant => Self::RowByRow,
             Op::Lookup { .. } => Self::Lookup,
-            Op::Sort { .. } | Op::Throttle { .. } => Self::Whole,
+            Op::Sort { .. } | Op::PresentFirst(_) | Op::Throttle { .. } => Self::Whole,
             _ if node.is_per_instant => Self::Whole,
             _ => Self::InOrder,
         }
@@ -158,6 +161,7 @@ impl Circuit {
             program: program.clone(),
             annotations,
             strikes: Map::default(),
+            reservations: Reservations::of(&program),
             runs: BTreeMap::new(),
             latest: None,
             finished: VecDeque::new(),
@@ -399,6 +403,17 @@ impl Circuit {
         figures.collect()
     }
 
+    /// Has the actions of later instants wait, on the devices on which `run` may still act.
+    fn reserve(&self, run: &Run, exec: &mut ExecutionContext<'_>) {
+        if self.meter.has_overflowed {
+            exec.dispatcher.cancel_reservations_of(self.caller.id);
+        } else if !self.reservations.is_empty()
+            && let Some(services) = self.reservations.needed_by(run, &self.nodes)
+        {
+            exec.dispatcher.reserve((self.caller.id, run.key()), services);
+        }
+    }
+
     /// Sweeps `run`, and then each later one for as long as that lets another go further.
     fn advance(&mut self, mut run: Run, exec: &mut ExecutionContext<'_>) {
         loop {
@@ -417,6 +432,7 @@ impl Circuit {
                 exec,
             }
             .run();
+            self.reserve(&run, exec);
             if !self.meter.has_overflowed
                 && run.is_settled()
                 && (advance == Advance::Done || !self.program.is_ordered)

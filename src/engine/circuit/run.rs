@@ -5,13 +5,16 @@ use std::collections::BTreeMap;
 use super::{ExecutionContext, Meter, Node, Pace};
 use crate::engine::batch::{Batch, Map, consolidate, pick, state_size};
 use crate::engine::operator::{
-    AnyOperator, CallLog, Context, Inputs, Moment, Operator, Recognised,
+    AnyOperator, CallLog, CandidateServices, Context, Feedback, Inputs, Moment, Operator,
+    Recognised,
 };
-use crate::engine::saved::{self, Carried, Finished, InstantInput, Op, Owner, Program, Trace};
+use crate::engine::saved::{
+    self, CallShape, Carried, Finished, InstantInput, Op, Owner, Program, Trace,
+};
 use crate::engine::time::{RunKey, Stamp};
 use crate::engine::trace::{Probes, Tracer};
 use crate::expr::Env;
-use crate::plan::CallSite;
+use crate::plan::{CallSite, WhenAway};
 
 /// Whether a query is outside its schedule at an instant, and was until then.
 #[derive(Debug, Clone, Copy, Default)]
@@ -144,6 +147,19 @@ impl Run {
 
     pub fn is_past(&self, node: usize) -> bool {
         self.progress[node].is_past
+    }
+
+    pub fn has_settled(&self, node: usize) -> bool {
+        self.progress[node].is_settled
+    }
+
+    pub fn inbox(&self, node: usize, port: usize) -> &Batch {
+        &self.progress[node].inbox[port]
+    }
+
+    /// Its own copy of a node's operator, if that has one for each instant and has stepped.
+    pub fn state(&self, node: usize) -> Option<&AnyOperator> {
+        self.progress[node].state.as_deref()
     }
 
     pub fn is_settled(&self) -> bool {
@@ -286,6 +302,9 @@ impl Pass<'_, '_> {
 
         let probe = self.probes.get(&index);
         let entered = probe.map(|probe| self.run.tracer(self.exec).see_input(probe, &inputs[0]));
+        if let Some(call) = self.program.invocation(index) {
+            self.run.calls.candidates = self.candidates_of(call).unwrap_or_default();
+        }
         let output = self.operate(index, inputs, recognised.unwrap_or_default(), is_in_turn);
         if let Some((probe, entered)) = probe.zip(entered) {
             self.run.tracer(self.exec).see_output(probe, &entered, &output);
@@ -296,6 +315,18 @@ impl Pass<'_, '_> {
         self.meter.rows += output.len().max(1);
         self.nodes[index].rows_out += output.len() as u64;
         self.run.pass_on(&self.nodes[index], output);
+    }
+
+    /// The services that could take over from a call that would otherwise wait for its own.
+    fn candidates_of(&self, call: &CallShape) -> Option<CandidateServices> {
+        let node =
+            *self.strikes.get(&call.site).filter(|_| call.terms.when_away == WhenAway::Wait)?;
+        let (.., on_failure) = self.program.bindings().find(|(_, it, _)| it.site == call.site)?;
+        let key = on_failure.strike.as_ref().filter(|_| !on_failure.choosers.is_empty())?;
+        match self.run.state(node).unwrap_or(&self.nodes[node].operator) {
+            AnyOperator::Strike(strike) => Some(strike.services(call, key)),
+            _ => None,
+        }
     }
 
     fn operate(
@@ -349,8 +380,11 @@ impl Pass<'_, '_> {
             return None;
         }
         let mut first = None;
-        for (site, key, copies) in self.run.calls.strikes.drain(..) {
-            let node = self.strikes[&site];
+        for (feedback, key, copies) in self.run.calls.strikes.drain(..) {
+            let node = match feedback {
+                Feedback::Strike(site) => self.strikes[&site],
+                Feedback::Chooser(node) => node,
+            };
             self.run.progress[node].inbox[1].push((key, copies));
             first = Some(node.min(first.unwrap_or(node)));
         }

@@ -9,7 +9,8 @@ use transom_sdk::{CallError, Function, Text, Timestamp, Value, Zone};
 use crate::catalog::Method;
 use crate::engine::batch::Row;
 use crate::engine::saved::{
-    AttemptId, Call, CallId, CallOptions, CallResult, CallState, Outcome, Owner, Request, Target,
+    AttemptId, Call, CallId, CallOptions, CallResult, CallState, Caller, Outcome, Owner, Request,
+    Target,
 };
 
 impl CallId {
@@ -46,13 +47,22 @@ impl Request {
 impl Call {
     pub fn new(request: Request) -> Self {
         let state = CallState::Resting(request.owner.run.stamp.time);
-        Self { request, state, failures: 0, successes: 0, rows: 1, is_unwanted: false, timer: None }
+        Self {
+            request,
+            state,
+            failures: 0,
+            unreached: 0,
+            successes: 0,
+            rows: 1,
+            is_unwanted: false,
+            timer: None,
+        }
     }
 
     pub fn wake_time(&self, state: CallState) -> Option<Timestamp> {
         let (expiry, cutoff) = (self.request.expiry(), self.request.cutoff());
         match state {
-            CallState::Waiting => expiry.into_iter().chain(cutoff).min(),
+            CallState::Waiting | CallState::Parked => expiry.into_iter().chain(cutoff).min(),
             CallState::Sent(_) => cutoff,
             CallState::Resting(until) => expiry.into_iter().chain(cutoff).chain([until]).min(),
         }
@@ -66,7 +76,7 @@ impl Call {
             CallState::Resting(_) => {
                 keep.is_none() && (leads_to_action || self.request.is_action())
             }
-            CallState::Waiting | CallState::Sent(_) => leads_to_action,
+            CallState::Waiting | CallState::Parked | CallState::Sent(_) => leads_to_action,
         }
     }
 
@@ -201,6 +211,12 @@ pub enum Report {
         call: CallId,
         owner: Owner,
         ending: CallResult,
+        outcome: Outcome,
+    },
+    /// An action with `RETRY` has ended without being done, for all that is known.
+    GaveUp {
+        caller: Caller,
+        target: Target,
         outcome: Outcome,
     },
     /// The service has hung, or answers again.

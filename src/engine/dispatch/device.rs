@@ -23,6 +23,8 @@ pub struct DeviceQueue {
     /// Whether its service is there. If not, it lasts only to keep the calls that will be tried
     /// again in their order, in case the service returns.
     pub is_open: bool,
+    /// Whether its service is away, and expected back.
+    pub is_expected: bool,
     /// How many actions the device does at once.
     pub concurrency: usize,
     /// Whether its calls wait because it has yet to be found again.
@@ -40,6 +42,20 @@ pub struct DeviceQueue {
 }
 
 impl DeviceQueue {
+    pub fn is_present(&self) -> bool {
+        self.is_open && !self.health.is_hung
+    }
+
+    /// Whether its service is present, or may return.
+    pub fn is_known(&self) -> bool {
+        self.is_open || self.is_expected
+    }
+
+    /// Whether it has no call and no reservation.
+    pub fn is_unused(&self) -> bool {
+        self.calls.is_empty() && self.actions.is_empty()
+    }
+
     /// The calls that wait to be sent.
     pub fn waiting(&self) -> Vec<CallId> {
         let places = self.waiting_functions.iter().chain(self.actions.waiting());

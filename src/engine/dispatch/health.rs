@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use transom_sdk::Text;
+use transom_sdk::{Text, Timestamp};
 
 use super::{Dispatcher, Report, Timer};
 use crate::engine::saved::{Attempt, Request};
@@ -10,6 +10,8 @@ use crate::engine::saved::{Attempt, Request};
 /// How many unanswered calls in a row make a service absent.
 const MAX_UNANSWERED: u32 = 3;
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
+/// The longest pause between the probes of a device for which an action waits.
+const AWAITED_PROBE_PAUSE: Duration = Duration::from_secs(10);
 
 /// 1, 2, 4… seconds.
 pub fn backoff(failures: u32) -> Duration {
@@ -48,16 +50,27 @@ impl Dispatcher {
                 .then(|| self.now.saturating_add(capped_backoff(health.probes)));
             self.timers.reset(&mut health.probe_at, at, &Timer::Probe(service.clone()));
         }
+        if self.parked_for(&service).next().is_some() {
+            self.probe_more_often(&service);
+        }
         if was_hung != is_hung {
             self.reports.push_back(Report::Health { service });
         }
     }
 
+    pub(super) fn probe_more_often(&mut self, service: &Text) {
+        self.probe_by(service, self.now.saturating_add(AWAITED_PROBE_PAUSE));
+    }
+
     /// Probes a hung device now, because there is news of it.
     pub fn probe_soon(&mut self, service: &Text) {
+        self.probe_by(service, self.now);
+    }
+
+    fn probe_by(&mut self, service: &Text, latest: Timestamp) {
         let health = self.devices.get_mut(service).map(|device| &mut device.health);
-        if let Some(health) = health.filter(|health| health.probe_at.is_some()) {
-            self.timers.reset(&mut health.probe_at, Some(self.now), &Timer::Probe(service.clone()));
+        if let Some(health) = health.filter(|health| health.probe_at > Some(latest)) {
+            self.timers.reset(&mut health.probe_at, Some(latest), &Timer::Probe(service.clone()));
         }
     }
 

@@ -96,6 +96,12 @@ impl Dispatcher {
         self.calls_of(query, is_cancelled).into_iter().for_each(|id| self.cancel(id));
     }
 
+    /// A query has stopped, so its instants act on nothing more.
+    pub fn cancel_reservations_of(&mut self, query: QueryId) {
+        let own = self.reservations.keys().filter(|(owner, _)| *owner == query).copied();
+        own.collect::<Vec<_>>().into_iter().for_each(|it| self.reserve(it, Default::default()));
+    }
+
     fn calls_of(&self, query: QueryId, is_wanted: impl Fn(&Call) -> bool) -> Vec<CallId> {
         let calls = self.calls_by_query.range((query, CallId(0))..=(query, CallId(i64::MAX)));
         calls.map(|(_, id)| *id).filter(|id| is_wanted(&self.calls[id])).collect()
@@ -116,6 +122,13 @@ impl Dispatcher {
         let wake_time = state.and_then(|state| call.wake_time(state));
         let wake_time = wake_time.filter(|_| !(is_endless && self.is_winding_down));
         self.timers.reset(&mut call.timer, wake_time, &Timer::Call(id));
+        let is_parked = state == Some(CallState::Parked);
+        if is_parked || call.state == CallState::Parked {
+            let Request { target, candidates, .. } = &call.request;
+            for service in candidates.iter().chain([&target.service]) {
+                set_member(&mut self.parked, (service.clone(), id), is_parked);
+            }
+        }
         call.state = state.unwrap_or(call.state);
 
         let device = self.devices.entry(call.request.target.service.clone()).or_default();
@@ -134,7 +147,7 @@ impl Dispatcher {
     }
 
     /// Puts a call in its device's queue, or fails the attempt if it cannot go there.
-    fn enqueue(&mut self, id: CallId) {
+    pub(super) fn enqueue(&mut self, id: CallId) {
         if self.give_up_if_late(id) {
             return;
         }
@@ -144,18 +157,16 @@ impl Dispatcher {
         // A kept call is never given up. Its row bounds it, as part of the query's state.
         if terms.keep.is_none() && self.devices.get(&target.service).is_some_and(is_full) {
             // No retry, which would only hold the call here instead.
-            let outcome =
-                Outcome::Failed(format!("the device's queue is full at {MAX_CALLS} calls").into());
-            self.report_attempt(id, None, &outcome);
-            return self.finish(id, CallResult::Failed, outcome);
+            let why = format!("the device's queue is full at {MAX_CALLS} calls");
+            return self.give_up_unsent(id, CallResult::Failed, &why);
         }
-        if !self.fail_if_absent(id) {
+        if !self.handle_absence(id) {
             self.set_state(id, Some(CallState::Waiting));
         }
     }
 
     pub(super) fn send(&mut self, id: CallId) {
-        if self.give_up_if_late(id) || self.fail_if_absent(id) {
+        if self.give_up_if_late(id) || self.handle_absence(id) {
             return;
         }
         let Request { method, target, .. } = self.calls[&id].request.clone();
@@ -175,32 +186,23 @@ impl Dispatcher {
         });
         let outcome = Outcome::Unknown("no answer when the time of WITHIN ran out".into());
         self.report_attempt(id, sent, &outcome);
-        self.finish(id, CallResult::InDoubt, outcome);
+        self.give_up(id, CallResult::InDoubt, outcome);
     }
 
     fn give_up_if_late(&mut self, id: CallId) -> bool {
-        let request = &self.calls[&id].request;
+        let Call { request, state, .. } = &self.calls[&id];
         let has_passed = |limit: Option<Timestamp>| limit.is_some_and(|limit| limit <= self.now);
         let (ending, why) = if has_passed(request.cutoff()) {
             (CallResult::InDoubt, "the time of WITHIN ran out before it was sent")
+        } else if has_passed(request.expiry()) && *state == CallState::Parked {
+            (CallResult::Failed, "it expired while the service was away")
         } else if has_passed(request.expiry()) {
             (CallResult::Failed, "it expired before it was sent")
         } else {
             return false;
         };
-        let outcome = Outcome::Failed(why.into());
-        self.report_attempt(id, None, &outcome);
-        self.finish(id, ending, outcome);
+        self.give_up_unsent(id, ending, why);
         true
-    }
-
-    fn fail_if_absent(&mut self, id: CallId) -> bool {
-        let device = self.devices.get(&self.calls[&id].request.target.service);
-        let is_absent = device.is_none_or(|device| !device.is_open || device.health.is_hung);
-        if is_absent {
-            self.fail_unsent(id, "the service is absent");
-        }
-        is_absent
     }
 
     pub(super) fn fail_unsent(&mut self, id: CallId, why: &str) {
@@ -250,7 +252,11 @@ impl Dispatcher {
                 self.now.saturating_add(lifetime),
             );
         }
-        let Some(pause) = pause else { return self.finish(id, ending, outcome) };
+        let pause = match pause {
+            Some(pause) => pause,
+            None if ending.is_ok() => return self.finish(id, ending, outcome),
+            None => return self.give_up(id, ending, outcome),
+        };
         if keep.is_some() && is_news {
             let owner = call.request.owner.clone();
             self.reports.push_back(Report::Ended { call: id, owner, ending, outcome });
@@ -258,7 +264,7 @@ impl Dispatcher {
         self.set_state(id, Some(CallState::Resting(self.now.saturating_add(pause))));
     }
 
-    fn finish(&mut self, id: CallId, ending: CallResult, outcome: Outcome) {
+    pub(super) fn finish(&mut self, id: CallId, ending: CallResult, outcome: Outcome) {
         self.set_state(id, None);
         if let Some(call) = self.calls.swap_remove(&id) {
             self.calls_by_query.remove(&(call.request.owner.caller.id, id));
@@ -278,7 +284,12 @@ impl Dispatcher {
         }
     }
 
-    fn report_attempt(&mut self, id: CallId, sent: Option<Timestamp>, outcome: &Outcome) {
+    pub(super) fn report_attempt(
+        &mut self,
+        id: CallId,
+        sent: Option<Timestamp>,
+        outcome: &Outcome,
+    ) {
         let (request, key) = (self.calls[&id].request.clone(), self.key(id));
         let sent = sent.map(|sent| sent.saturating_add(self.lag));
         self.reports.push_back(Report::Attempted(Attempted {

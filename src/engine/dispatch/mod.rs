@@ -3,22 +3,25 @@
 //! The dispatcher sends nothing itself. It is told the time and the answers, and it reports what
 //! is to be sent and what has ended.
 
+mod absence;
 mod call;
 mod device;
 mod health;
 mod lifecycle;
 mod queue;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 pub use call::{Attempted, Report, device_time};
 use device::DeviceQueue;
+use queue::Place;
 use transom_sdk::{CallError, Text, Timestamp, Value, Zone};
 
 use super::batch::Map;
 use super::saved::{self, Attempt, AttemptId, Call, CallId, Outcome, QueryId};
-use super::time::Timers;
+use super::time::{RunKey, Timers};
+use crate::plan::WhenAway;
 
 #[derive(Debug, Clone)]
 pub struct Dispatcher {
@@ -33,10 +36,14 @@ pub struct Dispatcher {
     calls: Map<CallId, Call>,
     calls_by_query: BTreeSet<(QueryId, CallId)>,
     attempts: Map<AttemptId, Attempt>,
-    /// A device for each service that can be called, is hung, or has unfinished calls.
+    /// A device for each service that can be called, is hung or away, or has unfinished calls.
     devices: Map<Text, DeviceQueue>,
     /// The devices that may have something to send.
     dirty: BTreeSet<Text>,
+    /// Each parked call, under its own service and under those that can take over.
+    parked: BTreeSet<(Text, CallId)>,
+    /// The services on which an unfinished instant of a query may still act.
+    reservations: BTreeMap<(QueryId, RunKey), BTreeSet<Text>>,
     timers: Timers<Timer>,
     reports: VecDeque<Report>,
 }
@@ -62,6 +69,8 @@ impl Dispatcher {
             attempts: Map::default(),
             devices: Map::default(),
             dirty: BTreeSet::new(),
+            parked: BTreeSet::new(),
+            reservations: BTreeMap::new(),
             timers: Timers::default(),
             reports: VecDeque::new(),
         }
@@ -71,6 +80,7 @@ impl Dispatcher {
         let devices = self.devices.iter().map(|(service, device)| saved::Device {
             service: service.clone(),
             is_open: device.is_open,
+            is_expected: device.is_expected,
             concurrency: device.concurrency,
             is_paused: device.is_paused,
             health: device.health.clone(),
@@ -83,21 +93,32 @@ impl Dispatcher {
             calls: self.calls.clone().into_iter().collect(),
             attempts: self.attempts.clone().into_iter().collect(),
             devices: devices.collect(),
+            reservations: self.reservations.clone().into_iter().collect(),
         }
     }
 
     /// `now` is the engine's time.
     pub fn restore(saved: saved::Calls, now: Timestamp) -> Self {
-        let saved::Calls { lag, key_prefix, last_id, calls, attempts, devices } = saved;
+        let saved::Calls { lag, key_prefix, last_id, calls, attempts, devices, reservations } =
+            saved;
         let mut dispatcher =
             Self { lag, last_id, ..Self::new(&key_prefix, now.saturating_sub(lag)) };
-        for saved::Device { service, is_open, concurrency, is_paused, health, cache } in devices {
+        for device in devices {
+            let saved::Device { service, is_open, is_expected, concurrency, is_paused, .. } =
+                device;
+            let saved::Device { health, cache, .. } = device;
             health
                 .probe_at
                 .into_iter()
                 .for_each(|at| dispatcher.timers.set(at, Timer::Probe(service.clone())));
-            let mut device =
-                DeviceQueue { is_open, concurrency, is_paused, health, ..DeviceQueue::default() };
+            let mut device = DeviceQueue {
+                is_open,
+                is_expected,
+                concurrency,
+                is_paused,
+                health,
+                ..DeviceQueue::default()
+            };
             cache
                 .into_iter()
                 .for_each(|(target, until, rows)| device.cache.put(target, rows, until));
@@ -109,6 +130,7 @@ impl Dispatcher {
             dispatcher.register(id, Call { timer: None, ..call });
             dispatcher.set_state(id, Some(state));
         }
+        reservations.into_iter().for_each(|(instant, it)| dispatcher.reserve(instant, it));
         dispatcher
     }
 
@@ -153,11 +175,13 @@ impl Dispatcher {
         self.calls.is_empty()
             && self.calls_by_query.is_empty()
             && self.attempts.is_empty()
+            && self.parked.is_empty()
+            && self.reservations.is_empty()
             && self.timers.next().is_none()
             && self
                 .devices
                 .values()
-                .all(|device| device.is_open && device.calls.is_empty() && device.load.is_zero())
+                .all(|device| device.is_known() && device.calls.is_empty() && device.load.is_zero())
     }
 
     /// A number that no call has.
@@ -180,17 +204,21 @@ impl Dispatcher {
     pub fn open_device(&mut self, service: &Text, concurrency: usize, is_paused: bool) {
         let device = self.devices.entry(service.clone()).or_default();
         (device.is_open, device.concurrency, device.is_paused) = (true, concurrency, is_paused);
+        device.is_expected = false;
         self.dirty.insert(service.clone());
+        self.unpark(service);
     }
 
-    /// The service left: what it was sent is unknown, and what waited for it has failed.
-    pub fn close_device(&mut self, service: &Text) {
-        let Some(device) = self.devices.get_mut(service).filter(|device| device.is_open) else {
-            return;
-        };
+    /// The service left, so what it was sent is unknown. Calls wait for it only if it `is_expected`.
+    pub fn close_device(&mut self, service: &Text, is_expected: bool) {
+        let device = self.devices.entry(service.clone()).or_default();
+        device.is_expected = is_expected;
+        self.dirty.insert(service.clone());
+        if !device.is_open {
+            return self.unpark(service);
+        }
         self.timers.reset(&mut device.health.probe_at, None, &Timer::Probe(service.clone()));
         (device.is_open, device.health, device.cache) = Default::default();
-        self.dirty.insert(service.clone());
         let (in_flight, waiting) = (device.in_flight.clone(), device.waiting());
         for attempt in in_flight.into_iter().flatten() {
             self.reports.push_back(Report::Abandon(attempt));
@@ -201,8 +229,25 @@ impl Dispatcher {
             );
         }
         for call in waiting {
-            self.fail_unsent(call, "the service left before it was sent");
+            match self.calls[&call].request.terms.when_away {
+                WhenAway::Retry => self.fail_unsent(call, "the service left before it was sent"),
+                _ => self.enqueue(call),
+            }
         }
+        self.unpark(service);
+    }
+
+    /// Says on which services an instant of a query may still act. That query's later actions on
+    /// them wait until it no longer may.
+    pub fn reserve(&mut self, instant: (QueryId, RunKey), services: BTreeSet<Text>) {
+        let before = self.reservations.remove(&instant).unwrap_or_default();
+        for service in before.symmetric_difference(&services) {
+            let device = self.devices.entry(service.clone()).or_default();
+            device.actions.update(Place::ahead_of(instant), false, services.contains(service));
+            self.dirty.insert(service.clone());
+            self.has_changed = true;
+        }
+        self.reservations.extend((!services.is_empty()).then_some((instant, services)));
     }
 
     /// Hands over a device's answer. One that nobody waits for any more is ignored.
@@ -261,7 +306,7 @@ impl Dispatcher {
             if self
                 .devices
                 .get(&service)
-                .is_some_and(|device| !device.is_open && device.calls.is_empty())
+                .is_some_and(|device| !device.is_known() && device.is_unused())
             {
                 self.devices.swap_remove(&service);
             }
@@ -321,8 +366,11 @@ impl Dispatcher {
     fn end_attempt(&mut self, id: AttemptId, outcome: Outcome, was_answered: bool) {
         let Some(attempt) = self.forget_attempt(id) else { return };
         self.judge_health(&attempt, was_answered);
-        if let Some(call) = attempt.call {
-            self.conclude(call, Some(attempt.sent), outcome);
+        let Some(call) = attempt.call else { return };
+        let is_unreached = !was_answered && matches!(outcome, Outcome::Failed(_));
+        match is_unreached && self.would_wait(call) {
+            true => self.retry_unreached(call, attempt.sent, &outcome),
+            false => self.conclude(call, Some(attempt.sent), outcome),
         }
     }
 }

@@ -18,6 +18,11 @@ impl Place {
     pub fn of(call: CallId, request: &Request) -> Self {
         Self { run: request.owner.run, call, query: request.owner.caller.id }
     }
+
+    /// The place before all the calls of an instant.
+    pub fn ahead_of((query, run): (QueryId, RunKey)) -> Self {
+        Self { run, call: CallId(0), query }
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -31,8 +36,8 @@ pub struct ActionQueue {
 #[derive(Debug, Clone, Default)]
 struct Line {
     waiting: BTreeSet<Place>,
-    /// Calls that the actions of later instants wait behind: an action between its attempts, or a
-    /// function whose row is on its way to an action.
+    /// What the actions of later instants wait behind: an action between its attempts, a function
+    /// whose row is on its way to an action, or an instant that may yet choose the device.
     guards: BTreeSet<Place>,
 }
 
@@ -67,6 +72,10 @@ impl ActionQueue {
     /// The earliest action that may go.
     pub fn next(&self) -> Option<&Place> {
         self.heads.first()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.lines.is_empty()
     }
 
     pub fn waiting(&self) -> impl Iterator<Item = &Place> {

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use transom_sdk::Value;
 
-use super::{Context, Inputs, Operator, Save, StopReason};
+use super::{Context, Feedback, Inputs, Operator, Save, StopReason};
 use crate::engine::batch::{Bag, Batch, Map, Row, consolidate, extend, nulls, pick};
 use crate::engine::saved::{CallId, CallResult, CallShape, Item, OnFailure};
 use crate::expr::Env;
@@ -26,13 +26,17 @@ struct Candidates {
     counts: Map<Row, [i64; 2]>,
     /// The candidates whose counts have changed in this step.
     changed: Vec<Row>,
+    /// The rows that have failed in this step, one for each copy.
+    lost: Vec<Row>,
 }
 
 impl Candidates {
     fn add(&mut self, on: &OnFailure, row: &[Value], weight: i64, ending: Option<&CallResult>) {
         let Some(key) = on.strike.as_ref().map(|key| pick(row, key)) else { return };
         let counts = self.counts.entry(key.clone()).or_default();
-        counts[usize::from(ending.is_some_and(|ending| on.loses_row(ending)))] += weight;
+        let is_lost = ending.is_some_and(|ending| on.loses_row(ending));
+        counts[usize::from(is_lost)] += weight;
+        self.lost.extend((0..weight).filter(|_| is_lost).map(|_| row.into()));
         match *counts {
             [0, 0] => _ = self.counts.swap_remove(&key),
             [0, _] => self.changed.push(key),
@@ -70,6 +74,27 @@ impl Bind {
             bound: Map::default(),
             unanswered: 0,
             candidates: Candidates::default(),
+        }
+    }
+
+    /// How many of its calls have not ended.
+    pub fn unanswered(&self) -> usize {
+        self.unanswered
+    }
+
+    /// Has another row chosen in the place of one that failed, though its candidate stays.
+    fn ask_for_replacement(&self, failed: &Row, cx: &mut Context<'_>) {
+        let is_lost = |ending: &CallResult| self.on_failure.loses_row(ending);
+        for (node, columns) in &self.on_failure.choosers {
+            let standing =
+                self.bound.values().filter(|it| !it.ending.as_ref().is_some_and(is_lost));
+            let alike = standing
+                .flat_map(|bound| bound.rows.iter())
+                .filter(|(row, _)| columns.iter().flatten().all(|it| row[*it] == failed[*it]));
+            let known =
+                columns.iter().map(|it| it.map(|it| failed[it].clone()).unwrap_or_default());
+            let copies = alike.map(|(_, copies)| copies).sum();
+            cx.calls.strikes.push((Feedback::Chooser(*node), known.collect(), copies));
         }
     }
 
@@ -180,9 +205,15 @@ impl Operator for Bind {
         for (call, ending) in &unseen {
             self.answer(*call, ending, cx, &mut output);
         }
-        for (key, rows) in self.candidates.take_failed() {
+        let failed = self.candidates.take_failed();
+        for row in std::mem::take(&mut self.candidates.lost) {
+            if self.on_failure.strike.iter().all(|key| !failed.contains_key(&pick(&row, key))) {
+                self.ask_for_replacement(&row, cx);
+            }
+        }
+        for (key, rows) in failed {
             let copies = if self.on_failure.fails_over { i64::MAX } else { rows };
-            cx.calls.strikes.push((self.call.site, key, copies));
+            cx.calls.strikes.push((Feedback::Strike(self.call.site), key, copies));
         }
         output
     }
@@ -212,6 +243,7 @@ impl Operator for Bind {
             bound.ending = item.ending;
         }
         self.candidates.changed.clear();
+        self.candidates.lost.clear();
         self.unanswered = self.bound.values().filter(|bound| bound.ending.is_none()).count();
     }
 }

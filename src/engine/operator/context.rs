@@ -1,9 +1,10 @@
 //! What an operator may know and touch while it steps.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
-use transom_sdk::{Interval, Timestamp, Zone};
+use transom_sdk::{Interval, Text, Timestamp, Zone};
 
 use crate::engine::batch::{Batch, Map, Row};
 use crate::engine::dispatch::Dispatcher;
@@ -138,10 +139,29 @@ pub struct CallLog {
     pub spare: Map<(CallSite, Target), Vec<CallId>>,
     /// The groups for which no further candidate may be tried.
     pub closed: BTreeSet<(CallSite, Row)>,
-    /// Candidates to remove: the call that failed, the candidate's key, and how many copies.
-    pub strikes: Vec<(CallSite, Row, i64)>,
+    /// What failed calls send back to the second input of an earlier operator.
+    pub strikes: Vec<(Feedback, Row, i64)>,
+    /// Those of the invocation that is stepping, if its calls may wait.
+    pub candidates: CandidateServices,
     /// The groups that have just been closed, for the decision record.
     pub stops: Vec<(Row, StopReason)>,
+}
+
+/// Which operator is told of a failure.
+#[derive(Debug, Clone, Copy)]
+pub enum Feedback {
+    /// The one that holds the candidates of this call, to remove so many copies of one.
+    Strike(CallSite),
+    /// This one, to choose one more row, unless no more than so many like the failed one are chosen.
+    Chooser(usize),
+}
+
+/// The services that are still candidates, for each group.
+#[derive(Debug, Clone, Default)]
+pub struct CandidateServices {
+    /// Where the group is in a call's row.
+    pub group: Vec<usize>,
+    pub by_group: Map<Row, Arc<[Text]>>,
 }
 
 /// Why no further candidate may be tried.

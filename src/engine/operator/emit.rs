@@ -24,6 +24,22 @@ impl Operator for Sort {
     }
 }
 
+/// An instant's rows with those of absent services last, for a throttle to take the first of.
+#[derive(Debug, Clone)]
+pub struct PresentFirst {
+    pub service: usize,
+}
+
+impl Operator for PresentFirst {
+    fn step(&mut self, [mut changes, _]: Inputs, cx: &mut Context<'_>) -> Batch {
+        changes.sort_by_cached_key(|(row, weight)| {
+            let service = row[self.service].as_text();
+            *weight > 0 && service.is_some_and(|service| !cx.dispatcher.is_present(service))
+        });
+        changes
+    }
+}
+
 /// `ISTREAM` and `DSTREAM`: the rows that entered a table, or those that left it.
 #[derive(Debug, Clone, Copy)]
 pub enum Changes {

@@ -3,8 +3,8 @@ use std::time::Duration;
 
 use transom_sdk::Value;
 
-use super::{Context, Inputs, Operator, Save};
-use crate::engine::batch::{Batch, Map, Row, canonical, extend, pick};
+use super::{CandidateServices, Context, Inputs, Operator, Save};
+use crate::engine::batch::{Batch, Map, Row, canonical, extend, key_of, pick};
 use crate::engine::dispatch::device_time;
 use crate::engine::saved::{CallId, CallResult, CallShape, Item, Request, Target};
 use crate::expr::Env;
@@ -51,12 +51,14 @@ impl CallShape {
             return call;
         }
         let cost = self.cost.and_then(|cost| device_time(&row[cost])).unwrap_or(Duration::ZERO);
+        let CandidateServices { group, by_group } = &cx.calls.candidates;
         let request = Request {
             owner: cx.owner.clone(),
             method: self.method.clone(),
             target,
             terms: self.terms,
             cost,
+            candidates: by_group.get(&*key_of(row, group)).cloned().unwrap_or_default(),
         };
         if let Some(call) = carried.and_then(|carried| resume(carried, &request, cx)) {
             return call;

@@ -24,7 +24,9 @@ pub mod throttle;
 pub mod top;
 pub mod window;
 
-pub use context::{CallLog, Context, Evaluator, Moment, Recognised, StopReason};
+pub use context::{
+    CallLog, CandidateServices, Context, Evaluator, Feedback, Moment, Recognised, StopReason,
+};
 
 use super::batch::{Batch, value_size};
 use super::saved::{Item, Op, Program, Window};
@@ -140,6 +142,7 @@ any_operator! {
     Held(held::Held),
     Throttle(throttle::Throttle),
     Sort(emit::Sort),
+    PresentFirst(emit::PresentFirst),
     Changes(emit::Changes),
     Snapshots(emit::Snapshots),
     Invoke(invoke::Invoke),
@@ -204,6 +207,7 @@ impl AnyOperator {
             Op::Held { period, key } => held::Held::new(period, key).into(),
             Op::Throttle { period, key } => throttle::Throttle::new(period, key).into(),
             Op::Sort { order, nets } => emit::Sort { order, nets }.into(),
+            Op::PresentFirst(service) => emit::PresentFirst { service }.into(),
             Op::Insertions => emit::Changes::Insertions.into(),
             Op::Deletions => emit::Changes::Deletions.into(),
             Op::Snapshots => emit::Snapshots::default().into(),

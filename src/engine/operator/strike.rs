@@ -1,6 +1,8 @@
-use super::{Context, Inputs, Operator, Save};
+use std::collections::BTreeSet;
+
+use super::{CandidateServices, Context, Inputs, Operator, Save};
 use crate::engine::batch::{Bag, Batch, Map, Row, consolidate, pick};
-use crate::engine::saved::{Item, ItemKind};
+use crate::engine::saved::{CallShape, Item, ItemKind};
 use crate::expr::Env;
 
 /// The candidates of a `COLLAPSE` or a `LEFT JOIN`, less those whose call failed.
@@ -18,6 +20,20 @@ pub struct Strike {
 impl Strike {
     pub fn new(key: Vec<usize>) -> Self {
         Self { key, candidates: Map::default(), struck: Bag::default() }
+    }
+
+    /// The services that `call` may still go to. `key` is where a candidate's key is in its rows.
+    pub fn services(&self, call: &CallShape, key: &[usize]) -> CandidateServices {
+        let in_key = |column: &usize| key.iter().position(|other| other == column);
+        let (group, places): (Vec<_>, Vec<_>) =
+            call.group.iter().filter_map(|column| Some((*column, in_key(column)?))).unzip();
+        let (service, mut groups) = (in_key(&call.service), Map::<_, BTreeSet<_>>::default());
+        for candidate in self.candidates.keys() {
+            let name = service.and_then(|service| candidate[service].as_text());
+            groups.entry(pick(candidate, &places)).or_default().extend(name.cloned());
+        }
+        let by_group = groups.into_iter().map(|(group, all)| (group, all.into_iter().collect()));
+        CandidateServices { group, by_group: by_group.collect() }
     }
 
     fn pass(&mut self, row: Row, weight: i64, output: &mut Batch) {

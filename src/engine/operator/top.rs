@@ -8,7 +8,7 @@ use transom_sdk::{Text, Value};
 
 use super::{Context, Inputs, Operator, Save};
 use crate::engine::batch::{
-    Batch, Map, Row, consolidate, key_of, negate, pick, place_of, remove_places,
+    Bag, Batch, Map, Row, consolidate, key_of, negate, pick, place_of, remove_places,
 };
 use crate::engine::dispatch::device_time;
 use crate::engine::saved::{Choice, Item, ItemKind};
@@ -41,6 +41,8 @@ struct Group {
     changes: Vec<(Ranked, i64)>,
     /// What `BALANCED` has chosen, which is no prefix.
     chosen: Batch,
+    /// The rows shown whose call failed while their candidate stays. They take up no place.
+    failed: Bag,
     is_touched: bool,
 }
 
@@ -99,15 +101,6 @@ impl Top {
         Self { key, order, choice, groups: Map::default() }
     }
 
-    /// Those of the prefixes, which stay empty under `BALANCED`.
-    fn offset_and_limit(&self) -> (i64, i64) {
-        if let Choice::InOrder { offset, limit, .. } = self.choice {
-            (offset, limit)
-        } else {
-            (0, 0)
-        }
-    }
-
     /// Applies a change to its group, and says where that is.
     fn rank(&mut self, row: Row, weight: i64, env: &mut Env) -> usize {
         let place = place_of(&mut self.groups, &key_of(&row, &self.key), Group::default);
@@ -142,6 +135,51 @@ impl Group {
         let net = net.map(|same| (&same[0].0.row, same.iter().map(|it| it.1).sum::<i64>()));
         let ordered = net.clone().rev().filter(|it| it.1 < 0).chain(net.filter(|it| it.1 > 0));
         output.extend(ordered.map(|(row, copies)| (row.clone(), copies)));
+    }
+
+    /// `limit`, with a place more for each row that has failed.
+    fn places(&self, limit: i64) -> i64 {
+        limit.saturating_add(self.failed.iter().map(|(_, copies)| copies).sum())
+    }
+
+    /// Those of the prefixes, which stay empty under `BALANCED`.
+    fn offset_and_limit(&self, choice: Choice) -> (i64, i64) {
+        match choice {
+            Choice::InOrder { offset, limit, .. } => (offset, self.places(limit)),
+            Choice::Balanced { .. } => (0, 0),
+        }
+    }
+
+    fn shown(&self, choice: Choice) -> impl Iterator<Item = (&Row, i64)> {
+        let (offset, limit) = self.offset_and_limit(choice);
+        self.first(offset, limit).chain(self.chosen.iter().map(|(row, copies)| (row, *copies)))
+    }
+
+    /// Frees the place of a row shown that agrees with `known`, which has NULL for any value. The
+    /// calls of `standing` such rows have not failed, so as many keep theirs.
+    fn note_failure(&mut self, known: &Row, standing: i64, choice: Choice) {
+        let agrees = |row: &Row| row.iter().zip(known.iter()).all(|(a, b)| b.is_null() || a == b);
+        let alike = self.shown(choice).filter(|(row, _)| agrees(row));
+        let placed: Batch =
+            alike.map(|(row, copies)| (row.clone(), copies - self.failed.count(row))).collect();
+        let has_surplus = placed.iter().map(|(_, copies)| copies).sum::<i64>() > standing;
+        if let Some((row, _)) = placed.into_iter().rfind(|(_, copies)| has_surplus && *copies > 0) {
+            self.failed.add(row, 1);
+        }
+    }
+
+    /// Takes back the places that were freed for rows which have left, or been outranked.
+    fn forget_failures(&mut self, choice: Choice) {
+        while !self.failed.is_empty() {
+            let (before, mut failed) = (self.places(0), Bag::default());
+            let stays = |row: &Row| self.ranked.keys().any(|ranked| ranked.row == *row);
+            let shown = self.shown(choice).filter(|(row, _)| stays(row));
+            failed.extend(shown.map(|(row, all)| (row.clone(), self.failed.count(row).min(all))));
+            self.failed = failed;
+            if self.places(0) == before {
+                break;
+            }
+        }
     }
 
     fn truncate(&mut self, rows: i64) {
@@ -202,13 +240,19 @@ impl Group {
 }
 
 impl Operator for Top {
-    fn step(&mut self, [mut changes, _]: Inputs, cx: &mut Context<'_>) -> Batch {
+    fn step(&mut self, [mut changes, failures]: Inputs, cx: &mut Context<'_>) -> Batch {
         let mut touched = Vec::new();
         for (row, weight) in changes.drain(..) {
             let place = self.rank(row, weight, cx.env(weight));
             if !std::mem::replace(&mut self.groups[place].is_touched, true) {
                 touched.push(place);
             }
+        }
+        for (known, standing) in failures {
+            let group = self.groups.get_full_mut(&*key_of(&known, &self.key));
+            let Some((place, _, group)) = group else { continue };
+            group.note_failure(&known, standing, self.choice);
+            touched.extend((!std::mem::replace(&mut group.is_touched, true)).then_some(place));
         }
         let (mut output, mut emptied) = (changes, Vec::new());
         touched.sort_unstable_by_key(|place| self.groups.get_index(*place).map(|(key, _)| key));
@@ -217,15 +261,17 @@ impl Operator for Top {
             let group = &mut self.groups[place];
             group.is_touched = false;
             emptied.extend(group.ranked.is_empty().then_some(place));
+            group.forget_failures(self.choice);
             match self.choice {
                 Choice::InOrder { offset, limit, only_grows } => {
+                    let limit = group.places(limit);
                     group.show(offset, limit, &mut output);
                     if only_grows {
                         group.truncate(offset.saturating_add(limit));
                     }
                 }
                 Choice::Balanced { limit, service } => {
-                    let chosen = group.soonest(limit, service, &mut promised, cx);
+                    let chosen = group.soonest(group.places(limit), service, &mut promised, cx);
                     let changes = negate(&group.chosen).chain(chosen.iter().cloned());
                     output.extend(consolidate(changes.collect()));
                     group.chosen = chosen;
@@ -239,10 +285,9 @@ impl Operator for Top {
     fn save(&self, save: Save<'_>) {
         for group in self.groups.values() {
             group.ranked.iter().for_each(|(ranked, copies)| save(Item::row(&ranked.row, *copies)));
-            let (offset, limit) = self.offset_and_limit();
-            let balanced = group.chosen.iter().map(|(row, copies)| (row, *copies));
-            let chosen = group.first(offset, limit).chain(balanced);
+            let (chosen, failed) = (group.shown(self.choice), group.failed.iter());
             chosen.for_each(|(row, copies)| save(Item::new(ItemKind::Chosen, row, copies)));
+            failed.for_each(|(row, copies)| save(Item::new(ItemKind::Failed, row, copies)));
         }
     }
 
@@ -253,10 +298,15 @@ impl Operator for Top {
                 (ItemKind::Chosen, _) => {
                     self.groups.entry(pick(&row, &self.key)).or_default().chosen.push((row, copies))
                 }
+                (ItemKind::Failed, _) => {
+                    self.groups.entry(pick(&row, &self.key)).or_default().failed.add(row, copies)
+                }
                 _ => _ = self.rank(row, copies, env),
             }
         }
-        let (offset, limit) = self.offset_and_limit();
-        self.groups.values_mut().for_each(|group| group.show(offset, limit, &mut Batch::new()));
+        for group in self.groups.values_mut() {
+            let (offset, limit) = group.offset_and_limit(self.choice);
+            group.show(offset, limit, &mut Batch::new());
+        }
     }
 }

@@ -10,6 +10,7 @@ use crate::catalog::fold_case;
 use crate::engine::batch::{Batch, state_size};
 use crate::engine::circuit::{ExecutionContext, Schedule};
 use crate::engine::saved::{DecisionId, InstantInput, Program};
+use crate::engine::table::ServiceRows;
 use crate::engine::time::{Stamp, WallClock};
 use crate::engine::trace::{MAX_ROWS, excerpt};
 use crate::expr::calendar::Hours;
@@ -43,6 +44,17 @@ pub struct Source {
     pub is_stream: bool,
     /// Whether it has yet to be given its table's rows, which stand for all the changes until then.
     pub(super) is_unloaded: bool,
+    services: Option<ServiceRows>,
+}
+
+impl Source {
+    /// Its relation's changes as it takes them.
+    pub(super) fn read(&self, changes: Batch) -> Batch {
+        match self.services {
+            Some(rows) => rows.read(changes),
+            None => changes,
+        }
+    }
 }
 
 /// What a relation's readers are told with its changes of one instant.
@@ -64,6 +76,7 @@ impl Feed {
             relation: fold_case(&scan.schema.name),
             is_stream: scan.is_stream,
             is_unloaded: !scan.is_stream && !scan.is_remote,
+            services: ServiceRows::of(scan),
         });
         Self {
             sources: sources.collect(),
@@ -137,11 +150,12 @@ impl Feed {
         let Some(last) = sources.next_back() else { return };
         let opening = self.waiting.entry(stamp).or_default();
         opening.causes.extend(delivery.causes);
+        opening.inputs.extend(sources.map(|source| (source.node, source.read(changes.clone()))));
+        let changes = last.read(changes);
         if self.has_calls {
             let room = MAX_ROWS - opening.event.len();
             opening.event.extend(excerpt(delivery.schema, &changes).take(room));
         }
-        opening.inputs.extend(sources.map(|source| (source.node, changes.clone())));
         opening.inputs.push((last.node, changes));
     }
 

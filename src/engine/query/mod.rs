@@ -230,8 +230,8 @@ impl Query {
             let stamp =
                 due.map_or(horizon, |due| due.saturating_sub(Duration::from_nanos(1)).into());
             let known = feed.sources.iter().filter(|it| !is_event(it.node)).map(|source| {
-                let mut rows =
-                    tables.get(&source.relation).map(|it| it.published()).unwrap_or_default();
+                let rows = tables.get(&source.relation).map(|it| it.published());
+                let mut rows = source.read(rows.unwrap_or_default());
                 let unseen = feed.waiting.values().flat_map(|opening| &opening.inputs);
                 unseen.filter(|it| it.0 == source.node).for_each(|it| rows.extend(negate(&it.1)));
                 (source.node, consolidate(rows))
@@ -382,7 +382,7 @@ impl Query {
             table.readers.note_loaded(self.caller.id);
             let is_history = self.table.is_some() && table.backfilled_at == Some(now.time);
             start.backfilled.extend(is_history.then_some(source.node));
-            let rows = table.rows(now.time, &zone);
+            let rows = source.read(table.rows(now.time, &zone));
             self.feed.first_rows.get_or_insert_default().push((source.node, rows));
         }
         let is_loaded = self.feed.sources.iter().all(|source| !source.is_unloaded);

@@ -1,6 +1,6 @@
 //! Services, and the calls to them that have not ended.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use transom_sdk::{Text, Timestamp, Value};
 use crate::catalog::{Keep, Method};
 use crate::engine::batch::Row;
 use crate::engine::time::RunKey;
+use crate::plan::WhenAway;
 
 /// Names with their values.
 pub type Fields = Vec<(Text, Value)>;
@@ -36,6 +37,12 @@ pub struct Service {
     pub last_seen: Option<Timestamp>,
     /// As of its last change.
     pub state: ServiceState,
+    /// Since when it has been either present or away. One that is away is expected back.
+    #[serde(default)]
+    pub known_since: Option<Timestamp>,
+    /// When it is no longer expected back, if only its discovery vouches for it.
+    #[serde(default)]
+    pub forget_at: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -90,6 +97,9 @@ pub struct Calls {
     pub calls: Vec<(CallId, Call)>,
     pub attempts: Vec<(AttemptId, Attempt)>,
     pub devices: Vec<Device>,
+    /// The services on which an unfinished instant of a query may still act.
+    #[serde(default)]
+    pub reservations: Vec<((QueryId, RunKey), BTreeSet<Text>)>,
 }
 
 /// Names a call through all its attempts.
@@ -114,6 +124,9 @@ pub struct Call {
     pub state: CallState,
     /// How many attempts in a row have not ended `ok`.
     pub failures: u32,
+    /// How many attempts never reached the device, and so are not among `failures`.
+    #[serde(default)]
+    pub unreached: u32,
     /// How often a kept action has been done. Each time is a new action, with a key of its own.
     pub successes: u32,
     /// How many rows want it: equal function calls are made once.
@@ -131,6 +144,8 @@ pub enum CallState {
     Sent(AttemptId),
     /// Between attempts, until that time.
     Resting(Timestamp),
+    /// Until its service returns, or one that can take over does.
+    Parked,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -141,6 +156,9 @@ pub struct Request {
     pub terms: CallOptions,
     /// What it adds to its device's load, for `BALANCED`.
     pub cost: Duration,
+    /// The services among which the query chose, any of which can take over.
+    #[serde(default)]
+    pub candidates: Arc<[Text]>,
 }
 
 /// The instant of the query that waits for a call.
@@ -183,6 +201,8 @@ pub struct CallOptions {
     pub within: Option<Duration>,
     /// Whether its row goes straight on to an action, which later instants must then not overtake.
     pub leads_to_action: bool,
+    #[serde(default)]
+    pub when_away: WhenAway,
 }
 
 /// A request that a device has been sent and has not answered.
@@ -202,6 +222,9 @@ pub struct Device {
     pub service: Text,
     /// Whether its service is there.
     pub is_open: bool,
+    /// Whether its service is away, and expected back.
+    #[serde(default)]
+    pub is_expected: bool,
     pub concurrency: usize,
     /// Whether its calls wait because it has yet to be found again.
     pub is_paused: bool,

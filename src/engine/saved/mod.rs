@@ -75,7 +75,7 @@ pub struct Outage {
 pub struct Table {
     pub definition: TableDef,
     /// A stream's retained rows are each followed by their time and their number, and a virtual
-    /// table's by the time since which the service has been present.
+    /// table's by the times since which the service has been present, if it is, and known.
     pub rows: Batch,
     /// The number of a stream's last retained row.
     pub count: i64,
@@ -232,6 +232,8 @@ pub enum ItemKind {
     Chosen,
     /// A candidate whose call has failed.
     Struck,
+    /// A chosen row whose call has failed, while its candidate stays.
+    Failed,
     /// A row that came from history, and has been kept from firing.
     Muted,
     /// A change that an unfinished instant must not see.

@@ -96,6 +96,8 @@ pub enum Op {
         throttle: usize,
         key: Vec<usize>,
     },
+    /// Puts the rows of present services, which this column names, before those of absent ones.
+    PresentFirst(usize),
     Sort {
         order: Vec<SortKey<usize>>,
         nets: bool,
@@ -126,6 +128,9 @@ pub struct Scan {
     pub is_stream: bool,
     /// Whether the rows come over a bridge.
     pub is_remote: bool,
+    /// Whether it takes a virtual table's rows for the services that are away too.
+    #[serde(default)]
+    pub includes_away: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -184,6 +189,9 @@ pub struct CallShape {
     /// The seconds that a `BALANCED` action adds to its device's load.
     pub cost: Option<usize>,
     pub terms: CallOptions,
+    /// Whether it is an action that waits while an earlier event may still act on its device.
+    #[serde(default)]
+    pub keeps_event_order: bool,
 }
 
 /// What becomes of a row whose call does not end `ok`, besides being dropped.
@@ -196,6 +204,9 @@ pub struct OnFailure {
     pub strike: Option<Vec<usize>>,
     /// The next candidate then takes over.
     pub fails_over: bool,
+    /// The nodes that chose it, each with where the columns of its rows are in the call's.
+    #[serde(default)]
+    pub choosers: Vec<(usize, Vec<Option<usize>>)>,
 }
 
 impl Program {
@@ -209,6 +220,14 @@ impl Program {
 
     pub fn calls(&self) -> impl Iterator<Item = &Arc<CallShape>> {
         (0..self.nodes.len()).filter_map(|node| self.invocation(node))
+    }
+
+    /// Each binding operator's node, with its call and what a failure of that does.
+    pub fn bindings(&self) -> impl Iterator<Item = (usize, &Arc<CallShape>, &OnFailure)> {
+        self.nodes.iter().enumerate().filter_map(|(index, node)| match &node.op {
+            Op::Bind(on_failure) => Some((index, self.invocation(node.inputs[0])?, on_failure)),
+            _ => None,
+        })
     }
 
     pub fn invocation(&self, node: usize) -> Option<&Arc<CallShape>> {

@@ -3,27 +3,33 @@
 mod presence;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::time::Duration;
 
 pub use presence::Presence;
-use transom_sdk::{Interface, Text, Timestamp, Value};
+use transom_sdk::{Text, Timestamp, Value};
 
 use super::batch::{Map, Row};
 use super::saved::{self, Admission, Provenance, Service, ServiceState, Sighting};
-use crate::catalog::{Discovery, fold_case};
+use super::time::Timers;
+use crate::catalog::{Discovery, Interface, fold_case};
+
+/// The least time for which a service that its discovery has lost is expected back.
+const EXPECTED_FOR: Duration = Duration::from_secs(86_400);
 
 /// Names are in lower case.
 #[derive(Debug, Clone, Default)]
 pub struct Services {
     known: BTreeMap<Text, Service>,
     admissions: BTreeMap<Text, Admission>,
-    interfaces: Map<Text, Arc<Interface>>,
+    interfaces: Map<Text, Interface>,
     /// Each with its interface.
     discoveries: BTreeMap<Text, (Text, Discovery)>,
     /// The services of each interface: those not present, then the others.
     members: Map<Text, [BTreeSet<Text>; 2]>,
     /// When the services that are awaited are given up for lost.
     awaited_until: Option<Timestamp>,
+    /// Each service's `forget_at`.
+    forgetting: Timers<Text>,
     has_changed: bool,
 }
 
@@ -60,6 +66,8 @@ impl Service {
             is_awaited: false,
             last_seen: None,
             state: ServiceState::Unreachable,
+            known_since: None,
+            forget_at: None,
         }
     }
 
@@ -80,6 +88,17 @@ impl Service {
     pub fn is_trusted(&self) -> bool {
         use ServiceState::{Displaced, Revoked, Unadmitted};
         !matches!(self.state, Unadmitted | Displaced | Revoked)
+    }
+
+    fn present_since(&self) -> Option<Timestamp> {
+        if let ServiceState::Present { since } = self.state { Some(since) } else { None }
+    }
+
+    /// Whether it may be called, now or once it returns.
+    fn is_admitted(&self, admission: Option<&Admission>) -> bool {
+        let needs_admission =
+            matches!(self.provenance, Provenance::Discovered { is_admitted: false, .. });
+        self.is_trusted() && (admission.is_some() || !needs_admission)
     }
 
     fn judge(&self, admission: Option<&Admission>, is_hung: bool, now: Timestamp) -> ServiceState {
@@ -115,14 +134,22 @@ impl Services {
         let mut services = Self { admissions, awaited_until, ..Self::default() };
         for service in known {
             let key = fold_case(&service.name);
+            service.forget_at.into_iter().for_each(|at| services.forgetting.set(at, key.clone()));
             services.known.insert(key.clone(), service);
             services.index(&key);
         }
         services
     }
 
-    pub fn define_interface(&mut self, interface: &Arc<Interface>) {
-        self.interfaces.insert(fold_case(&interface.name), interface.clone());
+    pub fn define_interface(&mut self, interface: &Interface) {
+        self.interfaces.insert(fold_case(&interface.signature.name), interface.clone());
+    }
+
+    /// How long a service that its discovery has lost is expected back, if actions may wait for it.
+    fn expected_for(&self, service: &Service) -> Option<Duration> {
+        let methods = self.interfaces.get(&fold_case(&service.interface))?.methods.iter();
+        let longest = methods.filter(|it| it.is_retried_action()).map(|it| it.policy.expire).max();
+        service.known_since.and(longest).map(|longest| longest.max(EXPECTED_FOR))
     }
 
     pub fn define_discovery(&mut self, name: &str, interface: &str, settings: Discovery) {
@@ -210,7 +237,7 @@ impl Services {
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        self.awaited_until
+        self.awaited_until.into_iter().chain(self.forgetting.next()).min()
     }
 
     pub fn take_has_changed(&mut self) -> bool {

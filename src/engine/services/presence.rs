@@ -9,9 +9,7 @@ use crate::catalog::fold_case;
 use crate::catalog::system::SERVICES;
 use crate::engine::batch::Row;
 use crate::engine::dispatch::Dispatcher;
-use crate::engine::saved::{
-    Admission, Fields, Provenance, RowSource, Service, ServiceState, Sighting,
-};
+use crate::engine::saved::{Admission, Fields, Provenance, RowSource, Service, Sighting};
 use crate::engine::table::Tables;
 use crate::expr::Env;
 
@@ -40,7 +38,7 @@ impl Presence<'_> {
     ) -> Result<(), String> {
         let Services { interfaces, discoveries, known, .. } = &*self.services;
         let (key, of_interface) = (fold_case(&name), fold_case(interface));
-        let interface = (interfaces.get(&of_interface).map(|it| it.name.clone()))
+        let interface = (interfaces.get(&of_interface).map(|it| it.signature.name.clone()))
             .ok_or_else(|| format!("there is no service interface `{interface}`"))?;
         // A stand-in is treated as the interface's discovery would treat the device that it stands for.
         let settings = match &discovery {
@@ -65,6 +63,7 @@ impl Presence<'_> {
             _ => self.add(Service::new(name.clone(), interface, provenance)),
         }
         self.note_rival(&key, &sighting);
+        self.forget_at(&key, None);
         let now = self.env.now;
         self.update(&key, |service| {
             (service.sighting, service.last_seen) = (sighting, Some(now));
@@ -108,6 +107,9 @@ impl Presence<'_> {
     /// `ADMIT` or `REVOKE`, or the taking back of either.
     pub fn admit(&mut self, name: &str, admission: Option<Admission>) {
         self.services.has_changed = true;
+        if matches!(admission, Some(Admission::Admitted { .. })) {
+            self.forget_at(name, None);
+        }
         match admission {
             Some(admission) => self.services.admissions.insert(fold_case(name), admission),
             None => self.services.admissions.remove(&fold_case(name)),
@@ -131,25 +133,41 @@ impl Presence<'_> {
         }
     }
 
-    /// One that was declared, or admitted by name, stays in `sys.services` as absent.
+    /// One that was declared, or admitted by name, stays in `sys.services` as absent. So does one
+    /// for which actions may wait, but only for a time.
     pub(in crate::engine) fn lost(&mut self, name: &str) {
+        let Some(service) = self.services.get(name) else { return };
         let is_admitted = matches!(
             self.services.admissions.get(&fold_case(name)),
             Some(Admission::Admitted { .. })
         );
-        match is_admitted || self.services.get(name).is_some_and(Service::is_declared) {
-            true => self.update(name, |service| {
-                (service.is_reachable, service.is_awaited, service.sighting.rival) =
-                    (false, false, None)
-            }),
-            false => self.forget(name),
+        if !is_admitted && !service.is_declared() {
+            let Some(period) = self.services.expected_for(service) else {
+                return self.forget(name);
+            };
+            self.forget_at(name, Some(self.env.now.saturating_add(period)));
+        }
+        self.update(name, |service| {
+            (service.is_reachable, service.is_awaited, service.sighting.rival) =
+                (false, false, None)
+        });
+    }
+
+    fn forget_at(&mut self, name: &str, at: Option<Timestamp>) {
+        let key = fold_case(name);
+        if let Some(service) = self.services.known.get_mut(&key) {
+            self.services.forgetting.reset(&mut service.forget_at, at, &key);
         }
     }
 
     pub fn forget(&mut self, name: &str) {
         self.update(name, |service| service.is_reachable = false);
+        self.forget_at(name, None);
         let key = fold_case(name);
         let Some(service) = self.services.known.remove(&key) else { return };
+        self.dispatcher.close_device(&service.name, false);
+        let tables = self.tables.followers(&service.interface);
+        tables.iter().for_each(|table| self.remove_virtual_row(table, &service.name));
         let members = self.services.members.get_mut(&fold_case(&service.interface));
         members.into_iter().flatten().for_each(|members| _ = members.remove(&key));
         self.tables.delete(SERVICES, &[service.name.into()]);
@@ -189,6 +207,9 @@ impl Presence<'_> {
                 .iter()
                 .for_each(|name| self.lost(name));
         }
+        while let Some(name) = self.services.forgetting.pop_due(self.env.now) {
+            self.forget(&name);
+        }
     }
 
     /// After a restart no adapter has said anything yet.
@@ -214,12 +235,15 @@ impl Presence<'_> {
         change(service);
         self.services.has_changed = true;
         let is_hung = self.dispatcher.is_hung(&service.name);
+        let since = service.present_since().unwrap_or(self.env.now);
         service.state = service.judge(self.services.admissions.get(&key), is_hung, self.env.now);
+        let is_admitted = service.is_admitted(self.services.admissions.get(&key));
+        service.known_since = is_admitted.then(|| service.known_since.unwrap_or(since));
         match service.state.is_connected() {
             true => {
                 self.dispatcher.open_device(&service.name, service.concurrency, service.is_awaited)
             }
-            false => self.dispatcher.close_device(&service.name),
+            false => self.dispatcher.close_device(&service.name, is_admitted),
         }
         let tables = self.tables.followers(&service.interface);
         self.services.index(&key);
@@ -241,13 +265,22 @@ impl Presence<'_> {
         let Some((_, plain)) = schema.columns.split_last().filter(|_| !schema.is_stream) else {
             return;
         };
-        let name = Value::from(service.name.clone());
-        let ServiceState::Present { since } = service.state else {
-            let row: Row = plain.iter().map(|_| Value::Null).chain([name]).collect();
-            return self.tables.delete(table, &row);
+        let (name, present_since) = (service.name.clone(), service.present_since());
+        let Some(known_since) = service.known_since.or(present_since) else {
+            return self.remove_virtual_row(table, &name);
         };
-        let row = self.fill(plain, key, &[]).into_iter().chain([name, since.into()]).collect();
+        let rest = [name.into(), present_since.into(), known_since.into()];
+        let row = self.fill(plain, key, &[]).into_iter().chain(rest).collect();
         self.tables.upsert(table, row);
+    }
+
+    fn remove_virtual_row(&mut self, table: &str, name: &Text) {
+        let schema = self.tables.get(table).map(|table| table.schema()).filter(|it| !it.is_stream);
+        let Some((_, plain)) = schema.and_then(|schema| schema.columns.split_last()) else {
+            return;
+        };
+        let row: Row = plain.iter().map(|_| Value::Null).chain([name.clone().into()]).collect();
+        self.tables.delete(table, &row);
     }
 
     /// Fills columns by name from `given`, then from a service's attributes. What does not fit is NULL.
@@ -278,7 +311,7 @@ impl Presence<'_> {
         let service =
             self.services.get(name).ok_or_else(|| format!("there is no service `{name}`"))?;
         let interface = self.services.interfaces.get(&fold_case(&service.interface)).cloned();
-        let mut events = interface.iter().flat_map(|interface| &interface.events);
+        let mut events = interface.iter().flat_map(|interface| &interface.signature.events);
         let declared = (events.find(|declared| declared.name.eq_ignore_ascii_case(event)))
             .ok_or_else(|| format!("`{}` has no event `{event}`", service.interface))?;
         // A device that hangs on calls can still raise an alarm.

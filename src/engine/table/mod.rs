@@ -2,6 +2,7 @@
 
 mod migrate;
 mod readers;
+mod service_rows;
 mod write;
 
 use std::collections::VecDeque;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 pub use migrate::{Migration, Renames, SET_ASIDE_FOR, by_name};
 use readers::Readers;
+pub use service_rows::ServiceRows;
 use transom_sdk::{Schema, Text, Timestamp, Value, Zone};
 pub use write::Writer;
 
@@ -298,9 +300,12 @@ impl Table {
         rows
     }
 
-    /// `changes` with only the columns of the schema.
+    /// `changes` with only the columns of the schema, and without services that are away.
     pub fn visible(&self, mut changes: Batch) -> Batch {
         let width = self.schema().columns.len();
+        if matches!(self.definition.source, RowSource::Services(_)) {
+            changes = ServiceRows { width, includes_away: false }.read(changes);
+        }
         let wider = changes.iter_mut().filter(|(row, _)| row.len() > width);
         wider.for_each(|(row, _)| *row = row[..width].into());
         changes

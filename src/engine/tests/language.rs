@@ -209,3 +209,9 @@ fn explain_says_what_bounds_each_state() {
     "#]]
     .assert_eq(&lines);
 }
+
+#[test]
+fn a_total_that_compares_its_rows_with_their_own_time_is_refused() {
+    let total = "CREATE QUERY q AS SELECT sum(v) FROM s WHERE at > now() - 1 HOUR";
+    assert!(rig().try_run(total).unwrap_err().message.contains("the row's own time"));
+}

@@ -87,14 +87,14 @@ impl<'a> Planner<'a> {
         if self.draft.is_once() && query.order_by.is_empty() {
             planned.node.push(Op::sort_by(planned.outputs.iter().map(|output| output.column)));
         }
-        Ok(self.draft.finish(planned.node, planned.outputs, self.uses))
+        self.draft.finish(planned.node, planned.outputs, self.uses)
     }
 
     /// The rows of `query`, to be stored in columns of these types.
     pub fn plan_assignment(mut self, query: &ast::Query, types: &[Type]) -> Bound<Plan> {
         self.is_writing = true;
         let planned = self.assignment(query, types)?;
-        Ok(self.draft.finish(planned.node, planned.outputs, self.uses))
+        self.draft.finish(planned.node, planned.outputs, self.uses)
     }
 
     /// An expression that reads only its `parameters`, the n-th of which becomes the n-th column.

@@ -9,7 +9,9 @@ use super::providers::{Needs, Provider, Providers};
 use crate::catalog::Method;
 use crate::expr::ColumnId;
 use crate::plan::draft::Bound;
-use crate::plan::{Call, CallSite, Columns, Expr, Node, OnFailure, Op, RelationKind};
+use crate::plan::{
+    Call, CallSite, Columns, Expr, Node, OnFailure, Op, Reading, RelationKind, WhenAway,
+};
 use crate::sql::Span;
 
 /// A virtual table in `FROM`.
@@ -50,6 +52,8 @@ pub struct Calls {
     pub choice: Choice,
     /// The key of `GROUP BY`.
     pub group_key: Vec<ColumnId>,
+    /// Whether aggregates are taken over the candidates of a `COLLAPSE`.
+    pub counts_candidates: bool,
 }
 
 /// How a `SELECT` chooses among candidates.
@@ -58,6 +62,7 @@ pub struct Choice {
     pub has_collapse: bool,
     /// Whether `LIMIT` or `THROTTLE` would let another row through in the place of one that failed.
     pub has_quota: bool,
+    pub has_limit: bool,
     pub within: Option<Duration>,
     /// The key of the `COLLAPSE`, once the plan has reached it.
     pub group: Option<Vec<ColumnId>>,
@@ -74,6 +79,7 @@ pub struct PotentialCall {
     /// Whether the plan has a place where its candidates can be struck.
     pub can_strike: bool,
     pub is_made: bool,
+    when_away: WhenAway,
     /// Whether a subquery has left it to this `SELECT`.
     is_deferred: bool,
     /// How that subquery chose among its candidates, if it did.
@@ -83,7 +89,19 @@ pub struct PotentialCall {
 impl PotentialCall {
     pub fn new(site: CallSite, service: ColumnId, pattern: Pattern) -> Self {
         let (ranks, cost, can_strike, is_made, is_deferred, choice) = Default::default();
-        Self { site, service, pattern, ranks, cost, can_strike, is_made, is_deferred, choice }
+        let when_away = WhenAway::default();
+        Self {
+            site,
+            service,
+            pattern,
+            ranks,
+            cost,
+            can_strike,
+            is_made,
+            when_away,
+            is_deferred,
+            choice,
+        }
     }
 }
 
@@ -142,6 +160,27 @@ impl Calls {
     /// An output of each pending call.
     pub fn pending_outputs(&self) -> Vec<ColumnId> {
         self.pending().map(|call| self.possible[call].pattern.outputs[0]).collect()
+    }
+
+    /// Decides what the actions with `RETRY` on a virtual table do while a service is away, and so
+    /// which of its services rows are to meet. `stands`: those rows stay beyond their instant.
+    pub fn plan_for_absence(&mut self, service: ColumnId, stands: bool) -> Reading {
+        let calls = self.wanted.iter().copied().filter(|call| self.service(*call) == service);
+        let (retried, others): (Vec<_>, Vec<_>) =
+            calls.partition(|call| self.possible[*call].pattern.method.is_retried_action());
+        // One that is away can answer no function. And a choice among standing rows that waited for
+        // it would hold up all later ones.
+        let chooses = self.choice.has_collapse || self.choice.has_limit;
+        let meets_away = others.is_empty() && !self.counts_candidates && !(stands && chooses);
+        let when_away = if stands && !meets_away { WhenAway::Fail } else { WhenAway::Wait };
+        retried.into_iter().for_each(|call| self.possible[call].when_away = when_away);
+        if meets_away { Reading::KnownServices } else { Reading::Table }
+    }
+
+    /// The services for which pending calls will wait.
+    pub fn awaited_services(&self) -> Columns {
+        let pending = self.pending().map(|call| &self.possible[call]);
+        pending.filter(|call| call.when_away == WhenAway::Wait).map(|call| call.service).collect()
     }
 
     /// Notes that a `USING` key needs these calls.
@@ -251,7 +290,7 @@ impl Builder<'_> {
         self.providers.compute(self.draft, node, &self.calls.reads(call))?;
         self.calls.possible[call].is_made = true;
         let (calls, choice) = (&self.calls, self.calls.choice_of(call));
-        let PotentialCall { site, service, pattern, ranks, cost, can_strike, .. } =
+        let PotentialCall { site, service, pattern, ranks, cost, can_strike, when_away, .. } =
             &calls.possible[call];
         let on_failure = match (ranks, can_strike) {
             (true, _) => OnFailure::RankLast,
@@ -271,6 +310,7 @@ impl Builder<'_> {
             cost: *cost,
             within: choice.within,
             leads_to_action: acts_later && !choice.has_collapse,
+            when_away: *when_away,
             identity: None,
         })));
         node.push(Op::Bind { outputs: pattern.outputs.clone(), on_failure });

@@ -10,9 +10,7 @@ use super::providers::Provider;
 use crate::expr::{ColumnId, Comparison};
 use crate::plan::draft::Bound;
 use crate::plan::predicate::{compare, copies, equated, pairwise_same};
-use crate::plan::{
-    Candidates, ClockFunction, Columns, Expr, Join, JoinKind, Node, Op, RelationKind, Window,
-};
+use crate::plan::{Candidates, Columns, Expr, Join, JoinKind, Node, Op, RelationKind, Window};
 use crate::sql::{Diagnostic, Span};
 
 pub const HOW_LONG: &str = "say how long this one's rows count, for example [RANGE 10 SECONDS]";
@@ -95,10 +93,10 @@ impl Builder<'_> {
         let mut timed: Vec<_> = chain.conditions.extract_if(.., timed).collect();
         let mut node = self.assemble(chain, false)?;
         if node.relation_kind() == RelationKind::Stream
-            && timed.iter().any(|it| self.is_of_today(it))
+            && let Some(age) = timed.iter().filter_map(|it| self.oldest_allowed_by(it)).min()
         {
-            // No day is longer than this, so the rows that leave can never count again.
-            node.push(Op::Window(Window::Range(Interval { days: 2, ..Interval::default() })));
+            // The rows that leave can never count again.
+            node.push(Op::Window(Window::Range(age)));
         } else if !timed.is_empty() || self.providers.reads_calendar(reads.to_vec()) {
             node = node.into_table(self.stream_span());
         }
@@ -106,13 +104,8 @@ impl Builder<'_> {
         Ok(node)
     }
 
-    /// Whether `condition` is `at >= current_date`, `at::DATE = current_date` or the like.
-    fn is_of_today(&self, condition: &Expr) -> bool {
-        let is_today = |it: &Expr| {
-            let it = it.nodes().find(|part| !matches!(part, Expr::Cast(..))).unwrap_or(it);
-            let Expr::Column(it) = it else { return false };
-            matches!(self.providers.get(it), Some(Provider::Clock(ClockFunction::Today(_))))
-        };
+    /// How old a row can be, if `condition` is `at >= current_date`, `at::DATE = current_date` or the like.
+    fn oldest_allowed_by(&self, condition: &Expr) -> Option<Interval> {
         let is_at = |it: &Expr| {
             let only_cuts = |part: &Expr| match part {
                 Expr::Call(function, _) => matches!(function.name(), "date_trunc" | "date"),
@@ -123,9 +116,10 @@ impl Builder<'_> {
         match condition {
             Expr::Compare(Comparison::Greater | Comparison::GreaterOrEq, at, today)
             | Expr::Compare(Comparison::Less | Comparison::LessOrEq, today, at) => {
-                is_at(at) && is_today(today)
+                self.age_of_period(today).filter(|_| is_at(at))
             }
-            _ => equated(condition).any(|(at, today, _)| is_at(at) && is_today(today)),
+            _ => equated(condition)
+                .find_map(|(at, today, _)| self.age_of_period(today).filter(|_| is_at(at))),
         }
     }
 
@@ -427,6 +421,15 @@ impl Builder<'_> {
 
     /// Pairs each row with each service.
     fn offer(&mut self, node: &mut Node, table: usize) {
+        let mut scan = self.calls.tables[table].scan.clone();
+        // KEEP has a rule of its own, and someone waits for the answer to a SELECT.
+        if let Op::Scan { reading, .. } = &mut scan.op
+            && !self.draft.is_kept()
+            && !self.draft.is_once()
+        {
+            let stands = node.relation_kind() == RelationKind::Table;
+            *reading = self.calls.plan_for_absence(self.calls.tables[table].service, stands);
+        }
         let table = &self.calls.tables[table];
         let offer = Candidates {
             table: table.name.clone(),
@@ -449,7 +452,7 @@ impl Builder<'_> {
         let any: Vec<_> = arrivals.map(was_there).collect();
         let conditions = Vec::from_iter((!any.is_empty()).then_some(Expr::Or(any)));
         *node = Op::Join(Join { kind: JoinKind::Inner, conditions, offer: Some(offer) })
-            .between(node.take(), table.scan.clone());
+            .between(node.take(), scan);
     }
 
     /// `LEFT JOIN` on a virtual table. A row that no service serves is padded, also if that shows

@@ -5,6 +5,7 @@ mod calls;
 mod derived;
 mod joins;
 mod patterns;
+mod periods;
 mod providers;
 mod select;
 mod subquery;

@@ -112,7 +112,7 @@ fn ascending(
 impl Builder<'_> {
     /// `may_defer`: the reader can take over calls, and may reject rows.
     pub fn select(mut self, select: Select, may_defer: bool) -> Bound<Planned> {
-        let Select { inputs, mut conditions, grouping, mut clauses } = select;
+        let Select { mut inputs, mut conditions, mut grouping, mut clauses } = select;
         // Whether one row of a stream may become several.
         let is_joined = inputs.len() > 1 || matches!(inputs[..], [Input::Join(_)]);
         let is_grouped = grouping.is_some();
@@ -137,6 +137,13 @@ impl Builder<'_> {
         let is_per_event =
             self.calls.has_own() || has_adopted && !keeps_rows && clauses.shows_insertions();
         self.imply_window(is_per_event, grouping.as_ref().filter(|_| is_joined), &mut clauses)?;
+        let is_kept = match self.streams.implied {
+            ImpliedWindow::None => keeps_rows && !self.streams.missing.is_empty(),
+            implied => implied == ImpliedWindow::Unbounded,
+        };
+        if is_kept || !self.streams.lasting.is_empty() {
+            self.follow_periods(&mut inputs, &mut conditions, grouping.as_mut())?;
+        }
         let next = match &grouping {
             _ if has_analytics => Next::Other,
             Some(grouping) if !has_calls => Next::Table(grouping.reads()),
@@ -203,6 +210,9 @@ impl Builder<'_> {
         let nothing = Columns::new();
         self.calls.group_key = grouping.map(|it| it.key.clone()).unwrap_or_default();
         self.calls.choice.has_quota = clauses.limit.is_some() || clauses.throttle.is_some();
+        self.calls.choice.has_limit = clauses.limit.is_some();
+        self.calls.counts_candidates =
+            grouping.is_some_and(|it| it.collapse.is_some() && !it.aggregates.is_empty());
         if let Some(collapse) = grouping.and_then(|grouping| grouping.collapse.as_ref()) {
             let ranking = self
                 .providers
@@ -395,6 +405,10 @@ impl Builder<'_> {
         }
         if is_cut {
             self.provide(&mut node, &order_key)?;
+            // So that one which is away makes room for one that is present.
+            for service in self.calls.awaited_services() {
+                self.allow_strikes(&mut node, Some(service))?;
+            }
             let row = self.narrow(&mut node, &carried)?;
             let written_keys = order.len();
             let order = order.iter().cloned().chain(ascending(row)).collect();
@@ -510,6 +524,9 @@ impl Builder<'_> {
         if node.relation_kind() != RelationKind::Stream {
             let message = "THROTTLE thins a stream, and this result is a table";
             return Err(Diagnostic::error(period.span, message).with_help("write SELECT ISTREAM …"));
+        }
+        for service in &self.calls.awaited_services() & &node.column_set() {
+            node.push(Op::PresentFirst(service));
         }
         node.push(Op::Throttle { period: period.length, key });
         if self.defers {

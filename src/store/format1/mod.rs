@@ -143,7 +143,8 @@ fn calls(
     let devices = lanes.into_iter().map(|(service, lane)| {
         let old::Lane { is_open, concurrency, is_paused, health, cache, .. } = lane;
         let cache = cache.answers.into_iter().map(|(target, (until, rows))| (target, until, rows));
-        saved::Device { service, is_open, concurrency, is_paused, health, cache: cache.collect() }
+        let (cache, is_expected) = (cache.collect(), false);
+        saved::Device { service, is_open, is_expected, concurrency, is_paused, health, cache }
     });
     saved::Calls {
         lag,
@@ -152,6 +153,7 @@ fn calls(
         calls: calls.into_iter().collect(),
         attempts,
         devices: devices.collect(),
+        reservations: Vec::new(),
     }
 }
 
@@ -257,7 +259,13 @@ fn scan(
     let schema =
         schema.with_context(|| format!("a query reads `{}`, which is missing", source.relation))?;
     let is_stream = source.reading == old::SourceReading::Stream;
-    Ok(Scan { schema: schema.clone(), hidden, is_stream, is_remote: table.is_none() })
+    Ok(Scan {
+        schema: schema.clone(),
+        hidden,
+        is_stream,
+        is_remote: table.is_none(),
+        includes_away: false,
+    })
 }
 
 /// `VALUES` forgot its rows once it had given them, so they are taken from the query's SQL.

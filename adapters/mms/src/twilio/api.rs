@@ -133,8 +133,11 @@ impl Api {
 
     fn refusal(&self, status: StatusCode, answer: &Answer) -> Failure {
         let why = format!("{} answered {status}{}", self.provider.label, self.cause(answer));
-        let outcome =
-            if status.is_client_error() { CallError::Refused } else { CallError::Unclear };
+        let outcome = match status {
+            StatusCode::SERVICE_UNAVAILABLE => CallError::Unreachable,
+            _ if status.is_client_error() => CallError::Refused,
+            _ => CallError::Unclear,
+        };
         Failure { status: Some(status), error: outcome(Error::new(why)) }
     }
 }

@@ -72,6 +72,7 @@ pub fn build(
         strikes: Map::default(),
         events: Map::default(),
         gates: Vec::new(),
+        tops: Vec::new(),
     };
     let root = builder.build(&plan.root);
     let outputs: Vec<_> = plan.outputs.iter().map(|output| output.column).collect();
@@ -106,6 +107,8 @@ struct Builder<'a> {
     events: Map<CallSite, Vec<ColumnId>>,
     /// The gates whose throttle is yet to come.
     gates: Vec<usize>,
+    /// The nodes that choose among rows, each with its columns.
+    tops: Vec<(usize, Vec<ColumnId>)>,
 }
 
 /// A node of the program, and what its rows are.
@@ -222,7 +225,9 @@ impl Builder<'_> {
             plan::Op::Scan { relation, reading, columns } => {
                 let (schema, is_remote) = (self.schema_of)(relation);
                 let hidden = columns.len().saturating_sub(schema.columns.len());
-                Op::Scan(Scan { schema, hidden, is_stream: *reading == Reading::Stream, is_remote })
+                let [is_stream, includes_away] =
+                    [Reading::Stream, Reading::KnownServices].map(|it| *reading == it);
+                Op::Scan(Scan { schema, hidden, is_stream, is_remote, includes_away })
             }
             plan::Op::Values { rows, columns } => Op::Values {
                 width: columns.len(),
@@ -282,6 +287,7 @@ impl Builder<'_> {
             }
             plan::Op::Top(spec) => {
                 state = relation_kind;
+                self.tops.push((self.nodes.len(), input.columns.clone()));
                 top(spec, &input)
             }
             plan::Op::Over { function, arguments, key, output } => {
@@ -300,6 +306,7 @@ impl Builder<'_> {
                 self.connect_gates(input.node);
                 Op::Throttle { period: *period, key: input.positions(key) }
             }
+            plan::Op::PresentFirst(service) => Op::PresentFirst(input.position(*service)),
             plan::Op::Sort(order) => {
                 let nets = relation_kind == RelationKind::Table || !self.calls.is_empty();
                 Op::Sort { order: input.sort_keys(order), nets }
@@ -457,18 +464,39 @@ impl Builder<'_> {
             faulted_input: call.faulted_input.map(|column| input.position(column)),
             group: input.positions(&call.group),
             cost: call.cost.map(|cost| input.position(cost)),
-            terms: CallOptions { keep, within: call.within, leads_to_action: call.leads_to_action },
+            terms: CallOptions {
+                keep,
+                within: call.within,
+                leads_to_action: call.leads_to_action,
+                when_away: call.when_away,
+            },
+            keeps_event_order: call.method.function.is_action && !self.settings.is_unordered,
         };
         let on_failure = saved::OnFailure {
             ranks_last: on_failure == OnFailure::RankLast,
             strike: self.strikes.get(&call.site).map(|key| input.positions(key)),
             fails_over: on_failure == OnFailure::FailOver,
+            choosers: match on_failure {
+                OnFailure::FailOver => self.choosers(call.site, &input),
+                _ => Vec::new(),
+            },
         };
         let node = self.add_stateful(Op::Invoke(shape.into()), input.relation_kind, &[&input]);
         let invoked = Built { node, ..input };
         self.probe_call(call, &invoked);
         let node = self.add_stateful(Op::Bind(on_failure), invoked.relation_kind, &[&invoked]);
         Built { node, columns: invoked.and(outputs), relation_kind: invoked.relation_kind }
+    }
+
+    /// The nodes that choose among the candidates of a call, whose rows are `input`.
+    fn choosers(&self, site: CallSite, input: &Built) -> Vec<(usize, Vec<Option<usize>>)> {
+        let is_strike = |node: &Node| matches!(node.op, Op::Strike { site: it, .. } if it == site);
+        let Some(strike) = self.nodes.iter().position(is_strike) else { return Vec::new() };
+        let flows = |from: usize, to: usize| ancestors(&self.nodes, to).get(from) == Some(&true);
+        let between =
+            self.tops.iter().filter(|(it, _)| flows(strike, *it) && flows(*it, input.node));
+        let place = |column: &ColumnId| input.columns.iter().position(|other| other == column);
+        between.map(|(node, columns)| (*node, columns.iter().map(place).collect())).collect()
     }
 
     /// A candidate is known by the columns that it still has when it reaches its call.

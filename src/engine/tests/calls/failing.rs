@@ -1,8 +1,9 @@
 //! Timeouts, retries, expiry, and devices that hang or leave.
 
 use expect_test::expect;
+use transom_sdk::{CallError, Error};
 
-use super::desk::{ALL, Desk};
+use super::desk::{ALL, BEST, Desk};
 
 #[test]
 fn by_default_a_function_has_two_seconds_an_action_ten_and_neither_a_retry() {
@@ -33,6 +34,7 @@ fn retries_wait_ever_longer_under_one_key_and_hold_back_later_events() {
         3: ! a, shoot, {"place":"hall"}, failed, jammed
         7: a.shoot(hall)
         7: ! a, shoot, {"place":"hall"}, failed, jammed
+        7: q: gave up on `a.shoot`, which ended failed: jammed
         7: a.shoot(yard)
     "#]]);
     assert_eq!(desk.keys, ["test-1", "test-1", "test-1", "test-1", "test-3"]);
@@ -137,5 +139,40 @@ fn an_event_whose_query_goes_is_accounted_for() {
     desk.motion(&["hall"]).sql("DROP QUERY q").answer("a.covers", true).check(&expect![[r#"
         0: a.covers(hall)
         0: ! NULL, shoot, {"s.place":"hall"}, failed, the query was stopped before it had a result
+    "#]]);
+}
+
+#[test]
+fn attempts_that_never_reach_a_service_use_up_no_retry() {
+    let unreachable = || Err(CallError::Unreachable(Error::new("no route")));
+    let mut desk = Desk::on_terms(["", "RETRY 1"], &["a"], &format!("CREATE QUERY q AS {ALL}"));
+    desk.motion(&["hall"]);
+    for second in [0, 1, 3] {
+        desk.at(second).respond("a.shoot", unreachable());
+    }
+    desk.motion(&["yard"]);
+    for second in [4, 6, 10, 18, 28] {
+        desk.at(second).respond("a.ping", unreachable());
+    }
+    desk.forget().at(38).respond("a.ping", Ok(Vec::new())).refuse("a.shoot");
+    desk.at(39).answer("a.shoot", "one").answer("a.shoot", "two").at(600).check(&expect![[r#"
+        38: a.ping
+        38: a.shoot(hall)
+        38: ! a, shoot, {"place":"hall"}, failed, jammed
+        39: a.shoot(hall)
+        39: q of 0 +1 (hall, one)
+        39: a.shoot(yard)
+        39: q of 3 +1 (yard, two)
+    "#]]);
+}
+
+#[test]
+fn the_next_candidate_takes_over_at_once_from_one_that_left_whatever_its_retries() {
+    let terms = ["", "AT LEAST ONCE RETRY 10"];
+    let mut desk = Desk::on_terms(terms, &["a", "b"], &format!("CREATE QUERY q AS {BEST}"));
+    desk.motion(&["hall"]).answer("a.cost", 1.0).leave("a").forget().answer("b.cost", 2.0);
+    desk.check(&expect![[r#"
+        0: ! a, shoot, {"place":"hall"}, failed, the service is absent
+        0: b.shoot(hall)
     "#]]);
 }

@@ -185,3 +185,38 @@ fn an_answer_meets_a_table_as_it_stood_at_the_event() {
         1: q of 1 +1 (yard, new)
     "#]]);
 }
+
+#[test]
+fn an_action_that_is_read_only_for_some_rows_is_refused() {
+    let is_refused = |select: &str| {
+        let query = select.replace('@', "motion s, camera c WHERE c.place = s.place");
+        match Desk::new(&[], "").rig.try_run(&format!("CREATE QUERY q AS SELECT {query}")) {
+            Ok(_) => false,
+            Err(error) if error.message.contains("is not read here") => true,
+            Err(error) => panic!("{select}: {}", error.message),
+        }
+    };
+    for select in [
+        "CASE WHEN s.place = 'hall' THEN c.photo END FROM @",
+        "CASE s.place WHEN 'hall' THEN 'x' ELSE upper(c.photo) END FROM @",
+        "coalesce(s.place, c.photo) FROM @",
+        "s.place = 'hall' AND c.photo > '' FROM @",
+        "s.place FROM @ AND (s.place = 'hall' OR c.photo > '')",
+        "s.place, max(c.photo) FILTER (WHERE c.floor = 1) FROM @ GROUP BY s.place",
+        "CASE WHEN place = 'hall' THEN photo END FROM (SELECT s.place, c.photo FROM @)",
+        "CASE WHEN b.floor = 1 THEN b.photo END FROM @ COLLAPSE (c.floor, c.photo) INTO b USING c.cost",
+    ] {
+        assert!(is_refused(select), "{select}");
+    }
+    for select in [
+        "CASE WHEN c.photo > '' THEN c.photo END FROM @",
+        "c.photo, CASE WHEN s.place = 'hall' THEN c.photo END FROM @",
+        "CASE WHEN s.place = 'hall' THEN c.photo ELSE upper(c.photo) END FROM @",
+        "coalesce(c.photo, 'none') FROM @",
+        "s.place FROM @ AND s.place = 'hall' AND c.photo > ''",
+        "CASE WHEN s.place = 'hall' THEN c.cost END FROM @",
+        "d.cost FROM motion s JOIN camera c ON c.place = s.place LEFT JOIN camera d ON d.place = c.photo",
+    ] {
+        assert!(!is_refused(select), "{select}");
+    }
+}

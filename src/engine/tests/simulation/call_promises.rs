@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::device::covers;
-use super::history::{History, Job, RECOVERED};
+use super::device::{PAGER, covers};
+use super::history::{END, History, Job, RECOVERED, Step};
 use super::query::{Choice, HOLD, Query, Source, THROTTLE};
 use super::record::{End, Record, Report, Request, grouped};
 use super::{Kept, ensure, naive};
@@ -33,7 +33,9 @@ fn count_keys(requests: &[&Request]) -> usize {
 fn a_key_names_one_action(history: &History, record: &Record) -> Kept {
     for attempts in grouped(record.actions(), |action| &action.key) {
         let is_kept = history.query(&attempts[0].asker).is_some_and(Query::is_kept);
-        let is_allowed = is_kept || attempts.len() <= 1 + history.policy.action_retries;
+        let retries = history.policy.action_retries;
+        let counted = attempts.iter().filter(|it| !it.is_unreached || retries == 0);
+        let is_allowed = is_kept || counted.count() <= 1 + retries;
         ensure!(is_allowed, "more attempts than RETRY allows: {:?}", attempts[0]);
         for (first, next) in attempts.iter().zip(&attempts[1..]) {
             let what = |action: &Request| (action.device, action.job, action.detail);
@@ -81,7 +83,9 @@ fn followers_act_once_for_each_row(history: &History, record: &Record) -> Kept {
     for (name, _, rows) in followers.into_iter().filter(|(_, exists, _)| *exists) {
         let pages = count_keys(&Vec::from_iter(record.actions().filter(|it| it.asker == name)));
         let had_pager = record.scenes.iter().all(|scene| scene.present.first() == Some(&0));
-        let is_exact = had_pager && !record.had_trouble(name, 0);
+        let is_revoked = history.steps.iter().any(|(_, step)| matches!(step, Step::Revoke(PAGER)));
+        let waits = history.policy.action_retries > 0 && history.policy.expire > END && !is_revoked;
+        let is_exact = waits || (had_pager && !record.had_trouble(name, 0));
         ensure!(
             pages == rows || (pages < rows && !is_exact),
             "{name}: {pages} pages for {rows} rows"
@@ -96,11 +100,12 @@ fn no_action_for_a_rejected_row(query: &Query, history: &History, record: &Recor
         let is_needed = !query.asks_coverage || covers(request.device, request.detail.unwrap());
         ensure!(is_needed, "a price was asked in vain: {request:?}");
     }
+    let waits = history.policy.action_retries > 0 && !query.calls_functions();
     for shot in record.shots(&query.name) {
         let (job, scene) = record.origin(shot.job).unwrap();
         let was_taken = match query.source {
             Source::Table { .. } => true,
-            _ => scene.present.contains(&shot.device) && query.is_open(scene.at),
+            _ => (waits || scene.present.contains(&shot.device)) && query.is_open(scene.at),
         };
         let stood = |at| record.scene_at(at).wanted.iter().any(|other| other.id == job.id);
         let was_held = shot.at >= scene.at + HOLD && stood(scene.at + HOLD - 1);
@@ -140,8 +145,12 @@ fn no_action_is_repeated_under_a_new_key(
     // A standing row enters again when a device returns or the choice goes back to it.
     let comings = record.scenes.windows(2).filter(|pair| pair[0].present != pair[1].present);
     let is_displaced = matches!(query.choice, Choice::Limit(_)) || query.hours.is_some();
+    let revocations = history.steps.iter().filter(|(_, step)| matches!(step, Step::Revoke(_)));
+    let waits_in_place =
+        history.policy.action_retries > 0 && !query.is_kept() && !query.calls_functions();
     let entries = match query.source {
         Source::Events => 1,
+        _ if waits_in_place && query.hours.is_none() => 1 + revocations.count(),
         Source::Table { keep: Some(keep), .. } if keep.contains("EVERY") => return Ok(()),
         // A kept function that answers at last can change the choice.
         _ if query.is_kept() && query.calls_functions() && !history.is_calm => return Ok(()),

@@ -34,6 +34,8 @@ pub struct Request {
     pub detail: Option<i64>,
     /// Whether the device had left three calls in a row unanswered.
     pub is_probe: bool,
+    /// Whether it never reached the device.
+    pub is_unreached: bool,
     pub end: Option<(Millis, End)>,
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::history::{History, INSPECTION, Job, Step};
 use super::query::{Choice, Query, Source, WITHIN};
-use super::record::{End, Record, Report, Request, grouped};
+use super::record::{End, Record, Report, Request, Scene, grouped};
 use super::{Kept, ensure, naive};
 
 pub fn check(history: &History, record: &Record) -> Kept {
@@ -30,12 +30,16 @@ fn nothing_is_sent_too_late(query: &Query, history: &History, record: &Record) -
     Ok(())
 }
 
-/// Where a choice waits for all its answers, events may overtake each other.
+/// Where a choice waits for all its answers, a query can let events overtake each other.
 fn actions_come_in_event_order(query: &Query, history: &History, record: &Record) -> Kept {
     let waits_for_all =
         query.choice != Choice::All || query.is_throttled || (query.is_left_join && query.pages);
     let is_table = matches!(query.source, Source::Table { .. });
-    if waits_for_all && !query.is_kept() {
+    // A row that stays is chosen anew when its rivals change.
+    let may_overtake = query.is_unordered
+        || query.has(|collapse| collapse.is_balanced)
+        || query.source != Source::Events;
+    if waits_for_all && may_overtake && !query.is_kept() {
         return Ok(());
     }
     // A device that arrives meets all standing rows at once, so only those of a place have an order.
@@ -51,6 +55,7 @@ fn actions_come_in_event_order(query: &Query, history: &History, record: &Record
 }
 
 /// A call first goes out as its event arrives, or as a call of that event or of its device ends.
+/// An action may also wait for a device to return, or for an earlier event that might choose it.
 fn events_wait_only_for_their_own_devices(
     query: &Query,
     history: &History,
@@ -59,11 +64,14 @@ fn events_wait_only_for_their_own_devices(
     if query.source != Source::Events || history.policy.is_cached {
         return Ok(());
     }
+    let may_be_reserved =
+        !query.is_unordered && (query.calls_functions() || query.is_throttled || query.pages);
     let own = record.requests.iter().filter(|it| it.asker == query.name && !it.is_probe);
     for first in grouped(own, |request| &request.key).map(|attempts| attempts[0]) {
         let arose = Job::arose(first.job);
         let frees = |device: Option<usize>, job: Option<i64>| {
             job.map(Job::arose) == Some(arose)
+                || (first.is_action() && may_be_reserved && job.map(Job::arose) < Some(arose))
                 || (first.is_action() && device == Some(first.device))
         };
         let ends_now = |it: &Request| it.end.is_some_and(|(at, _)| at == first.at);
@@ -73,7 +81,10 @@ fn events_wait_only_for_their_own_devices(
                 && first.is_action()
         };
         let is_retry = |it: &Report| it.key.as_ref() == Some(&first.key) && it.at < first.at;
+        let is_return =
+            |pair: &[Scene]| pair[1].at == first.at && pair[0].present != pair[1].present;
         let is_prompt = first.at == arose
+            || (history.policy.action_retries > 0 && record.scenes.windows(2).any(is_return))
             || record
                 .reports
                 .iter()

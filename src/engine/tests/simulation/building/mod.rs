@@ -126,6 +126,7 @@ impl<'a> Building<'a> {
     fn end_request(&mut self, attempt: AttemptId, end: End, is_silence: bool) {
         let Some(index) = self.open.remove(&attempt) else { return };
         let request = &mut self.record.requests[index];
+        request.is_unreached = is_silence && end == End::Failed;
         request.end = Some((self.now, end));
         let device = &mut self.devices[request.device];
         if !is_silence {
@@ -156,7 +157,10 @@ impl<'a> Building<'a> {
                     let was_awaited = self.tickets.remove(&ticket);
                     self.complain_unless(was_awaited, "a CALL was answered twice");
                 }
-                Output::Problem { message, .. } => self.complain_unless(false, &message),
+                Output::Problem { message, .. } => {
+                    let has_retry = self.history.policy.action_retries > 0;
+                    self.complain_unless(has_retry && message.starts_with("gave up"), &message)
+                }
                 Output::Dropped { .. }
                 | Output::Disconnect { .. }
                 | Output::RemoteRows
@@ -180,6 +184,7 @@ impl<'a> Building<'a> {
             job: integer(&inputs[1]).unwrap(),
             detail: integer(&inputs[2]),
             is_probe: !self.devices[device].is_present(),
+            is_unreached: false,
             end: None,
         };
         self.check_welcome(&request);
