@@ -13,8 +13,8 @@ use transom_sdk::{
 use crate::campus::nodes::{self, Node};
 use crate::catalog::{Connection, End};
 use crate::format::text;
-use crate::sql::Diagnostic;
 use crate::sql::ast::{OptionValue, WithOption};
+use crate::sql::{Diagnostic, secrets};
 
 /// All that is said of a panic in an adapter, since its text may hold a secret.
 pub const PANICKED: &str = "the adapter panicked, which is a bug in it";
@@ -145,6 +145,9 @@ impl Adapters {
         });
         let mut options = Options::new(settings.collect::<Result<_, _>>()?, self.zone.clone());
         options.also_known(connection.engine_options());
+        if connection.options.iter().any(|option| !secrets::typed_in(option).is_empty()) {
+            options.note_typed_secret();
+        }
         let part = catch_unwind(AssertUnwindSafe(|| part(adapter, &connection.end, options)));
         let part = part.unwrap_or_else(|_| Err(OptionError::new(PANICKED)));
         let part = part.map_err(|error| locate(&error, connection))?;
@@ -214,6 +217,12 @@ fn setting(option: &WithOption, access: Access) -> Result<Setting, Diagnostic> {
     let secret = match (&option.value, access) {
         (OptionValue::Literal(value), _) => return Ok(Setting::Plain(value.clone())),
         (_, Access::DryRun) => return Ok(Setting::Unread),
+        (OptionValue::Env(name), Access::Request) if name.as_str() == secrets::WITHHELD => {
+            Err(format!(
+                "the secret that was typed in `{}` is in no backup; send the statement again with CREATE OR REPLACE",
+                option.name.text
+            ))
+        }
         (_, Access::Request) => Err("only a rules file may use env() and file()".to_owned()),
         // The cause is left out because it can quote the value.
         (OptionValue::Env(name), Access::RulesFile(_)) => std::env::var(name.as_str())
@@ -238,7 +247,14 @@ fn locate(error: &OptionError, connection: &Connection) -> Diagnostic {
         Some(option) => option.name.span.to(option.span),
         None => connection.adapter.span,
     };
-    Diagnostic::error(span, error.to_string())
+    // An adapter may quote the value that it refuses. A very short one would match its own words too.
+    let typed = connection
+        .options
+        .iter()
+        .filter(is_at_fault)
+        .flat_map(secrets::typed_in)
+        .filter(|it| it.len() > 3);
+    Diagnostic::error(span, typed.fold(error.to_string(), |text, it| text.replace(&it, "***")))
 }
 
 #[cfg(test)]

@@ -1,42 +1,140 @@
-//! Finds passwords that were typed into a statement, so that showing it does not show them.
+//! Finds the secrets that were typed into a statement, so that they are neither shown nor stored.
 //!
 //! This goes by the look of the text, since a statement with a syntax error has no tree.
 
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Regex, RegexBuilder};
 
-/// The value of an option such as `password` or `api_key`, or the password in a URL.
-static SECRET: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let option = r#"(?:password|token|secret|psk|psk_hex|_key)"?\s*=\s*'((?:[^'\n]|'')+)"#;
-    let url = r"://[^\s/:']*:((?:[^\s/']|'')+)@";
-    Regex::new(&format!("(?i){option}|{url}")).ok()
+use super::ast::{Alteration, Definition, OptionValue, Statement, StatementKind, WithOption};
+
+/// The name in the `env()` that stands where a secret was taken out of a statement.
+pub const WITHHELD: &str = "a secret that was typed here";
+
+/// In each, the one group is the secret.
+const PATTERNS: &[&str] = &[
+    // The value of an option such as `password` or `api_key`, or of a header such as `X-Api-Key`.
+    r#"(?:password|token|secret|psk|psk_hex|_key|apikey)"?\s*=\s*e?'((?:[^']|'')+)"#,
+    r#"header\."?[\w-]*(?:auth|cookie|key|password|secret|signature|token)[\w-]*"?\s*=\s*e?'((?:[^']|'')+)"#,
+    r"(?:password|token|secret|psk|psk_hex|_key|apikey)\s*=\s*\$\w*\$([^$]+)",
+    r"PRIVATE KEY-----([^']+)",
+    // The password in a URL.
+    r"://[^\s/:']*:((?:[^\s/']|'')+)@",
+    // A parameter of a query or a form, or a member of JSON, unless a template fills it in.
+    r"[?&'][\w.-]*(?:password|passwd|pwd|secret|token|api_?key|[_.-]key)=((?:[^\s&'{]|'')(?:[^\s&']|'')*)",
+    r"[?&](?:auth|key|pass|sig|signature)=((?:[^\s&'{]|'')(?:[^\s&']|'')*)",
+    r#""[\w-]*(?:password|secret|token|api_?key)"\s*:\s*"([^"'{][^"']*)"#,
+    // The token in the path of Telegram's API.
+    r"/bot\d+:([\w-]+)",
+];
+
+struct Patterns {
+    secrets: Vec<Regex>,
+    /// The path and the query of a URL, and a word in them that may be a key.
+    url: Regex,
+    long_word: Regex,
+}
+
+static COMPILED: LazyLock<Option<Patterns>> = LazyLock::new(|| {
+    // Unicode's classes would make these large, and no word that they look for needs them.
+    let compile = |pattern: &str| {
+        let ascii = pattern.replace(r"\w", "[0-9a-z_]").replace(r"\d", "[0-9]");
+        RegexBuilder::new(&ascii).case_insensitive(true).build().ok()
+    };
+    Some(Patterns {
+        secrets: PATTERNS.iter().copied().map(compile).collect::<Option<_>>()?,
+        url: compile(r"https?://[^\s/']*(/[^\s']+)")?,
+        long_word: compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-z]{20,}")?,
+    })
 });
 
-fn find(text: &str) -> impl Iterator<Item = Range<usize>> {
-    let matches = SECRET.iter().flat_map(|pattern| pattern.captures_iter(text));
-    matches.filter_map(|groups| Some(groups.get(1).or(groups.get(2))?.range()))
+/// Where the secrets are, in order. They may overlap.
+fn find(text: &str) -> Vec<Range<usize>> {
+    let Some(Patterns { secrets, url, long_word }) = &*COMPILED else { return Vec::new() };
+    let groups = |pattern: &'static Regex| pattern.captures_iter(text).filter_map(|it| it.get(1));
+    let mut found: Vec<_> = secrets.iter().flat_map(groups).map(|it| it.range()).collect();
+    for path in groups(url) {
+        let keys = long_word.find_iter(path.as_str()).filter(|word| is_random(word.as_str()));
+        found.extend(keys.map(|key| path.start() + key.start()..path.start() + key.end()));
+    }
+    found.sort_by_key(|secret| secret.start);
+    found
+}
+
+/// Whether a long word looks like a webhook's key, and not like a name or a number.
+fn is_random(word: &str) -> bool {
+    let pairs = word.as_bytes().windows(2);
+    pairs.filter(|pair| pair[0].is_ascii_digit() != pair[1].is_ascii_digit()).count() >= 2
 }
 
 /// `text` with `***` for each secret.
 pub fn hide(text: &str) -> String {
-    replace(text, |_| 3)
+    replace(text, |_| "***".to_owned())
 }
 
-/// `text` with a star for each byte of a secret, so that spans still fit.
+/// `text` with a star for each byte of a secret, so that spans and lines still fit.
 pub(super) fn blank_out(text: &str) -> String {
-    replace(text, |length| length)
+    replace(text, |secret| secret.bytes().map(|it| if it == b'\n' { '\n' } else { '*' }).collect())
 }
 
-fn replace(text: &str, stars: impl Fn(usize) -> usize) -> String {
+fn replace(text: &str, cover: impl Fn(&str) -> String) -> String {
     let (mut shown, mut done) = (String::with_capacity(text.len()), 0);
-    for secret in find(text) {
-        shown.push_str(&text[done..secret.start]);
-        shown.extend(std::iter::repeat_n('*', stars(secret.len())));
+    let mut secrets = find(text).into_iter().peekable();
+    while let Some(mut secret) = secrets.next() {
+        while let Some(next) = secrets.next_if(|next| next.start <= secret.end) {
+            secret.end = secret.end.max(next.end);
+        }
+        shown.extend([&text[done..secret.start], &cover(&text[secret.clone()])]);
         done = secret.end;
     }
     shown + &text[done..]
+}
+
+/// The secrets that are typed in an option's value.
+pub fn typed_in(option: &WithOption) -> Vec<String> {
+    if !matches!(option.value, OptionValue::Literal(_)) {
+        return Vec::new();
+    }
+    let text = option.to_string();
+    find(&text).into_iter().map(|secret| text[secret].replace("''", "'")).collect()
+}
+
+/// These statements with `env(WITHHELD)` for each adapter's option in which a secret is typed, if
+/// there is any. All else in them keeps its meaning.
+pub fn withhold(statements: &str) -> Option<String> {
+    if find(statements).is_empty() {
+        return None;
+    }
+    let (mut statements, mut is_changed) = (super::parser::parse(statements).ok()?, false);
+    for option in statements.iter_mut().flat_map(adapter_options) {
+        if !typed_in(option).is_empty() {
+            (option.value, is_changed) = (OptionValue::Env(WITHHELD.into()), true);
+        }
+    }
+    let printed = || statements.iter().map(Statement::to_string).collect::<Vec<_>>().join(";\n");
+    is_changed.then(printed)
+}
+
+fn adapter_options(statement: &mut Statement) -> Vec<&mut WithOption> {
+    match &mut statement.kind {
+        StatementKind::Create(create) => match &mut create.definition {
+            Definition::Relation(relation) => relation.options.iter_mut().collect(),
+            Definition::Service { options, .. }
+            | Definition::Discovery { options, .. }
+            | Definition::Sink { options, .. }
+            | Definition::Node { options, .. } => options.iter_mut().collect(),
+            _ => Vec::new(),
+        },
+        StatementKind::Alter(alter) => {
+            let set = alter.alterations.iter_mut().filter_map(|alteration| match alteration {
+                Alteration::SetOptions(options) => Some(options),
+                _ => None,
+            });
+            set.flatten().collect()
+        }
+        _ => Vec::new(),
+    }
 }
 
 #[cfg(test)]
@@ -44,17 +142,53 @@ mod tests {
     use super::*;
 
     #[test]
-    fn typed_passwords_are_hidden_and_nothing_else_is() {
+    fn typed_secrets_are_hidden() {
         for (text, shown) in [
             ("user = 'me', PASSWORD='it''s é'", "user = 'me', PASSWORD='***'"),
             ("api_key = 'k', token = 'cut short", "api_key = '***', token = '***"),
             ("url = 'mqtt://me:p@ss@host:1883/a@b'", "url = 'mqtt://me:***@host:1883/a@b'"),
             ("psk_identity = 'me', psk_hex = '0a'", "psk_identity = 'me', psk_hex = '***'"),
-            ("url = 'http://host:80/a@b'", "url = 'http://host:80/a@b'"),
-            ("password = env('PASSWORD')", "password = env('PASSWORD')"),
+            ("password = $x$a'b$x$, token = E'\\x41'", "password = $x$***$x$, token = E'***'"),
+            (r#"header."X-Api-Key" = 'k'"#, r#"header."X-Api-Key" = '***'"#),
+            ("header.Authorization = 'Bearer k'", "header.Authorization = '***'"),
+            ("key = '-----BEGIN PRIVATE KEY-----\nk\n'", "key = '-----BEGIN PRIVATE KEY-----***'"),
+            ("url = 'http://h/b?n=1&api_key=k&x=2'", "url = 'http://h/b?n=1&api_key=***&x=2'"),
+            ("f.path = '/cgi?pwd=k&sig=l'", "f.path = '/cgi?pwd=***&sig=***'"),
+            ("payload = 'token=k&text={text}'", "payload = 'token=***&text={text}'"),
+            (r#"payload = '{"token": "k"}'"#, r#"payload = '{"token": "***"}'"#),
+            ("url = 'https://h/bot12:A-b_c/send'", "url = 'https://h/bot12:***/send'"),
+            ("url = 'https://h/T01/aB3dEf6hIj9kLmN0pQrStUvW'", "url = 'https://h/T01/***'"),
+            ("url = 'https://h/0a1b2c3d-0a1b-4c3d-8a1b-0a1b2c3d4e5f'", "url = 'https://h/***'"),
+            ("token = 'http://a:b@c?key=d'", "token = '***'"),
         ] {
             assert_eq!(hide(text), shown);
-            assert_eq!(blank_out(text).len(), text.len());
+            let blanked = blank_out(text);
+            assert_eq!(
+                (blanked.len(), blanked.lines().count()),
+                (text.len(), text.lines().count())
+            );
         }
+    }
+
+    #[test]
+    fn nothing_else_is() {
+        for text in [
+            "url = 'http://host:80/a@b'",
+            "password = env('PASSWORD')",
+            "url = 'http://h/building-a-floor-2-room-14/getCurrentTemperature2?monkey=1'",
+            "payload = 'token={token}', match = 'key=1', header.Priority = 'high'",
+            "WHERE key = 'a'",
+        ] {
+            assert_eq!(hide(text), text);
+        }
+    }
+
+    #[test]
+    fn only_options_are_withheld() {
+        let query = "CREATE QUERY q AS SELECT n FROM s WHERE token = 'kept'";
+        assert_eq!(withhold(query), None);
+        let sink = "CREATE SINK k FROM s USING http WITH (url = 'http://h', token = 'hush')";
+        let all = format!("{query};\n{sink};\nALTER STREAM s SET (password = 'hush')");
+        assert_eq!(withhold(&all), Some(all.replace("'hush'", &format!("env('{WITHHELD}')"))));
     }
 }

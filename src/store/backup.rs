@@ -10,6 +10,7 @@ use tempfile::TempDir;
 
 use super::database::{connect, format_of};
 use super::folder::{ADAPTERS, BLOBS, DATABASE, make_private};
+use super::format1;
 
 /// Makes the folder `target`, which appears whole or not at all. It can be used as `--data`.
 pub fn backup(data: &Path, target: &Path) -> Result<()> {
@@ -40,6 +41,9 @@ fn copy(source: &rusqlite::Connection, data: &Path, target: &Path) -> Result<()>
     copy_new_files(&data.join(ADAPTERS), &copy.join(ADAPTERS))?;
     connect(&copy, OpenFlags::SQLITE_OPEN_READ_WRITE)?
         .execute("UPDATE gateway SET is_copy = 1", [])?;
+    if format_of(source)? == Some(1) {
+        format1::scrub(&connect(&copy, OpenFlags::SQLITE_OPEN_READ_WRITE)?)?;
+    }
 
     File::open(&database)?.sync_all()?;
     File::open(&copy)?.sync_all()?;

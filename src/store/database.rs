@@ -12,7 +12,7 @@ use super::buffer::{Batch, SinkId};
 use super::folder::{DATABASE, FORMAT_1_COPY, Folder};
 use super::shared::NotStored;
 use super::wal::{self, Condition};
-use super::{broker, codec};
+use super::{broker, codec, format1};
 
 /// The version of the data folder's format.
 const FORMAT: i32 = 2;
@@ -188,6 +188,9 @@ impl Database {
         if self.format == FORMAT {
             return Ok(());
         }
+        // Format 1 has typed secrets in the clear, in free pages too. None may stay behind.
+        self.connection.execute_batch("PRAGMA secure_delete = ON; VACUUM")?;
+        self.empty_log();
         let copy = std::path::absolute(self.folder.join(FORMAT_1_COPY))?;
         let partial = copy.with_added_extension("partial");
         fs::File::create(&partial)?;
@@ -195,6 +198,7 @@ impl Database {
             .execute("VACUUM INTO ?", [partial.to_str().context("its name is not UTF-8")?])?;
         // This gateway goes on to use the keys that the copy would give out next.
         Connection::open(&partial)?.execute("UPDATE gateway SET is_copy = 1", [])?;
+        format1::scrub(&Connection::open(&partial)?)?;
         fs::File::open(&partial)?.sync_all()?;
         fs::rename(partial, copy)?;
         Ok(fs::File::open(&self.folder)?.sync_all()?)
@@ -226,8 +230,10 @@ impl Database {
         }
         broker::write(&transaction, &batch.broker)?;
         transaction.commit()?;
-        if batch.checkpoint.is_some() {
+        if batch.checkpoint.is_some() && self.format != FORMAT {
             self.format = FORMAT;
+            _ = self.connection.execute_batch("PRAGMA secure_delete = OFF");
+            self.empty_log();
         }
         self.next_entry += i64::from(!batch.entries.is_empty());
         Ok(())

@@ -11,6 +11,8 @@ use tempfile::TempDir;
 pub const DATABASE: &str = "transom.db";
 /// The database as it was before it was migrated from format 1: the way back.
 pub const FORMAT_1_COPY: &str = "transom.db.format-1";
+/// The key to the secrets that were typed into statements. No backup has it.
+pub const SECRETS_KEY: &str = "secrets.key";
 pub const BLOBS: &str = "blobs";
 pub const ADAPTERS: &str = "adapters";
 

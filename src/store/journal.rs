@@ -10,13 +10,14 @@ use super::codec;
 use super::entry::{JournalEntry, fingerprint};
 use super::in_doubt::InDoubtActions;
 use super::receipts::Receipts;
+use super::sealing::SealingKey;
 use super::shared::{FLUSH_INTERVAL, Store};
 use crate::ddl::saved::{self, Checkpoint};
 use crate::ddl::{CampusInput, Instance, Outcome, Prepared, Reload, Reply, Rules};
 use crate::engine::saved::Blobs;
 use crate::engine::{Effect, Engine, Input, Output, Refusal};
 use crate::sql::Diagnostic;
-use crate::sql::ast::Statement;
+use crate::sql::ast::{ObjectKind, Statement};
 
 /// A journal is replaced by a checkpoint when it is this long, and longer than the last checkpoint…
 const MAX_BYTES: usize = 4 << 20;
@@ -27,6 +28,7 @@ const MIN_COMMIT_INTERVAL: Duration = Duration::from_millis(5);
 
 pub struct Journal {
     store: Store,
+    key: SealingKey,
     /// Those of the open instant.
     entries: Vec<u8>,
     has_input: bool,
@@ -46,11 +48,17 @@ struct Cost {
 }
 
 impl Journal {
-    pub(super) fn new(store: Store, in_doubt: InDoubtActions, receipts: Receipts) -> Self {
+    pub(super) fn new(
+        store: Store,
+        key: SealingKey,
+        in_doubt: InDoubtActions,
+        receipts: Receipts,
+    ) -> Self {
         let (entries, has_input, wants_checkpoint, since_checkpoint, checkpoint) =
             Default::default();
         Self {
             store,
+            key,
             entries,
             has_input,
             wants_checkpoint,
@@ -114,7 +122,7 @@ impl Journal {
         prepared: Prepared,
     ) -> Result<Reply, Diagnostic> {
         let reply = instance.execute(prepared)?;
-        self.note(&JournalEntry::Statement(statement.to_string()));
+        self.note(&JournalEntry::Statement(self.key.seal(statement.to_string())));
         self.has_input |= !matches!(reply, Reply::Rows(_) | Reply::Later(_));
         Ok(reply)
     }
@@ -128,7 +136,7 @@ impl Journal {
         if reload.is_empty() {
             return Vec::new();
         }
-        self.note(&JournalEntry::Rules(rules.text().into()));
+        self.note(&JournalEntry::Rules(self.key.seal(rules.text().into()).into()));
         self.has_input = true;
         instance.apply_reload(rules, reload)
     }
@@ -220,7 +228,12 @@ impl Journal {
     fn save(&mut self, instance: &Instance) -> Record<'static> {
         let started = Instant::now();
         let receipts = self.receipts.save(|source| instance.catalog().relation(source).is_some());
-        let state = codec::encode(&Checkpoint { receipts, ..instance.save() });
+        let mut checkpoint = Checkpoint { receipts, ..instance.save() };
+        for definition in checkpoint.definitions.iter_mut().filter(|it| may_have_adapter(it.kind)) {
+            definition.sql = self.key.seal(std::mem::take(&mut definition.sql));
+        }
+        let state = codec::encode(&checkpoint);
+        drop(checkpoint);
         self.checkpoint = Cost { bytes: state.len(), work: started.elapsed() };
         self.since_checkpoint = Cost::default();
         Record::Checkpoint(state)
@@ -235,4 +248,9 @@ impl Journal {
         blobs.add(backlogs.values().flat_map(|backlog| backlog.rows()).flat_map(|row| row.iter()));
         blobs.0
     }
+}
+
+fn may_have_adapter(kind: ObjectKind) -> bool {
+    use ObjectKind::{Discovery, Node, Service, Sink, Stream, Table};
+    matches!(kind, Discovery | Node | Service | Sink | Stream | Table)
 }

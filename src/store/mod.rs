@@ -22,6 +22,7 @@ mod in_doubt;
 mod journal;
 mod receipts;
 mod recovery;
+mod sealing;
 mod shared;
 #[cfg(test)]
 mod tests;

@@ -9,6 +9,7 @@ use super::database::{Contents, Damage, Database};
 use super::entry::{JournalEntry, fingerprint};
 use super::in_doubt::InDoubtActions;
 use super::receipts::Receipts;
+use super::sealing::SealingKey;
 use super::{Folder, Journal, Store, codec, format1};
 use crate::catalog::title;
 use crate::ddl::saved::Checkpoint;
@@ -34,7 +35,7 @@ pub struct Recovered {
 /// Opens the database in `folder`, which may grow to `limit` bytes. A new one starts at `now`.
 pub fn recover(folder: &Folder, limit: u64, zone: &Zone, now: Timestamp) -> Result<Recovered> {
     let opened = Database::open(folder, limit);
-    opened.and_then(|(database, contents)| restore(database, contents, zone, now)).map_err(|error| {
+    opened.and_then(|(database, contents)| restore(database, contents, SealingKey::open(folder)?, zone, now)).map_err(|error| {
         let path = folder.path().display();
         let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
         if error.is::<Damage>() || matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)) {
@@ -51,6 +52,7 @@ pub fn recover(folder: &Folder, limit: u64, zone: &Zone, now: Timestamp) -> Resu
 fn restore(
     database: Database,
     contents: Contents,
+    key: SealingKey,
     zone: &Zone,
     now: Timestamp,
 ) -> Result<Recovered> {
@@ -60,6 +62,7 @@ fn restore(
         in_doubt: InDoubtActions::default(),
         receipts: Receipts::default(),
         problems: Vec::new(),
+        key,
     };
     if was_torn {
         let problem = "a write that was cut short has been taken back; none of it was acknowledged";
@@ -68,7 +71,12 @@ fn restore(
     let is_new = checkpoint.is_none();
     if let Some((state, version)) = checkpoint {
         let foreign = || format!("this Transom cannot read what version {version} wrote");
-        let read = |saved: Checkpoint| (saved.replan(zone), saved);
+        let read = |mut saved: Checkpoint| {
+            for definition in &mut saved.definitions {
+                definition.sql = replay.key.unseal(std::mem::take(&mut definition.sql));
+            }
+            (saved.replan(zone), saved)
+        };
         let saved = if format == 1 {
             format1::checkpoint(&state, zone)
         } else {
@@ -98,14 +106,18 @@ fn restore(
         }
     }
 
-    let Replay { mut instance, in_doubt, receipts, problems } = replay;
+    let Replay { mut instance, in_doubt, receipts, problems, key } = replay;
     if is_copy {
         // The original went on to use the keys that this copy would give out next.
         let salt = getrandom::u32().map_err(|error| anyhow!("no random numbers: {error}"))?;
         instance.engine.change_keys(&format!("{identity}{salt:08x}"));
     }
-    let journal =
-        Journal::new(Store::new(CommitBuffer::new(backlogs), zone.clone()), in_doubt, receipts);
+    let journal = Journal::new(
+        Store::new(CommitBuffer::new(backlogs), zone.clone()),
+        key,
+        in_doubt,
+        receipts,
+    );
     Ok(Recovered { instance, journal, database, identity, is_new, problems })
 }
 
@@ -115,6 +127,7 @@ struct Replay {
     in_doubt: InDoubtActions,
     receipts: Receipts,
     problems: Vec<String>,
+    key: SealingKey,
 }
 
 impl Replay {
@@ -148,11 +161,11 @@ impl Replay {
             JournalEntry::Input(input) => instance.engine.handle(input)?,
             JournalEntry::Campus(input) => instance.handle_campus(input),
             JournalEntry::Statement(text) => {
-                for statement in sql::parse(&text)? {
+                for statement in sql::parse(&self.key.unseal(text))? {
                     instance.run(&statement, Origin::Request)?;
                 }
             }
-            JournalEntry::Rules(text) => self.reload(sql::parse(&text)?)?,
+            JournalEntry::Rules(text) => self.reload(sql::parse(&self.key.unseal(text.into()))?)?,
             JournalEntry::Refresh(table) => _ = instance.engine.refresh_table(&table),
             JournalEntry::HoldCalls => instance.engine.hold_calls(),
             JournalEntry::Receipts(receipts) => self.receipts.restore(receipts),

@@ -37,12 +37,18 @@ pub struct Options {
     zone: Zone,
     given: Vec<(Text, Setting)>,
     asked: Vec<Text>,
+    has_typed_secret: bool,
 }
 
 impl Options {
     /// These options, for a gateway in this zone.
     pub fn new(given: Vec<(Text, Setting)>, zone: Zone) -> Self {
-        Self { zone, given, asked: Vec::new() }
+        Self { zone, given, asked: Vec::new(), has_typed_secret: false }
+    }
+
+    /// Says that a literal holds a secret, such as a password, for [`has_secrets`](Self::has_secrets).
+    pub fn note_typed_secret(&mut self) {
+        self.has_typed_secret = true;
     }
 
     /// Names options that are valid but are not read here, so that a misspelling can point to them.
@@ -79,9 +85,16 @@ impl Options {
         matches!(self.find(name), Some(Setting::Secret(_) | Setting::Unread))
     }
 
-    /// Whether any option came from `env()` or `file()`, which a peer's own words might quote.
+    /// Whether any option came from `env()` or `file()` or has a secret typed in it, which a peer's
+    /// own words might quote.
     pub fn has_secrets(&self) -> bool {
-        self.given.iter().any(|(name, _)| self.is_secret(name))
+        self.has_secrets_besides(&[])
+    }
+
+    pub(crate) fn has_secrets_besides(&self, harmless: &[&str]) -> bool {
+        let counts = |name: &str| !harmless.iter().any(|other| name.eq_ignore_ascii_case(other));
+        self.has_typed_secret
+            || self.given.iter().any(|(name, _)| counts(name) && self.is_secret(name))
     }
 
     /// A text option. One that is unread is empty.

@@ -4,6 +4,7 @@
 //! name attempts by a counter, plays as it was written. The queries are planned anew after that.
 
 mod operators;
+mod scrub;
 mod shapes;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use operators::{convert, expr};
+pub use scrub::scrub;
 use shapes as old;
 use transom_sdk::{Text, Value, Zone};
 

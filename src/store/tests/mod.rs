@@ -5,5 +5,6 @@ mod damage;
 mod edits;
 mod fixture;
 mod keeping;
+mod secrets;
 mod simulation;
 mod site;

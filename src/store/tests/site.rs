@@ -36,7 +36,7 @@ pub struct Files(pub BTreeMap<String, Vec<u8>>);
 
 impl Files {
     pub fn of(folder: &Path) -> Self {
-        let names = [DATABASE, LOG, "README.txt"].into_iter();
+        let names = [DATABASE, LOG, "README.txt", "secrets.key"].into_iter();
         let read = |name: &str| Some((name.to_owned(), fs::read(folder.join(name)).ok()?));
         Self(names.filter_map(read).collect())
     }
