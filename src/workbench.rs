@@ -56,6 +56,7 @@ impl Workbench {
             address,
             attributes: Vec::new(),
             rival: None,
+            identity: None,
         })?)
     }
 

@@ -246,8 +246,11 @@ impl Instance {
                 self.prepare_call(service, function, args, span)?
             }
             StatementKind::Admit { service, attributes: written } => {
-                let admission =
-                    Admission::Admitted { attributes: attributes(written), pinned: None };
+                let admission = Admission::Admitted {
+                    attributes: attributes(written),
+                    pinned: None,
+                    identity: None,
+                };
                 return Ok(self.prepare_admission(service, admission, origin));
             }
             StatementKind::Revoke { service } => {

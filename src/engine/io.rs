@@ -43,6 +43,7 @@ pub enum Input {
         address: Text,
         attributes: Vec<(Text, Value)>,
         rival: Option<Text>,
+        identity: Option<Text>,
     },
     ServiceLost {
         name: Text,

@@ -217,8 +217,16 @@ impl Engine {
             Input::Queued { source } => self.take_queued(&source),
             Input::Resumed { source } => self.end_outage(&source),
             Input::Problem { source, message } => self.tables.report(source, message),
-            Input::ServiceFound { name, interface, discovery, address, attributes, rival } => {
-                let sighting = Sighting { address, attributes, rival };
+            Input::ServiceFound {
+                name,
+                interface,
+                discovery,
+                address,
+                attributes,
+                rival,
+                identity,
+            } => {
+                let sighting = Sighting { address, attributes, rival, identity };
                 self.presence().found(name, &interface, discovery, sighting).map_err(Refusal)?;
             }
             Input::ServiceLost { name } => self.presence().lost(&name),

@@ -219,6 +219,7 @@ impl Driver {
             address: address_of(device.service.as_ref()).into(),
             attributes: device.attributes,
             rival: device.rival,
+            identity: device.identity,
         };
         self.instant(|driver| {
             if driver.admit_or_report(discovery, input) {

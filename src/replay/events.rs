@@ -194,6 +194,7 @@ impl<'a> Events<'a> {
             address: "replay".into(),
             attributes: attributes.clone(),
             rival: None,
+            identity: None,
         };
         self.services.insert(name.to_lowercase(), MockService { interface, attributes });
         Ok((input, script.map(|script| (name, script))))

@@ -67,6 +67,8 @@ enum SavedInput {
         address: Text,
         attributes: Vec<(Text, Value)>,
         rival: Option<Text>,
+        #[serde(default)]
+        identity: Option<Text>,
     },
     ServiceLost {
         name: Text,

@@ -43,7 +43,10 @@ pub fn announcement(service: &ResolvedService) -> Announcement {
     addresses.sort_by_key(|address| (is_link_local(address.ip()), *address));
     addresses.dedup();
     addresses.truncate(MAX_ADDRESSES);
-    Announcement::new(instance(&service.fullname), addresses, txt(&service.txt_properties))
+    let mut seen =
+        Announcement::new(instance(&service.fullname), addresses, txt(&service.txt_properties));
+    seen.host = Some(service.host.trim_end_matches('.').into());
+    seen
 }
 
 fn socket_address(scoped: &ScopedIp, port: u16) -> Option<SocketAddr> {
@@ -119,6 +122,7 @@ mod tests {
         let addresses: Vec<_> = seen.addresses.iter().map(ToString::to_string).collect();
         assert_eq!(addresses, ["192.0.2.7:5683", "[2001:db8::1]:5683", "[fe80::1]:5683"]);
         assert_eq!(seen.instance.as_str(), "Hall v1.2");
+        assert_eq!(seen.host.as_deref(), Some("hall.local"));
     }
 
     #[test]

@@ -32,7 +32,7 @@ pub trait Registry: Send + Sync {
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Found {
-    /// Its identity, which outlasts its address.
+    /// Its name, which outlasts its address.
     pub name: Text,
     /// What it says of itself. These fill the plain columns of virtual tables.
     pub attributes: Vec<(Text, Value)>,
@@ -40,11 +40,16 @@ pub struct Found {
     pub service: Arc<dyn Service>,
     /// The address of a second live device that claims the same name.
     pub rival: Option<Text>,
+    /// What tells it from another device that takes its name, in words: ``the host `lock.local` ``.
+    ///
+    /// Give this if the device is sent a login, and leave the text empty if it cannot be known. An
+    /// admission holds only for the first identity that is seen under it.
+    pub identity: Option<Text>,
 }
 
 impl Found {
     /// A device that nothing else claims to be.
     pub fn new(name: Text, attributes: Vec<(Text, Value)>, service: Arc<dyn Service>) -> Self {
-        Self { name, attributes, service, rival: None }
+        Self { name, attributes, service, rival: None, identity: None }
     }
 }

@@ -20,6 +20,8 @@ pub enum Sighting {
 pub struct Announcement {
     /// The instance name, without the service type.
     pub instance: Text,
+    /// The name of the host that it is on, if it says.
+    pub host: Option<Text>,
     /// Its addresses, each with the announced port.
     pub addresses: Vec<SocketAddr>,
     /// Its TXT record, with keys in lower case. A key with no value is a flag.
@@ -33,7 +35,7 @@ impl Announcement {
         addresses: Vec<SocketAddr>,
         txt: Vec<(Text, Option<Text>)>,
     ) -> Self {
-        Self { instance: instance.into(), addresses, txt }
+        Self { instance: instance.into(), host: None, addresses, txt }
     }
 
     /// The value of a TXT key, given in lower case. A flag has none.

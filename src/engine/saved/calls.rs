@@ -64,6 +64,9 @@ pub struct Sighting {
     pub attributes: Fields,
     /// Another live address that claims its name.
     pub rival: Option<Text>,
+    /// What tells it from another device of its name, if it is sent a login. Empty if nothing does.
+    #[serde(default)]
+    pub identity: Option<Text>,
 }
 
 /// What `ADMIT` or `REVOKE` said. It outlasts the service's coming and going.
@@ -73,17 +76,24 @@ pub enum Admission {
         attributes: Fields,
         /// Its address when a rival turned up. From then on the name is trusted at no other.
         pinned: Option<Text>,
+        /// The first identity that was seen under it. The name is trusted with no other.
+        #[serde(default)]
+        identity: Option<Text>,
     },
     Revoked,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum ServiceState {
-    Present { since: Timestamp },
+    Present {
+        since: Timestamp,
+    },
     Unreachable,
     Hung,
     Unadmitted,
     Displaced,
+    /// It has another identity than the device that was admitted.
+    Unrecognised,
     Revoked,
 }
 

@@ -44,6 +44,9 @@ impl ServiceState {
             Self::Hung => ("absent", Some("it left three calls in a row unanswered")),
             Self::Unadmitted => ("waiting", Some("it has not been admitted")),
             Self::Displaced => ("waiting", Some(DISPLACED)),
+            Self::Unrecognised => {
+                ("waiting", Some("another device has its name, and must be admitted"))
+            }
             Self::Revoked => ("waiting", Some("it was revoked")),
         }
     }
@@ -51,6 +54,12 @@ impl ServiceState {
     /// Whether the device is there, though it may hang.
     fn is_connected(self) -> bool {
         matches!(self, Self::Present { .. } | Self::Hung)
+    }
+}
+
+impl Sighting {
+    fn known_identity(&self) -> Option<Text> {
+        self.identity.clone().filter(|identity| !identity.is_empty())
     }
 }
 
@@ -86,8 +95,8 @@ impl Service {
 
     /// Whether it may be sent a login, as it could be called if it were present.
     pub fn is_trusted(&self) -> bool {
-        use ServiceState::{Displaced, Revoked, Unadmitted};
-        !matches!(self.state, Unadmitted | Displaced | Revoked)
+        use ServiceState::{Displaced, Revoked, Unadmitted, Unrecognised};
+        !matches!(self.state, Unadmitted | Displaced | Unrecognised | Revoked)
     }
 
     fn present_since(&self) -> Option<Timestamp> {
@@ -107,6 +116,11 @@ impl Service {
             _ if !self.is_reachable => ServiceState::Unreachable,
             (None, Provenance::Discovered { is_admitted: false, .. }, _) => {
                 ServiceState::Unadmitted
+            }
+            (Some(Admission::Admitted { identity: Some(admitted), .. }), ..)
+                if self.sighting.identity.as_ref().is_some_and(|seen| seen != admitted) =>
+            {
+                ServiceState::Unrecognised
             }
             (Some(Admission::Admitted { pinned: Some(address), .. }), ..)
                 if *address != self.sighting.address =>

@@ -64,6 +64,7 @@ impl Presence<'_> {
         }
         self.note_rival(&key, &sighting);
         self.forget_at(&key, None);
+        self.note_identity(&key, &sighting);
         let now = self.env.now;
         self.update(&key, |service| {
             (service.sighting, service.last_seen) = (sighting, Some(now));
@@ -105,16 +106,54 @@ impl Presence<'_> {
     }
 
     /// `ADMIT` or `REVOKE`, or the taking back of either.
-    pub fn admit(&mut self, name: &str, admission: Option<Admission>) {
+    pub fn admit(&mut self, name: &str, mut admission: Option<Admission>) {
         self.services.has_changed = true;
         if matches!(admission, Some(Admission::Admitted { .. })) {
             self.forget_at(name, None);
+        }
+        if let Some(Admission::Admitted { identity, .. }) = &mut admission {
+            *identity = self.identity_to_admit(name);
         }
         match admission {
             Some(admission) => self.services.admissions.insert(fold_case(name), admission),
             None => self.services.admissions.remove(&fold_case(name)),
         };
         self.update(name, |_| ());
+    }
+
+    /// That of the device which has the name now. While none has, the one that was admitted stays.
+    fn identity_to_admit(&self, name: &str) -> Option<Text> {
+        match (self.services.get(name), self.services.admissions.get(&fold_case(name))) {
+            (Some(service), _) if service.is_reachable => service.sighting.known_identity(),
+            (_, Some(Admission::Admitted { identity, .. })) => identity.clone(),
+            _ => None,
+        }
+    }
+
+    /// Ties an admission to the first identity that is seen under it, and reports any other.
+    fn note_identity(&mut self, key: &Text, sighting: &Sighting) {
+        let Services { admissions, known, .. } = &mut *self.services;
+        let (Some(Admission::Admitted { identity, .. }), Some(service), Some(seen)) =
+            (admissions.get_mut(key), known.get(key), &sighting.identity)
+        else {
+            return;
+        };
+        match identity {
+            None => *identity = sighting.known_identity(),
+            Some(admitted) if admitted == seen => {}
+            Some(_) if service.is_reachable && service.sighting.identity == sighting.identity => {}
+            Some(admitted) => {
+                let (seen, address) = (
+                    if seen.is_empty() { "another device" } else { seen.as_str() },
+                    &sighting.address,
+                );
+                let message = format!(
+                    "it was admitted as {admitted}, and now {seen} at {address} has its name; \
+                     that gets no login and no call unless it is admitted"
+                );
+                self.tables.report(service.name.clone(), message);
+            }
+        }
     }
 
     fn note_rival(&mut self, key: &Text, sighting: &Sighting) {

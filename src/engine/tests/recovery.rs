@@ -31,6 +31,7 @@ impl Rig {
             address: "here".into(),
             attributes: Vec::new(),
             rival: None,
+            identity: None,
         };
         self.instance.engine.handle(found).unwrap();
     }

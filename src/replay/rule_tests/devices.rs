@@ -136,6 +136,7 @@ impl Device {
             address: "test".into(),
             attributes: self.attributes.clone().into_iter().collect(),
             rival: None,
+            identity: None,
         })
     }
 

@@ -1,4 +1,4 @@
-//! Reads format 1 as format 2. Only recovery uses it, and only a change of format 2 changes it.
+//! Reads format 1 as format 2. Only recovery and its copies use it, and only a change of format 2 changes it.
 //!
 //! Each query is given the operators that it had, with their state. So the journal, whose answers
 //! name attempts by a counter, plays as it was written. The queries are planned anew after that.
@@ -369,7 +369,15 @@ fn input(input: old::Input) -> JournalEntry<'static> {
         old::Input::Write { table, readings } => Input::Write { table, readings },
         old::Input::Problem { source, message } => Input::Problem { source, message },
         old::Input::ServiceFound { name, interface, discovery, address, attributes, rival } => {
-            Input::ServiceFound { name, interface, discovery, address, attributes, rival }
+            Input::ServiceFound {
+                name,
+                interface,
+                discovery,
+                address,
+                attributes,
+                rival,
+                identity: None,
+            }
         }
         old::Input::ServiceLost { name } => Input::ServiceLost { name },
         old::Input::Presence { name, is_present } => Input::Presence { name, is_present },

@@ -28,7 +28,15 @@ fn find_camera(site: &mut Site, now: i64) {
     let (address, attributes, rival) = ("here".into(), vec![("id".into(), 2.into())], None);
     site.input(
         at(now),
-        Input::ServiceFound { name, interface, discovery, address, attributes, rival },
+        Input::ServiceFound {
+            name,
+            interface,
+            discovery,
+            address,
+            attributes,
+            rival,
+            identity: None,
+        },
     );
 }
 

@@ -86,6 +86,65 @@ async fn a_password_typed_into_a_statement_is_not_shown_back() {
 }
 
 #[tokio::test]
+async fn a_typed_secret_works_after_a_restart_and_a_backup_asks_for_it_again() {
+    let (port, mut requests) = tell_tale().await;
+    let service = |name| {
+        format!(
+            "CREATE SERVICE {name} IMPLEMENTS i USING http WITH (url = 'http://127.0.0.1:{port}/?key=hush-{name}');"
+        )
+    };
+    let rules =
+        format!("CREATE SERVICE INTERFACE i {{ FUNCTION f() : (x TEXT) }}; {}", service("filed"));
+    let gateway = Gateway::start_with(&rules, |run| run.arg("--data=data")).await;
+    gateway.sql(&service("sent")).await;
+    let gateway = Gateway::resume(gateway.end("KILL").await, |run| run.arg("--data=data")).await;
+    let mut shown = gateway.sql("SHOW SERVICES").await.to_string();
+    for name in ["filed", "sent"] {
+        let call = gateway.post("/v1/sql", format!("CALL {name}.f()"));
+        shown += &Gateway::answer(call).await.1.to_string();
+        while !within("a call", requests.recv())
+            .await
+            .unwrap()
+            .contains(&format!("key=hush-{name}"))
+        {}
+    }
+    shown += &gateway.rows("sys.calls").await.to_string();
+    Ended::of(&mut gateway.command(&["backup", "copy", "--data=data"])).await.expect(0, &[]);
+    let folder = gateway.end("TERM").await;
+    shown.extend(["data", "copy"].map(|name| all_text_in(&folder.path().join(name))));
+    assert!(shown.contains("key=***") && !shown.contains("hush"));
+
+    let restored = Gateway::resume(folder, |run| run.arg("--data=copy")).await;
+    restored.process.stderr.after("sent: not connected: the secret that was typed in `url`").await;
+    Gateway::answer(restored.post("/v1/sql", "CALL filed.f()")).await;
+    while !within("a call", requests.recv()).await.unwrap().contains("key=hush-filed") {}
+}
+
+#[tokio::test]
+async fn another_host_that_takes_an_admitted_name_waits_and_is_sent_no_login() {
+    let Some(_network) = transom_netns::confine() else { return };
+    let ((own_port, mut own), (other_port, mut other)) = (tell_tale().await, tell_tale().await);
+    let mdns = Mdns::new(Interfaces::Loopback);
+    let door = mdns.announce("_http._tcp", "door", own_port, &[("uid", "front")]).unwrap();
+    let rules = "CREATE SERVICE INTERFACE i { EVENT opened : (n INTEGER) };
+        CREATE DISCOVERY doors IMPLEMENTS i USING http WITH (token = 'hush');
+        ADMIT SERVICE front;";
+    let gateway = Gateway::start_with(rules, |run| run.arg("--mdns=loopback")).await;
+    while !within("the login", own.recv()).await.unwrap().contains("hush") {}
+
+    let folder = gateway.end("TERM").await;
+    drop(door);
+    let _laptop = mdns.announce("_http._tcp", "laptop", other_port, &[("uid", "front")]).unwrap();
+    let gateway = Gateway::resume(folder, |run| run.arg("--mdns=loopback")).await;
+    gateway.process.stderr.after("front: it was admitted as the host").await;
+    assert_eq!(gateway.rows("sys.services").await[0]["state"], "waiting");
+    let mut next = async || within("a request", other.recv()).await.unwrap();
+    assert_eq!([next().await, next().await], ["OPTIONS / -"; 2]);
+    gateway.sql("ADMIT SERVICE front").await;
+    while next().await != "GET /opened Bearer hush" {}
+}
+
+#[tokio::test]
 async fn a_discovered_device_is_sent_the_login_only_while_it_is_admitted() {
     let Some(_network) = transom_netns::confine() else { return };
     let (port, mut requests) = tell_tale().await;

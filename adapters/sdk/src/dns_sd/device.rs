@@ -33,6 +33,7 @@ impl<S> Endpoint<S> {
 #[derive(PartialEq)]
 pub struct Row {
     pub address: SocketAddr,
+    pub host: Option<Text>,
     pub txt: Vec<(Text, Option<Text>)>,
     pub rival: Option<SocketAddr>,
 }
@@ -151,6 +152,7 @@ impl<S> Device<S> {
     pub fn row(&self, now: Instant) -> Option<Row> {
         (!self.has_left(now) && !self.home.pulse.is_silent()).then(|| Row {
             address: self.home.address,
+            host: self.owner.host.clone(),
             txt: self.owner.txt.clone(),
             rival: self.others.iter().find(|other| self.is_rival(other)).map(|rival| rival.address),
         })

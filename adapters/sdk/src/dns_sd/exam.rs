@@ -1,6 +1,7 @@
 //! The step between being announced and being found.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use futures_util::stream::{self, AbortHandle, Abortable, BoxStream, SelectAll, S
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use super::identity::identify;
 use crate::{Backoff, Error, Found, Host, Registry, Service, Text, Value};
 
 /// Few enough that a crowd of devices does not use up the process's descriptors.
@@ -57,6 +59,8 @@ pub struct Entrant {
     pub attributes: Vec<(Text, Value)>,
     pub candidate: Arc<dyn Candidate>,
     pub rival: Option<Text>,
+    /// Its announced host and its address, if it would be sent a login.
+    pub to_identify: Option<(Option<Text>, IpAddr)>,
 }
 
 /// A device's name, and what one attempt to examine it gave.
@@ -155,7 +159,11 @@ impl Entrant {
         let mut attributes = self.attributes.clone();
         let service = timeout(EXAM_TIMEOUT, self.candidate.examine(host, &mut attributes)).await;
         let service = service.map_err(|_| Error::new("it did not say what it offers"))??;
+        let identity = match &self.to_identify {
+            Some((announced, ip)) => Some(identify(announced.as_ref(), *ip).await?),
+            None => None,
+        };
         let (name, rival) = (self.name.clone(), self.rival.clone());
-        Ok(service.map(|service| Found { name, attributes, service, rival }))
+        Ok(service.map(|service| Found { name, attributes, service, rival, identity }))
     }
 }

@@ -2,6 +2,7 @@
 
 mod device;
 mod exam;
+mod identity;
 mod pulse;
 mod selector;
 #[cfg(test)]
@@ -33,6 +34,7 @@ const PING_TIMEOUT: Duration = Duration::from_secs(6);
 pub struct DnsSd {
     service_type: Text,
     selector: Selector,
+    has_login: bool,
     connect: Connect<Arc<dyn Candidate>>,
 }
 
@@ -69,6 +71,7 @@ impl DnsSd {
         Ok(Self {
             service_type: browse.unwrap_or_else(|| service_type.into()),
             selector: options.parsed("match")?.unwrap_or_default(),
+            has_login: identity::has_login(options),
             connect: Box::new(connect),
         })
     }
@@ -106,8 +109,15 @@ impl Discovery for DnsSd {
             }
             while let Some(output) = tracker.poll() {
                 match output {
-                    Output::Found { name, attributes, service, rival } => {
-                        exams.start(Entrant { name, attributes, candidate: service, rival });
+                    Output::Found { name, attributes, service, rival, host, ip } => {
+                        let to_identify = self.has_login.then_some((host, ip));
+                        exams.start(Entrant {
+                            name,
+                            attributes,
+                            candidate: service,
+                            rival,
+                            to_identify,
+                        });
                     }
                     Output::Lost(name) => exams.end(&name).await,
                     Output::Problem(problem) => registry.report(problem).await,

@@ -93,10 +93,11 @@ impl Network {
     fn drain(&mut self) {
         while let Some(output) = self.tracker.poll() {
             match output {
-                Output::Found { name, attributes, service, rival } => {
+                Output::Found { name, attributes, service, rival, host, .. } => {
                     let extras = attributes.iter().skip(2).map(|(k, v)| format!(" {k}={v}"));
                     let rival = rival.map(|rival| format!(" rival {rival}"));
-                    let rest: String = extras.chain(rival).collect();
+                    let host = host.map(|host| format!(" on {host}"));
+                    let rest: String = extras.chain(rival).chain(host).collect();
                     self.log.push(format!("{name} at {service}{rest}"));
                 }
                 Output::Lost(name) => self.log.push(format!("{name} lost")),
@@ -324,4 +325,29 @@ fn txt_and_claims_are_bounded() {
         let report = "ignored the announcement `hall 4`: 4 instances claim its name already";
         assert_eq!(network.run(1000), [report]);
     });
+}
+
+#[test]
+fn a_device_s_host_is_that_of_the_announcement_with_the_address_that_is_called() {
+    let mut network = Network::new(1);
+    let hello = |network: &mut Network, instance: &str, address: &str, host: &str| {
+        let txt = [("kind", "camera"), ("uid", "c")].map(|(key, it)| (key.into(), Some(it.into())));
+        let mut seen = Announcement::new(instance, vec![address.parse().unwrap()], txt.into());
+        seen.host = Some(host.into());
+        network.tracker.handle_sighting(Sighting::Seen(seen), network.now);
+    };
+    hello(&mut network, "Hall", A, "camera");
+    assert_eq!(network.run(1000), [format!("c at {A} on camera")]);
+    hello(&mut network, "Hall", B, "laptop");
+    assert!(network.run(1000).iter().all(|said| !said.contains("laptop")));
+    network.set(A, UNPLUGGED);
+    let moved = network.run(20_000);
+    assert_eq!(moved.last(), Some(&format!("c at {B} on laptop")));
+    assert!(
+        moved
+            .iter()
+            .all(|said| !said.starts_with(&format!("c at {B}")) || said.ends_with("laptop"))
+    );
+    hello(&mut network, "Hall", B, "phone");
+    assert_eq!(network.run(1000), [format!("c at {B} on phone")]);
 }

@@ -1,7 +1,7 @@
 //! Turns sightings and ping results into found and lost devices. It does no I/O and reads no clock.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -27,7 +27,14 @@ pub type Connect<S> = Box<dyn Fn(SocketAddr, &Announcement) -> S + Send>;
 
 /// What the tracker wants done.
 pub enum Output<S> {
-    Found { name: Text, attributes: Vec<(Text, Value)>, service: S, rival: Option<Text> },
+    Found {
+        name: Text,
+        attributes: Vec<(Text, Value)>,
+        service: S,
+        rival: Option<Text>,
+        host: Option<Text>,
+        ip: IpAddr,
+    },
     Lost(Text),
     Ping(Ping, S),
     Problem(Error),
@@ -216,6 +223,8 @@ impl<S: Clone> Entry<S> {
                 attributes: row.txt.iter().cloned().map(attribute).collect(),
                 service: self.device.service().clone(),
                 rival: row.rival.map(|address| address.to_string().into()),
+                host: row.host.clone(),
+                ip: row.address.ip(),
             },
         });
         self.shown = row;

@@ -111,6 +111,7 @@ impl Desk {
                 .map(|(key, value)| ((*key).into(), value.clone()))
                 .collect(),
             rival: None,
+            identity: None,
         })
     }
 

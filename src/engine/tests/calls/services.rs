@@ -36,6 +36,38 @@ fn a_discovered_service_waits_until_it_is_admitted() {
 }
 
 #[test]
+fn an_admission_holds_for_one_identity_at_any_address() {
+    let rules = "CREATE DISCOVERY d IMPLEMENTS lens USING coap; ADMIT SERVICE a;";
+    let mut desk = Desk::new(&[], &format!("{rules} {LISTED}"));
+    let found = |address: &str, identity: Option<&str>| Input::ServiceFound {
+        name: "a".into(),
+        interface: "lens".into(),
+        discovery: Some("d".into()),
+        address: address.into(),
+        attributes: Vec::new(),
+        rival: None,
+        identity: identity.map(Into::into),
+    };
+    // The first release knew no identities.
+    desk.input(found("A", None)).at(1).input(found("A", Some("eye")));
+    desk.at(2).input(found("B", Some("eye"))).at(3).leave("a").sql("ADMIT SERVICE a");
+    desk.at(4).input(found("C", Some("laptop"))).input(found("D", Some("laptop")));
+    desk.sql("CALL a.shoot('hall')").at(5).input(found("B", Some("")));
+    desk.at(6).input(found("B", Some("eye"))).at(7).input(found("B", Some("new eye")));
+    desk.at(8).sql("ADMIT SERVICE a").check(&expect![[r#"
+        0: listed of 0 +1 (a, NULL)
+        3: listed of 3 -1 (a, NULL)
+        4: a: it was admitted as eye, and now laptop at C has its name; that gets no login and no call unless it is admitted
+        4: error: `a` cannot be called: another device has its name, and must be admitted
+        5: a: it was admitted as eye, and now another device at B has its name; that gets no login and no call unless it is admitted
+        6: listed of 6 +1 (a, NULL)
+        7: a: it was admitted as eye, and now new eye at B has its name; that gets no login and no call unless it is admitted
+        7: listed of 7 -1 (a, NULL)
+        8: listed of 8 +1 (a, NULL)
+    "#]]);
+}
+
+#[test]
 fn a_declared_service_is_a_row_unless_it_is_known_to_be_unreachable() {
     let declared = "CREATE SERVICE a IMPLEMENTS lens USING coap ATTRIBUTES (floor = 2);";
     let mut desk = Desk::new(&[], &format!("{declared} {LISTED}"));

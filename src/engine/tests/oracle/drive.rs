@@ -48,7 +48,15 @@ pub fn play(case: &Case, variant: Variant) -> Result<Played, Diagnostic> {
         let (discovery, attributes, rival) = Default::default();
         rig.instance
             .engine
-            .handle(Input::ServiceFound { name, interface, discovery, address, attributes, rival })
+            .handle(Input::ServiceFound {
+                name,
+                interface,
+                discovery,
+                address,
+                attributes,
+                rival,
+                identity: None,
+            })
             .unwrap();
     }
     let mut restores =

@@ -74,6 +74,7 @@ impl Building<'_> {
             address: "here".into(),
             attributes: vec![("id".into(), (device as i64).into())],
             rival: None,
+            identity: None,
         };
         self.rig.instance.engine.handle(found).unwrap();
     }
