@@ -14,7 +14,7 @@ use crate::campus::nodes::{self, Node};
 use crate::catalog::{Connection, End};
 use crate::format::text;
 use crate::sql::ast::{OptionValue, WithOption};
-use crate::sql::{Diagnostic, secrets};
+use crate::sql::{Diagnostic, redact};
 
 /// All that is said of a panic in an adapter, since its text may hold a secret.
 pub const PANICKED: &str = "the adapter panicked, which is a bug in it";
@@ -145,7 +145,7 @@ impl Adapters {
         });
         let mut options = Options::new(settings.collect::<Result<_, _>>()?, self.zone.clone());
         options.also_known(connection.engine_options());
-        if connection.options.iter().any(|option| !secrets::typed_in(option).is_empty()) {
+        if connection.options.iter().any(|option| !redact::typed_in(option).is_empty()) {
             options.note_typed_secret();
         }
         let part = catch_unwind(AssertUnwindSafe(|| part(adapter, &connection.end, options)));
@@ -217,7 +217,7 @@ fn setting(option: &WithOption, access: Access) -> Result<Setting, Diagnostic> {
     let secret = match (&option.value, access) {
         (OptionValue::Literal(value), _) => return Ok(Setting::Plain(value.clone())),
         (_, Access::DryRun) => return Ok(Setting::Unread),
-        (OptionValue::Env(name), Access::Request) if name.as_str() == secrets::WITHHELD => {
+        (OptionValue::Env(name), Access::Request) if name.as_str() == redact::WITHHELD => {
             Err(format!(
                 "the secret that was typed in `{}` is in no backup; send the statement again with CREATE OR REPLACE",
                 option.name.text
@@ -252,7 +252,7 @@ fn locate(error: &OptionError, connection: &Connection) -> Diagnostic {
         .options
         .iter()
         .filter(is_at_fault)
-        .flat_map(secrets::typed_in)
+        .flat_map(redact::typed_in)
         .filter(|it| it.len() > 3);
     Diagnostic::error(span, typed.fold(error.to_string(), |text, it| text.replace(&it, "***")))
 }

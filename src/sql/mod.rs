@@ -7,6 +7,7 @@ mod lexer;
 mod limits;
 mod parser;
 mod print;
+pub mod redact;
 pub mod secrets;
 mod span;
 #[cfg(test)]

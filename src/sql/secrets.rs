@@ -7,11 +7,6 @@ use std::sync::LazyLock;
 
 use regex::{Regex, RegexBuilder};
 
-use super::ast::{Alteration, Definition, OptionValue, Statement, StatementKind, WithOption};
-
-/// The name in the `env()` that stands where a secret was taken out of a statement.
-pub const WITHHELD: &str = "a secret that was typed here";
-
 /// In each, the one group is the secret.
 const PATTERNS: &[&str] = &[
     // The value of an option such as `password` or `api_key`, or of a header such as `X-Api-Key`.
@@ -50,7 +45,7 @@ static COMPILED: LazyLock<Option<Patterns>> = LazyLock::new(|| {
 });
 
 /// Where the secrets are, in order. They may overlap.
-fn find(text: &str) -> Vec<Range<usize>> {
+pub(super) fn find(text: &str) -> Vec<Range<usize>> {
     let Some(Patterns { secrets, url, long_word }) = &*COMPILED else { return Vec::new() };
     let groups = |pattern: &'static Regex| pattern.captures_iter(text).filter_map(|it| it.get(1));
     let mut found: Vec<_> = secrets.iter().flat_map(groups).map(|it| it.range()).collect();
@@ -89,52 +84,6 @@ fn replace(text: &str, cover: impl Fn(&str) -> String) -> String {
         done = secret.end;
     }
     shown + &text[done..]
-}
-
-/// The secrets that are typed in an option's value.
-pub fn typed_in(option: &WithOption) -> Vec<String> {
-    if !matches!(option.value, OptionValue::Literal(_)) {
-        return Vec::new();
-    }
-    let text = option.to_string();
-    find(&text).into_iter().map(|secret| text[secret].replace("''", "'")).collect()
-}
-
-/// These statements with `env(WITHHELD)` for each adapter's option in which a secret is typed, if
-/// there is any. All else in them keeps its meaning.
-pub fn withhold(statements: &str) -> Option<String> {
-    if find(statements).is_empty() {
-        return None;
-    }
-    let (mut statements, mut is_changed) = (super::parser::parse(statements).ok()?, false);
-    for option in statements.iter_mut().flat_map(adapter_options) {
-        if !typed_in(option).is_empty() {
-            (option.value, is_changed) = (OptionValue::Env(WITHHELD.into()), true);
-        }
-    }
-    let printed = || statements.iter().map(Statement::to_string).collect::<Vec<_>>().join(";\n");
-    is_changed.then(printed)
-}
-
-fn adapter_options(statement: &mut Statement) -> Vec<&mut WithOption> {
-    match &mut statement.kind {
-        StatementKind::Create(create) => match &mut create.definition {
-            Definition::Relation(relation) => relation.options.iter_mut().collect(),
-            Definition::Service { options, .. }
-            | Definition::Discovery { options, .. }
-            | Definition::Sink { options, .. }
-            | Definition::Node { options, .. } => options.iter_mut().collect(),
-            _ => Vec::new(),
-        },
-        StatementKind::Alter(alter) => {
-            let set = alter.alterations.iter_mut().filter_map(|alteration| match alteration {
-                Alteration::SetOptions(options) => Some(options),
-                _ => None,
-            });
-            set.flatten().collect()
-        }
-        _ => Vec::new(),
-    }
 }
 
 #[cfg(test)]
@@ -181,14 +130,5 @@ mod tests {
         ] {
             assert_eq!(hide(text), text);
         }
-    }
-
-    #[test]
-    fn only_options_are_withheld() {
-        let query = "CREATE QUERY q AS SELECT n FROM s WHERE token = 'kept'";
-        assert_eq!(withhold(query), None);
-        let sink = "CREATE SINK k FROM s USING http WITH (url = 'http://h', token = 'hush')";
-        let all = format!("{query};\n{sink};\nALTER STREAM s SET (password = 'hush')");
-        assert_eq!(withhold(&all), Some(all.replace("'hush'", &format!("env('{WITHHELD}')"))));
     }
 }

@@ -13,7 +13,7 @@ use ring::hmac;
 use tempfile::NamedTempFile;
 
 use super::folder::{Folder, SECRETS_KEY};
-use crate::sql::secrets;
+use crate::sql::redact;
 
 /// What starts the comment. A printed statement has no comments of its own.
 const MARK: &str = "-- sealed ";
@@ -49,7 +49,7 @@ impl SealingKey {
 
     /// Statements as they are stored.
     pub fn seal(&self, sql: String) -> String {
-        let Some(withheld) = secrets::withhold(&sql) else { return sql };
+        let Some(withheld) = redact::withhold(&sql) else { return sql };
         match self.encrypt(sql) {
             Some(sealed) => format!("{MARK}{}\n{withheld}", hex::encode(sealed)),
             None => withheld,

@@ -4,7 +4,7 @@ use anyhow::Result;
 use regex::bytes::Regex;
 use rusqlite::{Connection, params};
 
-use crate::sql::secrets;
+use crate::sql::redact;
 use crate::store::codec;
 
 /// The first release still reads the copy. It takes the rules' secrets from their files again, and
@@ -32,12 +32,12 @@ fn without_secrets(bytes: &[u8], names: &Regex) -> Option<Vec<u8>> {
     for start in names.find_iter(bytes).map(|name| name.end()) {
         if start >= done
             && let Ok(sql) = codec::decode::<String>(&bytes[start..])
-            && let Some(withheld) = secrets::withhold(&sql)
+            && let Some(withheld) = redact::withhold(&sql)
         {
             scrubbed.extend_from_slice(&bytes[done..start]);
             codec::append(&mut scrubbed, &withheld);
             done = start + codec::encode(&sql).len();
         }
     }
-    (done > 0).then(|| [&scrubbed, &bytes[done..]].concat())
+    (done > 0).then(|| [&scrubbed[..], &bytes[done..]].concat())
 }

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::site::{DATABASE, Files, Site, at};
 use crate::ddl::Reconnect;
-use crate::sql::secrets::WITHHELD;
+use crate::sql::redact::WITHHELD;
 use crate::store::entry::JournalEntry;
 use crate::store::{backup, codec};
 
