@@ -26,8 +26,10 @@ fn tokens(site: &Site) -> Vec<String> {
 /// Looks at each file's bytes, and at what its checkpoint and journal hold once they are unpacked.
 fn assert_no_secret_in(folder: &Path) {
     let files = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    for file in files.filter(|file| file.is_file()).collect::<Vec<_>>() {
-        let mut contents = vec![fs::read(&file).unwrap()];
+    // Opening a database may empty its log, so all are read first.
+    let read = files.filter(|file| file.is_file()).map(|file| (fs::read(&file).unwrap(), file));
+    for (bytes, file) in read.collect::<Vec<_>>() {
+        let mut contents = vec![bytes];
         if contents[0].starts_with(b"SQLite format") {
             let database = Connection::open(&file).unwrap();
             let select = "SELECT state FROM checkpoint UNION ALL SELECT steps FROM journal";

@@ -98,7 +98,7 @@ async fn a_typed_secret_works_after_a_restart_and_a_backup_asks_for_it_again() {
     let gateway = Gateway::start_with(&rules, |run| run.arg("--data=data")).await;
     gateway.sql(&service("sent")).await;
     let gateway = Gateway::resume(gateway.end("KILL").await, |run| run.arg("--data=data")).await;
-    let mut shown = gateway.sql("SHOW SERVICES").await.to_string();
+    let mut shown = gateway.sql("DESCRIBE sent").await.to_string();
     for name in ["filed", "sent"] {
         let call = gateway.post("/v1/sql", format!("CALL {name}.f()"));
         shown += &Gateway::answer(call).await.1.to_string();
