@@ -25,9 +25,10 @@ impl Driver {
         let queries = catalog.entries().filter(|it| it.kind == ObjectKind::Query && !it.is_live());
         let stopped = queries.map(|it| &it.name).filter(|name| engine.failure_of(name).is_some());
         let disabled = catalog.all_disabled().filter(|it| it.kind == ObjectKind::Query);
+        let deaf = self.instance.sources().filter(|name| engine.is_interrupted(name));
         Faults {
             failed_queries: stopped.chain(disabled.map(|it| &it.name)).cloned().collect(),
-            deaf_sources: Vec::new(),
+            deaf_sources: deaf.cloned().collect(),
         }
     }
 }

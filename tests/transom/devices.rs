@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::sync::mpsc;
 
-use crate::support::{Gateway, Mqtt, within};
+use crate::support::{Gateway, Mqtt, until, within};
 
 const AIR: &str =
     "CREATE STREAM air (room TEXT, co2 INTEGER) USING mqtt WITH (topic = 'air/{room}');";
@@ -62,6 +62,19 @@ async fn it_is_not_healthy_while_a_source_cannot_listen() {
     assert_eq!((status, &problem["detail"]), (503, &json!("not listening yet: air")));
     gateway.sql("DROP STREAM air").await;
     assert_eq!(Gateway::success(gateway.get("/healthz")).await, json!({ "status": "ready" }));
+}
+
+#[tokio::test]
+async fn it_is_healthy_but_not_ready_once_a_source_has_lost_its_broker() {
+    let other = Gateway::start(AIR).await;
+    let broker = other.broker().await;
+    let gateway = Gateway::start_with(AIR, |command| command.args(["--mqtt", &broker])).await;
+    let readiness = async || Gateway::answer(gateway.get("/readyz")).await;
+    until("readiness", async || readiness().await.0 == 200).await;
+    other.end("KILL").await;
+    until("the outage", async || readiness().await.0 == 503).await;
+    assert_eq!(readiness().await.1["detail"], "sources that hear nothing: air");
+    Gateway::success(gateway.get("/healthz")).await;
 }
 
 /// A webhook that is away until the flag is set, and refuses any body that holds `poison`.
