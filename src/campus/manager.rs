@@ -12,7 +12,7 @@ use transom_sdk::{Announcement, Error, Text, Value};
 
 use super::nodes::directory::Directory;
 use super::nodes::local::Local;
-use super::nodes::{Node, Nodes, Order};
+use super::nodes::{Node, Nodes, Order, PROCESS_ID};
 use super::placement::Part;
 use super::reconcile::{Action, Observed, assign_to_nodes, is_part_of, reconcile};
 use super::{LocalGateway, Stopped};
@@ -76,7 +76,7 @@ impl<G: LocalGateway> Manager<'_, G> {
         let announced = self.locate(&kinds);
         let mut observed = self.observe().await;
         assign_to_nodes(&deployments, &mut observed);
-        self.refuse_duplicates(&kinds, &mut observed);
+        self.refuse_duplicates(&kinds, &deployments, &mut observed);
         for action in reconcile(&deployments, &observed.clone()) {
             self.apply(action, &mut observed).await?;
         }
@@ -118,14 +118,30 @@ impl<G: LocalGateway> Manager<'_, G> {
     fn refuse_duplicates(
         &self,
         kinds: &BTreeMap<Text, NodeKind>,
+        deployments: &[Deployment],
         observed: &mut BTreeMap<Text, Observed>,
     ) {
-        let mut first_at = BTreeMap::new();
-        for name in kinds.keys() {
-            let Some(address) = self.nodes.get(name).and_then(|it| it.address()) else { continue };
-            let first = *first_at.entry(address).or_insert(name);
-            for (one, other) in [(first, name), (name, first)].into_iter().filter(|(a, b)| a != b) {
-                observed.insert(one.clone(), Err(format!("`{other}` has the same address").into()));
+        let (mut first_at, mut first_with) = (BTreeMap::new(), BTreeMap::new());
+        let mut refuse = |one: &Text, other: &str, why: &str| {
+            if **one != *other {
+                observed.insert(one.clone(), Err(format!("`{other}` {why}").into()));
+            }
+        };
+        for (name, node) in self.nodes.iter().filter(|(name, _)| kinds.contains_key(*name)) {
+            let same_process = node.process_id().map(|id| *first_with.entry(id).or_insert(name));
+            let same_address = node.address().map(|at| *first_at.entry(at).or_insert(name));
+            let twins =
+                [(same_process, "is the same gateway"), (same_address, "has the same address")];
+            for (first, why) in twins.into_iter().filter_map(|(first, why)| Some((first?, why))) {
+                refuse(first, name, why);
+                refuse(name, first, why);
+            }
+            // A manager may go by a node's name too, as long as no part is on it under both.
+            let mut parts = deployments.iter().flat_map(|it| &it.parts);
+            if PROCESS_ID.is_some_and(|own| node.process_id() == Some(own))
+                && parts.any(|it| it.nodes.contains(name) && it.nodes.contains(&MANAGER.into()))
+            {
+                refuse(name, MANAGER, "is the same gateway");
             }
         }
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use transom_sdk::{Text, Timestamp, Zone};
 
-use super::bridge::Endpoint;
 use super::bridge::wire::{self, Topic};
+use super::bridge::{Due, Endpoint};
 use super::reconcile::{Action, Observed, create_statement, drop_statement, is_part_of, reconcile};
 use crate::catalog::MANAGER;
 use crate::ddl::saved::Checkpoint;
@@ -20,12 +20,14 @@ use crate::store::codec;
 pub const TICK: Duration = Duration::from_millis(250);
 /// The bytes that MQTT adds to a topic and a payload.
 const PACKET_BYTES: usize = 6;
+/// The broker drops larger payloads.
+const MAX_PAYLOAD: usize = 1 << 20;
 
 pub struct Campus {
     pub now: Timestamp,
     nodes: BTreeMap<Text, Node>,
     /// By when they arrive.
-    in_flight: BTreeMap<(Timestamp, usize), (Topic, String)>,
+    in_flight: BTreeMap<(Timestamp, usize), (Topic, Vec<u8>)>,
     /// All that has been sent.
     pub messages: usize,
     pub bytes: usize,
@@ -171,7 +173,16 @@ impl Campus {
             if std::mem::take(&mut node.has_input) || !messages.is_empty() {
                 node.store();
             }
-            for (topic, payload) in messages.into_iter().map(wire::encode) {
+            let mut payloads = Vec::new();
+            for Due { message, is_large } in messages {
+                let (topic, payload) = wire::encode(message);
+                match is_large {
+                    true => node.endpoint.send_in_fragments(&topic, payload),
+                    false => payloads.push((topic, payload)),
+                }
+            }
+            payloads.extend(node.endpoint.poll_fragments());
+            for (topic, payload) in payloads.into_iter().filter(|it| it.1.len() <= MAX_PAYLOAD) {
                 let levels = topic.levels().map(|level| level.len() + 1);
                 self.bytes +=
                     PACKET_BYTES + Topic::ROOT.len() + levels.iter().sum::<usize>() + payload.len();
@@ -191,18 +202,19 @@ impl Campus {
             .for_each(|node| node.instance.engine.begin(self.now));
         while let Some(due) = self.in_flight.first_entry().filter(|it| it.key().0 <= self.now) {
             let (topic, payload) = due.remove();
-            self.deliver(topic, &payload);
+            self.deliver(&topic, &payload);
         }
     }
 
-    fn deliver(&mut self, topic: Topic, payload: &str) -> Option<()> {
+    fn deliver(&mut self, topic: &Topic, payload: &[u8]) -> Option<()> {
         let Node { instance, endpoint, .. } =
             self.nodes.get_mut(&topic.to).filter(|node| !node.is_down)?;
         let end = instance
             .engine
             .bridge_ends()
             .find(|it| *it.deployment == topic.deployment && it.bridge.number == topic.bridge)?;
-        let message = wire::decode(topic, payload.as_bytes(), &end.bridge.schema).ok()?;
+        let payload = endpoint.reassemble(topic, payload)?;
+        let (message, _) = wire::decode(topic, &payload, &end.bridge.schema).ok()?;
         let input = endpoint.receive(message, &instance.engine);
         instance.handle_campus(input);
         Some(())

@@ -4,6 +4,7 @@
 //! none is lost or doubled if a driver sends only what is stored.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use transom_sdk::{Text, Timestamp, Value};
 
@@ -14,6 +15,8 @@ use crate::catalog::Bridge;
 
 /// The most that may wait in an output, in bytes.
 pub const MAX_WAITING: usize = 64 << 20;
+/// A sender that is further behind than this is absent. A query that can take its rows late goes on.
+pub const MAX_SENDER_LAG: Duration = Duration::from_secs(5);
 /// A batch is closed once it has about this many bytes.
 const BATCH_BYTES: usize = 64 << 10;
 /// With this many rows held back, a query takes more only from the sender that it waits for.
@@ -47,7 +50,7 @@ pub struct RemoteOutput {
     bytes: usize,
 }
 
-/// The instants of one bridge that every sender has got past.
+/// The instants of one bridge that are no longer held back.
 pub type Released<'a> = (&'a Bridge, BTreeMap<Stamp, Batch>);
 
 fn size(remote: &RemoteRow) -> usize {
@@ -97,7 +100,7 @@ impl Exchange {
             && self.output.as_ref().map(RemoteOutput::bridge) == bridges.output.as_ref()
     }
 
-    pub fn inputs(&self) -> impl Iterator<Item = &Bridge> {
+    pub fn inputs(&self) -> impl Iterator<Item = &Bridge> + Clone {
         self.inputs.iter().map(|(bridge, _)| bridge)
     }
 
@@ -105,9 +108,24 @@ impl Exchange {
         self.inputs.iter().flat_map(|(_, senders)| senders)
     }
 
-    /// The time before which all its inputs are complete.
-    pub fn frontier(&self) -> Option<Timestamp> {
-        self.senders().map(|(_, sender)| sender.until).min()
+    /// Each input, with the time before which all its rows have been released.
+    pub fn frontiers(&self) -> impl Iterator<Item = (&Bridge, Option<Timestamp>)> {
+        let released = |sender: &Sender| {
+            sender.held.front().map_or(sender.until, |held| held.stamp.time.min(sender.until))
+        };
+        self.inputs.iter().map(move |(bridge, all)| (bridge, all.values().map(released).min()))
+    }
+
+    /// The time that every sender has got past, but for absent ones whose rows may come late.
+    fn horizon(&self, takes_late: &dyn Fn(&Bridge) -> bool) -> Option<Timestamp> {
+        let leader = self.senders().map(|(_, sender)| sender.until).max()?;
+        let awaited = self.inputs.iter().flat_map(|(bridge, senders)| {
+            let is_awaited = move |until: &Timestamp| {
+                leader.since(*until) <= MAX_SENDER_LAG || !takes_late(bridge)
+            };
+            senders.values().map(|sender| sender.until).filter(is_awaited)
+        });
+        awaited.min()
     }
 
     fn input_of(&self, route: &Route) -> Option<usize> {
@@ -125,14 +143,15 @@ impl Exchange {
     }
 
     /// Takes the rows that are new, unless some are missing before them. They are held back until
-    /// every sender has got past their time, so the order in which they arrive decides nothing.
-    /// Fails if the missing ones can never come.
+    /// the other senders have got past their time, so the order in which they arrive decides
+    /// nothing. Fails if the missing ones can never come.
     pub fn receive(
         &mut self,
         route: &Route,
         batch: RemoteBatch,
+        takes_late: &dyn Fn(&Bridge) -> bool,
     ) -> Result<Vec<Released<'_>>, String> {
-        let before = self.frontier();
+        let before = self.horizon(takes_late);
         let is_crowded = self.senders().map(|(_, it)| it.held.len()).sum::<usize>() >= MAX_HELD;
         let input = self.input_of(route).map(|input| &mut self.inputs[input].1);
         let Some(sender) = input.and_then(|senders| senders.get_mut(&route.sender)) else {
@@ -146,19 +165,19 @@ impl Exchange {
             for mut remote in batch.rows.into_iter().skip(known) {
                 let last = sender.held.back().map_or(remote.stamp, |last| last.stamp);
                 remote.stamp = remote.stamp.max(last).max(Stamp::first_of(sender.until));
-                sender.held.push_back(remote);
+                // A row that could not be read has no weight, and only uses up its number.
+                sender.held.extend(Some(remote).filter(|remote| remote.weight != 0));
                 sender.next += 1;
             }
             sender.until = sender.until.max(batch.until);
         }
 
-        let Some(frontier) = self.frontier().filter(|frontier| Some(*frontier) > before) else {
-            return Ok(Vec::new());
-        };
+        let Some(horizon) = self.horizon(takes_late) else { return Ok(Vec::new()) };
         let released = self.inputs.iter_mut().map(|(bridge, senders)| {
             let mut instants = BTreeMap::<_, Batch>::new();
-            for Sender { held, .. } in senders.values_mut() {
-                while let Some(remote) = held.pop_front_if(|it| it.stamp.time < frontier) {
+            for Sender { held, until, .. } in senders.values_mut() {
+                let end = horizon.min(*until);
+                while let Some(remote) = held.pop_front_if(|it| it.stamp.time < end) {
                     instants.entry(remote.stamp).or_default().push((remote.row, remote.weight));
                 }
             }
@@ -222,8 +241,9 @@ impl RemoteOutput {
         self.state.rows.len()
     }
 
-    /// The rows from `first` on, if `has_room` and as many as fit. The query has got to `progress`.
-    pub fn batch(&self, first: u64, has_room: bool, progress: Timestamp) -> RemoteBatch {
+    /// The rows from `first` on, if `has_room` and as many as fit, and roughly their bytes. The
+    /// query has got to `progress`.
+    pub fn batch(&self, first: u64, has_room: bool, progress: Timestamp) -> (RemoteBatch, usize) {
         let saved::RemoteOutput { oldest, full_since, .. } = self.state;
         let first = first.clamp(oldest, self.end());
         let mut unsent = self.state.rows.range((first - oldest) as usize..).peekable();
@@ -235,6 +255,6 @@ impl RemoteOutput {
             rows.push(remote.clone());
         }
         let bounds = unsent.next().map(|next| next.stamp.time).into_iter().chain(full_since);
-        RemoteBatch { oldest, first, until: bounds.fold(progress, Ord::min), rows }
+        (RemoteBatch { oldest, first, until: bounds.fold(progress, Ord::min), rows }, bytes)
     }
 }

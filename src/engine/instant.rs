@@ -68,6 +68,7 @@ impl Engine {
         let mut exec = ExecutionContext {
             now: self.now.time,
             clock: query.feed.clock(self.clock),
+            late_from: query.feed.late_from(),
             last_serial: &mut self.last_serial,
             evaluator: &mut self.evaluator,
             dispatcher: &mut self.dispatcher,

@@ -54,7 +54,7 @@ impl Engine {
         let Some(query) = id.and_then(|id| self.queries.get_mut(id)) else { return Ok(()) };
         let Some(exchange) = &mut query.exchange else { return Ok(()) };
         batch.until = batch.until.min(self.now.time.saturating_add(MAX_LEAD));
-        let released = exchange.receive(route, batch);
+        let released = exchange.receive(route, batch, &|it| query.feed.takes_late(&it.schema.name));
         let released = released
             .map_err(|why| Desync { query: query.caller.name.clone().unwrap_or_default(), why })?;
         let released: Vec<_> =
@@ -67,8 +67,8 @@ impl Engine {
                 query.receive(changes.clone(), &delivery);
             }
         }
-        query.follow_bridges();
-        id.filter(|_| !released.is_empty()).into_iter().for_each(|id| self.queries.wake(id));
+        let has_news = query.follow_bridges() || released.iter().any(|(_, rows)| !rows.is_empty());
+        id.filter(|_| has_news).into_iter().for_each(|id| self.queries.wake(id));
         Ok(())
     }
 

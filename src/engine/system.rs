@@ -6,19 +6,18 @@ use std::time::Duration;
 use transom_sdk::{Text, Timestamp, Value};
 
 use super::dispatch::Attempted;
+use super::exchange::MAX_SENDER_LAG;
 use super::query::Query;
 use super::saved::{Caller, Outcome, QueryId, Request, Unserved};
 use super::trace::object;
 use super::{Engine, Output, Row};
 use crate::catalog::system::{CALLS, ERRORS, QUERIES, SERVICES};
-use crate::catalog::{fold_case, some_of};
+use crate::catalog::{Bridge, fold_case, some_of};
 
 /// The most faults of one query at one instant that are shown one by one.
 const MAX_FAULTS: usize = 100;
 /// How far behind `sys.queries` may be for those who follow it.
 const STATISTICS_PERIOD: Duration = Duration::from_secs(1);
-/// A sender that is further behind is named in `sys.queries`.
-const MAX_SENDER_LAG: Duration = Duration::from_secs(5);
 
 impl Engine {
     /// Adds a row to a system stream. What an observer caused is shown to watchers but read by no query.
@@ -169,7 +168,17 @@ fn state_of(query: &Query, now: Timestamp) -> (&'static str, Option<Text>) {
     let late: BTreeSet<_> = late.map(|(name, _)| name.clone()).collect();
     let output = query.exchange.as_ref().and_then(|exchange| exchange.output.as_ref());
     let reason = match output.map_or(0, |output| output.waiting()) {
-        _ if !late.is_empty() => format!("it waits for {}", some_of(&Vec::from_iter(late))),
+        _ if !late.is_empty() => {
+            let mut inputs = query.exchange.iter().flat_map(|exchange| exchange.inputs());
+            let holds_up = |bridge: &Bridge| {
+                !query.feed.takes_late(&bridge.schema.name)
+                    && bridge.peers.iter().any(|peer| late.contains(peer))
+            };
+            let has_others = inputs.clone().flat_map(|it| &it.peers).any(|it| !late.contains(it));
+            let does =
+                if has_others && !inputs.any(holds_up) { "goes on without" } else { "waits for" };
+            format!("it {does} {}", some_of(&Vec::from_iter(late)))
+        }
         waiting @ 1.. => format!("rows that wait for its bridge: {waiting}"),
         0 if query.feed.is_closed() => "it is outside its schedule".to_owned(),
         0 => return ("running", None),

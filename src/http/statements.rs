@@ -1,6 +1,7 @@
 //! `POST /v1/sql`
 
 use axum::extract::State;
+use axum::response::{AppendHeaders, IntoResponse};
 use axum::{Extension, Json};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -9,6 +10,7 @@ use super::access::{Caller, Scope};
 use super::problem::{Details, Problem};
 use super::results::StatementResult;
 use super::upload::Upload;
+use crate::campus::nodes::{PROCESS_HEADER, PROCESS_ID};
 use crate::format::text;
 use crate::gateway::{Failure, Handle};
 use crate::sql;
@@ -40,7 +42,7 @@ pub async fn run(
     State(gateway): State<Handle>,
     Extension(caller): Extension<Caller>,
     body: Upload,
-) -> Result<Json<Results>, Problem> {
+) -> Result<impl IntoResponse, Problem> {
     caller.need(&Scope::Read)?;
     let source = text::read_all(&body.bytes[..]).map_err(Problem::bad_request)?;
     let statements = tokio::task::block_in_place(|| sql::parse_request(&source));
@@ -61,7 +63,8 @@ pub async fn run(
         problem.details.results = Some(results);
         return Err(problem);
     }
-    Ok(Json(Results { results }))
+    let headers = AppendHeaders(PROCESS_ID.map(|id| (PROCESS_HEADER, id)));
+    Ok((headers, Json(Results { results })))
 }
 
 async fn needed_scope(

@@ -76,7 +76,7 @@ async fn rows_and_photos_cross_once_each_whoever_is_killed() {
     let manager = hub.interrupt(manager, breathe(&south, 1002)).await;
     breathe(&north, 1003).await;
     let north = hub.interrupt(north, breathe(&south, 1004)).await;
-    let photo = format!("x'{}'", "ab".repeat(100_000));
+    let photo = format!("x'{}'", "ab".repeat(1_000_000));
     north.sql(&format!("INSERT INTO air VALUES ('hall', 1005, {photo})")).await;
 
     let all = "SELECT array_agg(co2 ORDER BY at) AS co2 FROM stuffy";
@@ -84,7 +84,7 @@ async fn rows_and_photos_cross_once_each_whoever_is_killed() {
     let photos = manager.sql("SELECT photo FROM stuffy WHERE co2 = 1005").await;
     let path = format!("/v1/blobs/{}", photos[0]["photo"]["sha256"].as_str().unwrap());
     let photo = manager.get(&path).send().await.unwrap();
-    assert_eq!(photo.bytes().await.unwrap(), vec![0xab; 100_000]);
+    assert_eq!(photo.bytes().await.unwrap(), vec![0xab; 1_000_000]);
 }
 
 #[tokio::test]
@@ -123,7 +123,7 @@ async fn a_request_deploys_and_drops_on_every_node_or_on_none() {
 }
 
 #[tokio::test]
-async fn a_second_name_for_a_gateway_disturbs_no_part() {
+async fn a_second_name_for_a_gateway_is_noticed_and_disturbs_no_part() {
     let hub = Hub::start().await;
     let (north, south) = tokio::join!(hub.node(AIR), hub.node(AIR));
     let manager = hub.manager([&north, &south], "CREATE QUERY q AS SELECT co2 FROM air").await;
@@ -136,9 +136,9 @@ async fn a_second_name_for_a_gateway_disturbs_no_part() {
         manager.sql(&format!("CREATE NODE {name} USING transom WITH (url = '{url}')")).await;
     }
     let seen = json!([
-        { "name": "alias", "state": "present", "reason": null },
+        { "name": "alias", "state": "absent", "reason": "`south` is the same gateway" },
         { "name": "north", "state": "absent", "reason": "`twin` has the same address" },
-        { "name": "south", "state": "present", "reason": null },
+        { "name": "south", "state": "absent", "reason": "`alias` is the same gateway" },
         { "name": "twin", "state": "absent", "reason": "`north` has the same address" },
     ]);
     until_rows(&manager, "SELECT name, state, reason FROM sys.nodes ORDER BY name", seen).await;

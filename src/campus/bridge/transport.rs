@@ -12,7 +12,7 @@ use transom_sdk::{
 };
 
 use super::wire::{self, Topic};
-use super::{Endpoint, HEARTBEAT, Message};
+use super::{Due, Endpoint, HEARTBEAT, Message};
 use crate::campus::{LocalGateway, Stopped};
 use crate::catalog::{Connection, End};
 use crate::ddl::Instance;
@@ -44,6 +44,7 @@ pub async fn run<G: LocalGateway>(gateway: &G) -> Result<(), Stopped> {
         if !messages.is_empty() && gateway.sync().await {
             transport.send(messages).await;
         }
+        transport.send_fragments().await;
         let wakeup = gateway.registry().transport_wakeup.notified();
         if transport.subscriptions.is_empty() {
             transport.sink = None;
@@ -90,18 +91,8 @@ impl<G: LocalGateway> Transport<'_, G> {
     }
 
     /// Sends as many messages as the broker takes. The endpoint will give the others again.
-    async fn send(&mut self, messages: Vec<Message>) {
-        if self.sink.is_none() {
-            let end = End::Sink(message_schema(&["a", "b", "c", "d", "e"]));
-            let sink = self.connection(end, "{a}/{b}/{c}/{d}/{e}", Some(("payload", "{payload}")));
-            match self.gateway.open_sink(sink).await {
-                Ok(sink) => self.sink = Some(sink),
-                Err(why) => self.gateway.report_limited(SOURCE, why.to_string()).await,
-            }
-        }
-        let host = self.gateway.host();
-        for mut message in messages {
-            let Some(sink) = &mut self.sink else { break };
+    async fn send(&mut self, messages: Vec<Due>) {
+        for Due { mut message, is_large } in messages {
             if let Message::Batch(_, batch) = &mut message {
                 for carried in &mut batch.rows {
                     // A photo that is damaged goes as NULL.
@@ -111,18 +102,45 @@ impl<G: LocalGateway> Transport<'_, G> {
                 }
             }
             let (topic, payload) = wire::encode(message);
-            let row =
-                topic.levels().map(Value::from).into_iter().chain([Blob::new(payload).into()]);
-            let change = Change::new(Timestamp::default(), row.collect(), false);
-            match timeout(PUBLISH_TIMEOUT, sink.write(&host, &change)).await {
-                Ok(Ok(())) => {}
-                Ok(Err(SinkError::Refused(why))) => {
-                    self.gateway.report_limited(SOURCE, why.to_string()).await
-                }
-                // The subscriptions report an outage.
-                _ => break,
+            if is_large {
+                self.endpoint.lock().send_in_fragments(&topic, payload);
+            } else if !self.publish(&topic, payload).await {
+                break;
             }
         }
+    }
+
+    async fn send_fragments(&mut self) {
+        let fragments = self.endpoint.lock().poll_fragments();
+        for (topic, payload) in fragments {
+            if !self.publish(&topic, payload).await {
+                break;
+            }
+        }
+    }
+
+    /// Says whether the broker is there to take more.
+    async fn publish(&mut self, topic: &Topic, payload: Vec<u8>) -> bool {
+        if self.sink.is_none() {
+            let end = End::Sink(message_schema(&["a", "b", "c", "d", "e"]));
+            let sink = self.connection(end, "{a}/{b}/{c}/{d}/{e}", Some(("payload", "{payload}")));
+            match self.gateway.open_sink(sink).await {
+                Ok(sink) => self.sink = Some(sink),
+                Err(why) => self.gateway.report_limited(SOURCE, why.to_string()).await,
+            }
+        }
+        let Some(sink) = &mut self.sink else { return false };
+        let row = topic.levels().map(Value::from).into_iter().chain([Blob::new(payload).into()]);
+        let change = Change::new(Timestamp::default(), row.collect(), false);
+        match timeout(PUBLISH_TIMEOUT, sink.write(&self.gateway.host(), &change)).await {
+            Ok(Ok(())) => {}
+            Ok(Err(SinkError::Refused(why))) => {
+                self.gateway.report_limited(SOURCE, why.to_string()).await
+            }
+            // The subscriptions report an outage.
+            _ => return false,
+        }
+        true
     }
 
     /// An MQTT source or sink, for a topic under the bridges' root.
@@ -165,13 +183,18 @@ struct Subscription<G> {
 impl<G: LocalGateway> Subscription<G> {
     async fn receive(&self, from: &Text, payload: &[u8]) {
         let topic = Topic { from: from.clone(), ..self.topic.clone() };
-        let mut message = match wire::decode(topic, payload, &self.schema) {
-            Ok(message) => message,
+        let payload = self.endpoint.lock().reassemble(&topic, payload);
+        let Some(payload) = payload else { return self.gateway.registry().wake_transport() };
+        let (mut message, problem) = match wire::decode(&topic, &payload, &self.schema) {
+            Ok(decoded) => decoded,
             Err(why) => {
                 let problem = format!("a message from `{from}` was left out: {why}");
                 return report(&self.gateway, problem).await;
             }
         };
+        if let Some(problem) = problem {
+            report(&self.gateway, format!("in a message from `{from}`, {problem}")).await;
+        }
         if let Message::Batch(_, batch) = &mut message {
             let rows = batch.rows.iter_mut().filter_map(|carried| Arc::get_mut(&mut carried.row));
             self.gateway.store_blobs(rows.flatten().collect()).await;

@@ -8,7 +8,7 @@ use serde_json::{Value as Json, json};
 use transom_sdk::{Blob, Column, Date, Interval, Schema, Text, Timestamp, Type, Value};
 
 use super::Message;
-use crate::engine::{Phase, RemoteBatch, RemoteRow, Route, Stamp};
+use crate::engine::{Phase, RemoteBatch, RemoteRow, Route, Row, Stamp};
 
 #[derive(Serialize, Deserialize)]
 struct BatchJson {
@@ -33,6 +33,21 @@ pub struct Topic {
 impl Topic {
     pub const ROOT: &str = "transom/bridges";
 
+    pub fn for_rows(Route { deployment, bridge, sender, receiver }: Route) -> Self {
+        Self { deployment, to: receiver, bridge, from: sender, has_rows: true }
+    }
+
+    pub fn for_acks(Route { deployment, bridge, sender, receiver }: Route) -> Self {
+        Self { deployment, to: sender, bridge, from: receiver, has_rows: false }
+    }
+
+    /// The way that the rows take, which is the opposite of their acks'.
+    pub fn route(&self) -> Route {
+        let Self { deployment, to, bridge, from, has_rows } = self.clone();
+        let (sender, receiver) = if has_rows { (from, to) } else { (to, from) };
+        Route { deployment, bridge, sender, receiver }
+    }
+
     /// What follows [`Self::ROOT`].
     pub fn levels(&self) -> [Text; 5] {
         let Self { deployment, to, bridge, from, has_rows } = self.clone();
@@ -47,12 +62,10 @@ impl Topic {
 }
 
 /// A message's topic and payload. Its blobs must have their bytes.
-pub fn encode(message: Message) -> (Topic, String) {
+pub fn encode(message: Message) -> (Topic, Vec<u8>) {
     match message {
-        Message::Ack(Route { deployment, bridge, sender: to, receiver: from }, ack) => {
-            (Topic { deployment, to, bridge, from, has_rows: false }, json!(ack).to_string())
-        }
-        Message::Batch(Route { deployment, bridge, sender: from, receiver: to }, batch) => {
+        Message::Ack(route, ack) => (Topic::for_acks(route), json!(ack).to_string().into()),
+        Message::Batch(route, batch) => {
             let row = |RemoteRow { stamp, row, weight }: &RemoteRow| {
                 let head = [stamp.time.nanos(), (stamp.phase == Phase::Main).into(), *weight];
                 head.into_iter().map(Json::from).chain(row.iter().map(write_value)).collect()
@@ -64,44 +77,63 @@ pub fn encode(message: Message) -> (Topic, String) {
                 until: until.nanos(),
                 rows: rows.iter().map(row).collect(),
             };
-            (Topic { deployment, to, bridge, from, has_rows: true }, json!(written).to_string())
+            (Topic::for_rows(route), json!(written).to_string().into())
         }
     }
 }
 
 /// `schema` describes the rows of the topic's bridge.
-pub fn decode(topic: Topic, payload: &[u8], schema: &Schema) -> Result<Message, String> {
-    let Topic { deployment, to, bridge, from, has_rows } = topic;
-    if !has_rows {
+///
+/// A sender would repeat a row that is refused for ever. So a value that cannot be read is NULL, a
+/// row that cannot be read has no weight, and the first such problem comes with the message.
+pub fn decode(
+    topic: &Topic,
+    payload: &[u8],
+    schema: &Schema,
+) -> Result<(Message, Option<String>), String> {
+    if !topic.has_rows {
         let ack = serde_json::from_slice(payload).map_err(|why| why.to_string())?;
-        return Ok(Message::Ack(Route { deployment, bridge, sender: to, receiver: from }, ack));
+        return Ok((Message::Ack(topic.route(), ack), None));
     }
     let BatchJson { oldest, first, until, rows } =
         serde_json::from_slice(payload).map_err(|why| why.to_string())?;
-    let rows = rows.into_iter().map(|row| read_row(row, schema)).collect::<Result<_, _>>()?;
+    let mut problem = None;
+    let read = |row| {
+        read_row(row, schema, &mut problem).unwrap_or_else(|| {
+            let width = schema.columns.len();
+            problem.get_or_insert_with(|| {
+                format!("a row was left out: it is not a time, a step, a weight and {width} values")
+            });
+            RemoteRow { stamp: Timestamp::default().into(), row: Row::default(), weight: 0 }
+        })
+    };
+    let rows = rows.into_iter().map(read).collect();
     let batch = RemoteBatch { oldest, first, until: Timestamp::from_nanos(until), rows };
-    Ok(Message::Batch(Route { deployment, bridge, sender: from, receiver: to }, batch))
+    Ok((Message::Batch(topic.route(), batch), problem))
 }
 
-fn read_row(mut head: Vec<Json>, schema: &Schema) -> Result<RemoteRow, String> {
-    let misshapen =
-        || format!("a row is not a time, a step, a weight and {} values", schema.columns.len());
+fn read_row(
+    mut head: Vec<Json>,
+    schema: &Schema,
+    problem: &mut Option<String>,
+) -> Option<RemoteRow> {
     let values = head.split_off(head.len().min(3));
     let head: Vec<_> = head.iter().map(Json::as_i64).collect();
-    let [Some(time), Some(step @ (0 | 1)), Some(weight)] = head[..] else {
-        return Err(misshapen());
-    };
+    let [Some(time), Some(step @ (0 | 1)), Some(weight)] = head[..] else { return None };
     let least = if schema.is_stream { 1 } else { -i64::from(u32::MAX) };
     if values.len() != schema.columns.len() || !(least..=u32::MAX.into()).contains(&weight) {
-        return Err(misshapen());
+        return None;
     }
-    let value = |(tree, column): (Json, &Column)| {
-        read_value(tree, column.ty)
-            .ok_or_else(|| format!("a row's `{}` is not {}", column.name, column.ty))
+    let value = |(tree, Column { name, ty, .. }): (Json, &Column)| {
+        read_value(tree, *ty).unwrap_or_else(|| {
+            problem
+                .get_or_insert_with(|| format!("a row's `{name}` is not {ty}, and was made NULL"));
+            Value::Null
+        })
     };
-    let row = values.into_iter().zip(&schema.columns).map(value).collect::<Result<_, _>>()?;
+    let row = values.into_iter().zip(&schema.columns).map(value).collect();
     let phase = if step == 0 { Phase::Leaving } else { Phase::Main };
-    Ok(RemoteRow { stamp: Stamp { time: Timestamp::from_nanos(time), phase }, row, weight })
+    Some(RemoteRow { stamp: Stamp { time: Timestamp::from_nanos(time), phase }, row, weight })
 }
 
 /// Unlike what users read, this loses nothing: not a nanosecond, nor JSON's own null.

@@ -7,7 +7,7 @@ pub mod local;
 pub mod peer;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
@@ -19,6 +19,12 @@ use crate::ddl::{Deployment, DeploymentStatus};
 
 /// The type of service under which gateways announce themselves.
 pub const SERVICE_TYPE: &str = "_transom._tcp";
+
+/// The header in which a gateway answers statements with its [`PROCESS_ID`].
+pub const PROCESS_HEADER: &str = "transom-process";
+
+/// Tells this gateway from every other, even from one whose data folder is a copy of its own.
+pub static PROCESS_ID: LazyLock<Option<u64>> = LazyLock::new(|| getrandom::u64().ok());
 
 /// One part, for one of its nodes.
 #[derive(Clone, Copy)]
@@ -32,6 +38,11 @@ pub struct Order<'a> {
 pub trait Node: Send + Sync {
     /// Where the node is, if that is known.
     fn address(&self) -> Option<String>;
+
+    /// The [`PROCESS_ID`] of the gateway that answered when it was last asked for its parts.
+    fn process_id(&self) -> Option<u64> {
+        None
+    }
 
     /// Tells the node of the gateways that announce themselves under its name.
     fn locate(&self, _: &[Announcement]) {}

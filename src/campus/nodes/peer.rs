@@ -9,7 +9,7 @@ use serde_json::Value as Json;
 use transom_sdk::{Announcement, Error, OptionError, Options, Text, async_trait};
 use url::Url;
 
-use super::{Node, Order, failed};
+use super::{Node, Order, PROCESS_HEADER, failed};
 use crate::campus::reconcile::{create_statement, drop_statement};
 use crate::catalog::PART;
 use crate::ddl::DeploymentStatus;
@@ -22,6 +22,7 @@ pub struct Peer {
     url: Mutex<Result<Url, &'static str>>,
     token: Option<Text>,
     authorities: Option<Vec<Certificate>>,
+    process_id: Mutex<Option<u64>>,
     /// Without TLS, and with it.
     clients: [OnceLock<Result<Client, Error>>; 2],
 }
@@ -38,6 +39,7 @@ impl Peer {
             url: url.ok_or(UNSEEN).into(),
             token,
             authorities,
+            process_id: Mutex::default(),
             clients: Default::default(),
         })
     }
@@ -56,6 +58,9 @@ impl Peer {
         let request = request.body(statements).timeout(TIMEOUT);
         let response = transom_web::send(request, &peer).await.map_err(Error::new)?;
         let status = response.status();
+        if let Some(id) = response.headers().get(PROCESS_HEADER) {
+            *self.process_id.lock() = id.to_str().ok().and_then(|id| id.parse().ok());
+        }
         let body = transom_web::body(response, &peer).await.map_err(Error::new)?;
         match serde_json::from_slice(&body) {
             Ok(answer) if status.is_success() => Ok(answer),
@@ -89,6 +94,10 @@ impl Node for Peer {
         self.url.lock().as_ref().ok().map(|url| url.origin().ascii_serialization())
     }
 
+    fn process_id(&self) -> Option<u64> {
+        *self.process_id.lock()
+    }
+
     fn locate(&self, claimants: &[Announcement]) {
         if !self.is_announced {
             return;
@@ -111,6 +120,7 @@ impl Node for Peer {
     }
 
     async fn parts(&self) -> Result<Vec<(Text, Option<DeploymentStatus>)>, Error> {
+        *self.process_id.lock() = None;
         let question =
             format!("SELECT name, state, reason FROM sys.queries WHERE name LIKE '{PART}%'");
         let answer = self.post("sql", question).await?;

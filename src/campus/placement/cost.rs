@@ -11,7 +11,9 @@ use super::sites::{SiteId, Sites};
 use super::steps::{Computation, Steps, Work};
 use super::{Global, flink, subtotals};
 use crate::catalog::{Bridge, Kind, MANAGER, some_of};
+use crate::plan::{Op, Plan, RelationKind, Window};
 use crate::sql::Diagnostic;
+use crate::sql::ast::StreamKind;
 
 /// What a row is worth in bytes on a node that has no time to spare. It is worth less on an idler one.
 const ROW_COST: f64 = 100.0;
@@ -37,6 +39,20 @@ pub struct Properties {
     pub pushdown: Option<Pushdown>,
 }
 
+/// Whether a plan takes each row by itself, so that the manager can take an absent node's late.
+fn is_row_wise(plan: &Plan) -> bool {
+    // As a result, the rows of a `[NOW]` are kept until they leave.
+    plan.root.relation_kind() != RelationKind::Instant
+        && plan.nodes().into_iter().all(|node| match node.op {
+            Op::Scan { .. } | Op::Shared { .. } | Op::Filter(_) | Op::Project(_) => true,
+            Op::Unnest { .. } | Op::Sort(_) | Op::Combine(None, _) => true,
+            Op::Window(Window::Now | Window::Unbounded(_)) => true,
+            Op::Emit(StreamKind::Dstream) => false,
+            Op::Emit(_) => node.inputs[0].relation_kind() != RelationKind::Table,
+            _ => false,
+        })
+}
+
 impl<'a> Costs<'a> {
     pub fn of(global: &Global<'a>) -> Result<Self, Diagnostic> {
         let steps = Steps::of(global)?;
@@ -55,7 +71,35 @@ impl<'a> Costs<'a> {
             costs.gather_inputs(step);
             costs.analyse(step, pin, global)?;
         }
+        costs.keep_apart(outermost, false);
         Ok(costs)
+    }
+
+    /// Keeps what `step` remembers of each node's rows on that node, whatever that costs, if no
+    /// later step combines them. Anywhere else it would wait for a node that is cut off.
+    /// `has_siblings`: other steps give rows to the same result.
+    fn keep_apart(&mut self, step: usize, has_siblings: bool) {
+        let Some(computation) = self.steps.all[step].computation() else { return };
+        if is_row_wise(&computation.plan) {
+            let inputs = computation.inputs.clone();
+            let has_siblings = has_siblings || inputs.len() > 1;
+            return inputs.into_iter().for_each(|input| self.keep_apart(input, has_siblings));
+        }
+        let Some(home) = self.home_of(step) else { return };
+        if (has_siblings || self.sites[home].is_partitioned())
+            && self.transfer_cost(step, home, Sites::MANAGER).is_finite()
+            && let Some(properties) = self.properties.get_mut(&step)
+        {
+            properties.options.retain(|site| *site == home || self.sites[*site].is_cluster);
+        }
+    }
+
+    /// The site at which `step` can run with no rows from elsewhere.
+    fn home_of(&self, step: usize) -> Option<SiteId> {
+        let options = &self.properties[&step].options;
+        let mut homes = self.steps.all[step].inputs().iter().map(|input| self.home_of(*input));
+        let home = homes.next().unwrap_or(options.first().copied())?;
+        (options.contains(&home) && homes.all(|other| other == Some(home))).then_some(home)
     }
 
     /// Has each node sum up its own rows for `step`, if that leaves less to send.

@@ -109,6 +109,8 @@ pub struct StepFigures {
 pub struct ExecutionContext<'a> {
     pub now: Timestamp,
     pub clock: WallClock,
+    /// How far back the instants can be that an absent node has yet to send.
+    pub late_from: Option<Timestamp>,
     pub last_serial: &'a mut u64,
     pub evaluator: &'a mut Evaluator,
     pub dispatcher: &'a mut Dispatcher,
@@ -270,6 +272,18 @@ impl Circuit {
         self.advance(run, exec);
     }
 
+    /// Starts an instant that is earlier than the last. Its rows must be [`Program::is_row_wise`].
+    pub fn open_late(
+        &mut self,
+        stamp: Stamp,
+        opening: InstantInput,
+        schedule: Schedule,
+        exec: &mut ExecutionContext<'_>,
+    ) {
+        let run = Run::new(self.owner(stamp, exec), self.nodes.len(), opening, schedule, false);
+        self.advance(run, exec);
+    }
+
     fn begin(
         &mut self,
         stamp: Stamp,
@@ -414,11 +428,21 @@ impl Circuit {
         }
     }
 
+    /// A late instant's result goes before later ones, so that the first is always the oldest.
+    fn add_finished(&mut self, finished: Option<Finished>) {
+        let Some(finished) = finished else { return };
+        let is_before = |it: &Finished| !self.program.is_ordered || it.stamp <= finished.stamp;
+        let place = self.finished.partition_point(is_before);
+        self.finished.insert(place, finished);
+    }
+
     /// Sweeps `run`, and then each later one for as long as that lets another go further.
     fn advance(&mut self, mut run: Run, exec: &mut ExecutionContext<'_>) {
         loop {
             let key = run.key();
-            let oldest_run = self.runs.first_key_value().map_or(key, |(first, _)| key.min(*first));
+            let late = exec.late_from.map(|at| RunKey { stamp: Stamp::first_of(at), serial: 0 });
+            let oldest_run =
+                self.runs.keys().next().copied().into_iter().chain(late).fold(key, Ord::min);
             let advance = Pass {
                 program: &self.program,
                 probes: &self.annotations.probes,
@@ -437,7 +461,7 @@ impl Circuit {
                 && run.is_settled()
                 && (advance == Advance::Done || !self.program.is_ordered)
             {
-                self.finished.extend(run.finish(&self.annotations.probes, exec));
+                self.add_finished(run.finish(&self.annotations.probes, exec));
             }
             let timer_run = match advance {
                 Advance::MissedTimer(stamp) => Some(run.before(self.owner(stamp, exec))),

@@ -40,7 +40,7 @@ pub struct Context<'a> {
 #[derive(Debug, Clone, Copy)]
 pub struct Moment {
     pub run: RunKey,
-    /// The earliest instant of the query that is unfinished.
+    /// The earliest instant of the query that is unfinished, or that an absent node may yet send.
     pub oldest_run: RunKey,
     /// Whether every earlier instant is done with this operator.
     pub is_in_turn: bool,

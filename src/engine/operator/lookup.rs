@@ -18,7 +18,7 @@ pub struct Lookup {
     alternatives: Alternatives,
     /// Each row with its copies.
     index: Map<Row, Bucket<i64>>,
-    /// What it takes to see the table as it stood, if calls can make events late.
+    /// What it takes to see the table as it stood, if calls or an absent node make events late.
     recent: Option<Box<Recent>>,
 }
 
@@ -79,6 +79,9 @@ impl Lookup {
     }
 
     fn update(&mut self, changes: Batch, cx: &mut Context<'_>) {
+        if cx.moment.oldest_run < cx.moment.run {
+            self.recent.get_or_insert_default();
+        }
         if let Some(recent) = &mut self.recent {
             recent.forget_before(cx.moment.oldest_run);
         }
@@ -150,12 +153,11 @@ impl Operator for Lookup {
             let Some(key) = self.matcher.key(1, &row, env).map(|key| Row::from(&*key)) else {
                 continue;
             };
-            match (run_of(&notes), &mut self.recent) {
-                (None, _) => {
+            match run_of(&notes) {
+                None => {
                     add(self.index.entry(key).or_default(), row, copies, &self.alternatives, env)
                 }
-                (Some(run), Some(recent)) => recent.push(run, key, row, copies),
-                (Some(_), None) => {}
+                Some(run) => self.recent.get_or_insert_default().push(run, key, row, copies),
             }
         }
     }

@@ -9,6 +9,7 @@ use transom_sdk::{Schema, Text, Timestamp, Zone};
 use crate::catalog::fold_case;
 use crate::engine::batch::{Batch, state_size};
 use crate::engine::circuit::{ExecutionContext, Schedule};
+use crate::engine::exchange::{Exchange, MAX_SENDER_LAG};
 use crate::engine::saved::{DecisionId, InstantInput, Program};
 use crate::engine::table::ServiceRows;
 use crate::engine::time::{Stamp, WallClock};
@@ -44,6 +45,8 @@ pub struct Source {
     pub is_stream: bool,
     /// Whether it has yet to be given its table's rows, which stand for all the changes until then.
     pub(super) is_unloaded: bool,
+    /// Whether the query can go on without an absent node's rows, and take them when they come.
+    takes_late: bool,
     services: Option<ServiceRows>,
 }
 
@@ -70,12 +73,15 @@ pub struct Delivery<'a> {
 }
 
 impl Feed {
-    pub fn new(program: &Program, lateness: Duration, is_bridged: bool) -> Self {
+    pub fn new(program: &Program, lateness: Duration, exchange: Option<&Exchange>) -> Self {
+        // A bridge carries rows in the order of their times.
+        let has_output = exchange.is_some_and(|it| it.output.is_some());
         let sources = program.scans().map(|(node, scan)| Source {
             node,
             relation: fold_case(&scan.schema.name),
             is_stream: scan.is_stream,
             is_unloaded: !scan.is_stream && !scan.is_remote,
+            takes_late: !has_output && program.is_row_wise(node),
             services: ServiceRows::of(scan),
         });
         Self {
@@ -84,7 +90,7 @@ impl Feed {
             hours: program.schedule.clone(),
             schedule: (false, None),
             has_calls: program.calls().next().is_some(),
-            is_bridged,
+            is_bridged: exchange.is_some(),
             first_rows: Some(Vec::new()),
             waiting: BTreeMap::new(),
             frontiers: Vec::new(),
@@ -103,8 +109,34 @@ impl Feed {
         earlier.map(|(_, earlier)| earlier) != frontier
     }
 
-    pub(super) fn is_complete_at(&self, stamp: &Stamp) -> bool {
-        self.frontiers.iter().all(|(_, frontier)| stamp.time < *frontier)
+    /// Whether the query can take the rows of this relation after later ones.
+    pub fn takes_late(&self, relation: &str) -> bool {
+        let mut sources = self.sources.iter().filter(|it| it.relation.as_str() == relation);
+        sources.all(|source| source.takes_late)
+    }
+
+    /// From when the instant `stamp` need not wait for other nodes. With no time it needs their rows.
+    pub(super) fn ready_at(&self, stamp: Stamp) -> Option<Timestamp> {
+        let mut incomplete = self.frontiers.iter().filter(|(_, frontier)| *frontier <= stamp.time);
+        incomplete.try_fold(Timestamp::from_nanos(i64::MIN), |ready, (input, frontier)| {
+            self.takes_late(input).then(|| ready.max(frontier.saturating_add(MAX_SENDER_LAG)))
+        })
+    }
+
+    /// The earliest time that rows can have which the query would take late, if there can be any.
+    pub fn late_from(&self) -> Option<Timestamp> {
+        let late = self.frontiers.iter().filter(|(input, _)| self.takes_late(input));
+        let frontier = late.map(|(_, frontier)| *frontier).min()?;
+        Some(self.waiting.keys().next().map_or(frontier, |first| frontier.min(first.time)))
+    }
+
+    /// Whether `opening` has only other nodes' rows, which can be taken after later ones.
+    pub(super) fn may_be_late(&self, opening: &InstantInput) -> bool {
+        let takes_late = |node| self.sources.iter().any(|it| it.node == node && it.takes_late);
+        !self.frontiers.is_empty()
+            && !opening.wakes_all
+            && !opening.inputs.is_empty()
+            && opening.inputs.iter().all(|(node, _)| takes_late(*node))
     }
 
     /// The gateway's clock as it is to this query. Its own outage must not change what it gives
@@ -190,11 +222,27 @@ impl Feed {
             let next_change = hours.next_change(wall, zone).map(|it| exec.clock.to_engine(it));
             self.schedule = (!hours.contains(wall, zone), next_change);
         }
-        if self.is_closed() {
+        self.admit(opening, Schedule { is_closed: self.is_closed(), was_closed })
+    }
+
+    /// The same for an instant that later ones have passed. Its own time says if it is in the hours.
+    pub(super) fn open_late(
+        &self,
+        stamp: Stamp,
+        opening: InstantInput,
+        exec: &ExecutionContext<'_>,
+    ) -> (InstantInput, Schedule) {
+        let (wall, zone) = (exec.clock.to_wall(stamp.time), &exec.evaluator.env.zone);
+        let is_closed = self.hours.as_ref().is_some_and(|hours| !hours.contains(wall, zone));
+        self.admit(opening, Schedule { is_closed, was_closed: is_closed })
+    }
+
+    fn admit(&self, mut opening: InstantInput, schedule: Schedule) -> (InstantInput, Schedule) {
+        if schedule.is_closed {
             let is_stream = |node| self.sources.iter().any(|it| it.node == node && it.is_stream);
             opening.inputs.retain(|(node, _)| !is_stream(*node));
         }
-        (opening, Schedule { is_closed: self.is_closed(), was_closed })
+        (opening, schedule)
     }
 
     pub(super) fn state_size(&self) -> usize {

@@ -26,9 +26,6 @@ use crate::expr::Env;
 /// What a row is taken to add to the state when its size is not known.
 const ROW_BYTES: usize = 32;
 
-/// What a query's feed calls all its bridges together.
-const BRIDGES: &str = "sys.bridges";
-
 #[derive(Debug, Clone)]
 pub struct Query {
     pub caller: Caller,
@@ -121,7 +118,7 @@ impl Query {
         let mut query = Self {
             table: caller.name.as_ref().map(|name| fold_case(name)),
             caller,
-            feed: Feed::new(circuit.program(), lateness, exchange.is_some()),
+            feed: Feed::new(circuit.program(), lateness, exchange.as_ref()),
             circuit,
             exchange,
             start: None,
@@ -193,7 +190,11 @@ impl Query {
         query.feed.first_rows = saved.first_rows;
         query.feed.waiting.extend(saved.waiting);
         query.feed.schedule = saved.schedule.unwrap_or_default();
-        query.feed.frontiers = saved.frontiers;
+        for (input, frontier) in saved.frontiers {
+            if query.feed.sources.iter().any(|source| source.relation == input) {
+                query.feed.wait_for(&input, Some(frontier));
+            }
+        }
         let statistics = Statistics {
             rows: saved.rows,
             errors: saved.errors,
@@ -296,10 +297,11 @@ impl Query {
         Some(Carryover::of(&self.predecessor.as_ref()?.circuit, &program, is_retained))
     }
 
-    /// Has it wait for its remote inputs as far as they have got.
-    pub fn follow_bridges(&mut self) {
-        let frontier = self.exchange.as_ref().and_then(Exchange::frontier);
-        self.feed.wait_for(&BRIDGES.into(), frontier);
+    /// Has it wait for its remote inputs as far as they have got, and says whether that is news.
+    pub fn follow_bridges(&mut self) -> bool {
+        let frontiers = self.exchange.iter().flat_map(Exchange::frontiers);
+        frontiers
+            .fold(false, |any, (it, frontier)| any | self.feed.wait_for(&it.schema.name, frontier))
     }
 
     pub fn receive(&mut self, changes: Batch, delivery: &Delivery<'_>) {
@@ -337,7 +339,8 @@ impl Query {
     /// When it next has something to do, in the engine's time.
     fn next_deadline(&self, clock: WallClock) -> Option<Stamp> {
         let next = self.next_instant(self.feed.clock(clock));
-        let next = next.filter(|next| self.start.is_none() && self.feed.is_complete_at(next))?;
+        let next = next.filter(|_| self.start.is_none())?;
+        let next = next.max(self.feed.ready_at(next)?.into());
         Some(Stamp { time: next.time.saturating_add(self.feed.lateness), ..next })
     }
 
@@ -356,10 +359,17 @@ impl Query {
             let input = self.feed.waiting.keys().next().copied().filter(|stamp| *stamp <= horizon);
             let timer = self.next_timer(exec.clock).filter(|stamp| *stamp <= timers_until);
             let next = input.into_iter().chain(timer).min();
-            let Some(stamp) = next.filter(|next| self.feed.is_complete_at(next)) else { return };
+            let is_ready =
+                |next: &Stamp| self.feed.ready_at(*next).is_some_and(|it| it <= horizon.time);
+            let Some(stamp) = next.filter(is_ready) else { return };
             let opening = self.feed.waiting.remove(&stamp).unwrap_or_default();
-            let (opening, schedule) = self.feed.open(stamp, opening, exec);
-            self.circuit.open(stamp, opening, schedule, exec);
+            if Some(stamp) < self.circuit.latest() && self.feed.may_be_late(&opening) {
+                let (opening, schedule) = self.feed.open_late(stamp, opening, exec);
+                self.circuit.open_late(stamp, opening, schedule, exec);
+            } else {
+                let (opening, schedule) = self.feed.open(stamp, opening, exec);
+                self.circuit.open(stamp, opening, schedule, exec);
+            }
         }
     }
 

@@ -218,6 +218,27 @@ impl Program {
         })
     }
 
+    /// Whether the rows of `scan` each go through by themselves and leave no trace, so that the
+    /// order in which they come changes no result.
+    pub fn is_row_wise(&self, scan: usize) -> bool {
+        let mut is_reached = vec![false; self.nodes.len()];
+        is_reached[scan] = true;
+        self.nodes.iter().enumerate().skip(scan + 1).all(|(index, node)| {
+            is_reached[index] = node.inputs.iter().any(|input| is_reached[*input]);
+            match node.op {
+                Op::Union | Op::Filter(_) | Op::Project(_) => true,
+                Op::Unnest { .. } | Op::Sort { .. } => true,
+                Op::Invoke(_) | Op::Bind(_) | Op::Strike { .. } | Op::Pad { .. }
+                    if node.is_per_instant =>
+                {
+                    true
+                }
+                Op::Lookup { .. } => !is_reached[node.inputs[1]],
+                _ => !is_reached[index],
+            }
+        })
+    }
+
     pub fn calls(&self) -> impl Iterator<Item = &Arc<CallShape>> {
         (0..self.nodes.len()).filter_map(|node| self.invocation(node))
     }

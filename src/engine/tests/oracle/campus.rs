@@ -1,10 +1,11 @@
 //! The same random queries, split over gateways that crash, on a network that loses messages.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::case::{Action, Case, END, Event, LATE, LATENESS, Outcome, RELATIONS, SCHEMA};
+use super::case::{Action, Case, END, Event, LATE, LATENESS, Outcome, RELATIONS, SCHEMA, Step};
 use super::drive::{Variant, play, record, send};
 use super::generate::CHOSEN;
 use super::model::{SECOND, sorted};
@@ -88,14 +89,36 @@ fn compare(case: &Case, seed: u64) -> Option<usize> {
     let mut expected =
         play(&alone, Variant::Plain).ok().filter(|played| !played.has_stopped)?.outcome;
 
-    let mut found = play_split(case, &homes, &routed, &mut rng);
-    if !case.is_ordered {
+    let (mut found, takes_late) = play_split(case, &homes, &routed, &mut rng);
+    if takes_late {
+        [&mut expected, &mut found].into_iter().for_each(net_by_time);
+    } else if !case.is_ordered {
         for step in expected.steps.iter_mut().chain(&mut found.steps) {
             step.entered = sorted(std::mem::take(&mut step.entered));
         }
     }
     assert_same(&expected, &found, "the campus");
     Some(expected.steps.len())
+}
+
+/// An absent node's rows keep their time, but come after later ones.
+fn net_by_time(outcome: &mut Outcome) {
+    let mut times = BTreeMap::<_, BTreeMap<_, isize>>::new();
+    for Step { time, left, entered } in outcome.steps.drain(..) {
+        for (row, weight) in left.iter().map(|it| (it, -1)).chain(entered.iter().map(|it| (it, 1)))
+        {
+            *times.entry(time).or_default().entry(*row).or_default() += weight;
+        }
+    }
+    for (time, weights) in times {
+        let [left, entered] = [-1, 1].map(|sign| {
+            let copies = |weight: isize| (sign * weight).max(0) as usize;
+            weights.iter().flat_map(|(row, weight)| vec![*row; copies(*weight)]).collect::<Vec<_>>()
+        });
+        if left.len() + entered.len() > 0 {
+            outcome.steps.push(Step { time, left, entered });
+        }
+    }
 }
 
 fn set_up(homes: &[Home]) -> Campus {
@@ -129,12 +152,13 @@ fn deploy(campus: &mut Campus, case: &Case, rng: &mut Rng) {
     campus.reconcile().unwrap();
 }
 
+/// Also says whether a query goes on without an absent node.
 fn play_split(
     case: &Case,
     homes: &[Home],
     routed: &[(Vec<&str>, Event)],
     rng: &mut Rng,
-) -> Outcome {
+) -> (Outcome, bool) {
     let (mut campus, mut outcome, mut result) = (set_up(homes), Outcome::default(), Bag::default());
     let (mut cut_off, loss) = (None, rng.u8(..40));
     while campus.now.nanos() < (END + LATENESS + CALM) * SECOND {
@@ -172,5 +196,6 @@ fn play_split(
             .into_iter()
             .for_each(|output| record(output, &mut outcome, &mut result));
     }
-    outcome
+    let mut queries = campus.instance(MANAGER).unwrap().engine.queries.iter();
+    (outcome, queries.any(|query| query.feed.late_from().is_some()))
 }

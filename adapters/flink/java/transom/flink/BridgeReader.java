@@ -39,6 +39,7 @@ final class BridgeReader implements SourceReader<RowData, BridgeReader.Position>
 
   private static final class Sender {
     final int index;
+    final Fragments fragments = new Fragments();
     long next;
     long kept;
     long until = Long.MIN_VALUE;
@@ -94,7 +95,10 @@ final class BridgeReader implements SourceReader<RowData, BridgeReader.Position>
     Sender sender = byTopic.get(message.topic());
     if (sender != null) {
       try {
-        receive(sender, Json.readRows(message.payload(), bridge.types()), output);
+        byte[] whole = sender.fragments.add(message.payload(), ack -> reply(sender, ack));
+        if (whole != null) {
+          receive(sender, Json.readRows(whole, bridge.types()), output);
+        }
       } catch (IOException unreadable) {
         LOG.warn("ignored a message on {}: {}", message.topic(), unreadable.getMessage());
       }
@@ -153,7 +157,10 @@ final class BridgeReader implements SourceReader<RowData, BridgeReader.Position>
   }
 
   private void acknowledge(Sender sender) {
-    byte[] ack = new Json.Ack(sender.next, sender.kept).toString().getBytes(UTF_8);
+    reply(sender, new Json.Ack(sender.next, sender.kept).toString().getBytes(UTF_8));
+  }
+
+  private void reply(Sender sender, byte[] ack) {
     client.publish(bridge.topicTo(bridge.peers().get(sender.index), "ack"), ack);
     client.flush();
   }

@@ -22,6 +22,9 @@ import org.slf4j.LoggerFactory;
 final class BridgeWriter implements StatefulSinkWriter<RowData, BridgeWriter.State> {
   private static final Logger LOG = LoggerFactory.getLogger(BridgeWriter.class);
 
+  /** No gateway takes a message of over 16 MiB. */
+  private static final int LARGEST_ROW = 15 << 20;
+
   record Held(long at, int step, byte[] place, String values)
       implements Comparable<Held>, Serializable {
     private static final Comparator<Held> ORDER =
@@ -75,7 +78,13 @@ final class BridgeWriter implements StatefulSinkWriter<RowData, BridgeWriter.Sta
       Held row = first.getKey();
       if (first.getValue() > 0) {
         String json = "[" + row.at() + "," + row.step() + "," + first.getValue() + row.values();
-        due.add(new Outbox.Row(row.at(), (json + "]").getBytes(UTF_8)));
+        byte[] bytes = (json + "]").getBytes(UTF_8);
+        if (bytes.length > LARGEST_ROW) {
+          LOG.warn("left out a row of {} bytes, which is too large for {}", bytes.length, bridge);
+          // The gateway reports an empty row, and goes on.
+          bytes = "[]".getBytes(UTF_8);
+        }
+        due.add(new Outbox.Row(row.at(), bytes));
       }
     }
     outbox.add(due, until);

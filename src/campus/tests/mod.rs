@@ -1,3 +1,5 @@
+mod outages;
+
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -161,7 +163,7 @@ fn compare_example(
 
 #[test]
 fn patients_are_found_across_two_wards() {
-    let example = (include_str!("../../examples/patient-monitoring/rules.sql"), "at_risk");
+    let example = (include_str!("../../../examples/patient-monitoring/rules.sql"), "at_risk");
     compare_example(example, &[&GATEWAYS, &GATEWAYS], 2, |stream, turn, rng| {
         let reading = [rng.i64(40..180).into(), format!("door {turn}").into()];
         vec![rng.i64(0..3).into(), Value::clone(&reading[stream])]
@@ -170,7 +172,7 @@ fn patients_are_found_across_two_wards() {
 
 #[test]
 fn an_animal_is_followed_by_sensors_on_two_gateways() {
-    let example = (include_str!("../../examples/habitat-monitoring/rules.sql"), "recovery");
+    let example = (include_str!("../../../examples/habitat-monitoring/rules.sql"), "recovery");
     compare_example(example, &[&["north"], &["south"], &GATEWAYS], 100, |stream, turn, _| {
         let rise = if turn % 45 < 12 { 2.0 } else { 0.0 };
         let readings = [(7.0 + rise).into(), (37.0 + rise).into(), turn.to_string().into()];
@@ -236,7 +238,9 @@ fn each_gateway_calls_its_own_devices_while_the_manager_is_down() {
     beats(&mut campus, 16);
     let row =
         |building: &str, fan: &str| (at, Row::from([building.into(), fan.into(), true.into()]), 1);
-    assert_eq!(results(&mut campus).0, [row("north", "n2"), row("south", "s1")]);
+    let mut rows = results(&mut campus).0;
+    rows.sort();
+    assert_eq!(rows, [row("north", "n2"), row("south", "s1")]);
 }
 
 #[test]
@@ -315,7 +319,7 @@ fn a_full_bridge_hands_over_what_it_has_and_then_gives_way() {
         write(&mut campus, "north", "notes", std::slice::from_ref(&note));
         campus.tick(&mut |_| Vec::new());
     }
-    beats(&mut campus, 20);
+    beats(&mut campus, 250);
     assert_eq!(results(&mut campus).0.len(), 16);
     assert!(parts(&campus, "north").is_empty());
 }
@@ -346,7 +350,7 @@ fn a_message_reads_back_whole() {
     let (schema, message) = batch_of_every_type();
     let (topic, payload) = wire::encode(message.clone());
     assert_eq!(topic.levels(), ["d", "b", "1", "a", "rows"].map(Text::from));
-    assert_eq!(wire::decode(topic, payload.as_bytes(), &schema), Ok(message));
+    assert_eq!(wire::decode(&topic, &payload, &schema), Ok((message, None)));
 }
 
 #[test]
@@ -383,7 +387,7 @@ fn damaged_messages_are_refused_or_taken_without_a_panic() {
             from: "north".into(),
             has_rows: true,
         };
-        if let Ok(message) = wire::decode(topic, payload.as_bytes(), &end.bridge.schema) {
+        if let Ok((message, _)) = wire::decode(&topic, payload.as_bytes(), &end.bridge.schema) {
             let input = Endpoint::default().receive(message, &instance.engine);
             instance.handle_campus(input);
             taken += 1;
