@@ -123,6 +123,11 @@ impl Relation {
         })
     }
 
+    /// The one system table whose rows are stored, and can be changed and deleted.
+    pub fn is_dead_letters(&self) -> bool {
+        matches!(self.kind, Kind::System) && self.schema.name.as_str() == "sys.dead_letters"
+    }
+
     pub fn is_writable(&self) -> bool {
         matches!(self.kind, Kind::Stored { .. })
     }

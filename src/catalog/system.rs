@@ -10,6 +10,7 @@ pub const SERVICES: &str = "sys.services";
 pub const QUERIES: &str = "sys.queries";
 pub const NODES: &str = "sys.nodes";
 pub const OUTAGES: &str = "sys.outages";
+pub const DEAD_LETTERS: &str = "sys.dead_letters";
 pub const CALLS: &str = "sys.calls";
 pub const ERRORS: &str = "sys.errors";
 
@@ -46,6 +47,14 @@ pub(super) fn entries() -> impl Iterator<Item = Entry> {
     ];
     let outages =
         [("source", Text), ("started", Timestamp), ("ended", Timestamp), ("reason", Text)];
+    let dead_letters = [
+        ("id", Integer),
+        ("sink", Text),
+        ("at", Timestamp),
+        ("op", Text),
+        ("data", Json),
+        ("reason", Text),
+    ];
     let calls = [
         ("key", Text),
         ("query", Text),
@@ -58,6 +67,7 @@ pub(super) fn entries() -> impl Iterator<Item = Entry> {
     ];
     [
         entry(ObjectKind::Table, SERVICES, &services),
+        entry(ObjectKind::Table, DEAD_LETTERS, &dead_letters),
         entry(ObjectKind::Table, QUERIES, &queries),
         entry(ObjectKind::Table, NODES, &nodes),
         entry(ObjectKind::Table, OUTAGES, &outages),

@@ -293,6 +293,9 @@ impl<'a> Compiler<'a> {
             }
             Kind::Virtual(table) => RowSource::Services(table.interface.clone()),
             Kind::Query { .. } => RowSource::Query,
+            Kind::System if relation.is_dead_letters() => {
+                RowSource::Writes { defaults: Vec::new(), event: None }
+            }
             Kind::System => RowSource::System,
         };
         TableDef {

@@ -7,6 +7,7 @@ mod campus;
 mod change;
 mod compile;
 mod create;
+mod dead_letters;
 mod deployments;
 mod inspect;
 mod modify;
@@ -20,12 +21,14 @@ pub use campus::{CampusInput, DeploymentStatus};
 use change::Change;
 pub use change::{Action, Outcome};
 use compile::Compiler;
+pub use dead_letters::DeadLetter;
+use dead_letters::Resend;
 pub use deployments::Deployment;
 use deployments::Deployments;
 use modify::Modification;
 pub use reload::{Reconnect, Reload, ReloadError, Rules};
 use saved::Applied;
-use transom_sdk::{Field, Text, Timestamp, Zone};
+use transom_sdk::{Field, Function, Text, Timestamp, Zone};
 
 use crate::catalog::{Catalog, Connection, Key, Method, Role, fold_case};
 use crate::engine::saved::{Admission, Fields, Target};
@@ -77,6 +80,7 @@ enum Command {
     Nothing,
     Change(Box<Change>),
     Modify(Box<Modification>),
+    Resend(Box<Resend>),
     Show(Answer),
     Select(PhysicalPlan),
     Call(Method, Target),
@@ -234,6 +238,9 @@ impl Instance {
             StatementKind::Delete { table, alias, filter } => {
                 compiler.rewrite((table, alias.as_ref()), None, filter.as_ref(), origin, span)?
             }
+            StatementKind::Resend { sink, filter } => {
+                Command::Resend(compiler.resend(sink, filter.as_ref(), span)?.into())
+            }
             StatementKind::Show(kind) => Command::Show(self.show(*kind)),
             StatementKind::Describe(name) => Command::Show(self.describe(name)?),
             StatementKind::Explain(subject) => Command::Show(self.explain(subject)?),
@@ -270,6 +277,7 @@ impl Instance {
                 if warnings.is_empty() { Reply::Done } else { Reply::Warned(warnings) }
             }
             Command::Modify(modification) => Reply::Changed(self.modify(*modification)?),
+            Command::Resend(resend) => Reply::Changed(resend.run(&mut self.engine)?),
             Command::Show(answer) => Reply::Rows(answer),
             Command::Select(physical) => Reply::Later(self.engine.select(physical)),
             Command::Call(method, target) => Reply::Later(self.engine.call(method, target)),
@@ -283,6 +291,14 @@ impl Instance {
     /// Prepares a statement and carries it out.
     pub fn run(&mut self, statement: &ast::Statement, origin: Origin) -> Checked<Reply> {
         self.execute(self.prepare(statement, origin)?)
+    }
+
+    /// Whether a service's interface says that it does no harm to call `function` again.
+    pub fn is_at_least_once(&self, service: &str, function: &Function) -> bool {
+        let service = self.engine.services().get(service);
+        let interface = service.and_then(|service| self.catalog.interface(&service.interface));
+        let mut methods = interface.into_iter().flat_map(|interface| &interface.methods);
+        methods.any(|it| it.function.name == function.name && it.policy.is_at_least_once)
     }
 
     fn unknown_service(&self, error: Diagnostic, name: &Name) -> Diagnostic {

@@ -32,7 +32,7 @@ enum Verb {
     Delete,
 }
 
-fn types(relation: &Relation, positions: impl IntoIterator<Item = usize>) -> Vec<Type> {
+pub(super) fn types(relation: &Relation, positions: impl IntoIterator<Item = usize>) -> Vec<Type> {
     positions.into_iter().map(|position| relation.schema.columns[position].ty).collect()
 }
 
@@ -45,7 +45,7 @@ fn positions<'a>(
 }
 
 /// `SELECT *, values FROM table WHERE filter`.
-fn rows_with(
+pub(super) fn rows_with(
     table: &Name,
     alias: Option<&Name>,
     values: impl Iterator<Item = ast::Expr>,
@@ -100,7 +100,7 @@ impl Compiler<'_> {
         }
     }
 
-    fn plan_rows(&self, query: &ast::Query, types: &[Type]) -> Checked<Plan> {
+    pub(super) fn plan_rows(&self, query: &ast::Query, types: &[Type]) -> Checked<Plan> {
         let plan = self.one_time_planner().plan_assignment(query, types)?;
         if plan.calls().next().is_some() {
             return Err(Diagnostic::error(
@@ -157,7 +157,10 @@ impl Compiler<'_> {
         origin: Origin,
         span: Span,
     ) -> Checked<Command> {
-        let relation = self.writable(table, origin)?;
+        let relation = match self.catalog.find_relation(table)? {
+            relation if relation.is_dead_letters() && origin == Origin::Request => relation,
+            _ => self.writable(table, origin)?,
+        };
         if relation.schema.is_stream {
             return Err(Diagnostic::error(
                 table.span,

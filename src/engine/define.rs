@@ -52,6 +52,11 @@ impl Engine {
         self.tables.has_set_aside(key)
     }
 
+    /// Deletes the rows that have been set aside longest, and says of which table and how many.
+    pub fn discard_set_aside(&mut self) -> Option<(Text, usize)> {
+        self.tables.discard_set_aside()
+    }
+
     /// Creates a relation, or changes it and carries its rows over. If that changes its shape, the
     /// queries that read it must have been retired.
     pub fn define_table(&mut self, definition: TableDef, renames: &Renames) -> Migration {

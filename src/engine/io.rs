@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use transom_sdk::{Call, CallError, Reading, Schema, Text, Timestamp, Value};
+use transom_sdk::{Call, CallError, Change, Reading, Schema, Text, Timestamp, Value};
 
 use super::batch::{Batch, Row};
 use super::saved::{AttemptId, QueryId};
@@ -99,6 +99,11 @@ pub enum Output {
         role: Role,
         name: Text,
         is_dropped: bool,
+    },
+    /// Changes that a sink had given up on are to wait for it again.
+    Resend {
+        sink: Text,
+        changes: Vec<Change>,
     },
     /// A row of `sys.errors`, for the log.
     Problem {

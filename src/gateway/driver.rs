@@ -49,7 +49,7 @@ pub struct Driver {
     /// Whatever changes the engine goes through the journal.
     pub(super) instance: Instance,
     pub(super) journal: Journal,
-    router: Router,
+    pub(super) router: Router,
     pub(super) clock: Clock,
     pub(super) watchers: Watchers,
     pub(super) recorders: Vec<Recorder>,
@@ -208,6 +208,11 @@ impl Driver {
             Event::Source(layout, event) => self.handle_source(&from, &layout, event),
             Event::Found { interface, device } => self.found(&from, &interface, *device),
             Event::Lost(name) => self.lost(&from, name),
+            Event::GivenUp(letters, kept) => {
+                let inputs = self.sinks.dead_letters.add(&mut self.instance, &from, letters);
+                self.feed(&from, inputs);
+                _ = kept.send(());
+            }
         }
     }
 
@@ -313,13 +318,15 @@ impl Driver {
     fn send(&mut self, output: Output) {
         match output {
             Output::Call { attempt, service, call } if !call.function.is_action => {
-                self.services.call(attempt, service, call, Barrier::default());
+                self.services.call(attempt, service, call, Barrier::default(), true);
             }
             Output::Call { attempt, service, call } => {
                 match self.journal.is_in_doubt(&self.instance.engine, &service, &call) {
                     true => self.services.withhold(attempt, service),
                     false => {
-                        self.services.call(attempt, service, call, self.journal.store().barrier())
+                        let may_repeat = self.instance.is_at_least_once(&service, &call.function);
+                        let barrier = self.journal.store().barrier();
+                        self.services.call(attempt, service, call, barrier, may_repeat);
                     }
                 }
             }
@@ -361,7 +368,7 @@ impl Driver {
                 self.sources.stop(&name);
             }
             // The router knows by the instant's end whether another sink takes over.
-            Output::Disconnect { role: Role::Sink, .. } => {}
+            Output::Disconnect { role: Role::Sink, .. } | Output::Resend { .. } => {}
             Output::Disconnect { role: Role::Discovery, name, .. } => {
                 self.services.remove_found_by(&name);
                 self.discoveries.stop(&name);

@@ -94,7 +94,7 @@ impl Handle {
 
     /// The blob behind a link that was given to an outside provider, until the link expires.
     pub async fn published(&self, token: &str) -> Option<Blob> {
-        self.blob(self.shared.published.find(token, Instant::now())?).await
+        self.shared.blobs.published(token).await
     }
 
     /// The URL of the MQTT broker for statements that name none.

@@ -14,7 +14,7 @@ use tokio::sync::{OnceCell, watch};
 use transom_mdns::Mdns;
 use transom_sdk::{Blob, Error, Host, Sighting, Text, Zone, async_trait};
 
-use super::blobs::{Blobs, PublishedLinks};
+use super::blobs::Blobs;
 use super::rate_limiter::RateLimiter;
 use super::{BrokerChoice, Settings};
 use crate::adapters::Adapters;
@@ -35,7 +35,6 @@ pub struct Storage {
 
 pub struct Shared {
     pub blobs: Blobs,
-    pub published: PublishedLinks,
     pub store: Store,
     pub nodes: NodeRegistry,
     pub campus_problems: Mutex<RateLimiter>,
@@ -60,7 +59,6 @@ impl Shared {
     ) -> Self {
         Self {
             blobs,
-            published: PublishedLinks::default(),
             nodes: NodeRegistry::new(bridge_broker),
             campus_problems: Mutex::new(RateLimiter::new()),
             status: Status::default(),
@@ -140,8 +138,7 @@ impl Host for Shared {
         let base = self.public_url.as_ref().ok_or_else(|| {
             Error::new("say with --public-url where a provider can reach this gateway")
         })?;
-        self.blobs.cache(blob);
-        Ok(format!("{base}/v1/links/{}", self.published.add(blob.digest(), Instant::now())?))
+        Ok(format!("{base}/v1/links/{}", self.blobs.publish(blob).await))
     }
 }
 

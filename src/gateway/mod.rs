@@ -10,6 +10,7 @@ mod blobs;
 mod broker;
 mod campus;
 mod clock;
+mod disk;
 mod driver;
 mod event_loop;
 mod faults;
@@ -40,7 +41,7 @@ use tokio_util::task::AbortOnDropHandle;
 use transom_mdns::Mdns;
 use transom_sdk::Zone;
 
-use self::blobs::{BlobFiles, Blobs};
+use self::blobs::{BlobFiles, Blobs, Links};
 use self::clock::Readings;
 use self::driver::Driver;
 pub use self::faults::Faults;
@@ -55,7 +56,7 @@ pub use self::sinks::Router;
 pub use self::watchers::{Watcher, change_bytes};
 use crate::rules::Checked;
 use crate::sql::Diagnostic;
-use crate::store::{self, DiskBudget, Folder, NotStored, Recovered, Share, Writer};
+use crate::store::{self, DiskBudget, Folder, NotStored, Recovered, Writer};
 
 /// Enough for the planner's recursion on the deepest statement that the parser takes.
 pub const STACK_BYTES: usize = 64 << 20;
@@ -142,15 +143,16 @@ impl Gateway {
         let folder = Folder::claim(folder.as_deref())?;
         tracing::info!("the data folder is `{}`", folder.path().display());
         let budget = DiskBudget::new(folder.path(), *budget);
-        let broker_limit = budget.share(Share::Broker);
-        let database_limit = budget.share(Share::State) / 2 + broker_limit;
+        #[cfg(feature = "broker")]
+        let broker_limit = budget.share(store::Share::Broker);
         let now = Readings::now(Instant::now()).wall;
         let Recovered { instance, journal, database, identity, is_new, mut problems } =
-            store::recover(&folder, database_limit, &settings.zone, now)?;
+            store::recover(&folder, &budget, &settings.zone, now)?;
         let saved_at = instance.engine.now();
         let blobs = BlobFiles::open(folder.blobs(), budget.clone(), *blob_lifetime);
         let blobs = blobs.with_context(|| format!("cannot use `{}`", folder.blobs().display()))?;
-        let (store, blobs) = (journal.store().clone(), Blobs::new(blobs));
+        let blobs = Blobs::new(blobs, Links::open(&folder.link_key())?);
+        let store = journal.store().clone();
         let storage = Storage { store: store.clone(), blobs, identity, folder: folder.adapters() };
         let (handle, jobs) = Handle::new(Shared::new(settings, storage));
 

@@ -12,6 +12,7 @@ use transom_sdk::{Error, Found, Host, Message, Outage, Schema, Text, async_trait
 
 use super::host::Shared;
 use crate::catalog::fold_case;
+use crate::ddl::DeadLetter;
 use crate::engine::Input;
 use crate::store::{Barrier, codec};
 
@@ -32,6 +33,8 @@ pub enum Event {
         device: Box<Found>,
     },
     Lost(Text),
+    /// Rows that a sink has given up on. The answer comes once they are in `sys.dead_letters`.
+    GivenUp(Vec<DeadLetter>, oneshot::Sender<()>),
     /// Asks for the barrier that lifts once all that the task has reported is on disk.
     Stored(oneshot::Sender<Barrier>),
 }

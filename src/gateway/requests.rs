@@ -100,9 +100,14 @@ impl Handle {
         schema: Arc<Schema>,
         mut rows: Vec<Vec<Option<Value>>>,
     ) -> Result<(), Failure> {
-        self.shared.blobs.offload(rows.iter_mut().flatten().flatten().collect()).await;
+        let values = rows.iter_mut().flatten().flatten().collect();
+        let unsaved = self.shared.blobs.offload(values).await;
+        if let Some(why) = unsaved.clone().filter(|_| !schema.is_stream) {
+            return Err(Failure::CannotStore(why));
+        }
         let readings = rows.into_iter().map(Reading::Row).collect();
-        Ok(self.ask(move |driver| driver.insert(&schema, readings)).await??.wait().await?)
+        self.ask(move |driver| driver.insert(&schema, readings)).await??.wait().await?;
+        unsaved.map_or(Ok(()), |why| Err(why.into()))
     }
 
     pub async fn watch(&self, table: String) -> Result<Watcher, Failure> {
@@ -158,7 +163,9 @@ impl Driver {
             !matches!(statement.kind, Call { .. } | Describe(_) | Explain(_) | Select(_) | Show(_));
         let removes = matches!(statement.kind, Delete { .. } | Drop { .. } | Revoke { .. });
         let failure = self.journal.store().failure();
-        if let Some(why) = failure.clone().filter(|_| writes && !removes) {
+        let is_event = matches!(&statement.kind, StatementKind::Insert(insert)
+            if self.relation(&insert.table.text).is_ok_and(|it| it.schema.is_stream));
+        if let Some(why) = failure.clone().filter(|_| writes && !removes && !is_event) {
             return Err(Failure::CannotStore(why));
         }
         let mut accepted = self.instant(|driver| {
@@ -228,7 +235,8 @@ impl Driver {
         if *self.writable(&table)? != *schema {
             return Err(Failure::Busy(format!("`{table}` was replaced meanwhile; try again")));
         }
-        if let Some(why) = self.journal.store().failure() {
+        // An event may call for an action, so a stream takes it whatever the disk does.
+        if let Some(why) = self.journal.store().failure().filter(|_| !schema.is_stream) {
             return Err(Failure::CannotStore(why));
         }
         let written = self.instant(|driver| driver.admit(Input::Write { table, readings }));

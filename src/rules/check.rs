@@ -218,6 +218,9 @@ fn out_of_place(statement: &Statement) -> Option<Diagnostic> {
             "a CALL in a rules file is checked but not made, or every restart would repeat it",
             "send it with `transom sql`",
         ),
+        StatementKind::Resend { .. } => {
+            ("a RESEND in a rules file is checked but not run", "send it with `transom sql`")
+        }
         _ => return None,
     };
     Some(Diagnostic::warning(statement.span, message).with_help(help))

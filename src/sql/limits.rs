@@ -74,7 +74,9 @@ pub fn check_depth(statement: &Statement) -> Checked {
         StatementKind::Update { assignments, filter, .. } => {
             room.exprs(assignments.iter().map(|(_, value)| value).chain(filter))
         }
-        StatementKind::Delete { filter, .. } => room.exprs(filter),
+        StatementKind::Delete { filter, .. } | StatementKind::Resend { filter, .. } => {
+            room.exprs(filter)
+        }
         StatementKind::Call { args, .. } => room.exprs(args),
         StatementKind::Select(query) | StatementKind::Explain(Explain::Query(query)) => {
             room.query(query)

@@ -3,17 +3,19 @@
 use std::path::{Path, PathBuf};
 
 /// The most free space that is left alone for the state.
-const MAX_RESERVE: u64 = 256 << 20;
+const MAX_MARGIN: u64 = 64 << 20;
+/// Room for a full journal and a full log, and for a small checkpoint.
+const MIN_RESERVE: u64 = 12 << 20;
 
 /// A use of the disk.
-#[allow(dead_code, reason = "a build may lack some of the uses")]
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Share {
-    /// Tables, queries and pending actions. Half of it is for the database's log.
+    /// Tables, queries and pending actions. Half of it is for the database's log and the reserve.
     State,
-    /// Rows that wait for sinks, and rows that sinks have given up on.
+    /// Rows that wait for sinks.
     Backlogs,
     Photos,
+    #[allow(dead_code, reason = "a build may keep no history")]
     History,
     /// The embedded broker's queues and retained messages.
     Broker,
@@ -50,23 +52,61 @@ impl DiskBudget {
     }
 
     /// How large a share that takes `used` bytes may grow now. The disk may be smaller than the
-    /// budget, or filled by others, and the last of its free space is reserved for the state.
+    /// budget, or filled by others, and the last of its free space is left to the state.
     /// That stops a share from growing, but never asks it to shrink.
     pub fn limit(&self, share: Share, used: u64) -> u64 {
         self.share(share).min(used.saturating_add(self.spare()))
     }
 
-    /// The disk's free space, less the reserve. It takes a system call.
+    /// The disk's free space, less what is left to the state. It takes a system call.
     pub fn spare(&self) -> u64 {
-        // A disk that cannot be asked fails its writes too, and they report why.
-        let Ok(disk) = rustix::fs::statvfs(&self.folder) else { return u64::MAX };
-        let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
-        bytes(disk.f_bavail).saturating_sub(self.reserve(bytes(disk.f_blocks)))
+        let (free, size) = self.disk();
+        free.saturating_sub(self.margin(size))
     }
 
-    fn reserve(&self, disk_size: u64) -> u64 {
-        (disk_size / 8).min(self.share(Share::State)).min(MAX_RESERVE)
+    /// How much of the database the state may take, together with the broker's records.
+    pub fn state_limit(&self) -> u64 {
+        self.share(Share::State) / 2 + self.share(Share::Broker)
     }
+
+    /// As [`Self::limit`], given the database's free room. Backlogs may always have a little of
+    /// the margin, since rows pass through them to a sink that is well, too.
+    pub(super) fn backlog_limit(&self, used: u64, free_in_database: u64) -> u64 {
+        let (free, size) = self.disk();
+        let spare = free.saturating_add(free_in_database).saturating_sub(self.margin(size));
+        self.share(Share::Backlogs).min(used.saturating_add(spare).max(self.margin(size) / 4))
+    }
+
+    /// The size of the reserve, which must see a checkpoint of this size through.
+    pub(super) fn reserve(&self, checkpoint: u64) -> u64 {
+        let wanted = MIN_RESERVE + 2 * checkpoint.next_multiple_of(1 << 20);
+        wanted.min(self.state_limit() / 4).min(self.disk().1 / 16)
+    }
+
+    pub(super) fn free(&self) -> u64 {
+        self.disk().0
+    }
+
+    fn margin(&self, disk_size: u64) -> u64 {
+        (disk_size / 8).min(self.share(Share::State)).min(MAX_MARGIN)
+    }
+
+    /// Its free bytes and its size. One that does not tell them counts as endless.
+    fn disk(&self) -> (u64, u64) {
+        let disk = rustix::fs::statvfs(&self.folder).ok().filter(|disk| disk.f_blocks > 0);
+        disk.map_or((u64::MAX, u64::MAX), |disk| {
+            [disk.f_bavail, disk.f_blocks].map(|it| it.saturating_mul(disk.f_frsize)).into()
+        })
+    }
+}
+
+/// What the state has run short of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Shortage {
+    #[error("the disk is full")]
+    Disk,
+    #[error("the state has used up its share of --disk-budget")]
+    Budget,
 }
 
 #[cfg(test)]

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
 
 use transom_sdk::{Change, Schema, Text};
 
@@ -13,6 +12,8 @@ use super::header::{BacklogHeader, SetAside};
 use crate::engine::Renames;
 
 pub type SinkId = i64;
+/// The number of the oldest change that the disk has kept, for the backlogs that a commit touched.
+pub type Heads = BTreeMap<SinkId, i64>;
 
 /// What an instant adds to the engine's saved state.
 pub enum Record<'a> {
@@ -61,6 +62,8 @@ pub struct CommitBuffer {
     /// The latest instant with a record.
     recorded: Sequence,
     pub durable: Sequence,
+    /// Whether the last commit failed.
+    is_failing: bool,
 }
 
 /// One transaction, after which every instant up to `mark` is durable.
@@ -69,7 +72,7 @@ pub struct Batch {
     pub checkpoint: Option<Vec<u8>>,
     pub entries: Vec<u8>,
     pub closed: Vec<SinkId>,
-    pub updates: Vec<(SinkId, Update)>,
+    pub updates: BTreeMap<SinkId, Update>,
     pub broker: BrokerChanges,
 }
 
@@ -91,13 +94,12 @@ impl CommitBuffer {
         &mut self,
         record: Option<Record>,
         BacklogChanges { opened, set_aside, closed, changes }: &mut BacklogChanges,
-        now: Instant,
     ) -> Vec<(Text, usize)> {
         for OpenBacklog { id, sink, schema, renames } in opened.drain(..) {
             match self.backlogs.get_mut(&id) {
                 Some(backlog) => {
                     let header = backlog.header.take_over(sink, schema, &renames);
-                    backlog.set_header(header, now);
+                    backlog.set_header(header);
                 }
                 None => {
                     _ = self.backlogs.insert(id, Backlog::new(BacklogHeader::new(sink, schema)))
@@ -107,7 +109,7 @@ impl CommitBuffer {
         for (id, set_aside) in set_aside.drain(..) {
             let Some(backlog) = self.backlogs.get_mut(&id) else { continue };
             let header = BacklogHeader { set_aside: Some(set_aside), ..backlog.header.clone() };
-            backlog.set_header(header, now);
+            backlog.set_header(header);
         }
         let closed = closed.drain(..).filter_map(|sink| self.close(sink));
         let discarded =
@@ -126,8 +128,8 @@ impl CommitBuffer {
         }
         for (sink, change) in changes.drain(..) {
             let Some(backlog) = self.backlogs.get_mut(&sink) else { continue };
-            backlog.push(change, self.latest, is_held, now);
-            if !is_held {
+            backlog.push(change, self.latest, is_held, !self.is_failing);
+            if !is_held || self.is_failing {
                 backlog.wake.notify_one();
             }
         }
@@ -138,6 +140,11 @@ impl CommitBuffer {
     fn close(&mut self, sink: SinkId) -> Option<Backlog> {
         self.closed.push(sink);
         self.backlogs.remove(&sink).inspect(|backlog| backlog.wake.notify_one())
+    }
+
+    /// The latest instant whose changes may go out. A disk that fails must not hold an alarm back.
+    pub fn released(&self) -> Sequence {
+        if self.is_failing { self.latest } else { self.durable }
     }
 
     pub fn has_unsaved_record(&self) -> bool {
@@ -164,20 +171,27 @@ impl CommitBuffer {
         }
     }
 
-    pub fn written(&mut self, batch: &Batch) {
-        self.durable = batch.sequence;
-        for (sink, update) in &batch.updates {
-            if let Some(backlog) = self.backlogs.get_mut(sink) {
-                backlog.updated(update);
-                backlog.wake.notify_one();
+    /// Gives the sinks whose backlogs were set aside, and have begun to give way.
+    pub fn written(&mut self, batch: &Batch, heads: Heads) -> Vec<Text> {
+        (self.durable, self.is_failing) = (batch.sequence, false);
+        let mut giving_way = Vec::new();
+        for (sink, head) in heads {
+            let Some(backlog) = self.backlogs.get_mut(&sink) else { continue };
+            let is_untouched = backlog.header.set_aside.is_some() && backlog.dropped == 0;
+            if backlog.updated(batch.updates.get(&sink), head) > 0 && is_untouched {
+                giving_way.push(backlog.header.sink.clone());
             }
+            backlog.wake.notify_one();
         }
+        giving_way
     }
 
     /// Takes back a batch that could not be written.
     pub fn put_back(&mut self, Batch { checkpoint, mut entries, closed, broker, .. }: Batch) {
         self.broker = broker;
         self.closed.extend(closed);
+        self.is_failing = true;
+        self.backlogs.values().for_each(|backlog| backlog.wake.notify_one());
         if self.checkpoint.is_none() {
             entries.append(&mut self.entries);
             (self.checkpoint, self.entries) = (checkpoint, entries);

@@ -7,6 +7,11 @@ use serde::de::DeserializeOwned;
 /// Above the depth of the deepest expression that the planner makes.
 const MAX_DEPTH: usize = 16_384;
 
+/// The data cannot be trusted, as opposed to not being within reach.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Damage(pub String);
+
 #[expect(clippy::expect_used, reason = "to go on would be to store a state with a hole in it")]
 pub fn append(bytes: &mut Vec<u8>, value: &impl Serialize) {
     rmp_serde::encode::write_named(bytes, value).expect("all state can be written to memory");

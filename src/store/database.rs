@@ -7,19 +7,23 @@ use std::{fs, io};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, params};
 
-use super::backlog::{Backlog, SavedChange, Update};
-use super::buffer::{Batch, SinkId};
+use super::backlog::Backlog;
+use super::backlog_tables::{self, BacklogTables, Stretch};
+use super::broker;
+use super::budget::{DiskBudget, Shortage};
+use super::buffer::{Batch, Heads, SinkId};
+use super::codec::{self, Damage};
+use super::commit_count::CommitCount;
 use super::folder::{DATABASE, FORMAT_1_COPY, Folder};
+use super::format1;
+use super::reserve::Reserve;
 use super::shared::NotStored;
 use super::wal::{self, Condition};
-use super::{broker, codec, format1};
 
 /// The version of the data folder's format.
 const FORMAT: i32 = 2;
 const APPLICATION: i32 = i32::from_be_bytes(*b"Trsm");
 const PAGE_BYTES: u64 = 4096;
-/// How many of a backlog's changes share a row, which goes once they all have been sent.
-const CHUNK: usize = 1024;
 
 const SCHEMA: &str = "
     CREATE TABLE gateway (identity TEXT NOT NULL, is_copy INTEGER NOT NULL);
@@ -31,17 +35,20 @@ const SCHEMA: &str = "
         PRIMARY KEY (sink, until)
     ) WITHOUT ROWID;";
 
-/// The data cannot be trusted, as opposed to not being within reach.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Damage(pub String);
-
 pub struct Database {
     connection: Connection,
     folder: PathBuf,
     next_entry: i64,
     /// That of what is on disk. It becomes [`FORMAT`] together with the first checkpoint.
     format: i32,
+    /// How many commits added no row to the journal. `next_entry` counts the others.
+    unjournaled: i64,
+    commit_count: CommitCount,
+    budget: DiskBudget,
+    reserve: Reserve,
+    backlogs: BacklogTables,
+    /// What the last commit lacked, if it failed for want of room.
+    lacked: Option<Shortage>,
 }
 
 /// All that a database holds, unpacked.
@@ -55,6 +62,8 @@ pub struct Contents {
     pub journal: Vec<Vec<u8>>,
     pub backlogs: BTreeMap<SinkId, Backlog>,
     pub was_torn: bool,
+    /// How many commits were made, and are not there.
+    pub lost_commits: i64,
 }
 
 /// Opens the database in `folder`. The path is absolute, lest `file:` in it be read as a URI.
@@ -78,8 +87,7 @@ pub fn format_of(connection: &Connection) -> Result<Option<i32>> {
 }
 
 impl Database {
-    /// The file may grow to `limit` bytes.
-    pub fn open(folder: &Folder, limit: u64) -> Result<(Self, Contents)> {
+    pub fn open(folder: &Folder, budget: DiskBudget) -> Result<(Self, Contents)> {
         let condition = match fs::read(folder.path().join(format!("{DATABASE}-wal"))) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Condition::Whole,
             log => wal::inspect(&log?),
@@ -91,76 +99,106 @@ impl Database {
         let size = fs::metadata(folder.path().join(DATABASE)).map_or(0, |file| file.len());
         ensure!(size > 0 || !folder.has_held_data(), lost());
 
+        let reserve = Reserve::open(folder.path(), &budget);
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE;
         let connection = connect(folder.path(), flags)?;
         let format = format_of(&connection)?;
         let (is_new, format) = (format.is_none(), format.unwrap_or(FORMAT));
         ensure!(!is_new || !folder.has_held_data(), lost());
+        // The reserve must have room for what the log has yet to move into the database.
+        let log_pages = (budget.reserve(0) / 2 / PAGE_BYTES).clamp(1, 1000);
         connection.execute_batch(&format!(
             "PRAGMA page_size = {PAGE_BYTES}; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
              PRAGMA journal_size_limit = 4200000; PRAGMA cache_size = -512; PRAGMA temp_store = MEMORY;
-             PRAGMA max_page_count = {};",
-            (limit / PAGE_BYTES).clamp(1, u32::MAX.into())
+             PRAGMA wal_autocheckpoint = {log_pages};"
         ))?;
-        let mut database =
-            Self { connection, folder: folder.path().to_owned(), next_entry: 0, format };
         if is_new {
-            database.create()?;
+            create(&connection)?;
         }
-        let contents = database.read(condition == Condition::Torn)?;
-        database.empty_log();
-        folder.mark()?;
-        Ok((database, contents))
-    }
-
-    fn create(&self) -> Result<()> {
-        let identity = getrandom::u64().map_err(|error| anyhow!("no random numbers: {error}"))?;
-        Ok(self.connection.execute_batch(&format!(
-            "BEGIN; {SCHEMA} INSERT INTO gateway VALUES ('{identity:016x}', 0);
-             PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}; COMMIT;"
-        ))?)
-    }
-
-    /// Moves the log into the database, which gives its room back. If it cannot, nothing is lost.
-    fn empty_log(&self) {
-        _ = self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
-    }
-
-    fn read(&mut self, was_torn: bool) -> Result<Contents> {
-        let connection = &self.connection;
         let verdict: String =
             connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
         ensure!(verdict == "ok", Damage(verdict.replace('\n', " ")));
-        let (identity, is_copy) =
-            connection
-                .query_row("SELECT identity, is_copy FROM gateway", [], |row| row.try_into())?;
-
-        let select = "SELECT next_entry, version, state FROM checkpoint";
-        let saved: Option<(i64, String, Vec<u8>)> =
-            connection.query_row(select, [], |row| row.try_into()).optional()?;
-        let mut checkpoint = None;
-        if let Some((next_entry, version, state)) = saved {
-            checkpoint = Some((unpack(&state, "the checkpoint")?, version));
-            self.next_entry = next_entry;
-        }
-        let mut journal = Vec::new();
-        let mut select = connection.prepare("SELECT entry, steps FROM journal ORDER BY entry")?;
-        for row in select.query_map([], |row| row.try_into())? {
-            let (entry, entries): (i64, Vec<u8>) = row?;
-            let follows = entry == self.next_entry && checkpoint.is_some();
-            ensure!(follows, Damage(format!("what came before journal entry {entry} is missing")));
-            journal.push(unpack(&entries, &format!("journal entry {entry}"))?);
-            self.next_entry += 1;
-        }
-        let backlogs = read_backlogs(connection)?;
-        Ok(Contents {
-            format: self.format,
+        let select = "SELECT identity, is_copy FROM gateway";
+        let (identity, is_copy): (String, bool) =
+            connection.query_row(select, [], |row| row.try_into())?;
+        let (commit_count, noted) = CommitCount::open(folder.path(), &identity)?;
+        let (tables, backlogs) = BacklogTables::open(&connection)?;
+        let unjournaled = match connection.table_exists(None, "commits")? {
+            true => {
+                connection.query_row("SELECT unjournaled FROM commits", [], |row| row.get(0))?
+            }
+            false => 0,
+        };
+        let mut database = Self {
+            connection,
+            folder: folder.path().to_owned(),
+            next_entry: 0,
+            format,
+            unjournaled,
+            commit_count,
+            budget,
+            reserve,
+            backlogs: tables,
+            lacked: None,
+        };
+        let checkpoint = database.read_checkpoint()?;
+        let journal = database.read_journal(checkpoint.is_some())?;
+        // A copy that is put in the database's place is older by design.
+        let noted = noted.filter(|_| format == FORMAT && !is_copy);
+        let lost_commits = noted.map_or(0, |noted| (noted - database.commits()).max(0));
+        database.move_log("TRUNCATE");
+        folder.mark()?;
+        let was_torn = condition == Condition::Torn;
+        let contents = Contents {
+            format,
             identity,
             is_copy,
             checkpoint,
             journal,
             backlogs,
             was_torn,
+            lost_commits,
+        };
+        Ok((database, contents))
+    }
+
+    fn commits(&self) -> i64 {
+        self.next_entry + self.unjournaled
+    }
+
+    /// Moves the log into the database, so that its room can be used again. If it cannot, nothing
+    /// is lost. `PASSIVE` keeps that room for the log, and `TRUNCATE` gives it back to the disk.
+    fn move_log(&self, mode: &str) {
+        _ = self.connection.execute_batch(&format!("PRAGMA wal_checkpoint({mode})"));
+    }
+
+    fn read_checkpoint(&mut self) -> Result<Option<(Vec<u8>, String)>> {
+        let select = "SELECT next_entry, version, state FROM checkpoint";
+        let saved: Option<(i64, String, Vec<u8>)> =
+            self.connection.query_row(select, [], |row| row.try_into()).optional()?;
+        let Some((next_entry, version, state)) = saved else { return Ok(None) };
+        self.next_entry = next_entry;
+        Ok(Some((unpack(&state, "the checkpoint")?, version)))
+    }
+
+    fn read_journal(&mut self, has_checkpoint: bool) -> Result<Vec<Vec<u8>>> {
+        let mut journal = Vec::new();
+        let mut select =
+            self.connection.prepare("SELECT entry, steps FROM journal ORDER BY entry")?;
+        for row in select.query_map([], |row| row.try_into())? {
+            let (entry, entries): (i64, Vec<u8>) = row?;
+            let follows = entry == self.next_entry && has_checkpoint;
+            ensure!(follows, Damage(format!("what came before journal entry {entry} is missing")));
+            journal.push(unpack(&entries, &format!("journal entry {entry}"))?);
+            self.next_entry += 1;
+        }
+        Ok(journal)
+    }
+
+    /// Part of a backlog, from the change `next` on.
+    pub fn read_backlog(&self, sink: SinkId, next: i64) -> Result<Stretch, NotStored> {
+        backlog_tables::read_from(&self.connection, sink, next).map_err(|why| {
+            NotStored::new(format!("cannot read `{}`: {why}", self.folder.display()))
         })
     }
 
@@ -171,16 +209,54 @@ impl Database {
         })
     }
 
+    /// How many bytes the state may yet grow by, which is negative once it is past its limit.
+    pub fn room_for_state(&self) -> i64 {
+        let bytes = |pragma| bytes_in(&self.connection, pragma).unwrap_or_default();
+        let in_use = bytes("PRAGMA page_count").saturating_sub(bytes("PRAGMA freelist_count"));
+        (self.budget.state_limit() + self.backlogs.bytes()).wrapping_sub(in_use).cast_signed()
+    }
+
+    /// Refills the reserve if it can, and says whether the state lives on it, or has run out.
+    pub fn shortage(&mut self) -> Option<Shortage> {
+        if self.lacked.is_some() {
+            return self.lacked;
+        }
+        self.reserve.refill(&self.budget);
+        let over_budget = || (self.room_for_state() < 0).then_some(Shortage::Budget);
+        self.reserve.is_drawn().then_some(Shortage::Disk).or_else(over_budget)
+    }
+
     /// Writes all of `batch` and syncs it, or fails. It may be tried again, with more in it.
-    pub fn write(&mut self, batch: &Batch) -> Result<(), NotStored> {
-        self.back_up_format_1().and_then(|()| Ok(self.transact(batch)?)).map_err(|error| {
-            self.empty_log();
-            let cause = match error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) {
-                Some(ErrorCode::DiskFull) => "the disk is full, or --disk-budget is used up".into(),
-                _ => error.to_string(),
-            };
-            NotStored(format!("cannot write to `{}`: {cause}", self.folder.display()).into())
+    pub fn write(&mut self, batch: &Batch) -> Result<Heads, NotStored> {
+        self.lacked = None;
+        let written = self.back_up_format_1().and_then(|()| Ok(self.transact_on_reserve(batch)?));
+        written.map_err(|error| {
+            let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
+            self.lacked = (code == Some(ErrorCode::DiskFull)).then(|| match self.budget.spare() {
+                0 => Shortage::Disk,
+                _ => Shortage::Budget,
+            });
+            self.move_log("TRUNCATE");
+            let cause = self.lacked.map_or_else(|| error.to_string(), |it| it.to_string());
+            NotStored::new(format!("cannot write to `{}`: {cause}", self.folder.display()))
         })
+    }
+
+    /// On a full disk it tries again with the room of the log, and then with parts of the reserve.
+    fn transact_on_reserve(&mut self, batch: &Batch) -> rusqlite::Result<Heads> {
+        let state = batch.checkpoint.as_deref().map(codec::pack);
+        if let Some(state) = &state {
+            self.reserve.resize(self.budget.reserve(state.len() as u64));
+        }
+        let (mut written, mut parts) = (self.transact(batch, state.as_deref()), 0);
+        while written.is_err()
+            && self.budget.spare() == 0
+            && (parts == 0 || self.reserve.draw(parts))
+        {
+            self.move_log("PASSIVE");
+            (written, parts) = (self.transact(batch, state.as_deref()), (2 * parts).max(1));
+        }
+        written
     }
 
     /// Copies a database that is about to be migrated. The copy appears whole or not at all.
@@ -190,7 +266,7 @@ impl Database {
         }
         // Format 1 has typed secrets in the clear, in free pages too. None may stay behind.
         self.connection.execute_batch("PRAGMA secure_delete = ON; VACUUM")?;
-        self.empty_log();
+        self.move_log("TRUNCATE");
         let copy = std::path::absolute(self.folder.join(FORMAT_1_COPY))?;
         let partial = copy.with_added_extension("partial");
         fs::File::create(&partial)?;
@@ -204,82 +280,66 @@ impl Database {
         Ok(fs::File::open(&self.folder)?.sync_all()?)
     }
 
-    fn transact(&mut self, batch: &Batch) -> rusqlite::Result<()> {
-        let transaction = self.connection.transaction()?;
-        for sink in &batch.closed {
-            transaction.execute("DELETE FROM sinks WHERE id = ?", [sink])?;
-            transaction.execute("DELETE FROM backlog WHERE sink = ?", [sink])?;
-        }
-        if let Some(state) = &batch.checkpoint {
+    /// `state` is the batch's checkpoint, packed.
+    fn transact(&mut self, batch: &Batch, state: Option<&[u8]>) -> rusqlite::Result<Heads> {
+        let (transaction, mut backlogs) = (self.connection.transaction()?, self.backlogs.clone());
+        let free = bytes_in(&transaction, "PRAGMA freelist_count")?;
+        let limit = self.budget.backlog_limit(backlogs.bytes(), free);
+        let mut additions = backlogs.prepare(&transaction, batch)?;
+        backlogs.trim(&transaction, &mut additions, limit)?;
+        // Past its limit the state still has a quarter more, so that actions can be stored.
+        let pages = (self.budget.state_limit() / 4 * 5 + backlogs.bytes()) / PAGE_BYTES;
+        let pages = u32::try_from(pages).unwrap_or(u32::MAX - 1).max(1);
+        transaction.pragma_update(None, "max_page_count", pages)?;
+        if let Some(state) = state {
             transaction.execute_batch(
-                "DELETE FROM journal; DELETE FROM checkpoint; UPDATE gateway SET is_copy = 0",
+                "DELETE FROM journal; DELETE FROM checkpoint; UPDATE gateway SET is_copy = 0;
+                 CREATE TABLE IF NOT EXISTS commits AS SELECT 0 AS unjournaled",
             )?;
             if self.format != FORMAT {
                 transaction.pragma_update(None, "user_version", FORMAT)?;
             }
-            let values = params![self.next_entry, env!("CARGO_PKG_VERSION"), codec::pack(state)];
+            let values = params![self.next_entry, env!("CARGO_PKG_VERSION"), state];
             transaction.execute("INSERT INTO checkpoint VALUES (?, ?, ?)", values)?;
         }
         // A commit that was reported as failed may have reached the disk, so a retry replaces it.
-        if !batch.entries.is_empty() {
+        let is_journaled = !batch.entries.is_empty();
+        if is_journaled {
             let mut insert = transaction.prepare_cached("REPLACE INTO journal VALUES (?, ?)")?;
             insert.execute(params![self.next_entry, codec::pack(&batch.entries)])?;
+        } else {
+            let mut count = transaction.prepare_cached("UPDATE commits SET unjournaled = ?")?;
+            count.execute([self.unjournaled + 1])?;
         }
-        for (sink, update) in &batch.updates {
-            write_backlog(&transaction, *sink, update)?;
-        }
+        let heads = additions.write(&transaction)?;
         broker::write(&transaction, &batch.broker)?;
         transaction.commit()?;
-        if batch.checkpoint.is_some() && self.format != FORMAT {
+        if state.is_some() && self.format != FORMAT {
             self.format = FORMAT;
             _ = self.connection.execute_batch("PRAGMA secure_delete = OFF");
-            self.empty_log();
+            self.move_log("TRUNCATE");
         }
-        self.next_entry += i64::from(!batch.entries.is_empty());
-        Ok(())
+        *if is_journaled { &mut self.next_entry } else { &mut self.unjournaled } += 1;
+        self.backlogs = backlogs;
+        self.commit_count.note(self.commits());
+        Ok(heads)
     }
+}
+
+fn create(connection: &Connection) -> Result<()> {
+    let identity = getrandom::u64().map_err(|error| anyhow!("no random numbers: {error}"))?;
+    Ok(connection.execute_batch(&format!(
+        "BEGIN; {SCHEMA} INSERT INTO gateway VALUES ('{identity:016x}', 0);
+         PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}; COMMIT;"
+    ))?)
+}
+
+/// The size of the pages that `pragma` counts.
+fn bytes_in(connection: &Connection, pragma: &str) -> rusqlite::Result<u64> {
+    let pages: u32 = connection.prepare_cached(pragma)?.query_row([], |row| row.get(0))?;
+    Ok(u64::from(pages) * PAGE_BYTES)
 }
 
 fn unpack(packed: &[u8], what: &str) -> Result<Vec<u8>, Damage> {
     codec::unpack(packed).map_err(|why| Damage(format!("{what} is unreadable: {why}")))
-}
-
-fn read_backlogs(connection: &Connection) -> Result<BTreeMap<SinkId, Backlog>> {
-    let mut sinks = connection.prepare("SELECT id, head, label FROM sinks")?;
-    let mut chunks =
-        connection.prepare("SELECT first, changes FROM backlog WHERE sink = ? ORDER BY until")?;
-    let mut backlogs = BTreeMap::new();
-    for row in sinks.query_map([], |row| row.try_into())? {
-        let (sink, head, header): (SinkId, i64, Vec<u8>) = row?;
-        let mut changes = Vec::new();
-        for row in chunks.query_map([sink], |row| row.try_into())? {
-            let (first, chunk): (i64, Vec<u8>) = row?;
-            let known = usize::try_from(head + changes.len() as i64 - first);
-            let known = known.ok().context(Damage("part of a sink's backlog is missing".into()))?;
-            let chunk: Vec<SavedChange> = codec::decode(&unpack(&chunk, "a sink's backlog")?)?;
-            changes.extend(chunk.into_iter().skip(known));
-        }
-        let header = codec::decode(&unpack(&header, "a sink's header")?)?;
-        backlogs.insert(sink, Backlog::restore(header, head, changes));
-    }
-    Ok(backlogs)
-}
-
-fn write_backlog(connection: &Connection, sink: SinkId, update: &Update) -> rusqlite::Result<()> {
-    let Update { header, head, first, changes } = update;
-    if let Some(header) = header {
-        let values = params![sink, head, codec::pack(&codec::encode(header))];
-        connection.execute("REPLACE INTO sinks VALUES (?, ?, ?)", values)?;
-    }
-    let mut advance = connection.prepare_cached("UPDATE sinks SET head = ?2 WHERE id = ?1")?;
-    let mut forget =
-        connection.prepare_cached("DELETE FROM backlog WHERE sink = ? AND until <= ?")?;
-    advance.execute([sink, *head])?;
-    forget.execute([sink, *head])?;
-    let mut insert = connection.prepare_cached("REPLACE INTO backlog VALUES (?, ?, ?, ?)")?;
-    for (chunk, first) in changes.chunks(CHUNK).zip((*first..).step_by(CHUNK)) {
-        let (until, packed) = (first + chunk.len() as i64, codec::pack(&codec::encode(&chunk)));
-        insert.execute(params![sink, until, first, packed])?;
-    }
-    Ok(())
 }

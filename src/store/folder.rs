@@ -15,6 +15,8 @@ pub const FORMAT_1_COPY: &str = "transom.db.format-1";
 pub const SECRETS_KEY: &str = "secrets.key";
 pub const BLOBS: &str = "blobs";
 pub const ADAPTERS: &str = "adapters";
+pub const COMMIT_COUNT: &str = "commits";
+pub const RESERVE: &str = "reserve";
 
 /// It is written after the database, so where it stands alone the database has been lost.
 pub const NOTICE: &str = "README.txt";
@@ -58,6 +60,10 @@ impl Folder {
 
     pub fn blobs(&self) -> PathBuf {
         self.path.join(BLOBS)
+    }
+
+    pub fn link_key(&self) -> PathBuf {
+        self.path.join("links.key")
     }
 
     pub fn adapters(&self) -> PathBuf {

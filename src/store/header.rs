@@ -51,6 +51,11 @@ impl BacklogHeader {
         Self { kept_as: (kept != wanted).then_some(kept), ..Self::new(sink, schema) }
     }
 
+    pub(super) fn may_hold_blobs(&self) -> bool {
+        let kept = self.kept_as.clone().unwrap_or_else(|| columns(&self.schema));
+        kept.iter().any(|(_, ty)| *ty == Type::Blob)
+    }
+
     /// A row of the schema, as it is kept.
     pub(super) fn keep(&self, row: &Row) -> Row {
         let Some(kept) = &self.kept_as else { return row.clone() };

@@ -204,7 +204,7 @@ impl Journal {
             let entries = is_kept.then_some(Record::Entries(&self.entries));
             let (now, is_awaited) = (Instant::now(), is_kept && !backlogs.changes.is_empty());
             let mut state = self.store.state();
-            discarded = state.buffer.add(checkpoint.or(entries), backlogs, now);
+            discarded = state.buffer.add(checkpoint.or(entries), backlogs);
             let deadline = if is_awaited {
                 state.last_commit + MIN_COMMIT_INTERVAL
             } else {
@@ -221,7 +221,7 @@ impl Journal {
         let (since, last) = (&mut self.since_checkpoint, &self.checkpoint);
         since.bytes += self.entries.len();
         std::mem::take(&mut self.wants_checkpoint)
-            || since.bytes > MAX_BYTES.max(last.bytes)
+            || since.bytes > MAX_BYTES.max(last.bytes).min(self.store.journal_limit())
             || since.work > MAX_WORK.max(last.work * 4)
     }
 
@@ -244,8 +244,8 @@ impl Journal {
         let mut blobs = Blobs::default();
         engine.forget_expired();
         blobs.add_engine(&engine.save());
-        let backlogs = &self.store.state().buffer.backlogs;
-        blobs.add(backlogs.values().flat_map(|backlog| backlog.rows()).flat_map(|row| row.iter()));
+        let backlogs = &mut self.store.state().buffer.backlogs;
+        blobs.0.extend(backlogs.values_mut().flat_map(|backlog| backlog.blobs()));
         blobs.0
     }
 }

@@ -8,11 +8,13 @@
 //! `docs/stored-format.md` describes what is stored, and how that may change.
 
 mod backlog;
+mod backlog_tables;
 mod backup;
 mod broker;
 mod budget;
 mod buffer;
 pub mod codec;
+mod commit_count;
 mod database;
 mod entry;
 mod folder;
@@ -22,6 +24,7 @@ mod in_doubt;
 mod journal;
 mod receipts;
 mod recovery;
+mod reserve;
 mod sealing;
 mod shared;
 #[cfg(test)]
@@ -30,13 +33,13 @@ mod wal;
 mod writer;
 
 pub use backup::backup;
-pub use budget::{DiskBudget, Share};
+pub use budget::{DiskBudget, Share, Shortage};
 pub use buffer::{BacklogChanges, OpenBacklog, SinkId};
 pub use folder::{Folder, make_private};
 pub use header::{BacklogHeader, SetAside};
 pub use journal::Journal;
 pub use recovery::{Recovered, recover};
-pub use shared::{BacklogReader, Barrier, NotStored, Store};
+pub use shared::{BacklogReader, Barrier, Health, NotStored, Store};
 pub use writer::Writer;
 
 /// Numbers, in order, the instants that left anything to write.

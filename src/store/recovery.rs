@@ -5,12 +5,13 @@ use rusqlite::ErrorCode;
 use transom_sdk::{Timestamp, Zone};
 
 use super::buffer::CommitBuffer;
-use super::database::{Contents, Damage, Database};
+use super::codec::Damage;
+use super::database::{Contents, Database};
 use super::entry::{JournalEntry, fingerprint};
 use super::in_doubt::InDoubtActions;
 use super::receipts::Receipts;
 use super::sealing::SealingKey;
-use super::{Folder, Journal, Store, codec, format1};
+use super::{DiskBudget, Folder, Journal, Store, codec, format1};
 use crate::catalog::title;
 use crate::ddl::saved::Checkpoint;
 use crate::ddl::{Instance, Origin, Rules};
@@ -32,10 +33,15 @@ pub struct Recovered {
     pub problems: Vec<String>,
 }
 
-/// Opens the database in `folder`, which may grow to `limit` bytes. A new one starts at `now`.
-pub fn recover(folder: &Folder, limit: u64, zone: &Zone, now: Timestamp) -> Result<Recovered> {
-    let opened = Database::open(folder, limit);
-    opened.and_then(|(database, contents)| restore(database, contents, SealingKey::open(folder)?, zone, now)).map_err(|error| {
+/// Opens the database in `folder`. A new one starts at `now`.
+pub fn recover(
+    folder: &Folder,
+    budget: &DiskBudget,
+    zone: &Zone,
+    now: Timestamp,
+) -> Result<Recovered> {
+    let opened = Database::open(folder, budget.clone());
+    opened.and_then(|(database, contents)| restore(database, contents, SealingKey::open(folder)?, budget, zone, now)).map_err(|error| {
         let path = folder.path().display();
         let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
         if error.is::<Damage>() || matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)) {
@@ -53,10 +59,20 @@ fn restore(
     database: Database,
     contents: Contents,
     key: SealingKey,
+    budget: &DiskBudget,
     zone: &Zone,
     now: Timestamp,
 ) -> Result<Recovered> {
-    let Contents { format, identity, is_copy, checkpoint, journal, backlogs, was_torn } = contents;
+    let Contents {
+        format,
+        identity,
+        is_copy,
+        checkpoint,
+        journal,
+        backlogs,
+        was_torn,
+        lost_commits,
+    } = contents;
     let mut replay = Replay {
         instance: Instance::new(zone.clone(), now, &identity),
         in_doubt: InDoubtActions::default(),
@@ -64,8 +80,13 @@ fn restore(
         problems: Vec::new(),
         key,
     };
-    if was_torn {
-        let problem = "a write that was cut short has been taken back; none of it was acknowledged";
+    if lost_commits > 0 {
+        replay.problems.push(format!(
+            "`transom.db-wal` is missing, cut short or damaged, so the last {lost_commits} commits \
+             are lost. Rows that were acknowledged may be gone, and actions may be sent again"
+        ));
+    } else if was_torn {
+        let problem = "the last write was cut short, as by a crash, and has been taken back";
         replay.problems.push(problem.to_owned());
     }
     let is_new = checkpoint.is_none();
@@ -107,17 +128,13 @@ fn restore(
     }
 
     let Replay { mut instance, in_doubt, receipts, problems, key } = replay;
-    if is_copy {
+    if is_copy || lost_commits > 0 {
         // The original went on to use the keys that this copy would give out next.
         let salt = getrandom::u32().map_err(|error| anyhow!("no random numbers: {error}"))?;
         instance.engine.change_keys(&format!("{identity}{salt:08x}"));
     }
-    let journal = Journal::new(
-        Store::new(CommitBuffer::new(backlogs), zone.clone()),
-        key,
-        in_doubt,
-        receipts,
-    );
+    let store = Store::new(CommitBuffer::new(backlogs), budget.clone(), zone.clone());
+    let journal = Journal::new(store, key, in_doubt, receipts);
     Ok(Recovered { instance, journal, database, identity, is_new, problems })
 }
 

@@ -1,15 +1,18 @@
 //! Where the driver, the sinks and the writer's thread meet.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
-use transom_sdk::{Change, Text, Zone};
+use transom_sdk::{Change, Schema, Text, Zone};
 
 use super::Sequence;
 use super::backlog::Backlog;
 use super::broker::BrokerLink;
+use super::budget::{DiskBudget, Shortage};
 use super::buffer::{CommitBuffer, SinkId};
 use super::header::BacklogHeader;
 
@@ -19,7 +22,21 @@ pub const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
 /// Why what was asked for is not on disk.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[error("{0}")]
-pub struct NotStored(pub(super) Text);
+pub struct NotStored(Text);
+
+impl NotStored {
+    pub fn new(why: impl ToString) -> Self {
+        Self(why.to_string().into())
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Health {
+    /// Why the last commit failed, if it did.
+    pub failure: Option<NotStored>,
+    /// With no failure, commits are made from the reserve.
+    pub shortage: Option<Shortage>,
+}
 
 /// It is cheap to clone.
 #[derive(Clone)]
@@ -33,8 +50,12 @@ pub struct Shared {
     pub rescheduled: Condvar,
     /// The latest durable instant.
     pub durable: watch::Sender<Sequence>,
-    /// Why the last commit failed, if it did.
-    pub failure: watch::Sender<Option<NotStored>>,
+    pub health: watch::Sender<Health>,
+    /// Tells of new [`State::problems`].
+    pub has_problems: Notify,
+    budget: DiskBudget,
+    /// The size at which the journal must give way to a checkpoint, to stay within the budget.
+    pub journal_limit: AtomicUsize,
     pub broker: BrokerLink,
 }
 
@@ -47,22 +68,34 @@ pub struct State {
     /// Sinks end once they have nothing to write.
     pub is_draining: bool,
     pub is_closing: bool,
+    /// For `sys.errors`.
+    pub problems: Vec<String>,
 }
 
 impl Store {
-    pub(super) fn new(buffer: CommitBuffer, zone: Zone) -> Self {
+    pub(super) fn new(buffer: CommitBuffer, budget: DiskBudget, zone: Zone) -> Self {
+        let (next, is_draining, is_closing, problems) = Default::default();
         let last_commit = Instant::now();
-        let state =
-            State { buffer, next: None, last_commit, is_draining: false, is_closing: false };
-        let (rescheduled, durable, failure, broker) = Default::default();
+        let state = State { buffer, next, last_commit, is_draining, is_closing, problems };
         Self(Arc::new(Shared {
             state: Mutex::new(state),
             zone,
-            rescheduled,
-            durable,
-            failure,
-            broker,
+            rescheduled: Condvar::new(),
+            durable: watch::Sender::default(),
+            health: watch::Sender::default(),
+            has_problems: Notify::new(),
+            budget,
+            broker: BrokerLink::default(),
+            journal_limit: usize::MAX.into(),
         }))
+    }
+
+    pub fn budget(&self) -> &DiskBudget {
+        &self.0.budget
+    }
+
+    pub(super) fn journal_limit(&self) -> usize {
+        self.0.journal_limit.load(Relaxed)
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -89,14 +122,20 @@ impl Store {
         Barrier(Some((self.clone(), sequence)))
     }
 
-    /// Why the disk takes no writes at present, if it takes none.
+    /// Why nothing should be added that can wait: commits fail, or are made from the reserve.
     pub fn failure(&self) -> Option<NotStored> {
-        self.0.failure.borrow().clone()
+        let Health { failure, shortage } = self.0.health.borrow().clone();
+        failure.or(shortage.map(NotStored::new))
     }
 
-    /// Follows [`Self::failure`].
-    pub fn failures(&self) -> watch::Receiver<Option<NotStored>> {
-        self.0.failure.subscribe()
+    pub fn health(&self) -> watch::Receiver<Health> {
+        self.0.health.subscribe()
+    }
+
+    /// Waits for what the user should know of, though it stops nothing.
+    pub async fn problems(&self) -> Vec<String> {
+        self.0.has_problems.notified().await;
+        std::mem::take(&mut self.state().problems)
     }
 
     /// Has each [`BacklogReader`] end once it is empty.
@@ -130,8 +169,12 @@ impl Store {
 
     /// It takes over from any earlier reader of this sink.
     pub fn reader(&self, sink: SinkId) -> BacklogReader {
-        let reader = BacklogReader { store: self.clone(), sink, wake: Arc::default() };
-        reader.with(|backlog| backlog.change_reader(reader.wake.clone()));
+        let (store, wake) = (self.clone(), Arc::default());
+        let mut reader = BacklogReader { store, sink, wake, schema: None };
+        reader.schema = reader.with(|backlog| {
+            backlog.change_reader(reader.wake.clone());
+            backlog.header.schema.clone()
+        });
         reader
     }
 }
@@ -149,7 +192,7 @@ impl Store {
     /// Counts the broker's changes as an instant that is not on disk yet.
     pub fn broker_changed(&self) {
         let (mut state, now) = (self.state(), Instant::now());
-        state.buffer.add(Some(super::buffer::Record::Entries(&[])), &mut Default::default(), now);
+        state.buffer.add(Some(super::buffer::Record::Entries(&[])), &mut Default::default());
         self.commit_by(&mut state, now + FLUSH_INTERVAL);
     }
 
@@ -171,16 +214,16 @@ impl Barrier {
     /// After an error the instants may still become durable, when the disk takes writes again.
     pub async fn wait(self) -> Result<(), NotStored> {
         let Some((store, sequence)) = self.0 else { return Ok(()) };
-        let (mut durable, mut failures) = (store.0.durable.subscribe(), store.failures());
+        let (mut durable, mut health) = (store.0.durable.subscribe(), store.health());
         loop {
-            let failure = failures.borrow_and_update().clone();
+            let failure = health.borrow_and_update().failure.clone();
             if *durable.borrow_and_update() >= sequence {
                 return Ok(());
             }
             failure.map_or(Ok(()), Err)?;
             tokio::select! {
                 _ = durable.changed() => {}
-                _ = failures.changed() => {}
+                _ = health.changed() => {}
             }
         }
     }
@@ -191,6 +234,8 @@ pub struct BacklogReader {
     store: Store,
     sink: SinkId,
     wake: Arc<Notify>,
+    /// That of the changes which it gives, unless the backlog was gone from the start.
+    pub schema: Option<Arc<Schema>>,
 }
 
 impl BacklogReader {
@@ -201,12 +246,19 @@ impl BacklogReader {
     /// Up to `limit` of the oldest changes that may go out now, with the number of the first.
     /// There is nothing once no more will ever come, or another reader has taken over.
     pub fn peek(&self, limit: usize) -> Option<(i64, Vec<Change>)> {
-        let State { buffer, is_draining, .. } = &mut *self.store.state();
-        let backlog = buffer.backlogs.get_mut(&self.sink);
-        let backlog = backlog.filter(|backlog| Arc::ptr_eq(&backlog.wake, &self.wake))?;
-        backlog.shed(Instant::now());
-        let zone = &self.store.0.zone;
-        (backlog.len() > 0 || !*is_draining).then(|| backlog.peek(limit, buffer.durable, zone))
+        let State { buffer, is_draining, .. } = &*self.store.state();
+        let (backlog, zone) = (self.own(buffer)?, &self.store.0.zone);
+        (backlog.len() > 0 || !*is_draining).then(|| backlog.peek(limit, buffer.released(), zone))
+    }
+
+    /// The newest change that is at hand and may go out, with its number.
+    pub fn newest(&self) -> Option<(i64, Change)> {
+        let buffer = &self.store.state().buffer;
+        self.own(buffer)?.newest(buffer.released(), &self.store.0.zone)
+    }
+
+    fn own<'a>(&self, buffer: &'a CommitBuffer) -> Option<&'a Backlog> {
+        buffer.backlogs.get(&self.sink).filter(|backlog| Arc::ptr_eq(&backlog.wake, &self.wake))
     }
 
     /// Like [`Self::peek`], but waits for at least one change.
@@ -224,7 +276,9 @@ impl BacklogReader {
         let mut state = self.store.state();
         let Some(backlog) = state.buffer.backlogs.get_mut(&self.sink) else { return };
         backlog.forget(until);
-        if backlog.has_moved_on() {
+        if backlog.next_to_read().is_some() {
+            self.store.commit_by(&mut state, Instant::now());
+        } else if backlog.has_moved_on() {
             self.store.commit_by(&mut state, Instant::now() + FLUSH_INTERVAL);
         }
     }

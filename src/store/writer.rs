@@ -1,14 +1,17 @@
 //! The thread that commits. Whatever gathers while it syncs goes into its next transaction.
+//! It also reads backlogs back, as their sinks get to them.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 
 use super::Sequence;
-use super::buffer::Batch;
+use super::backlog_tables::Stretch;
+use super::buffer::{Batch, Heads, SinkId};
 use super::database::Database;
-use super::shared::{FLUSH_INTERVAL, NotStored, Store};
+use super::shared::{FLUSH_INTERVAL, Health, NotStored, Store};
 
 /// How long changes that only a sink needs are given to reach it, rather than be written.
 const LINGER: Duration = Duration::from_millis(5);
@@ -46,7 +49,7 @@ impl Writer {
 impl Store {
     /// Waits until a commit is due, and says which instants it must cover.
     fn next_commit(&self) -> Option<Sequence> {
-        let has_failed = self.failure().is_some();
+        let has_failed = self.0.health.borrow().failure.is_some();
         let mut state = self.state();
         let earliest = if has_failed { Instant::now() + RETRY } else { state.last_commit };
         while !state.is_closing {
@@ -97,24 +100,72 @@ impl Store {
     /// Makes the instants up to `until` durable, and tells those who wait.
     pub(super) fn commit(&self, database: &mut Database, until: Sequence) -> Result<(), NotStored> {
         let batch = self.take_batch(until);
-        let written = if batch.is_empty() { Ok(()) } else { database.write(&batch) };
-        let mut state = self.state();
-        match written {
-            Ok(()) => state.buffer.written(&batch),
-            Err(_) => state.buffer.put_back(batch),
+        let written = if batch.is_empty() { Ok(Heads::new()) } else { database.write(&batch) };
+        if written.is_ok() && batch.checkpoint.is_some() {
+            let least = self.budget().state_limit() / 16;
+            let room = database.room_for_state().max(0).cast_unsigned().max(least);
+            self.0.journal_limit.store((room / 2).try_into().unwrap_or(usize::MAX), Relaxed);
         }
+        let written = match written {
+            Ok(heads) => {
+                let giving_way = self.state().buffer.written(&batch, heads);
+                for sink in giving_way {
+                    self.report(format!(
+                        "backlogs have used up their room, so the rows that were set aside for \
+                         the sink `{sink}` are being dropped, oldest first"
+                    ));
+                }
+                Ok(())
+            }
+            Err(why) => {
+                self.state().buffer.put_back(batch);
+                Err(why)
+            }
+        };
+        let failure = written.clone().and(self.read_ahead(database)).err();
+        let health = Health { failure, shortage: database.shortage() };
+
+        let mut state = self.state();
         let buffer = &state.buffer;
         let durable = buffer.durable;
-        if written.is_err()
+        if health != Health::default()
             || buffer.has_unsaved(buffer.latest)
             || buffer.backlogs.values().any(|backlog| backlog.has_moved_on())
         {
             self.commit_by(&mut state, Instant::now() + FLUSH_INTERVAL);
         }
         drop(state);
-        let failure = written.clone().err();
-        self.0.failure.send_if_modified(|last| std::mem::replace(last, failure) != *last);
+        self.0.health.send_if_modified(|last| std::mem::replace(last, health) != *last);
         self.0.durable.send_replace(durable);
         written
+    }
+
+    /// Brings the changes into memory that sinks will want next.
+    pub(super) fn read_ahead(&self, database: &Database) -> Result<(), NotStored> {
+        let mut due: Vec<(SinkId, i64)> = (self.state().buffer.backlogs.iter())
+            .filter_map(|(sink, backlog)| Some((*sink, backlog.next_to_read()?)))
+            .collect();
+        while let Some((sink, next)) = due.pop() {
+            let stretch = database.read_backlog(sink, next)?;
+            let mut state = self.state();
+            let Some(backlog) = state.buffer.backlogs.get_mut(&sink) else { continue };
+            let mut lost = 0;
+            match stretch {
+                Stretch::Changes(first, changes) => backlog.read_ahead(first, changes),
+                Stretch::Damaged(numbers) => lost = backlog.skip_damaged(numbers),
+            }
+            due.extend(backlog.next_to_read().filter(|it| *it > next).map(|it| (sink, it)));
+            if lost > 0 {
+                let name = backlog.header.sink.clone();
+                drop(state);
+                self.report(format!("rows for the sink `{name}` are damaged, and lost: {lost}"));
+            }
+        }
+        Ok(())
+    }
+
+    fn report(&self, problem: String) {
+        self.state().problems.push(problem);
+        self.0.has_problems.notify_one();
     }
 }

@@ -115,15 +115,71 @@ async fn a_sink_starts_with_its_table_and_rides_out_an_outage_in_order() {
 async fn a_full_backlog_counts_what_it_drops() {
     let (url, _, _bodies) = webhook().await;
     let rules = format!(
-        "CREATE STREAM s (n INTEGER);
-         CREATE QUERY wide AS SELECT n, repeat('x', 1048576) AS megabyte FROM s;
-         CREATE SINK out FROM wide USING http WITH (url = '{url}')"
+        "CREATE STREAM s (note TEXT); CREATE SINK out FROM s USING http WITH (url = '{url}')"
+    );
+    let gateway = Gateway::start_with(&rules, |run| run.args(["--disk-budget", "4MB"])).await;
+    let (mut errors, mut random) = (gateway.watch("sys.errors").await, fastrand::Rng::with_seed(1));
+    let note =
+        |_| json!({ "note": (0..140_000).map(|_| random.alphanumeric()).collect::<String>() });
+    gateway.insert("s", (0..10).map(note).collect()).await;
+    errors.find(says("6 rows have been dropped")).await;
+    gateway.process.signal("TERM").await.expect(0, &["wait for the next start: 4"]);
+}
+
+#[tokio::test]
+async fn a_row_that_is_given_up_on_can_be_read_mended_and_sent_again() {
+    let (url, is_up, mut bodies) = webhook().await;
+    is_up.store(true, Ordering::SeqCst);
+    let rules = format!(
+        "CREATE STREAM s (word TEXT);
+         CREATE SINK out FROM s USING http WITH (url = '{url}/?word={{word}}');
+         CREATE SINK looping FROM sys.dead_letters USING http WITH (url = '{url}/{{data}}')"
     );
     let gateway = Gateway::start(&rules).await;
-    let mut errors = gateway.watch("sys.errors").await;
-    Gateway::success(gateway.post("/v1/tables/s/rows", format!("n{}", "\n1".repeat(70)))).await;
-    errors.find(says("7 rows have been dropped")).await;
-    gateway.process.signal("TERM").await.expect(0, &["wait for the next start: 63"]);
+    let words = ["poison".to_owned(), "é".repeat(11_000), "fine".to_owned()];
+    gateway.insert("s", words.iter().map(|word| json!({ "word": word })).collect()).await;
+    assert_eq!(within("the sink", bodies.recv()).await.unwrap(), r#"{"word":"fine"}"#);
+    gateway.sql("DROP SINK looping").await;
+
+    let gateway = gateway.restart("KILL").await;
+    let letters = "SELECT id, sink, op, data->>'word' AS word, reason LIKE '%400 Bad%' AS answered
+                   FROM sys.dead_letters ORDER BY id";
+    let letter = |id: usize, answered| json!({ "id": id, "sink": "out", "op": "+", "word": words[id - 1], "answered": answered });
+    assert_eq!(gateway.sql(letters).await, json!([letter(1, true), letter(2, false)]));
+    for (mistake, why) in [
+        ("RESEND ou", "out"),
+        ("INSERT INTO sys.dead_letters (id) VALUES (9)", "takes rows"),
+        ("UPDATE sys.dead_letters SET op = '?' WHERE id = 2; RESEND out", "dead letter 2 needs"),
+    ] {
+        let (status, problem) = Gateway::answer(gateway.post("/v1/sql", mistake)).await;
+        assert!(status == 400 && problem.to_string().contains(why), "{status}: {problem}");
+    }
+    gateway.sql(r#"UPDATE sys.dead_letters SET data = '{"word": "mended"}' WHERE id = 1"#).await;
+    gateway.sql("RESEND out WHERE id = 1").await;
+    while within("the sink", bodies.recv()).await.unwrap() != r#"{"word":"mended"}"# {}
+    assert_eq!(gateway.sql("SELECT id FROM sys.dead_letters").await, json!([{ "id": 2 }]));
+    gateway.sql("DELETE FROM sys.dead_letters").await;
+    assert_eq!(gateway.rows("sys.dead_letters").await, json!([]));
+}
+
+#[tokio::test]
+async fn a_webhook_is_left_alone_for_as_long_as_it_asks() {
+    let (heard, mut times) = mpsc::unbounded_channel();
+    let busy = async move || {
+        _ = heard.send(std::time::Instant::now());
+        (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "1")])
+    };
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(busy)).into_future());
+    let rules = format!(
+        "CREATE TABLE t (n INTEGER); INSERT INTO t VALUES (1);
+         CREATE SINK out FROM t USING http WITH (url = '{url}')"
+    );
+    let _gateway = Gateway::start(&rules).await;
+    let first = within("a try", times.recv()).await.unwrap();
+    let second = within("another", times.recv()).await.unwrap();
+    assert!((second - first).as_secs() >= 1);
 }
 
 #[tokio::test]

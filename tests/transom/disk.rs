@@ -1,9 +1,10 @@
 //! The data folder: full, shared, backed up, and from an earlier version.
 
 use std::fs;
-use std::path::Path;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::process::Command;
 
 use crate::support::{Device, Ended, Gateway, folder, project, transom, until};
@@ -24,11 +25,16 @@ fn copy_files(from: &Path, to: &Path) {
     }
 }
 
-/// Posts a note that does not compress, and gives the status and any problem's detail.
 async fn post_note(gateway: &Gateway, n: u64) -> (u16, String) {
+    post_to(gateway, "notes", n).await
+}
+
+/// Posts a row that does not compress, and gives the status and any problem's detail.
+async fn post_to(gateway: &Gateway, table: &str, n: u64) -> (u16, String) {
     let mut random = fastrand::Rng::with_seed(n);
     let body: String = (0..100_000).map(|_| random.alphanumeric()).collect();
-    let post = gateway.post("/v1/tables/notes/rows", json!({ "n": n, "body": body }).to_string());
+    let row = json!({ "n": n, "body": body });
+    let post = gateway.post(&format!("/v1/tables/{table}/rows"), row.to_string());
     let (status, answer) = Gateway::answer(post).await;
     (status, answer["detail"].as_str().unwrap_or_default().to_owned())
 }
@@ -36,7 +42,7 @@ async fn post_note(gateway: &Gateway, n: u64) -> (u16, String) {
 /// Runs `command` with a small tmpfs as `data`, in a mount namespace of its own.
 fn on_small_disk(command: &Command) -> Command {
     let (inner, mut outer) = (command.as_std(), Command::new("unshare"));
-    let script = "mkdir data && mount -t tmpfs -o size=2m tmpfs data && exec \"$@\"";
+    let script = "mkdir data && mount -t tmpfs -o size=16m tmpfs data && exec \"$@\"";
     outer.args(["--mount", "--map-root-user", "sh", "-c", script, "sh"]);
     outer
         .arg(inner.get_program())
@@ -53,55 +59,142 @@ fn on_small_disk(command: &Command) -> Command {
     outer
 }
 
-#[tokio::test]
-async fn a_full_disk_is_a_clear_error_and_the_gateway_recovers_when_room_returns() {
+/// A gateway whose data folder is a small disk, and the way to that folder.
+async fn start_on_small_disk(rules: &str) -> Option<(Gateway, PathBuf)> {
     let scratch = folder(&[]);
     let trial = on_small_disk(Command::new("true").current_dir(&scratch)).output().await;
     if !trial.is_ok_and(|output| output.status.success()) {
-        return eprintln!("skipped: this system allows no mount namespace");
+        eprintln!("skipped: this system allows no mount namespace");
+        return None;
     }
-    let bell = Device::start().await;
-    let rules =
-        format!("{NOTES} CREATE QUERY presses AS SELECT ISTREAM n FROM notes; {}", bell.as_bell());
-    let gateway = Gateway::start_with(&rules, |command| {
+    let gateway = Gateway::start_with(rules, |command| {
         *command = on_small_disk(in_data(command));
         command
     })
     .await;
-    assert_eq!(post_note(&gateway, 1).await.0, 200);
-    until("the bell", async || gateway.rows("rung").await != json!([])).await;
-    // This is acknowledged only when the answer is stored too, so no other write is due.
-    gateway.sql("CREATE TABLE stored (n INTEGER)").await;
     let data = Path::new("/proc").join(gateway.process.id().to_string()).join("cwd/data");
-    fs::write(data.join("filler"), vec![1; 2 << 20]).unwrap_err();
+    Some((gateway, data))
+}
 
+/// Takes all the free room, as a runaway log would.
+fn fill(data: &Path) {
+    let mut filler =
+        fs::File::options().create(true).append(true).open(data.join("filler")).unwrap();
+    while filler.write_all(&[1; 1 << 16]).is_ok() {}
+}
+
+async fn press(gateway: &Gateway, n: i64) -> u16 {
+    let post = gateway.post("/v1/tables/presses/rows", json!({ "n": n }).to_string());
+    Gateway::answer(post).await.0
+}
+
+async fn until_reported(gateway: &Gateway, pattern: &str) {
+    let select = format!("SELECT message FROM sys.errors WHERE message LIKE '%{pattern}%'");
+    until(pattern, async || gateway.sql(&select).await != json!([])).await;
+}
+
+#[tokio::test]
+async fn actions_go_on_through_a_full_disk_and_the_gateway_recovers_when_room_returns() {
+    let (bell, siren, hook) = (Device::start().await, Device::start().await, Device::start().await);
+    let names = [("bell", "siren"), ("hall", "roof"), ("rung", "wailed")];
+    let as_siren = names.iter().fold(siren.as_bell(), |sql, (old, new)| sql.replace(old, new));
+    let rules = format!(
+        "{NOTES} CREATE STREAM presses (n INTEGER); {} {}
+         CREATE STREAM log (n INTEGER, body TEXT) WITH (retain = '1 day');
+         CREATE SINK hook FROM presses USING http WITH (url = '{}')",
+        bell.as_bell(),
+        as_siren.replace("1 MINUTE", "1 MINUTE AT LEAST ONCE"),
+        hook.url
+    );
+    let Some((gateway, data)) = start_on_small_disk(&rules).await else { return };
+    assert_eq!(post_note(&gateway, 1).await.0, 200);
+    let edit = "CREATE TABLE t (a INTEGER, b INTEGER); INSERT INTO t VALUES (1, 2);
+                ALTER TABLE t DROP COLUMN b";
+    gateway.sql(edit).await;
+
+    for n in 1..=50 {
+        fill(&data);
+        assert_eq!(press(&gateway, n).await, 200, "the reserve takes it");
+        bell.until(n).await;
+    }
     let (status, detail) = post_note(&gateway, 2).await;
-    assert!(status == 507 && detail.contains("the disk is full"), "{status}: {detail}");
+    assert!(status == 503 && detail.contains("the disk is full"), "{status}: {detail}");
+    assert_eq!(Gateway::answer(gateway.get("/healthz")).await.0, 503);
+    until_reported(&gateway, "`t` had set aside are deleted: 1").await;
+
+    let mut logged = 0;
+    while post_to(&gateway, "log", logged).await.0 == 200 {
+        logged += 1;
+    }
+    // Emptying its log gives the gateway a little room, which one row may fit in.
+    for more in 1..=10 {
+        post_to(&gateway, "log", logged + more).await;
+    }
+    assert_eq!(press(&gateway, 51).await, 507);
+    tokio::join!(siren.until(51), hook.until(51));
     let failed = "SELECT input FROM sys.calls WHERE outcome = 'failed' AND error LIKE '%not sent%'";
-    until("the action to fail", async || {
-        gateway.sql(failed).await == json!([{ "input": { "n": 2 } }])
+    until("the bell to fail", async || {
+        gateway.sql(failed).await == json!([{ "input": { "n": 51 } }])
     })
     .await;
-    // Emptying its log gives the gateway a little room, which the next write may fit in.
-    _ = fs::write(data.join("more filler"), vec![1; 2 << 20]);
-    let mut refused = 3;
-    while post_note(&gateway, refused).await.0 != 503 {
-        refused += 1;
-    }
-    assert_eq!(Gateway::answer(gateway.get("/healthz")).await.0, 503);
 
-    ["filler", "more filler"].iter().for_each(|name| fs::remove_file(data.join(name)).unwrap());
-    until("recovery", async || gateway.get("/healthz").send().await.unwrap().status() == 200).await;
-    gateway.process.stderr.after("the disk takes writes again").await;
-    assert_eq!(post_note(&gateway, 99).await.0, 200);
-    assert!(!bell.until(99).await.contains(&2));
-    until("the bell", async || gateway.rows("rung").await.to_string().contains("99")).await;
+    fs::remove_file(data.join("filler")).unwrap();
+    until_reported(&gateway, "the disk takes writes again").await;
+    until("recovery", async || post_note(&gateway, 3).await.0 == 200).await;
+    assert_eq!(press(&gateway, 52).await, 200);
+    assert_eq!(bell.until(52).await, Vec::from_iter((1..=50).chain([52])));
+    until("the bell", async || gateway.rows("rung").await.to_string().contains("52")).await;
     gateway.sql("CREATE TABLE all_is_written (n INTEGER)").await;
+    assert_eq!(fs::metadata(data.join("reserve")).unwrap().len(), 1 << 20);
 
     let after = folder(&[("rules.sql", &rules)]);
     copy_files(&data, &after.path().join("data"));
-    let notes = Gateway::resume(after, in_data).await.sql("SELECT n FROM notes ORDER BY n").await;
-    assert_eq!(notes, (1..refused).chain([99]).map(|n| json!({ "n": n })).collect::<Value>());
+    let gateway = Gateway::resume(after, in_data).await;
+    assert_eq!(
+        gateway.sql("SELECT n FROM notes ORDER BY n").await,
+        json!([{ "n": 1 }, { "n": 3 }])
+    );
+    assert_eq!(gateway.sql("SELECT count(*) AS n FROM log").await, json!([{ "n": logged + 11 }]));
+}
+
+#[tokio::test]
+async fn backlogs_and_photos_do_not_fill_a_disk_that_is_smaller_than_the_budget() {
+    let (bell, away) = (Device::start().await, Device::start().await);
+    away.is_up.send_replace(false);
+    let rules = format!(
+        "CREATE STREAM presses (n INTEGER); {}
+         CREATE STREAM log (n INTEGER, body TEXT); CREATE SINK out FROM log USING http WITH (url = '{}');
+         CREATE STREAM shots (n INTEGER, body BLOB) WITH (retain = '1 day')",
+        bell.as_bell(),
+        away.url
+    );
+    let Some((gateway, _)) = start_on_small_disk(&rules).await else { return };
+    let mut is_refused = false;
+    for n in 0..100 {
+        assert_eq!(post_to(&gateway, "log", n).await.0, 200);
+        let (status, detail) = post_to(&gateway, "shots", n).await;
+        assert!(status == 200 || detail.contains("cannot store a photo"), "{status}: {detail}");
+        is_refused |= status == 507;
+    }
+    assert!(is_refused);
+    assert_eq!(press(&gateway, 1).await, 200);
+    bell.until(1).await;
+    assert_eq!(Gateway::answer(gateway.get("/healthz")).await.0, 200);
+}
+
+#[tokio::test]
+async fn rows_that_were_set_aside_give_way_at_the_budget() {
+    let gateway =
+        Gateway::start_with(NOTES, |command| command.args(["--disk-budget", "4MB"])).await;
+    gateway.sql("CREATE TABLE old (n INTEGER, body TEXT)").await;
+    for n in 0..6 {
+        assert_eq!(post_to(&gateway, "old", n).await.0, 200);
+    }
+    gateway.sql("ALTER TABLE old DROP COLUMN body").await;
+    for n in 0..6 {
+        until("room", async || post_note(&gateway, n).await.0 == 200).await;
+    }
+    until_reported(&gateway, "`old` had set aside are deleted: 6").await;
 }
 
 #[tokio::test]
@@ -112,7 +205,7 @@ async fn at_its_budget_the_gateway_takes_deletions_and_then_goes_on() {
     while post_note(&gateway, n).await.0 == 200 {
         n += 1;
     }
-    assert!((5..=10).contains(&n), "a fifth of the budget holds {n} notes");
+    assert!((5..=10).contains(&n), "a quarter of the budget holds {n} notes");
     let (status, detail) = post_note(&gateway, 99).await;
     assert!(status == 503 && detail.contains("--disk-budget"), "{status}: {detail}");
     Gateway::answer(gateway.post("/v1/sql", "DELETE FROM notes WHERE n > 0")).await;

@@ -1,10 +1,12 @@
 //! A sink that makes a request for each change.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use reqwest::Response;
+use reqwest::header::{DATE, RETRY_AFTER};
 use transom_sdk::plain::{Check, Form, Method};
-use transom_sdk::{Body, Change, Encoder, Error, Host, OptionError, Options, Schema};
+use transom_sdk::{Body, CallError, Change, Encoder, Error, Host, OptionError, Options, Schema};
 use transom_sdk::{Outgoing, Sink, SinkError, Template, Value};
 use url::{Position, Url};
 
@@ -91,7 +93,12 @@ impl Webhook {
     async fn send(&self, url: &Url, change: &Change) -> Result<(), SinkError> {
         let body = (self.method != Method::Get).then(|| self.body(change));
         let sent = self.client.send(self.method, url, body.as_ref(), |it| it.timeout(self.timeout));
-        let response = sent.await.map_err(|why| SinkError::Away(Error::new(why)))?;
+        let response = sent.await.map_err(|why| match why {
+            CallError::Refused(why) => SinkError::Refused(why),
+            CallError::Unreachable(why) => SinkError::Away(why),
+            // A server may hang up on one row, or hang over it.
+            why => SinkError::Failed(Error::new(why)),
+        })?;
         match response.status().as_u16() {
             // Whether the row is at fault is not known, as for a 500.
             200..300 if !self.check.is_empty() => {
@@ -103,12 +110,17 @@ impl Webhook {
                 _ = self.client.body(response).await;
                 Ok(())
             }
-            500 => Err(SinkError::Failed(self.client.complaint(response).await)),
-            // None of these is the row's fault, so it waits for the fault to be mended.
-            401 | 403 | 408 | 425 | 429 | 501.. => {
-                Err(SinkError::Away(self.client.complaint(response).await))
+            status => {
+                let pause = retry_after(&response);
+                let why = self.client.complaint(response).await;
+                Err(match (status, pause) {
+                    (_, Some(pause)) => SinkError::Busy(why, pause),
+                    (401 | 407 | 425 | 429 | 503, _) => SinkError::Away(why),
+                    (400 | 409 | 413 | 414 | 422 | 431, _) => SinkError::Refused(why),
+                    // A 404 may be a server that is being deployed, or a room that it does not know.
+                    _ => SinkError::Failed(why),
+                })
             }
-            _ => Err(SinkError::Refused(self.client.complaint(response).await)),
         }
     }
 }
@@ -129,4 +141,13 @@ impl Sink for Webhook {
 
 fn render(url: &Template, values: &[Value]) -> Result<Url, Error> {
     transom_web::parse_url(&url.render_url(values)?)
+}
+
+/// The header gives seconds or a date. A date goes by the server's clock, since ours may be wrong.
+fn retry_after(response: &Response) -> Option<Duration> {
+    let header = |name| response.headers().get(name)?.to_str().ok();
+    let date = |name| httpdate::parse_http_date(header(name)?).ok();
+    let seconds = header(RETRY_AFTER)?.parse().ok().map(Duration::from_secs);
+    let now = date(DATE).unwrap_or_else(SystemTime::now);
+    seconds.or_else(|| Some(date(RETRY_AFTER)?.duration_since(now).unwrap_or_default()))
 }

@@ -101,7 +101,7 @@ impl Sink for MqttSink {
         self.unacknowledged.shrink_to(WINDOW, connection).await.map_err(SinkError::Away)?;
         let size = OVERHEAD + message.topic.len() + message.payload.len();
         let confirmation = connection.outbox.publish(message, OnLoss::Repeat).ok_or_else(away)?;
-        self.unacknowledged.confirmations.push_back((confirmation, size));
+        self.unacknowledged.confirmations.push_back((confirmation, change.clone(), size));
         self.unacknowledged.bytes += size;
         Ok(())
     }
@@ -111,7 +111,7 @@ impl Sink for MqttSink {
         self.unacknowledged.shrink_to(0, connection).await
     }
 
-    fn take_refusals(&mut self) -> Vec<Error> {
+    fn take_refusals(&mut self) -> Vec<(Change, Error)> {
         std::mem::take(&mut self.unacknowledged.refusals)
     }
 
@@ -127,16 +127,16 @@ impl Sink for MqttSink {
 
 #[derive(Default)]
 struct Unacknowledged {
-    /// Each with its message's size.
-    confirmations: VecDeque<(Confirmation, usize)>,
+    /// Each with its change and its message's size.
+    confirmations: VecDeque<(Confirmation, Change, usize)>,
     bytes: usize,
-    refusals: Vec<Error>,
+    refusals: Vec<(Change, Error)>,
 }
 
 impl Unacknowledged {
     /// Collects the confirmations that have come, and waits for more while over `limit`.
     async fn shrink_to(&mut self, limit: usize, connection: &Connection) -> Result<(), Error> {
-        while let Some((confirmation, size)) = self.confirmations.front_mut() {
+        while let Some((confirmation, change, size)) = self.confirmations.front_mut() {
             let result = match confirmation.try_recv() {
                 Err(TryRecvError::Empty) if self.bytes <= limit => break,
                 Err(TryRecvError::Empty) => tokio::select! {
@@ -147,12 +147,12 @@ impl Unacknowledged {
                 result => result.ok(),
             };
             self.bytes -= *size;
-            self.confirmations.pop_front();
             if let PublishResult::Refused(why) =
                 result.unwrap_or_else(|| PublishResult::Refused(lost()))
             {
-                self.refusals.push(why);
+                self.refusals.push((change.clone(), why));
             }
+            self.confirmations.pop_front();
         }
         Ok(())
     }

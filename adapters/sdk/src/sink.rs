@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 
@@ -24,9 +25,9 @@ pub trait Sink: Send {
         Ok(())
     }
 
-    /// Why each change was refused that [`write`](Self::write) had already let go, as one that does
-    /// not wait for its target's answer has. The gateway asks after each flush.
-    fn take_refusals(&mut self) -> Vec<Error> {
+    /// The changes that were refused after [`write`](Self::write) had let them go, as one that does
+    /// not wait for its target's answer has, each with why. The gateway asks after each flush.
+    fn take_refusals(&mut self) -> Vec<(Change, Error)> {
         Vec::new()
     }
 
@@ -84,11 +85,14 @@ pub enum SinkError {
     /// The target is away. The gateway offers the same change again later.
     #[error(transparent)]
     Away(Error),
+    /// The target has asked to be left alone for this long. It is then offered the same change.
+    #[error("{0}")]
+    Busy(Error, Duration),
     /// The target failed, in a way that this change may or may not have caused. The gateway offers
     /// it again, and gives it up only once the target takes later changes and still fails on this.
     #[error(transparent)]
     Failed(Error),
-    /// This change can never be written. The gateway reports it and goes on with the next.
+    /// This change can never be written. The gateway keeps it as a dead letter, and goes on.
     #[error(transparent)]
     Refused(Error),
 }

@@ -115,6 +115,12 @@ impl Tables {
         self.set_aside.iter().any(|rows| rows.table.as_str() == key)
     }
 
+    pub fn discard_set_aside(&mut self) -> Option<(Text, usize)> {
+        let (oldest, _) = self.set_aside.iter().enumerate().min_by_key(|(_, rows)| rows.until)?;
+        let SetAside { table, rows, .. } = self.set_aside.remove(oldest);
+        Some((table, rows.len()))
+    }
+
     /// Gives a relation a definition, and the rows that fit of those that it had or had set aside.
     /// If that changes its shape, also gives the table as it was, which no one reads any longer.
     pub fn define(

@@ -24,6 +24,22 @@ pub struct BlobFiles {
     index: Mutex<Index>,
 }
 
+/// The blobs that something refers to.
+#[derive(Default)]
+pub struct InUse {
+    pub anywhere: HashSet<Digest>,
+    /// Those that are never deleted for room.
+    pub in_tables: HashSet<Digest>,
+}
+
+/// How many blobs were deleted for room.
+#[derive(Debug, Default, PartialEq)]
+pub struct Deleted {
+    /// Nothing referred to them, but their time had not passed.
+    pub early: usize,
+    pub in_use: usize,
+}
+
 #[derive(Default)]
 struct Index {
     files: HashMap<Digest, FileInfo>,
@@ -108,7 +124,9 @@ impl BlobFiles {
                 return Ok(());
             }
             if index.bytes + blob.size() > self.budget.limit(Share::Photos, index.bytes) {
-                return Err(io::Error::other("photos have used up their share of --disk-budget"));
+                return Err(io::Error::other(
+                    "photos have used up their share of --disk-budget, or the disk",
+                ));
             }
         }
         let mut file = NamedTempFile::with_prefix_in(UNFINISHED, &self.folder)?;
@@ -131,26 +149,31 @@ impl BlobFiles {
         Some(blob)
     }
 
-    /// Of the blobs that were not `in_use` at `then`, deletes those whose time has passed, and the
-    /// oldest others if room is short. Says how many went before their time.
-    pub fn collect(&self, in_use: &HashSet<Digest>, then: Instant) -> usize {
+    /// Of the blobs that were not `in_use` at `then`, deletes those whose time has passed. If room
+    /// is short the other unused ones follow, oldest first, and then those that no table holds: a
+    /// new photo matters more than an old one.
+    pub fn collect(&self, in_use: &InUse, then: Instant) -> Deleted {
         let target = if self.is_nearly_full() { self.usage().1 / 4 * 3 } else { u64::MAX };
-        let mut unused: Vec<_> = (self.index.lock().files.iter())
-            .filter(|(digest, _)| !in_use.contains(digest))
-            .map(|(digest, entry)| (entry.age(then), *digest))
+        // On a disk that others have filled, deleting photos in use would only feed those.
+        let kept = if self.budget.spare() > 0 { &in_use.in_tables } else { &in_use.anywhere };
+        let mut candidates: Vec<_> = (self.index.lock().files.iter())
+            .filter(|(digest, _)| !kept.contains(digest))
+            .map(|(digest, entry)| (!in_use.anywhere.contains(digest), entry.age(then), *digest))
             .collect();
-        unused.sort();
-        let mut early = 0;
-        for (_, digest) in unused.into_iter().rev() {
+        candidates.sort();
+        let mut deleted = Deleted::default();
+        for (is_unused, _, digest) in candidates.into_iter().rev() {
             // It may have been saved again meanwhile.
             let mut index = self.index.lock();
             let age = index.files.get(&digest).map_or(Duration::ZERO, |entry| entry.age(then));
-            if age >= self.lifetime || (index.bytes > target && age >= MIN_AGE) {
-                early += usize::from(age < self.lifetime);
+            if is_unused && age >= self.lifetime {
+                self.delete(&mut index, digest);
+            } else if index.bytes > target && age >= MIN_AGE {
+                *if is_unused { &mut deleted.early } else { &mut deleted.in_use } += 1;
                 self.delete(&mut index, digest);
             }
         }
-        early
+        deleted
     }
 
     fn delete(&self, index: &mut Index, digest: Digest) {
@@ -182,6 +205,11 @@ mod tests {
         files
     }
 
+    fn in_use(anywhere: &[u8], in_tables: &[u8]) -> InUse {
+        let digests = |shades: &[u8]| shades.iter().map(|shade| photo(*shade).digest()).collect();
+        InUse { anywhere: digests(anywhere), in_tables: digests(in_tables) }
+    }
+
     fn kept(files: &BlobFiles) -> Vec<u8> {
         (0..10).filter(|shade| files.load(photo(*shade).digest()).is_some()).collect()
     }
@@ -190,7 +218,7 @@ mod tests {
     fn a_blob_goes_once_it_is_both_old_and_unused() {
         let folder = TempDir::new().unwrap();
         drop(with_photos(&folder, 1 << 20, 2));
-        let (files, in_use) = (with_photos(&folder, 1 << 20, 0), [photo(1).digest()].into());
+        let (files, in_use) = (with_photos(&folder, 1 << 20, 0), in_use(&[1], &[]));
         files.collect(&in_use, Instant::now() + DAY / 2);
         assert_eq!(kept(&files), [0, 1]);
         files.collect(&in_use, Instant::now() + DAY);
@@ -198,13 +226,23 @@ mod tests {
     }
 
     #[test]
-    fn the_oldest_unused_make_room_and_one_in_use_never_does() {
+    fn the_oldest_unused_make_room_first() {
         let folder = TempDir::new().unwrap();
-        let (files, in_use) = (with_photos(&folder, 78_000, 8), [photo(0).digest()].into());
+        let (files, in_use) = (with_photos(&folder, 78_000, 8), in_use(&[0], &[]));
         assert!(files.save(&photo(8)).unwrap_err().to_string().contains("--disk-budget"));
         files.save(&photo(1)).unwrap();
-        assert_eq!(files.collect(&in_use, Instant::now() + MIN_AGE), 2);
+        assert_eq!(files.collect(&in_use, Instant::now() + MIN_AGE).early, 2);
         assert_eq!(kept(&files), [0, 1, 4, 5, 6, 7]);
+    }
+
+    #[test]
+    fn then_the_oldest_in_use_make_room_but_never_those_of_a_table() {
+        let folder = TempDir::new().unwrap();
+        let (files, in_use) =
+            (with_photos(&folder, 78_000, 8), in_use(&[0, 1, 2, 3, 4, 5, 6], &[0]));
+        let deleted = files.collect(&in_use, Instant::now() + MIN_AGE);
+        assert_eq!(deleted, Deleted { early: 1, in_use: 1 });
+        assert_eq!(kept(&files), [0, 2, 3, 4, 5, 6]);
     }
 
     #[test]

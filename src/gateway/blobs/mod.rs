@@ -7,15 +7,16 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use transom_sdk::{Blob, Digest, Error, Value};
 
-pub use self::files::BlobFiles;
-pub use self::links::PublishedLinks;
+pub use self::files::{BlobFiles, InUse};
+pub use self::links::Links;
 use crate::engine::Row;
+use crate::store::NotStored;
 
 /// A blob of up to this many bytes stays in its row.
 const MAX_INLINE_BYTES: u64 = 4096;
@@ -27,18 +28,22 @@ pub struct Blobs {
     disk: Arc<BlobFiles>,
     nearly_full: Notify,
     has_collected: AtomicBool,
-    /// Blobs that rows hold whole, and that someone outside was told of and so may ask for.
+    /// Blobs that have no file, and that someone outside was told of and so may ask for.
     memory: Mutex<Cache>,
+    /// Those of them that found no room on the disk.
+    unsaved: Mutex<HashSet<Digest>>,
+    links: Links,
 }
 
 impl Blobs {
-    pub fn new(disk: BlobFiles) -> Self {
-        let memory = Mutex::new(Cache::new(MEMORY_BUDGET));
+    pub fn new(disk: BlobFiles, links: Links) -> Self {
         Self {
             disk: Arc::new(disk),
             nearly_full: Notify::new(),
             has_collected: false.into(),
-            memory,
+            memory: Mutex::new(Cache::new(MEMORY_BUDGET)),
+            unsaved: Mutex::default(),
+            links,
         }
     }
 
@@ -55,38 +60,76 @@ impl Blobs {
         }
     }
 
-    /// Deletes what it may of the blobs that were not `in_use` at `then`.
-    pub async fn collect(&self, in_use: HashSet<Digest>, then: Instant) {
+    /// Deletes what it may of the blobs, given those `in_use` at `then`, and uses the room for those
+    /// that had found none. Gives what the user should know of.
+    pub async fn collect(&self, in_use: InUse, then: Instant) -> Vec<String> {
         let disk = self.disk.clone();
-        if let Ok(early @ 1..) =
-            tokio::task::spawn_blocking(move || disk.collect(&in_use, then)).await
-        {
-            tracing::warn!(
-                "unused photos deleted before their time, to stay in --disk-budget: {early}"
-            );
+        let deleted = tokio::task::spawn_blocking(move || disk.collect(&in_use, then)).await;
+        let deleted = deleted.unwrap_or_default();
+        if deleted.early > 0 {
+            tracing::warn!("unused photos deleted before their time, for room: {}", deleted.early);
         }
+        let (unsaved, mut lost, mut waiting) = (std::mem::take(&mut *self.unsaved.lock()), 0, 0);
+        for digest in unsaved {
+            let blob = self.memory.lock().get(digest).cloned();
+            match blob {
+                Some(blob) => waiting += usize::from(self.save(&blob).await.is_err()),
+                None => lost += 1,
+            }
+        }
+        let counts = [
+            ("the oldest of those in history, windows and backlogs are deleted", deleted.in_use),
+            ("new ones are only in memory", waiting),
+            ("new ones are lost", lost),
+        ];
+        let counts = counts.into_iter().filter(|(_, count)| *count > 0);
+        counts.map(|(what, count)| format!("photos are out of room, so {what}: {count}")).collect()
     }
 
-    /// Stores the large blobs among `values`, and leaves handles in their place.
-    pub async fn offload(&self, values: Vec<&mut Value>) {
+    /// Stores the large blobs among `values`, and leaves handles in their place. One that finds no
+    /// room is kept in memory for a while, since in its row it would use up the room of the state.
+    /// The result then says why.
+    pub async fn offload(&self, values: Vec<&mut Value>) -> Option<NotStored> {
+        let mut failure = None;
         for value in values {
             if let Value::Blob(blob) = value
                 && blob.size() > MAX_INLINE_BYTES
-                && self.save(blob).await
             {
+                failure = self.keep(blob).await.or(failure);
                 *blob = Blob::handle(blob.digest(), blob.size(), blob.media_type());
             }
         }
+        failure
     }
 
-    async fn save(&self, blob: &Blob) -> bool {
-        let (disk, blob) = (self.disk.clone(), blob.clone());
-        let saved = tokio::task::spawn_blocking(move || disk.save(&blob)).await;
-        let saved = saved.unwrap_or_else(|error| Err(io::Error::other(error)));
-        if saved.is_err() || self.disk.is_nearly_full() {
+    /// Says why the blob is only in memory, if it is.
+    async fn keep(&self, blob: &Blob) -> Option<NotStored> {
+        let failure = self.save(blob).await.err();
+        if failure.is_some() {
+            self.memory.lock().put(blob);
+        }
+        if self.disk.is_nearly_full() || !self.unsaved.lock().is_empty() {
             self.nearly_full.notify_one();
         }
-        saved.inspect_err(|why| tracing::warn!("a blob stays in its row: {why}")).is_ok()
+        failure.map(|why| NotStored::new(format!("cannot store a photo: {why}")))
+    }
+
+    async fn save(&self, blob: &Blob) -> io::Result<()> {
+        let (disk, own) = (self.disk.clone(), blob.clone());
+        let saved = tokio::task::spawn_blocking(move || disk.save(&own)).await;
+        let saved = saved.unwrap_or_else(|error| Err(io::Error::other(error)));
+        saved.inspect_err(|_| _ = self.unsaved.lock().insert(blob.digest()))
+    }
+
+    /// The token of a link to `blob`. It gets a file however small it is, to outlast a restart.
+    pub async fn publish(&self, blob: &Blob) -> String {
+        self.keep(blob).await;
+        self.links.token(blob.digest(), SystemTime::now())
+    }
+
+    /// The blob behind a link, until that expires.
+    pub async fn published(&self, token: &str) -> Option<Blob> {
+        self.fetch(self.links.find(token, SystemTime::now())?).await
     }
 
     /// Makes the blobs that these rows hold whole available to [`Blobs::fetch`].
@@ -98,7 +141,7 @@ impl Blobs {
         }
     }
 
-    pub fn cache(&self, blob: &Blob) {
+    fn cache(&self, blob: &Blob) {
         if blob.content().is_some() && !self.disk.holds(blob.digest()) {
             self.memory.lock().put(blob);
         }
@@ -178,17 +221,21 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_large_blob_becomes_a_handle_while_there_is_room_and_comes_back() {
+    async fn a_large_blob_becomes_a_handle_and_waits_in_memory_if_there_is_no_room() {
         let folder = tempfile::TempDir::new().unwrap();
         let budget = crate::store::DiskBudget::new(folder.path(), 100_000);
-        let blobs =
-            Blobs::new(BlobFiles::open(folder.path().into(), budget, Duration::MAX).unwrap());
-        let mut row = [vec![1; 10_000], vec![2; 10], vec![3; 10_000]].map(|x| Blob::new(x).into());
-        blobs.offload(row.iter_mut().collect()).await;
+        let files = BlobFiles::open(folder.path().join("blobs"), budget, Duration::ZERO).unwrap();
+        let blobs = Blobs::new(files, Links::open(&folder.path().join("key")).unwrap());
+        let all = [vec![1; 10_000], vec![2; 10], vec![3; 10_000]].map(Blob::new);
+        let mut row = all.clone().map(Value::from);
+        assert!(blobs.offload(row.iter_mut().collect()).await.is_some());
         let has_bytes = |value: &Value| matches!(value, Value::Blob(b) if b.content().is_some());
-        assert_eq!(row.each_ref().map(has_bytes), [false, true, true]);
+        assert_eq!(row.each_ref().map(has_bytes), [false, true, false]);
         let filled = blobs.resolve(&row).await.unwrap().unwrap();
         assert!(filled == row && filled.iter().all(has_bytes));
+
+        assert_eq!(blobs.collect(InUse::default(), Instant::now()).await, [""; 0]);
+        assert_eq!(all.map(|blob| blobs.disk.holds(blob.digest())), [false, false, true]);
     }
 
     #[test]

@@ -37,12 +37,14 @@ pub struct Services {
     dirty: Vec<String>,
     calls: JoinSet<(AttemptId, Vec<Input>)>,
     in_flight: HashMap<AttemptId, AbortHandle>,
+    /// Tells this run of the gateway from others.
+    run: u32,
 }
 
 impl Services {
     pub fn new(ports: Ports) -> Self {
         let (devices, dirty, calls, in_flight) = Default::default();
-        Self { ports, devices, dirty, calls, in_flight }
+        Self { ports, devices, dirty, calls, in_flight, run: getrandom::u32().unwrap_or_default() }
     }
 
     /// A service that is added again, at the same address, is watched without a break.
@@ -101,12 +103,25 @@ impl Services {
         self.in_flight.is_empty()
     }
 
-    /// Sends a call once `barrier` lets it.
-    pub fn call(&mut self, attempt: AttemptId, name: Text, mut call: Call, barrier: Barrier) {
-        let shared = self.ports.shared.clone();
+    /// Sends a call once `barrier` lets it. One that `may_repeat` is sent even if it cannot be stored.
+    pub fn call(
+        &mut self,
+        attempt: AttemptId,
+        name: Text,
+        mut call: Call,
+        barrier: Barrier,
+        may_repeat: bool,
+    ) {
+        let (shared, run) = (self.ports.shared.clone(), self.run);
         self.spawn(attempt, name, |service, host| async move {
-            let unsent = |why| CallError::Refused(Error::new(format!("it was not sent: {why}")));
-            barrier.wait().await.map_err(unsent)?;
+            match barrier.wait().await {
+                Ok(()) => {}
+                // After a crash, its own key would be given to another call.
+                Err(_) if may_repeat => call.key = format!("{}-{run:08x}", call.key).into(),
+                Err(why) => {
+                    return Err(CallError::Refused(Error::new(format!("it was not sent: {why}"))));
+                }
+            }
             let filled = shared.blobs.resolve(&call.inputs).await.map_err(CallError::Refused)?;
             call.inputs = filled.unwrap_or(call.inputs);
             let mut rows = service.call(&host, &call).await?;

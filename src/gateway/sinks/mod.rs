@@ -1,6 +1,8 @@
 //! The sinks that are running. Each has a task, which writes its backlog to its target.
 
+mod dead_letters;
 mod router;
+mod triage;
 mod writer;
 
 use std::collections::HashMap;
@@ -12,6 +14,7 @@ pub use router::Router;
 use tokio::time::{Instant, timeout, timeout_at};
 use transom_sdk::{Sink, Text};
 
+use self::dead_letters::DeadLetters;
 use super::metrics::SinkMetrics;
 use super::port::{Port, Ports, Task, catch_panic};
 use crate::store::{BacklogReader, SinkId};
@@ -24,11 +27,13 @@ const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Sinks {
     ports: Ports,
     tasks: HashMap<SinkId, (Task, Arc<SinkMetrics>)>,
+    pub dead_letters: DeadLetters,
 }
 
 impl Sinks {
     pub fn new(ports: Ports) -> Self {
-        Self { ports, tasks: HashMap::new() }
+        let dead_letters = DeadLetters::new(ports.shared.store.budget());
+        Self { ports, tasks: HashMap::new(), dead_letters }
     }
 
     /// A sink that had this backlog first finishes what it has begun, lest that be written twice.

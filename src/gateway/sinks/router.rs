@@ -150,6 +150,13 @@ impl Router {
         id.is_some()
     }
 
+    /// Says whether any backlog was set aside.
+    pub fn discard_all_set_aside(&mut self) -> bool {
+        let had_any = !self.set_aside.is_empty();
+        self.backlogs.closed.extend(self.set_aside.drain().map(|(_, (outlet, _))| outlet.id));
+        had_any
+    }
+
     pub fn see(&mut self, output: &Output) {
         match output {
             Output::Changes { relation, at, changes } => {
@@ -158,6 +165,10 @@ impl Router {
                         .changes
                         .extend(unweighted(*at, changes).map(|change| (id, change)));
                 }
+            }
+            Output::Resend { sink, changes } => {
+                let Some(Outlet { id, .. }) = self.open.get(&fold_case(sink)) else { return };
+                self.backlogs.changes.extend(changes.iter().map(|change| (*id, change.clone())));
             }
             Output::Dropped { relation, rows } => {
                 let dropped = self.routes.remove_entry(&fold_case(relation));

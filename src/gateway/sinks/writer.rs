@@ -4,25 +4,24 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use tokio::time::timeout;
-use transom_sdk::{Backoff, Change, Error, Host, Sink, SinkError};
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+use transom_sdk::{Backoff, Change, Error, Host, Schema, Sink, SinkError};
 
+use super::triage::{Triage, Verdict};
+use crate::ddl::DeadLetter;
 use crate::gateway::metrics::SinkMetrics;
-use crate::gateway::port::{Port, catch_panic};
+use crate::gateway::port::{Event, Port, catch_panic};
 use crate::gateway::rate_limiter::RateLimiter;
 use crate::store::BacklogReader;
 
-/// A write or a flush that takes longer counts as an outage.
+/// A write or a flush that takes longer has failed.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
+/// The longest that a target can ask to be left alone for.
+const MAX_BUSY: Duration = Duration::from_secs(3600);
 /// Changes are flushed and forgotten together. A batch is short, since a crash repeats it.
 const BATCH: usize = 512;
 const BATCH_TIME: Duration = Duration::from_millis(100);
-/// How often the target must fail on a change before it is tried with later ones.
-const FAILURES_TO_SUSPECT: u32 = 6;
-/// More changes than this in a row that the target fails on are an outage.
-const MAX_SUSPECTS: usize = 10;
-/// How often a suspect is tried again once the target is known to work.
-const SUSPECT_RETRIES: usize = 3;
 
 pub async fn run(
     sink: Box<dyn Sink>,
@@ -30,105 +29,131 @@ pub async fn run(
     metrics: Arc<SinkMetrics>,
     port: Arc<Port>,
 ) -> Result<(), Error> {
+    let Some(schema) = backlog.schema.clone() else { return Ok(()) };
     let mut writer = Writer {
         sink,
         reported_drops: backlog.dropped(),
         backlog,
+        triage: Triage::new(!schema.is_stream),
+        schema,
         host: port.host(),
         port,
         refusals: RateLimiter::new(),
         outage: None,
-        failures: 0,
         unflushed: 0,
         metrics,
     };
     while let Some((first, changes)) = writer.backlog.next(BATCH).await {
-        writer.report_drops().await;
-        let (done, away) = writer.write_some(&changes).await;
-        if done > 0 {
-            writer.flush().await;
-            writer.backlog.confirm(first + done as i64);
-            (writer.outage, writer.failures) = (None, 0);
-            writer.metrics.is_away.store(false, Relaxed);
-        }
-        if let Some(why) = away {
-            writer.pause(why).await;
+        if writer.deliver(first, &changes).await.is_err() {
+            break;
         }
     }
     Ok(())
 }
 
+/// The gateway keeps no more dead letters for this sink, so the changes stay in its backlog.
+struct Stopped;
+
 struct Writer {
     sink: Box<dyn Sink>,
     backlog: BacklogReader,
+    schema: Arc<Schema>,
+    triage: Triage,
     host: Arc<dyn Host>,
     port: Arc<Port>,
     /// Also ends the loop in which a sink of `sys.errors` refuses the report of its own refusal.
     refusals: RateLimiter,
     reported_drops: u64,
     outage: Option<Backoff>,
-    /// How often the target has failed on the oldest change.
-    failures: u32,
     /// How many changes were written that the target may yet refuse.
     unflushed: u64,
     metrics: Arc<SinkMetrics>,
 }
 
 impl Writer {
-    /// Says how many changes were written or refused, and why no more if the target is away.
-    async fn write_some(&mut self, changes: &[Change]) -> (usize, Option<Error>) {
+    /// Writes some of the oldest `changes`, and deals with one that the target does not take.
+    async fn deliver(&mut self, first: i64, changes: &[Change]) -> Result<(), Stopped> {
+        self.report_drops().await;
+        let (done, error) = self.write_some(first, changes).await;
+        let next = first + done as i64;
+        if done > 0 {
+            self.flush().await?;
+            self.confirm(next);
+        }
+        match error {
+            None => {}
+            Some(SinkError::Away(why)) => self.back_off(&why, Duration::ZERO).await,
+            Some(SinkError::Busy(why, pause)) => self.back_off(&why, pause.min(MAX_BUSY)).await,
+            Some(error) => self.judge(next, &changes[done..], error).await?,
+        }
+        Ok(())
+    }
+
+    /// Says how many changes were written, and why the next was not.
+    async fn write_some(&mut self, first: i64, changes: &[Change]) -> (usize, Option<SinkError>) {
         let began = Instant::now();
-        for (done, change) in changes.iter().enumerate() {
-            if done > 0 && began.elapsed() >= BATCH_TIME {
+        for (done, (number, change)) in (first..).zip(changes).enumerate() {
+            let now = Instant::now();
+            if done > 0 && now - began >= BATCH_TIME {
                 return (done, None);
             }
-            match self.write(change).await {
-                Ok(()) => {}
-                Err(SinkError::Failed(why)) if done == 0 => {
-                    return self
-                        .skip_poison(changes)
-                        .await
-                        .map_or((0, Some(why)), |done| (done, None));
+            if !self.triage.was_sent_ahead(number) {
+                match self.write(change).await {
+                    Ok(()) => self.triage.written(number, now),
+                    Err(error) => return (done, Some(error)),
                 }
-                Err(SinkError::Away(why) | SinkError::Failed(why)) => return (done, Some(why)),
-                Err(why) => self.refused(why).await,
             }
         }
         (changes.len(), None)
     }
 
-    /// Tells a change that the target cannot take from an outage, by whether it takes a later one.
-    /// If it does, this says how many changes are dealt with.
-    async fn skip_poison(&mut self, changes: &[Change]) -> Option<usize> {
-        self.failures = self.failures.saturating_add(1);
-        if self.failures < FAILURES_TO_SUSPECT {
-            return None;
-        }
-        for (suspects, change) in changes.iter().enumerate().skip(1).take(MAX_SUSPECTS) {
-            match self.write(change).await {
-                Ok(()) => {}
-                Err(SinkError::Away(_)) => return None,
-                Err(_) => continue,
+    /// Deals with an `error` that the first of `changes` may be to blame for.
+    async fn judge(
+        &mut self,
+        first: i64,
+        changes: &[Change],
+        error: SinkError,
+    ) -> Result<(), Stopped> {
+        let end = first + changes.len() as i64;
+        let newest = self.backlog.newest().filter(|(number, _)| *number >= end);
+        let (is_refusal, why) = (matches!(error, SinkError::Refused(_)), Error::new(error));
+        let later = (first + 1..end).chain(newest.as_ref().map(|(number, _)| *number));
+        let verdict = self.triage.failed(first, is_refusal, later, Instant::now());
+        match verdict {
+            Verdict::Retry => {}
+            Verdict::Probe(number) => {
+                let newest = newest.as_ref().map(|(_, change)| change);
+                if let Some(change) = changes.get((number - first) as usize).or(newest) {
+                    self.probe(number, change).await?;
+                }
             }
-            for suspect in &changes[..suspects] {
-                self.write_or_give_up(suspect).await?;
+            Verdict::GiveUp => {
+                self.give_up(vec![(changes[0].clone(), why)]).await?;
+                self.confirm(first + 1);
+                return Ok(());
             }
-            return Some(suspects + 1);
         }
-        None
+        self.note_outage(&why).await;
+        sleep(self.triage.pause(Instant::now())).await;
+        Ok(())
     }
 
-    /// Gives nothing if the target is away.
-    async fn write_or_give_up(&mut self, change: &Change) -> Option<()> {
-        for retries in (0..SUSPECT_RETRIES).rev() {
-            match self.write(change).await {
-                Ok(()) => break,
-                Err(SinkError::Away(_)) => return None,
-                Err(_) if retries > 0 => {}
-                Err(why) => self.refused(why).await,
+    async fn probe(&mut self, number: i64, change: &Change) -> Result<(), Stopped> {
+        match self.write(change).await {
+            Ok(()) => {
+                self.flush().await?;
+                self.triage.overtaken(number, Instant::now());
             }
+            Err(SinkError::Busy(why, pause)) => self.back_off(&why, pause.min(MAX_BUSY)).await,
+            Err(_) => {}
         }
-        Some(())
+        Ok(())
+    }
+
+    fn confirm(&mut self, until: i64) {
+        self.backlog.confirm(until);
+        self.outage = None;
+        self.metrics.is_away.store(false, Relaxed);
     }
 
     async fn write(&mut self, change: &Change) -> Result<(), SinkError> {
@@ -137,53 +162,68 @@ impl Writer {
         let filled = filled.map(|row| Change::new(change.at, row.into(), change.is_deletion));
         let writing = self.sink.write(&self.host, filled.as_ref().unwrap_or(change));
         let written = timeout(WRITE_TIMEOUT, catch_panic(writing)).await;
-        written.map_err(|_| SinkError::Away(no_answer()))?.map_err(SinkError::Refused)??;
+        written.map_err(|_| SinkError::Failed(no_answer()))?.map_err(SinkError::Refused)??;
         self.unflushed += 1;
         Ok(())
     }
 
-    async fn flush(&mut self) {
+    async fn flush(&mut self) -> Result<(), Stopped> {
         loop {
             let flushed = timeout(WRITE_TIMEOUT, catch_panic(self.sink.flush())).await;
             match flushed.unwrap_or_else(|_| Err(no_answer())).flatten() {
                 Ok(()) => break,
-                Err(why) => self.pause(why).await,
+                Err(why) => self.back_off(&why, Duration::ZERO).await,
             }
             self.report_drops().await;
         }
-        for why in self.sink.take_refusals() {
-            self.unflushed = self.unflushed.saturating_sub(1);
-            self.refused(why).await;
-        }
-        self.metrics.written.fetch_add(std::mem::take(&mut self.unflushed), Relaxed);
+        let refused = self.sink.take_refusals();
+        let written = std::mem::take(&mut self.unflushed).saturating_sub(refused.len() as u64);
+        self.metrics.written.fetch_add(written, Relaxed);
+        if refused.is_empty() { Ok(()) } else { self.give_up(refused).await }
     }
 
-    async fn pause(&mut self, why: Error) {
+    async fn note_outage(&mut self, why: &Error) -> &mut Backoff {
         self.metrics.is_away.store(true, Relaxed);
         if self.outage.is_none() {
-            self.port.problem(format!("rows wait until the target is back: {why}")).await;
+            self.report(format!("rows wait until the target is back: {why}")).await;
         }
-        self.outage.get_or_insert_default().wait().await;
+        self.outage.get_or_insert_default()
     }
 
-    async fn refused(&mut self, why: impl std::fmt::Display) {
-        self.metrics.refused.fetch_add(1, Relaxed);
-        let message = format!("a row was not written: {why}");
-        if let Some(message) = self.refusals.pass(Instant::now(), message) {
-            self.port.problem(message).await;
+    async fn back_off(&mut self, why: &Error, at_least: Duration) {
+        let backoff = self.note_outage(why).await;
+        tokio::join!(backoff.wait(), sleep(at_least));
+    }
+
+    /// Once this returns, a commit that forgets the changes also has their dead letters.
+    async fn give_up(&mut self, changes: Vec<(Change, Error)>) -> Result<(), Stopped> {
+        let letters: Vec<_> =
+            changes.iter().map(|(it, why)| DeadLetter::new(&self.schema, it, why)).collect();
+        let (kept, is_kept) = oneshot::channel();
+        self.port.tell(Event::GivenUp(letters, kept)).await;
+        is_kept.await.map_err(|_| Stopped)?;
+        self.metrics.refused.fetch_add(changes.len() as u64, Relaxed);
+        for (_, why) in changes {
+            self.report(format!("a row was not written: {why}; see sys.dead_letters")).await;
         }
+        Ok(())
+    }
+
+    /// Says whether the problem got past the limit on how many are reported.
+    async fn report(&mut self, problem: String) -> bool {
+        let Some(problem) = self.refusals.pass(Instant::now(), problem) else { return false };
+        self.port.problem(problem).await;
+        true
     }
 
     async fn report_drops(&mut self) {
         let dropped = self.backlog.dropped();
         self.metrics.dropped.store(dropped, Relaxed);
         if dropped > self.reported_drops {
-            let message = format!(
-                "the backlog is too long or too old; {dropped} rows have been dropped in all"
-            );
-            if let Some(message) = self.refusals.pass(Instant::now(), message) {
+            let problem =
+                format!("the backlog is out of room; {dropped} rows have been dropped in all");
+            if self.report(problem).await {
                 self.reported_drops = dropped;
-                self.port.problem(message).await;
             }
         }
     }

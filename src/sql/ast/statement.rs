@@ -37,6 +37,11 @@ pub enum StatementKind {
         alias: Option<Name>,
         filter: Option<Expr>,
     },
+    /// `RESEND sink [WHERE filter]`
+    Resend {
+        sink: Name,
+        filter: Option<Expr>,
+    },
     /// `SHOW TABLES` and the like, but never of [`ObjectKind::VirtualTable`].
     Show(ObjectKind),
     Describe(Name),

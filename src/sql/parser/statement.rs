@@ -65,6 +65,7 @@ impl Parser<'_> {
             ("INSERT", Self::insert),
             ("UPDATE", Self::update),
             ("DELETE", Self::delete),
+            ("RESEND", Self::resend),
             ("SHOW", Self::show),
             ("DESCRIBE", |parser| parser.table_name().map(StatementKind::Describe)),
             ("EXPLAIN", |parser| parser.explain().map(StatementKind::Explain)),
@@ -130,6 +131,11 @@ impl Parser<'_> {
         let table = self.table_name()?;
         let alias = self.alias()?;
         Ok(StatementKind::Delete { table, alias, filter: self.clause("WHERE", Self::expr)? })
+    }
+
+    fn resend(&mut self) -> Parsed<StatementKind> {
+        let sink = self.any_name()?;
+        Ok(StatementKind::Resend { sink, filter: self.clause("WHERE", Self::expr)? })
     }
 
     fn show(&mut self) -> Parsed<StatementKind> {

@@ -38,6 +38,10 @@ impl Display for Statement {
                 clause(f, "AS", alias.as_ref())?;
                 clause(f, "WHERE", filter.as_ref())
             }
+            StatementKind::Resend { sink, filter } => {
+                write!(f, "RESEND {sink}")?;
+                clause(f, "WHERE", filter.as_ref())
+            }
             StatementKind::Show(kind) => match kind.keywords().strip_suffix('Y') {
                 Some(stem) => write!(f, "SHOW {stem}IES"),
                 None => write!(f, "SHOW {}S", kind.keywords()),

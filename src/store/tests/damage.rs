@@ -43,6 +43,41 @@ fn a_commit_that_is_cut_anywhere_is_taken_back_and_reported() {
 }
 
 #[test]
+fn commits_that_are_lost_with_the_log_are_counted() {
+    let rules = format!("{RULES}; CREATE STREAM s (n INTEGER); CREATE SINK on_ FROM s USING mqtt");
+    let mut site = Site::new(&rules);
+    let mut lengths = vec![0];
+    for table in ["t", "s", "t", "s"] {
+        site.insert(at(lengths.len() as i64), table, &[1.into()]);
+        site.commit();
+        lengths.push(site.files().get(LOG).len());
+    }
+    let mut files = site.files();
+    *files.get("commits") = std::fs::read(site.folder.path().join("commits")).unwrap();
+    assert_eq!(Site::open(&files, &rules, at(9)).unwrap().problems, [""; 0]);
+    for (kept, length) in lengths[..4].iter().enumerate() {
+        for length in [*length, length + 5000] {
+            let mut files = files.clone();
+            files.get(LOG).truncate(length);
+            let [problem] = Site::open(&files, &rules, at(9)).unwrap().problems.try_into().unwrap();
+            assert!(problem.contains(&format!("last {} commits are lost", 4 - kept)), "{problem}");
+        }
+    }
+
+    let copy = site.folder.path().join("copy");
+    crate::store::backup(site.folder.path(), &copy).unwrap();
+    site.insert(at(8), "t", &[2.into()]);
+    site.commit();
+    let mut files = Files::of(&copy);
+    *files.get("commits") = std::fs::read(site.folder.path().join("commits")).unwrap();
+    assert_eq!(
+        Site::open(&files, &rules, at(9)).unwrap().problems,
+        [""; 0],
+        "a backup is put back"
+    );
+}
+
+#[test]
 fn damage_to_the_log_before_its_last_commit_is_refused() {
     let mut history = history();
     for offset in (0..history[0].get(LOG).len()).step_by(997) {

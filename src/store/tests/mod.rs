@@ -1,5 +1,6 @@
 //! The store on real files, under a driver with a virtual clock.
 
+mod backlogs;
 mod broker;
 mod damage;
 mod edits;

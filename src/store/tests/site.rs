@@ -16,7 +16,7 @@ use crate::engine::{AttemptId, Input, Output};
 use crate::gateway::Router;
 use crate::sql;
 use crate::store::database::Database;
-use crate::store::{Barrier, Folder, Journal, Recovered, SinkId, recover};
+use crate::store::{Barrier, DiskBudget, Folder, Journal, Recovered, SinkId, recover};
 
 pub const DATABASE: &str = "transom.db";
 pub const LOG: &str = "transom.db-wal";
@@ -74,9 +74,14 @@ impl Site {
     }
 
     pub fn open(files: &Files, rules: &str, now: Timestamp) -> Result<Self> {
+        Self::with_budget(files, rules, now, 1 << 30)
+    }
+
+    pub fn with_budget(files: &Files, rules: &str, now: Timestamp, bytes: u64) -> Result<Self> {
         let folder = files.lay_out();
+        let budget = DiskBudget::new(folder.path(), bytes);
         let Recovered { mut instance, journal, database, problems, .. } =
-            recover(&Folder::claim(Some(folder.path()))?, 1 << 30, &Zone::UTC, now)?;
+            recover(&Folder::claim(Some(folder.path()))?, &budget, &Zone::UTC, now)?;
         let router = Router::resume(journal.store(), &mut instance.engine);
         let (changes, calls, work, sinks) = Default::default();
         let mut site = Self {
@@ -197,6 +202,7 @@ impl Site {
 
     /// Has a sink's target take up to `limit` changes.
     pub fn send(&mut self, sink: &str, limit: usize) -> Vec<Change> {
+        self.journal.store().read_ahead(&self.database).unwrap();
         let reader = self.journal.store().reader(self.sinks[sink]);
         let (first, changes) = reader.peek(limit).unwrap();
         reader.confirm(first + changes.len() as i64);

@@ -73,7 +73,7 @@ async fn a_row_that_crashes_a_webhook_is_told_from_an_outage_with_the_same_statu
     let (taken, mut bodies) = mpsc::unbounded_channel();
     let requests = std::sync::Arc::new(std::sync::atomic::AtomicUsize::new(0));
     let hook = async move |body: String| {
-        let is_down = requests.fetch_add(1, std::sync::atomic::Ordering::SeqCst) < 6 + 4;
+        let is_down = requests.fetch_add(1, std::sync::atomic::Ordering::SeqCst) < 12;
         if is_down || body.starts_with("poison") {
             return StatusCode::INTERNAL_SERVER_ERROR;
         }

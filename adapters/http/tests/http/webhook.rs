@@ -1,3 +1,6 @@
+use std::time::Duration;
+
+use axum::http::StatusCode;
 use transom_http::Http;
 use transom_sdk::testing::{TestHost, change, configure, stream};
 use transom_sdk::{Adapter, Sink, SinkError, Type};
@@ -52,13 +55,48 @@ fn a_header_cannot_break_the_request() {
 
 #[tokio::test]
 async fn a_row_waits_unless_it_is_at_fault() {
-    for (status, waits) in [(400, false), (401, true), (429, true), (502, true)] {
-        let error = write(&[("url", &mock(status, "").await.url)]).await.unwrap_err();
-        assert_eq!(matches!(error, SinkError::Away(_)), waits, "{error:?}");
+    let kind = |outcome| match outcome {
+        Err(SinkError::Away(_)) => "away",
+        Err(SinkError::Failed(_)) => "failed",
+        Err(SinkError::Refused(_)) => "refused",
+        other => panic!("{other:?}"),
+    };
+    for (statuses, expected) in [
+        (&[400, 413, 422][..], "refused"),
+        (&[401, 429, 503], "away"),
+        (&[301, 302, 403, 404, 410, 500, 502], "failed"),
+    ] {
+        for status in statuses {
+            let outcome = write(&[("url", &mock(*status, "").await.url)]).await;
+            assert_eq!(kind(outcome), expected, "{status}");
+        }
     }
-    let (_hung, url) = listen().await;
-    let outcome = write(&[("url", &url), ("timeout", "50 ms")]).await;
-    assert!(matches!(outcome, Err(SinkError::Away(_))));
+    let (hung, url) = listen().await;
+    assert_eq!(kind(write(&[("url", &url), ("timeout", "50 ms")]).await), "failed");
+    let too_long = format!("{url}/{}/{{room}}", "x".repeat(70_000));
+    assert_eq!(kind(write(&[("url", &too_long)]).await), "refused");
+    drop(hung);
+    assert_eq!(kind(write(&[("url", &url)]).await), "away");
+}
+
+#[tokio::test]
+async fn retry_after_is_read_as_seconds_or_as_a_date_by_the_server_s_clock() {
+    for (header, seconds) in [
+        ("120", Some(120)),
+        ("Sun, 06 Nov 1994 08:50:07 GMT", Some(30)),
+        ("Sun, 06 Nov 1994 08:00:00 GMT", Some(0)),
+        ("soon", None),
+    ] {
+        let headers = [("retry-after", header), ("date", "Sun, 06 Nov 1994 08:49:37 GMT")];
+        let busy = async move || (StatusCode::TOO_MANY_REQUESTS, headers);
+        let (listener, url) = listen().await;
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(busy)).into_future());
+        let pause = match write(&[("url", &url)]).await {
+            Err(SinkError::Busy(_, pause)) => Some(pause),
+            _ => None,
+        };
+        assert_eq!(pause, seconds.map(Duration::from_secs), "{header}");
+    }
 }
 
 #[test]

@@ -291,7 +291,7 @@ async fn a_sink_repeats_what_is_unacknowledged_and_gives_up_a_row_that_the_broke
         while sink.flush().await.is_err() {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
-        let [refusal] = sink.take_refusals().try_into().unwrap();
+        let [(_, refusal)] = sink.take_refusals().try_into().unwrap();
         refusal.to_string()
     };
     let broker = async {

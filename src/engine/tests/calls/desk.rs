@@ -208,6 +208,7 @@ impl Desk {
             Output::Dropped { .. }
             | Output::Disconnect { .. }
             | Output::RemoteRows
+            | Output::Resend { .. }
             | Output::Bridges => {}
         }
     }

@@ -164,6 +164,7 @@ impl<'a> Building<'a> {
                 Output::Dropped { .. }
                 | Output::Disconnect { .. }
                 | Output::RemoteRows
+                | Output::Resend { .. }
                 | Output::Bridges => {}
             }
         }
