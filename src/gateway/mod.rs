@@ -56,7 +56,7 @@ pub use self::sinks::Router;
 pub use self::watchers::{Watcher, change_bytes};
 use crate::rules::Checked;
 use crate::sql::Diagnostic;
-use crate::store::{self, DiskBudget, Folder, NotStored, Recovered, Writer};
+use crate::store::{self, DiskBudget, Folder, NotStored, Recovered, SealingKey, Writer};
 
 /// Enough for the planner's recursion on the deepest statement that the parser takes.
 pub const STACK_BYTES: usize = 64 << 20;
@@ -151,7 +151,7 @@ impl Gateway {
         let saved_at = instance.engine.now();
         let blobs = BlobFiles::open(folder.blobs(), budget.clone(), *blob_lifetime);
         let blobs = blobs.with_context(|| format!("cannot use `{}`", folder.blobs().display()))?;
-        let blobs = Blobs::new(blobs, Links::open(&folder.link_key())?);
+        let blobs = Blobs::new(blobs, Links::new(&SealingKey::open(&folder)?));
         let store = journal.store().clone();
         let storage = Storage { store: store.clone(), blobs, identity, folder: folder.adapters() };
         let (handle, jobs) = Handle::new(Shared::new(settings, storage));

@@ -62,10 +62,6 @@ impl Folder {
         self.path.join(BLOBS)
     }
 
-    pub fn link_key(&self) -> PathBuf {
-        self.path.join("links.key")
-    }
-
     pub fn adapters(&self) -> PathBuf {
         self.path.join(ADAPTERS)
     }

@@ -47,6 +47,11 @@ impl SealingKey {
         })
     }
 
+    /// A key for another `purpose`, which tells nothing of this one.
+    pub fn derive(&self, purpose: &str) -> hmac::Key {
+        hmac::Key::new(hmac::HMAC_SHA256, hmac::sign(&self.nonces, purpose.as_bytes()).as_ref())
+    }
+
     /// Statements as they are stored.
     pub fn seal(&self, sql: String) -> String {
         let Some(withheld) = redact::withhold(&sql) else { return sql };

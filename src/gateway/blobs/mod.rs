@@ -219,13 +219,15 @@ impl Cache {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::store::{DiskBudget, Folder, SealingKey};
 
     #[tokio::test]
     async fn a_large_blob_becomes_a_handle_and_waits_in_memory_if_there_is_no_room() {
         let folder = tempfile::TempDir::new().unwrap();
-        let budget = crate::store::DiskBudget::new(folder.path(), 100_000);
+        let budget = DiskBudget::new(folder.path(), 100_000);
         let files = BlobFiles::open(folder.path().join("blobs"), budget, Duration::ZERO).unwrap();
-        let blobs = Blobs::new(files, Links::open(&folder.path().join("key")).unwrap());
+        let key = SealingKey::open(&Folder::claim(None).unwrap()).unwrap();
+        let blobs = Blobs::new(files, Links::new(&key));
         let all = [vec![1; 10_000], vec![2; 10], vec![3; 10_000]].map(Blob::new);
         let mut row = all.clone().map(Value::from);
         assert!(blobs.offload(row.iter_mut().collect()).await.is_some());
