@@ -53,6 +53,11 @@ pub enum Input {
         name: Text,
         is_present: bool,
     },
+    /// Its adapter knows why a service cannot be used.
+    Absence {
+        name: Text,
+        why: Text,
+    },
     Event {
         service: Text,
         event: Text,

@@ -229,10 +229,16 @@ impl Engine {
                 let sighting = Sighting { address, attributes, rival, identity };
                 self.presence().found(name, &interface, discovery, sighting).map_err(Refusal)?;
             }
-            Input::ServiceLost { name } => self.presence().lost(&name),
-            Input::Presence { name, is_present } => {
-                self.presence().update(&name, |service| service.is_reachable = is_present)
+            Input::ServiceLost { name } => {
+                self.services.forget_absence(&name);
+                self.presence().lost(&name)
             }
+            Input::Presence { name, is_present } => self
+                .presence()
+                .update(&name, |it| (it.is_reachable, it.absence) = (is_present, None)),
+            Input::Absence { name, why } => self
+                .presence()
+                .update(&name, |it| (it.is_reachable, it.absence) = (false, Some(why))),
             Input::Event { service, event, values } => {
                 self.presence().event(&service, &event, &values).map_err(Refusal)?
             }

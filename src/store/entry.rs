@@ -77,6 +77,10 @@ enum SavedInput {
         name: Text,
         is_present: bool,
     },
+    Absence {
+        name: Text,
+        why: Text,
+    },
     Event {
         service: Text,
         event: Text,

@@ -19,6 +19,8 @@ STREAM = "rtsp://127.0.0.1:8554/main"
 SCENE = "color=red:size=640x480:rate=10,drawbox=x=320:w=320:h=480:color=blue:thickness=fill"
 ENCODERS = {
     "h264": "libx264 -preset ultrafast -g 10",
+    "h264-open-gop": "libx264 -g 10 -sc_threshold 0 -x264-params open-gop=1:b-adapt=0:bframes=2",
+    "h264-refresh": "libx264 -preset ultrafast -tune zerolatency -g 10 -intra-refresh 1",
     "h265": "libx265 -preset ultrafast -x265-params keyint=10:log-level=error",
     "jpeg": "mjpeg -huffman default -force_duplicated_matrix 1 -pix_fmt yuvj420p",
 }
@@ -73,6 +75,8 @@ def colours(gateway: Gateway) -> list[str]:
     ("codec", "login_method", "quirks"),
     [
         ("h264", "digest", "no-snapshot"),
+        ("h264-open-gop", "digest", "no-snapshot"),
+        ("h264-refresh", "digest", "no-snapshot"),
         ("h265", "basic", "dead-snapshot,media2-only"),
         ("jpeg", "digest", "no-snapshot"),
     ],

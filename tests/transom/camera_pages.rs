@@ -1,10 +1,11 @@
-//! Runs the first example of each page on serial and ONVIF devices, as it is written there.
+//! Runs the first example of each page on serial and ONVIF devices, as it is written there, and
+//! checks what the pages promise of a camera's presence.
 
 use serde_json::Value;
 use tempfile::TempDir;
-use transom_devices::place_shown;
+use transom_devices::{Gimbal, Login, OnvifCamera, OnvifConfig, OnvifQuirk, place_shown};
 
-use crate::support::{Gateway, Process, folder, project, transom};
+use crate::support::{Gateway, Process, folder, project, transom, until};
 
 struct Example {
     page: String,
@@ -83,4 +84,33 @@ async fn the_sensors_fill_their_streams() {
     let example = Example::first("ld2410.md").await;
     let row = example.gateway.watch("office").await.find(|row| row["moving"] == true).await;
     assert!(row["present"] == true && row["distance"].is_number(), "{row}");
+}
+
+#[tokio::test]
+async fn a_camera_that_cannot_be_used_is_absent_with_the_reason() {
+    let start = async |quirks: &[OnvifQuirk]| {
+        let mut config = OnvifConfig::new(Gimbal::new(1, &["hall"], 400.0).unwrap());
+        config.login = Some(Login { user: "guard".into(), password: "right".into() });
+        config.quirks = quirks.into();
+        OnvifCamera::start(config).await.unwrap()
+    };
+    let (sound, blind) = (start(&[]).await, start(&[OnvifQuirk::NoSnapshot]).await);
+    let declare = |name: &str, camera: &OnvifCamera, password: &str| {
+        let options = format!("url = '{}', user = 'guard', password = '{password}'", camera.url());
+        format!("CREATE SERVICE {name} IMPLEMENTS ptz USING onvif WITH ({options});")
+    };
+    let rules = [
+        "CREATE SERVICE INTERFACE ptz { ACTION takePhoto(place TEXT) : (photo BLOB) };".to_owned(),
+        declare("blind", &blind, "right"),
+        declare("mistyped", &sound, "wrong"),
+    ];
+    let gateway = Gateway::start(&rules.concat()).await;
+    let shows = async |name: &str, reason: &str| {
+        let select = format!("SELECT reason FROM sys.services WHERE name = '{name}'");
+        gateway.sql(&select).await[0]["reason"].as_str().unwrap_or("none").starts_with(reason)
+    };
+    until("the login", async || shows("mistyped", "the camera refused the login").await).await;
+    until("the frame", async || shows("blind", "no frame: GetSnapshotUri").await).await;
+    blind.set_quirks(&[]);
+    until("the reason to go", async || shows("blind", "none").await).await;
 }

@@ -20,9 +20,11 @@ const KEEPALIVE: Duration = Duration::from_secs(5);
 const FRAMING: [&str; 4] = ["connection", "content-length", "transfer-encoding", "upgrade"];
 
 pub struct Client {
-    authenticator: Option<Authenticator>,
-    /// Whether a password goes as Basic before the server has asked for one.
-    is_preemptive: bool,
+    login: Option<Login>,
+    /// Made for the first request, whose URL says what kind of server it is.
+    authenticator: OnceLock<Authenticator>,
+    /// The option `preemptive`: whether a password goes as Basic before the server has asked.
+    is_preemptive: Option<bool>,
     /// The user's own, and any bearer token.
     headers: HeaderMap,
     ca: Option<Vec<Certificate>>,
@@ -56,8 +58,9 @@ impl Client {
             return Err(OptionError::invalid("user", "give either a token or a user, not both"));
         }
         let client = Self {
-            authenticator: None,
-            is_preemptive: options.boolean("preemptive")?.unwrap_or(true),
+            login: None,
+            authenticator: OnceLock::new(),
+            is_preemptive: options.boolean("preemptive")?,
             headers,
             ca: transom_web::authorities(options)?,
             is_for_devices: false,
@@ -72,17 +75,25 @@ impl Client {
 
     /// Takes note of the URL that it will call, which may have a user and a password.
     pub fn calling(self, url: &Url) -> Self {
-        let has_login = self.authenticator.is_some() || self.headers.contains_key(AUTHORIZATION);
+        let has_login = self.login.is_some() || self.headers.contains_key(AUTHORIZATION);
         self.logging_in(Login::in_url(url).filter(|_| !has_login))
     }
 
     fn logging_in(self, login: Option<Login>) -> Self {
         let Some(login) = login else { return self };
-        let authenticator = match self.is_preemptive {
-            true => Authenticator::preemptive(login),
-            false => Authenticator::on_challenge(login),
-        };
-        Self { authenticator: Some(authenticator), may_quote: false, ..self }
+        Self { login: Some(login), may_quote: false, ..self }
+    }
+
+    /// A device may want Digest, to keep its password off the network. Web services, which are
+    /// webhooks or have a name and TLS, often never ask.
+    fn authenticator(&self, url: &Url) -> Option<&Authenticator> {
+        let login = self.login.as_ref()?;
+        let is_device = self.is_for_devices && (url.scheme() == "http" || url.domain().is_none());
+        Some(self.authenticator.get_or_init(|| match self.is_preemptive {
+            None if is_device => Authenticator::on_refusal(login.clone()),
+            None | Some(true) => Authenticator::preemptive(login.clone()),
+            Some(false) => Authenticator::on_challenge(login.clone()),
+        }))
     }
 
     /// What messages call the peer.
@@ -116,7 +127,7 @@ impl Client {
             }
             Ok(finish(request).headers(self.headers.clone()))
         };
-        match &self.authenticator {
+        match self.authenticator(url) {
             Some(authenticator) => authenticator.send(request, &self.label(url)).await,
             None => transom_web::send(request()?, &self.label(url)).await,
         }

@@ -254,7 +254,11 @@ impl Client {
         }
         let unreachable = |why| Failure::new(FailureKind::Unreachable, why);
         let link = self.line.open().await.map_err(unreachable)?;
-        let learnt = if self.line.is_network() { bus.warm_up.connected() } else { Duration::ZERO };
+        let learnt = match (self.line.is_network(), is_write) {
+            (true, true) => bus.warm_up.connected_to_write(),
+            (true, false) => bus.warm_up.connected(),
+            (false, _) => Duration::ZERO,
+        };
         let ready_at = Instant::now() + self.connect_delay.unwrap_or(learnt);
         // A call that is abandoned during the wait leaves the connection to the next.
         bus.connection = Some(Connection { line: self.line.clone(), link, ready_at });

@@ -87,6 +87,15 @@ impl WarmUp {
         CONNECT_DELAYS[failures.min(CONNECT_DELAYS.len() - 1)]
     }
 
+    /// The same before a write, which cannot be repeated. It skips the waits that have been too
+    /// short, and waits if nothing is known.
+    pub fn connected_to_write(&mut self) -> Duration {
+        if !self.is_needless {
+            self.connections = self.connections.max(self.needed.saturating_sub(1)).max(1);
+        }
+        self.connected()
+    }
+
     pub fn answered(&mut self) {
         if self.connections > 0 {
             self.needed = std::mem::take(&mut self.connections).min(CONNECT_DELAYS.len());

@@ -158,6 +158,21 @@ async fn a_call_has_failed_only_while_nothing_was_written() {
     assert!(matches!(outcome, Ok(_) | Err(CallError::Unreachable(_))), "{outcome:?}");
 }
 
+#[tokio::test]
+async fn a_write_that_opens_a_connection_waits_for_a_meter_that_is_slow_to_connect() {
+    let (meter, url) = meter(Framing::Tcp).await;
+    meter.set_quirks(&[MeterQuirk::SlowConnect]);
+    let turn = action("turn", &[("state", Boolean)], &[("done", Boolean)]);
+    let relay = service(&[&turn], &[("url", &url), ("state.at", "coil 0")]).unwrap();
+    for state in [true, false] {
+        assert_eq!(ask(&*relay, &turn, &[state.into()]).await, Ok(vec![true.into()]));
+        meter.faults().reboot().await;
+        while TcpStream::connect(meter.address()).await.is_err() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+}
+
 /// Polls a meter that has these quirks for one more column than usual, and hears what comes.
 async fn poll_quirky(
     quirks: &[MeterQuirk],

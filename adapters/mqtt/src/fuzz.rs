@@ -27,7 +27,7 @@ pub fn mqtt_discovery(data: &[u8]) {
     let devices = entities.into_iter().flatten().chain(listed).flatten().flatten();
     for device in devices.filter(|device| device.check().is_ok()) {
         for report in device.properties.iter().filter_map(|property| property.report.as_ref()) {
-            if let Ok(Some(said)) = report.read(message) {
+            if let Ok(Some(said)) = report.read(message, message) {
                 _ = [Type::Boolean, Type::Float].map(|ty| report.typed(&said, ty, &Zone::UTC));
             }
         }

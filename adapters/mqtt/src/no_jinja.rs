@@ -15,6 +15,10 @@ impl Jinja {
         Err(refusal())
     }
 
+    pub fn read_in(&self, _: &str, _: &str) -> Result<Option<String>, Error> {
+        Err(refusal())
+    }
+
     pub fn write(&self, _: &Map<String, Tree>) -> Result<String, Error> {
         Err(refusal())
     }

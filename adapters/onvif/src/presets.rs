@@ -1,6 +1,7 @@
 //! Which of a camera's presets are places.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
 use transom_pantilt::Target;
 use transom_sdk::Text;
@@ -39,6 +40,11 @@ const COMMANDS: [&str; 27] = [
     "wiper on",
 ];
 
+/// The numbers that Hikvision's domes keep for commands, whatever the language of their names.
+const COMMAND_NUMBERS: [RangeInclusive<u32>; 2] = [33..=46, 92..=105];
+/// Those of "remote reboot" and "call OSD menu", by which such a dome is known.
+const TELLTALE_TOKENS: [&str; 2] = ["94", "95"];
+
 /// A camera's presets, as it lists them.
 #[derive(Default)]
 pub struct Presets(Vec<Preset>);
@@ -65,9 +71,25 @@ impl Presets {
 
     /// Leaves out empty slots, which have no name, and commands.
     pub fn places(&self) -> Vec<(Text, Target)> {
-        let places = self.0.iter().filter(|it| !it.id.name.is_empty() && !is_command(&it.id.name));
+        let has_numbered_commands = TELLTALE_TOKENS.iter().all(|token| {
+            self.0.iter().any(|it| *it.id.token == **token && may_be_numbered_command(it))
+        });
+        let is_place = |it: &&Preset| {
+            let is_numbered = has_numbered_commands && may_be_numbered_command(it);
+            !(it.id.name.is_empty() || is_numbered || is_command(&it.id.name))
+        };
+        let places = self.0.iter().filter(is_place);
         places.map(|it| (it.id.name.clone(), Target::Preset(it.id.token.clone()))).collect()
     }
+}
+
+/// A command has no position, and a name that is not just that of its slot, such as "Preset 94".
+fn may_be_numbered_command(Preset { id, position }: &Preset) -> bool {
+    let is_reserved = |number: u32| COMMAND_NUMBERS.iter().any(|range| range.contains(&number));
+    id.token.parse().is_ok_and(is_reserved)
+        && position.is_none()
+        && !id.name.is_empty()
+        && !id.name.ends_with(id.token.as_str())
 }
 
 fn is_command(name: &str) -> bool {

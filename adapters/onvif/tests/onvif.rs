@@ -123,7 +123,8 @@ async fn each_place_is_shown_whatever_the_quirk() {
     };
     let hopeless = [IgnoresMoves, NoSnapshot, DeadSnapshot];
     let singles = OnvifQuirk::ALL.iter().map(|(_, it)| it).filter(|it| !hopeless.contains(it));
-    let pairs: [&[_]; 5] = [
+    let pairs: [&[_]; 6] = [
+        &[AlwaysIdle, SlowPosition],
         &[AlwaysIdle, ConstantPosition],
         &[AlwaysMoving, NoPosition],
         &[WrongHost, SnapshotPort],
@@ -150,7 +151,7 @@ async fn a_slow_head_that_hides_its_move_is_waited_for() {
             "{quirk:?}"
         );
     };
-    join_all([ConstantPosition, NoPosition, GoalAsPosition].map(visit)).await;
+    join_all([ConstantPosition, NoPosition, GoalAsPosition, SlowPosition].map(visit)).await;
 }
 
 #[tokio::test]
@@ -162,6 +163,25 @@ async fn an_ignored_move_gives_no_photo() {
     camera.set_quirks(&[IgnoresMoves, NoPosition]);
     let why = ask(&service, "shoot", &[10.0.into(), 0.0.into(), Value::Null]).await;
     assert!(why.starts_with("the head did not move"), "{why}");
+}
+
+#[tokio::test]
+async fn its_pictures_show_whether_a_head_that_tells_nothing_obeys() {
+    let is_ignored = |why: String| assert!(why.starts_with("the picture stays the same"), "{why}");
+    let never_obeys = async {
+        let (_camera, _, service) = quirky(&[IgnoresMoves, NoPosition]).await;
+        is_ignored(ask(&service, "takePhoto", &["yard".into()]).await);
+    };
+    let stops_obeying = async {
+        let (camera, _, service) = quirky(&[AlwaysIdle, NoPosition]).await;
+        // It starts out at the hall, where its picture stays the same too.
+        for place in ["hall", "hall", "R&D"] {
+            assert_eq!(ask(&service, "takePhoto", &[place.into()]).await, place);
+        }
+        camera.set_quirks(&[IgnoresMoves, NoPosition]);
+        is_ignored(ask(&service, "takePhoto", &["hall".into()]).await);
+    };
+    tokio::join!(never_obeys, stops_obeying);
 }
 
 #[tokio::test]
@@ -184,12 +204,17 @@ async fn an_endless_dome_costs_the_short_way() {
 
 #[tokio::test]
 async fn a_factory_preset_is_no_place() {
-    let (camera, _, service) = quirky(&[FactoryPresets]).await;
-    for name in ["", "Remote reboot", "call osd menu"] {
-        assert_eq!(ask(&service, "checkCoverage", &[name.into()]).await, "[Boolean(false)]");
-        assert!(ask(&service, "takePhoto", &[name.into()]).await.ends_with("camera's places"));
+    for (quirk, names) in [
+        (FactoryPresets, ["", "Remote reboot", "call osd menu"]),
+        (TranslatedPresets, ["Tagmodus", "Neustart", "OSD-Menü aufrufen"]),
+    ] {
+        let (camera, _, service) = quirky(&[quirk]).await;
+        for name in names {
+            assert_eq!(ask(&service, "checkCoverage", &[name.into()]).await, "[Boolean(false)]");
+            assert!(ask(&service, "takePhoto", &[name.into()]).await.ends_with("camera's places"));
+        }
+        assert_eq!(camera.commands_run(), 0);
     }
-    assert_eq!(camera.commands_run(), 0);
 }
 
 #[tokio::test]

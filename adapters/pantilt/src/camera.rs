@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
@@ -13,12 +14,15 @@ use crate::member::Member;
 use crate::picture::is_whole_jpeg;
 use crate::presence::Monitor;
 use crate::settling::{Progress, Settling, Timing, Tracker};
+use crate::view::is_same_view;
 use crate::{Aim, Head, Target, places, refused};
 
 const SPEED: f64 = 60.0;
 const SETTLE: Duration = Duration::from_millis(500);
 /// The pause between two looks at a moving head.
 const POLL: Duration = Duration::from_millis(100);
+const IGNORES_PRESETS: &str = "the picture stays the same, so the head ignores this preset; \
+                               if it does obey, add feedback = 'none'";
 
 /// The options that every camera has: `places`, `speed` and `settle`.
 #[derive(Debug, Clone)]
@@ -52,8 +56,9 @@ impl Setup {
     /// The service for one camera. Its watch checks the camera, but leaves pings to others.
     pub fn camera(&self, head: impl Head) -> Arc<dyn Service> {
         let tracker = Mutex::new(Tracker::new(self.timing, head.is_trusted()));
-        let (turn, time_for_a_frame, call_failed) = Default::default();
-        Arc::new(Camera { head, setup: self.clone(), turn, tracker, time_for_a_frame, call_failed })
+        let (turn, pictures, time_for_a_frame, call_failed) = Default::default();
+        let setup = self.clone();
+        Arc::new(Camera { head, setup, turn, tracker, pictures, time_for_a_frame, call_failed })
     }
 }
 
@@ -64,8 +69,17 @@ struct Camera<H> {
     /// whose move nobody saw to its end.
     turn: tokio::sync::Mutex<Option<Instant>>,
     tracker: Mutex<Tracker>,
+    pictures: Mutex<Pictures>,
     time_for_a_frame: Mutex<Duration>,
     call_failed: Notify,
+}
+
+/// What frames have shown of a head whose own reports do not confirm its moves.
+#[derive(Default)]
+struct Pictures {
+    has_obeyed: bool,
+    /// The latest photo, and where it was taken.
+    latest: Option<(Target, Bytes)>,
 }
 
 impl<H: Head> Camera<H> {
@@ -110,7 +124,71 @@ impl<H: Head> Camera<H> {
             return Err(refused(format!("the frame of {} bytes is no whole JPEG", frame.len())));
         }
         *self.time_for_a_frame.lock() = began.elapsed();
+        if !self.head.is_trusted() && *target != Target::Here {
+            self.check_view_is_new(&settled, target, &frame).await?;
+        }
         Ok(Blob::new(frame).into())
+    }
+
+    /// Refuses the frame of an unconfirmed move if it shows the latest photo's other place.
+    async fn check_view_is_new(
+        &self,
+        settled: &Settling<'_>,
+        target: &Target,
+        frame: &Bytes,
+    ) -> Result<(), CallError> {
+        let latest = self.pictures.lock().latest.clone();
+        if let Some((_, earlier)) = latest.filter(|(place, _)| is_other_preset(place, target))
+            && settled.is_unconfirmed()
+            && is_same_view(&earlier, frame).await == Some(true)
+        {
+            return Err(refused(IGNORES_PRESETS));
+        }
+        let mut pictures = self.pictures.lock();
+        pictures.has_obeyed |= settled.has_shown_move();
+        pictures.latest = Some((target.clone(), frame.clone()));
+        Ok(())
+    }
+
+    /// Checks by its frames that a head has left the view `before` for `target`.
+    ///
+    /// If the view is the same, the head was there already or ignores its presets. A short way
+    /// towards another place, and back, tells which.
+    async fn check_obeys(
+        &self,
+        host: &dyn Host,
+        target: &Target,
+        before: &Bytes,
+    ) -> Result<(), CallError> {
+        let mut is_same = is_same_view(before, &self.head.frame(host).await?).await;
+        if is_same == Some(true)
+            && let Some(other) = self.other_preset(target).await?
+        {
+            let (left, time_to_leave) = (Instant::now(), self.setup.timing.time_to_leave());
+            self.head.go(host, &other).await?;
+            sleep(time_to_leave).await;
+            let away = self.head.frame(host).await;
+            self.head.go(host, target).await?;
+            let way_back = left.elapsed() + time_to_leave;
+            is_same = is_same_view(before, &away?).await;
+            if is_same == Some(true) {
+                return Err(refused(IGNORES_PRESETS));
+            }
+            sleep(way_back).await;
+            if is_same_view(before, &self.head.frame(host).await?).await == Some(false) {
+                return Err(refused("the head ignores this preset, though it obeys another"));
+            }
+        }
+        self.pictures.lock().has_obeyed |= is_same == Some(false);
+        Ok(())
+    }
+
+    async fn other_preset(&self, target: &Target) -> Result<Option<Target>, CallError> {
+        let places = match &self.setup.places {
+            Some(given) => given.to_vec(),
+            None => self.head.places().await?,
+        };
+        Ok(places.into_iter().map(|(_, place)| place).find(|it| is_other_preset(it, target)))
     }
 
     /// Sends the head off, and waits until it has settled.
@@ -121,6 +199,12 @@ impl<H: Head> Camera<H> {
         unfinished: &mut Option<Instant>,
     ) -> Result<Settling<'a>, CallError> {
         let (told, before) = (self.told_aim(target).await?, self.head.status(host).await?);
+        let mut settling = self.tracker.lock().follow(target, before, told);
+        let has_obeyed = self.head.is_trusted() || self.pictures.lock().has_obeyed;
+        let mut first_view = match !has_obeyed && settling.is_unconfirmed() {
+            true => Some(self.head.frame(host).await?),
+            false => None,
+        };
         let earlier = *unfinished;
         if *target != Target::Here {
             *unfinished = Some(Instant::now());
@@ -133,11 +217,16 @@ impl<H: Head> Camera<H> {
         let may_be_under_way =
             || earlier.is_some_and(|ordered| ordered.elapsed() < self.setup.timing.longest_move());
         let ordered = Instant::now();
-        let mut settling = self.tracker.lock().follow(target, before, told);
         loop {
+            first_view.take_if(|_| !settling.is_unconfirmed());
+            let has_left = ordered.elapsed() >= self.setup.timing.time_to_leave();
+            if let Some(view) = first_view.take_if(|_| has_left) {
+                self.check_obeys(host, target, &view).await?;
+            }
             let asked = ordered.elapsed();
             let status = self.head.status(host).await?;
             match settling.observe(status, asked..ordered.elapsed()) {
+                Progress::Settled if first_view.is_some() => sleep(POLL).await,
                 Progress::Settled if settling.would_show_motion() || !may_be_under_way() => break,
                 Progress::Settled | Progress::Unsettled => sleep(POLL).await,
                 Progress::Stuck(why) => return Err(refused(why)),
@@ -201,6 +290,10 @@ impl<H: Head> Service for Camera<H> {
     fn address(&self) -> String {
         self.head.address()
     }
+}
+
+fn is_other_preset(place: &Target, target: &Target) -> bool {
+    matches!(place, Target::Preset(_)) && place != target
 }
 
 /// A photo exists only as a call's answer. With no answer there surely is none, and another camera

@@ -9,6 +9,7 @@
 mod aim;
 mod camera;
 mod frame;
+mod h264;
 mod head;
 mod lockout;
 mod member;
@@ -18,6 +19,7 @@ mod presence;
 mod rtsp;
 mod settling;
 mod tls;
+mod view;
 mod web;
 
 pub use aim::{Aim, Target};

@@ -21,6 +21,7 @@ use transom_sdk::{CallError, Error, excerpt};
 use transom_web::{Login, without_login};
 use url::Url;
 
+use crate::h264::Recovery;
 use crate::picture::{Failure, is_whole_jpeg};
 use crate::web::{CONNECT_TIMEOUT, RTSP_PORT, USER_AGENT};
 use crate::{lost, refused, unclear};
@@ -61,7 +62,7 @@ pub async fn ping(url: &Url, label: &str) -> Result<(), CallError> {
 /// The next key frame of the stream, as a JPEG.
 pub async fn frame(url: &Url, login: Option<&Login>, label: &str) -> Result<Bytes, Failure> {
     let (codec, mut stream) = play(url, login, label).await?;
-    let mut picker = KeyFramePicker::default();
+    let (mut picker, mut recovery) = (KeyFramePicker::default(), Recovery::default());
     let started = Instant::now();
     let key_frame = loop {
         let frame = match stream.next().await {
@@ -71,7 +72,7 @@ pub async fn frame(url: &Url, login: Option<&Login>, label: &str) -> Result<Byte
             None => return Err(Failure::Busy(lost(format!("{label} ended the stream")))),
         };
         let stamp = Duration::try_from_secs_f64(frame.timestamp().elapsed_secs());
-        let key_frame = as_key_frame(frame, codec, &stream);
+        let key_frame = as_key_frame(frame, codec, &stream, &mut recovery);
         if let Some(picked) = picker.offer(key_frame, stamp.unwrap_or_default(), started.elapsed())
         {
             break picked;
@@ -86,20 +87,27 @@ pub async fn frame(url: &Url, login: Option<&Login>, label: &str) -> Result<Byte
     })
 }
 
-/// The frame with all that its decoder needs, if it is whole and depends on no other.
-fn as_key_frame(frame: VideoFrame, codec: Codec, stream: &Demuxed) -> Option<Vec<u8>> {
-    match codec {
-        _ if frame.loss() > 0 => None,
-        Codec::Jpeg => Some(frame.into_data()),
-        _ if frame.is_random_access_point() => Some(frame.into_data()),
+/// The frame with all that its decoder needs, if that makes a whole picture.
+fn as_key_frame(
+    frame: VideoFrame,
+    codec: Codec,
+    stream: &Demuxed,
+    recovery: &mut Recovery,
+) -> Option<Vec<u8>> {
+    if frame.loss() > 0 || frame.is_random_access_point() {
+        *recovery = Recovery::default();
+    }
+    let frames = match codec {
+        _ if frame.loss() > 0 => return None,
+        Codec::Jpeg => return Some(frame.into_data()),
+        _ if frame.is_random_access_point() => return Some(frame.into_data()),
         // `retina` knows only IDR pictures, of which a stream with open groups has just its first.
-        Codec::H265 if is_h265_random_access(frame.data()) => {
-            match stream.streams().get(frame.stream_id())?.parameters()? {
-                ParametersRef::Video(sets) => Some([sets.extra_data(), frame.data()].concat()),
-                _ => None,
-            }
-        }
-        Codec::H264 | Codec::H265 => None,
+        Codec::H265 => is_h265_random_access(frame.data()).then(|| frame.data().to_vec())?,
+        Codec::H264 => recovery.add(frame.data())?,
+    };
+    match stream.streams().get(frame.stream_id())?.parameters()? {
+        ParametersRef::Video(sets) => Some([sets.extra_data(), frames.as_slice()].concat()),
+        _ => None,
     }
 }
 

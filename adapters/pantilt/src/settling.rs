@@ -1,8 +1,8 @@
 //! Decides, from what a head says after an order, when it has come to rest there. It does no I/O.
 //!
 //! No single sign is trusted. Heads say "idle" before they start or always, "done" before they
-//! arrive, and "moving" for ever. They tell a position that never changes, or their goal as soon as
-//! they have it. And they accept orders that they then ignore.
+//! arrive, and "moving" for ever. They tell a position that never changes or is seconds old,
+//! or their goal as soon as they have it. And they accept orders that they then ignore.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -24,6 +24,8 @@ const ZOOM_JITTER: f64 = 0.002;
 const START_UP: Duration = Duration::from_secs(1);
 /// A head that has not moved for this long is not going to.
 const STALL: Duration = Duration::from_secs(3);
+/// A position that is refreshed less often than this is slow. Refreshes may be late by as much.
+const SLOW_REFRESH: Duration = Duration::from_millis(400);
 /// The turn to a preset that has yet to be visited, in degrees.
 const TYPICAL_TURN: f64 = 90.0;
 
@@ -41,6 +43,11 @@ impl Timing {
         Duration::try_from_secs_f64(degrees / self.speed).unwrap_or_default()
     }
 
+    /// By when a head that has been given an order is seen to have left.
+    pub fn time_to_leave(self) -> Duration {
+        START_UP + self.settle
+    }
+
     /// The longest that any move takes.
     pub fn longest_move(self) -> Duration {
         self.to_turn(360.0)
@@ -52,6 +59,8 @@ impl Timing {
 struct Signs {
     /// Its position changes along the way.
     has_live_position: bool,
+    /// The shortest time between two such changes, in the latest move that had two.
+    refresh: Option<Duration>,
     /// Its status is not stuck at "moving".
     says_idle: bool,
     /// Its status goes to "moving" and back.
@@ -116,17 +125,20 @@ impl Tracker {
         before: Status,
         told: Option<Aim>,
     ) -> Settling<'a> {
+        let goal = match target {
+            Target::Preset(preset) => self.presets.get(preset).copied().or(told),
+            Target::Aim(goal) => Some(*goal),
+            Target::Here => None,
+        };
         let start = match (target, before.aim) {
-            (Target::Preset(preset), Some(at)) => {
-                match self.presets.get(preset).copied().or(told) {
-                    Some(goal) if is_same_preset(at, goal) => Start::There,
-                    Some(_) => Start::Elsewhere,
-                    None if self.presets.values().any(|&it| is_same_preset(at, it)) => {
-                        Start::AtAnotherPreset
-                    }
-                    None => Start::Unknown,
+            (Target::Preset(_), Some(at)) => match goal {
+                Some(goal) if is_same_preset(at, goal) => Start::There,
+                Some(_) => Start::Elsewhere,
+                None if self.presets.values().any(|&it| is_same_preset(at, it)) => {
+                    Start::AtAnotherPreset
                 }
-            }
+                None => Start::Unknown,
+            },
             (Target::Aim(goal), Some(at)) if at.degrees_from(*goal) <= ARRIVED => Start::There,
             // A head that can go to angles knows where it is. One that only accepts them does not.
             (Target::Aim(_), None)
@@ -142,6 +154,7 @@ impl Tracker {
             timing: self.timing,
             signs: Signs { says_idle, ..self.signs },
             start,
+            goal,
             origin: before.aim,
             rest: before.aim.map(|aim| (aim, Duration::ZERO)),
             changes: 0,
@@ -154,8 +167,7 @@ impl Tracker {
     pub fn learn(&mut self, settled: &Settling) -> bool {
         self.signs = settled.signs;
         if *settled.target != Target::Here {
-            let gave_no_sign = settled.changes == 0 && !settled.has_told_of_end();
-            self.latest = Some((settled.target.clone(), gave_no_sign));
+            self.latest = Some((settled.target.clone(), !settled.has_shown_move()));
         }
         let is_true = self.signs.has_live_position || settled.changes > 0;
         let (Target::Preset(preset), Some((aim, _)), true) =
@@ -189,6 +201,8 @@ pub struct Settling<'a> {
     timing: Timing,
     signs: Signs,
     start: Start,
+    /// Where the target is, if that is known.
+    goal: Option<Aim>,
     origin: Option<Aim>,
     /// Where it has been since when.
     rest: Option<(Aim, Duration)>,
@@ -226,6 +240,19 @@ impl Settling<'_> {
         has_left || (self.idle_since.is_some() && status.is_moving == Some(true))
     }
 
+    /// Whether the head has given any sign of this move.
+    pub fn has_shown_move(&self) -> bool {
+        self.changes > 0 || self.has_told_of_end()
+    }
+
+    /// Whether nothing that the head has said shows that it obeys presets, or is at this one.
+    pub fn is_unconfirmed(&self) -> bool {
+        matches!(self.target, Target::Preset(_))
+            && self.start == Start::Unknown
+            && !self.has_shown_move()
+            && !self.is_position_live()
+    }
+
     /// Whether an earlier move that is still under way would have shown.
     pub fn would_show_motion(&self) -> bool {
         self.signs.would_show_motion(self.rest.is_some())
@@ -235,6 +262,11 @@ impl Settling<'_> {
         if let Some(aim) = status.aim
             && self.rest.is_none_or(|(rest, _)| differs(rest, aim))
         {
+            if let Some((_, since)) = self.rest.filter(|_| self.changes > 0) {
+                let earlier = self.signs.refresh.filter(|_| self.changes > 1);
+                let gap = now.saturating_sub(since);
+                self.signs.refresh = Some(earlier.map_or(gap, |earlier| earlier.min(gap)));
+            }
             self.changes += u32::from(self.rest.replace((aim, now)).is_some());
         }
         self.idle_since = match status.is_moving {
@@ -263,7 +295,13 @@ impl Settling<'_> {
                 is_status_stuck && self.is_stalled(now) && self.is_overdue(now)
             }
         };
-        is_idle && self.rest.is_none_or(|(_, since)| has_lasted(since))
+        is_idle && self.rest.is_none_or(|(_, since)| now >= since + self.time_to_rest())
+    }
+
+    /// How long the position must stand to show rest: until it has been refreshed, at least.
+    fn time_to_rest(&self) -> Duration {
+        let refresh = self.signs.refresh.unwrap_or_default();
+        self.timing.settle.max(refresh + refresh.min(SLOW_REFRESH))
     }
 
     fn has_zoomed(&self, at: Option<Aim>, goal: Aim, now: Duration) -> bool {
@@ -283,16 +321,22 @@ impl Settling<'_> {
         let had_to_move = self.start == Start::Elsewhere
             || (self.start == Start::AtAnotherPreset && !self.has_said_moving);
         let is_ignored = |is_due| self.stuck_if(is_due, "did not move, though it is elsewhere");
+        // A slow position stands still in mid-swing, so it shows an arrival only at a known goal.
+        let is_prompt = self.signs.refresh.is_none_or(|refresh| refresh <= SLOW_REFRESH);
+        let is_at_goal = is_at_angles
+            || self.goal.zip(self.rest).is_some_and(|(goal, (at, _))| is_same_preset(at, goal));
         match self.origin.zip(self.rest) {
             _ if self.is_position_live() && self.changes == 0 && had_to_move => {
                 is_ignored(self.is_stalled(now))
             }
-            _ if self.is_position_live() || self.has_told_of_end() => settled_if(has_started),
+            _ if self.is_position_live() && (is_prompt || is_at_goal) => settled_if(has_started),
+            _ if self.has_told_of_end() => settled_if(has_started),
             // The position jumped, and may have been the goal before the head was there.
-            Some((from, (to, _))) if self.changes > 0 => {
+            Some((from, (to, _))) if self.changes > 0 && is_at_goal => {
                 let travel = self.timing.to_turn(from.degrees_without_wrapping(to));
                 settled_if(now >= START_UP + travel + self.timing.settle)
             }
+            _ if self.changes > 0 => settled_if(self.is_overdue(now)),
             _ if had_to_move => is_ignored(self.is_overdue(now)),
             // A constant position may equal the angles asked for, but hardly those of a preset.
             _ if self.signs.has_live_status || (self.start == Start::There && !is_at_angles) => {
@@ -323,7 +367,7 @@ impl Settling<'_> {
     }
 
     fn is_stalled(&self, now: Duration) -> bool {
-        self.rest.is_none_or(|(_, since)| now >= since + STALL.max(self.timing.settle))
+        self.rest.is_none_or(|(_, since)| now >= since + STALL.max(self.time_to_rest()))
     }
 
     fn is_overdue(&self, now: Duration) -> bool {
@@ -447,8 +491,26 @@ mod tests {
 
     #[test]
     fn a_position_that_jumps_to_the_goal_is_given_the_time_of_the_turn() {
-        for target in [AT_90, preset("1")] {
-            assert_eq!(doubted(&target, |t| panning(t, 0, 1, IDLE)), Ok(2800));
+        let jump = |t| panning(t, 0, 1, IDLE);
+        assert_eq!(doubted(&AT_90, jump), Ok(2800));
+        // Until a preset's position is known, the jump may be to anywhere along the way.
+        let mut tracker = tracker(false);
+        assert_eq!(run(&mut tracker, &preset("1"), jump), Ok(6300));
+        assert_eq!(run(&mut tracker, &preset("1"), jump), Ok(2800));
+    }
+
+    #[test]
+    fn a_position_that_is_seconds_old_is_not_taken_for_rest() {
+        for (period, phase) in [(600, 0), (1000, 800), (1500, 300), (2000, 1800), (2000, 0)] {
+            let slow = |t: u64| {
+                let refreshed = ((t + phase) / period * period).saturating_sub(phase);
+                panning(refreshed, 100, 4000, IDLE)
+            };
+            let mut tracker = tracker(false);
+            for target in [preset("1"), preset("2"), preset("1"), AT_90] {
+                let settled = run(&mut tracker, &target, slow).unwrap();
+                assert!((4300..9000).contains(&settled), "{settled} ms, every {period} ms");
+            }
         }
     }
 

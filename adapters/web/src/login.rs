@@ -1,6 +1,7 @@
 //! Logs in by HTTP Basic and Digest (RFC 7617 and 7616).
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use http_auth::{ChallengeParser, ParamValue, PasswordClient, PasswordParams};
 use parking_lot::Mutex;
@@ -14,6 +15,7 @@ use crate::explain;
 
 /// Challenges are forgotten past this many servers, since discovered devices come and go.
 const MOST_SERVERS: usize = 4096;
+const BASIC: &str = r#"Basic realm="x""#;
 
 /// An account on a server.
 #[derive(Clone, PartialEq)]
@@ -54,6 +56,8 @@ pub fn without_login(url: &Url) -> Url {
 pub struct Authenticator {
     login: Login,
     is_preemptive: bool,
+    /// Whether a refusal with no challenge is answered with Basic. Not once Digest has been offered.
+    falls_back: AtomicBool,
     /// Each server's latest challenge, which saves a round trip for as long as it holds.
     challenges: Mutex<HashMap<Origin, PasswordClient>>,
 }
@@ -61,7 +65,12 @@ pub struct Authenticator {
 impl Authenticator {
     /// Logs in only once a server asks, so that one with Digest never sees the password.
     pub fn on_challenge(login: Login) -> Self {
-        Self { login, is_preemptive: false, challenges: Mutex::default() }
+        Self { login, is_preemptive: false, falls_back: false.into(), challenges: Mutex::default() }
+    }
+
+    /// The same, but a 401 or a 403 with no challenge is taken to ask for Basic.
+    pub fn on_refusal(login: Login) -> Self {
+        Self { falls_back: true.into(), ..Self::on_challenge(login) }
     }
 
     /// Sends Basic until a server asks for Digest, since many web services never ask.
@@ -85,7 +94,7 @@ impl Authenticator {
     ) -> Result<Response, CallError> {
         let first = self.sign(request()?, peer)?;
         let (response, sent_basic) = (crate::send(first.request, peer).await?, first.is_basic);
-        let Some(challenge) = challenge_in(&response) else { return Ok(response) };
+        let Some(challenge) = self.challenge_in(&response) else { return Ok(response) };
         // Devices lock an account after a few wrong logins, and Basic would only be wrong again.
         if sent_basic && matches!(challenge, PasswordClient::Basic(_)) {
             return Ok(response);
@@ -97,6 +106,22 @@ impl Authenticator {
             self.challenges.lock().remove(&response.url().origin());
         }
         Ok(response)
+    }
+
+    fn challenge_in(&self, response: &Response) -> Option<PasswordClient> {
+        let headers = response.headers().get_all(WWW_AUTHENTICATE).iter();
+        let offered: Vec<_> = headers.filter_map(|header| header.to_str().ok()).collect();
+        if offered.iter().any(|it| it.to_ascii_lowercase().contains("digest ")) {
+            self.falls_back.store(false, Relaxed);
+        }
+        let basic = || {
+            self.falls_back.load(Relaxed).then(|| PasswordClient::try_from(BASIC).ok()).flatten()
+        };
+        match response.status() {
+            StatusCode::UNAUTHORIZED => best_challenge(offered.into_iter()).or_else(basic),
+            StatusCode::FORBIDDEN => basic(),
+            _ => None,
+        }
     }
 
     fn remember(&self, server: Origin, challenge: PasswordClient) {
@@ -145,12 +170,6 @@ struct Signed {
     is_basic: bool,
 }
 
-fn challenge_in(response: &Response) -> Option<PasswordClient> {
-    let headers = response.headers().get_all(WWW_AUTHENTICATE).iter();
-    let offered = headers.filter_map(|header| header.to_str().ok());
-    (response.status() == StatusCode::UNAUTHORIZED).then(|| best_challenge(offered))?
-}
-
 /// The first Digest challenge that can be met, or else Basic, which gives the password away.
 fn best_challenge<'a>(headers: impl Iterator<Item = &'a str>) -> Option<PasswordClient> {
     let offered = headers.flat_map(|header| ChallengeParser::new(header).map_while(Result::ok));
@@ -179,7 +198,6 @@ mod tests {
     use super::*;
 
     const DIGEST: &str = r#"Digest realm="x", nonce="y", qop="auth, auth-int", algorithm=sha-256"#;
-    const BASIC: &str = r#"Basic realm="x""#;
 
     /// The statuses of two requests to a server that offers `challenge` and takes any login of the
     /// scheme `accepted`, and the scheme of each request that it saw.
@@ -221,6 +239,13 @@ mod tests {
             ([200; 2], "Basic Digest Digest".into())
         );
         assert_eq!(visit(unasked, BASIC, "Basic").await, ([200; 2], "Basic Basic".into()));
+    }
+
+    #[tokio::test]
+    async fn a_refusal_with_no_challenge_is_answered_with_basic() {
+        let device = Authenticator::on_refusal;
+        assert_eq!(visit(device, "", "Basic").await, ([200; 2], "none Basic Basic".into()));
+        assert_eq!(visit(device, DIGEST, "").await, ([401; 2], "none Digest none Digest".into()));
     }
 
     #[tokio::test]

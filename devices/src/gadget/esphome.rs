@@ -4,7 +4,9 @@
 
 use serde_json::{Value, json};
 
-use super::GadgetQuirk::{self, Buttons, Crowd, SharedIds, SharedTopic, Templates};
+use super::GadgetQuirk::{
+    self, Buttons, Crowd, JammingLock, RunningTotal, SharedIds, SharedTopic, Templates,
+};
 use super::{Firmware, Message, State, live, on_off, retained, switched};
 
 const CROWD: usize = 5500;
@@ -56,6 +58,13 @@ impl Node {
             self.config("sensor", "air", air),
             self.config("switch", "relay", json!({ "cmd_t": self.commands() })),
         ]);
+        if self.has(RunningTotal) {
+            let sum = "{{ this.state | int(0) + value | int }}";
+            all.push(self.config("sensor", "visits", json!({ "val_tpl": sum })));
+        }
+        if self.has(JammingLock) {
+            all.push(self.config("lock", "door", json!({ "cmd_t": self.commands() })));
+        }
         if self.has(Buttons) {
             let event = "{{ {'event_type': value_json.action} | tojson }}";
             let trigger = json!({ "atype": "trigger", "t": self.topic("sensor/bell"), "pl": "single",
@@ -102,6 +111,9 @@ impl Firmware for Node {
         } else {
             vec![retained(topic, word)]
         };
+        if self.has(RunningTotal) && state.has_motion {
+            all.push(live(self.topic("sensor/visits"), 1));
+        }
         if self.has(Buttons) && state.has_motion {
             all.extend(["single", ""].map(|action| live(self.topic("sensor/bell"), action)));
             all.push(live(self.topic("event/knob"), json!({ "action": "single" })));
@@ -119,6 +131,11 @@ impl Firmware for Node {
 
     /// A command that changes nothing is not answered.
     fn obey(&self, _: &str, payload: &str, state: &mut State) -> Vec<Message> {
+        if self.has(JammingLock) && payload == "LOCK" {
+            return ["LOCKING", "JAMMED"]
+                .map(|word| retained(self.topic("lock/door"), word))
+                .into();
+        }
         let was_on = state.is_on;
         state.is_on = switched(payload, was_on).unwrap_or(was_on);
         Vec::from_iter((state.is_on != was_on).then(|| self.relay(*state)))

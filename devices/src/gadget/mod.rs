@@ -70,6 +70,10 @@ pub enum GadgetQuirk {
     Templates,
     /// The node first describes 5,500 other sensors.
     Crowd,
+    /// The node has a counter of motions, whose template adds each to `this.state`.
+    RunningTotal,
+    /// The node's relay is also described as a lock, which jams when it is told to lock.
+    JammingLock,
 }
 
 impl GadgetQuirk {
@@ -85,6 +89,8 @@ impl GadgetQuirk {
         ("shared-topic", Self::SharedTopic),
         ("templates", Self::Templates),
         ("crowd", Self::Crowd),
+        ("running-total", Self::RunningTotal),
+        ("jamming-lock", Self::JammingLock),
     ];
 
     fn make(self) -> Make {

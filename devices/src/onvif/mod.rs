@@ -9,6 +9,7 @@ mod token;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Instant;
 
 use axum::Router;
 use axum::body::to_bytes;
@@ -170,13 +171,16 @@ struct State {
     wrong_passwords: AtomicU32,
     commands_run: AtomicU32,
     snapshots_asked: AtomicU32,
+    /// The pose that it last read from its motors, and when.
+    slow_pose: Mutex<Option<(Instant, [f64; 3])>>,
 }
 
 impl State {
     fn new(config: OnvifConfig) -> Self {
         let quirks = Mutex::new(config.quirks.clone());
         let (detector, wrong_passwords, commands_run, snapshots_asked) = Default::default();
-        Self { config, quirks, detector, wrong_passwords, commands_run, snapshots_asked }
+        let slow_pose = Mutex::default();
+        Self { config, quirks, detector, wrong_passwords, commands_run, snapshots_asked, slow_pose }
     }
 
     fn has(&self, quirk: OnvifQuirk) -> bool {

@@ -10,6 +10,8 @@ pub enum OnvifQuirk {
     NoPosition,
     /// It tells its goal as its position, as soon as it has the order.
     GoalAsPosition,
+    /// It refreshes its position only every 0.8 s.
+    SlowPosition,
     /// Its status is stuck at `IDLE`.
     AlwaysIdle,
     /// Its status is stuck at `MOVING`.
@@ -22,6 +24,8 @@ pub enum OnvifQuirk {
     Endless,
     /// It lists empty slots, and presets that are commands, such as "Remote reboot".
     FactoryPresets,
+    /// It lists presets that are commands, with names in German.
+    TranslatedPresets,
     /// It has no snapshot URI.
     NoSnapshot,
     /// It serves snapshots on a port of their own.
@@ -56,12 +60,14 @@ impl OnvifQuirk {
         ("constant-position", Self::ConstantPosition),
         ("no-position", Self::NoPosition),
         ("goal-as-position", Self::GoalAsPosition),
+        ("slow-position", Self::SlowPosition),
         ("always-idle", Self::AlwaysIdle),
         ("always-moving", Self::AlwaysMoving),
         ("ignores-moves", Self::IgnoresMoves),
         ("degree-space", Self::DegreeSpace),
         ("endless", Self::Endless),
         ("factory-presets", Self::FactoryPresets),
+        ("translated-presets", Self::TranslatedPresets),
         ("no-snapshot", Self::NoSnapshot),
         ("snapshot-port", Self::SnapshotPort),
         ("dead-snapshot", Self::DeadSnapshot),

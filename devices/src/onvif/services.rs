@@ -2,6 +2,7 @@
 //! its own namespace.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use jiff::SignedDuration;
 use jiff::tz::Offset;
@@ -17,6 +18,9 @@ const MEDIA2: &str = "http://www.onvif.org/ver20/media/wsdl";
 const PTZ: &str = "http://www.onvif.org/ver20/ptz/wsdl";
 const GENERIC_SPACE: &str = "http://www.onvif.org/ver10/tptz/PanTiltSpaces/PositionGenericSpace";
 const COMMANDS: [(&str, &str); 3] = [("70", ""), ("94", "Remote reboot"), ("95", "Call OSD menu")];
+const TRANSLATED_COMMANDS: [(&str, &str); 3] =
+    [("39", "Tagmodus"), ("94", "Neustart"), ("95", "OSD-Menü aufrufen")];
+const POSITION_REFRESH: Duration = Duration::from_millis(800);
 
 /// The content of an answer, or the subcode of a fault.
 type Answer = Result<String, &'static str>;
@@ -105,7 +109,10 @@ fn media(camera: &Firmware, operation: &str) -> Answer {
 
 fn ptz(camera: &Firmware, operation: &str, request: Node) -> Answer {
     let gimbal = &camera.state.config.gimbal;
-    let commands = || COMMANDS.into_iter().filter(|_| camera.has(FactoryPresets));
+    let commands = || {
+        let translated = TRANSLATED_COMMANDS.into_iter().filter(|_| camera.has(TranslatedPresets));
+        COMMANDS.into_iter().filter(|_| camera.has(FactoryPresets)).chain(translated)
+    };
     let token = element(request, PTZ, "PresetToken").and_then(|it| it.text()).unwrap_or_default();
     match operation {
         "GetPresets" => {
@@ -190,6 +197,11 @@ fn status(camera: &Firmware) -> String {
     });
     let pose = match has(GoalAsPosition) {
         _ if has(ConstantPosition) => [0.0; 3],
+        _ if has(SlowPosition) => {
+            let mut latest = camera.state.slow_pose.lock();
+            latest.take_if(|(read, _)| read.elapsed() >= POSITION_REFRESH);
+            latest.get_or_insert_with(|| (Instant::now(), gimbal.pose())).1
+        }
         true => gimbal.goal(),
         false => gimbal.pose(),
     };

@@ -73,6 +73,9 @@ impl Canvas {
             "garage" => self.shutter(),
             _ => self.door(),
         }
+        // No two places of a real building line up pixel for pixel.
+        let mut rng = rng_of(place);
+        self.0.rotate_right(3 * (rng.usize(..20) * WIDTH + rng.usize(..24)));
         self.intruder(125 + (frame % 5) as i32 * 14);
         self.sign(place);
         let (light, dark) = (mix(wall, PAPER, 70), mix(wall, INK, 70));

@@ -29,6 +29,9 @@ pub struct Service {
     pub name: Text,
     pub interface: Text,
     pub provenance: Provenance,
+    /// Why its adapter last said that it is absent.
+    #[serde(default)]
+    pub absence: Option<Text>,
     pub concurrency: usize,
     pub sighting: Sighting,
     pub is_reachable: bool,

@@ -69,6 +69,7 @@ impl Service {
             name,
             interface,
             provenance,
+            absence: None,
             concurrency: 1,
             sighting: Sighting::default(),
             is_reachable: false,
@@ -190,6 +191,11 @@ impl Services {
         }
     }
 
+    /// A service has left, so what kept it from being used no longer says why it is absent.
+    pub fn forget_absence(&mut self, name: &str) {
+        self.known.get_mut(&fold_case(name)).into_iter().for_each(|it| it.absence = None);
+    }
+
     /// Files a service under its state.
     fn index(&mut self, key: &Text) {
         let Some(service) = self.known.get(key) else { return };
@@ -236,6 +242,9 @@ impl Services {
         let attributes = self.attributes(service).rev();
         let attributes = attributes.map(|(name, value)| (name.to_string(), value.to_json()));
         let (state, reason) = service.state.describe();
+        let is_unreachable = matches!(service.state, ServiceState::Unreachable);
+        let reason =
+            service.absence.as_ref().filter(|_| is_unreachable).map(Text::as_str).or(reason);
         let Sighting { address, rival, .. } = &service.sighting;
         let claim =
             || rival.as_ref().map(|rival| format!("a second device at {rival} claims its name"));

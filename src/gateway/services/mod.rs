@@ -1,6 +1,7 @@
 //! The devices that can be called, and the calls under way.
 
 pub mod discovery;
+mod link;
 
 use std::collections::HashMap;
 use std::iter;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use tokio::task::{AbortHandle, JoinSet};
 use transom_sdk::{Call, CallError, Error, Host, Service, ServiceLink, Text, Value, async_trait};
 
+use self::link::ExplainingLink;
 use super::port::{Port, Ports, Task, catch_panic};
 use crate::adapters::address_of;
 use crate::engine::{AttemptId, Engine, Input};
@@ -79,7 +81,7 @@ impl Services {
                     if was_revoked {
                         port.presence(true).await;
                     }
-                    service.watch(&port.host(), port.clone()).await;
+                    service.watch(&port.host(), Arc::new(ExplainingLink::new(port.clone()))).await;
                     Ok(())
                 }));
             }

@@ -230,11 +230,14 @@ async fn an_announced_device_is_called_below_its_path_with_the_user_s_headers() 
 }
 
 #[tokio::test]
-async fn a_device_that_asks_for_digest_is_given_it() {
+async fn a_device_that_wants_digest_is_given_nothing_else() {
     let (listener, url) = listen().await;
-    let answer = async |headers: HeaderMap| match headers["authorization"].to_str().unwrap() {
-        login if login.starts_with(r#"Digest username="me""#) => "true".into_response(),
-        _ => {
+    let answer = async |headers: HeaderMap| match headers.get("authorization") {
+        Some(login) if login.as_bytes().starts_with(br#"Digest username="me""#) => {
+            "true".into_response()
+        }
+        Some(_) => (StatusCode::BAD_REQUEST, "the password was given away").into_response(),
+        None => {
             let challenge = r#"Digest realm="x", nonce="y", qop="auth", algorithm=SHA-256"#;
             (StatusCode::UNAUTHORIZED, [("www-authenticate", challenge)]).into_response()
         }

@@ -103,10 +103,11 @@ impl Follower {
         }
         let (payload, mut news, mut is_on) =
             (String::from_utf8_lossy(&message.payload), vec![], false);
+        let state = twin.entity_state();
         for (position, property) in twin.device.properties.iter().enumerate() {
             let report = property.report.as_ref().filter(|it| it.topic.matches(&message.topic));
             let Some(report) = report else { continue };
-            match report.read(&payload) {
+            match report.read(&payload, &state) {
                 Ok(None) => {}
                 Ok(Some(said)) => {
                     is_on |= report.obeys(&said, true);

@@ -6,6 +6,11 @@ use transom_sdk::{Error, Type, Value, Zone, excerpt};
 use crate::jinja::Jinja;
 use crate::topic::Filter;
 
+/// The state of an entity that has yet to report one.
+pub const UNKNOWN: &str = "unknown";
+/// The state of a lock whose bolt is stuck.
+pub const JAMMED: &str = "jammed";
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Report {
     pub topic: Filter,
@@ -168,9 +173,9 @@ impl Form {
 }
 
 impl Report {
-    /// What a message says of the property, if anything.
-    pub fn read(&self, payload: &str) -> Result<Option<Tree>, Error> {
-        let Some(said) = self.source.read(payload)? else { return Ok(None) };
+    /// What a message says of the property, if anything. `state` is the entity's, for templates.
+    pub fn read(&self, payload: &str, state: &str) -> Result<Option<Tree>, Error> {
+        let Some(said) = self.source.read(payload, state)? else { return Ok(None) };
         Ok(match &self.form {
             _ if said.is_null() => Some(said),
             Form::Any | Form::Known(_) => Some(said),
@@ -196,6 +201,16 @@ impl Report {
         Value::from_json(&converted, ty, zone)
     }
 
+    /// What the device said, as Home Assistant would write it as an entity's state.
+    pub fn as_state(&self, said: &Tree) -> String {
+        match self.form.said(said) {
+            _ if said.is_null() => UNKNOWN.to_owned(),
+            Some(Word { name: Some(name), .. }) => (*name).to_owned(),
+            Some(Word { flag: Some(is_on), .. }) => if *is_on { "on" } else { "off" }.to_owned(),
+            _ => bare(said),
+        }
+    }
+
     /// Whether the device says that it is, or is on its way to being, on or off.
     pub fn obeys(&self, said: &Tree, flag: bool) -> bool {
         self.form.said(said).is_some_and(|word| word.obeys == Some(flag))
@@ -207,7 +222,7 @@ impl Source {
         if let Self::Text { template, .. } = self { template.as_ref() } else { None }
     }
 
-    fn read(&self, payload: &str) -> Result<Option<Tree>, Error> {
+    fn read(&self, payload: &str, state: &str) -> Result<Option<Tree>, Error> {
         transom_sdk::MessageBudget::check_json(payload.as_bytes())?;
         let object = |text: &str| serde_json::from_str::<Map<_, _>>(text);
         let (template, member) = match self {
@@ -221,7 +236,7 @@ impl Source {
         let text = match template {
             None => Some(payload.trim().to_owned()),
             Some(_) if payload.is_empty() => None,
-            Some(template) => template.read(payload)?,
+            Some(template) => template.read_in(payload, state)?,
         };
         Ok(text.and_then(|text| match member.and_then(|key| Some((key, object(&text).ok()?))) {
             Some((key, mut object)) => object.remove(key),

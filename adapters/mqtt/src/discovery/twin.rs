@@ -10,7 +10,7 @@ use transom_sdk::{Call, CallError, Error, Host, Service, ServiceLink, Text, Type
 
 use super::device::{Confirmation, Device, Setting};
 use super::needs::{Member, Needs, Slot};
-use super::payload::{Form, number};
+use super::payload::{Form, JAMMED, UNKNOWN, number};
 use crate::client::Connection;
 use crate::service::command;
 
@@ -69,6 +69,15 @@ impl Twin {
         Some(value.map_err(|why| Error::new(format!("`{}`: {why}", slot.property))))
     }
 
+    /// What templates know as `this.state`.
+    pub fn entity_state(&self) -> String {
+        let state = self.state.borrow();
+        let known = self.device.property("state").and_then(|(position, property)| {
+            Some(property.report.as_ref()?.as_state(state.readings.get(position)?.said.as_ref()?))
+        });
+        known.unwrap_or_else(|| UNKNOWN.to_owned())
+    }
+
     pub fn raise(&self, name: &Text, values: Vec<Value>) -> Result<(), Error> {
         if self.events.capacity() == 0
             && let Ok(mut unwatched) = self.waiting.try_lock()
@@ -97,7 +106,25 @@ impl Twin {
             return Ok(());
         }
         let is_done = |now: &State| settings.iter().all(|it| self.shows(it, &before, now));
-        self.until(is_done).await
+        let has_jammed =
+            |now: &State| settings.iter().any(|it| self.has_jammed(it.0, &before, now));
+        self.until(|now| is_done(now) || has_jammed(now)).await?;
+        let is_jammed = has_jammed(&self.state.borrow());
+        if is_jammed {
+            Err(CallError::Refused(Error::new("it says that it is jammed")))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Whether a lock has said since `before` that its bolt is stuck.
+    fn has_jammed(&self, position: usize, before: &State, now: &State) -> bool {
+        let report = self.device.properties.get(position).and_then(|it| it.report.as_ref());
+        let readings = before.readings.get(position).zip(now.readings.get(position));
+        report.zip(readings).is_some_and(|(report, (old, new))| {
+            new.reports > old.reports
+                && new.said.as_ref().is_some_and(|it| report.as_state(it) == JAMMED)
+        })
     }
 
     /// Whether the device has obeyed, as far as it will ever tell.

@@ -47,8 +47,10 @@ const FILTERS: &[(&str, Filter)] = &[
     ("regex_search", |it| Ok(it.regex(2)?.is_match(&it.text()?).into())),
     ("round", |it| it.or_default(3, || round(it))),
     ("sqrt", |it| it.or_default(1, || Ok(float(it.value()?)?.sqrt().into()))),
-    // `states(entity_id)` leaves an entity as it is, as `this.state` does.
-    ("states", |it| it.value().and(Err(invalid("the states of other entities are not known")))),
+    ("states", |it| {
+        let own = it.value()?.get_attr("state").ok().filter(|state| !state.is_undefined());
+        own.ok_or_else(|| invalid("the states of other entities are not known"))
+    }),
     ("to_json", to_json),
     ("tojson", to_json),
     // It is there to fit a limit of Home Assistant's, which a TEXT does not have.

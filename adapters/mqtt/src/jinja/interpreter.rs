@@ -43,8 +43,7 @@ enum Flow {
 
 impl<'a> Interpreter<'a> {
     pub fn new(variables: HashMap<&str, Value>, zone: &'a Zone) -> Self {
-        // `this.state` is how a template leaves its entity as it is, which is to give nothing.
-        let variables = variables.into_iter().chain([("this", context! {})]);
+        let variables = [("this", context! {})].into_iter().chain(variables);
         let scopes = vec![variables.map(|(name, value)| (name.to_owned(), value)).collect()];
         Self { scopes, zone, output: None, budget: BUDGET, depth: 0 }
     }

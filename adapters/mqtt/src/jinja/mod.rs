@@ -12,7 +12,7 @@ mod time;
 
 use minijinja::machinery::ast::Stmt;
 use minijinja::machinery::{self, Token};
-use minijinja::{ErrorKind, Value};
+use minijinja::{ErrorKind, Value, context};
 use serde_json::{Map, Value as Tree};
 use transom_sdk::{Error, Zone, excerpt};
 
@@ -40,8 +40,30 @@ impl Jinja {
 
     /// What it makes of a message. Nothing, if the message lacks what it looks for.
     pub fn read(&self, payload: &str) -> Result<Option<String>, Error> {
+        self.read_as(payload, context! {})
+    }
+
+    /// The same for an entity in this `state`. Nothing, too, if it only hands that back, which is
+    /// how a template leaves its entity as it is.
+    pub fn read_in(&self, payload: &str, state: &str) -> Result<Option<String>, Error> {
+        let entity_id = context! { state };
+        let text = self.read_as(payload, context! { state, entity_id })?;
+        let is_kept =
+            text.as_deref().map(str::trim) == Some(state) && matches!(self.read(payload), Ok(None));
+        Ok(text.filter(|_| !is_kept))
+    }
+
+    /// An `entity_id` is only of use to `states`, so it is what that gives the `state` of.
+    fn read_as(&self, payload: &str, this: Value) -> Result<Option<String>, Error> {
         let json = payload.parse::<Tree>().map_or(Value::UNDEFINED, Value::from_serialize);
-        match self.render([("value", payload.into()), ("value_json", json)]) {
+        let entity_id = this.get_attr("entity_id").unwrap_or_default();
+        let variables = [
+            ("value", payload.into()),
+            ("value_json", json),
+            ("entity_id", entity_id),
+            ("this", this),
+        ];
+        match self.render(variables) {
             Err(why) if why.kind() == ErrorKind::UndefinedError => Ok(None),
             outcome => outcome.map_err(|why| self.fault(why)),
         }
@@ -195,6 +217,21 @@ mod tests {
             "{{ 1 if value_json.word == 'Right' else states(entity_id) }}",
         ] {
             assert_eq!(jinja(source).read(PAYLOAD), Ok(None), "{source}");
+        }
+    }
+
+    #[test]
+    fn a_template_knows_the_state_of_its_entity() {
+        for (source, state, expected) in [
+            ("{{ this.state | int(0) + value_json.list[0].id }}", "unknown", Some("7")),
+            ("{{ states(entity_id) | int + value_json.list[0].id }}", "2", Some("9")),
+            ("{{ 'OFF' if this.state == 'on' else 'ON' }}", "on", Some("OFF")),
+            ("{{ value_json.word if value_json.on else this.state }}", "Left", Some("Left")),
+            ("{{ value_json.gone if not value_json.on else this.state }}", "Left", None),
+            ("{{ value_json.gone | default(this.state) }}", "unknown", None),
+        ] {
+            let text = jinja(source).read_in(PAYLOAD, state).unwrap();
+            assert_eq!(text.as_deref(), expected, "{source}");
         }
     }
 

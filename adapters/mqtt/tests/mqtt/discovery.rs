@@ -357,12 +357,34 @@ async fn a_lock_is_done_only_once_it_says_that_it_is_locked() {
         rig.listen(&transom_sdk::testing::stream(&[("topic", Text)]), "{topic}/set").await;
     let bolt = async {
         commands.heard.next().await;
-        for state in ["LOCKING", "JAMMED", "LOCKED"] {
+        for state in ["LOCKING", "LOCKED"] {
             rig.publish("door", state, false).await;
         }
     };
     let inputs = [true.into()];
     assert_eq!(tokio::join!(ask(&rig, &door, &lock, &inputs), bolt).0, ["locked".into()]);
+}
+
+#[tokio::test]
+async fn a_lock_that_jams_fails_the_call_and_says_so() {
+    let rig = Rig::new();
+    let _node = quirky(&rig, Make::EspHome, &[GadgetQuirk::JammingLock]);
+    let lock = action("turn", &[("lock", Boolean)], &[("done", Boolean)]);
+    let search = Search::start(&rig, &[&lock], &[], &[HOME_ASSISTANT[0], ("match", "kind=lock")]);
+    let door = search.finds("hall-door", "hall/lock/door/state").await;
+    let outcome = within(door.call(&rig.host, &call(&lock, &[true.into()]))).await;
+    let jammed = transom_sdk::CallError::Refused(Error::new("it says that it is jammed"));
+    assert_eq!(outcome, Err(jammed));
+}
+
+#[tokio::test]
+async fn a_template_can_add_to_the_state_of_its_entity() {
+    let rig = Rig::new();
+    let node = quirky(&rig, Make::EspHome, &[GadgetQuirk::RunningTotal]);
+    let search = Search::start(&rig, &[], &[event("e", &[("visits", Text)])], HOME_ASSISTANT);
+    let watch = rig.watch(&search.finds("hall-visits", "hall/sensor/visits/state").await);
+    (0..3).for_each(|_| node.sense(true));
+    watch.expect(&["e(1)", "e(2)", "e(3)"]).await;
 }
 
 #[tokio::test]

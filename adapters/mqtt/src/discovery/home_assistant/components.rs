@@ -5,7 +5,7 @@ use transom_sdk::{Error, excerpt};
 
 use super::config::Config;
 use crate::discovery::device::Property;
-use crate::discovery::payload::{Command, Form, Report, Scale, Source, Target, Word};
+use crate::discovery::payload::{Command, Form, JAMMED, Report, Scale, Source, Target, Word};
 
 /// The keys of a topic and of its template.
 type Keys<'a> = [&'a str; 2];
@@ -159,7 +159,7 @@ fn lock<'a>(config: &'a Config) -> Builder<'a> {
         state("locking", false, None),
         state("unlocking", false, None),
         state("opening", false, None),
-        state("jammed", false, None),
+        state(JAMMED, false, None),
     ];
     let mut commands = vec![
         Word::flag(config.word("payload_lock", "LOCK"), true).named("lock"),

@@ -17,7 +17,10 @@ fn sent(device: &Device, settings: &[(&str, Value)]) -> Result<Vec<String>, Erro
 
 fn read(device: &Device, name: &str, ty: Type, payload: &str) -> Option<Value> {
     let report = device.property(name).unwrap().1.report.as_ref().unwrap();
-    report.read(payload).unwrap().map(|said| report.typed(&said, ty, &Zone::UTC).unwrap())
+    report
+        .read(payload, "unknown")
+        .unwrap()
+        .map(|said| report.typed(&said, ty, &Zone::UTC).unwrap())
 }
 
 #[test]
