@@ -7,6 +7,7 @@
 
 mod batch;
 mod circuit;
+mod clock_step;
 mod define;
 mod dispatch;
 mod exchange;
@@ -48,7 +49,7 @@ use saved::{QueryId, Sighting};
 pub use services::{Presence, Services};
 use table::Tables;
 pub use table::{Migration, Renames, SET_ASIDE_FOR, Writer, by_name};
-pub use time::{Phase, RunKey, Stamp, WallClock};
+pub use time::{Boot, ClockStep, Phase, RunKey, Stamp, WallClock};
 use trace::Decisions;
 use transom_sdk::{Text, Timestamp, Zone};
 
@@ -59,6 +60,7 @@ use crate::catalog::fold_case;
 pub struct Engine {
     now: Stamp,
     clock: WallClock,
+    boot: Option<Boot>,
     evaluator: Evaluator,
     tables: Tables,
     queries: Queries,
@@ -107,6 +109,7 @@ impl Engine {
         Self {
             now: now.into(),
             clock: WallClock::default(),
+            boot: None,
             evaluator: Evaluator::new(zone, 0),
             tables: Tables::default(),
             queries: Queries::default(),
@@ -130,6 +133,7 @@ impl Engine {
         saved::Engine {
             now: self.now,
             clock: self.clock,
+            boot: self.boot.clone(),
             zone: is_named.then_some(zone),
             last_arrival: self.evaluator.env.arrivals,
             last_serial: self.last_serial,
@@ -158,6 +162,7 @@ impl Engine {
         let mut engine = Self {
             now: saved.now,
             clock: saved.clock,
+            boot: saved.boot,
             evaluator: Evaluator::new(zone.clone(), saved.last_arrival),
             tables: Tables::restore(saved.tables, saved.set_aside),
             services: Services::restore(saved.services),
@@ -312,7 +317,8 @@ impl Engine {
         self.driver.effect = self.driver.effect.max(effect);
     }
 
-    /// The wall clock was stepped: the next instant is `now`, and it is `skew` ahead of the wall.
+    /// Time leaps, and the ticks on the way are skipped: the next instant is `now`, and it is `skew`
+    /// ahead of the wall.
     pub fn clock_stepped(&mut self, now: Timestamp, skew: Duration) {
         // No time has really passed, so no call is the nearer to its timeout.
         self.dispatcher.ignore_time(now.since(self.now.time));

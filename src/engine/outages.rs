@@ -6,7 +6,7 @@ use std::time::Duration;
 use transom_sdk::{Text, Timestamp};
 
 use super::saved::{self, Outage, QueryId};
-use super::time::Timers;
+use super::time::{ClockStep, Timers};
 use super::{Effect, Engine, Row};
 use crate::catalog::fold_case;
 use crate::catalog::system::OUTAGES;
@@ -97,9 +97,11 @@ impl Engine {
         let key = fold_case(&source);
         if !self.is_interrupted(&key) {
             let earlier = self.outages.state.latest.get(&key).and_then(|it| it.ended);
+            let earlier = earlier.filter(|ended| *ended <= self.now.time);
             let started = earlier.map_or(since, |ended| ended.max(since));
-            let (ended, awaited_until, has_reconnected) = (None, None, false);
-            let outage = Outage { source, started, ended, reason, awaited_until, has_reconnected };
+            let (ended, awaited_until, has_reconnected, origin) = (None, None, false, None);
+            let outage =
+                Outage { source, started, ended, reason, awaited_until, has_reconnected, origin };
             self.outages.state.latest.insert(key.clone(), outage);
         }
         let Some(outage) = self.outages.state.latest.get_mut(&key) else { return };
@@ -136,12 +138,23 @@ impl Engine {
         let key = fold_case(source);
         let outage = self.outages.state.latest.get_mut(&key);
         let since = outage.as_ref().map_or(Timestamp::from_nanos(0), |it| it.started);
-        self.origin = Some(self.dispatcher.own_time(since));
+        let origin = outage.as_ref().and_then(|it| it.origin);
+        self.origin = origin.or(Some(self.dispatcher.own_time(since)));
         if let Some(outage) = outage.filter(|it| it.ended.is_none() && !it.has_reconnected) {
             outage.has_reconnected = true;
             self.outages.await_until(&key, Some(self.now.time.saturating_add(CATCH_UP_TIMEOUT)));
             self.note_effect(Effect::Lasting);
         }
+    }
+
+    /// The clock is about to be stepped, which makes no outage longer or shorter. Their rows stay.
+    pub(super) fn keep_outage_ages(&mut self, step: ClockStep) {
+        let mut state = self.outages.save();
+        for outage in state.latest.values_mut() {
+            outage.origin.get_or_insert(self.dispatcher.own_time(outage.started));
+            outage.awaited_until.iter_mut().for_each(|until| step.shift(until));
+        }
+        self.outages = Outages::restore(state);
     }
 
     /// Has no timer wait for any source, so that an edit at the start finds the overdue ones.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use transom_sdk::Timestamp;
+use transom_sdk::{Text, Timestamp};
 
 /// A timestamp, and which of its two steps is meant.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -40,10 +40,39 @@ pub struct RunKey {
     pub serial: u64,
 }
 
-/// How engine time, which only runs forward, relates to a wall clock that may be stepped.
+/// A step of the wall clock: the moment that it called `from`, it now calls `to`.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct ClockStep {
+    pub from: Timestamp,
+    pub to: Timestamp,
+}
+
+impl ClockStep {
+    /// What `time` is called after the step. The ends of time stay where they are.
+    pub fn apply(self, time: Timestamp) -> Timestamp {
+        if matches!(time.nanos(), i64::MIN | i64::MAX) {
+            return time;
+        }
+        time.saturating_add(self.to.since(self.from)).saturating_sub(self.from.since(self.to))
+    }
+
+    pub fn shift(self, time: &mut Timestamp) {
+        *time = self.apply(*time);
+    }
+}
+
+/// One run of the machine, from its start to its shutdown.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Boot {
+    pub id: Text,
+    /// When it began, in the engine's time.
+    pub at: Timestamp,
+}
+
+/// How engine time relates to the wall clock.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct WallClock {
-    /// How far engine time is ahead.
+    /// How far engine time is ahead, as it can be in the data of the first release.
     pub skew: Duration,
     /// When the clock was last stepped. Ticks before then were missed.
     pub stepped_at: Option<Timestamp>,

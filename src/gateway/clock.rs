@@ -1,8 +1,11 @@
-//! The engine's time, which follows the wall clock but never runs back or stalls.
+//! The engine's time: the wall clock's, with each step of that clock told apart from time passing.
 
+use std::fs;
 use std::time::{Duration, Instant};
 
 use transom_sdk::Timestamp;
+
+use crate::engine::{Boot, ClockStep};
 
 /// A smaller disagreement between the clocks is jitter from reading them one after the other.
 const SMALLEST_STEP: Duration = Duration::from_millis(500);
@@ -22,29 +25,43 @@ impl Readings {
         let wall = Timestamp::try_from(jiff::Timestamp::now()).unwrap_or_default();
         Self { wall, uptime: origin.elapsed() }
     }
+
+    /// Whether the wall clock has lost the time, which was `known`. Midnight in 1970 must not start
+    /// the night's rules.
+    pub fn has_lost(self, known: Timestamp) -> bool {
+        self.wall < PLAUSIBLE && known >= PLAUSIBLE
+    }
 }
 
-/// Advances with the monotonic clock. When the wall clock is stepped back it carries on, ahead of
-/// it by a skew; a step forward first uses that skew up.
+/// The machine's present run, dated by a clock that shows `now`. Only Linux tells of it.
+pub fn boot(now: Timestamp) -> Option<Boot> {
+    let id = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    let seconds = fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
+    let uptime = Duration::try_from_secs_f64(seconds).ok()?;
+    Some(Boot { id: id.trim().into(), at: now.saturating_sub(uptime) })
+}
+
+/// Advances with the monotonic clock, and follows the steps of the wall clock.
 pub struct Clock {
     /// The engine's time when the monotonic clock read zero.
     origin: Timestamp,
-    skew: Duration,
     last: Timestamp,
 }
 
 impl Clock {
-    /// Goes on from `saved`, the last time of an earlier run, if the wall clock is behind that.
-    pub fn new(Readings { wall, uptime }: Readings, saved: Timestamp) -> Self {
-        let last = wall.max(saved);
-        Self { origin: last.saturating_sub(uptime), skew: last.since(wall), last }
-    }
-
-    /// How far schedules are behind. They follow the wall clock, unless that has lost its time:
-    /// midnight in 1970 must not start the night's rules.
-    pub fn schedule_skew(&self) -> Duration {
-        let is_unset = self.last.saturating_sub(self.skew) < PLAUSIBLE && self.last >= PLAUSIBLE;
-        if is_unset { Duration::ZERO } else { self.skew }
+    /// Goes on from `saved`, the last time of an earlier run. `boots` are the machine's run then, and
+    /// its present one by the wall clock. If they are the same, the wall clock's steps since are
+    /// known. If not, it is believed unless it is behind. The first tick gives the step.
+    pub fn new(readings: Readings, saved: Timestamp, boots: [Option<&Boot>; 2]) -> Self {
+        let now = match boots {
+            [Some(then), Some(now)] if then.id == now.id => {
+                ClockStep { from: now.at, to: then.at }.apply(readings.wall)
+            }
+            _ => readings.wall,
+        };
+        let is_stepped = distance(now, readings.wall) >= SMALLEST_STEP;
+        let last = saved.max(if is_stepped { now } else { readings.wall });
+        Self { origin: last.saturating_sub(readings.uptime), last }
     }
 
     /// The time of the latest instant.
@@ -52,17 +69,22 @@ impl Clock {
         self.last
     }
 
-    /// The time of a new instant, later than all before it, and the new skew if there was a step.
-    pub fn tick(&mut self, Readings { wall, uptime }: Readings) -> (Timestamp, Option<Duration>) {
-        let steady = self.origin.saturating_add(uptime);
-        let expected = steady.saturating_sub(self.skew);
-        let step = (wall.since(expected).max(expected.since(wall)) >= SMALLEST_STEP).then(|| {
-            self.skew = steady.since(wall);
-            self.origin = self.origin.saturating_add(wall.since(steady));
-            self.skew
-        });
+    /// The step of the wall clock that these readings show, if any.
+    pub fn step(&self, readings: Readings) -> Option<ClockStep> {
+        let steady = self.origin.saturating_add(readings.uptime);
+        (distance(steady, readings.wall) >= SMALLEST_STEP && !readings.has_lost(steady))
+            .then(|| ClockStep { from: steady.max(self.last), to: readings.wall })
+    }
+
+    /// The time of a new instant. It is later than all before it, unless it comes with a step.
+    pub fn tick(&mut self, readings: Readings) -> (Timestamp, Option<ClockStep>) {
+        let step = self.step(readings);
+        if step.is_some() {
+            (self.origin, self.last) =
+                (readings.wall.saturating_sub(readings.uptime), readings.wall);
+        }
         let soonest = self.last.saturating_add(Duration::from_nanos(1));
-        self.last = self.origin.saturating_add(uptime).max(soonest);
+        self.last = self.origin.saturating_add(readings.uptime).max(soonest);
         (self.last, step)
     }
 
@@ -72,68 +94,59 @@ impl Clock {
     }
 }
 
+fn distance(a: Timestamp, b: Timestamp) -> Duration {
+    a.since(b).max(b.since(a))
+}
+
+#[cfg(test)]
+mod simulation;
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn at(seconds: i64) -> Timestamp {
+    const SAVED: i64 = 1_800_000_000;
+
+    pub fn at(seconds: i64) -> Timestamp {
         Timestamp::from_nanos(seconds * 1_000_000_000)
     }
 
-    fn readings(wall: i64, uptime: u64) -> Readings {
+    pub fn readings(wall: i64, uptime: u64) -> Readings {
         Readings { wall: at(wall), uptime: Duration::from_secs(uptime) }
     }
 
-    fn skew(seconds: u64) -> Option<Duration> {
-        Some(Duration::from_secs(seconds))
+    fn step(from: i64, to: i64) -> Option<ClockStep> {
+        Some(ClockStep { from: at(from), to: at(to) })
     }
 
     #[test]
     fn equal_readings_give_distinct_instants() {
-        let mut clock = Clock::new(readings(100, 7), at(0));
+        let mut clock = Clock::new(readings(100, 7), at(0), [None, None]);
         assert_eq!(clock.tick(readings(101, 8)), (at(101), None));
         assert_eq!(clock.tick(readings(101, 8)).0.nanos(), at(101).nanos() + 1);
     }
 
     #[test]
-    fn a_step_back_becomes_skew_and_a_step_forward_uses_it_up() {
-        let mut clock = Clock::new(readings(1000, 0), at(0));
-        assert_eq!(clock.tick(readings(401, 1)), (at(1001), skew(600)));
-        assert_eq!(clock.tick(readings(402, 2)), (at(1002), None));
-        assert_eq!(clock.tick(readings(903, 3)), (at(1003), skew(100)));
-        assert_eq!(clock.tick(readings(2004, 4)), (at(2004), skew(0)));
-    }
-
-    #[test]
-    fn a_box_that_boots_in_1970_jumps_once() {
-        let mut clock = Clock::new(readings(5, 5), at(0));
-        assert_eq!(clock.tick(readings(1_800_000_000, 9)), (at(1_800_000_000), skew(0)));
-        assert_eq!(clock.tick(readings(1_800_000_001, 10)), (at(1_800_000_001), None));
-        assert_eq!(clock.uptime_at(at(1_800_000_061)), Duration::from_secs(70));
+    fn a_box_that_boots_in_1970_steps_once() {
+        let mut clock = Clock::new(readings(5, 5), at(0), [None, None]);
+        assert_eq!(clock.tick(readings(SAVED, 9)).1, step(9, SAVED));
+        assert_eq!(clock.tick(readings(SAVED + 1, 10)), (at(SAVED + 1), None));
+        assert_eq!(clock.uptime_at(at(SAVED + 61)), Duration::from_secs(70));
     }
 
     #[test]
     fn a_restart_in_1970_goes_on_from_the_saved_time_until_the_clock_is_set() {
-        let saved = 1_800_000_000;
-        let mut clock = Clock::new(readings(5, 5), at(saved));
-        assert_eq!(clock.tick(readings(65, 65)), (at(saved + 60), None));
-        assert_eq!(clock.schedule_skew(), Duration::ZERO);
-        assert_eq!(clock.tick(readings(saved + 900, 66)), (at(saved + 900), skew(0)));
-        assert_eq!(Some(Clock::new(readings(saved - 30, 0), at(saved)).schedule_skew()), skew(30));
+        let mut clock = Clock::new(readings(5, 5), at(SAVED), [None, None]);
+        assert_eq!(clock.tick(readings(65, 65)), (at(SAVED + 60), None));
+        assert_eq!(clock.tick(readings(SAVED + 900, 66)).1, step(SAVED + 61, SAVED + 900));
     }
 
     #[test]
-    fn time_keeps_pace_whatever_the_wall_clock_does() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let mut clock = Clock::new(readings(0, 0), at(0));
-        let (mut wall, mut skew) = (0, Duration::ZERO);
-        for uptime in 1..10_000 {
-            wall += if random.bool() { 1 } else { random.i64(-1000..1000) };
-            let before = clock.last();
-            let (now, step) = clock.tick(readings(wall, uptime));
-            skew = step.unwrap_or(skew);
-            assert!(now.since(before) >= Duration::from_secs(1));
-            assert_eq!(now.saturating_sub(skew), at(wall));
+    fn after_a_reboot_the_wall_clock_says_how_long_it_took_unless_it_is_behind() {
+        let [then, now] = ["a", "b"].map(|id| Boot { id: id.into(), at: at(0) });
+        for (wall, expected) in [(SAVED + 900, None), (SAVED - 900, step(SAVED, SAVED - 900))] {
+            let mut clock = Clock::new(readings(wall, 0), at(SAVED), [Some(&then), Some(&now)]);
+            assert_eq!(clock.tick(readings(wall, 0)).1, expected);
         }
     }
 }

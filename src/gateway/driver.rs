@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 use transom_sdk::{Found, Sink, Text, Timestamp};
 
-use super::clock::{Clock, Readings};
+use super::clock::{Clock, Readings, boot};
 use super::host::Shared;
 use super::metrics::Metrics;
 use super::port::{Event, Ports, Report};
@@ -73,8 +73,11 @@ pub struct Driver {
 impl Driver {
     pub fn new(ports: Ports, mut instance: Instance, journal: Journal) -> Self {
         let started = Instant::now();
+        let (readings, engine) = (Readings::now(started), &instance.engine);
+        let clock =
+            Clock::new(readings, engine.now(), [engine.boot(), boot(readings.wall).as_ref()]);
         Self {
-            clock: Clock::new(Readings::now(started), instance.engine.now()),
+            clock,
             router: Router::resume(journal.store(), &mut instance.engine),
             instance,
             journal,
@@ -99,16 +102,17 @@ impl Driver {
 
     /// Runs `work` in a new instant, then the queries, and carries out what they ask for.
     pub fn instant<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        let readings = Readings::now(self.started);
-        let (now, new_skew) = self.clock.tick(readings);
-        if let Some(skew) = new_skew {
-            match skew.is_zero() {
-                true => tracing::warn!("the wall clock was stepped forward"),
-                false => tracing::warn!(
-                    "the wall clock was stepped; timestamps are now {skew:.0?} ahead of it"
-                ),
-            }
-            self.skip_to(now);
+        let mut readings = Readings::now(self.started);
+        // A thread that was put to sleep between its two readings sees a step where there is none.
+        if self.clock.step(readings).is_some() {
+            readings = Readings::now(self.started);
+        }
+        let (now, step) = self.clock.tick(readings);
+        if let Some(step) = step {
+            tracing::warn!("the wall clock was stepped from {} to {}", step.from, step.to);
+            self.instance.engine.set_boot(boot(step.to));
+            self.instance.engine.step_clock(step);
+            self.journal.checkpoint();
         } else if self.is_behind
             && self.instance.engine.next_deadline().is_some_and(|due| due < now)
         {
@@ -124,7 +128,7 @@ impl Driver {
 
     /// Has the engine pass over the ticks before `now`.
     fn skip_to(&mut self, now: Timestamp) {
-        self.instance.engine.clock_stepped(now, self.clock.schedule_skew());
+        self.instance.engine.clock_stepped(now, Duration::ZERO);
         self.journal.checkpoint();
     }
 

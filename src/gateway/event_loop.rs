@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::STACK_BYTES;
-use super::clock::Readings;
+use super::clock::{Readings, boot};
 use super::driver::Driver;
 use super::handle::Job;
 use super::reload::Rules;
@@ -59,8 +59,13 @@ impl Driver {
     /// After an error nothing has been stored or sent, and the driver is of no more use.
     pub fn start(&mut self, rules: &Rules) -> Result<Vec<Outcome>, ReloadError> {
         let (began, zone) = (Instant::now(), self.shared.zone.clone());
-        let (now, _) = self.clock.tick(Readings::now(self.started));
-        self.journal.restart(&mut self.instance, now, self.clock.schedule_skew(), zone);
+        let (now, step) = self.clock.tick(Readings::now(self.started));
+        self.instance.engine.set_boot(boot(now));
+        if let Some(step) = step {
+            tracing::warn!("the wall clock was stepped from {} to {}", step.from, step.to);
+            self.instance.engine.move_clock(step);
+        }
+        self.journal.restart(&mut self.instance, now, Duration::ZERO, zone);
         self.drop_live_queries();
         let outcomes = self.apply_rules(rules, Reconnect::All)?;
         // For the metrics. The rules come first, since they may renew the system tables.

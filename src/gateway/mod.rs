@@ -145,7 +145,8 @@ impl Gateway {
         let budget = DiskBudget::new(folder.path(), *budget);
         #[cfg(feature = "broker")]
         let broker_limit = budget.share(store::Share::Broker);
-        let now = Readings::now(Instant::now()).wall;
+        let readings = Readings::now(Instant::now());
+        let now = readings.wall;
         let Recovered { instance, journal, database, identity, is_new, mut problems } =
             store::recover(&folder, &budget, &settings.zone, now)?;
         let saved_at = instance.engine.now();
@@ -180,7 +181,7 @@ impl Gateway {
         if !is_new {
             log_outcomes(&outcomes);
         }
-        if saved_at.since(now) >= Duration::from_secs(1) {
+        if readings.has_lost(saved_at) {
             problems.push(format!(
                 "the wall clock shows {now}, but the data was saved at {saved_at}; timestamps go on from there"
             ));

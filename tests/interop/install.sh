@@ -88,7 +88,7 @@ install_peers() {
     mkdir -p "$peers/done"
     {
         flock 9
-        install_packages ffmpeg socat tshark
+        install_packages faketime ffmpeg socat tshark
         once install_conda_peer mediamtx 1.17.1 </dev/null
         install_packages chromium iproute2 libcoap3-bin openssl python3-venv
         once unpack_daemons avahi-daemon mosquitto </dev/null

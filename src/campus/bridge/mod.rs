@@ -93,7 +93,7 @@ impl Endpoint {
             Message::Ack(route, Ack { next, kept }) => {
                 self.senders
                     .entry(route.clone())
-                    .and_modify(|state| state.acknowledge(next, engine.now()));
+                    .and_modify(|state| state.acknowledge(next, engine.steady_time()));
                 CampusInput::Ack(route, kept)
             }
         }
@@ -119,7 +119,7 @@ impl Endpoint {
                 let mut state = previous.remove(&route).unwrap_or_default();
                 state.window.received = state.window.received.max(kept);
                 let batches =
-                    std::iter::from_fn(|| state.next_batch(output, progress, engine.now()));
+                    std::iter::from_fn(|| state.next_batch(output, progress, engine.steady_time()));
                 messages.extend(batches.map(|(batch, is_large)| Due {
                     message: Message::Batch(route.clone(), batch),
                     is_large,

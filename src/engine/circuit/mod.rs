@@ -241,6 +241,10 @@ impl Circuit {
         is_same
     }
 
+    pub fn plan(&self) -> PhysicalPlan {
+        PhysicalPlan { program: self.program.clone(), annotations: self.annotations.clone() }
+    }
+
     pub fn program(&self) -> &Arc<Program> {
         &self.program
     }

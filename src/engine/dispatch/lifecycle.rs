@@ -291,7 +291,7 @@ impl Dispatcher {
         outcome: &Outcome,
     ) {
         let (request, key) = (self.calls[&id].request.clone(), self.key(id));
-        let sent = sent.map(|sent| sent.saturating_add(self.lag));
+        let sent = sent.map(|sent| self.engine_time(sent));
         self.reports.push_back(Report::Attempted(Attempted {
             request,
             key,

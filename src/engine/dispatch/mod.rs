@@ -20,14 +20,16 @@ use transom_sdk::{CallError, Text, Timestamp, Value, Zone};
 
 use super::batch::Map;
 use super::saved::{self, Attempt, AttemptId, Call, CallId, Outcome, QueryId};
-use super::time::{RunKey, Timers};
+use super::time::{ClockStep, RunKey, Timers};
 use crate::plan::WhenAway;
 
 #[derive(Debug, Clone)]
 pub struct Dispatcher {
-    /// Its own time, which leaves out the steps of the wall clock, and so is `lag` behind the engine's.
+    /// Its own time, which leaves out the steps of the wall clock, and so is `lag` behind the engine's,
+    /// or `lead` ahead of it.
     now: Timestamp,
     lag: Duration,
+    lead: Duration,
     has_changed: bool,
     /// Whether a replay's input has ended, so that nothing is tried for ever.
     is_winding_down: bool,
@@ -60,6 +62,7 @@ impl Dispatcher {
         Self {
             now,
             lag: Duration::ZERO,
+            lead: Duration::ZERO,
             has_changed: false,
             is_winding_down: false,
             key_prefix: key_prefix.into(),
@@ -88,6 +91,7 @@ impl Dispatcher {
         });
         saved::Calls {
             lag: self.lag,
+            lead: self.lead,
             key_prefix: self.key_prefix.clone(),
             last_id: self.last_id,
             calls: self.calls.clone().into_iter().collect(),
@@ -99,10 +103,10 @@ impl Dispatcher {
 
     /// `now` is the engine's time.
     pub fn restore(saved: saved::Calls, now: Timestamp) -> Self {
-        let saved::Calls { lag, key_prefix, last_id, calls, attempts, devices, reservations } =
+        let saved::Calls { lag, lead, key_prefix, last_id, calls, attempts, devices, reservations } =
             saved;
-        let mut dispatcher =
-            Self { lag, last_id, ..Self::new(&key_prefix, now.saturating_sub(lag)) };
+        let mut dispatcher = Self { lag, lead, last_id, ..Self::new(&key_prefix, now) };
+        dispatcher.set_time(now);
         for device in devices {
             let saved::Device { service, is_open, is_expected, concurrency, is_paused, .. } =
                 device;
@@ -144,7 +148,22 @@ impl Dispatcher {
     }
 
     pub fn own_time(&self, time: Timestamp) -> Timestamp {
-        time.saturating_sub(self.lag)
+        time.saturating_sub(self.lag).saturating_add(self.lead)
+    }
+
+    fn engine_time(&self, own: Timestamp) -> Timestamp {
+        own.saturating_add(self.lag).saturating_sub(self.lead)
+    }
+
+    /// The clock has been stepped, and the instants of each query have moved by `step_of` it.
+    pub fn move_clock(&mut self, step: ClockStep, step_of: impl Fn(QueryId) -> ClockStep) {
+        let (mut saved, now) = (self.save(), step.apply(self.engine_time(self.now)));
+        (saved.lag, saved.lead) = (now.since(self.now), self.now.since(now));
+        let owners = saved.calls.iter_mut().map(|(_, call)| &mut call.request.owner);
+        let instants = owners.map(|owner| (owner.caller.id, &mut owner.run));
+        let reserved = saved.reservations.iter_mut().map(|((query, run), _)| (*query, run));
+        instants.chain(reserved).for_each(|(query, run)| step_of(query).shift(&mut run.stamp.time));
+        *self = Self::restore(saved, now);
     }
 
     /// The engine's time is about to leap by this much, though none has passed.
@@ -166,7 +185,7 @@ impl Dispatcher {
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        self.timers.next().map(|next| next.saturating_add(self.lag))
+        self.timers.next().map(|next| self.engine_time(next))
     }
 
     /// Whether it holds nothing of any call.

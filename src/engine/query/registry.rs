@@ -9,7 +9,8 @@ use super::Query;
 use crate::engine::batch::Map;
 use crate::engine::saved::{QueryId, Route};
 use crate::engine::table::Tables;
-use crate::engine::time::{Stamp, Timers, WallClock};
+use crate::engine::time::{ClockStep, Stamp, Timers, WallClock};
+use crate::expr::Env;
 
 /// Names are in lower case.
 #[derive(Debug, Clone, Default)]
@@ -169,6 +170,25 @@ impl Queries {
                 query.circuit.make_up_ticks(now, zone);
             }
         }
+    }
+
+    /// Moves every query across a step of the clock, and says by which step each one's instants went.
+    pub fn move_clock(
+        &mut self,
+        step: ClockStep,
+        now: Timestamp,
+        zone: &Zone,
+        env: &mut Env,
+    ) -> Map<QueryId, ClockStep> {
+        let mut steps = Map::default();
+        for (id, query) in &mut self.running {
+            let mut saved = query.save();
+            steps.insert(*id, saved.move_clock(step, now, zone));
+            let old = std::mem::replace(query, Query::restore(saved, env));
+            query.circuit.annotate(&old.circuit.plan());
+            (query.deploying, query.depth, query.timer) = (old.deploying, old.depth, old.timer);
+        }
+        steps
     }
 
     pub fn pop_ready(&mut self) -> Option<QueryId> {

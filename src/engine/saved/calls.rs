@@ -100,10 +100,13 @@ pub enum ServiceState {
     Revoked,
 }
 
-/// Its times leave out the steps of the wall clock, and so are `lag` behind the engine's.
+/// Its times leave out the steps of the wall clock, and so are `lag` behind the engine's, or `lead`
+/// ahead of it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Calls {
     pub lag: Duration,
+    #[serde(default)]
+    pub lead: Duration,
     pub key_prefix: Text,
     /// The last number given to a call or an attempt.
     pub last_id: i64,

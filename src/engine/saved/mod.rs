@@ -5,6 +5,7 @@
 //! whatever else can be worked out are not here, and the engine's own types are free to change.
 
 mod calls;
+mod clock_step;
 mod decision;
 mod program;
 
@@ -19,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use transom_sdk::{Digest, Schema, Text, Timestamp, Value};
 
 use super::batch::{Bag, Batch, Row};
-use super::time::{RunKey, Stamp, WallClock};
+use super::time::{Boot, RunKey, Stamp, WallClock};
 use crate::catalog::{Bridge, Retention};
 use crate::expr::Expr;
 use crate::plan::CallSite;
@@ -28,6 +29,10 @@ use crate::plan::CallSite;
 pub struct Engine {
     pub now: Stamp,
     pub clock: WallClock,
+    /// The machine's run in which it was saved. A later start in the same one can tell how much
+    /// time has passed, whatever the wall clock says.
+    #[serde(default)]
+    pub boot: Option<Boot>,
     /// The time zone's name, if it has one.
     pub zone: Option<String>,
     /// The last number given to a row that arrived, and to a query or an instant.
@@ -69,6 +74,9 @@ pub struct Outage {
     pub awaited_until: Option<Timestamp>,
     /// Whether what its sender had queued has begun to come.
     pub has_reconnected: bool,
+    /// When it started in the dispatcher's time, if the clock has been stepped since.
+    #[serde(default)]
+    pub origin: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -9,8 +9,11 @@ use crate::catalog::fold_case;
 use crate::catalog::system::SERVICES;
 use crate::engine::batch::Row;
 use crate::engine::dispatch::Dispatcher;
-use crate::engine::saved::{Admission, Fields, Provenance, RowSource, Service, Sighting};
+use crate::engine::saved::{
+    Admission, Fields, Provenance, RowSource, Service, ServiceState, Sighting,
+};
 use crate::engine::table::Tables;
+use crate::engine::time::ClockStep;
 use crate::expr::Env;
 
 /// How long discovered services keep their rows while their discovery starts again. Were they to
@@ -248,6 +251,22 @@ impl Presence<'_> {
         }
         while let Some(name) = self.services.forgetting.pop_due(self.env.now) {
             self.forget(&name);
+        }
+    }
+
+    /// The clock has been stepped. A service that was there before is not one that comes later.
+    pub(in crate::engine) fn move_clock(&mut self, step: ClockStep) {
+        let now = self.env.now;
+        self.services.awaited_until.iter_mut().for_each(|until| step.shift(until));
+        for key in self.services.names(|_| true) {
+            self.forget_at(&key, self.services.known[&key].forget_at.map(|at| step.apply(at)));
+            self.update(&key, |service| {
+                if let ServiceState::Present { since } = &mut service.state {
+                    *since = now.min(*since);
+                }
+                service.known_since = service.known_since.map(|since| now.min(since));
+                service.last_seen = service.last_seen.map(|seen| step.apply(seen).min(now));
+            });
         }
     }
 

@@ -16,6 +16,7 @@ pub use write::Writer;
 
 use super::batch::{Bag, Batch, Map, Row, canonical, copies, extend, negate, pick, row_size};
 use super::saved::{self, RowSource, SetAside, TableDef};
+use super::time::ClockStep;
 use crate::catalog::fold_case;
 use crate::catalog::system::ERRORS;
 use crate::expr::calendar;
@@ -197,6 +198,11 @@ impl Tables {
     pub fn forget_expired(&mut self, now: Timestamp, zone: &Zone) {
         self.by_name.values_mut().for_each(|table| table.forget_expired(now, zone));
         self.set_aside.retain(|rows| rows.until > now);
+    }
+
+    /// What is set aside is kept as long as it would have been without this step of the clock.
+    pub fn move_clock(&mut self, step: ClockStep) {
+        self.set_aside.iter_mut().for_each(|rows| step.shift(&mut rows.until));
     }
 
     /// Takes a copy of what `other` has under this name, to try a change on.

@@ -205,14 +205,15 @@ impl Router {
                 true => engine.rows(&outlet.schema.name).map(|it| it.rows).unwrap_or_default(),
                 false => self.last_rows_of(&outlet),
             };
-            let until = now.saturating_add(SET_ASIDE_FOR);
+            let until = engine.steady_time().saturating_add(SET_ASIDE_FOR);
             let set_aside = Arc::new(SetAside { until, table_rows });
             self.backlogs.set_aside.push((outlet.id, set_aside.clone()));
             self.discard_set_aside(&sink);
             self.set_aside.insert(sink, (outlet, set_aside));
         }
         self.last_rows.clear();
-        let expired = self.set_aside.extract_if(|_, (_, set_aside)| set_aside.until <= now);
+        let expired =
+            self.set_aside.extract_if(|_, (_, set_aside)| set_aside.until <= engine.steady_time());
         self.backlogs.closed.extend(expired.map(|(_, (outlet, _))| outlet.id));
         &mut self.backlogs
     }

@@ -78,6 +78,7 @@ pub fn checkpoint(bytes: &[u8], zone: &Zone) -> Result<(Replanned, Checkpoint)> 
         engine: saved::Engine {
             now: old.now,
             clock: old.clock,
+            boot: None,
             zone: old.evaluator.env.zone,
             last_arrival: old.evaluator.env.arrivals,
             last_serial: old.last_serial,
@@ -150,6 +151,7 @@ fn calls(
     });
     saved::Calls {
         lag,
+        lead: std::time::Duration::ZERO,
         key_prefix,
         last_id,
         calls: calls.into_iter().collect(),
