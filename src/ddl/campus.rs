@@ -29,7 +29,7 @@ pub enum DeploymentStatus {
     Complete,
     /// None has been started, or one is restarting with its state, for this reason.
     Held(Text),
-    /// A part's state is gone, so the query must start afresh.
+    /// A part's state is gone, so the query must be deployed anew.
     Lost(Text),
     /// A part has stopped, as the query would have on one node.
     Failed(Text),
@@ -74,11 +74,11 @@ impl Instance {
         Ok(())
     }
 
-    /// A part goes, so that its manager starts the query afresh, and a manager does that at once.
+    /// A part goes, so that its manager deploys the query anew, and a manager does that at once.
     pub(super) fn redeploy(&mut self, Desync { query, why }: Desync) {
         let key = Key::relation(&query);
         let Some(entry) = self.catalog.get(&key).cloned() else { return };
-        let message = format!("it starts afresh, with empty windows: {why}");
+        let message = format!("it is deployed anew: {why}");
         _ = self.engine.handle(Input::Problem { source: query, message });
         let mut draft = Draft::new(self);
         let redefined = match entry.is_part() {

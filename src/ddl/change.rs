@@ -3,18 +3,17 @@
 //! Whatever uses something that changes is planned anew, and carries on from its state.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
-use serde::Serialize;
 use transom_sdk::Text;
 
 use super::compile::{Compiled, Work, parse_definition};
-use super::{Checked, Deployment, Instance, Origin};
+use super::deployments::state_name;
+use super::{Action, Checked, Deployment, Instance, Origin, Outcome};
 use crate::aql;
 use crate::catalog::{
     Catalog, Connection, Disabled, Entry, FormerNames, Key, Object, Role, fold_case, title,
 };
-use crate::engine::{Carryover, Effect, Input, Migration, Output, Renames, Retired, SET_ASIDE_FOR};
+use crate::engine::{Carryover, Effect, Input, Output, Renames, Retired};
 use crate::sql::ast::{Create, Definition, Name, ObjectKind};
 use crate::sql::{Diagnostic, Span};
 
@@ -58,79 +57,6 @@ struct Creation {
     renames: Renames,
     /// Whether its parts on other nodes must start again, though they are the same.
     is_afresh: bool,
-}
-
-/// What a change does to one object.
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
-pub struct Outcome {
-    pub action: Action,
-    /// Such as "the table `doors`".
-    pub object: String,
-    /// Rows, and of a query also the keys and timers that it carries on with.
-    pub kept: usize,
-    /// Rows that had been set aside, and are back.
-    pub returned: usize,
-    /// Rows that are set aside whole, and kept ones of which some values are.
-    pub set_aside: usize,
-    pub narrowed: usize,
-    /// A query's windows that are filled anew, from what was held or is retained.
-    pub refilled: usize,
-    /// A query's windows, timers and totals that start empty.
-    pub restarted: usize,
-    pub reason: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Action {
-    #[default]
-    Created,
-    Replaced,
-    Renamed,
-    /// A table was given the rows that the rules say.
-    Filled,
-    /// Statements that act once, such as an `UPDATE`, were carried out.
-    Executed,
-    /// A source, sink or service is connected anew, though its definition is the same.
-    Reconnected,
-    Removed,
-    Dropped,
-    Disabled,
-    Ended,
-}
-
-impl Outcome {
-    pub fn new(action: Action, object: String) -> Self {
-        Self { action, object, ..Self::default() }
-    }
-
-    fn count(&mut self, Migration { kept, set_aside, narrowed, returned }: Migration) {
-        (self.kept, self.set_aside, self.narrowed, self.returned) =
-            (kept, set_aside, narrowed, returned);
-    }
-
-    pub fn needs_attention(&self) -> bool {
-        self.set_aside + self.narrowed > 0 || self.action == Action::Disabled
-    }
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", format!("{:?}", self.action).to_lowercase(), self.object)?;
-        let days = format!(" for {} days", SET_ASIDE_FOR.as_secs() / 86_400);
-        let counts = [
-            ("keeping", self.kept, "row", ""),
-            ("bringing back", self.returned, "row", ""),
-            ("setting aside", self.set_aside, "row", &days),
-            ("setting aside values of", self.narrowed, "row", &days),
-            ("refilling", self.refilled, "window", ""),
-            ("restarting", self.restarted, "operator", ""),
-        ];
-        for (verb, count, noun, tail) in counts.into_iter().filter(|(_, count, ..)| *count > 0) {
-            write!(f, ", {verb} {count} {noun}{}{tail}", if count == 1 { "" } else { "s" })?;
-        }
-        self.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))
-    }
 }
 
 /// A change that is being worked out.
@@ -421,18 +347,33 @@ impl Instance {
         &mut self,
         Change { catalog, removals, definitions }: Change,
     ) -> Vec<Outcome> {
-        self.catalog = catalog;
+        let before = std::mem::replace(&mut self.catalog, catalog);
         self.engine.note_effect(Effect::Lasting);
         // Queries go first, while their tables are as they know them.
+        for Removal { name, entry, disposal, .. } in &removals {
+            let is_kept = matches!(disposal, RemovalKind::Remove | RemovalKind::Disable(_));
+            if entry
+                .as_ref()
+                .is_some_and(|it| it.kind == ObjectKind::Query && (is_kept || it.is_part()))
+            {
+                self.engine.set_query_aside(&fold_case(name), state_name(&fold_case(name)));
+            }
+        }
         let queries = definitions.iter().filter(|it| matches!(it.compiled.work, Work::Query(..)));
         let retired = queries.filter_map(|it| {
             let name = it.renames.relation.as_ref().unwrap_or(it.key.name());
-            Some((it.key.clone(), self.engine.retire_query(name)?))
+            let running = self.engine.retire_query(name);
+            Some((
+                it.key.clone(),
+                running.or_else(|| self.engine.take_query_back(&state_name(name)))?,
+            ))
         });
         let mut retired = retired.collect();
         let mut outcomes: Vec<_> = removals.into_iter().map(|it| self.apply_removal(it)).collect();
         outcomes.extend(
-            definitions.into_iter().filter_map(|it| self.apply_definition(it, &mut retired)),
+            definitions
+                .into_iter()
+                .filter_map(|it| self.apply_definition(it, &mut retired, &before)),
         );
         for outcome in outcomes.iter().filter(|outcome| outcome.needs_attention()) {
             _ = self
@@ -454,7 +395,8 @@ impl Instance {
             RemovalKind::Disable(why) => (Action::Disabled, Some(why)),
             RemovalKind::End(why) => (Action::Ended, Some(why)),
         };
-        let mut outcome = Outcome { reason, ..Outcome::new(action, title(kind, &name)) };
+        let object = Outcome::new(action, title(kind, &name));
+        let mut outcome = Outcome { key: Some(Key::new(kind, &name)), reason, ..object };
         match kind {
             ObjectKind::Service => self.engine.presence().forget(&key),
             ObjectKind::Discovery => self.engine.presence().drop_discovery(&key),
@@ -478,10 +420,12 @@ impl Instance {
         &mut self,
         Creation { key, compiled, old, renames, is_afresh }: Creation,
         retired: &mut BTreeMap<Key, Retired>,
+        before: &Catalog,
     ) -> Option<Outcome> {
         let catalog = self.catalog.clone();
         let (entry, name) = (catalog.get(&key)?, key.name());
-        let mut outcome = Outcome::new(Action::Created, entry.title());
+        let mut outcome =
+            Outcome { key: Some(key.clone()), ..Outcome::new(Action::Created, entry.title()) };
         if let Some((old, role)) = old {
             outcome.action = Action::Replaced;
             if renames.relation.is_some() {
@@ -492,7 +436,7 @@ impl Instance {
                 role.map(|role| Output::Disconnect { role, name: old, is_dropped: false });
             disconnect.into_iter().for_each(|output| self.engine.emit(output));
         }
-        let predecessor = retired.remove(&key);
+        let mut predecessor = retired.remove(&key);
         let mut tell_readers = |renames: &Renames| {
             let is_news = renames.relation.is_some() || !renames.columns.is_empty();
             for user in catalog.users(&key).take_while(|_| is_news) {
@@ -527,13 +471,14 @@ impl Instance {
                 if is_afresh || predecessor.is_none() || parts.is_none() {
                     self.deployments.end(name);
                 }
-                if let Some((parts, inputs)) = parts {
-                    launch.bridges = Some(self.deployments.begin(
-                        &entry.name,
-                        parts,
-                        inputs,
-                        self.engine.key_prefix(),
-                    ));
+                if let Some(parts) = parts {
+                    let earlier = predecessor.as_ref().and_then(|it| it.deployment.as_ref());
+                    let prefix = self.engine.key_prefix();
+                    launch.bridges =
+                        Some(self.deployments.begin(&entry.name, parts, earlier, prefix));
+                }
+                if let Some(predecessor) = &mut predecessor {
+                    self.redirect(predecessor, &launch.physical, before);
                 }
                 let is_table = !launch.physical.program.is_stream;
                 let Carryover { kept, refilled, restarted, redefined } =

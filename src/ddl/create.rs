@@ -151,6 +151,7 @@ impl Instance {
                     (create.name, create.renamed_from) = (name.clone(), Some(alter.name.clone()));
                 }
                 (_, Definition::Relation(relation)) => {
+                    self.refuse_if_unfilled(old, alteration)?;
                     alter_relation(relation, alteration, &old.name)?
                 }
                 _ => {}
@@ -164,6 +165,27 @@ impl Instance {
         Ok(Prepared { command: Command::Change(draft.finish(Some(&alter.name))?.into()), warnings })
     }
 
+    /// Refuses to make a column `NOT NULL` in which rows of `relation` would have no value.
+    fn refuse_if_unfilled(&self, relation: &Entry, alteration: &Alteration) -> Checked<()> {
+        let (name, column, help) = match alteration {
+            Alteration::AddColumn(column) if column.not_null && column.default.is_none() => {
+                (&column.name, None, "give it a DEFAULT")
+            }
+            Alteration::SetNotNull(name, true) => (name, Some(name.key()), "fill it in first"),
+            _ => return Ok(()),
+        };
+        let count = self.engine.count_nulls(relation.key().name(), column.as_ref());
+        if count == 0 {
+            return Ok(());
+        }
+        let rows = if count == 1 { "1 row".to_owned() } else { format!("{count} rows") };
+        let message = format!(
+            "`{}` cannot be NOT NULL: it would be NULL in {rows} of `{}`",
+            name.text, relation.name
+        );
+        Err(Diagnostic::error(name.span, message).with_help(help))
+    }
+
     pub(super) fn prepare_drop(
         &self,
         kind: ObjectKind,
@@ -174,8 +196,8 @@ impl Instance {
         let (key, mut draft) = (Key::new(kind, &name.text), Draft::new(self));
         let as_aql = Key::new(ObjectKind::Aql, &name.text);
         let aql = self.catalog.get(&as_aql).filter(|_| kind == ObjectKind::Query);
-        let is_set_aside =
-            key == Key::relation(&name.text) && self.engine.has_set_aside(key.name());
+        let is_set_aside = key == Key::relation(&name.text)
+            && (self.engine.has_set_aside(key.name()) || self.engine.has_removed_query(key.name()));
         let mut warnings = Vec::new();
         match (aql, self.catalog.get(&key)) {
             (Some(aql), _) => {
@@ -248,7 +270,20 @@ fn alter_relation(relation: &mut RelationDef, alteration: &Alteration, owner: &s
         Alteration::DropColumn(name) if columns.len() == 1 => {
             return Err(Diagnostic::error(name.span, "there must be at least one column"));
         }
-        Alteration::DropColumn(name) => _ = columns.remove(place(name)?),
+        Alteration::DropColumn(name) => {
+            let roles = [
+                (primary_key.iter().any(|it| it.is(&name.text)), "in its PRIMARY KEY"),
+                (time_by.iter().any(|(it, _)| it.is(&name.text)), "its TIME BY"),
+                (home.iter().flat_map(|it| &it.by).any(|it| it.is(&name.text)), "its AT … BY"),
+            ];
+            if let Some((_, role)) = roles.into_iter().find(|(has_role, _)| *has_role) {
+                let message =
+                    format!("`{}` cannot be dropped from `{owner}`: it is {role}", name.text);
+                return Err(Diagnostic::error(name.span, message)
+                    .with_help("change both with CREATE OR REPLACE"));
+            }
+            columns.remove(place(name)?);
+        }
         Alteration::RenameColumn(from, to) => {
             let place = place(from)?;
             let earlier = std::mem::replace(&mut columns[place].name, to.clone());

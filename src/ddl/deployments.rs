@@ -8,7 +8,7 @@ use transom_sdk::Text;
 use super::Instance;
 use crate::campus::placement::Part;
 use crate::catalog::{Bridge, MANAGER, PART, fold_case};
-use crate::engine::Bridges;
+use crate::engine::{Bridges, Deploying};
 
 #[derive(Debug, Clone, Default)]
 pub struct Deployments {
@@ -34,9 +34,10 @@ impl Deployment {
         Self { id, query, parts, is_complete: false, obstacle: None }
     }
 
-    /// `Some` while any of its parts does not run, with the reason if that is known.
-    pub(super) fn deploying(&self) -> Option<Option<Text>> {
-        (!self.is_complete || self.obstacle.is_some()).then(|| self.obstacle.clone())
+    /// `Some` while any of its parts does not run.
+    pub(super) fn deploying(&self) -> Option<Deploying> {
+        let obstacle = self.obstacle.clone();
+        (!self.is_complete || obstacle.is_some()).then_some(Deploying { obstacle })
     }
 
     /// Each part, once for each node that runs it.
@@ -50,13 +51,30 @@ impl Deployment {
     }
 }
 
+/// The first deployment of the query that has this one. A later id is that with `_` and a number.
+fn first_of(id: &str) -> &str {
+    let (first, number) = id.rsplit_once('_').unwrap_or((id, ""));
+    if number.parse::<u64>().is_ok() { first } else { id }
+}
+
+/// What the state of the query `key` is set aside as. A part has one such name in all the
+/// deployments of its query, so that it carries on from the part that it replaces.
+pub(super) fn state_name(key: &Text) -> Text {
+    let mut levels = key.rsplit(':').filter(|_| key.starts_with(PART));
+    match (levels.next(), levels.next()) {
+        (Some(id), Some(number)) => format!("{PART}{number} of {}", first_of(id)).into(),
+        _ => key.clone(),
+    }
+}
+
 impl Deployments {
-    /// Gives the bridges of a query's result. If its parts are those that run, they go on.
+    /// Gives the bridges of a query's result. If its parts are those that run, they go on. Others
+    /// carry on from those of the `earlier` deployment.
     pub fn begin(
         &mut self,
         query: &Text,
-        parts: Vec<Part>,
-        inputs: Vec<Bridge>,
+        (parts, inputs): (Vec<Part>, Vec<Bridge>),
+        earlier: Option<&Text>,
         prefix: &str,
     ) -> Bridges {
         let key = fold_case(query);
@@ -64,7 +82,11 @@ impl Deployments {
             self.by_query.remove(&key).filter(|it| (&it.query, &it.parts) == (query, &parts));
         let deployment = running.unwrap_or_else(|| {
             self.count += 1;
-            Deployment::new(format!("{prefix}-{}", self.count).into(), query.clone(), parts)
+            let id = match earlier.filter(|id| id.starts_with(prefix)) {
+                Some(earlier) => format!("{}_{}", first_of(earlier), self.count),
+                None => format!("{prefix}-{}", self.count),
+            };
+            Deployment::new(id.into(), query.clone(), parts)
         });
         let id = deployment.id.clone();
         self.by_query.insert(key, deployment);

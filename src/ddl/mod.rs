@@ -11,6 +11,8 @@ mod dead_letters;
 mod deployments;
 mod inspect;
 mod modify;
+mod outcome;
+mod redirect;
 mod reload;
 pub mod saved;
 
@@ -19,14 +21,14 @@ use std::time::Duration;
 
 pub use campus::{CampusInput, DeploymentStatus};
 use change::Change;
-pub use change::{Action, Outcome};
 use compile::Compiler;
 pub use dead_letters::DeadLetter;
 use dead_letters::Resend;
 pub use deployments::Deployment;
 use deployments::Deployments;
 use modify::Modification;
-pub use reload::{Reconnect, Reload, ReloadError, Rules};
+pub use outcome::{Action, Outcome};
+pub use reload::{Reconnect, Reload, ReloadError, Rules, RulesBuilder};
 use saved::Applied;
 use transom_sdk::{Field, Function, Text, Timestamp, Zone};
 

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use sha2::{Digest, Sha256};
 use transom_sdk::{Text, Timestamp, Zone};
 
-use super::change::{Action, Change, Draft, Outcome, RemovalKind};
+use super::change::{Change, Draft, RemovalKind};
 use super::compile::parse_definition;
 use super::saved::{Applied, Fingerprint};
-use super::{Checked, Command, Instance, Origin};
+use super::{Action, Checked, Command, Instance, Origin, Outcome, Prepared};
 use crate::catalog::{Catalog, Connection, Entry, Key, fold_case, title};
 use crate::engine::{Effect, Input};
 use crate::sql::Diagnostic;
@@ -22,9 +22,9 @@ pub struct Rules {
     text: String,
     /// What they define in the end.
     catalog: Catalog,
-    /// Its entries, each after those that it uses, with the statement that last defines it.
-    definitions: Vec<(Key, Option<usize>)>,
-    /// The same statements, by what they define.
+    /// Its entries, each after those that it uses.
+    definitions: Vec<Key>,
+    /// The statement that last defines each, unless it is a sink of an AQL query.
     places: BTreeMap<Key, usize>,
     /// The statements that act once, each with the table that it writes to.
     actions: Vec<(usize, Fingerprint, Option<Text>)>,
@@ -63,64 +63,89 @@ fn at(statement: Option<usize>) -> impl Fn(Diagnostic) -> ReloadError {
     move |diagnostic| ReloadError { statement, diagnostic }
 }
 
-impl Rules {
-    pub fn new(statements: Vec<Statement>, zone: &Zone) -> Result<Self, ReloadError> {
-        let mut scratch = Instance::new(zone.clone(), Timestamp::default(), "");
-        let (mut places, mut actions, mut applied) = (Vec::new(), Vec::new(), Applied::default());
-        let (mut fixed, mut text) = (BTreeSet::new(), String::new());
-        for (index, statement) in statements.iter().enumerate() {
-            let printed = statement.to_string();
-            text.extend([&printed, ";\n"]);
-            let table = match &statement.kind {
-                StatementKind::Create(_) | StatementKind::Alter(_) | StatementKind::Drop { .. } => {
-                    let prepared =
-                        scratch.prepare(statement, Origin::RulesFile).map_err(at(Some(index)))?;
-                    if let Command::Change(change) = prepared.command {
-                        let own = subject(statement);
-                        places.extend(change.defined().map(|(key, _)| {
-                            (key.clone(), (Some(key) == own.as_ref()).then_some(index))
-                        }));
-                        scratch.catalog = change.catalog;
-                    }
-                    continue;
-                }
-                StatementKind::Admit { service, .. } | StatementKind::Revoke { service } => {
-                    applied.admissions.insert(service.key());
-                    None
-                }
-                StatementKind::Insert(insert) => {
-                    fixed.extend(insert.skip_conflicts.is_none().then(|| insert.table.key()));
-                    Some(insert.table.key())
-                }
-                StatementKind::Update { table, .. } | StatementKind::Delete { table, .. } => {
-                    Some(table.key())
-                }
-                _ => continue,
-            };
-            let fingerprint = Sha256::digest(printed).into();
-            applied.done.insert(fingerprint);
-            table
-                .iter()
-                .for_each(|it| applied.fills.entry(it.clone()).or_default().push(fingerprint));
-            actions.push((index, fingerprint, table));
-        }
+/// Gathers [`Rules`] from their statements, as those are checked.
+#[derive(Default)]
+pub struct RulesBuilder {
+    statements: Vec<Statement>,
+    text: String,
+    /// What is defined, in order.
+    defined: Vec<Key>,
+    places: BTreeMap<Key, usize>,
+    actions: Vec<(usize, Fingerprint, Option<Text>)>,
+    applied: Applied,
+    /// The tables that an `INSERT` fills, rather than seeds.
+    fixed: BTreeSet<Text>,
+}
 
-        let mut catalog = scratch.catalog;
+impl RulesBuilder {
+    /// Adds the next statement. A definition comes with what it was `prepared` as.
+    pub fn add(&mut self, statement: Statement, prepared: Option<&Prepared>) {
+        let (index, printed, own) =
+            (self.statements.len(), statement.to_string(), subject(&statement));
+        self.text.extend([&printed, ";\n"]);
+        for (key, _) in prepared.and_then(Prepared::change).into_iter().flat_map(Change::defined) {
+            self.places.extend((Some(key) == own.as_ref()).then(|| (key.clone(), index)));
+            self.defined.push(key.clone());
+        }
+        match &statement.kind {
+            StatementKind::Admit { service, .. } | StatementKind::Revoke { service } => {
+                self.applied.admissions.insert(service.key());
+                self.add_action(&printed, None);
+            }
+            StatementKind::Insert(insert) => {
+                self.fixed.extend(insert.skip_conflicts.is_none().then(|| insert.table.key()));
+                self.add_action(&printed, Some(insert.table.key()));
+            }
+            StatementKind::Update { table, .. } | StatementKind::Delete { table, .. } => {
+                self.add_action(&printed, Some(table.key()));
+            }
+            _ => {}
+        }
+        self.statements.push(statement);
+    }
+
+    fn add_action(&mut self, printed: &str, table: Option<Text>) {
+        let fingerprint = Sha256::digest(printed).into();
+        self.applied.done.insert(fingerprint);
+        if let Some(table) = &table {
+            self.applied.fills.entry(table.clone()).or_default().push(fingerprint);
+        }
+        self.actions.push((self.statements.len(), fingerprint, table));
+    }
+
+    /// `catalog` is what the statements define in the end.
+    pub fn finish(self, mut catalog: Catalog) -> Rules {
+        let Self { statements, text, defined, mut places, actions, mut applied, fixed } = self;
         let is_table = |name: &Text| {
             catalog.get(&Key::relation(name)).is_some_and(|it| it.kind == ObjectKind::Table)
         };
         applied.fills.retain(|table, _| fixed.contains(table) && is_table(table));
         applied.fills.keys().for_each(|table| catalog.set_fixed(table, true));
-        let last: BTreeMap<_, _> =
-            places.iter().filter_map(|(key, place)| Some((key, (*place)?))).collect();
-        let definitions = catalog.in_order(places.iter().map(|(key, _)| key.clone())).into_iter();
-        let definitions =
-            definitions.filter(|key| catalog.get(key).is_some_and(|it| it.is_from_file));
-        let definitions = definitions.map(|key| (last.get(&key).copied(), key));
-        let definitions: Vec<_> = definitions.map(|(place, key)| (key, place)).collect();
-        let places = definitions.iter().filter_map(|(key, place)| Some((key.clone(), (*place)?)));
-        let places = places.collect();
-        Ok(Self { statements, text, catalog, definitions, places, actions, applied })
+        let is_defined = |key: &Key| catalog.get(key).is_some_and(|it| it.is_from_file);
+        let definitions = catalog.in_order(defined).into_iter().filter(is_defined).collect();
+        places.retain(|key, _| is_defined(key));
+        Rules { statements, text, catalog, definitions, places, actions, applied }
+    }
+}
+
+impl Rules {
+    /// Rules that are known to be right, as those in a journal are. Only their definitions are checked.
+    pub fn new(statements: Vec<Statement>, zone: &Zone) -> Result<Self, ReloadError> {
+        let mut scratch = Instance::new(zone.clone(), Timestamp::default(), "");
+        let mut builder = RulesBuilder::default();
+        for (index, statement) in statements.into_iter().enumerate() {
+            let defines = matches!(
+                statement.kind,
+                StatementKind::Create(_) | StatementKind::Alter(_) | StatementKind::Drop { .. }
+            );
+            let prepared = defines.then(|| scratch.prepare(&statement, Origin::RulesFile));
+            let prepared = prepared.transpose().map_err(at(Some(index)))?;
+            builder.add(statement, prepared.as_ref());
+            if let Some(Command::Change(change)) = prepared.map(|it| it.command) {
+                scratch.catalog = change.catalog;
+            }
+        }
+        Ok(builder.finish(scratch.catalog))
     }
 
     pub fn text(&self) -> &str {
@@ -168,6 +193,11 @@ fn subject(statement: &Statement) -> Option<Key> {
 }
 
 impl Reload {
+    /// The catalog as it will be.
+    pub fn catalog(&self) -> &Catalog {
+        &self.change.catalog
+    }
+
     pub fn is_empty(&self) -> bool {
         self.change.is_empty() && self.due.is_empty() && self.applied.is_none()
     }
@@ -214,7 +244,7 @@ impl Instance {
                 draft.redefine(entry).map_err(at(None))?;
             }
         }
-        for (key, place) in &rules.definitions {
+        for key in &rules.definitions {
             let Some(wanted) = rules.catalog.get(key) else { continue };
             let is_fixed = |entry: &Entry| entry.relation().is_some_and(|it| it.is_fixed);
             let is_current = draft.catalog.get(key).is_some_and(|entry| {
@@ -223,7 +253,7 @@ impl Instance {
                     && is_fixed(entry) == is_fixed(wanted)
             });
             if !is_current || draft.is_stale(key) {
-                rules.with_definition(wanted, *place, |it| {
+                rules.with_definition(wanted, rules.places.get(key).copied(), |it| {
                     draft.define(it, Origin::RulesFile, Some(wanted))
                 })?;
             }
@@ -313,7 +343,15 @@ impl Instance {
             .for_each(|it| copy.engine.copy_table(&self.engine, &it));
         let queries: BTreeSet<_> = reload.change.names().filter(|_| has_queries).collect();
         queries.iter().for_each(|name| copy.engine.copy_query(&self.engine, name));
-        copy.carry_out(rules, reload.clone(), Some(self))
+        let mut outcomes = copy.carry_out(rules, reload.clone(), Some(self))?;
+        if has_queries {
+            copy.engine.commit();
+            for outcome in &mut outcomes {
+                let key = outcome.key.as_ref().filter(|it| **it == Key::relation(it.name()));
+                outcome.firing = key.map_or(0, |key| copy.engine.fired_by(key.name()));
+            }
+        }
+        Ok(outcomes)
     }
 
     /// Carries out, in the open instant, a reload that has just been planned for `rules`.

@@ -133,6 +133,13 @@ impl Bag {
         }
     }
 
+    /// Takes out one copy of a row, and says whether there was one.
+    pub fn take(&mut self, row: &Row) -> bool {
+        let is_there = self.count(row) > 0;
+        self.add(row.clone(), -i64::from(is_there));
+        is_there
+    }
+
     pub fn count(&self, row: &[Value]) -> i64 {
         self.0.get(row).copied().unwrap_or(0)
     }

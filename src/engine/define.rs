@@ -9,7 +9,7 @@ use super::circuit::{Carryover, PhysicalPlan, StepFigures};
 use super::exchange::{Bridges, Exchange};
 use super::query::{Query, Retired};
 use super::saved::{Caller, Owner, QueryId, Request, RowSource, TableDef, Target};
-use super::table::{Migration, Renames, Table};
+use super::table::{Migration, Renames, SET_ASIDE_FOR, Table};
 use super::time::RunKey;
 use super::{Effect, Engine, Output, Ticket};
 use crate::catalog::system::QUERIES;
@@ -38,8 +38,13 @@ impl Engine {
         self.tables.copy_from(&other.tables, key);
     }
 
+    /// Takes a copy of the query that `other` has under `key`, and of the tables that it reads.
     pub fn copy_query(&mut self, other: &Self, key: &Text) {
+        self.queries
+            .removed
+            .extend(other.queries.removed.get(key).map(|it| (key.clone(), it.clone())));
         if let Some(query) = other.queries.find(key) {
+            query.feed.sources.iter().for_each(|source| self.copy_table(other, &source.relation));
             self.queries.insert(query.clone(), &mut self.tables);
         }
     }
@@ -55,6 +60,25 @@ impl Engine {
     /// Deletes the rows that have been set aside longest, and says of which table and how many.
     pub fn discard_set_aside(&mut self) -> Option<(Text, usize)> {
         self.tables.discard_set_aside()
+    }
+
+    /// How many rows of a relation have NULL in a column, or with none, would have it in a new one.
+    pub fn count_nulls(&self, key: &str, column: Option<&Text>) -> usize {
+        let Some(table) = self.tables.get(key) else { return 0 };
+        let names = || table.schema().columns.iter().map(|it| fold_case(&it.name));
+        let place = column.map(|column| names().position(|name| name == *column));
+        let is_null =
+            |row: &Row| place.is_none_or(|place| place.is_some_and(|it| row[it].is_null()));
+        copies(table.rows(self.now.time, self.zone())).filter(is_null).count()
+    }
+
+    pub fn has_removed_query(&self, key: &str) -> bool {
+        self.queries.removed.contains_key(key)
+    }
+
+    /// How many rows the start of the query `key` has made fire.
+    pub fn fired_by(&self, key: &str) -> usize {
+        self.queries.find(key).map_or(0, |query| query.circuit.meter.fired)
     }
 
     /// Creates a relation, or changes it and carries its rows over. If that changes its shape, the
@@ -81,6 +105,9 @@ impl Engine {
     pub fn drop_table(&mut self, key: &Text, sets_aside: bool) -> Migration {
         self.drop_query(key);
         self.forget_outages(key);
+        if !sets_aside {
+            self.queries.removed.swap_remove(key);
+        }
         let presence = self.presence();
         let (migration, old) = presence.tables.drop(key, sets_aside, presence.env);
         self.forget_watchers(old);
@@ -138,6 +165,28 @@ impl Engine {
             self.emit(Output::Bridges);
         }
         Some(query.retire(self.now, self.clock, &self.tables))
+    }
+
+    /// Stops the query that fills the table `key`, and sets its state aside under `name`. It must be
+    /// done before the tables that it reads are changed.
+    pub fn set_query_aside(&mut self, key: &Text, name: Text) {
+        self.hide_query(key);
+        let Some(query) = self.queries.id_of(key).and_then(|id| self.stop_query(id)) else {
+            return;
+        };
+        // A schedule starts a query anew each time.
+        let until = self.now.time.saturating_add(SET_ASIDE_FOR);
+        let until = query.feed.schedule_change().map_or(until, |change| change.min(until));
+        let retired = query.retire(self.now, self.clock, &self.tables);
+        let removed = retired.set_aside(name, until, &self.dispatcher);
+        self.queries.removed.extend(removed.map(|it| (it.name.clone(), it)));
+    }
+
+    /// Takes the state that was set aside under `name`, for a query to carry on from.
+    pub fn take_query_back(&mut self, name: &Text) -> Option<Retired> {
+        let removed =
+            self.queries.removed.swap_remove(name).filter(|it| it.until > self.now.time)?;
+        Some(Retired::take_back(removed, self.new_query_id(), self.evaluator.muted()))
     }
 
     /// Starts the query that fills the table `key`. If it carries on from `retired`, says how.

@@ -134,7 +134,7 @@ impl Engine {
                 if is_first {
                     let old = table.held();
                     query.statistics.rows = old.iter().map(|(_, copies)| copies).sum();
-                    table.backfilled_at = query.is_backfilled.then_some(self.now.time);
+                    table.refill = Some((self.now.time, query.refill));
                     changes.extend(negate(&old));
                 }
                 changes = canonical(changes);
@@ -148,11 +148,14 @@ impl Engine {
         finished.changes = changes;
         self.decisions.see_result(&finished, &schema, self.now.time);
 
-        let Finished { stamp, changes, decision, causes, unserved, origin } = finished;
+        let Finished { stamp, changes, decision, causes, unserved, origin, is_edit } = finished;
         unserved.into_iter().for_each(|unserved| self.report_unserved(&caller, unserved));
         self.send_remote(id, stamp, &changes);
         let causes = decision.map_or(causes, |it| vec![it]);
         self.publish(&key, stamp.time, arrival, changes, (&causes, origin));
+        if is_edit && has_changes && !schema.is_stream {
+            self.queries.note_edit(&key, arrival, &self.tables);
+        }
         if is_first {
             self.queries.wake_readers(&key, &self.tables);
         }

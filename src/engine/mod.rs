@@ -41,14 +41,14 @@ pub use io::{Answer, Input, Output, Refusal, Ticket};
 use jiff::fmt::temporal::{DateTimeParser, DateTimePrinter};
 use operator::Evaluator;
 use outages::Outages;
-pub use query::Retired;
+pub use query::{Deploying, Retired};
 use query::{Queries, Query};
 pub use remote::{BridgeEnd, Desync};
 pub use saved::{AttemptId, Decision, RemoteBatch, RemoteRow, Route};
 use saved::{QueryId, Sighting};
 pub use services::{Presence, Services};
 use table::Tables;
-pub use table::{Migration, Renames, SET_ASIDE_FOR, Writer, by_name};
+pub use table::{Migration, Renames, SET_ASIDE_FOR, Writer, as_shown};
 pub use time::{Boot, ClockStep, Phase, RunKey, Stamp, WallClock};
 use trace::Decisions;
 use transom_sdk::{Text, Timestamp, Zone};
@@ -140,6 +140,7 @@ impl Engine {
             tables,
             set_aside,
             queries: self.queries.iter().map(Query::save).collect(),
+            removed_queries: self.queries.removed.values().cloned().collect(),
             failures: named
                 .filter_map(|(key, it)| Some((key.clone(), it.clone().err()?)))
                 .collect(),
@@ -175,6 +176,10 @@ impl Engine {
         };
         saved.decisions.into_iter().for_each(|decision| engine.decisions.insert(decision));
         saved.failures.into_iter().for_each(|(key, why)| engine.queries.mark_failed(key, why));
+        engine
+            .queries
+            .removed
+            .extend(saved.removed_queries.into_iter().map(|it| (it.name.clone(), it)));
         for query in saved.queries {
             let (id, mut query) =
                 (query.caller.id, Query::restore(query, engine.evaluator.muted()));
@@ -406,6 +411,7 @@ impl Engine {
     /// Lets go of the rows that have outlived their time, though nothing has come to push them out.
     pub fn forget_expired(&mut self) {
         self.tables.forget_expired(self.now.time, &self.evaluator.env.zone);
+        self.queries.removed.retain(|_, query| query.until > self.now.time);
     }
 
     /// The latest decision records, oldest first.

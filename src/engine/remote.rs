@@ -6,7 +6,7 @@ use transom_sdk::{Text, Timestamp};
 
 use super::batch::Batch;
 use super::exchange::{MAX_WAITING, RemoteOutput};
-use super::query::Delivery;
+use super::query::{Delivery, Deploying};
 use super::saved::{QueryId, RemoteBatch, Route};
 use super::time::Stamp;
 use super::{Effect, Engine, Output};
@@ -24,7 +24,7 @@ pub struct BridgeEnd<'a> {
     pub output: Option<(&'a RemoteOutput, Timestamp)>,
 }
 
-/// The two ends of a query's bridge no longer agree, so it must start afresh.
+/// The two ends of a query's bridge no longer agree, so it must be deployed anew.
 #[derive(Debug)]
 pub struct Desync {
     pub query: Text,
@@ -100,12 +100,11 @@ impl Engine {
             .collect()
     }
 
-    /// Has `sys.queries` show the query `key` as being deployed, and held up by this if by anything.
-    pub fn set_deploying(&mut self, key: &Text, deploying: Option<Option<Text>>) {
-        self.queries
-            .find_mut(key)
-            .into_iter()
-            .for_each(|query| query.deploying = deploying.clone());
+    /// Has `sys.queries` show whether the query `key` is being deployed.
+    pub fn set_deploying(&mut self, key: &Text, deploying: Option<Deploying>) {
+        if let Some(query) = self.queries.find_mut(key) {
+            query.deploying = deploying;
+        }
     }
 
     /// Stops the query `key`, because of what has happened on another node.
@@ -124,7 +123,7 @@ impl Engine {
         if output.push(stamp, changes) {
             let message = format!(
                 "{} MiB wait for its bridge, so later rows are dropped; once those have crossed, \
-                 its manager starts the query afresh",
+                 its manager deploys the query anew",
                 MAX_WAITING >> 20
             );
             self.tables.report(query.caller.name.clone().unwrap_or_default(), message);

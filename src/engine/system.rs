@@ -160,8 +160,8 @@ impl Engine {
 
 /// The `state` and the `reason` of a query that has not failed.
 fn state_of(query: &Query, now: Timestamp) -> (&'static str, Option<Text>) {
-    if let Some(obstacle) = &query.deploying {
-        return ("deploying", obstacle.clone());
+    if let Some(deploying) = &query.deploying {
+        return ("deploying", deploying.obstacle.clone());
     }
     let senders = query.exchange.iter().flat_map(|exchange| exchange.senders());
     let late = senders.filter(|(_, sender)| now.since(sender.until) > MAX_SENDER_LAG);

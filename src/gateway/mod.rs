@@ -51,7 +51,6 @@ pub use self::live::Recording;
 pub use self::reload::{ReloadMode, Reloaded};
 use self::reload::{Rules, log_outcomes};
 pub use self::requests::{Outcome, Snapshot};
-#[cfg(test)]
 pub use self::sinks::Router;
 pub use self::watchers::{Watcher, change_bytes};
 use crate::rules::Checked;

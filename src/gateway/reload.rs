@@ -1,7 +1,8 @@
 //! Makes the running gateway match its rules files: at a start, and at each reload.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -9,17 +10,18 @@ use transom_sdk::Text;
 
 use super::Handle;
 use super::driver::{Driver, Secrets};
+use super::renames::former_name;
 use crate::adapters::{Access, Link, Part, digest_of_secrets};
-use crate::catalog::{Connection, Role, fold_case};
+use crate::catalog::{Catalog, Connection, Key, Role, fold_case};
 use crate::ddl::{self, Action, Outcome, Reconnect, Reload, ReloadError};
 use crate::engine::Input;
 use crate::rules::Checked;
-use crate::sql::ast::OptionValue;
+use crate::sql::ast::{ObjectKind, OptionValue};
 use crate::sql::{Diagnostic, Span};
 
 /// The rules files, worked out before the engine's thread is asked to match them.
 pub struct Rules {
-    rules: ddl::Rules,
+    rules: Arc<ddl::Rules>,
     /// Where each statement's file is.
     folders: Vec<PathBuf>,
     /// The connections that read `env()` or `file()`, each with its place among the statements.
@@ -53,7 +55,7 @@ struct PreparedReload {
 
 impl Rules {
     pub fn new(checked: &Checked<'_>) -> Result<Self> {
-        let rules = checked.rules()?;
+        let rules = checked.rules.clone();
         let folders: Vec<_> =
             checked.statements.iter().map(|(file, _)| file.folder().to_owned()).collect();
         let mut with_secrets = checked.instance.declared_connections(&rules);
@@ -113,7 +115,8 @@ impl Driver {
     ) -> Result<Vec<Outcome>, ReloadError> {
         let PreparedReload { reload, links, outcomes, problems } =
             self.prepare_reload(rules, which)?;
-        let applied = self.journal.reload(&mut self.instance, &rules.rules, reload);
+        let mut applied = self.journal.reload(&mut self.instance, &rules.rules, reload);
+        self.count_backlogs(&mut applied, self.instance.catalog());
         for link in links.iter().filter(|link| matches!(link.part, Part::Service(_))) {
             // It is watched afresh, with its new secret, and a watch starts from its being present.
             self.services.remove(&link.name, None);
@@ -131,7 +134,22 @@ impl Driver {
     fn plan_rules(&self, rules: &Rules) -> Result<Vec<Outcome>, ReloadError> {
         let PreparedReload { reload, outcomes, .. } =
             self.prepare_reload(rules, Reconnect::Changed)?;
-        Ok([self.instance.preview_reload(&rules.rules, &reload)?, outcomes].concat())
+        let mut planned = self.instance.preview_reload(&rules.rules, &reload)?;
+        self.count_backlogs(&mut planned, reload.catalog());
+        Ok([planned, outcomes].concat())
+    }
+
+    /// Adds to the outcomes of sinks the rows that wait for them. `catalog` is that after the edit.
+    fn count_backlogs(&self, outcomes: &mut [Outcome], catalog: &Catalog) {
+        let store = self.journal.store();
+        let waiting: HashMap<_, _> =
+            store.headers().into_iter().filter_map(|(id, _)| store.backlog(id)).collect();
+        for outcome in outcomes {
+            let is_sink = |key: &&Key| **key == Key::new(ObjectKind::Sink, key.name());
+            let Some(name) = outcome.key.as_ref().filter(is_sink).map(Key::name) else { continue };
+            let former = || waiting.get(&former_name(catalog, ObjectKind::Sink, name)?);
+            outcome.count_backlog(waiting.get(name).or_else(former).copied().unwrap_or(0));
+        }
     }
 
     fn prepare_reload(

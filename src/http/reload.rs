@@ -40,7 +40,7 @@ pub struct ObjectChange {
     action: Action,
     /// Such as "the table `doors`".
     object: String,
-    /// Rows that stay, and of a query also the keys and timers that it carries on with.
+    /// Rows that stay, a sink's waiting ones too, and of a query the keys and timers that it carries on with.
     kept: usize,
     /// Rows that had been set aside, and are back.
     returned: usize,
@@ -52,6 +52,8 @@ pub struct ObjectChange {
     refilled: usize,
     /// Windows, timers and totals that start empty.
     restarted: usize,
+    /// In a plan, the rows for which a query would fire at once, as under a lower threshold.
+    firing: usize,
     reason: Option<String>,
     /// All this for people. Its wording may change.
     summary: String,
@@ -131,6 +133,7 @@ impl From<Outcome> for ObjectChange {
             narrowed: outcome.narrowed,
             refilled: outcome.refilled,
             restarted: outcome.restarted,
+            firing: outcome.firing,
             reason: outcome.reason,
         }
     }

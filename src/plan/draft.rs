@@ -254,7 +254,15 @@ impl Draft {
                 .with_help("give it a window, such as [RANGE 5 MINUTES]"),
             );
         }
-        let node = node.into_table(span);
+        let mut node = node.into_table(span);
+        let has_standing_rows = node.relation_kind() == RelationKind::Table
+            && self.schedule().is_some()
+            && !self.is_empty_after_stop(&node);
+        if kind == StreamKind::Istream && has_standing_rows {
+            let columns = node.columns();
+            self.follow_schedule(&mut node);
+            node = node.keep(columns);
+        }
         if kind != StreamKind::Rstream {
             return Ok(Op::Emit(kind).over(node));
         }

@@ -11,7 +11,7 @@ use crate::expr::aggregate::Aggregate;
 use crate::expr::calendar::{Grid, Hours};
 use crate::expr::{ColumnId, SortKey};
 use crate::sql::Span;
-use crate::sql::ast::StreamKind;
+pub use crate::sql::ast::StreamKind;
 
 /// How a node's rows behave in time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -71,7 +71,7 @@ pub fn replay(
     let start = start.filter(|_| merge.start().is_some()).unwrap_or_default();
 
     let mut player = Player::new(&options.zone, start, Printer { out, report });
-    player.reload(&rules.rules()?).map_err(|error| rules.locate(&error))?;
+    player.reload(&rules.rules).map_err(|error| rules.locate(&error))?;
     if options.calls {
         player.instance().engine.watch(CALLS);
     }

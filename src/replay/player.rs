@@ -10,13 +10,18 @@ use super::script::{Outcome, Script};
 use crate::catalog::{Connection, fold_case};
 use crate::ddl::saved::Checkpoint;
 use crate::ddl::{Instance, Reconnect, ReloadError, Rules};
-use crate::engine::{AttemptId, Input, Output};
+use crate::engine::{AttemptId, Engine, Input, Output};
 use crate::sql::ast::ObjectKind;
 use crate::store::codec;
 
 /// Sees all that comes out of the engine.
 pub trait Observer {
     fn observe(&mut self, at: Timestamp, output: &Output) -> Result<()>;
+
+    /// An instant has been closed, and all that came of it has been seen.
+    fn end_instant(&mut self, _: &mut Engine) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub struct Player<A> {
@@ -166,6 +171,12 @@ impl<A: Observer> Player<A> {
         if std::mem::take(&mut self.is_open) {
             self.instance.engine.commit();
         }
+        self.drain()?;
+        self.observer.end_instant(&mut self.instance.engine)
+    }
+
+    /// Lets the observer see what has come out so far.
+    pub fn drain(&mut self) -> Result<()> {
         while let Some(output) = self.instance.engine.poll() {
             self.observer.observe(self.now, &output)?;
             self.respond(output);

@@ -1,6 +1,7 @@
 //! A dry run of the rules on an engine of their own, which finds every mistake before anything starts.
 
 use std::io::Write;
+use std::sync::Arc;
 
 use anyhow::{Error, Result, anyhow, bail};
 use transom_sdk::{Text, Timestamp, Value, Zone};
@@ -9,7 +10,7 @@ use super::{RulesFile, lints};
 use crate::adapters::{Access, Adapters};
 use crate::aql;
 use crate::catalog::Key;
-use crate::ddl::{Instance, Origin, ReloadError, Reply, Rules};
+use crate::ddl::{Instance, Origin, ReloadError, Reply, Rules, RulesBuilder};
 use crate::engine::Answer;
 use crate::format::table;
 use crate::sql::ast::{Definition, Explain, Name, Statement, StatementKind};
@@ -75,15 +76,11 @@ pub struct Checked<'a> {
     pub statements: Vec<(&'a RulesFile, Statement)>,
     /// The instance of the dry run, whose catalog holds what they define.
     pub instance: Instance,
+    /// The form that a running instance is made to match.
+    pub rules: Arc<Rules>,
 }
 
 impl Checked<'_> {
-    /// The rules in the form that a running instance is made to match.
-    pub fn rules(&self) -> Result<Rules> {
-        let statements = self.statements.iter().map(|(_, statement)| statement.clone());
-        Rules::new(statements.collect(), self.instance.engine.zone()).map_err(|it| self.locate(&it))
-    }
-
     /// Says where rules that are right in themselves do not fit what an instance holds.
     pub fn locate(&self, ReloadError { statement, diagnostic }: &ReloadError) -> Error {
         let Some((file, _)) = statement.and_then(|place| self.statements.get(place)) else {
@@ -134,8 +131,8 @@ pub fn check<'a>(
 
     let mut instance = Instance::new(zone.clone(), Timestamp::default(), "check");
     instance.engine.begin(Timestamp::default());
-    let mut run =
-        DryRun { instance, adapters: Adapters::new(zone.clone()), secrets, broken: vec![] };
+    let (adapters, rules) = (Adapters::new(zone.clone()), RulesBuilder::default());
+    let mut run = DryRun { instance, rules, adapters, secrets, broken: vec![] };
     for (file, statement) in &statements {
         if let Err(error) = run.statement(file, statement, report) {
             run.blame(file, statement, &error, report);
@@ -143,11 +140,13 @@ pub fn check<'a>(
     }
     report.verdict()?;
     statements.retain(|(_, statement)| has_lasting_effect(statement));
-    Ok(Checked { statements, instance: run.instance })
+    let rules = run.rules.finish(run.instance.catalog().clone()).into();
+    Ok(Checked { statements, instance: run.instance, rules })
 }
 
 struct DryRun {
     instance: Instance,
+    rules: RulesBuilder,
     adapters: Adapters,
     secrets: Secrets,
     /// What could not be created.
@@ -178,6 +177,9 @@ impl DryRun {
             prepared.connections().next().map(|c| self.adapters.link(c, access))
         {
             report.diagnostic(file, &error);
+        }
+        if has_lasting_effect(statement) {
+            self.rules.add(statement.clone(), Some(&prepared));
         }
         if let Reply::Rows(answer) = self.instance.execute(prepared)? {
             report.answer(&answer);

@@ -64,14 +64,15 @@ impl BacklogHeader {
         kept.iter().map(|kept| value(kept).unwrap_or_default()).collect()
     }
 
-    /// A row that was kept, as one of the schema. What is missing or does not fit is NULL.
+    /// A row that was kept, as one of the schema. What is missing is NULL. A value that does not fit
+    /// stays as it is, so that a row leaves the target as it came.
     pub(super) fn fit(&self, row: &Row, zone: &Zone) -> Row {
         let Some(kept) = &self.kept_as else { return row.clone() };
         let value = |column: &Column| -> Option<Value> {
             let (wanted, mut values) = (fold_case(&column.name), kept.iter().zip(row.iter()));
             let (_, value) =
                 values.find(|((name, _), value)| *name == wanted && !value.is_null())?;
-            value.convert(column.ty, zone).ok()
+            Some(value.convert(column.ty, zone).unwrap_or_else(|_| value.clone()))
         };
         self.schema.columns.iter().map(|column| value(column).unwrap_or_default()).collect()
     }

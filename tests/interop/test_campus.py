@@ -268,7 +268,7 @@ def test_a_campus_with_flink_equals_one_replay_whatever_fails(lan: Lan) -> None:
     until("the jobs to count as running", lambda: not campus.manager.sql(held))
     assert all(flink.checkpoint_counts(job)["restored"] for job in jobs.values())
     assert set(flink.jobs("RUNNING").values()) == set(jobs.values())
-    assert not [error for error in campus.manager.errors() if "afresh" in error]
+    assert not [error for error in campus.manager.errors() if "deployed anew" in error]
 
     one_more = "CREATE QUERY more WITH (pin = 'big') AS SELECT id FROM air"
     with pytest.raises(HTTPError) as refusal:
@@ -281,5 +281,5 @@ def test_a_campus_with_flink_equals_one_replay_whatever_fails(lan: Lan) -> None:
     assert set(flink.jobs("RUNNING").values()) == set(jobs.values())
 
     flink.cancel(jobs["leaving"])
-    assert "is gone from `big`" in campus.manager.error("it starts afresh")
+    assert "is gone from `big`" in campus.manager.error("it is deployed anew")
     until("a new job", lambda: set(flink.jobs("RUNNING").values()) - set(jobs.values()))

@@ -100,6 +100,26 @@ async fn a_plan_lists_a_new_secret_and_leaves_it_for_the_reload() {
 }
 
 #[tokio::test]
+async fn a_plan_counts_the_rows_that_wait_for_a_sink() {
+    let with_sink = |name: &str| {
+        format!("{RULES} CREATE SINK {name} FROM old USING http WITH (url = 'http://127.0.0.1:1')")
+    };
+    let gateway = Gateway::start(&with_sink("out")).await;
+    gateway.sql("INSERT INTO old VALUES (1), (2)").await;
+    for (rules, line) in [
+        (RULES.to_owned(), "removed the sink `out`, setting aside 2 rows"),
+        (with_sink("out"), "created the sink `out`, bringing back 2 rows"),
+        (with_sink("onward RENAMED FROM out"), "renamed the sink `onward`, keeping 2 rows"),
+    ] {
+        edit(&gateway, &rules);
+        for flags in [&["--plan"][..], &[]] {
+            let listed = reload(&gateway, flags).await.stdout;
+            assert!(listed.contains(line), "{listed}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn even_a_plan_needs_admin() {
     let keys = folder(&[]);
     let mut tokens = Vec::new();

@@ -277,18 +277,47 @@ fn a_node_refuses_a_part_whose_rows_are_on_nodes_of_its_own() {
 }
 
 #[test]
-fn a_query_starts_afresh_when_a_node_has_lost_its_part() {
+fn a_query_is_deployed_anew_when_a_node_has_lost_its_part() {
     let mut campus = campus(&[AIR]);
     campus.run(MANAGER, "CREATE QUERY q AS SELECT co2 FROM air").unwrap();
     campus.reconcile().unwrap();
     campus.run("north", r#"DROP QUERY "part:q:1:manager-1""#).unwrap();
     (0..2).for_each(|_| campus.reconcile().unwrap());
-    assert_eq!(GATEWAYS.map(|node| parts(&campus, node)), [["part:q:1:manager-2"]; 2]);
+    assert_eq!(GATEWAYS.map(|node| parts(&campus, node)), [["part:q:1:manager-1_2"]; 2]);
     breathe(&mut campus, "north", 7);
     beats(&mut campus, 8);
     let (rows, problems) = results(&mut campus);
     assert_eq!(rows, [(Timestamp::default(), Row::from([7.into()]), 1)]);
-    assert_eq!(problems, ["it starts afresh, with empty windows: part 1 is gone from `north`"]);
+    assert_eq!(problems, ["it is deployed anew: part 1 is gone from `north`"]);
+}
+
+#[test]
+fn a_query_whose_parts_change_fires_nothing_twice() {
+    const ROOMS: &str = "CREATE TABLE rooms (building TEXT, room TEXT, co2 INTEGER)";
+    for place in ["", "WITH (pin = 'manager')"] {
+        let mut campus = campus(&[ROOMS]);
+        for (node, co2) in [("north", 9), ("north", 5), ("south", 7), ("south", 3)] {
+            write(&mut campus, node, "rooms", &[node.into(), "lab".into(), co2.into()]);
+        }
+        let mut fired = |limit: i64, first: &str| {
+            let query = format!("SELECT ISTREAM co2 FROM rooms WHERE co2 > {limit}");
+            campus
+                .run(MANAGER, &format!("{first} CREATE OR REPLACE QUERY q {place} AS {query}"))
+                .unwrap();
+            beats(&mut campus, 3);
+            campus.reconcile().unwrap();
+            beats(&mut campus, 16);
+            let (rows, _) = results(&mut campus);
+            campus.crash(MANAGER);
+            rows.iter().map(|(_, row, _)| row[0].to_string()).collect::<String>()
+        };
+        let edits = [(6, ""), (4, ""), (8, ""), (2, ""), (8, "DROP QUERY q;")];
+        assert_eq!(
+            edits.map(|(limit, first)| fired(limit, first)),
+            ["79", "5", "", "3", "9"],
+            "{place}"
+        );
+    }
 }
 
 #[test]

@@ -1,56 +1,83 @@
-//! Recognises the rows that an operator's predecessor knew, as they reach it in a new plan.
+//! Recognises the rows that an operator's predecessors knew, as they reach it in a new plan.
+//!
+//! Only the rows that an edit lets in are looked for: those of a plan's first instant, and those
+//! that a `HELD FOR` has kept waiting since. A row that a new reading lets in is news.
 
-use transom_sdk::Timestamp;
+use transom_sdk::{Interval, Timestamp, Zone};
 
-use crate::engine::batch::{Batch, Map, Row, consolidate, pick};
+use super::pairing::rearrange;
+use crate::engine::batch::{Bag, Batch, Map, Row, consolidate, pick};
 use crate::engine::operator::Recognised;
 use crate::engine::saved::{CallId, CallResult, Carried, Item, ItemKind};
+use crate::expr::calendar;
+
+/// How many rows may come while a window keeps a record. Then it gives that up.
+const MAX_RECORDED: usize = 100_000;
+
+/// The start of the `period` that ends at `end`.
+pub fn start_of(end: Timestamp, period: Interval, zone: &Zone) -> Timestamp {
+    let back = Interval { months: -period.months, days: -period.days, nanos: -period.nanos };
+    calendar::add(end, back, zone).unwrap_or(end)
+}
+
+pub fn end_of(start: Timestamp, period: Interval, zone: &Zone) -> Timestamp {
+    calendar::add(start, period, zone).unwrap_or(Timestamp::from_nanos(i64::MAX))
+}
 
 impl Carried {
-    /// Gives what is known of the rows that enter, and takes those that are history out of `changes`.
-    ///
-    /// The leaving of such a row is taken out too. So when a new reading replaces it with an equal
-    /// row, that one does enter, and a condition that stands is not kept silent for good.
-    pub(super) fn recognise(
-        &mut self,
-        changes: &mut Batch,
-        now: Timestamp,
-        is_first: bool,
-    ) -> Recognised {
+    /// Takes the leaving of muted rows out of `changes`. So when a new reading replaces one with an
+    /// equal row, that does enter, and a condition that stands is not kept silent for good.
+    pub(super) fn skip_muted(&mut self, changes: &mut Batch, now: Timestamp) {
+        if self.muted_until.take_if(|until| *until < now).is_some() {
+            self.muted = Bag::default();
+        }
+        if self.muted.is_empty() {
+            return;
+        }
         changes.retain_mut(|(row, weight)| {
             let muted = self.muted.count(row).min(-(*weight).min(0));
             self.muted.add(row.clone(), -muted);
             *weight += muted;
             *weight != 0
         });
-        let mut recognised = Recognised::default();
-        if !is_first && self.until < Some(now) {
-            self.items = Vec::new();
-            return recognised;
-        }
+    }
 
+    /// Gives what is known of the rows that enter, and takes those that are history out of `changes`.
+    pub(super) fn recognise(
+        &mut self,
+        changes: &mut Batch,
+        now: Timestamp,
+        zone: &Zone,
+    ) -> Recognised {
+        let (mut recognised, mut muted) = (Recognised::default(), Batch::new());
         let mut unknown = consolidate(changes.clone());
-        let mut muted = Batch::new();
-        for key in &self.keys {
-            let mut index = Map::<Row, Vec<Item>>::default();
-            for item in self.items.drain(..).rev() {
-                index.entry(pick(&item.row, key)).or_default().push(item);
-            }
-            for (row, copies) in &mut unknown {
-                let Some(items) = index.get_mut(&pick(row, key)) else { continue };
-                while let Some(item) = items.pop_if(|_| *copies > 0) {
-                    *copies -= 1;
-                    match item.kind {
-                        ItemKind::Muted => muted.push((row.clone(), 1)),
-                        _ => recognised.entry(row.clone()).or_default().push(item),
+        let levels = self.remnants.iter().map(|it| it.keys.len()).max().unwrap_or(0);
+        for level in 0..levels {
+            for remnant in self.remnants.iter_mut().rev().filter(|it| it.until >= now) {
+                unknown.retain(|(_, copies)| *copies > 0);
+                let Some(key) = remnant.keys.get(level).filter(|_| !unknown.is_empty()) else {
+                    continue;
+                };
+                let places: Vec<_> = key.iter().map(|column| remnant.places[*column]).collect();
+                let mut index = Map::<Row, Vec<Item>>::default();
+                for item in remnant.items.drain(..).rev() {
+                    index.entry(rearrange(&item.row, &places, zone)).or_default().push(item);
+                }
+                for (row, copies) in &mut unknown {
+                    let Some(items) = index.get_mut(&pick(row, key)) else { continue };
+                    while let Some(item) = items.pop_if(|_| *copies > 0) {
+                        *copies -= 1;
+                        match item.kind {
+                            ItemKind::Muted => muted.push((row.clone(), 1)),
+                            _ => recognised.entry(row.clone()).or_default().push(item),
+                        }
                     }
                 }
+                remnant.items = index.into_values().flatten().collect();
             }
-            self.items.extend(index.into_values().flatten());
         }
-        muted.extend(
-            unknown.into_iter().filter(|(_, copies)| *copies > 0 && is_first && self.mutes),
-        );
+        self.remnants.retain(|remnant| !remnant.items.is_empty());
+        muted.extend(unknown.into_iter().filter(|(_, copies)| *copies > 0 && self.mutes));
         if !muted.is_empty() {
             changes.extend(muted.iter().map(|(row, copies)| (row.clone(), -copies)));
             *changes = consolidate(std::mem::take(changes));
@@ -59,16 +86,43 @@ impl Carried {
         recognised
     }
 
-    /// Notes that a kept call has succeeded while its row was on its way.
-    pub(super) fn record(&mut self, call: CallId, ending: &CallResult) {
-        let items = self.items.iter_mut().filter(|it| it.ending.is_some());
-        items
-            .filter(|it| it.number(0) == Some(call.0))
-            .for_each(|it| it.ending = Some(ending.clone()));
+    /// For `DSTREAM` after a window was shortened: the leaving of the rows that have not come again.
+    pub(super) fn take_lapsed(&mut self, zone: &Zone) -> Batch {
+        let mut lapsed = Batch::new();
+        for remnant in self.remnants.extract_if(.., |_| self.has_lapses) {
+            let items = remnant.items.iter().filter(|item| item.kind != ItemKind::Muted);
+            lapsed.extend(items.map(|item| (rearrange(&item.row, &remnant.places, zone), -1)));
+        }
+        lapsed
     }
 
-    /// Whether it is still of use after the instant at `time`.
-    pub(super) fn outlasts(&self, time: Timestamp) -> bool {
-        self.until > Some(time) || !self.muted.is_empty()
+    /// For `HELD FOR`: whether a wait that an edit began ends `now`.
+    pub(super) fn ends_wait(&mut self, period: Interval, now: Timestamp, zone: &Zone) -> bool {
+        self.waits.retain(|start| end_of(*start, period, zone) >= now);
+        self.waits.iter().any(|start| end_of(*start, period, zone) == now)
+    }
+
+    /// For a window: adds the rows that arrive to its record.
+    pub(super) fn record(&mut self, arrivals: &Batch, now: Timestamp) {
+        let Some(last) = self.remnants.last_mut() else { return };
+        last.items.extend(arrivals.iter().map(|(row, copies)| Item::row(row, *copies).at(now)));
+        let count: usize = self.remnants.iter().skip(1).map(|it| it.items.len()).sum();
+        if count > MAX_RECORDED {
+            self.remnants.clear();
+        }
+    }
+
+    /// Notes that a kept call has succeeded while its row was on its way.
+    pub(super) fn note_ending(&mut self, call: CallId, ending: &CallResult) {
+        let items = self.remnants.iter_mut().flat_map(|it| &mut it.items);
+        let items = items.filter(|it| it.ending.is_some() && it.number(0) == Some(call.0));
+        items.for_each(|it| it.ending = Some(ending.clone()));
+    }
+
+    /// Forgets what is of no use after the instant at `time`, and says whether anything is left.
+    pub(super) fn outlasts(&mut self, time: Timestamp) -> bool {
+        self.mutes = false;
+        self.remnants.retain(|remnant| remnant.until > time);
+        !self.remnants.is_empty() || !self.muted.is_empty() || !self.waits.is_empty()
     }
 }

@@ -5,287 +5,33 @@
 //! whatever was built on rows that only passed through. All else is rebuilt by the new plan's first
 //! instant, in which tables and windows give their rows again. In that instant `HELD FOR`, `ISTREAM`
 //! and calls recognise the rows that they knew, so no wait starts again and nothing fires twice.
+//! The rows that do not come are set aside, for a later edit that lets them in again.
 
 use std::collections::BTreeMap;
-use std::mem::discriminant;
 
-use transom_sdk::{Interval, Text, Timestamp, Value, Zone};
+use transom_sdk::{Timestamp, Value, Zone};
 
-use super::lineage::{Column, Lineage, lineage, positions, reads_clock};
+use super::carried::{end_of, start_of};
+use super::lineage::{Lineage, positions};
+use super::pairing::{Conversion, Plan, fit, pair, places, rearrange, same_key};
 use super::{Circuit, ExecutionContext, Schedule};
-use crate::engine::batch::{Bag, Batch, Row, consolidate, copies, extend, negate, nulls, pick};
-use crate::engine::operator::summary::Grouping;
+use crate::engine::batch::{Batch, Row, consolidate, extend, negate, nulls};
 use crate::engine::operator::{AnyOperator, CallLog, Context, Inputs, Moment, Operator};
 use crate::engine::saved::{
-    CallShape, Carried, Choice, InstantInput, Item, ItemKind, Node, Op, Owner, Predecessor,
-    Program, Start, Window, run_of,
+    CallShape, Carried, Choice, InstantInput, Item, ItemKind, Op, Owner, Predecessor, Refill,
+    Remnant, Start, Window, run_of,
 };
+use crate::engine::table::SET_ASIDE_FOR;
 use crate::engine::time::{RunKey, Stamp};
-use crate::expr::calendar;
-use crate::expr::{Env, Expr};
 use crate::plan::AnalyticFunction;
+
+/// How many remnants of earlier edits a query keeps. The oldest go first.
+const MAX_REMNANTS: usize = 100;
 
 /// By scan, a stream's retained rows, oldest first, each followed by its time and its number.
 pub type Histories<'a> = BTreeMap<usize, Vec<&'a Row>>;
 
-/// What an edit does to a query's state.
-#[derive(Debug, Clone, Default)]
-pub struct Carryover {
-    /// The rows, keys and timers that are carried over.
-    pub kept: usize,
-    /// The windows that are filled anew, from what was held or is retained.
-    pub refilled: usize,
-    /// The windows, timers and totals that start empty.
-    pub restarted: usize,
-    /// The result's columns that have the same name and another meaning.
-    pub redefined: Vec<Text>,
-}
-
-/// A program, with the meaning of its nodes.
-struct Plan<'a> {
-    nodes: &'a [Node],
-    lineage: Vec<Lineage>,
-}
-
-impl<'a> Plan<'a> {
-    fn of(program: &'a Program) -> Self {
-        Self { nodes: &program.nodes, lineage: lineage(program) }
-    }
-
-    fn input(&self, node: usize, port: usize) -> &Lineage {
-        &self.lineage[self.nodes[node].inputs[port]]
-    }
-
-    /// The inputs whose rows a node remembers, and which cannot be had again from beneath it.
-    fn transient_ports(&self, node: usize) -> impl Iterator<Item = usize> {
-        let ports: &[usize] = match &self.nodes[node].op {
-            _ if self.nodes[node].is_per_instant => &[],
-            Op::Join { .. } | Op::Combine(_) | Op::Pad { .. } => &[0, 1],
-            Op::Lookup { .. } => &[1],
-            Op::Aggregate { .. } | Op::Top { .. } | Op::Snapshots | Op::Held { .. } => &[0],
-            Op::Invoke(_) | Op::Strike { .. } => &[0],
-            _ => &[],
-        };
-        ports.iter().copied().filter(move |port| self.input(node, *port).is_transient)
-    }
-
-    /// Whether a node holds what its inputs' present rows do not tell.
-    fn has_memory(&self, node: usize) -> bool {
-        let op = &self.nodes[node].op;
-        matches!(op, Op::Window(_) | Op::Over { .. } | Op::Throttle { .. } | Op::Held { .. })
-            || self.transient_ports(node).next().is_some()
-    }
-
-    /// The filters and projections that end at `node`, from the bottom, after the node beneath them.
-    fn chain(&self, node: usize) -> Vec<usize> {
-        let is_link = |node: &usize| matches!(self.nodes[*node].op, Op::Filter(_) | Op::Project(_));
-        let below = |node: &usize| is_link(node).then(|| self.nodes[*node].inputs[0]);
-        let mut chain: Vec<_> = std::iter::successors(Some(node), below).collect();
-        chain.reverse();
-        chain
-    }
-}
-
-/// For each node of `new`, the node of `old` that it continues.
-fn pair(old: &Plan<'_>, new: &Plan<'_>) -> BTreeMap<usize, usize> {
-    let mut candidates = Vec::new();
-    for (n, (node, meaning)) in new.nodes.iter().zip(&new.lineage).enumerate() {
-        for (o, (other, was)) in old.nodes.iter().zip(&old.lineage).enumerate() {
-            let shared = meaning.origin.intersection(&was.origin).count();
-            let is_alike = match (&node.op, &other.op) {
-                _ if node.is_per_instant || other.is_per_instant => false,
-                (Op::Scan(_) | Op::Filter(_) | Op::Project(_) | Op::Union, _) => false,
-                (Op::Invoke(a), Op::Invoke(b)) => a.method.function.name == b.method.function.name,
-                (Op::Insertions, Op::Insertions) => true,
-                (Op::Over { function: a, .. }, Op::Over { function: b, .. }) if a != b => false,
-                (a, b) => {
-                    discriminant(a) == discriminant(b)
-                        && (shared > 0 || meaning.origin == was.origin)
-                }
-            };
-            let score =
-                (meaning.rows == was.rows, meaning.origin == was.origin, meaning.own == was.own);
-            candidates.extend(is_alike.then_some((std::cmp::Reverse((score, shared)), n, o)));
-        }
-    }
-    candidates.sort_unstable();
-    let (mut pairs, mut is_taken) = (BTreeMap::new(), vec![false; old.nodes.len()]);
-    for &(_, n, o) in &candidates {
-        if !pairs.contains_key(&n) && !std::mem::replace(&mut is_taken[o], true) {
-            pairs.insert(n, o);
-        }
-    }
-    // A window that is added can be filled from another over the same stream.
-    for &(_, n, o) in candidates.iter().filter(|it| matches!(new.nodes[it.1].op, Op::Window(_))) {
-        pairs.entry(n).or_insert(o);
-    }
-    pairs.retain(|n, o| {
-        let is_window = matches!(new.nodes[*n].op, Op::Window(_));
-        !is_window || new.lineage[*n].origin == old.lineage[*o].origin
-    });
-    pairs
-}
-
-impl Carryover {
-    /// `is_retained` says of a scan whether there is history to fill windows from.
-    pub fn of(old: &Circuit, program: &Program, is_retained: impl Fn(usize) -> bool) -> Self {
-        let (was, new) = (Plan::of(&old.program), Plan::of(program));
-        let (pairs, mut carryover) = (pair(&was, &new), Self::default());
-        for node in (0..new.nodes.len()).filter(|node| new.has_memory(*node)) {
-            let (is_window, other) =
-                (matches!(new.nodes[node].op, Op::Window(_)), pairs.get(&node));
-            let is_same = other.is_some_and(|o| was.lineage[*o].rows == new.lineage[node].rows);
-            let is_filled = is_window
-                && (other.is_some() || is_retained(new.chain(new.nodes[node].inputs[0])[0]));
-            carryover.refilled += usize::from(is_filled && !is_same);
-            carryover.restarted += usize::from(!is_filled && other.is_none());
-            other.into_iter().for_each(|other| {
-                old.nodes[*other].operator.save(&mut |item| {
-                    let is_part = matches!(item.kind, ItemKind::Timer | ItemKind::Accumulator);
-                    carryover.kept += usize::from(!is_part);
-                })
-            });
-        }
-        let results =
-            [(&was, &old.program.columns), (&new, &program.columns)].map(|(plan, names)| {
-                let root = &plan.lineage[plan.nodes.len() - 1];
-                names.iter().enumerate().map(|(place, name)| (name, root.column(place).id))
-            });
-        let [before, after]: [BTreeMap<_, _>; 2] = results.map(Iterator::collect);
-        let redefined =
-            after.iter().filter(|(name, id)| before.get(*name).is_some_and(|it| it != *id));
-        carryover.redefined = redefined.map(|(name, _)| Text::clone(name)).collect();
-        carryover
-    }
-}
-
-/// Turns rows with some columns into the rows of a new node, as far as that can be done. Values that
-/// cannot be had are NULL, and conditions that cannot be checked hold.
-struct Conversion<'a> {
-    steps: Vec<Step<'a>>,
-    is_identity: bool,
-}
-
-/// A node on the way, with its columns and where they are in the given rows.
-type Step<'a> = (&'a Op, &'a [Column], Vec<Option<usize>>);
-
-impl<'a> Conversion<'a> {
-    fn new(from: &[Column], plan: &'a Plan<'_>, node: usize) -> Self {
-        let step = |node: usize| {
-            let columns = &plan.lineage[node].columns[..];
-            (&plan.nodes[node].op, columns, positions(columns, from))
-        };
-        let steps = plan.chain(node).into_iter().map(step).collect();
-        Self { steps, is_identity: from == plan.lineage[node].columns }
-    }
-
-    /// Whether the given rows have all the columns.
-    fn is_complete(&self) -> bool {
-        self.steps.last().is_some_and(|(.., places)| places.iter().all(Option::is_some))
-    }
-
-    /// Nothing, if `filters` and a condition rejects it.
-    fn apply(&self, row: &Row, filters: bool, env: &mut Env) -> Option<Row> {
-        if self.is_identity && !filters {
-            return Some(row.clone());
-        }
-        let mut values = Vec::<Option<Value>>::new();
-        for (level, (op, columns, places)) in self.steps.iter().enumerate() {
-            let given: Vec<_> = (places.iter().zip(*columns))
-                .map(|(place, column)| fit(row.get((*place)?)?, column, &env.zone))
-                .collect();
-            let below: Vec<_> = values.iter().cloned().map(Option::unwrap_or_default).collect();
-            let is_known =
-                |expr: &Expr<usize>| expr.columns().iter().all(|it| values[*it].is_some());
-            match op {
-                Op::Filter(condition) if level > 0 => {
-                    let parts = if let Expr::And(all) = condition {
-                        all
-                    } else {
-                        std::slice::from_ref(condition)
-                    };
-                    if filters && parts.iter().any(|it| is_known(it) && !it.holds(&below, env)) {
-                        return None;
-                    }
-                }
-                Op::Project(exprs) if level > 0 => {
-                    let value = |(expr, given): (&Expr<usize>, Option<Value>)| match given {
-                        Some(_) if reads_clock(expr) || !is_known(expr) => given,
-                        _ => is_known(expr).then(|| expr.eval(&below, env)),
-                    };
-                    values = exprs.iter().zip(given).map(value).collect();
-                }
-                _ => values = given,
-            }
-        }
-        Some(values.into_iter().map(Option::unwrap_or_default).collect())
-    }
-
-    fn apply_all(&self, rows: Batch, env: &mut Env) -> Batch {
-        let convert = |(row, copies): (Row, i64)| Some((self.apply(&row, true, env)?, copies));
-        rows.into_iter().filter_map(convert).collect()
-    }
-}
-
-/// Turns the summaries of an old window into those of a new one. They can be judged by their keys
-/// only, and add nothing to an aggregate that the old plan did not have.
-struct SummaryConversion<'a> {
-    old: Grouping,
-    key: Conversion<'a>,
-    /// For each new aggregate, its number in the old plan.
-    numbers: Vec<Option<usize>>,
-}
-
-impl<'a> SummaryConversion<'a> {
-    /// Nothing, if a group of the old window is not within one of the new.
-    fn new(
-        (old, was): (Grouping, &Lineage),
-        new: Grouping,
-        plan: &'a Plan<'_>,
-        input: usize,
-    ) -> Option<Self> {
-        let (old_key, lineage) = (was.pick(&old.key), &plan.lineage[input]);
-        let ids: Vec<_> = old.aggregates.iter().map(|it| was.of_aggregate(it)).collect();
-        let number = |it| ids.iter().position(|id| *id == lineage.of_aggregate(it));
-        let (numbers, key) = (new.aggregates.iter().map(number).collect(), lineage.pick(&new.key));
-        let fits = positions(&key, &old_key).iter().all(Option::is_some);
-        fits.then(|| Self { key: Conversion::new(&old_key, plan, input), old, numbers })
-    }
-
-    fn apply(&self, summary: &Row, filters: bool, env: &mut Env) -> Option<Row> {
-        let row = self.key.apply(&pick(summary, &self.old.key), filters, env)?;
-        Some(self.old.renumber(summary, &row, &self.numbers))
-    }
-}
-
-/// A value in the type that its column has now.
-fn fit(value: &Value, column: &Column, zone: &Zone) -> Option<Value> {
-    column.ty.map_or(Some(value.clone()), |ty| value.convert(ty, zone).ok())
-}
-
-/// The values of `row` at `places`, as `columns`.
-fn rearrange(row: &[Value], places: &[Option<usize>], columns: &[Column], zone: &Zone) -> Row {
-    let value = |(place, column): (&Option<usize>, _)| fit(row.get((*place)?)?, column, zone);
-    places.iter().zip(columns).map(|it| value(it).unwrap_or_default()).collect()
-}
-
-/// Where each of the `new` key's columns is in the `old` key, if the two have the same columns.
-fn same_key(new: &[Column], old: &[Column]) -> Option<Vec<Option<usize>>> {
-    let places = positions(new, old);
-    (new.len() == old.len() && places.iter().all(Option::is_some)).then_some(places)
-}
-
-/// The start of the `period` that ends at `end`.
-fn start_of(end: Timestamp, period: Interval, zone: &Zone) -> Timestamp {
-    let back = Interval { months: -period.months, days: -period.days, nanos: -period.nanos };
-    calendar::add(end, back, zone).unwrap_or(end)
-}
-
-fn end_of(start: Timestamp, period: Interval, zone: &Zone) -> Timestamp {
-    calendar::add(start, period, zone).unwrap_or(Timestamp::from_nanos(i64::MAX))
-}
-
-fn rows_of(items: &[Item], kinds: &[ItemKind]) -> Batch {
+pub(super) fn rows_of(items: &[Item], kinds: &[ItemKind]) -> Batch {
     let items = items.iter().filter(|item| kinds.contains(&item.kind));
     items.map(|item| (item.row.clone(), item.copies)).collect()
 }
@@ -313,54 +59,55 @@ fn shown(op: &Op, items: &[Item]) -> Option<Batch> {
 
 /// The start of a query that has a predecessor, or history to start from.
 pub struct Handover<'a, 'w> {
-    circuit: &'a mut Circuit,
-    exec: &'a mut ExecutionContext<'w>,
-    new: Plan<'a>,
-    old: Option<(&'a Predecessor<Circuit>, Plan<'a>)>,
-    stamp: Stamp,
+    pub(super) circuit: &'a mut Circuit,
+    pub(super) exec: &'a mut ExecutionContext<'w>,
+    pub(super) new: Plan<'a>,
+    pub(super) old: Option<(&'a Predecessor<Circuit>, Plan<'a>)>,
+    pub(super) histories: &'a Histories<'a>,
+    pub(super) stamp: Stamp,
     /// By node of the old plan, the rows that it shows, once they have been asked for.
     contents: BTreeMap<usize, Batch>,
     /// What goes into the first instant: outputs of nodes, and inputs by node and port.
-    outputs: Vec<(usize, Batch)>,
-    inputs: Vec<(usize, usize, Batch)>,
-    /// By node, whether history is among its rows.
-    is_backfilled: Vec<bool>,
-    has_history: bool,
-}
-
-/// A row as it arrived in a window.
-struct Arrival {
-    time: Option<Timestamp>,
-    row: Row,
+    pub(super) outputs: Vec<(usize, Batch)>,
+    pub(super) inputs: Vec<(usize, usize, Batch)>,
+    /// By node, what has become of the windows beneath it.
+    pub(super) refills: Vec<Refill>,
+    pub(super) has_history: bool,
 }
 
 impl Handover<'_, '_> {
-    /// Starts `circuit` with the instant that `first` opens, and says whether history is in its
-    /// result. Nothing is done if there is nothing to start from.
+    /// Starts `circuit` with the instant that `first` opens, and says what has become of the windows
+    /// beneath its result. Nothing is done if there is nothing to start from.
     pub fn start(
         circuit: &mut Circuit,
         predecessor: Option<&Predecessor<Circuit>>,
         (start, histories): (&Start, &Histories<'_>),
         first: impl FnOnce(Stamp, &ExecutionContext<'_>) -> (InstantInput, Schedule),
         exec: &mut ExecutionContext<'_>,
-    ) -> Option<bool> {
+    ) -> Option<Refill> {
+        let has_history = start.refills.values().any(|it| it.has_history);
+        if predecessor.is_none() && histories.is_empty() && !has_history {
+            return None;
+        }
         let program = circuit.program.clone();
         let stamp = predecessor.map_or(start.stamp, |it| it.stamp);
+        let is_resent = predecessor.is_some_and(|it| it.has_other_bridges);
         let faults = exec.evaluator.env.faults.len();
         let mut handover = Handover {
             circuit,
             exec,
-            new: Plan::of(&program),
-            old: predecessor.map(|it| (it, Plan::of(&it.circuit.program))),
+            new: Plan::of(&program, is_resent),
+            old: predecessor.map(|it| (it, Plan::of(&it.circuit.program, is_resent))),
+            histories,
             stamp,
             contents: BTreeMap::new(),
             outputs: Vec::new(),
             inputs: Vec::new(),
-            is_backfilled: Vec::new(),
-            has_history: !start.backfilled.is_empty(),
+            refills: Vec::new(),
+            has_history,
         };
-        handover.carry_all(start, histories);
-        let Handover { outputs, inputs, mut is_backfilled, has_history, .. } = handover;
+        handover.carry_all(start);
+        let Handover { outputs, inputs, mut refills, has_history, .. } = handover;
         // These rows' faults were reported when they came.
         exec.evaluator.env.faults.truncate(faults);
         if predecessor.is_none() && !has_history {
@@ -372,52 +119,66 @@ impl Handover<'_, '_> {
         outputs.into_iter().for_each(|(node, rows)| run.pass_on(&circuit.nodes[node], rows));
         inputs.into_iter().for_each(|(node, port, rows)| run.give(node, port, rows));
         circuit.advance(run, exec);
-        is_backfilled.pop()
+        refills.pop()
     }
 
-    fn carry_all(&mut self, start: &Start, histories: &Histories<'_>) {
+    fn carry_all(&mut self, start: &Start) {
         let pairs = self.old.as_ref().map(|(_, old)| pair(old, &self.new)).unwrap_or_default();
-        let mut until = None;
+        self.carry_remnants(&pairs);
         for (index, node) in self.new.nodes.iter().enumerate() {
-            let (old, mut inputs) = (pairs.get(&index).copied(), node.inputs.iter());
-            let is_backfilled = inputs.any(|input| self.is_backfilled[*input]);
-            self.is_backfilled.push(is_backfilled || start.backfilled.contains(&index));
-            match (&node.op, old) {
-                (Op::Window(_), _) => self.fill_window(index, old, histories),
-                (Op::Held { period, .. }, None) => {
-                    until = Some(end_of(until.unwrap_or(self.stamp.time), *period, self.zone()));
-                }
-                (_, Some(old)) => self.carry(index, old),
-                _ => {}
+            let own = start.refills.get(&index).copied().unwrap_or_default();
+            let refill =
+                node.inputs.iter().map(|input| self.refills[*input]).fold(own, Refill::and);
+            self.refills.push(refill);
+            match (&node.op, pairs.get(&index).copied()) {
+                (Op::Window(_), other) => self.fill_window(index, other),
+                (Op::Deletions, Some(other)) => self.carry_deletions(index, other),
+                (_, Some(other)) => self.carry(index, other),
+                (_, None) => self.gather(index, None),
             }
             let fires = match &node.op {
                 Op::Invoke(call) => call.method.function.is_action && call.terms.keep.is_none(),
                 op => matches!(op, Op::Insertions),
             };
-            if fires && !node.is_per_instant && self.is_backfilled[index] {
-                self.circuit.carried.entry(index).or_default().mutes = true;
-            }
-            if let (Op::Invoke(_) | Op::Insertions, Some(carried)) =
-                (&node.op, self.circuit.carried.get_mut(&index))
-            {
-                carried.until = until;
+            if fires && !node.is_per_instant && refill.has_history {
+                self.carried(index).mutes = true;
             }
             // What is given again goes no further than a stream.
-            self.is_backfilled[index] &= !self.new.lineage[index].is_transient;
+            if self.new.lineage[index].is_transient {
+                self.refills[index] = Refill::default();
+            }
         }
         self.carry_result();
     }
 
-    fn zone(&self) -> &Zone {
+    pub(super) fn carried(&mut self, index: usize) -> &mut Carried {
+        self.circuit.carried.entry(index).or_default()
+    }
+
+    pub(super) fn old_carried(&self, node: usize) -> Option<&Carried> {
+        self.old.as_ref()?.0.circuit.carried.get(&node)
+    }
+
+    /// When the old plan stopped reading, if it was set aside.
+    pub(super) fn removed_at(&self) -> Option<Timestamp> {
+        self.old.as_ref()?.0.removed_at
+    }
+
+    pub(super) fn zone(&self) -> &Zone {
         &self.exec.evaluator.env.zone
     }
 
-    fn old_items(&self, node: usize) -> Vec<Item> {
+    pub(super) fn old_items(&self, node: usize) -> Vec<Item> {
         self.old.iter().flat_map(|(old, _)| old.circuit.nodes[node].operator.items()).collect()
     }
 
     /// Steps an operator outside any instant.
-    fn step(&mut self, operator: &mut AnyOperator, inputs: Inputs, stamp: Stamp) -> Batch {
+    pub(super) fn step(
+        &mut self,
+        operator: &mut AnyOperator,
+        inputs: Inputs,
+        stamp: Stamp,
+    ) -> Batch {
         let (run, caller) = (RunKey { stamp, serial: 0 }, self.circuit.caller.clone());
         let clock = self.exec.clock;
         self.exec.evaluator.env.now = stamp.time;
@@ -453,6 +214,7 @@ impl Handover<'_, '_> {
         let (old, node, items) = (*old, &plan.nodes[index], self.old_items(index));
         let program = &old.circuit.program;
         let rows = match &node.op {
+            Op::Scan(_) if plan.lineage[index].is_transient => Batch::new(),
             Op::Scan(_) => {
                 old.tables.iter().filter(|it| it.0 == index).flat_map(|it| it.1.clone()).collect()
             }
@@ -529,7 +291,7 @@ impl Handover<'_, '_> {
     }
 
     /// Gives the new node `index` these items, and has it show its rows in the first instant.
-    fn restore(&mut self, index: usize, items: Vec<Item>) {
+    pub(super) fn restore(&mut self, index: usize, items: Vec<Item>) {
         let operator = &mut self.circuit.nodes[index].operator;
         operator.restore(items, self.exec.evaluator.muted());
         self.outputs
@@ -537,28 +299,27 @@ impl Handover<'_, '_> {
     }
 
     fn carry(&mut self, index: usize, other: usize) {
-        let Some((predecessor, old)) = &self.old else { return };
-        let (old_nodes, predecessor) = (old.nodes, *predecessor);
+        let Some((_, old)) = &self.old else { return };
+        let (old_nodes, removed_at) = (old.nodes, self.removed_at());
         let (mut items, zone) = (self.old_items(other), self.zone().clone());
-        let op = &self.new.nodes[index].op;
-        if matches!(op, Op::Ticks(_)) && self.new.lineage[index].own == old.lineage[other].own {
+        let (op, inputs) = (&self.new.nodes[index].op, &self.new.nodes[index].inputs);
+        let is_same = self.new.lineage[index].own == old.lineage[other].own;
+        if matches!(op, Op::Ticks(_)) && is_same && removed_at.is_none() {
             return self.restore(index, items);
-        } else if self.new.nodes[index].inputs.is_empty() {
+        } else if inputs.is_empty() {
             return;
         }
         let (input, was) = (self.new.input(index, 0).clone(), old.input(other, 0).clone());
         let rekey = |items: &mut [Item], key: &[usize], old_key: &[usize]| {
-            let key = input.pick(key);
-            let places = same_key(&key, &was.pick(old_key))?;
+            let places = same_key(&input.pick(key), &was.pick(old_key))?;
             let keys = items.iter_mut().filter(|item| item.kind == ItemKind::Key);
-            keys.for_each(|item| item.row = rearrange(&item.row, &places, &key, &zone));
+            keys.for_each(|item| item.row = rearrange(&item.row, &places, &zone));
             Some(())
         };
         match (op, &old_nodes[other].op) {
-            (Op::Now, _) => {
-                let places = positions(&input.columns, &was.columns);
-                let rows = items.iter_mut();
-                rows.for_each(|it| it.row = rearrange(&it.row, &places, &input.columns, &zone));
+            (Op::Now, _) if removed_at.is_none() => {
+                let places = places(&positions(&input.columns, &was.columns), &input.columns);
+                items.iter_mut().for_each(|it| it.row = rearrange(&it.row, &places, &zone));
                 self.restore(index, items);
             }
             (
@@ -577,7 +338,7 @@ impl Handover<'_, '_> {
                         value.filter(|it| old_value.is_some_and(|old| old.ty != it.ty))
                     {
                         let values = items.iter_mut().flat_map(|item| &mut item.notes);
-                        values.for_each(|it| *it = fit(it, &column, &zone).unwrap_or_default());
+                        values.for_each(|it| *it = fit(it, column.ty, &zone).unwrap_or_default());
                     }
                     self.restore(index, items);
                 }
@@ -596,255 +357,194 @@ impl Handover<'_, '_> {
                 Op::Aggregate { key, aggregates, .. },
                 Op::Aggregate { key: old_key, aggregates: old, .. },
             ) => {
-                if input.is_transient && rekey(&mut items, key, old_key).is_some() {
-                    let old: Vec<_> = old.iter().map(|it| was.of_aggregate(it)).collect();
-                    let new: Vec<_> = aggregates.iter().map(|it| input.of_aggregate(it)).collect();
-                    let renumber = |item: Item| -> Vec<Item> {
-                        let number = item.number(0).filter(|_| item.kind == ItemKind::Accumulator);
-                        let Some(id) = number.map(|number| old[number as usize]) else {
-                            return vec![item];
-                        };
-                        let places = (0..).zip(&new).filter(|(_, other)| **other == id);
-                        places
-                            .map(|(place, _)| item.clone().noting([Value::Integer(place)]))
-                            .collect()
+                if !input.is_transient || rekey(&mut items, key, old_key).is_none() {
+                    return self.gather(index, None);
+                }
+                let old: Vec<_> = old.iter().map(|it| was.of_aggregate(it)).collect();
+                let new: Vec<_> = aggregates.iter().map(|it| input.of_aggregate(it)).collect();
+                let renumber = |item: Item| -> Vec<Item> {
+                    let number = item.number(0).filter(|_| item.kind == ItemKind::Accumulator);
+                    let Some(id) = number.map(|number| old[number as usize]) else {
+                        return vec![item];
                     };
-                    self.restore(index, items.into_iter().flat_map(renumber).collect());
-                    let (source, target) =
-                        (old_nodes[other].inputs[0], self.new.nodes[index].inputs[0]);
-                    let rows = self.convert_transient(Batch::new(), source, target);
-                    self.inputs.push((index, 0, rows));
-                }
-                return;
+                    let places = (0..).zip(&new).filter(|(_, other)| **other == id);
+                    places.map(|(place, _)| item.clone().noting([Value::Integer(place)])).collect()
+                };
+                let mut items: Vec<_> = items.into_iter().flat_map(renumber).collect();
+                let added = (0..).zip(&new).filter(|(_, id)| !old.contains(id));
+                let added: Vec<_> = added.map(|(number, _)| number).collect();
+                items.extend(self.fill_aggregates(index, (key, &added), &items));
+                self.restore(index, items);
             }
-            (Op::Held { period, .. }, Op::Held { period: old_period, .. }) => {
-                for due in
-                    items.iter_mut().flat_map(|it| &mut it.time).filter(|_| period != old_period)
-                {
-                    *due = end_of(start_of(*due, *old_period, &zone), *period, &zone);
-                }
-                self.expect(index, other, items, None);
-            }
-            (Op::Insertions, _) => {
-                let mut rows = self.old_input(other, 0);
-                let muted = predecessor.circuit.carried.get(&other).map(|it| it.muted.to_batch());
-                rows.extend(negate(&muted.unwrap_or_default()));
-                let items = consolidate(rows).into_iter().map(|(row, n)| Item::row(&row, n));
-                self.expect(index, other, items.collect(), None);
-            }
-            (Op::Invoke(call), Op::Invoke(old_call)) => {
-                let bound = self.old_items(other + 1).into_iter();
-                self.expect(index, other, bound.collect(), Some([call, old_call]));
-            }
-            (Op::Strike { .. }, _) | (Op::Top { choice: Choice::Balanced { .. }, .. }, _) => {
-                items.retain(|item| matches!(item.kind, ItemKind::Struck | ItemKind::Chosen));
-                self.expect(index, other, items, None);
+            (Op::Held { .. }, _) => {
+                let waits = self.old_carried(other).map(|it| it.waits.clone());
+                self.carried(index).waits = waits.unwrap_or_default();
             }
             _ => {}
         }
         for port in self.new.transient_ports(index).collect::<Vec<_>>() {
-            let (source, target) =
-                (old_nodes[other].inputs[port], self.new.nodes[index].inputs[port]);
-            let rows = self.old_input(other, port);
-            let rows = self.convert_transient(rows, source, target);
+            // An aggregation has no rows to give. Those that come again are in its totals already.
+            let is_total = matches!(op, Op::Aggregate { .. });
+            let rows = if is_total { Batch::new() } else { self.old_input(other, port) };
+            let rows = self.convert_transient(rows, old_nodes[other].inputs[port], inputs[port]);
             self.inputs.push((index, port, rows));
         }
+        if removed_at.is_some() {
+            self.gather(index, removed_at);
+        }
     }
 
-    /// Has the new node `index` recognise the rows of `items`, which entered the old node `other`.
-    fn expect(
-        &mut self,
-        index: usize,
-        other: usize,
-        mut items: Vec<Item>,
-        calls: Option<[&CallShape; 2]>,
-    ) {
-        let Some((predecessor, old)) = &self.old else { return };
-        let (input, was) = (self.new.input(index, 0), old.input(other, 0));
-        let muted =
-            predecessor.circuit.carried.get(&other).into_iter().flat_map(|it| it.muted.iter());
-        items.extend(muted.map(|(row, copies)| Item::new(ItemKind::Muted, row, copies)));
-
-        let by_meaning = positions(&input.columns, &was.columns);
-        let mut places = by_meaning.clone();
-        let mut exact: Vec<_> = (0..places.len()).collect();
-        match calls {
-            Some([call, old_call]) => {
-                let [new, old] =
-                    [call, old_call].map(|it| [&[it.service], &it.inputs[..]].concat());
-                new.iter().zip(&old).for_each(|(new, old)| places[*new] = Some(*old));
-                exact = new;
-            }
-            None if places.len() == was.columns.len() => {
-                places.iter_mut().enumerate().for_each(|(own, place)| *place = place.or(Some(own)));
-            }
-            None => exact.retain(|column| places[*column].is_some()),
-        }
-        let is_shared =
-            |column: &usize| places[*column].is_some() && places[*column] == by_meaning[*column];
-        let mut shared: Vec<_> = (0..places.len()).filter(is_shared).collect();
-        shared.extend(calls.map(|[call, _]| call.service));
-        // A row whose wording has changed is the same row, unless that is what a device is to be
-        // kept at or asked about, or the query now reads something else.
-        let is_repeatable = |[call, _]: [&CallShape; 2]| {
-            call.terms.keep.is_some() || !call.method.function.is_action
-        };
-        let is_related =
-            input.origin.is_subset(&was.origin) || input.origin.is_superset(&was.origin);
-        let mut keys = vec![[&exact[..], &shared].concat()];
-        keys.extend(calls.is_some().then(|| exact.clone()));
-        keys.extend((is_related && !calls.is_some_and(is_repeatable)).then_some(shared));
-        if exact.is_empty() && !is_related {
+    /// Has `DSTREAM` give the rows that a shorter window lets go, and not give again those that a
+    /// longer one takes back.
+    fn carry_deletions(&mut self, index: usize, other: usize) {
+        let Refill { has_lapses, regained_until, .. } = self.refills[index];
+        let earlier = self.old_carried(other).and_then(|it| it.muted_until).filter(|_| !has_lapses);
+        let muted_until = regained_until.max(earlier).filter(|until| *until > self.stamp.time);
+        if !has_lapses && muted_until.is_none() {
             return;
         }
+        let items = self.entered(other);
+        let mut remnant = self.remnant(other, items, self.stamp.time);
+        if let (Some(remnant), Some((_, old))) = (&mut remnant, &self.old) {
+            remnant.adapt(old, (&self.new, index));
+        }
+        let (remnants, mutes) = (Vec::from_iter(remnant), regained_until.is_some());
+        *self.carried(index) =
+            Carried { remnants, mutes, muted_until, has_lapses, ..Carried::default() };
+    }
 
-        let zone = &self.exec.evaluator.env.zone;
+    /// The rows that stand before the old `ISTREAM` or `DSTREAM` at `node`, less the muted ones.
+    fn entered(&mut self, node: usize) -> Vec<Item> {
+        let mut rows = self.old_input(node, 0);
+        rows.extend(negate(
+            &self.old_carried(node).map(|it| it.muted.to_batch()).unwrap_or_default(),
+        ));
+        consolidate(rows).into_iter().map(|(row, copies)| Item::row(&row, copies)).collect()
+    }
+
+    /// These items of the old `node` and its muted rows, each copy by itself.
+    fn remnant(&self, node: usize, mut items: Vec<Item>, until: Timestamp) -> Option<Remnant> {
+        let muted = self.old_carried(node).into_iter().flat_map(|it| it.muted.iter());
+        items.extend(muted.map(|(row, copies)| Item::new(ItemKind::Muted, row, copies)));
         let items = items.into_iter().flat_map(|item| {
-            let (row, copies) = (rearrange(&item.row, &places, &input.columns, zone), item.copies);
-            std::iter::repeat_n(
-                Item { row, copies: 1, ..item },
-                usize::try_from(copies).unwrap_or(0),
-            )
+            let copies = usize::try_from(item.copies).unwrap_or(0);
+            std::iter::repeat_n(Item { copies: 1, ..item }, copies)
         });
-        let carried = Carried { keys, items: items.collect(), ..Carried::default() };
-        self.circuit.carried.insert(index, carried);
+        let program = self.old.as_ref()?.0.circuit.program.clone();
+        Some(Remnant::new(program, node, items.collect(), until))
     }
 
-    fn fill_window(&mut self, index: usize, other: Option<usize>, histories: &Histories<'_>) {
-        let input = self.new.nodes[index].inputs[0];
-        let scan = self.new.chain(input)[0];
-        let mut history = histories.get(&scan).map_or(&[][..], Vec::as_slice);
-        let mut items = other.map(|other| self.old_items(other)).unwrap_or_default();
-        let env = &mut self.exec.evaluator.env;
-        let (mut held, mut known) = (Vec::new(), Vec::new());
-        let grouping = Grouping::above(&self.circuit.program, index);
-        if let Some(((predecessor, old), other)) = self.old.as_ref().zip(other) {
-            let was = &old.input(other, 0).columns;
-            let conversion = Conversion::new(was, &self.new, input);
-            let is_same = old.lineage[other].rows == self.new.lineage[index].rows;
-            let old_grouping = Grouping::above(&predecessor.circuit.program, other);
-            let is_summary =
-                |it: &Item| old_grouping.as_ref().is_some_and(|of| of.is_summary(&it.row));
-            let oldest_summary = items.iter().find(|it| is_summary(it));
-            let summaries = old_grouping.clone().zip(grouping.clone()).and_then(|(from, to)| {
-                SummaryConversion::new((from, old.input(other, 0)), to, &self.new, input)
-            });
-            let is_complete = conversion.is_complete()
-                && (oldest_summary.is_none()
-                    || summaries.as_ref().is_some_and(|it| !it.numbers.contains(&None)));
-            // Retained rows cannot be matched with summaries, so one or the other is left out.
-            let since = oldest_summary.and_then(|it| arrival(&old.nodes[other].op, it, &env.zone));
-            let is_covered = history.first().is_some_and(|row| retained_at(row) <= since);
-            if since.is_some() && summaries.is_some() && !is_covered {
-                history = &[];
+    /// What the old `node` knows of the rows that have entered it, if it is one that recognises rows.
+    fn remember(&mut self, node: usize, op: &Op) -> Option<Remnant> {
+        let mut until = self.stamp.time.saturating_add(SET_ASIDE_FOR);
+        let items = match op {
+            Op::Insertions => self.entered(node),
+            Op::Held { period, .. } => {
+                let mut items = self.old_items(node);
+                let times = items.iter_mut().flat_map(|item| &mut item.time);
+                times.for_each(|due| *due = start_of(*due, *period, self.zone()));
+                items
             }
-            let is_direct = is_same && (is_complete || history.is_empty());
-            let summaries = summaries.filter(|_| is_direct || history.is_empty());
-            items.retain(|item| summaries.is_some() || !is_summary(item));
-            for item in
-                items.iter_mut().filter(|it| matches!(it.kind, ItemKind::Row | ItemKind::Waiting))
-            {
-                let time = arrival(&old.nodes[other].op, item, &env.zone);
-                env.now = time.unwrap_or(self.stamp.time);
-                let row = match summaries.as_ref().filter(|_| is_summary(item)) {
-                    Some(summaries) => summaries.apply(&item.row, !is_same, env),
-                    None => conversion.apply(&item.row, !is_same, env),
-                };
-                let Some(row) = row else { continue };
-                match is_direct {
-                    true => item.row = row,
-                    false => held
-                        .extend(copies(vec![(row, item.copies)]).map(|row| Arrival { time, row })),
+            Op::Invoke(call) => {
+                // A device that is no longer kept may be set otherwise, so it must be told again.
+                if call.terms.keep.is_some() {
+                    until = self.removed_at().is_none().then_some(self.stamp.time)?;
                 }
+                self.old_items(node + 1)
             }
-            if is_direct {
-                return self.restore(index, items);
+            Op::Strike { .. } | Op::Top { choice: Choice::Balanced { .. }, .. } => {
+                let mut items = self.old_items(node);
+                items.retain(|item| matches!(item.kind, ItemKind::Struck | ItemKind::Chosen));
+                items
             }
-            let columns = &self.new.lineage[input].columns;
-            let places = positions(columns, was).into_iter().enumerate();
-            known.extend(places.filter_map(|(it, place)| place.and(columns[it].ty).map(|_| it)));
-        }
-
-        // Retained rows have every column, so they stand in for those that were held.
-        let (count, mut retained) = (held.len(), Vec::new());
-        let conversion = Conversion::new(&self.new.lineage[scan].columns, &self.new, input);
-        let since = earliest(&self.new.nodes[index].op, self.stamp.time, &env.zone);
-        for row in history {
-            let Some(time) = retained_at(row) else { continue };
-            if (since..=self.stamp.time).contains(&time) {
-                env.now = time;
-                let row = conversion.apply(row, true, env);
-                retained.extend(row.map(|row| Arrival { time: Some(time), row }));
-            }
-        }
-        let mut replaced = Bag::default();
-        replaced.extend(retained.iter().map(|it| (pick(&it.row, &known), 1)));
-        held.sort_by_key(|arrival| arrival.time);
-        held.reverse();
-        held.retain(|arrival| {
-            let key = pick(&arrival.row, &known);
-            let is_replaced = replaced.count(&key) > 0;
-            replaced.add(key, -i64::from(is_replaced));
-            !is_replaced
-        });
-        let oldest = retained.iter().filter_map(|it| it.time).min().unwrap_or(self.stamp.time);
-        let is_retained = !retained.is_empty();
-        let arrivals = held.into_iter().rev().chain(retained);
-        let mut arrivals: Vec<_> = arrivals.map(|it| (it.time.unwrap_or(oldest), it.row)).collect();
-        arrivals.sort_by_key(|(time, _)| *time);
-
-        let items = self.replay(index, arrivals);
-        let rows = rows_of(&items, &[ItemKind::Row, ItemKind::Waiting]);
-        self.has_history |= is_retained;
-        let has_summaries = grouping.is_some_and(|of| rows.iter().any(|it| of.is_summary(&it.0)));
-        self.is_backfilled[index] |= is_retained && (has_summaries || copies(rows).count() > count);
-        self.restore(index, items);
+            _ => return None,
+        };
+        self.remnant(node, items, until).filter(|it| !it.items.is_empty())
     }
 
-    /// What the new window `index` would hold, had it been given `arrivals` at their times.
-    fn replay(&mut self, index: usize, arrivals: Vec<(Timestamp, Row)>) -> Vec<Item> {
-        let mut window = self.circuit.nodes[index].operator.clone();
-        let arrivals = arrivals.into_iter().map(|(time, row)| (time.into(), vec![(row, 1)]));
-        for (stamp, rows) in arrivals.chain([(self.stamp, Batch::new())]) {
-            let stamp = self.stamp.min(stamp);
-            let mut last = None;
-            while let Some(due) = window.deadline().filter(|due| *due < stamp && Some(*due) > last)
-            {
-                self.step(&mut window, Inputs::default(), *last.insert(due));
-            }
-            self.step(&mut window, [rows, Batch::new()], stamp);
+    /// Has the new plan recognise the rows that the old one knew, or had set aside in its turn.
+    fn carry_remnants(&mut self, pairs: &BTreeMap<usize, usize>) {
+        let Some((predecessor, _)) = self.old else { return };
+        let earlier = predecessor.circuit.carried.values().flat_map(|it| &it.remnants);
+        let mut earlier: Vec<_> =
+            earlier.filter(|it| it.until > self.stamp.time && !it.is_window()).cloned().collect();
+        earlier.sort_by_key(|remnant| remnant.until);
+        for mut remnant in earlier.split_off(earlier.len().saturating_sub(MAX_REMNANTS)) {
+            let program = remnant.program.clone();
+            let plan = Plan::of(&program, false);
+            let heir = remnant.find_heir(&plan, &self.new, &pair(&plan, &self.new));
+            self.carried(heir).remnants.push(remnant);
         }
-        window.items()
+        for (index, node) in predecessor.circuit.program.nodes.iter().enumerate() {
+            let remnant = self.remember(index, &node.op);
+            if let (Some(mut remnant), Some((_, old))) = (remnant, &self.old) {
+                let heir = remnant.find_heir(old, &self.new, pairs);
+                self.carried(heir).remnants.push(remnant);
+            }
+        }
     }
 }
 
-fn retained_at(row: &Row) -> Option<Timestamp> {
-    if let [.., Value::Timestamp(time), _] = row[..] { Some(time) } else { None }
-}
+impl Remnant {
+    /// The node of `new` that is to recognise its rows. With none it waits, unused, at the first.
+    fn find_heir(
+        &mut self,
+        own: &Plan<'_>,
+        new: &Plan<'_>,
+        pairs: &BTreeMap<usize, usize>,
+    ) -> usize {
+        self.keys.clear();
+        let Some((&heir, _)) = pairs.iter().find(|(_, old)| **old == self.node) else { return 0 };
+        self.adapt(own, (new, heir));
+        heir
+    }
 
-/// When the row of a window's item arrived, or else the last of its key did, if that is known.
-fn arrival(window: &Op, item: &Item, zone: &Zone) -> Option<Timestamp> {
-    match window {
-        Op::Window(Window::Sliding { .. }) => item.time,
-        Op::Window(
-            Window::Range(period)
-            | Window::Session { gap: period, .. }
-            | Window::Rows { idle: Some(period), .. },
-        ) => Some(start_of(item.time?, *period, zone)),
-        _ => None,
+    /// Works out how the node `heir` of `new` tells that a row is one of these.
+    fn adapt(&mut self, own: &Plan<'_>, (new, heir): (&Plan<'_>, usize)) {
+        let calls = match (&new.nodes[heir].op, &own.nodes[self.node].op) {
+            (Op::Invoke(call), Op::Invoke(old)) => Some([&**call, &**old]),
+            _ => None,
+        };
+        let input = new.input(heir, 0);
+        let positions;
+        (positions, self.keys) = identify(input, own.input(self.node, 0), calls);
+        self.places = places(&positions, &input.columns);
     }
 }
 
-/// A time before which no row can matter to a window at `now`.
-fn earliest(window: &Op, now: Timestamp, zone: &Zone) -> Timestamp {
-    match window {
-        // Twice the range, since months and days differ in length.
-        Op::Window(Window::Range(range)) => {
-            now.saturating_sub(range.to_duration().saturating_mul(2))
+/// Where the columns of `input` are in the rows of `was`, and the sets of them by which a row is
+/// recognised. `calls` are the new and the old call that these rows enter, if they enter one.
+fn identify(
+    input: &Lineage,
+    was: &Lineage,
+    calls: Option<[&CallShape; 2]>,
+) -> (Vec<Option<usize>>, Vec<Vec<usize>>) {
+    let by_meaning = positions(&input.columns, &was.columns);
+    let mut places = by_meaning.clone();
+    let mut exact: Vec<_> = (0..places.len()).collect();
+    match calls {
+        Some([call, old_call]) => {
+            let [new, old] = [call, old_call].map(|it| [&[it.service], &it.inputs[..]].concat());
+            new.iter().zip(&old).for_each(|(new, old)| places[*new] = Some(*old));
+            exact = new;
         }
-        Op::Window(Window::Sliding { range, slide }) => {
-            slide.window_start(slide.floor(now, zone), *range, zone)
+        None if places.len() == was.columns.len() => {
+            places.iter_mut().enumerate().for_each(|(own, place)| *place = place.or(Some(own)));
         }
-        _ => Timestamp::from_nanos(i64::MIN),
+        None => exact.retain(|column| places[*column].is_some()),
     }
+    let is_shared =
+        |column: &usize| places[*column].is_some() && places[*column] == by_meaning[*column];
+    let mut shared: Vec<_> = (0..places.len()).filter(is_shared).collect();
+    shared.extend(calls.map(|[call, _]| call.service));
+    // A row whose wording has changed is the same row, unless that is what a device is to be
+    // kept at or asked about, or the query now reads something else.
+    let is_repeatable =
+        |[call, _]: [&CallShape; 2]| call.terms.keep.is_some() || !call.method.function.is_action;
+    let is_related = input.origin.is_subset(&was.origin) || input.origin.is_superset(&was.origin);
+    let mut keys = vec![[&exact[..], &shared].concat()];
+    keys.extend(calls.is_some().then(|| exact.clone()));
+    keys.extend((is_related && !calls.is_some_and(is_repeatable)).then_some(shared));
+    keys.retain(|_| !exact.is_empty() || is_related);
+    (places, keys)
 }

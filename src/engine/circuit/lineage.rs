@@ -107,8 +107,8 @@ pub fn positions(wanted: &[Column], held: &[Column]) -> Vec<Option<usize>> {
     wanted.iter().enumerate().map(position).collect()
 }
 
-/// By node.
-pub fn lineage(program: &Program) -> Vec<Lineage> {
+/// By node. `is_resent` says whether other nodes send the rows of their tables again.
+pub fn lineage(program: &Program, is_resent: bool) -> Vec<Lineage> {
     let (mut all, nothing) = (Vec::<Lineage>::new(), Lineage::default());
     for node in &program.nodes {
         let inputs = || node.inputs.iter().map(|input| &all[*input]);
@@ -207,7 +207,7 @@ pub fn lineage(program: &Program) -> Vec<Lineage> {
             _ => id((discriminant(&node.op), own, inputs().map(|it| it.rows).collect::<Vec<_>>())),
         };
         let is_transient = match &node.op {
-            Op::Scan(scan) => scan.is_stream || scan.is_remote,
+            Op::Scan(scan) => scan.is_stream || (scan.is_remote && !is_resent),
             Op::Window(window) => matches!(window, Window::Session { .. } | Window::Batches { .. }),
             Op::Ticks(_) | Op::Insertions | Op::Deletions | Op::Snapshots => true,
             Op::Lookup { .. } | Op::Over { .. } | Op::Throttle { .. } => true,
@@ -220,6 +220,26 @@ pub fn lineage(program: &Program) -> Vec<Lineage> {
         all.push(Lineage { columns, own, rows, origin, is_transient });
     }
     all
+}
+
+impl Program {
+    /// The relations whose rows it passes on one by one, in lower case. With each come the columns
+    /// that stay as they are, and their names in the result.
+    pub fn passed_on(&self) -> Vec<(Text, Vec<(Text, Text)>)> {
+        if self.nodes.iter().any(|node| matches!(node.op, Op::Aggregate { .. } | Op::Window(_))) {
+            return Vec::new();
+        }
+        let all = lineage(self, false);
+        let scans = self.scans().filter(|(_, scan)| scan.is_stream == self.is_stream);
+        let passed = scans.map(|(node, scan)| {
+            let places = positions(&all[node].columns, &all[all.len() - 1].columns);
+            let names = scan.schema.columns.iter().zip(places).filter_map(|(column, place)| {
+                Some((fold_case(&column.name), fold_case(self.columns.get(place?)?)))
+            });
+            (fold_case(&scan.schema.name), names.collect())
+        });
+        passed.collect()
+    }
 }
 
 /// The columns of a join, and what it compares.

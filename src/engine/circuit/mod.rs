@@ -8,7 +8,9 @@ mod build;
 mod carried;
 mod handover;
 mod lineage;
+mod pairing;
 mod pause;
+mod refill;
 mod reservation;
 mod run;
 
@@ -17,7 +19,8 @@ use std::sync::Arc;
 
 use build::Annotations;
 pub use build::{DEFAULT_MAX_STATE, PhysicalPlan, Settings, build};
-pub use handover::{Carryover, Handover, Histories};
+pub use handover::{Handover, Histories};
+pub use pairing::{Carryover, gathered_scans};
 use pause::Pause;
 use reservation::Reservations;
 pub use run::Schedule;
@@ -53,7 +56,7 @@ pub struct Circuit {
     runs: BTreeMap<RunKey, Run>,
     latest: Option<Stamp>,
     finished: VecDeque<Finished>,
-    /// By node, what the plan that this one replaced knew of rows.
+    /// By node, what the plans that this one replaced knew of rows.
     carried: BTreeMap<usize, Carried>,
     pause: Pause,
     pub meter: Meter,
@@ -96,6 +99,8 @@ pub struct Meter {
     pub has_overflowed: bool,
     /// Whether an operator whose state outlasts an instant has stepped.
     pub has_changed: bool,
+    /// The most rows that an edit has made one `ISTREAM`, `DSTREAM` or action fire for.
+    pub fired: usize,
 }
 
 /// What one line of `EXPLAIN` has done, and holds.
@@ -249,9 +254,11 @@ impl Circuit {
         &self.program
     }
 
-    /// For giving its scans other names, which changes nothing that runs.
+    /// For giving its scans and those of earlier plans other names, which changes nothing that runs.
     pub fn scans_mut(&mut self) -> impl Iterator<Item = &mut saved::Scan> {
-        Arc::make_mut(&mut self.program).nodes.iter_mut().filter_map(|node| match &mut node.op {
+        let remnants = self.carried.values_mut().flat_map(|it| &mut it.remnants);
+        let programs = remnants.map(|it| &mut it.program).chain([&mut self.program]);
+        programs.flat_map(|it| &mut Arc::make_mut(it).nodes).filter_map(|node| match &mut node.op {
             Op::Scan(scan) => Some(scan),
             _ => None,
         })
@@ -345,7 +352,7 @@ impl Circuit {
         is_closed: bool,
         exec: &mut ExecutionContext<'_>,
     ) {
-        self.carried.values_mut().for_each(|carried| carried.record(call, &ending));
+        self.carried.values_mut().for_each(|carried| carried.note_ending(call, &ending));
         let Some(latest) = self.latest else { return };
         let schedule = Schedule { is_closed, was_closed: is_closed };
         let mut run = self.begin(latest, InstantInput::default(), schedule, exec);

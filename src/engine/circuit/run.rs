@@ -35,6 +35,8 @@ pub struct Run {
     schedule: Schedule,
     /// Whether it is the circuit's first.
     is_first: bool,
+    /// Whether its rows are ones that an edit has let in.
+    is_edit: bool,
     /// Whether a failed call has sent changes through the circuit again.
     is_revised: bool,
     /// The result so far, until it is let out.
@@ -60,7 +62,7 @@ impl Run {
     pub fn new(
         mut owner: Owner,
         nodes: usize,
-        InstantInput { inputs, event, causes, wakes_all, origin }: InstantInput,
+        InstantInput { inputs, event, causes, wakes_all, origin, is_edit }: InstantInput,
         schedule: Schedule,
         is_first: bool,
     ) -> Self {
@@ -81,6 +83,7 @@ impl Run {
             trace: Trace { event, causes, ..Trace::default() },
             schedule,
             is_first,
+            is_edit: is_edit || is_first,
             is_revised: false,
             output: Some(Batch::new()),
         };
@@ -99,6 +102,7 @@ impl Run {
         saved::Instant {
             owner: self.owner.clone(),
             is_first: self.is_first,
+            is_edit: self.is_edit,
             is_closed: self.schedule.is_closed,
             was_closed: self.schedule.was_closed,
             is_revised: self.is_revised,
@@ -114,7 +118,8 @@ impl Run {
 
     /// The operators of `nodes` hold nothing yet.
     pub fn restore(saved: saved::Instant, nodes: &[Node], env: &mut Env) -> Self {
-        let saved::Instant { owner, is_first, is_closed, was_closed, is_revised, .. } = saved;
+        let saved::Instant { owner, is_first, is_edit, is_closed, was_closed, is_revised, .. } =
+            saved;
         let progress = saved.progress.iter().zip(nodes).map(|(progress, node)| {
             progress.map(|items| {
                 let mut own = Box::new(node.operator.clone());
@@ -130,7 +135,7 @@ impl Run {
         let (schedule, trace, output) =
             (Schedule { is_closed, was_closed }, saved.trace, saved.output);
         let progress = progress.collect();
-        Self { owner, progress, calls, trace, schedule, is_first, is_revised, output }
+        Self { owner, progress, calls, trace, schedule, is_first, is_edit, is_revised, output }
     }
 
     pub fn state_size(&self) -> usize {
@@ -199,7 +204,7 @@ impl Run {
         let unserved = self.tracer(exec).unserved(probes);
         let (stamp, causes) = (self.key().stamp, std::mem::take(&mut self.trace.causes));
         let Owner { decision, origin, .. } = self.owner;
-        Some(Finished { stamp, changes, decision, causes, unserved, origin })
+        Some(Finished { stamp, changes, decision, causes, unserved, origin, is_edit: self.is_edit })
     }
 }
 
@@ -296,9 +301,8 @@ impl Pass<'_, '_> {
         }
         self.meter.has_changed |=
             node.is_lasting() || (node.pace == Pace::Lookup && !inputs[1].is_empty());
-        let (now, is_first) = (self.run.key().stamp.time, self.run.is_first);
-        let carried = self.carried.get_mut(&index);
-        let recognised = carried.map(|it| it.recognise(&mut inputs[0], now, is_first));
+        let is_carried = self.run.is_edit || self.carried.contains_key(&index);
+        let recognised = is_carried.then(|| self.recognise(index, &mut inputs[0]));
 
         let probe = self.probes.get(&index);
         let entered = probe.map(|probe| self.run.tracer(self.exec).see_input(probe, &inputs[0]));
@@ -327,6 +331,45 @@ impl Pass<'_, '_> {
             AnyOperator::Strike(strike) => Some(strike.services(call, key)),
             _ => None,
         }
+    }
+
+    /// Does for the changes that enter a node whatever edits have left to be done.
+    fn recognise(&mut self, index: usize, changes: &mut Batch) -> Recognised {
+        let (now, zone) = (self.run.key().stamp.time, &self.exec.evaluator.env.zone);
+        let (node, mut recognised) = (&self.program.nodes[index], Recognised::default());
+        if let Some(carried) = self.carried.get_mut(&index) {
+            carried.skip_muted(changes, now);
+            match node.op {
+                Op::Window(_) => carried.record(changes, now),
+                _ if self.run.is_edit || Some(now) <= carried.until => {
+                    recognised = carried.recognise(changes, now, zone);
+                    changes.extend(carried.take_lapsed(zone));
+                }
+                _ => {}
+            }
+        }
+        let count = |sign: i64| {
+            let changes = consolidate(changes.clone()).into_iter();
+            changes.map(|(_, weight)| usize::try_from(sign * weight).unwrap_or(0)).sum::<usize>()
+        };
+        let unknown = || count(1).saturating_sub(recognised.values().map(Vec::len).sum());
+        let fired = match &node.op {
+            Op::Held { period, .. } => {
+                if self.run.is_edit && unknown() > 0 {
+                    self.carried.entry(index).or_default().waits.push(now);
+                }
+                let carried = self.carried.get_mut(&index);
+                self.run.is_edit |= carried.is_some_and(|it| it.ends_wait(*period, now, zone));
+                0
+            }
+            _ if !self.run.is_first || self.run.schedule.is_closed || node.is_per_instant => 0,
+            Op::Invoke(call) if call.method.function.is_action => unknown(),
+            Op::Insertions => unknown(),
+            Op::Deletions => count(-1),
+            _ => 0,
+        };
+        self.meter.fired = self.meter.fired.max(fired);
+        recognised
     }
 
     fn operate(

@@ -41,6 +41,11 @@ impl Dispatcher {
         self.calls.insert(id, call);
     }
 
+    /// Whether a call has yet to end.
+    pub fn has_call(&self, id: CallId) -> bool {
+        self.calls.contains_key(&id)
+    }
+
     /// One more row wants this call.
     pub fn share(&mut self, id: CallId) {
         self.calls.entry(id).and_modify(|call| call.rows += 1);

@@ -2,11 +2,11 @@ use std::collections::VecDeque;
 
 use transom_sdk::{Interval, Timestamp};
 
-use super::{Context, Inputs, Operator, Recognised, Save};
-use crate::engine::batch::{Bag, Batch, Map, Row, consolidate, pick};
+use super::{Context, Inputs, Operator, Save};
+use crate::engine::batch::{Bag, Batch, Map, Row, consolidate, negate, pick};
 use crate::engine::saved::Item;
 use crate::engine::time::{Stamp, Timers};
-use crate::expr::Env;
+use crate::expr::{Env, calendar};
 
 /// `HELD FOR`: the rows that have stayed for a period. One that leaves just as it is due never shows.
 #[derive(Debug, Clone)]
@@ -77,12 +77,23 @@ impl Held {
         }
     }
 
-    /// Goes on with the waits that began before the query was edited, and gives the rows that show.
-    fn resume(&mut self, changes: &mut Batch, carried: Recognised) -> Batch {
-        for (row, items) in carried {
+    /// Goes on with the waits that began, at their items' times, before the query was edited. Gives
+    /// the rows that this makes show.
+    fn resume(&mut self, changes: &mut Batch, cx: &mut Context<'_>) -> Batch {
+        let mut shown: Batch = negate(&self.shown()).collect();
+        for (row, items) in std::mem::take(&mut cx.carried) {
             changes.push((row.clone(), -(items.len() as i64)));
-            items.into_iter().for_each(|item| self.hold(row.clone(), 1, item.time));
+            for item in items {
+                let due = item.time.and_then(|start| calendar::add(start, self.period, cx.zone()));
+                let never = item.time.map(|_| Timestamp::from_nanos(i64::MAX));
+                self.hold(row.clone(), 1, due.or(never));
+            }
         }
+        shown.extend(self.shown());
+        consolidate(shown)
+    }
+
+    fn shown(&self) -> Batch {
         let mut shown = Batch::new();
         self.save(&mut |item| shown.extend(item.time.is_none().then_some((item.row, item.copies))));
         shown
@@ -175,7 +186,7 @@ impl Operator for Held {
     fn step(&mut self, [mut changes, _]: Inputs, cx: &mut Context<'_>) -> Batch {
         let mut output = Batch::new();
         if !cx.carried.is_empty() && !cx.moment.is_revising {
-            output = self.resume(&mut changes, std::mem::take(&mut cx.carried));
+            output = self.resume(&mut changes, cx);
         }
         let changes = consolidate(changes);
         // What takes over from a failed call stands for a row that has been held already.

@@ -7,10 +7,10 @@ use std::time::Duration;
 use transom_sdk::{Schema, Text, Timestamp, Zone};
 
 use crate::catalog::fold_case;
-use crate::engine::batch::{Batch, state_size};
+use crate::engine::batch::{Bag, Batch, state_size};
 use crate::engine::circuit::{ExecutionContext, Schedule};
 use crate::engine::exchange::{Exchange, MAX_SENDER_LAG};
-use crate::engine::saved::{DecisionId, InstantInput, Program};
+use crate::engine::saved::{DecisionId, InstantInput, Program, Start};
 use crate::engine::table::ServiceRows;
 use crate::engine::time::{Stamp, WallClock};
 use crate::engine::trace::{MAX_ROWS, excerpt};
@@ -45,6 +45,8 @@ pub struct Source {
     pub is_stream: bool,
     /// Whether it has yet to be given its table's rows, which stand for all the changes until then.
     pub(super) is_unloaded: bool,
+    /// The rows that it has let in, if it is a table on other nodes. An edit must know which stood.
+    pub(super) remote_rows: Option<Bag>,
     /// Whether the query can go on without an absent node's rows, and take them when they come.
     takes_late: bool,
     services: Option<ServiceRows>,
@@ -83,6 +85,7 @@ impl Feed {
             is_unloaded: !scan.is_stream && !scan.is_remote,
             takes_late: !has_output && program.is_row_wise(node),
             services: ServiceRows::of(scan),
+            remote_rows: (!scan.is_stream && scan.is_remote).then(Bag::default),
         });
         Self {
             sources: sources.collect(),
@@ -137,6 +140,54 @@ impl Feed {
             && !opening.wakes_all
             && !opening.inputs.is_empty()
             && opening.inputs.iter().all(|(node, _)| takes_late(*node))
+    }
+
+    /// By scan, the rows of the tables on other nodes.
+    pub(super) fn remote_tables(&self) -> impl Iterator<Item = (usize, &Bag)> {
+        self.sources.iter().filter_map(|it| Some((it.node, it.remote_rows.as_ref()?)))
+    }
+
+    /// Goes on from the inputs of an earlier plan that had the same bridges.
+    pub(super) fn take_remote_tables(&mut self, earlier: &[Source]) {
+        for source in &mut self.sources {
+            if let Some(earlier) = earlier.iter().find(|it| it.relation == source.relation) {
+                source.remote_rows.clone_from(&earlier.remote_rows);
+            }
+        }
+    }
+
+    /// Once every sender has given its first result, makes those the first rows of the tables on
+    /// other nodes. Says whether that is done.
+    pub(super) fn load_remote_tables(
+        &mut self,
+        exchange: Option<&Exchange>,
+        start: &mut Start,
+    ) -> bool {
+        let scans: Vec<_> = self.remote_tables().map(|(node, _)| node).collect();
+        let Some(exchange) = exchange.filter(|_| !scans.is_empty()) else { return true };
+        let Some(frontier) = exchange.frontier().filter(|it| it.nanos() > i64::MIN) else {
+            return false;
+        };
+        let latest = exchange.senders().map(|(_, sender)| sender.until).fold(frontier, Ord::max);
+        let resent_by = *start.resent_by.get_or_insert(latest);
+        if frontier <= resent_by {
+            return false;
+        }
+        for (_, opening) in self.waiting.range_mut(..=Stamp::from(resent_by)) {
+            let rows = opening.inputs.extract_if(.., |(node, _)| scans.contains(node));
+            self.first_rows.get_or_insert_default().extend(rows);
+        }
+        true
+    }
+
+    /// Notes that the rows which have come for `stamp` are ones that an edit has let in.
+    pub fn note_edit(&mut self, stamp: Stamp) {
+        self.waiting.entry(stamp).and_modify(|opening| opening.is_edit = true);
+    }
+
+    /// When it next enters or leaves its hours.
+    pub fn schedule_change(&self) -> Option<Timestamp> {
+        self.schedule.1
     }
 
     /// The gateway's clock as it is to this query. Its own outage must not change what it gives
@@ -213,6 +264,12 @@ impl Feed {
         if let Some(rows) = self.first_rows.take() {
             opening.inputs.splice(..0, rows);
             opening.wakes_all = true;
+        }
+        for source in &mut self.sources {
+            if let Some(rows) = &mut source.remote_rows {
+                let own = opening.inputs.iter().filter(|(node, _)| *node == source.node);
+                rows.extend(own.flat_map(|(_, changes)| changes).cloned());
+            }
         }
         let (was_closed, next_change) = self.schedule;
         if let Some(hours) = &self.hours

@@ -2,6 +2,7 @@
 
 mod feed;
 mod registry;
+mod retired;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,16 +10,19 @@ use std::time::Duration;
 pub use feed::Delivery;
 use feed::Feed;
 pub use registry::Queries;
-use transom_sdk::{Schema, Text, Timestamp, Value, Zone};
+pub use retired::Retired;
+use transom_sdk::{Text, Timestamp, Value};
 
-use super::batch::{Batch, consolidate, negate, value_size};
-use super::circuit::{Carryover, Circuit, ExecutionContext, Handover, Histories, PhysicalPlan};
-use super::exchange::{Bridges, Exchange};
-use super::saved::{
-    self, CallId, CallResult, Caller, DecisionId, Finished, InstantInput, Predecessor, Program,
-    QueryId, Start, Unserved,
+use super::batch::{Batch, value_size};
+use super::circuit::{
+    Circuit, ExecutionContext, Handover, Histories, PhysicalPlan, gathered_scans,
 };
-use super::table::{Renames, Tables, by_name};
+use super::exchange::Exchange;
+use super::saved::{
+    self, CallId, CallResult, Caller, Finished, InstantInput, Predecessor, Program, Refill, Start,
+    Unserved,
+};
+use super::table::Tables;
 use super::time::{RunKey, Stamp, WallClock};
 use crate::catalog::fold_case;
 use crate::expr::Env;
@@ -38,15 +42,21 @@ pub struct Query {
     predecessor: Option<Box<Predecessor<Circuit>>>,
     /// Earlier plans that are finishing their events, oldest first.
     draining: Vec<Circuit>,
-    /// Whether history is in its first result.
-    pub is_backfilled: bool,
-    /// While its parts are being started on other nodes, what holds that up, if anything.
-    pub deploying: Option<Option<Text>>,
+    /// What has become of the windows beneath its first result.
+    pub refill: Refill,
+    pub deploying: Option<Deploying>,
     pub statistics: Statistics,
     /// How many queries lie between it and the stored tables. The shallower go first.
     depth: usize,
     /// Its place in the queue of timers.
     timer: Option<Stamp>,
+}
+
+/// A query's parts are being started on other nodes.
+#[derive(Debug, Clone)]
+pub struct Deploying {
+    /// What holds that up.
+    pub obstacle: Option<Text>,
 }
 
 /// What `sys.queries` says of a query.
@@ -68,34 +78,6 @@ impl Statistics {
     pub fn count(&mut self, changes: &Batch) {
         self.rows += changes.iter().map(|(_, weight)| weight).sum::<i64>();
         self.inflow = self.inflow.saturating_add(changes.len());
-    }
-}
-
-/// A query that has been taken out of the engine, for another to carry on from.
-#[derive(Debug)]
-pub struct Retired {
-    pub(super) id: QueryId,
-    predecessor: Option<Box<Predecessor<Circuit>>>,
-    draining: Vec<Circuit>,
-    /// The rows that it had been sent and had yet to take.
-    arrivals: Vec<(Stamp, Arc<Schema>, Batch, Vec<DecisionId>)>,
-    exchange: Option<Exchange>,
-    statistics: Statistics,
-}
-
-impl Retired {
-    /// Has it know the relation `key`, and some of its columns, by other names.
-    pub fn rename(&mut self, key: &Text, renames: &Renames) {
-        let old_key = renames.relation.as_ref().unwrap_or(key);
-        let scans = self.predecessor.iter_mut().flat_map(|it| it.circuit.scans_mut());
-        let schemas = scans.map(|scan| &mut scan.schema);
-        for schema in schemas.chain(self.arrivals.iter_mut().map(|(_, schema, ..)| schema)) {
-            if fold_case(&schema.name) == *old_key {
-                let schema = Arc::make_mut(schema);
-                schema.name = key.clone();
-                schema.columns.iter_mut().for_each(|it| it.name = renames.column(&it.name));
-            }
-        }
     }
 }
 
@@ -124,7 +106,7 @@ impl Query {
             start: None,
             predecessor: None,
             draining: Vec::new(),
-            is_backfilled: false,
+            refill: Refill::default(),
             deploying: None,
             statistics: Statistics::default(),
             depth: 0,
@@ -141,8 +123,8 @@ impl Query {
         let streams = self.feed.sources.iter().filter(|source| source.is_stream && fills);
         let counts = streams.filter_map(|it| Some((it.node, tables.get(&it.relation)?.count())));
         let retained = counts.filter(|(_, count)| *count > 0).collect();
-        let (unloaded, backfilled) = Default::default();
-        self.start = Some(Start { stamp: self.feed.behind(now), unloaded, backfilled, retained });
+        let (stamp, (unloaded, refills, resent_by)) = (self.feed.behind(now), Default::default());
+        self.start = Some(Start { stamp, unloaded, refills, resent_by, retained });
     }
 
     pub fn skip_history(&mut self) {
@@ -151,11 +133,6 @@ impl Query {
 
     pub fn save(&self) -> saved::Query {
         let unloaded = self.feed.sources.iter().filter(|it| it.is_unloaded).map(|it| it.node);
-        let predecessor = self.predecessor.as_deref().map(|it| {
-            let (circuit, tables, result) =
-                (it.circuit.save(), it.tables.clone(), it.result.clone());
-            Predecessor { circuit, is_closed: it.is_closed, tables, result, stamp: it.stamp }
-        });
         saved::Query {
             caller: self.caller.clone(),
             circuit: self.circuit.save(),
@@ -166,9 +143,10 @@ impl Query {
             schedule: self.circuit.program().schedule.as_ref().map(|_| self.feed.schedule),
             frontiers: self.feed.frontiers.clone(),
             exchange: self.exchange.as_ref().map(Exchange::save),
-            predecessor,
+            predecessor: self.predecessor.as_ref().map(|it| it.map(Circuit::save)),
             draining: self.draining.iter().map(Circuit::save).collect(),
-            is_backfilled: self.is_backfilled,
+            refill: self.refill,
+            remote_tables: self.feed.remote_tables().map(|(node, it)| (node, it.clone())).collect(),
             rows: self.statistics.rows,
             errors: self.statistics.errors,
         }
@@ -176,16 +154,16 @@ impl Query {
 
     pub fn restore(saved: saved::Query, env: &mut Env) -> Self {
         let mut restore = |circuit| Circuit::restore(circuit, &saved.caller, env);
-        let predecessor = saved.predecessor.map(|it| {
-            let Predecessor { circuit, is_closed, tables, result, stamp } = it;
-            Box::new(Predecessor { circuit: restore(circuit), is_closed, tables, result, stamp })
-        });
+        let predecessor = saved.predecessor.map(|it| Box::new(it.map(|it| restore(it.clone()))));
         let draining = saved.draining.into_iter().map(&mut restore).collect();
         let (circuit, exchange) = (restore(saved.circuit), saved.exchange.map(Exchange::restore));
         let mut query = Self::around(circuit, saved.caller, saved.lateness, exchange);
         for source in &mut query.feed.sources {
             source.is_unloaded =
                 saved.start.as_ref().is_some_and(|it| it.unloaded.contains(&source.node));
+            if let Some((_, rows)) = saved.remote_tables.iter().find(|it| it.0 == source.node) {
+                source.remote_rows = Some(rows.clone());
+            }
         }
         query.feed.first_rows = saved.first_rows;
         query.feed.waiting.extend(saved.waiting);
@@ -201,100 +179,8 @@ impl Query {
             state_bytes: 0,
             inflow: usize::MAX,
         };
-        let (start, is_backfilled) = (saved.start, saved.is_backfilled);
-        Self { start, predecessor, draining, is_backfilled, statistics, ..query }
-    }
-
-    /// Ends its reading. It must be done before the tables that it reads are given other shapes.
-    pub fn retire(self, now: Stamp, clock: WallClock, tables: &Tables) -> Retired {
-        let (program, feed) = (self.circuit.program().clone(), &self.feed);
-        let is_event =
-            |node| program.scans().any(|(at, it)| at == node && (it.is_stream || it.is_remote));
-        let mut arrivals = Vec::new();
-        for (stamp, opening) in &feed.waiting {
-            for (node, changes) in opening.inputs.iter().filter(|(node, _)| is_event(*node)) {
-                // Each scan of a relation is sent the same rows.
-                let own = program.scans().find(|(at, _)| at == node).map(|(_, it)| &it.schema);
-                let first =
-                    program.scans().find(|(_, it)| Some(&it.schema) == own).map(|(at, _)| at);
-                let own = own.filter(|_| first == Some(*node)).cloned();
-                arrivals
-                    .extend(own.map(|it| (*stamp, it, changes.clone(), opening.causes.clone())));
-            }
-        }
-
-        let (mut predecessor, horizon) = (None, feed.behind(now));
-        if let Some(latest) = self.circuit.latest() {
-            let due =
-                self.next_instant(feed.clock(clock)).filter(|due| *due < horizon).map(|it| it.time);
-            let due = due.into_iter().chain(feed.frontier().filter(|it| *it <= horizon.time)).min();
-            let stamp =
-                due.map_or(horizon, |due| due.saturating_sub(Duration::from_nanos(1)).into());
-            let known = feed.sources.iter().filter(|it| !is_event(it.node)).map(|source| {
-                let rows = tables.get(&source.relation).map(|it| it.published());
-                let mut rows = source.read(rows.unwrap_or_default());
-                let unseen = feed.waiting.values().flat_map(|opening| &opening.inputs);
-                unseen.filter(|it| it.0 == source.node).for_each(|it| rows.extend(negate(&it.1)));
-                (source.node, consolidate(rows))
-            });
-            let result =
-                self.table.as_ref().and_then(|key| tables.get(key)).filter(|it| !it.is_stale);
-            predecessor = Some(Box::new(Predecessor {
-                is_closed: feed.is_closed(),
-                tables: known.collect(),
-                result: result.map(|table| table.held()).unwrap_or_default(),
-                stamp: stamp.max(latest),
-                circuit: self.circuit,
-            }));
-        }
-        let Self { caller, draining, exchange, statistics, .. } = self;
-        let predecessor = predecessor.or(self.predecessor);
-        Retired { id: caller.id, predecessor, draining, arrivals, exchange, statistics }
-    }
-
-    /// Carries on from `retired`, and says what that does to the state.
-    ///
-    /// Other nodes start their shares afresh with new `bridges`, so then this one does too, and the
-    /// old plan only finishes its events.
-    pub fn take_over(
-        &mut self,
-        retired: Retired,
-        bridges: Option<&Bridges>,
-        zone: &Zone,
-    ) -> Option<Carryover> {
-        let Retired { predecessor, draining, arrivals, exchange, statistics, .. } = retired;
-        (self.draining, self.statistics) = (draining, statistics);
-        match (exchange, bridges) {
-            (None, None) => {}
-            (Some(exchange), Some(bridges)) if exchange.serves(bridges) => {
-                self.exchange = Some(exchange)
-            }
-            _ => {
-                self.draining.extend(predecessor.map(|it| it.circuit));
-                return None;
-            }
-        }
-        self.follow_bridges();
-        let program = self.circuit.program().clone();
-        for (stamp, old, changes, causes) in arrivals {
-            let relation = &fold_case(&old.name);
-            let mut schemas = program.scans().map(|(_, scan)| &scan.schema);
-            let Some(schema) = schemas.find(|it| fold_case(&it.name) == *relation) else {
-                continue;
-            };
-            if schema.is_stream == old.is_stream {
-                let changes = by_name(changes, old.columns.iter().map(|it| &it.name), schema, zone);
-                let (clock, causes) = (WallClock::default(), &causes[..]);
-                self.feed.receive(
-                    changes,
-                    &Delivery { relation, schema, time_by: None, clock, stamp, causes },
-                );
-            }
-        }
-        self.predecessor = predecessor;
-        let retained = self.start.iter().flat_map(|start| &start.retained);
-        let is_retained = |scan| retained.clone().any(|(node, _)| *node == scan);
-        Some(Carryover::of(&self.predecessor.as_ref()?.circuit, &program, is_retained))
+        let (start, refill) = (saved.start, saved.refill);
+        Self { start, predecessor, draining, refill, statistics, ..query }
     }
 
     /// Has it wait for its remote inputs as far as they have got, and says whether that is news.
@@ -390,12 +276,14 @@ impl Query {
                 self.table.is_some() && table.as_ref().is_some_and(|it| it.is_stale);
             let Some(table) = table.filter(|_| !source.is_unloaded) else { continue };
             table.readers.note_loaded(self.caller.id);
-            let is_history = self.table.is_some() && table.backfilled_at == Some(now.time);
-            start.backfilled.extend(is_history.then_some(source.node));
+            let refill = table.refill.filter(|(at, _)| self.table.is_some() && *at == now.time);
+            start.refills.extend(refill.map(|(_, refill)| (source.node, refill)));
             let rows = source.read(table.rows(now.time, &zone));
             self.feed.first_rows.get_or_insert_default().push((source.node, rows));
         }
-        let is_loaded = self.feed.sources.iter().all(|source| !source.is_unloaded);
+        let is_resent = self.predecessor.as_ref().is_some_and(|it| it.has_other_bridges);
+        let is_loaded = self.feed.sources.iter().all(|source| !source.is_unloaded)
+            && (!is_resent || self.feed.load_remote_tables(self.exchange.as_ref(), start));
         let is_steady = self.predecessor.as_ref().is_none_or(|it| it.circuit.is_steady());
         let Some(start) = self.start.take_if(|_| is_loaded && is_steady) else { return false };
 
@@ -406,28 +294,24 @@ impl Query {
             let rows = tables.get(&source.relation)?.retained(now.time, &zone);
             Some((node, rows.filter(|row| row.last() <= Some(&last.into())).collect()))
         };
-        let program = self.circuit.program();
-        let has_windows = program.nodes.iter().any(|node| matches!(node.op, saved::Op::Window(_)));
+        let gathered = (!start.retained.is_empty()).then(|| gathered_scans(self.circuit.program()));
+        let is_gathered = |(scan, _): &&(usize, i64)| gathered.iter().any(|it| it.contains(scan));
         let histories: Histories =
-            start.retained.iter().filter(|_| has_windows).filter_map(history).collect();
-        let mut is_backfilled = None;
-        if predecessor.is_some() || !histories.is_empty() || !start.backfilled.is_empty() {
-            let old = predecessor.as_deref().filter(|it| !it.circuit.meter.has_overflowed);
-            let first = |stamp, exec: &ExecutionContext<'_>| {
-                self.feed.open(stamp, InstantInput::default(), exec)
-            };
-            is_backfilled =
-                Handover::start(&mut self.circuit, old, (&start, &histories), first, exec);
-        }
+            start.retained.iter().filter(is_gathered).filter_map(history).collect();
+        let old = predecessor.as_deref().filter(|it| !it.circuit.meter.has_overflowed);
+        let first = |stamp, exec: &ExecutionContext<'_>| {
+            self.feed.open(stamp, InstantInput::default(), exec)
+        };
+        let refill = Handover::start(&mut self.circuit, old, (&start, &histories), first, exec);
         let is_released = |call: &saved::Call| call.rows == 0 && call.request.terms.keep.is_some();
         exec.dispatcher.cancel_calls_of(self.caller.id, is_released);
         self.draining.extend(predecessor.map(|it| it.circuit));
-        self.is_backfilled = is_backfilled == Some(true);
-        if is_backfilled.is_none() {
+        self.refill = refill.unwrap_or_default();
+        if refill.is_none() {
             self.feed.waiting.entry(now).or_default();
         }
         if let Some(result) = self.table.as_ref().and_then(|key| tables.get_mut(key)) {
-            result.is_stale |= self.is_backfilled;
+            result.is_stale |= self.refill.has_history;
         }
         true
     }

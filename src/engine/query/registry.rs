@@ -7,7 +7,7 @@ use transom_sdk::{Text, Timestamp, Zone};
 
 use super::Query;
 use crate::engine::batch::Map;
-use crate::engine::saved::{QueryId, Route};
+use crate::engine::saved::{QueryId, RemovedQuery, Route};
 use crate::engine::table::Tables;
 use crate::engine::time::{ClockStep, Stamp, Timers, WallClock};
 use crate::expr::Env;
@@ -18,6 +18,8 @@ pub struct Queries {
     running: Map<QueryId, Query>,
     /// The continuous ones: each one's id, or why it has stopped.
     named: Map<Text, Result<QueryId, Text>>,
+    /// Those that have left the rules, and may come back.
+    pub removed: Map<Text, RemovedQuery>,
     /// Those that have remote inputs or a remote output.
     bridged: BTreeSet<QueryId>,
     /// When each next has something to do.
@@ -146,6 +148,13 @@ impl Queries {
 
     pub fn wake_readers(&mut self, key: &str, tables: &Tables) {
         tables.get(key).into_iter().flat_map(|it| it.readers.iter()).for_each(|id| self.wake(id));
+    }
+
+    /// Tells the readers of the table `key` that an edit has let in its rows of the instant `stamp`.
+    pub fn note_edit(&mut self, key: &str, stamp: Stamp, tables: &Tables) {
+        for id in tables.get(key).into_iter().flat_map(|it| it.readers.iter()) {
+            self.get_mut(id).into_iter().for_each(|query| query.feed.note_edit(stamp));
+        }
     }
 
     pub fn wake_due(&mut self, now: Stamp) {

@@ -17,7 +17,7 @@ pub use calls::*;
 pub use decision::*;
 pub use program::*;
 use serde::{Deserialize, Serialize};
-use transom_sdk::{Digest, Schema, Text, Timestamp, Value};
+use transom_sdk::{Digest, Schema, Text, Timestamp, Type, Value};
 
 use super::batch::{Bag, Batch, Row};
 use super::time::{Boot, RunKey, Stamp, WallClock};
@@ -41,6 +41,8 @@ pub struct Engine {
     pub tables: Vec<Table>,
     pub set_aside: Vec<SetAside>,
     pub queries: Vec<Query>,
+    #[serde(default)]
+    pub removed_queries: Vec<RemovedQuery>,
     /// The queries that have stopped, by name in lower case, and why.
     pub failures: Vec<(Text, Text)>,
     /// The `CALL` statements that wait, with the names of their outputs.
@@ -149,9 +151,46 @@ pub struct Query {
     pub predecessor: Option<Predecessor<Circuit>>,
     /// Earlier plans that are finishing their events.
     pub draining: Vec<Circuit>,
-    pub is_backfilled: bool,
+    /// What has become of the windows beneath its first result.
+    #[serde(default)]
+    pub refill: Refill,
+    /// By scan, the rows of tables that have come over bridges.
+    #[serde(default)]
+    pub remote_tables: Vec<(usize, Bag)>,
     pub rows: i64,
     pub errors: i64,
+}
+
+/// The state of a query that has left the rules, for when it comes back.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RemovedQuery {
+    /// In lower case.
+    pub name: Text,
+    pub state: Predecessor<Circuit>,
+    /// The deployment that it belonged to, if it spanned nodes.
+    pub deployment: Option<Text>,
+    pub until: Timestamp,
+}
+
+/// What an edit has done to the windows beneath some rows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Refill {
+    /// They have gained rows from the past, which must fire nothing.
+    pub has_history: bool,
+    /// They have lost rows by being shorter.
+    pub has_lapses: bool,
+    /// They have taken back rows that had left, the last of which leaves again at this time.
+    pub regained_until: Option<Timestamp>,
+}
+
+impl Refill {
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            has_history: self.has_history || other.has_history,
+            has_lapses: self.has_lapses || other.has_lapses,
+            regained_until: self.regained_until.max(other.regained_until),
+        }
+    }
 }
 
 /// What a query that has yet to start remembers of the instant in which it was defined.
@@ -160,8 +199,12 @@ pub struct Start {
     pub stamp: Stamp,
     /// The scans that wait for another query's first result.
     pub unloaded: Vec<usize>,
-    /// The scans whose rows are history, and so must fire nothing.
-    pub backfilled: Vec<usize>,
+    /// By scan, what has become of the windows of the query that it reads.
+    #[serde(default)]
+    pub refills: BTreeMap<usize, Refill>,
+    /// By when the new parts on other nodes have all sent their tables, once that is known.
+    #[serde(default)]
+    pub resent_by: Option<Timestamp>,
     /// For each scan of a retained stream, the number of the last row that it will not be sent.
     pub retained: Vec<(usize, i64)>,
 }
@@ -176,6 +219,21 @@ pub struct Predecessor<C> {
     pub result: Batch,
     /// When the successor starts: before anything that is overdue.
     pub stamp: Stamp,
+    /// When it stopped reading, if it was out of the rules for a time.
+    #[serde(default)]
+    pub removed_at: Option<Timestamp>,
+    /// Whether the successor has other bridges, over which tables are sent anew.
+    #[serde(default)]
+    pub has_other_bridges: bool,
+}
+
+impl<C> Predecessor<C> {
+    pub fn map<D>(&self, convert: impl FnOnce(&C) -> D) -> Predecessor<D> {
+        let Self { is_closed, stamp, removed_at, has_other_bridges, .. } = *self;
+        let (circuit, tables, result) =
+            (convert(&self.circuit), self.tables.clone(), self.result.clone());
+        Predecessor { circuit, is_closed, tables, result, stamp, removed_at, has_other_bridges }
+    }
 }
 
 /// What an instant starts with.
@@ -191,6 +249,9 @@ pub struct InstantInput {
     /// Its [`Owner::origin`], if the inputs are older than the instant.
     #[serde(default)]
     pub origin: Option<Timestamp>,
+    /// Whether its rows are ones that an edit has let in, after a wait.
+    #[serde(default)]
+    pub is_edit: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -285,17 +346,49 @@ impl Item {
     }
 }
 
-/// What an operator's predecessor knew of rows, until those rows reach it.
+/// What edits have left to an operator.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Carried {
-    /// The sets of columns by which a row is recognised, tried in order.
-    pub keys: Vec<Vec<usize>>,
-    pub items: Vec<Item>,
-    /// How long after the first instant rows may still come, because a new `HELD FOR` delays them.
+    /// Oldest first.
+    pub remnants: Vec<Remnant>,
+    /// Until when it recognises the rows of any instant, as format 1 did.
     pub until: Option<Timestamp>,
     /// Whether the first instant's other rows are history.
     pub mutes: bool,
     pub muted: Bag,
+    /// For `DSTREAM`: when muting ends, and whether the rows that do not come again have left.
+    pub muted_until: Option<Timestamp>,
+    pub has_lapses: bool,
+    /// For `HELD FOR`: when edits let in the rows that may still be waiting.
+    pub waits: Vec<Timestamp>,
+}
+
+/// Rows that one operator of an earlier plan knew, and that the present plan has not taken up.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Remnant {
+    pub program: Arc<Program>,
+    pub node: usize,
+    /// In that operator's columns. A time is when the row entered it.
+    pub items: Vec<Item>,
+    pub until: Timestamp,
+    /// Where the present operator's columns are in those.
+    pub places: Vec<Option<Place>>,
+    /// The sets of its columns by which it recognises a row, tried in order.
+    pub keys: Vec<Vec<usize>>,
+}
+
+/// A position in a row, and the type to which its value is converted.
+pub type Place = (usize, Option<Type>);
+
+impl Remnant {
+    pub fn new(program: Arc<Program>, node: usize, items: Vec<Item>, until: Timestamp) -> Self {
+        Self { program, node, items, until, places: Vec::new(), keys: Vec::new() }
+    }
+
+    pub fn is_window(&self) -> bool {
+        matches!(self.program.nodes[self.node].op, Op::Window(_))
+    }
 }
 
 /// An instant that waits for a call, or for an earlier instant.
@@ -303,6 +396,8 @@ pub struct Carried {
 pub struct Instant {
     pub owner: Owner,
     pub is_first: bool,
+    #[serde(default)]
+    pub is_edit: bool,
     pub is_closed: bool,
     pub was_closed: bool,
     pub is_revised: bool,
@@ -354,6 +449,8 @@ pub struct Finished {
     /// Its [`Owner::origin`].
     #[serde(default)]
     pub origin: Option<Timestamp>,
+    #[serde(default)]
+    pub is_edit: bool,
 }
 
 /// A query's ends of the bridges to other nodes.
@@ -457,6 +554,7 @@ impl Blobs {
         self.add_batches(engine.tables.iter().map(|table| &table.rows));
         self.add_rows(engine.set_aside.iter().flat_map(|it| &it.rows).map(|(row, _)| row));
         engine.queries.iter().for_each(|query| self.add_query(query));
+        engine.removed_queries.iter().for_each(|query| self.add_predecessor(&query.state));
         self.add_rows(engine.calls.calls.iter().map(|(_, call)| &call.request.target.inputs));
         for device in &engine.calls.devices {
             self.add_rows(device.health.sample.iter().map(|(_, target)| &target.inputs));
@@ -474,15 +572,19 @@ impl Blobs {
             let rows = held.flat_map(|it| &it.held).chain(output.iter().flat_map(|it| &it.rows));
             self.add_rows(rows.map(|remote| &remote.row));
         }
-        let predecessor = query.predecessor.iter();
-        self.add_batches(predecessor.clone().map(|it| &it.result));
-        let earlier = predecessor.map(|it| &it.circuit).chain(&query.draining);
-        earlier.chain([&query.circuit]).for_each(|circuit| self.add_circuit(circuit));
+        query.predecessor.iter().for_each(|predecessor| self.add_predecessor(predecessor));
+        query.draining.iter().chain([&query.circuit]).for_each(|circuit| self.add_circuit(circuit));
+    }
+
+    fn add_predecessor(&mut self, predecessor: &Predecessor<Circuit>) {
+        self.add_batches([&predecessor.result]);
+        self.add_circuit(&predecessor.circuit);
     }
 
     fn add_circuit(&mut self, circuit: &Circuit) {
         let progress = circuit.instants.iter().flat_map(|instant| &instant.progress);
-        let states = circuit.states.iter().chain(circuit.carried.values().map(|it| &it.items));
+        let remnants = circuit.carried.values().flat_map(|it| &it.remnants);
+        let states = circuit.states.iter().chain(remnants.map(|it| &it.items));
         let states = states.chain(progress.clone().flat_map(|progress| &progress.state));
         self.add(states.flatten().flat_map(Item::values));
         self.add_batches(progress.flat_map(|progress| &progress.inbox));

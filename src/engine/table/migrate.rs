@@ -6,12 +6,12 @@
 
 use std::time::Duration;
 
-use transom_sdk::{Schema, Text, Value, Zone};
+use transom_sdk::{Schema, Text, Type, Value, Zone};
 
 use super::{Contents, Table, Tables};
 use crate::catalog::fold_case;
 use crate::engine::batch::{Batch, Map, Row, copies, extend, pick};
-use crate::engine::saved::{RowSource, SetAside, TableDef};
+use crate::engine::saved::{Refill, RowSource, SetAside, TableDef};
 use crate::expr::Env;
 
 pub const SET_ASIDE_FOR: Duration = Duration::from_secs(30 * 86_400);
@@ -58,11 +58,34 @@ pub fn by_name<'a>(
     to: &Schema,
     zone: &Zone,
 ) -> Batch {
+    convert(changes, from, to, |value, ty| value.convert(ty, zone).unwrap_or_default())
+}
+
+/// The same for rows that others have been shown. A value that does not fit stays as it is, so that
+/// they know the row when it leaves.
+pub fn as_shown<'a>(
+    changes: Batch,
+    from: impl IntoIterator<Item = &'a Text>,
+    to: &Schema,
+    zone: &Zone,
+) -> Batch {
+    convert(changes, from, to, |value, ty| {
+        value.convert(ty, zone).unwrap_or_else(|_| value.clone())
+    })
+}
+
+fn convert<'a>(
+    changes: Batch,
+    from: impl IntoIterator<Item = &'a Text>,
+    to: &Schema,
+    fit: impl Fn(&Value, Type) -> Value,
+) -> Batch {
     let places = places(&from.into_iter().map(|name| fold_case(name)).collect::<Vec<_>>(), to);
     let convert = |row: &Row| -> Row {
         let values = places.iter().zip(&to.columns);
-        let values = values.map(|(place, column)| row[(*place)?].convert(column.ty, zone).ok());
-        values.map(Option::unwrap_or_default).collect()
+        values
+            .map(|(place, it)| place.map_or(Value::Null, |place| fit(&row[place], it.ty)))
+            .collect()
     };
     changes.iter().map(|(row, weight)| (convert(row), *weight)).collect()
 }
@@ -149,7 +172,8 @@ impl Tables {
         if let Some(old) = old.take_if(|_| is_same) {
             (table.readers, table.watchers) = (old.readers, old.watchers);
         }
-        table.backfilled_at = (migration.returned > 0).then_some(env.now);
+        let has_history = migration.returned > 0;
+        table.refill = Some((env.now, Refill { has_history, ..Refill::default() }));
         self.insert(table);
         (migration, old)
     }
@@ -194,7 +218,7 @@ impl Tables {
         match (&new.definition.source, schema.is_stream) {
             (RowSource::Services(_), _) => return Migration::default(),
             (RowSource::Query | RowSource::System, false) => {
-                let rows = by_name(rows, &columns, &schema, &env.zone);
+                let rows = as_shown(rows, &columns, &schema, &env.zone);
                 rows.iter().for_each(|(row, copies)| new.apply(row, *copies));
                 return Migration::default();
             }

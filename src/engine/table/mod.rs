@@ -8,14 +8,14 @@ mod write;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-pub use migrate::{Migration, Renames, SET_ASIDE_FOR, by_name};
+pub use migrate::{Migration, Renames, SET_ASIDE_FOR, as_shown, by_name};
 use readers::Readers;
 pub use service_rows::ServiceRows;
 use transom_sdk::{Schema, Text, Timestamp, Value, Zone};
 pub use write::Writer;
 
 use super::batch::{Bag, Batch, Map, Row, canonical, copies, extend, negate, pick, row_size};
-use super::saved::{self, RowSource, SetAside, TableDef};
+use super::saved::{self, Refill, RowSource, SetAside, TableDef};
 use super::time::ClockStep;
 use crate::catalog::fold_case;
 use crate::catalog::system::ERRORS;
@@ -45,8 +45,8 @@ pub struct Table {
     pub watchers: usize,
     /// Whether it still has the rows of a query that was replaced, or has yet to get its history.
     pub is_stale: bool,
-    /// When it last got rows that are history. A query that loads them then fires nothing for them.
-    pub backfilled_at: Option<Timestamp>,
+    /// When an edit last gave it rows, and how, for the queries that load them then.
+    pub refill: Option<(Timestamp, Refill)>,
 }
 
 /// A row may go on past the schema's columns, with what only the engine reads.
@@ -244,7 +244,7 @@ impl Table {
             readers: Readers::default(),
             watchers: 0,
             is_stale: false,
-            backfilled_at: None,
+            refill: None,
         }
     }
 

@@ -3,29 +3,38 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use expect_test::expect;
 use fastrand::Rng;
 use transom_sdk::{Text, Value, Zone};
 
 use super::rig::{Rig, millis};
+use crate::ddl::Rules;
 use crate::engine::{AttemptId, Input, Output};
+use crate::sql;
 
 /// Each is a name, what it shows, and the rest of it. `#` stands for a threshold and `~` for a number
-/// of seconds.
-const QUERIES: [(&str, &str, &str); 15] = [
+/// of seconds. `^` is where a `HELD FOR` may come, and `@` is `s` with a condition that may move
+/// into a query of its own.
+const QUERIES: [(&str, &str, &str); 20] = [
     ("plain", "id", "FROM s WHERE n > #"),
     ("recent", "id, k", "FROM s [RANGE ~ SECONDS] WHERE n > #"),
     ("sums", "k, sum(n) AS total", "FROM s [RANGE ~ SECONDS] GROUP BY k"),
     ("totals", "k, count(*) AS total", "FROM s [UNBOUNDED] GROUP BY k"),
     ("batches", "k, max(n) AS top", "FROM s [RANGE ~ SECONDS SLIDE 2 SECONDS] GROUP BY k"),
-    ("latest", "k, id", "FROM s [PARTITION BY k ROWS 1] WHERE n > #"),
+    ("latest", "k, id", "FROM s [PARTITION BY k ROWS 1] WHERE n > # ^"),
     ("entered", "ISTREAM k, id", "FROM latest"),
     ("held", "k", "FROM s [PARTITION BY k ROWS 1] WHERE n > # HELD FOR ~ SECONDS BY k"),
     ("alarmed", "ISTREAM k", "FROM held"),
-    ("calm", "id", "FROM s WHERE n > # THROTTLE ~ SECONDS BY k"),
+    ("calm", "id", "FROM @ THROTTLE ~ SECONDS BY k"),
     ("steps", "id, lag(n) OVER (PARTITION BY k) AS before", "FROM s"),
     ("joined", "s.id, t.level", "FROM s JOIN t USING (k) WHERE s.n > t.level - #"),
     ("rung", "s.id, b.ok", "FROM s, bell b WHERE s.n > # AND b.what = 'event ' || s.id"),
     ("paged", "l.id, b.ok", "FROM latest l, bell b WHERE b.what = 'alarm ' || l.id"),
+    ("levels", "k, id", "FROM t WHERE level > # ^"),
+    ("raised", "l.k, b.ok", "FROM levels l, bell b WHERE b.what = 'level ' || l.id"),
+    ("hot", "ISTREAM id", "FROM s [PARTITION BY k ROWS 1] WHERE n > # HELD FOR ~ SECONDS"),
+    ("gone", "DSTREAM id", "FROM s [RANGE ~ SECONDS]"),
+    ("means", "k, avg(n) AS mean", "FROM s [UNBOUNDED] GROUP BY k"),
     (
         "lasting",
         "s.id, b.ok",
@@ -39,12 +48,19 @@ const DEVICES: &str = "
     BINDING PATTERNS FOR bell USING ringer { ACTION ring(what) : (ok) };
     CREATE SERVICE hall IMPLEMENTS ringer USING http WITH (concurrency = 1000);";
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Wording {
     threshold: u8,
     seconds: u8,
     is_wider: bool,
+    is_held: bool,
+    is_split: bool,
+    is_removed: bool,
 }
+
+/// Each query that reads another, after that one.
+const READERS: [(&str, &str); 4] =
+    [("latest", "entered"), ("latest", "paged"), ("held", "alarmed"), ("levels", "raised")];
 
 /// One version of the rules.
 #[derive(Clone)]
@@ -57,39 +73,54 @@ struct Version {
 
 impl Version {
     fn first(is_retained: bool) -> Self {
-        let wording = Wording { threshold: 3, seconds: 4, is_wider: false };
+        let wording = Wording { threshold: 3, seconds: 4, ..Wording::default() };
         Self { is_wider: [false; 2], is_retained, queries: [wording; QUERIES.len()] }
     }
 
     fn text(&self) -> String {
         let [s, t] = self.is_wider.map(|is_wider| if is_wider { ", unused TEXT" } else { "" });
         let retain = if self.is_retained { "WITH (retain = '1 hour')" } else { "" };
-        let query = |((name, shown, rest), wording): (&(_, &str, &str), &Wording)| {
-            let rest = rest.replace('#', &wording.threshold.to_string());
-            let rest = rest.replace('~', &wording.seconds.to_string());
+        let query = |((name, shown, rest), wording): (&(&str, &str, &str), &Wording)| {
+            let (source, rows) = match wording.is_split && rest.contains('@') {
+                true => ("CREATE QUERY high AS SELECT id, k FROM s WHERE n > #;", "high"),
+                false => ("", "s WHERE n > #"),
+            };
+            let rest = rest.replace('^', if wording.is_held { "HELD FOR ~ SECONDS" } else { "" });
             let more = if wording.is_wider { ", 'more' AS more" } else { "" };
-            format!("CREATE QUERY {name} AS SELECT {shown}{more} {rest};")
+            let text = format!("{source} CREATE QUERY {name} AS SELECT {shown}{more} {rest};");
+            let text = text.replace('@', rows).replace('#', &wording.threshold.to_string());
+            if self.has(name) {
+                text.replace('~', &wording.seconds.to_string())
+            } else {
+                String::new()
+            }
         };
         let queries: String = QUERIES.iter().zip(&self.queries).map(query).collect();
         format!(
             "CREATE STREAM s (id INTEGER, k TEXT, n INTEGER{s}) {retain};
-             CREATE TABLE t (k TEXT PRIMARY KEY, level INTEGER{t}); {DEVICES} {queries}"
+             CREATE TABLE t (k TEXT PRIMARY KEY, level INTEGER, id INTEGER{t}); {DEVICES} {queries}"
         )
     }
 
-    /// Makes one edit. If that changes what a query means, gives its name.
-    fn edit(&mut self, rng: &mut Rng) -> Option<&'static str> {
-        let index = rng.usize(..QUERIES.len());
-        let wording = &mut self.queries[index];
-        match rng.u8(..8) {
-            0..=2 => self.is_wider[rng.usize(..2)] ^= true,
-            3..=5 => wording.is_wider ^= true,
-            _ => {
-                (wording.threshold, wording.seconds) = (rng.u8(..7), 2 * rng.u8(1..5));
-                return Some(QUERIES[index].0);
-            }
+    /// A query goes with the one that it reads.
+    fn has(&self, name: &str) -> bool {
+        let is_needed = |other: &str| other == name || READERS.contains(&(other, name));
+        QUERIES.iter().zip(&self.queries).all(|(query, it)| !(it.is_removed && is_needed(query.0)))
+    }
+
+    /// Makes one edit of the query `index`. If that changes what it gives, says so.
+    fn edit(&mut self, index: usize, rng: &mut Rng) -> bool {
+        let (wording, kind) = (&mut self.queries[index], rng.u8(..8));
+        match kind {
+            _ if wording.is_removed => wording.is_removed = false,
+            0 => self.is_wider[rng.usize(..2)] ^= true,
+            1 => wording.is_wider ^= true,
+            2 => wording.is_split ^= true,
+            3 => wording.is_held ^= true,
+            4 => wording.is_removed = true,
+            _ => (wording.threshold, wording.seconds) = (rng.u8(..7), 2 * rng.u8(1..5)),
         }
-        None
+        kind > 2
     }
 }
 
@@ -137,13 +168,15 @@ fn play(seed: u64, has_edits: bool) -> Seen {
     let (mut version, mut now) = (Version::first(seed.is_multiple_of(2)), 0);
     let (names, mut unanswered) = (QUERIES.map(|(name, ..)| name), Vec::new());
     assert!(rig.reload(&version.text()).starts_with("created"));
+    // Most edits go to a few queries, so that they build on each other and are undone.
+    let favourites = [(); 3].map(|()| editor.usize(..QUERIES.len()));
     for id in 0..60_i64 {
         let k = ["a", "b", "c"][history.usize(..3)];
         match history.u8(..6) {
             0 => rig.insert(
                 "t",
-                &[k.into(), history.i64(3..9).into(), Value::Null]
-                    [..2 + usize::from(version.is_wider[1])],
+                &[k.into(), history.i64(3..9).into(), id.into(), Value::Null]
+                    [..3 + usize::from(version.is_wider[1])],
             ),
             _ => rig.insert(
                 "s",
@@ -152,8 +185,10 @@ fn play(seed: u64, has_edits: bool) -> Seen {
             ),
         }
         unanswered.extend(seen.note(rig.move_to(millis(now + 1))));
-        if has_edits && editor.u8(..4) == 0 {
-            seen.touched.extend(version.edit(&mut editor));
+        if has_edits && editor.u8(..3) == 0 {
+            let index = favourites.get(editor.usize(..4)).copied();
+            let index = index.unwrap_or_else(|| editor.usize(..QUERIES.len()));
+            seen.touched.extend(version.edit(index, &mut editor).then_some(names[index]));
             let outcome = rig.reload(&version.text());
             assert!(!outcome.starts_with("refused"), "{outcome}");
             seen.edits += 1;
@@ -163,7 +198,7 @@ fn play(seed: u64, has_edits: bool) -> Seen {
             rig.instance.engine.commit();
             unanswered
                 .extend(seen.note(std::iter::from_fn(|| rig.instance.engine.poll()).collect()));
-            rig.save_and_restore(&names);
+            rig.save_and_restore(&Vec::from_iter(names.into_iter().filter(|it| version.has(it))));
         }
         while !unanswered.is_empty() {
             for attempt in std::mem::take(&mut unanswered) {
@@ -174,7 +209,7 @@ fn play(seed: u64, has_edits: bool) -> Seen {
         }
         now += history.i64(1..8) * 250;
         unanswered.extend(seen.note(rig.move_to(millis(now))));
-        for name in names {
+        for name in names.into_iter().filter(|name| version.has(name)) {
             if !rig.instance.catalog().relation(name).unwrap().schema.is_stream {
                 let rows: Vec<_> = rig.rows(name).iter().map(|row| show(row)).collect();
                 seen.results.entry(name.into()).or_default().push(format!("{id}: {rows:?}"));
@@ -187,9 +222,10 @@ fn play(seed: u64, has_edits: bool) -> Seen {
 #[test]
 fn what_an_edit_leaves_alone_goes_on_as_if_there_had_been_none_and_no_action_is_repeated() {
     let (mut compared, mut edits, mut faults) = (0, 0, Vec::new());
-    for seed in 0..12 {
+    let seeds = std::env::var("TRANSOM_HISTORIES").map_or(12, |it| it.parse().unwrap());
+    for seed in 0..seeds {
         let (mut edited, plain) = (play(seed, true), play(seed, false));
-        for (source, reader) in [("latest", "entered"), ("latest", "paged"), ("held", "alarmed")] {
+        for (source, reader) in READERS {
             edited.touched.extend(edited.touched.contains(source).then_some(reader));
         }
         for (name, ..) in QUERIES.iter().filter(|(name, ..)| !edited.touched.contains(name)) {
@@ -202,13 +238,84 @@ fn what_an_edit_leaves_alone_goes_on_as_if_there_had_been_none_and_no_action_is_
             }));
             compared += expected.len();
         }
+        // Each id comes once, so whatever names one may happen only once.
+        let events = ["entered", "hot", "gone"].into_iter().flat_map(|name| {
+            edited.results.get(name).into_iter().flatten().map(move |row| format!("{name} {row}"))
+        });
         let mut taken = BTreeSet::new();
-        let repeated = edited.actions.iter().filter(|action| !taken.insert(*action));
+        let repeated =
+            edited.actions.iter().cloned().chain(events).filter(|it| !taken.insert(it.clone()));
         faults.extend(repeated.map(|action| format!("seed {seed}: `{action}` was repeated")));
         edits += edited.edits;
     }
     assert!(faults.is_empty(), "{faults:#?}");
     assert!(compared > 2000 && edits > 100, "{compared} results, {edits} edits");
+}
+
+#[test]
+fn a_window_that_is_narrowed_and_restored_is_as_if_it_had_been_left_alone() {
+    let windows = [
+        ["[RANGE 20 SECONDS]", "[RANGE # SECONDS]"],
+        ["[RANGE 20 SECONDS SLIDE 2 SECONDS]", "[RANGE # SECONDS SLIDE 2 SECONDS]"],
+        ["[PARTITION BY k ROWS 9]", "[PARTITION BY k ROWS #]"],
+        ["[ROWS 9]", "[RANGE # SECONDS]"],
+    ];
+    for (seed, [wide, narrow]) in (0..40).zip(windows.iter().cycle()) {
+        let rules = |window: &str| {
+            format!(
+                "CREATE STREAM s (k INTEGER, n INTEGER) {};
+                 CREATE QUERY edited AS SELECT k, n FROM s {window};
+                 CREATE QUERY untouched AS SELECT k, n FROM s {wide}",
+                ["", "WITH (retain = '5 seconds')", "WITH (retain = '1 hour')"][seed as usize % 3]
+            )
+        };
+        let (mut rng, mut rig) = (Rng::with_seed(seed), Rig::new());
+        rig.reload(&rules(wide));
+        for second in 1..60 {
+            match second {
+                30 | 35 | 40 => {
+                    _ = rig.reload(&rules(&narrow.replace('#', &(2 * rng.u8(1..4)).to_string())))
+                }
+                45 => _ = rig.reload(&rules(wide)),
+                _ => rig.insert("s", &[rng.i64(0..3).into(), second.into()]),
+            }
+            if !(30..45).contains(&second) {
+                assert_eq!(rig.shown("edited"), rig.shown("untouched"), "seed {seed} at {second}");
+            }
+            rig.move_to(millis(second * 1000 - 1));
+            rig.save_and_restore(&[]);
+            rig.move_to(millis(second * 1000));
+        }
+    }
+}
+
+#[test]
+fn a_plan_counts_the_rows_that_would_fire() {
+    let rules = |limit: u8| {
+        let text = format!(
+            "{DEVICES} CREATE TABLE t (k TEXT, n INTEGER);
+             CREATE QUERY high AS SELECT k FROM t WHERE n > {limit};
+             CREATE QUERY entered AS SELECT ISTREAM k FROM high;
+             CREATE QUERY rung AS SELECT b.ok FROM high, bell b WHERE b.what = high.k"
+        );
+        (Rules::new(sql::parse(&text).unwrap(), &Zone::UTC).unwrap(), text)
+    };
+    let mut rig = Rig::new();
+    rig.reload(&rules(5).1);
+    rig.run("INSERT INTO t VALUES ('a', 2), ('b', 4), ('c', 4), ('d', 6)");
+    for attempt in Seen::default().note(rig.move_to(millis(1))) {
+        rig.instance.engine.handle(Input::Answer { attempt, result: Ok(vec![]) }).unwrap();
+    }
+    rig.move_to(millis(2));
+    let (rules, _) = rules(3);
+    let plan = rig.instance.preview_reload(&rules, &rig.instance.plan_reload(&rules).unwrap());
+    expect![[r#"
+        replaced the query `high`, keeping 1 row
+        replaced the query `entered`, firing for 2 rows
+        replaced the query `rung`, firing for 2 rows
+    "#]]
+    .assert_eq(&plan.unwrap().iter().map(|it| it.to_string() + "\n").collect::<String>());
+    assert!(rig.move_to(millis(3)).is_empty());
 }
 
 /// A definition of `t` that may have lost or gained columns, changed their types or its key, or gone.

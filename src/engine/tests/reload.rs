@@ -17,7 +17,8 @@ impl Rig {
         let rules = Rules::new(sql::parse(rules).unwrap(), self.instance.engine.zone());
         match rules.and_then(|rules| Ok((self.instance.plan_reload(&rules)?, rules))) {
             Ok((reload, rules)) => {
-                let expected = self.instance.preview_reload(&rules, &reload).unwrap();
+                let mut expected = self.instance.preview_reload(&rules, &reload).unwrap();
+                expected.iter_mut().for_each(|outcome| outcome.firing = 0);
                 let outcomes = self.instance.apply_reload(&rules, reload);
                 assert_eq!(outcomes, expected, "the preview differs");
                 outcomes.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")

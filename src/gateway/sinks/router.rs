@@ -10,7 +10,7 @@ use transom_sdk::{Change, Schema, Text};
 
 use crate::catalog::{Role, fold_case};
 use crate::ddl::Instance;
-use crate::engine::{Engine, Output, Renames, Row, SET_ASIDE_FOR, by_name};
+use crate::engine::{Engine, Output, Renames, Row, SET_ASIDE_FOR, as_shown};
 use crate::format::changes::unweighted;
 use crate::gateway::renames::{former_name, places, renames};
 use crate::sql::ast::ObjectKind;
@@ -63,6 +63,18 @@ impl Router {
             }
         }
         router
+    }
+
+    /// Has an engine that was restored send the changes that the one before it did.
+    pub fn watch_again(&self, engine: &mut Engine) {
+        for (table, sinks) in &self.routes {
+            sinks.iter().for_each(|_| _ = engine.watch(table));
+        }
+    }
+
+    /// The changes so far, for a driver that keeps no backlogs.
+    pub fn take_changes(&mut self) -> Vec<(SinkId, Change)> {
+        std::mem::take(&mut self.backlogs.changes)
     }
 
     fn route(&mut self, outlet: &Outlet, engine: &mut Engine) {
@@ -223,7 +235,7 @@ impl Known {
     fn new(rows: Vec<Row>, old: &Schema, new: &Schema, renames: &Renames, engine: &Engine) -> Self {
         let names: Vec<_> = old.columns.iter().map(|column| renames.column(&column.name)).collect();
         let rows = rows.into_iter().map(|row| (row, 1)).collect();
-        let rows = by_name(rows, &names, new, engine.zone());
+        let rows = as_shown(rows, &names, new, engine.zone());
         let places = places(old, new, renames).into_iter().enumerate();
         Self {
             rows: rows.into_iter().map(|(row, _)| row).collect(),

@@ -36,14 +36,11 @@ pub struct Collector {
 
 impl Observer for Collector {
     fn observe(&mut self, now: Timestamp, output: &Output) -> Result<()> {
+        self.links.router.see(output);
         match output {
             Output::Changes { relation, at, changes } => {
                 for change in changes::unweighted(*at, changes) {
                     self.change(relation, *at, &change.row, change.is_deletion);
-                    self.links
-                        .send(&relation.name, &change)
-                        .into_iter()
-                        .for_each(|it| self.note(it));
                     self.check_bound()?;
                 }
             }
@@ -62,7 +59,12 @@ impl Observer for Collector {
             }
             _ => {}
         }
-        self.check_bound()
+        self.note_sent()
+    }
+
+    fn end_instant(&mut self, engine: &mut Engine) -> Result<()> {
+        self.links.end_instant(engine);
+        self.note_sent()
     }
 }
 
@@ -76,8 +78,8 @@ impl Collector {
     /// Takes up what an edit connects, and watches again what an edit or a restart may have made
     /// the engine forget.
     pub fn reconnect(&mut self, connections: &[Connection], instance: &mut Instance) {
+        self.links.connect(connections, instance);
         let catalog = instance.catalog();
-        self.links.connect(connections, catalog);
         let read = self.links.relations().filter_map(|name| catalog.relation(name));
         self.stored.extend(read.map(|relation| relation.schema.name.clone()));
         let is_query = |relation: &Relation| matches!(relation.kind, Kind::Query { .. });
@@ -87,9 +89,8 @@ impl Collector {
         }
     }
 
-    /// Notes what new sinks send for the rows that their tables hold.
-    pub fn fill_sinks(&mut self, engine: &mut Engine) -> Result<()> {
-        self.links.fill(engine)?.into_iter().for_each(|effect| self.note(effect));
+    fn note_sent(&mut self) -> Result<()> {
+        self.links.send().into_iter().for_each(|effect| self.note(effect));
         self.check_bound()
     }
 

@@ -6,18 +6,22 @@ use transom_sdk::{Change, Outgoing, Sink, Source, Text, Value, Zone};
 
 use super::effect::{Detail, Effect};
 use crate::adapters::{Access, Adapters, Link, Part};
-use crate::catalog::{Catalog, Connection, Key, Role, fold_case};
+use crate::catalog::{Connection, Key, Role, fold_case};
+use crate::ddl::Instance;
 use crate::engine::{Engine, Input};
-use crate::sql::ast::ObjectKind;
+use crate::gateway::Router;
+use crate::store::SinkId;
 
 /// What `watch` calls all sinks.
 pub const SINKS: &str = "sinks";
 
 pub struct Links {
     adapters: Adapters,
-    /// By name in lower case, as are the sinks.
+    /// By name in lower case.
     sources: IndexMap<Text, (Text, Box<dyn Source>)>,
-    sinks: IndexMap<Text, SinkLink>,
+    sinks: IndexMap<SinkId, SinkLink>,
+    /// The gateway's own, so a sink gets just what it would get there.
+    pub router: Router,
 }
 
 struct SinkLink {
@@ -25,8 +29,6 @@ struct SinkLink {
     /// What it reads, in lower case.
     relation: Text,
     sink: Box<dyn Sink>,
-    /// A table's new sink starts with the rows at its first instant's end, and not with the changes.
-    awaits_rows: bool,
 }
 
 /// What `watch` calls a sink, which may have the same name as a query.
@@ -36,15 +38,14 @@ pub fn sink_subject(name: &str) -> String {
 
 impl Links {
     pub fn new(zone: &Zone) -> Self {
-        let (sources, sinks) = Default::default();
-        Self { adapters: Adapters::new(zone.clone()), sources, sinks }
+        let (sources, sinks, router) = Default::default();
+        Self { adapters: Adapters::new(zone.clone()), sources, sinks, router }
     }
 
-    /// Takes up these connections, and forgets those that `catalog` no longer has.
-    pub fn connect(&mut self, connections: &[Connection], catalog: &Catalog) {
-        let has = |key: Key, role| catalog.get(&key).is_some_and(|it| it.role() == Some(role));
-        self.sources.retain(|name, _| has(Key::relation(name), Role::Source));
-        self.sinks.retain(|name, _| has(Key::new(ObjectKind::Sink, name), Role::Sink));
+    /// Takes up these connections, and forgets the sources that `instance` no longer has.
+    pub fn connect(&mut self, connections: &[Connection], instance: &mut Instance) {
+        let role = |name: &Text| instance.catalog().get(&Key::relation(name))?.role();
+        self.sources.retain(|name, _| role(name) == Some(Role::Source));
         // The options in rules files have been checked, and a script's own need not be right.
         let links = connections.iter().flat_map(|it| self.adapters.link(it, Access::DryRun));
         for Link { name, part, .. } in links {
@@ -54,11 +55,8 @@ impl Links {
                 }
                 Part::Sink(sink, schema) => {
                     let relation = fold_case(&schema.name);
-                    let replaced = self.sinks.get(&fold_case(&name));
-                    let awaits_rows =
-                        !schema.is_stream && replaced.is_none_or(|it| it.relation != relation);
-                    self.sinks
-                        .insert(fold_case(&name), SinkLink { name, relation, sink, awaits_rows });
+                    let id = self.router.open(&name, &schema, instance);
+                    self.sinks.insert(id, SinkLink { name, relation, sink });
                 }
                 _ => {}
             }
@@ -89,31 +87,18 @@ impl Links {
         self.sinks.values().map(|link| &link.relation)
     }
 
-    /// What the sinks of `relation` send for one of its changes.
-    pub fn send(&self, relation: &str, change: &Change) -> Vec<Effect> {
-        let relation = fold_case(relation);
-        let readers = self.sinks.values().filter(|it| it.relation == relation && !it.awaits_rows);
-        readers.map(|link| link.send(change)).collect()
+    /// What the sinks send for the changes that the router has given them.
+    pub fn send(&mut self) -> Vec<Effect> {
+        let changes = self.router.take_changes().into_iter();
+        changes.filter_map(|(id, change)| Some(self.sinks.get(&id)?.send(&change))).collect()
     }
 
-    pub fn awaits_rows(&self) -> bool {
-        self.sinks.values().any(|link| link.awaits_rows)
-    }
-
-    /// The tables are new, so their first changes are all their rows.
-    pub fn start_empty(&mut self) {
-        self.sinks.values_mut().for_each(|link| link.awaits_rows = false);
-    }
-
-    /// What the sinks that await their tables' rows send for them.
-    pub fn fill(&mut self, engine: &mut Engine) -> Result<Vec<Effect>> {
-        let mut effects = Vec::new();
-        for link in self.sinks.values_mut().filter(|link| link.awaits_rows) {
-            link.awaits_rows = false;
-            let rows = engine.rows(&link.relation)?.rows.into_iter();
-            effects.extend(rows.map(|row| link.send(&Change::new(engine.now(), row, false))));
-        }
-        Ok(effects)
+    /// Has the router give sinks what they lack of their tables, and forgets those that have gone.
+    pub fn end_instant(&mut self, engine: &mut Engine) {
+        let backlogs = self.router.end_instant(engine);
+        let set_aside = backlogs.set_aside.drain(..).map(|(id, _)| id);
+        set_aside.chain(backlogs.closed.drain(..)).for_each(|id| _ = self.sinks.shift_remove(&id));
+        backlogs.opened.clear();
     }
 }
 

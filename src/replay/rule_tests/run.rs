@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -31,7 +32,7 @@ pub struct Run<'a> {
     devices: Devices,
     /// The script's rules, and those that were loaded last.
     own_rules: &'a Checked<'a>,
-    running: Rules,
+    running: Arc<Rules>,
     zone: &'a Zone,
     /// What the script's files are relative to.
     folder: &'a Path,
@@ -47,14 +48,13 @@ impl<'a> Run<'a> {
     ) -> Result<Self> {
         let (steps, zone) = (script.setup.iter().chain(&test.steps), &script.zone);
         let now = start(&script.setup, &test.steps, zone)?;
-        let (mut player, running) = (Player::new(zone, now, Collector::new(zone)), rules.rules()?);
+        let (mut player, running) =
+            (Player::new(zone, now, Collector::new(zone)), rules.rules.clone());
         let connections = player.reload(&running).map_err(|error| rules.locate(&error))?;
-        let (collector, instance) = player.parts();
-        collector.reconnect(&connections, instance);
-        collector.links.start_empty();
         let (differences, devices) = Default::default();
         let mut run =
             Self { differences, player, devices, own_rules: rules, running, zone, folder };
+        run.connect(&connections)?;
         let last = test.steps.last().context("this test has no steps")?;
         for step in steps {
             run.take(step).map_err(|error| at_line(&step.line, error))?;
@@ -162,7 +162,7 @@ impl<'a> Run<'a> {
     }
 
     fn reload(&mut self, rules: &Checked) -> Result<()> {
-        self.running = rules.rules()?;
+        self.running = rules.rules.clone();
         ensure!(!self.running.is_empty(), "these rules are empty, which a gateway refuses");
         self.player.settle()?;
         let connections = self.player.reload(&self.running).map_err(|it| rules.locate(&it))?;
@@ -172,6 +172,8 @@ impl<'a> Run<'a> {
     /// A gateway that starts also matches its rules, which undoes what requests did to them.
     fn restart(&mut self, downtime: Duration) -> Result<()> {
         self.player.restart(downtime)?;
+        let (collector, instance) = self.player.parts();
+        collector.links.router.watch_again(&mut instance.engine);
         let connections = self.player.reload(&self.running);
         self.resume(&connections.map_err(|error| anyhow!("{}", error.diagnostic))?)?;
         self.player.resume_sources()
@@ -185,13 +187,9 @@ impl<'a> Run<'a> {
     }
 
     fn connect(&mut self, connections: &[Connection]) -> Result<()> {
+        self.player.drain()?;
         let (collector, instance) = self.player.parts();
         collector.reconnect(connections, instance);
-        if collector.links.awaits_rows() {
-            self.player.settle()?;
-            let (collector, instance) = self.player.parts();
-            collector.fill_sinks(&mut instance.engine)?;
-        }
         Ok(())
     }
 

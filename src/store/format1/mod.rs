@@ -22,7 +22,7 @@ use crate::catalog::dependency_order;
 use crate::ddl::saved::{Applied, Checkpoint, Definition, Replanned};
 use crate::ddl::{CampusInput, Deployment};
 use crate::engine::saved::{
-    self, CallShape, Carried, Item, Node, Op, Program, RowSource, Scan, TableDef,
+    self, CallShape, Carried, Item, Node, Op, Program, Remnant, RowSource, Scan, TableDef,
 };
 use crate::engine::{Input, Row};
 use crate::sql::ast::ObjectKind;
@@ -85,6 +85,7 @@ pub fn checkpoint(bytes: &[u8], zone: &Zone) -> Result<(Replanned, Checkpoint)> 
             tables: Vec::new(),
             set_aside: Vec::new(),
             queries: Vec::new(),
+            removed_queries: Vec::new(),
             failures: failures.collect(),
             manual_calls: old.manual_calls.into_iter().collect(),
             statistics_due: old.census,
@@ -240,7 +241,8 @@ fn query(
         exchange,
         predecessor: None,
         draining: Vec::new(),
-        is_backfilled: false,
+        refill: saved::Refill::default(),
+        remote_tables: Vec::new(),
         rows: gauge.rows,
         errors: gauge.errors,
     })
@@ -307,6 +309,7 @@ fn instant(run: old::Run) -> Result<saved::Instant> {
     Ok(saved::Instant {
         owner: run.owner,
         is_first: false,
+        is_edit: false,
         is_closed: run.is_closed,
         was_closed: run.was_closed,
         is_revised: run.is_revised,
@@ -328,8 +331,8 @@ fn instant(run: old::Run) -> Result<saved::Instant> {
 }
 
 /// The actions of a replaced query, which its successor knew by their service and inputs.
-fn carried(inheritance: &old::Inheritance, program: &Program) -> BTreeMap<usize, Carried> {
-    let of_call = |call: &CallShape| {
+fn carried(inheritance: &old::Inheritance, program: &Arc<Program>) -> BTreeMap<usize, Carried> {
+    let of_call = |node, call: &CallShape| {
         let key = [&[call.service], &call.inputs[..]].concat();
         let actions =
             inheritance.actions.iter().filter(|(it, _)| it.function == call.method.function.name);
@@ -344,11 +347,17 @@ fn carried(inheritance: &old::Inheritance, program: &Program) -> BTreeMap<usize,
                 ..Item::row(&row, 1).noting([id.0.into()])
             })
         });
-        let (items, until): (Vec<_>, _) = (items.collect(), Some(inheritance.until));
-        (!items.is_empty()).then(|| Carried { keys: vec![key], items, until, ..Carried::default() })
+        let mut remnant = Remnant::new(program.clone(), node, items.collect(), inheritance.until);
+        remnant.places = (0..remnant.items.first()?.row.len()).map(|it| Some((it, None))).collect();
+        remnant.keys = vec![key];
+        Some(Carried {
+            remnants: vec![remnant],
+            until: Some(inheritance.until),
+            ..Carried::default()
+        })
     };
     (0..program.nodes.len())
-        .filter_map(|node| Some((node, of_call(program.invocation(node)?)?)))
+        .filter_map(|node| Some((node, of_call(node, program.invocation(node)?)?)))
         .collect()
 }
 

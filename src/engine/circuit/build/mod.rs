@@ -18,8 +18,9 @@ use crate::engine::trace::Probe;
 use crate::expr::calendar::Hours;
 use crate::expr::{ColumnId, Expr, SortKey};
 use crate::plan::predicate::{all_of, join_key};
-use crate::plan::{self, CallSite, Columns, JoinKind, OnFailure, Plan, Reading, RelationKind};
-use crate::sql::ast::StreamKind;
+use crate::plan::{
+    self, CallSite, Columns, JoinKind, OnFailure, Plan, Reading, RelationKind, StreamKind,
+};
 
 /// The default of `max_state`, in bytes.
 pub const DEFAULT_MAX_STATE: usize = 128 << 20;

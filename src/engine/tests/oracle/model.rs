@@ -286,6 +286,8 @@ impl<'a> Model<'a> {
             (|part: usize| rows(&self.present[part]), |part| rows(self.before(part)));
         match self.case.parts[index] {
             Part::Ticks(period) if now.time % (period * SECOND) == 0 => vec![[Some(1); 3]],
+            // The rows that stand at START enter then.
+            Part::Entered { input } if self.past.len() == self.opened + 1 => sorted(present(input)),
             Part::Entered { input } => without(present(input), before(input)),
             Part::Left { input } => without(before(input), present(input)),
             Part::Snapshot { input, trigger } if !present(trigger).is_empty() => {

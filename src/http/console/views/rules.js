@@ -12,6 +12,7 @@ const COUNTS = {
   "Partly set aside": "narrowed",
   Refilled: "refilled",
   Restarted: "restarted",
+  "Would fire": "firing",
 };
 
 /** @type {import("../main.js").View["show"]} */

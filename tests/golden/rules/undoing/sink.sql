@@ -1,0 +1,1 @@
+CREATE SINK mirror FROM rooms USING mqtt WITH (topic = 'rooms/{room}');
