@@ -86,7 +86,7 @@ pub struct Pattern {
 }
 
 impl Retention {
-    /// The most rows that `retain` keeps of one stream.
+    /// The most rows of one stream that wait in memory where they cannot be written to a file.
     const MAX_ROWS: usize = 1_000_000;
 
     /// Reads `retain`, which is for streams.

@@ -1,5 +1,6 @@
 //! The command line. Results go to standard output, and all else to standard error.
 
+mod backfill;
 mod backup;
 mod broker;
 mod check;
@@ -57,7 +58,7 @@ enum Command {
     Check(check::Args),
     /// Run the tests of rules on a virtual clock, touching no device
     Test(test::Args),
-    /// Run rules over recorded input on a virtual clock, touching no device
+    /// Run rules over recorded input or a gateway's history on a virtual clock, touching no device
     Replay(replay::Args),
     /// Have a running gateway read its rules again, or list what that would do
     Reload(reload::Args),
@@ -67,6 +68,8 @@ enum Command {
     Watch(watch::Args),
     /// Show why a running gateway called the devices that it did
     Why(why::Args),
+    /// Load old rows into a running gateway's history, or work out a query's, firing no rule
+    Backfill(backfill::Args),
     /// Copy a data folder, even while its gateway runs
     Backup(backup::Args),
     /// Write down a running gateway's inputs and its devices' answers, for `replay`
@@ -133,6 +136,7 @@ impl Command {
             Self::Demo(args) => block_on(demo::run(args)),
             Self::Run(args) => block_on(run::run(*args)),
             Self::Reload(args) => block_on(reload::run(args)),
+            Self::Backfill(args) => block_on(backfill::run(args)),
             Self::Sql(args) => block_on(sql::run(args)),
             Self::Watch(args) => block_on(watch::run(args)),
             Self::Record(args) => block_on(record::run(args)),

@@ -11,8 +11,9 @@ use super::rules_args::RulesArgs;
 use super::{Usage, terminal};
 use crate::format::csv::Hints;
 use crate::format::time;
-use crate::replay::{Form, Options, Recording, replay};
+use crate::replay::{Backtest, Form, Options, Recording, replay};
 use crate::rules::{self, Report};
+use crate::store::StoredGateway;
 
 /// A smaller file is read too quickly to need a progress bar.
 const MIN_PROGRESS_BYTES: u64 = 4 << 20;
@@ -22,7 +23,7 @@ pub struct Args {
     #[command(flatten)]
     rules_args: RulesArgs,
     /// Changes and services as JSON Lines; - is standard input
-    #[arg(long, value_name = "FILE", required_unless_present_any = ["csv", "until"])]
+    #[arg(long, value_name = "FILE", required_unless_present_any = ["csv", "until", "history"])]
     events: Vec<PathBuf>,
     /// The rows of a table or stream, from a spreadsheet's export
     #[arg(long, value_name = "TABLE=FILE", value_parser = parse_sheet)]
@@ -39,6 +40,15 @@ pub struct Args {
     /// Show the decision records on standard error at the end
     #[arg(long)]
     why: bool,
+    /// A gateway's data folder: run the rules over its history, and compare them with its own
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["events", "csv", "until", "calls", "why"])]
+    history: Option<PathBuf>,
+    /// The time of the first result [default: that of the earliest row]
+    #[arg(long, value_name = "TIME", requires = "history")]
+    from: Option<String>,
+    /// The time before which the results end [default: the last that the gateway stored]
+    #[arg(long, value_name = "TIME", requires = "history")]
+    to: Option<String>,
     #[command(flatten, next_help_heading = "For CSV that can be read in two ways")]
     hints: Hints,
 }
@@ -50,16 +60,25 @@ fn parse_sheet(text: &str) -> Result<(String, PathBuf), &'static str> {
 
 pub fn run(args: Args) -> Result<()> {
     let (paths, zone) = args.rules_args.rules_and_zone("replay")?;
-    let until = args.until.as_ref().map(|until| time::instant(until, &zone)).transpose();
-    let until = until.map_err(|why| Usage(format!("--until: {why}")))?;
+    let instant = |flag: &str, text: &Option<String>| {
+        let time = text.as_ref().map(|text| time::instant(text, &zone)).transpose();
+        time.map_err(|why| Usage(format!("--{flag}: {why}")))
+    };
+    let (until, from, to) =
+        (instant("until", &args.until)?, instant("from", &args.from)?, instant("to", &args.to)?);
     let files = rules::read(&paths)?;
+    let (mut out, mut stderr) = (BufWriter::new(io::stdout().lock()), io::stderr());
+    let mut report = Report::new(&mut stderr, terminal::has_colour());
+    if let Some(data) = &args.history {
+        let StoredGateway { instance: gateway, guards: _guards } =
+            StoredGateway::open(data, &zone)?;
+        return Backtest { gateway, zone, from, to }.run(&files, &mut out, &mut report);
+    }
+
     let recordings = recordings(&args)?;
     let Args { time: time_columns, hints, calls, why, .. } = args;
     let options = Options { zone, until, time_columns, hints, calls, why };
-
-    let mut stderr = io::stderr();
-    let mut report = Report::new(&mut stderr, terminal::has_colour());
-    replay(&files, recordings, &options, &mut BufWriter::new(io::stdout().lock()), &mut report)
+    replay(&files, recordings, &options, &mut out, &mut report)
 }
 
 fn recordings(args: &Args) -> Result<Vec<Recording<'static>>> {

@@ -12,9 +12,9 @@ use crate::sql::{Diagnostic, Span};
 
 #[derive(Debug)]
 pub struct Modification {
-    table: Text,
+    pub(super) table: Text,
     width: usize,
-    rows: PhysicalPlan,
+    pub(super) rows: PhysicalPlan,
     /// Where each value of a row goes. For `UPDATE` these come after the old row.
     targets: Vec<usize>,
     verb: Verb,

@@ -30,10 +30,10 @@ impl Instance {
         for gone in old.difference(&new) {
             let related = added.iter().enumerate().find_map(|(place, added)| {
                 let back = || {
-                    let passed = self.sources(before, gone).remove(*added)?;
+                    let passed = self.origins(before, gone).remove(*added)?;
                     Some(passed.into_iter().map(|(from, to)| (to, from)).collect())
                 };
-                Some((place, self.sources(&self.catalog, added).remove(gone).or_else(back)?))
+                Some((place, self.origins(&self.catalog, added).remove(gone).or_else(back)?))
             });
             if let Some((place, columns)) = related {
                 let renames = Renames { relation: Some(gone.clone()), columns };
@@ -43,7 +43,7 @@ impl Instance {
     }
 
     /// The relations whose rows the query `name` passes on, even through other queries.
-    fn sources(&self, catalog: &Catalog, name: &Text) -> BTreeMap<Text, Passed> {
+    fn origins(&self, catalog: &Catalog, name: &Text) -> BTreeMap<Text, Passed> {
         let (mut found, mut unvisited) = (BTreeMap::<Text, Passed>::new(), vec![name.clone()]);
         while let Some(query) = unvisited.pop() {
             for (source, mut passed) in self.passed_on(catalog, &query).unwrap_or_default() {

@@ -259,8 +259,12 @@ impl Engine {
     }
 
     /// Starts a query that is answered as the open instant closes, or when its calls have ended.
-    pub fn select(&mut self, physical: PhysicalPlan) -> Ticket {
+    pub fn select(&mut self, mut physical: PhysicalPlan) -> Ticket {
         let id = self.new_query_id();
+        if let Err(why) = self.read_files(&mut physical) {
+            self.emit(Output::Answered { ticket: Ticket(id), answer: Err(why) });
+            return Ticket(id);
+        }
         let caller = Caller { id, name: None, is_observer: false };
         let mut query = Query::new(caller, physical, Duration::ZERO, None);
         query.feed.sources.iter().for_each(|source| _ = self.refresh_table(&source.relation));
@@ -271,7 +275,8 @@ impl Engine {
     }
 
     /// The rows of a plan that makes no calls. A fault fails it, rather than have a NULL be stored.
-    pub fn evaluate(&mut self, physical: PhysicalPlan) -> Result<Vec<Row>, String> {
+    pub fn evaluate(&mut self, mut physical: PhysicalPlan) -> Result<Vec<Row>, String> {
+        self.read_files(&mut physical)?;
         let Ticket(id) = self.select(physical);
         self.advance_query(id);
         let query = self.queries.remove(id, &mut self.tables);

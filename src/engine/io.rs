@@ -5,7 +5,7 @@ use std::sync::Arc;
 use transom_sdk::{Call, CallError, Change, Reading, Schema, Text, Timestamp, Value};
 
 use super::batch::{Batch, Row};
-use super::saved::{AttemptId, QueryId};
+use super::saved::{ArchiveChange, AttemptId, QueryId};
 use crate::catalog::Role;
 
 #[derive(Debug)]
@@ -63,6 +63,8 @@ pub enum Input {
         event: Text,
         values: Vec<Value>,
     },
+    /// Files of history have been written, or are to go.
+    Archive(ArchiveChange),
     /// A device's answer. That to a ping has no rows.
     Answer {
         attempt: AttemptId,

@@ -11,6 +11,7 @@ mod clock_step;
 mod define;
 mod dispatch;
 mod exchange;
+mod history;
 mod instant;
 mod io;
 mod operator;
@@ -19,6 +20,7 @@ mod query;
 mod remote;
 pub mod saved;
 mod services;
+mod snapshot;
 mod system;
 mod table;
 #[cfg(test)]
@@ -37,6 +39,7 @@ use dispatch::Dispatcher;
 #[cfg(test)]
 pub use exchange::MAX_WAITING;
 pub use exchange::{Bridges, RemoteOutput};
+pub use history::row_maker;
 pub use io::{Answer, Input, Output, Refusal, Ticket};
 use jiff::fmt::temporal::{DateTimeParser, DateTimePrinter};
 use operator::Evaluator;
@@ -47,8 +50,11 @@ pub use remote::{BridgeEnd, Desync};
 pub use saved::{AttemptId, Decision, RemoteBatch, RemoteRow, Route};
 use saved::{QueryId, Sighting};
 pub use services::{Presence, Services};
+pub use snapshot::{PartialResult, Snapshot};
 use table::Tables;
+pub use table::{ALL_TIME, ArchiveStatus, BlockVisitor, Bounds, HistoryMode, Period, RecentRows};
 pub use table::{Migration, Renames, SET_ASIDE_FOR, Writer, as_shown};
+pub use table::{Retained, SegmentReader, memory_size, number_of, time_of};
 pub use time::{Boot, ClockStep, Phase, RunKey, Stamp, WallClock};
 use trace::Decisions;
 use transom_sdk::{Text, Timestamp, Zone};
@@ -139,6 +145,7 @@ impl Engine {
             last_serial: self.last_serial,
             tables,
             set_aside,
+            archives: self.tables.archives.save(),
             queries: self.queries.iter().map(Query::save).collect(),
             removed_queries: self.queries.removed.values().cloned().collect(),
             failures: named
@@ -165,7 +172,7 @@ impl Engine {
             clock: saved.clock,
             boot: saved.boot,
             evaluator: Evaluator::new(zone.clone(), saved.last_arrival),
-            tables: Tables::restore(saved.tables, saved.set_aside),
+            tables: Tables::restore(saved.tables, saved.set_aside, saved.archives),
             services: Services::restore(saved.services),
             dispatcher: Dispatcher::restore(saved.calls, saved.now.time),
             manual_calls: saved.manual_calls.into_iter().collect(),
@@ -252,6 +259,7 @@ impl Engine {
             Input::Event { service, event, values } => {
                 self.presence().event(&service, &event, &values).map_err(Refusal)?
             }
+            Input::Archive(change) => self.tables.change_archive(change).map_err(Refusal)?,
             Input::Answer { attempt, result } => {
                 self.dispatcher.answer(attempt, result, &self.evaluator.env.zone)
             }
@@ -347,6 +355,7 @@ impl Engine {
 
     /// Goes straight to `now`. Each query catches up by itself, so its calls are made in the present.
     fn skip_to(&mut self, now: Timestamp, skew: Duration) {
+        self.tables.note_jump(self.now.time, now);
         self.set_time(now.into());
         self.clock = WallClock { skew, stepped_at: Some(self.now.time) };
         self.note_effect(Effect::Lasting);
@@ -402,8 +411,13 @@ impl Engine {
         }
         let table = self.tables.get(&fold_case(name));
         let table = table.ok_or_else(|| Refusal(format!("there is no table `{name}`")))?;
-        let (schema, rows) =
-            (table.schema(), table.visible(table.rows(self.now.time, self.zone())));
+        let rows = match self.has_files(name).then(|| self.retained(name)).flatten() {
+            Some(all) => {
+                all.rows(ALL_TIME, None).map_err(Refusal)?.into_iter().map(|it| (it, 1)).collect()
+            }
+            None => table.rows(self.now.time, self.zone()),
+        };
+        let (schema, rows) = (table.schema(), table.visible(rows));
         let columns = schema.columns.iter().map(|column| column.name.clone()).collect();
         Ok(Answer::new(columns, copies(if schema.is_stream { rows } else { canonical(rows) })))
     }

@@ -7,6 +7,7 @@ pub mod json;
 pub mod table;
 pub mod text;
 pub mod time;
+pub mod timed_rows;
 
 /// What is wrong with one line of some input.
 #[derive(Debug, PartialEq, thiserror::Error)]

@@ -1,11 +1,11 @@
-//! The gateway's background tasks: the care of the disk, and the campus.
+//! The gateway's background tasks: the care of the disk, the upkeep of history, and the campus.
 
-use super::{Handle, disk};
+use super::{Handle, disk, history};
 use crate::campus::bridge::transport;
 use crate::campus::manager;
 
 pub async fn run(handle: Handle) {
-    tokio::join!(disk::run(&handle), run_campus(&handle));
+    tokio::join!(disk::run(&handle), history::run(&handle), run_campus(&handle));
 }
 
 async fn run_campus(handle: &Handle) {

@@ -160,6 +160,9 @@ impl Driver {
         }
         self.services.reconcile_watches(&self.instance.engine);
         self.metrics.sweep_if_due(&self.instance);
+        if self.instance.engine.take_is_history_due() {
+            self.shared.history.due.notify_one();
+        }
         for output in std::mem::take(&mut self.device_outputs) {
             self.send(output);
         }

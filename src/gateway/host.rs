@@ -7,10 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::{Notify, OnceCell, watch};
 use transom_mdns::Mdns;
 use transom_sdk::{Blob, Error, Host, Sighting, Text, Zone, async_trait};
 
@@ -19,15 +20,33 @@ use super::rate_limiter::RateLimiter;
 use super::{BrokerChoice, Settings};
 use crate::adapters::Adapters;
 use crate::campus::nodes::NodeRegistry;
-use crate::store::Store;
+use crate::store::history::SegmentFolder;
+use crate::store::{DiskBudget, Store};
 
 /// A source that has waited this long for leave to acknowledge is stuck.
 const MAX_ACK_WAIT: Duration = Duration::from_secs(10);
+
+/// The files of retained streams.
+pub struct History {
+    pub folder: SegmentFolder,
+    pub budget: DiskBudget,
+    /// Tells that rows or files need attention.
+    pub due: Notify,
+}
+
+impl History {
+    pub fn open(data: &Path, budget: DiskBudget) -> anyhow::Result<Self> {
+        let folder = SegmentFolder::new(data);
+        folder.remove_partial_files().context("cannot use the files of history")?;
+        Ok(Self { folder, budget, due: Notify::new() })
+    }
+}
 
 /// What comes from the data folder.
 pub struct Storage {
     pub store: Store,
     pub blobs: Blobs,
+    pub history: History,
     pub identity: String,
     /// For adapters' files.
     pub folder: PathBuf,
@@ -35,6 +54,7 @@ pub struct Storage {
 
 pub struct Shared {
     pub blobs: Blobs,
+    pub history: History,
     pub store: Store,
     pub nodes: NodeRegistry,
     pub campus_problems: Mutex<RateLimiter>,
@@ -55,10 +75,11 @@ pub struct Shared {
 impl Shared {
     pub fn new(
         Settings { zone, mdns, broker, bridge_broker, public_url, .. }: Settings,
-        Storage { store, blobs, identity, folder }: Storage,
+        Storage { store, blobs, history, identity, folder }: Storage,
     ) -> Self {
         Self {
             blobs,
+            history,
             nodes: NodeRegistry::new(bridge_broker),
             campus_problems: Mutex::new(RateLimiter::new()),
             status: Status::default(),

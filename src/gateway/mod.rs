@@ -15,11 +15,13 @@ mod driver;
 mod event_loop;
 mod faults;
 mod handle;
+mod history;
 mod host;
 mod intake;
 mod live;
 mod metrics;
 mod port;
+mod present;
 mod rate_limiter;
 mod reload;
 mod renames;
@@ -46,8 +48,10 @@ use self::clock::Readings;
 use self::driver::Driver;
 pub use self::faults::Faults;
 pub use self::handle::Handle;
-use self::host::{Shared, Storage};
+pub use self::history::Loaded;
+use self::host::{History, Shared, Storage};
 pub use self::live::Recording;
+pub use self::present::PresentRows;
 pub use self::reload::{ReloadMode, Reloaded};
 use self::reload::{Rules, log_outcomes};
 pub use self::requests::{Outcome, Snapshot};
@@ -152,8 +156,10 @@ impl Gateway {
         let blobs = BlobFiles::open(folder.blobs(), budget.clone(), *blob_lifetime);
         let blobs = blobs.with_context(|| format!("cannot use `{}`", folder.blobs().display()))?;
         let blobs = Blobs::new(blobs, Links::new(&SealingKey::open(&folder)?));
+        let history = History::open(folder.path(), budget.clone())?;
         let store = journal.store().clone();
-        let storage = Storage { store: store.clone(), blobs, identity, folder: folder.adapters() };
+        let storage =
+            Storage { store: store.clone(), blobs, history, identity, folder: folder.adapters() };
         let (handle, jobs) = Handle::new(Shared::new(settings, storage));
 
         let ((start, started), (end, ended)) = (oneshot::channel(), oneshot::channel());

@@ -8,7 +8,7 @@ use transom_sdk::{Reading, Schema, Text, Value};
 
 use super::driver::{Driver, Executed, PendingAnswer};
 use super::metrics::Metrics;
-use super::{Failure, Handle, Watcher};
+use super::{Failure, Handle, PresentRows, Watcher};
 use crate::adapters::Access;
 use crate::campus::manager;
 use crate::catalog::system::{NODES, QUERIES, SERVICES};
@@ -63,7 +63,7 @@ impl Handle {
     pub async fn execute(&self, statement: Statement) -> Result<Outcome, Failure> {
         let (span, deployed) =
             (statement.span, manager::check_deployable(self, &statement).await??);
-        let mut accepted = self.ask(move |driver| driver.request(&statement)).await??;
+        let mut accepted = self.submit(statement).await?;
         accepted.stored.wait().await?;
         if let Some(later) = accepted.later {
             let answer = later.await.map_err(|_| Failure::Stopped)?;
@@ -87,6 +87,14 @@ impl Handle {
 
     pub async fn rows(&self, table: String) -> Result<Answer, Failure> {
         self.ask(move |driver| driver.rows(&table)).await?
+    }
+
+    /// The rows of a stream that has some in files, with its schema.
+    pub async fn archived_rows(
+        &self,
+        stream: String,
+    ) -> Result<Option<(Arc<Schema>, PresentRows)>, Failure> {
+        self.ask(move |driver| driver.archived_rows(&stream)).await
     }
 
     /// The schema of a table or stream that requests may write to.
@@ -158,6 +166,15 @@ impl Handle {
 
 impl Driver {
     pub fn request(&mut self, statement: &Statement) -> Result<Accepted, Failure> {
+        self.request_with(statement, |driver| driver.execute(statement))
+    }
+
+    /// Has `execute` carry out `statement`, in an instant of its own.
+    pub(super) fn request_with(
+        &mut self,
+        statement: &Statement,
+        execute: impl FnOnce(&mut Self) -> Result<Executed, Diagnostic>,
+    ) -> Result<Accepted, Failure> {
         use StatementKind::{Call, Delete, Describe, Drop, Explain, Revoke, Select, Show};
         let writes =
             !matches!(statement.kind, Call { .. } | Describe(_) | Explain(_) | Select(_) | Show(_));
@@ -173,7 +190,7 @@ impl Driver {
             if removes && failure.is_some() {
                 driver.journal.checkpoint();
             }
-            let Executed { reply, warnings, source } = driver.execute(statement)?;
+            let Executed { reply, warnings, source } = execute(driver)?;
             let outcome = Outcome { answer: None, changed: None, warnings };
             let mut accepted =
                 Accepted { outcome, later: None, source, stored: Barrier::default() };
@@ -196,7 +213,7 @@ impl Driver {
         Ok(accepted)
     }
 
-    fn relation(&self, table: &str) -> Result<&Relation, Failure> {
+    pub(super) fn relation(&self, table: &str) -> Result<&Relation, Failure> {
         let catalog = self.instance.catalog();
         catalog.relation(table).ok_or_else(|| {
             Failure::Unknown(unknown("table, stream or query", table, catalog.relation_names()))
@@ -212,6 +229,13 @@ impl Driver {
             self.instance.engine.rows(table).map_err(|why| Failure::Refused(why.to_string()))?;
         self.shared.blobs.cache_rows(&answer.rows);
         Ok(answer)
+    }
+
+    fn archived_rows(&mut self, stream: &str) -> Option<(Arc<Schema>, PresentRows)> {
+        let has_files = self.instance.engine.has_files(stream);
+        has_files.then(|| self.instant(|_| ()))?;
+        let retained = self.instance.engine.retained(stream)?;
+        Some((retained.schema.clone(), PresentRows::of(retained, self.shared.clone())))
     }
 
     fn writable(&self, table: &str) -> Result<Arc<Schema>, Failure> {
@@ -247,7 +271,10 @@ impl Driver {
     /// No instant comes between the present rows and the first change.
     pub fn watch(&mut self, table: &str) -> Result<Watcher, Failure> {
         let schema = self.relation(table)?.schema.clone();
-        let present = self.rows(table)?.rows;
+        let present = match self.archived_rows(table) {
+            Some((_, rows)) => rows,
+            None => self.rows(table)?.rows.into(),
+        };
         self.watchers.add_watcher(&mut self.instance.engine, schema, present, self.clock.last())
     }
 

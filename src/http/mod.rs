@@ -9,6 +9,7 @@ mod connections;
 mod console;
 mod decisions;
 mod health;
+mod history;
 mod metrics;
 mod openapi;
 mod plans;
@@ -65,6 +66,8 @@ fn guarded_routes() -> Routes {
     Routes::new()
         .routes(routes!(statements::run))
         .routes(routes!(rows::present, rows::insert))
+        .routes(routes!(history::load))
+        .routes(routes!(history::backfill))
         .routes(routes!(changes::watch))
         .routes(routes!(changes::live))
         .routes(routes!(check::check))

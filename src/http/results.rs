@@ -1,9 +1,9 @@
 //! What a statement gave, as the API shows it.
 
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde::{Serialize, Serializer};
 use utoipa::ToSchema;
 
+use crate::engine::Answer;
 use crate::format::json::RowObject;
 use crate::gateway::Outcome;
 use crate::sql::Diagnostic;
@@ -14,7 +14,8 @@ pub struct StatementResult {
     #[serde(skip_serializing_if = "Option::is_none")]
     columns: Option<Vec<String>>,
     #[schema(value_type = Vec<Object>)]
-    rows: Vec<Value>,
+    #[serde(serialize_with = "objects")]
+    rows: Option<Answer>,
     /// True if the rows are the lines of an `EXPLAIN`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_plan: bool,
@@ -35,15 +36,18 @@ pub struct Remark {
     pub excerpt: String,
 }
 
+fn objects<S: Serializer>(answer: &Option<Answer>, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(
+        answer.iter().flat_map(|it| it.rows.iter().map(|row| RowObject(&it.columns, row))),
+    )
+}
+
 impl StatementResult {
     pub fn of(Outcome { answer, changed, warnings }: Outcome, source: &str) -> Self {
-        let rows = answer.iter().flat_map(|answer| {
-            answer.rows.iter().map(|row| json!(RowObject(&answer.columns, row)))
-        });
         Self {
-            rows: rows.collect(),
             is_plan: answer.as_ref().is_some_and(|answer| answer.is_plan),
-            columns: answer.map(|answer| answer.columns.iter().map(ToString::to_string).collect()),
+            columns: answer.as_ref().map(|it| it.columns.iter().map(ToString::to_string).collect()),
+            rows: answer,
             changed,
             warnings: warnings.iter().map(|warning| Remark::of(warning, source)).collect(),
         }

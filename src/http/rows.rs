@@ -1,12 +1,17 @@
 //! `/v1/tables/{name}/rows`
 
+use std::io;
+use std::sync::Arc;
+
+use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
+use futures_util::stream::{self, StreamExt};
 use serde::Serialize;
 use serde_json::value::RawValue;
-use transom_sdk::{Column, Error, MessageBudget, Value, Zone};
+use transom_sdk::{Column, Error, MessageBudget, Schema, Value, Zone};
 use utoipa::ToSchema;
 
 use super::access::{Caller, Scope};
@@ -15,7 +20,7 @@ use super::upload::Upload;
 use crate::format::csv::{Hints, Sheet};
 use crate::format::json::{self, Object, RowObject, RowReader};
 use crate::format::{LineError, text};
-use crate::gateway::Handle;
+use crate::gateway::{Handle, PresentRows};
 
 type Rows = Vec<Vec<Option<Value>>>;
 
@@ -47,9 +52,34 @@ pub async fn present(
     Path(table): Path<String>,
 ) -> Result<Response, Problem> {
     caller.need(&Scope::Read)?;
+    if let Some((schema, rows)) = gateway.archived_rows(table.clone()).await? {
+        return Ok(([(header::CONTENT_TYPE, "application/json")], array(schema, rows).await?)
+            .into_response());
+    }
     let answer = gateway.rows(table).await?;
     let rows: Vec<_> = answer.rows.iter().map(|row| RowObject(&answer.columns, row)).collect();
     Ok(Json(rows).into_response())
+}
+
+/// A JSON array that is sent as it is read. If a later file cannot be, the response breaks off.
+async fn array(schema: Arc<Schema>, mut rows: PresentRows) -> Result<Body, Problem> {
+    const BATCH: usize = 512;
+    let first = rows.next(BATCH).await.map_err(Problem::bad_request)?;
+    let rest = stream::try_unfold(rows, async |mut rows| {
+        let batch = rows.next(BATCH).await.map_err(io::Error::other)?;
+        Ok::<_, io::Error>((!batch.is_empty()).then_some((batch, rows)))
+    });
+    let mut separator = "";
+    let chunks = stream::iter([Ok(first)]).chain(rest).map(move |batch| {
+        let mut chunk = Vec::new();
+        for row in batch? {
+            chunk.extend(std::mem::replace(&mut separator, ",").bytes());
+            serde_json::to_writer(&mut chunk, &RowObject(&schema.columns, &row))?;
+        }
+        Ok::<_, io::Error>(chunk)
+    });
+    let mark = |text: &str| stream::iter([Ok(Vec::from(text))]);
+    Ok(Body::from_stream(mark("[").chain(chunks).chain(mark("]"))))
 }
 
 /// Insert rows, all or none

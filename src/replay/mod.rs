@@ -1,6 +1,10 @@
 //! The engine on a virtual clock, fed from recorded or hand-written input. It touches no device.
 
+mod backfill;
+mod backtest;
+mod comparison;
 mod events;
+mod history;
 mod line;
 mod members;
 mod merge;
@@ -18,6 +22,8 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 use transom_sdk::{Interval, Reading, Text, Timestamp, Zone};
 
+pub use self::backfill::Backfill;
+pub use self::backtest::Backtest;
 use self::merge::{LocatedLine, Merge};
 use self::player::Player;
 use self::printer::Printer;

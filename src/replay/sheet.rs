@@ -11,19 +11,9 @@ use super::{Options, events};
 use crate::catalog::Catalog;
 use crate::engine::Input;
 use crate::format::LineError;
-use crate::format::csv::{Header, Sheet};
+use crate::format::csv::Sheet;
 use crate::format::text::printable;
-
-/// The headings that give a stream's times when `--time` names none.
-const USUAL_TIME_HEADINGS: [&[&str]; 7] = [
-    &["at"],
-    &["timestamp"],
-    &["datetime"],
-    &["date", "time"],
-    &["time"],
-    &["date"],
-    &["last_changed"],
-];
+use crate::format::timed_rows::usual_time_cells;
 
 /// A sheet that has this many rows in order of time is taken to be sorted, and is not held in memory.
 const SORTED_ROWS: usize = 1_000_000;
@@ -93,11 +83,6 @@ impl<'a> Rows<'a> {
         let at = at.map_err(|why| LineError::new(record.line, format!("the row's time: {why}")))?;
         Ok(Some((at, record.line, self.sheet.row(&record)?)))
     }
-}
-
-fn usual_time_cells(header: &Header) -> Result<Vec<usize>, LineError> {
-    let found = USUAL_TIME_HEADINGS.iter().find_map(|headings| header.cells_under(headings).ok());
-    found.ok_or_else(|| header.fault("a stream's rows need times; name their heading with --time"))
 }
 
 impl Reader for Rows<'_> {

@@ -15,7 +15,6 @@ pub enum Share {
     /// Rows that wait for sinks.
     Backlogs,
     Photos,
-    #[allow(dead_code, reason = "a build may keep no history")]
     History,
     /// The embedded broker's queues and retained messages.
     Broker,
@@ -49,6 +48,11 @@ impl DiskBudget {
     /// A share's size in bytes, if the disk has the room.
     pub fn share(&self, share: Share) -> u64 {
         self.bytes / 100 * share.percent()
+    }
+
+    /// The budget under which a share would be `bytes`.
+    pub fn needed_for(share: Share, bytes: u64) -> u64 {
+        bytes.div_ceil(share.percent()).saturating_mul(100)
     }
 
     /// How large a share that takes `used` bytes may grow now. The disk may be smaller than the

@@ -9,6 +9,7 @@ use transom_sdk::{Call, CallError, Error, Reading, Text, Timestamp, Value};
 use super::codec;
 use crate::ddl::CampusInput;
 use crate::ddl::saved::Receipts;
+use crate::engine::saved::ArchiveChange;
 use crate::engine::{AttemptId, Input};
 
 #[derive(Serialize, Deserialize)]
@@ -86,6 +87,7 @@ enum SavedInput {
         event: Text,
         values: Vec<Value>,
     },
+    Archive(ArchiveChange),
     Answer {
         attempt: AttemptId,
         #[serde(serialize_with = "write_answer", deserialize_with = "read_answer")]

@@ -20,6 +20,7 @@ mod entry;
 mod folder;
 mod format1;
 mod header;
+pub mod history;
 mod in_doubt;
 mod journal;
 mod receipts;
@@ -32,7 +33,7 @@ mod tests;
 mod wal;
 mod writer;
 
-pub use backup::backup;
+pub use backup::{StoredGateway, backup};
 pub use budget::{DiskBudget, Share, Shortage};
 pub use buffer::{BacklogChanges, OpenBacklog, SinkId};
 pub use folder::{Folder, make_private};

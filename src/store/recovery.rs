@@ -1,5 +1,7 @@
 //! From a data folder to the instance as it was at the last durable instant.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rusqlite::ErrorCode;
 use transom_sdk::{Timestamp, Zone};
@@ -8,6 +10,7 @@ use super::buffer::CommitBuffer;
 use super::codec::Damage;
 use super::database::{Contents, Database};
 use super::entry::{JournalEntry, fingerprint};
+use super::history::SegmentFolder;
 use super::in_doubt::InDoubtActions;
 use super::receipts::Receipts;
 use super::sealing::SealingKey;
@@ -15,7 +18,7 @@ use super::{DiskBudget, Folder, Journal, Store, codec, format1};
 use crate::catalog::title;
 use crate::ddl::saved::Checkpoint;
 use crate::ddl::{Instance, Origin, Rules};
-use crate::engine::Output;
+use crate::engine::{HistoryMode, Output};
 use crate::sql;
 
 /// What such a build cannot carry out is kept for one that can, and never left out.
@@ -40,11 +43,12 @@ pub fn recover(
     zone: &Zone,
     now: Timestamp,
 ) -> Result<Recovered> {
-    let opened = Database::open(folder, budget.clone());
-    opened.and_then(|(database, contents)| restore(database, contents, SealingKey::open(folder)?, budget, zone, now)).map_err(|error| {
+    restore(folder, budget, zone, now).map_err(|error| {
         let path = folder.path().display();
         let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
-        if error.is::<Damage>() || matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)) {
+        if error.is::<Damage>()
+            || matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+        {
             anyhow!(
                 "the data in `{path}` is damaged: {error}. Move the folder aside, and put a backup \
                  in its place or let the gateway start afresh from its rules"
@@ -55,14 +59,10 @@ pub fn recover(
     })
 }
 
-fn restore(
-    database: Database,
-    contents: Contents,
-    key: SealingKey,
-    budget: &DiskBudget,
-    zone: &Zone,
-    now: Timestamp,
-) -> Result<Recovered> {
+fn restore(folder: &Folder, budget: &DiskBudget, zone: &Zone, now: Timestamp) -> Result<Recovered> {
+    let (database, contents) = Database::open(folder, budget.clone())?;
+    let key = SealingKey::open(folder)?;
+    let history = HistoryMode::Files(Arc::new(SegmentFolder::new(folder.path())));
     let Contents {
         format,
         identity,
@@ -112,6 +112,8 @@ fn restore(
         replay.instance = Instance::restore(saved, replanned, is_foreign);
         if format == 1 {
             replay.instance.engine.skip_history();
+        } else {
+            replay.instance.engine.set_history_mode(history.clone());
         }
         for entries in journal {
             match format {
@@ -128,6 +130,7 @@ fn restore(
     }
 
     let Replay { mut instance, in_doubt, receipts, problems, key } = replay;
+    instance.engine.set_history_mode(history);
     if is_copy || lost_commits > 0 {
         // The original went on to use the keys that this copy would give out next.
         let salt = getrandom::u32().map_err(|error| anyhow!("no random numbers: {error}"))?;

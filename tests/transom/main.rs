@@ -14,6 +14,7 @@ mod devices;
 mod disk;
 mod edges;
 mod golden;
+mod history;
 mod kills;
 mod manual;
 mod mixed_building;

@@ -65,7 +65,7 @@ fn is_intra(slice: &[u8]) -> bool {
 /// How many reference frames after this one a recovery point among `messages` needs.
 fn recovery_count(mut messages: &[u8]) -> Option<u32> {
     // The unit ends with the byte 0x80, and the messages that precede a recovery point are short.
-    while let [kind @ 0..0x80, size @ 0..0xFF, rest @ ..] = messages {
+    while let [kind @ 0..=0x7F, size @ 0..=0xFE, rest @ ..] = messages {
         if *kind == RECOVERY_POINT {
             return numbers(rest).next();
         }

@@ -29,7 +29,7 @@ use crate::plan::AnalyticFunction;
 const MAX_REMNANTS: usize = 100;
 
 /// By scan, a stream's retained rows, oldest first, each followed by its time and its number.
-pub type Histories<'a> = BTreeMap<usize, Vec<&'a Row>>;
+pub type Histories = BTreeMap<usize, Vec<Row>>;
 
 pub(super) fn rows_of(items: &[Item], kinds: &[ItemKind]) -> Batch {
     let items = items.iter().filter(|item| kinds.contains(&item.kind));
@@ -63,7 +63,7 @@ pub struct Handover<'a, 'w> {
     pub(super) exec: &'a mut ExecutionContext<'w>,
     pub(super) new: Plan<'a>,
     pub(super) old: Option<(&'a Predecessor<Circuit>, Plan<'a>)>,
-    pub(super) histories: &'a Histories<'a>,
+    pub(super) histories: &'a Histories,
     pub(super) stamp: Stamp,
     /// By node of the old plan, the rows that it shows, once they have been asked for.
     contents: BTreeMap<usize, Batch>,
@@ -81,7 +81,7 @@ impl Handover<'_, '_> {
     pub fn start(
         circuit: &mut Circuit,
         predecessor: Option<&Predecessor<Circuit>>,
-        (start, histories): (&Start, &Histories<'_>),
+        (start, histories): (&Start, &Histories),
         first: impl FnOnce(Stamp, &ExecutionContext<'_>) -> (InstantInput, Schedule),
         exec: &mut ExecutionContext<'_>,
     ) -> Option<Refill> {

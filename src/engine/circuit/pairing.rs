@@ -315,9 +315,3 @@ pub fn same_key(new: &[Column], old: &[Column]) -> Option<Vec<Option<Place>>> {
     let places = places(&positions(new, old), new);
     (new.len() == old.len() && places.iter().all(Option::is_some)).then_some(places)
 }
-
-/// The scans whose retained rows `program` could start from.
-pub fn gathered_scans(program: &Program) -> Vec<usize> {
-    let plan = Plan::of(program, false);
-    (0..plan.nodes.len()).flat_map(|node| plan.gathering_ports(node)).map(|it| it.1).collect()
-}

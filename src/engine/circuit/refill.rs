@@ -3,6 +3,7 @@
 //! A window that an edit narrows keeps a record for as long as the old one would have kept a row:
 //! the rows that it had, and those that come. An edit in that time fills it from the record.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use transom_sdk::{Timestamp, Value, Zone};
@@ -14,7 +15,7 @@ use super::pairing::{Conversion, Plan, WindowConversion};
 use crate::engine::batch::{Bag, Batch, Row, copies, pick};
 use crate::engine::operator::summary::Grouping;
 use crate::engine::operator::{AnyOperator, Inputs, Operator};
-use crate::engine::saved::{Item, ItemKind, Op, Refill, Remnant, Window};
+use crate::engine::saved::{Item, ItemKind, Op, Program, Refill, Remnant, Window};
 
 /// How long a record lasts, if the old window's length was not a time.
 const RECORD_FOR: Duration = Duration::from_secs(3600);
@@ -25,6 +26,31 @@ const DAWN: Timestamp = Timestamp::from_nanos(i64::MIN);
 struct Arrival {
     time: Option<Timestamp>,
     row: Row,
+}
+
+/// How far back a plan needs a stream's retained rows.
+#[derive(Debug, Default)]
+pub struct Reach {
+    /// The time before which no row matters to its totals, or to its windows with a range in time.
+    pub since: Option<Timestamp>,
+    /// Whether it has a window that goes by something else, such as a number of rows.
+    pub has_untimed: bool,
+}
+
+/// The reach of each scan whose retained rows `program` could start from at `now`.
+pub fn reaches(program: &Program, now: Timestamp, zone: &Zone) -> BTreeMap<usize, Reach> {
+    let (plan, mut reaches) = (Plan::of(program, false), BTreeMap::<_, Reach>::new());
+    for (index, node) in plan.nodes.iter().enumerate() {
+        for (_, scan) in plan.gathering_ports(index) {
+            let (reach, since) = (reaches.entry(scan).or_default(), earliest(&node.op, now, zone));
+            if since == DAWN && matches!(node.op, Op::Window(_)) {
+                reach.has_untimed = true;
+            } else {
+                reach.since = Some(reach.since.map_or(since, |it| it.min(since)));
+            }
+        }
+    }
+    reaches
 }
 
 impl Handover<'_, '_> {
@@ -287,9 +313,9 @@ fn arrival(window: &Op, item: &Item, zone: &Zone) -> Option<Timestamp> {
 /// A time before which no row can matter to a window at `now`.
 fn earliest(window: &Op, now: Timestamp, zone: &Zone) -> Timestamp {
     match window {
-        // Twice the range, since months and days differ in length.
+        // More than the range, since months and days differ in length.
         Op::Window(Window::Range(range)) => {
-            now.saturating_sub(range.to_duration().saturating_mul(2))
+            now.saturating_sub(range.to_duration().saturating_mul(9) / 8)
         }
         Op::Window(Window::Sliding { range, slide }) => {
             slide.window_start(slide.floor(now, zone), *range, zone)

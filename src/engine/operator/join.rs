@@ -69,6 +69,11 @@ impl Join {
         Self { matcher, keeps_unmatched, alternatives, indexes: Default::default() }
     }
 
+    /// Lets go of the rows of one side, when the other is complete and these will never leave.
+    pub fn forget(&mut self, side: usize) {
+        self.indexes[side].clear();
+    }
+
     /// Says how many rows it compared the change with.
     fn apply(
         &mut self,

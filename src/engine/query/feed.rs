@@ -165,7 +165,8 @@ impl Feed {
     ) -> bool {
         let scans: Vec<_> = self.remote_tables().map(|(node, _)| node).collect();
         let Some(exchange) = exchange.filter(|_| !scans.is_empty()) else { return true };
-        let Some(frontier) = exchange.frontier().filter(|it| it.nanos() > i64::MIN) else {
+        let frontier = exchange.frontiers().filter_map(|(_, frontier)| frontier).min();
+        let Some(frontier) = frontier.filter(|it| it.nanos() > i64::MIN) else {
             return false;
         };
         let latest = exchange.senders().map(|(_, sender)| sender.until).fold(frontier, Ord::max);

@@ -1,9 +1,11 @@
 //! A running query: its circuit, the inputs that wait for it, and any plans that it has replaced.
 
+mod backfill;
 mod feed;
 mod registry;
 mod retired;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,9 +16,7 @@ pub use retired::Retired;
 use transom_sdk::{Text, Timestamp, Value};
 
 use super::batch::{Batch, value_size};
-use super::circuit::{
-    Circuit, ExecutionContext, Handover, Histories, PhysicalPlan, gathered_scans,
-};
+use super::circuit::{Circuit, ExecutionContext, Handover, Histories, PhysicalPlan, reaches};
 use super::exchange::Exchange;
 use super::saved::{
     self, CallId, CallResult, Caller, Finished, InstantInput, Predecessor, Program, Refill, Start,
@@ -289,15 +289,20 @@ impl Query {
 
         let predecessor = self.predecessor.take();
         exec.dispatcher.release_kept(self.caller.id);
+        let stamp = predecessor.as_ref().map_or(start.stamp, |it| it.stamp);
+        let reaches = match start.retained.is_empty() {
+            true => BTreeMap::new(),
+            false => reaches(self.circuit.program(), stamp.time, &zone),
+        };
         let history = |&(node, last): &(usize, i64)| {
             let source = self.feed.sources.iter().find(|source| source.node == node)?;
-            let rows = tables.get(&source.relation)?.retained(now.time, &zone);
-            Some((node, rows.filter(|row| row.last() <= Some(&last.into())).collect()))
+            let retained = tables.retained(&source.relation, now.time, &zone)?;
+            let reach = reaches.get(&node)?;
+            let (rows, shortfall) = backfill::fetch(&self.circuit, (node, last), &retained, reach);
+            exec.evaluator.env.faults.extend(shortfall);
+            Some((node, rows))
         };
-        let gathered = (!start.retained.is_empty()).then(|| gathered_scans(self.circuit.program()));
-        let is_gathered = |(scan, _): &&(usize, i64)| gathered.iter().any(|it| it.contains(scan));
-        let histories: Histories =
-            start.retained.iter().filter(is_gathered).filter_map(history).collect();
+        let histories: Histories = start.retained.iter().filter_map(history).collect();
         let old = predecessor.as_deref().filter(|it| !it.circuit.meter.has_overflowed);
         let first = |stamp, exec: &ExecutionContext<'_>| {
             self.feed.open(stamp, InstantInput::default(), exec)

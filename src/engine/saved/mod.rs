@@ -4,6 +4,7 @@
 //! It is stored by the names of fields and variants, so those may not change. Indexes, queues and
 //! whatever else can be worked out are not here, and the engine's own types are free to change.
 
+mod archive;
 mod calls;
 mod clock_step;
 mod decision;
@@ -13,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use archive::*;
 pub use calls::*;
 pub use decision::*;
 pub use program::*;
@@ -40,6 +42,8 @@ pub struct Engine {
     pub last_serial: u64,
     pub tables: Vec<Table>,
     pub set_aside: Vec<SetAside>,
+    #[serde(default)]
+    pub archives: Archives,
     pub queries: Vec<Query>,
     #[serde(default)]
     pub removed_queries: Vec<RemovedQuery>,
@@ -84,7 +88,7 @@ pub struct Outage {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Table {
     pub definition: TableDef,
-    /// A stream's retained rows are each followed by their time and their number, and a virtual
+    /// A stream's recent rows are each followed by their time and their number, and a virtual
     /// table's by the times since which the service has been present, if it is, and known.
     pub rows: Batch,
     /// The number of a stream's last retained row.
@@ -553,6 +557,7 @@ impl Blobs {
     pub fn add_engine(&mut self, engine: &Engine) {
         self.add_batches(engine.tables.iter().map(|table| &table.rows));
         self.add_rows(engine.set_aside.iter().flat_map(|it| &it.rows).map(|(row, _)| row));
+        self.0.extend(engine.archives.files().flat_map(|file| &file.blobs));
         engine.queries.iter().for_each(|query| self.add_query(query));
         engine.removed_queries.iter().for_each(|query| self.add_predecessor(&query.state));
         self.add_rows(engine.calls.calls.iter().map(|(_, call)| &call.request.target.inputs));

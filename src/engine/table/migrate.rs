@@ -136,6 +136,7 @@ fn is_lossless(new: &Value, old: &Value, zone: &Zone) -> bool {
 impl Tables {
     pub fn has_set_aside(&self, key: &str) -> bool {
         self.set_aside.iter().any(|rows| rows.table.as_str() == key)
+            || (self.archives.has(key) && !self.has_files(key))
     }
 
     pub fn discard_set_aside(&mut self) -> Option<(Text, usize)> {
@@ -163,12 +164,15 @@ impl Tables {
             old.take_if(|it| is_same && it.definition.retention == definition.retention)
         {
             let kept = copies(old.rows(env.now, &env.zone)).count();
+            let kept = kept + self.archived_rows(&definition, env);
             self.insert(Table { definition, ..old });
             return (Migration { kept, ..Migration::default() }, None);
         }
 
-        let mut table = Table::new(definition);
-        let migration = self.migrate(old.as_ref(), &mut table, (old_key, renames), env);
+        let mut table = Table { jumps: self.archives.jumps.clone(), ..Table::new(definition) };
+        let mut migration = self.migrate(old.as_ref(), &mut table, (old_key, renames), env);
+        let was = old.as_ref().map(|old| &old.definition);
+        self.migrate_archive(was, (&key, Some(&mut table)), renames, env, &mut migration);
         if let Some(old) = old.take_if(|_| is_same) {
             (table.readers, table.watchers) = (old.readers, old.watchers);
         }
@@ -188,11 +192,16 @@ impl Tables {
     ) -> (Migration, Option<Table>) {
         let (old, mut migration) = (self.remove(key), Migration::default());
         self.has_changed = true;
+        let was = old.as_ref().map(|old| &old.definition);
         match &old {
-            _ if !sets_aside => self.set_aside.retain(|rows| rows.table != *key),
+            _ if !sets_aside => {
+                self.set_aside.retain(|rows| rows.table != *key);
+                self.delete_archive(key, was);
+            }
             Some(old) => {
                 let mut nowhere = Table::new(TableDef { is_fixed: true, ..old.definition.clone() });
                 migration = self.migrate(Some(old), &mut nowhere, (key, &Renames::default()), env);
+                self.migrate_archive(was, (key, None), &Renames::default(), env, &mut migration);
             }
             None => {}
         }

@@ -1,15 +1,23 @@
 //! The rows of all relations, and their changes in the open instant.
 
+mod archive;
+mod jumps;
 mod migrate;
 mod readers;
+mod retained;
 mod service_rows;
 mod write;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use archive::Archives;
+pub use archive::{ArchiveStatus, HistoryMode, RecentRows, memory_size};
+use jumps::ClockJumps;
 pub use migrate::{Migration, Renames, SET_ASIDE_FOR, as_shown, by_name};
 use readers::Readers;
+pub use retained::{ALL_TIME, BlockVisitor, Bounds, Demand, Period, Retained, SegmentReader};
+pub use retained::{number_of, time_of};
 pub use service_rows::ServiceRows;
 use transom_sdk::{Schema, Text, Timestamp, Value, Zone};
 pub use write::Writer;
@@ -30,6 +38,7 @@ pub struct Tables {
     /// The virtual tables and event streams of each interface.
     followers: Map<Text, Vec<Text>>,
     set_aside: Vec<SetAside>,
+    pub archives: Archives,
     /// Whether rows that must survive a restart have changed.
     has_changed: bool,
 }
@@ -47,6 +56,7 @@ pub struct Table {
     pub is_stale: bool,
     /// When an edit last gave it rows, and how, for the queries that load them then.
     pub refill: Option<(Timestamp, Refill)>,
+    jumps: ClockJumps,
 }
 
 /// A row may go on past the schema's columns, with what only the engine reads.
@@ -59,7 +69,7 @@ enum Contents {
 
 #[derive(Debug, Clone, Default)]
 struct History {
-    /// Each row followed by its timestamp and its number.
+    /// Those that are in no file, each followed by its timestamp and its number.
     rows: VecDeque<Row>,
     count: i64,
     is_full: bool,
@@ -141,7 +151,8 @@ impl Tables {
         self.followers.get(&fold_case(interface)).cloned().unwrap_or_default()
     }
 
-    pub fn insert(&mut self, table: Table) {
+    pub fn insert(&mut self, mut table: Table) {
+        table.jumps = self.archives.jumps.clone();
         let key = fold_case(&table.schema().name);
         self.remove(&key);
         if let Some(interface) = table.definition.interface() {
@@ -182,9 +193,11 @@ impl Tables {
     pub fn record(&mut self, key: &str, changes: &Batch, at: Timestamp, zone: &Zone) {
         let Some(table) = self.by_name.get_mut(key) else { return };
         self.has_changed |= table.is_lasting();
-        if table.retain(changes, at, zone) && table.definition.source != RowSource::System {
+        if table.retain(changes, at, zone, &mut self.archives)
+            && table.definition.source != RowSource::System
+        {
             let message =
-                "`retain` has reached its limit of rows, so the oldest now go before their time";
+                "a replay or a test holds no more rows of one stream, so the oldest now go early";
             let source = table.schema().name.clone();
             self.report(source, message.to_owned());
         }
@@ -210,6 +223,7 @@ impl Tables {
         if self.get(key).is_some() || self.has_set_aside(key) {
             return;
         }
+        self.archives.copy_from(&other.archives, key);
         self.set_aside.extend(other.set_aside.iter().filter(|rows| rows.table == *key).cloned());
         if let Some(table) = other.get(key) {
             let (contents, staged) = (table.contents.clone(), table.staged.clone());
@@ -221,8 +235,13 @@ impl Tables {
         (self.by_name.values().map(Table::save).collect(), self.set_aside.clone())
     }
 
-    pub fn restore(saved: Vec<saved::Table>, set_aside: Vec<SetAside>) -> Self {
-        let mut tables = Self { set_aside, ..Self::default() };
+    pub fn restore(
+        saved: Vec<saved::Table>,
+        set_aside: Vec<SetAside>,
+        archives: saved::Archives,
+    ) -> Self {
+        let mut tables =
+            Self { set_aside, archives: Archives::restore(archives), ..Self::default() };
         saved.into_iter().for_each(|table| tables.insert(Table::restore(table)));
         tables
     }
@@ -245,6 +264,7 @@ impl Table {
             watchers: 0,
             is_stale: false,
             refill: None,
+            jumps: ClockJumps::default(),
         }
     }
 
@@ -288,7 +308,7 @@ impl Table {
         self.held().into_iter().chain(negate(&self.staged)).collect()
     }
 
-    /// A stream's retained rows, oldest first, each followed by its time and its number.
+    /// A stream's retained rows that are in memory, oldest first, each followed by its time and its number.
     pub fn retained<'a>(&'a self, now: Timestamp, zone: &Zone) -> impl Iterator<Item = &'a Row> {
         let history = if let Contents::Stream(it) = &self.contents { Some(&it.rows) } else { None };
         history.into_iter().flatten().filter(move |row| self.definition.retains(row, now, zone))
@@ -299,7 +319,7 @@ impl Table {
         if let Contents::Stream(history) = &self.contents { history.count } else { 0 }
     }
 
-    /// A table's present rows, or a stream's retained ones.
+    /// A table's present rows, or a stream's retained ones that are in memory.
     pub fn rows(&self, now: Timestamp, zone: &Zone) -> Batch {
         let mut rows = self.held();
         rows.extend(self.retained(now, zone).map(|row| (row.clone(), 1)));
@@ -359,25 +379,42 @@ impl Table {
     }
 
     /// Keeps a stream's rows if it retains any, and says whether that has begun to push out others early.
-    fn retain(&mut self, arrivals: &Batch, at: Timestamp, zone: &Zone) -> bool {
+    fn retain(
+        &mut self,
+        arrivals: &Batch,
+        at: Timestamp,
+        zone: &Zone,
+        archives: &mut Archives,
+    ) -> bool {
         let Some(retention) = self.definition.retention else { return false };
+        let goes_to_files = match archives.mode {
+            HistoryMode::Memory => false,
+            HistoryMode::Files(_) => self.definition.is_archived(),
+            HistoryMode::Discard => return false,
+        };
         self.forget_expired(at, zone);
         let Contents::Stream(history) = &mut self.contents else { return false };
         for row in copies(arrivals.clone()) {
             history.count += 1;
             let time_by = self.definition.time_by;
             let at = time_by.map_or(at.into(), |(column, _)| row[column].as_timestamp(zone).into());
-            history.rows.push_back(extend(&row, &[at, history.count.into()]));
+            let row = extend(&row, &[at, history.count.into()]);
+            if goes_to_files {
+                archives.note_arrival(&row);
+            }
+            history.rows.push_back(row);
         }
-        let surplus = history.rows.len().saturating_sub(retention.max_rows);
+        let limit = if goes_to_files { usize::MAX } else { retention.max_rows };
+        let surplus = history.rows.len().saturating_sub(limit);
         history.rows.drain(..surplus).count() > 0 && !std::mem::replace(&mut history.is_full, true)
     }
 
     fn forget_expired(&mut self, now: Timestamp, zone: &Zone) {
+        let has_expired = |row: &mut Row| {
+            !self.definition.retains(row, self.jumps.sure_time(time_of(row), now), zone)
+        };
         if let Contents::Stream(History { rows, .. }) = &mut self.contents {
-            while rows.pop_front_if(|oldest| !self.definition.retains(oldest, now, zone)).is_some()
-            {
-            }
+            while rows.pop_front_if(has_expired).is_some() {}
         }
     }
 

@@ -69,11 +69,7 @@ impl Table {
     }
 
     /// A row in which each column that was not given has its default.
-    pub(super) fn complete(
-        &self,
-        mut values: Vec<Option<Value>>,
-        env: &mut Env,
-    ) -> Result<Row, String> {
+    pub fn complete(&self, mut values: Vec<Option<Value>>, env: &mut Env) -> Result<Row, String> {
         if let RowSource::Writes { defaults, .. } = &self.definition.source {
             for (value, default) in values.iter_mut().zip(defaults).filter(|(it, _)| it.is_none()) {
                 *value = default.as_ref().map(|default| default.eval(&[], env));
@@ -86,6 +82,12 @@ impl Table {
     pub(super) fn unfilled(&self, row: &[Value]) -> Option<&Column> {
         let mut columns = self.schema().columns.iter().zip(row);
         columns.find(|(it, value)| (it.is_key || it.not_null) && value.is_null()).map(|(it, _)| it)
+    }
+
+    pub fn check_filled(&self, row: &[Value]) -> Result<(), String> {
+        let Some(column) = self.unfilled(row) else { return Ok(()) };
+        let rule = if column.is_key { "is the key" } else { "is NOT NULL" };
+        Err(format!("column `{}` {rule}, and has no value", column.name))
     }
 }
 
@@ -117,10 +119,7 @@ impl Writer<'_> {
     }
 
     fn upsert(&mut self, row: Row) -> Result<(), String> {
-        if let Some(column) = self.table.unfilled(&row) {
-            let rule = if column.is_key { "is the key" } else { "is NOT NULL" };
-            return Err(format!("column `{}` {rule}, and has no value", column.name));
-        }
+        self.table.check_filled(&row)?;
         match self.lateness_problem(&row, self.wall) {
             Some(problem) => self.problems.push(problem),
             None => self.table.upsert(row),

@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::{AmbiguousOffset, Offset};
 use regex::{Captures, Regex};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use transom_sdk::{Timestamp, Zone, excerpt};
 
 use super::hint_help;
@@ -34,7 +34,9 @@ const LIKELY_DAYS: std::ops::Range<f64> = 36_526.0..73_051.0;
 /// When a zone's letters are looked up, if no date goes with them.
 const RECENT: DateTime = DateTime::constant(2024, 1, 1, 0, 0, 0, 0);
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize, clap::ValueEnum, utoipa::ToSchema)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum, utoipa::ToSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Dates {
     /// Day, month, year

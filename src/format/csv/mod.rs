@@ -14,7 +14,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::Read;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use transom_sdk::{Column, Date, Timestamp, Type, Value, Zone, excerpt, strip_formula_guard};
 
 use self::dates::{Dates, Time};
@@ -33,7 +33,7 @@ const NULL_WORDS: [&str; 10] =
     ["", "-", "na", "n/a", "#n/a", "null", "nan", "none", "unavailable", "unknown"];
 
 /// What settles a file that can be read in two ways.
-#[derive(Debug, Clone, Copy, Default, Deserialize, clap::Args, utoipa::IntoParams)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, clap::Args, utoipa::IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub struct Hints {
@@ -55,7 +55,9 @@ pub struct Hints {
     unnamed: Option<Unnamed>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize, clap::ValueEnum, utoipa::ToSchema)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum, utoipa::ToSchema,
+)]
 #[serde(rename_all = "lowercase")]
 enum Delimiter {
     Comma,
@@ -64,7 +66,9 @@ enum Delimiter {
     Bar,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize, clap::ValueEnum, utoipa::ToSchema)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum, utoipa::ToSchema,
+)]
 #[serde(rename_all = "lowercase")]
 enum Unnamed {
     First,

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use transom_sdk::excerpt;
 
 use super::{Delimiter, hint_help};
@@ -10,7 +10,9 @@ use super::{Delimiter, hint_help};
 /// What stands between groups of digits, beside the mark that is not the decimal one.
 const GROUP_SEPARATORS: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize, clap::ValueEnum, utoipa::ToSchema)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum, utoipa::ToSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Decimal {
     Point,

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use transom_sdk::{Change, Schema, Text, Timestamp, Value};
 
-use super::Failure;
+use super::{Failure, PresentRows};
 use crate::engine::{Engine, Row};
 use crate::format::changes::unweighted;
 
@@ -34,6 +34,9 @@ pub fn change_bytes(change: &Change) -> usize {
 pub struct Watcher {
     pub schema: Arc<Schema>,
     queue: Arc<Queue>,
+    /// The present rows that are not in the queue yet, and the time at which they were present.
+    unqueued: PresentRows,
+    began: Timestamp,
 }
 
 impl Watcher {
@@ -41,11 +44,26 @@ impl Watcher {
     #[cfg(feature = "demo")]
     pub fn changes_only(self) -> Self {
         self.queue.state.lock().drop_present();
-        self
+        Self { unqueued: PresentRows::default(), ..self }
+    }
+
+    /// Skips all but the last `count` of the present rows. None may have been taken yet.
+    pub async fn keep_latest(&mut self, count: usize) -> Result<(), String> {
+        self.unqueued.keep_latest(count).await?;
+        let present = &mut self.queue.state.lock().present;
+        present.drain(..present.len().saturating_sub(count));
+        Ok(())
     }
 
     /// Waits for at least one change. None is ever skipped: a watcher that falls behind ends.
     pub async fn next(&mut self) -> Result<Vec<Change>, End> {
+        if self.queue.state.lock().wants_present() {
+            let rows = self.unqueued.next(usize::MAX).await.map_err(|why| {
+                tracing::warn!("a watcher of `{}` is cut off: {why}", self.schema.name);
+                End::Unreadable
+            })?;
+            self.queue.state.lock().set_present(rows, self.began);
+        }
         loop {
             {
                 let mut state = self.queue.state.lock();
@@ -69,6 +87,8 @@ pub enum End {
     Stopping,
     #[error("this watcher fell too far behind; watch again to get the present rows")]
     TooSlow,
+    #[error("a file of its history cannot be read; a SELECT says which")]
+    Unreadable,
 }
 
 /// The changes that wait for one watcher.
@@ -103,9 +123,12 @@ struct State {
 impl State {
     fn take(&mut self) -> Vec<Change> {
         let (mut batch, mut bytes) = (Vec::new(), 0);
+        // More present rows may be on their way, and they come before any change.
+        let is_present = !self.present.is_empty();
         while batch.len() < BATCH
             && bytes < BATCH_BYTES
-            && let Some(change) = self.present.pop_front().or_else(|| self.next_change())
+            && let Some(change) =
+                if is_present { self.present.pop_front() } else { self.next_change() }
         {
             bytes += change_bytes(&change);
             batch.push(change);
@@ -127,6 +150,19 @@ impl State {
             (self.taken, self.bytes) = (0, self.bytes - done.bytes);
         }
         Some(change)
+    }
+
+    fn wants_present(&self) -> bool {
+        self.present.is_empty() && self.end != Some(End::TooSlow)
+    }
+
+    fn set_present(&mut self, rows: Vec<Row>, at: Timestamp) {
+        if self.wants_present() {
+            let copies = rows.iter().filter(|row| Arc::strong_count(row) == 1);
+            self.present_bytes = rows.len() * size_of::<Change>()
+                + copies.map(|row| size_of_val(&**row)).sum::<usize>();
+            self.present = rows.into_iter().map(|row| Change::new(at, row, false)).collect();
+        }
     }
 
     fn drop_present(&mut self) {
@@ -189,28 +225,20 @@ impl Watchers {
         &mut self,
         engine: &mut Engine,
         schema: Arc<Schema>,
-        present: Vec<Row>,
+        mut present: PresentRows,
         now: Timestamp,
     ) -> Result<Watcher, Failure> {
         self.prune(engine);
         if self.by_table.values().flatten().count() >= MAX_WATCHERS {
             return Err(Failure::Busy(format!("there are {MAX_WATCHERS} watchers already")));
         }
-        let copies = present.iter().filter(|row| Arc::strong_count(row) == 1);
-        let present_bytes = present.len() * size_of::<Change>()
-            + copies.map(|row| size_of_val(&**row)).sum::<usize>();
-        let present = present.into_iter().map(|row| Change::new(now, row, false)).collect();
-        let state = State {
-            present,
-            present_bytes,
-            stalled_since: Some(Instant::now()),
-            ..State::default()
-        };
+        let mut state = State { stalled_since: Some(Instant::now()), ..State::default() };
+        state.set_present(present.take_ready(), now);
         let queue = Arc::new(Queue { state: state.into(), changed: Notify::new() });
         engine.watch(&schema.name);
         self.by_table.entry(schema.name.clone()).or_default().push(Writer(queue.clone()));
         self.shed(engine, MAX_HELD_BYTES);
-        Ok(Watcher { schema, queue })
+        Ok(Watcher { schema, queue, unqueued: present, began: now })
     }
 
     pub fn deliver(
@@ -310,7 +338,9 @@ mod tests {
         }
 
         fn watch(&mut self, present: Vec<Row>) -> Watcher {
-            self.0.add_watcher(&mut self.1, self.2.clone(), present, Timestamp::default()).unwrap()
+            self.0
+                .add_watcher(&mut self.1, self.2.clone(), present.into(), Timestamp::default())
+                .unwrap()
         }
 
         fn deliver(&mut self, row: &Row, copies: usize) {

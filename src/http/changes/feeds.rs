@@ -11,8 +11,8 @@ use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 use transom_sdk::Text;
 
-use super::Chunks;
 use super::feed::{Connection, Feed, Resume};
+use super::{Chunks, Start};
 use crate::catalog::fold_case;
 use crate::gateway::Handle;
 use crate::http::problem::Problem;
@@ -38,7 +38,7 @@ impl Feeds {
     pub async fn connect(
         &self,
         gateway: &Handle,
-        table: String,
+        (table, start): (String, &Start),
         last_id: Option<&str>,
     ) -> Result<Chunks, Problem> {
         let (connection, mut chunks) = mpsc::channel(1);
@@ -47,13 +47,13 @@ impl Feeds {
                 format!("id: {id}\n\n")
             }
             Some(_) => {
-                let name = self.start(gateway, table, connection).await?;
+                let name = self.start(gateway, (table, start), connection).await?;
                 let reason =
                     "the changes since Last-Event-ID are not kept; the present rows follow";
                 format!("event: reset\ndata: {}\nid: {name}-0\n\n", json!({ "reason": reason }))
             }
             // An id with no event lets a client resume even if nothing has happened yet.
-            None => format!("id: {}-0\n\n", self.start(gateway, table, connection).await?),
+            None => format!("id: {}-0\n\n", self.start(gateway, (table, start), connection).await?),
         };
         let events = stream::poll_fn(move |context| chunks.poll_recv(context));
         Ok(stream::iter([Ok(opening.into())]).chain(events).boxed())
@@ -72,13 +72,13 @@ impl Feeds {
     async fn start(
         &self,
         gateway: &Handle,
-        table: String,
+        (table, start): (String, &Start),
         connection: Connection,
     ) -> Result<String, Problem> {
         let random = getrandom::u64();
         let random = random.map_err(|why| Problem::new(StatusCode::SERVICE_UNAVAILABLE, why))?;
         let (name, key) = (format!("{random:016x}"), fold_case(&table));
-        let feed = Feed::new(name.clone(), gateway.watch(table).await?);
+        let feed = Feed::new(name.clone(), start.watch(gateway, table).await?);
         let (sender, resumes) = mpsc::channel(1);
         self.registry().by_name.insert(name.clone(), (key, sender));
         tokio::spawn(self.clone().run(name.clone(), feed, connection, resumes));

@@ -7,10 +7,11 @@ use std::io::{self, Write};
 
 use axum::Extension;
 use axum::body::Body;
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::stream::{self, BoxStream, StreamExt};
+use serde::Deserialize;
 use serde_json::json;
 
 pub use self::feeds::Feeds;
@@ -27,6 +28,24 @@ const EVENT_STREAM: &str = "text/event-stream";
 
 pub type Chunks = BoxStream<'static, io::Result<Vec<u8>>>;
 
+#[derive(Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Start {
+    /// Start with only the last so many of the present rows
+    #[param(nullable = false, maximum = 65535)]
+    latest: Option<u16>,
+}
+
+impl Start {
+    async fn watch(&self, gateway: &Handle, table: String) -> Result<Watcher, Failure> {
+        let mut watcher = gateway.watch(table).await?;
+        if let Some(count) = self.latest {
+            watcher.keep_latest(count.into()).await.map_err(Failure::Refused)?;
+        }
+        Ok(watcher)
+    }
+}
+
 /// Follow a table: its present rows, and then every change
 ///
 /// Each is `{"at", "table", "op", "row"}`, on a line or as a server-sent event. An event stream
@@ -38,6 +57,7 @@ pub type Chunks = BoxStream<'static, io::Result<Vec<u8>>>;
     operation_id = "watchChanges",
     params(
         ("name" = String, Path, description = "A table, stream or query", example = "sys.services"),
+        Start,
         ("Last-Event-ID" = Option<String>, Header, nullable = false),
     ),
     responses(
@@ -49,15 +69,16 @@ pub async fn watch(
     State(Shared { gateway, feeds, .. }): State<Shared>,
     Extension(caller): Extension<Caller>,
     Path(table): Path<String>,
+    Query(start): Query<Start>,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
     caller.need(&Scope::Read)?;
     let (media_type, chunks) = if super::accepts(&headers, EVENT_STREAM) {
         let last_id = headers.get("last-event-id").map(|id| String::from_utf8_lossy(id.as_bytes()));
         let last_id = last_id.as_deref().filter(|id| !id.is_empty());
-        (EVENT_STREAM, feeds.connect(&gateway, table, last_id).await?)
+        (EVENT_STREAM, feeds.connect(&gateway, (table, &start), last_id).await?)
     } else {
-        (JSON_LINES, lines(gateway.watch(table).await?))
+        (JSON_LINES, lines(start.watch(&gateway, table).await?))
     };
     Ok(respond(chunks, caller, media_type))
 }

@@ -7,7 +7,7 @@ import { isPhoto, notice, pairs, photo, table, time } from "./parts.js";
 
 /** @typedef {import("./api.js").Change} Change */
 
-const MOST_KEPT = 2000;
+export const MOST_KEPT = 2000;
 const MOST_LISTED = 200;
 const MOST_PHOTOS = 48;
 const FRAME_MS = 200;

@@ -84,6 +84,7 @@ pub fn checkpoint(bytes: &[u8], zone: &Zone) -> Result<(Replanned, Checkpoint)> 
             last_serial: old.last_serial,
             tables: Vec::new(),
             set_aside: Vec::new(),
+            archives: saved::Archives::default(),
             queries: Vec::new(),
             removed_queries: Vec::new(),
             failures: failures.collect(),

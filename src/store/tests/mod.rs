@@ -5,6 +5,7 @@ mod broker;
 mod damage;
 mod edits;
 mod fixture;
+mod history;
 mod keeping;
 mod secrets;
 mod simulation;

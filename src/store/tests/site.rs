@@ -16,6 +16,7 @@ use crate::engine::{AttemptId, Input, Output};
 use crate::gateway::Router;
 use crate::sql;
 use crate::store::database::Database;
+use crate::store::history::SEGMENTS;
 use crate::store::{Barrier, DiskBudget, Folder, Journal, Recovered, SinkId, recover};
 
 pub const DATABASE: &str = "transom.db";
@@ -36,8 +37,14 @@ pub struct Files(pub BTreeMap<String, Vec<u8>>);
 
 impl Files {
     pub fn of(folder: &Path) -> Self {
-        let names = [DATABASE, LOG, "README.txt", "secrets.key"].into_iter();
-        let read = |name: &str| Some((name.to_owned(), fs::read(folder.join(name)).ok()?));
+        let segments = fs::read_dir(folder.join(SEGMENTS)).into_iter().flatten();
+        let segments =
+            segments.map(|it| format!("{SEGMENTS}/{}", it.unwrap().file_name().display()));
+        let names = [DATABASE, LOG, "README.txt", "secrets.key"]
+            .map(String::from)
+            .into_iter()
+            .chain(segments);
+        let read = |name: String| Some((name.clone(), fs::read(folder.join(name)).ok()?));
         Self(names.filter_map(read).collect())
     }
 
@@ -47,6 +54,7 @@ impl Files {
 
     pub fn lay_out(&self) -> TempDir {
         let folder = TempDir::new().unwrap();
+        fs::create_dir(folder.path().join(SEGMENTS)).unwrap();
         self.0.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
         folder
     }

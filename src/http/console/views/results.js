@@ -1,6 +1,6 @@
 import { repeat, request, sql } from "../api.js";
 import { h, put, redraw } from "../dom.js";
-import { follow } from "../live.js";
+import { MOST_KEPT, follow } from "../live.js";
 import { choice, heading, notice } from "../parts.js";
 
 export const title = "Results";
@@ -24,7 +24,9 @@ export function show(page, signal, subject) {
     if (!followed) {
       followed = subject || relations[0].name;
       follow(detail, signal, () =>
-        request(`v1/tables/${encodeURIComponent(followed)}/changes`, { signal }),
+        request(`v1/tables/${encodeURIComponent(followed)}/changes?latest=${MOST_KEPT}`, {
+          signal,
+        }),
       );
     }
     redraw(list, relations, () =>
