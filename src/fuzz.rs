@@ -71,7 +71,7 @@ pub fn rules(data: &[u8]) {
 /// The script of a rule test.
 pub fn rule_tests(data: &[u8]) {
     let source = String::from_utf8_lossy(data);
-    if let Err(error) = crate::replay::rule_tests::parse(&source) {
+    if let Err(error) = crate::rule_tests::parse(&source) {
         assert!(source.get(error.span.start..error.span.end).is_some(), "{error:?}");
     }
 }

@@ -18,6 +18,7 @@ mod gateway;
 mod http;
 mod plan;
 mod replay;
+mod rule_tests;
 mod rules;
 mod sql;
 mod store;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use ariadne::{Color, Fmt};
 
 use super::terminal;
-use crate::replay::rule_tests::{self, Options, Outcome, Verdict};
+use crate::rule_tests::{self, Options, Outcome, Verdict};
 use crate::rules::Report;
 
 #[derive(clap::Args)]

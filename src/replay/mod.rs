@@ -3,15 +3,14 @@
 mod backfill;
 mod backtest;
 mod comparison;
-mod events;
+pub mod events;
 mod history;
 mod line;
 mod members;
 mod merge;
-mod player;
+pub mod player;
 mod printer;
-pub mod rule_tests;
-mod script;
+pub mod script;
 mod sheet;
 #[cfg(test)]
 mod tests;

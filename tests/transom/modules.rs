@@ -11,7 +11,8 @@ use crate::support::project;
 
 /// The modules of the library, from the bottom up. Each may use only those before it.
 const CORE: &str = "sql expr catalog plan aql engine ddl campus";
-const AROUND_IT: &str = "format store adapters rules gateway replay http cli fuzz workbench";
+const AROUND_IT: &str =
+    "format store adapters rules replay gateway rule_tests http cli fuzz workbench";
 /// The parts of the core that talk to other nodes, and so do I/O.
 const NETWORKED: [&str; 3] = ["campus/bridge/transport", "campus/manager", "campus/nodes"];
 /// The one use that goes upwards: statements place queries.
