@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use transom_sdk::{Schema, Text, Timestamp, Type, Zone};
 
+use super::deployments::Deployments;
 use super::{Checked, Options, Origin, attributes};
 use crate::aql;
 use crate::campus::placement::{self, Global, Layout, Part, Pins, zone_name};
@@ -24,6 +25,7 @@ use crate::sql::{self, Diagnostic, Span};
 #[derive(Clone, Copy)]
 pub struct Compiler<'a> {
     pub catalog: &'a Catalog,
+    pub deployments: &'a Deployments,
     pub zone: &'a Zone,
     pub now: Timestamp,
     pub options: Options,
@@ -353,7 +355,9 @@ impl<'a> Compiler<'a> {
         let Settings { schedule, keep, .. } = &mut planned.settings;
         let mode = Mode::Continuous { schedule: schedule.clone(), is_kept: keep.is_some() };
         let pins = Pins::read(options, catalog)?;
-        let global = Global { name, written, plan: &planned.plan, mode, pins, catalog, zone };
+        let running = self.deployments.by_query.get(&name.key()).map(|it| &it.parts[..]);
+        let global =
+            Global { name, written, plan: &planned.plan, mode, pins, running, catalog, zone };
         let Some(Layout { mut result, is_outermost, inputs, parts, description }) =
             placement::place(&global)?
         else {

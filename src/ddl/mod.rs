@@ -219,6 +219,7 @@ impl Instance {
     fn compiler_of<'a>(&'a self, catalog: &'a Catalog) -> Compiler<'a> {
         Compiler {
             catalog,
+            deployments: &self.deployments,
             zone: self.engine.zone(),
             now: self.engine.now(),
             options: self.options,

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use transom_sdk::{Text, Timestamp, Zone};
+use transom_sdk::{Text, Zone};
 
 use super::compile::{Compiler, Work, parse_definition};
 use super::deployments::Deployments;
 use super::{Deployment, Instance, Options, Origin};
-use crate::catalog::{Catalog, Disabled, Entry, FormerNames, Key};
+use crate::catalog::{Catalog, Disabled, Entry, FormerNames, Key, fold_case};
 use crate::engine::{self, Engine, PhysicalPlan};
 use crate::sql::ast::ObjectKind;
 
@@ -87,14 +87,20 @@ pub struct Replanned {
 }
 
 impl Replanned {
-    pub fn new(definitions: &[Definition], zone: Zone, now: Timestamp) -> Self {
+    fn new(saved: &Checkpoint, zone: Zone) -> Self {
+        let (deployments, now) = (&saved.deployments(), saved.engine.now.time);
         let (mut catalog, mut plans, mut refused) =
             (Catalog::default(), BTreeMap::new(), BTreeSet::new());
-        for stored in definitions.iter().cloned() {
+        for stored in saved.definitions.iter().cloned() {
             let Definition { kind, name, sql, is_from_file, disabled, former_name, former_columns } =
                 stored;
-            let compiler =
-                Compiler { catalog: &catalog, zone: &zone, now, options: Options::default() };
+            let compiler = Compiler {
+                catalog: &catalog,
+                deployments,
+                zone: &zone,
+                now,
+                options: Options::default(),
+            };
             let compiled = disabled.clone().map_or(Ok(()), Err).and_then(|()| {
                 let compiled = parse_definition(&sql)
                     .and_then(|it| compiler.compile(&it, Origin::of(is_from_file)));
@@ -165,11 +171,8 @@ impl Instance {
     pub fn restore(saved: Checkpoint, replanned: Replanned, is_foreign: bool) -> Self {
         let Replanned { mut catalog, plans, refused: mut outdated, zone } = replanned;
         saved.applied.fills.keys().for_each(|table| catalog.set_fixed(table, true));
+        let deployments = saved.deployments();
         let engine = Engine::restore(saved.engine, zone, |query| plans.get(query));
-        let by_query =
-            saved.deployments.into_iter().map(|it| (Key::relation(&it.query).name().clone(), it));
-        let deployments =
-            Deployments { by_query: by_query.collect(), count: saved.deployment_count };
         let mut instance =
             Self { applied: saved.applied, deployments, ..Self::around(engine, catalog.clone()) };
         for entry in catalog.entries() {
@@ -191,10 +194,11 @@ impl Instance {
 impl Checkpoint {
     /// Plans its definitions, in its own zone or else in `zone`.
     pub fn replan(&self, zone: &Zone) -> Replanned {
-        Replanned::new(
-            &self.definitions,
-            self.engine.zone().unwrap_or(zone.clone()),
-            self.engine.now.time,
-        )
+        Replanned::new(self, self.engine.zone().unwrap_or(zone.clone()))
+    }
+
+    fn deployments(&self) -> Deployments {
+        let by_query = self.deployments.iter().map(|it| (fold_case(&it.query), it.clone()));
+        Deployments { by_query: by_query.collect(), count: self.deployment_count }
     }
 }

@@ -71,8 +71,13 @@ impl<'a> Costs<'a> {
             costs.gather_inputs(step);
             costs.analyse(step, pin, global)?;
         }
-        costs.keep_apart(outermost, false);
         Ok(costs)
+    }
+
+    /// Rules out the sites at which a step would wait for a node whose rows it need not combine.
+    pub fn keeping_nodes_apart(mut self) -> Self {
+        self.keep_apart(self.outermost, false);
+        self
     }
 
     /// Keeps what `step` remembers of each node's rows on that node, whatever that costs, if no

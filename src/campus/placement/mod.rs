@@ -65,6 +65,8 @@ pub struct Global<'a> {
     pub plan: &'a Plan,
     pub mode: Mode,
     pub pins: Pins,
+    /// The parts that it has on the nodes now, if it is deployed.
+    pub running: Option<&'a [Part]>,
     pub catalog: &'a Catalog,
     pub zone: &'a Zone,
 }
@@ -80,10 +82,18 @@ pub fn place(query: &Global) -> Result<Option<Layout>, Diagnostic> {
     } else if !cfg!(feature = "campus") {
         return Err(Diagnostic::error(query.name.span, NOT_BUILT));
     }
-    let costs = Costs::of(query)?;
-    let sites = search::cheapest(&costs).ok_or_else(|| costs.why_impossible(query))?;
-    let layout = parts::assemble(query, costs, &sites)?;
+    let mut layout = lay_out(query, Costs::of(query)?.keeping_nodes_apart())?;
+    // State cannot move between nodes, so a cheapest layout that runs already stays.
+    if let Some(running) = query.running.filter(|running| *running != layout.parts) {
+        let cheapest = lay_out(query, Costs::of(query)?).ok();
+        layout = cheapest.filter(|it| it.parts == running).unwrap_or(layout);
+    }
     Ok(Some(layout).filter(|layout| !layout.parts.is_empty()))
+}
+
+fn lay_out(query: &Global, costs: Costs) -> Result<Layout, Diagnostic> {
+    let sites = search::cheapest(&costs).ok_or_else(|| costs.why_impossible(query))?;
+    parts::assemble(query, costs, &sites)
 }
 
 /// The name by which a manager and its nodes make sure that their days begin together.

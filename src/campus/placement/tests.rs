@@ -343,11 +343,12 @@ fn no_other_choice_of_sites_is_cheaper() {
             plan,
             mode: ALL_DAY,
             pins: Pins::default(),
+            running: None,
             catalog,
             zone,
         };
 
-        let costs = Costs::of(&global).unwrap();
+        let costs = Costs::of(&global).unwrap().keeping_nodes_apart();
         let chosen = cheapest(&costs).unwrap();
         let least =
             every_choice(&costs).iter().map(|it| total(&costs, it)).fold(f64::INFINITY, f64::min);

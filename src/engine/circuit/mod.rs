@@ -237,14 +237,14 @@ impl Circuit {
         Self { latest, finished: finished.into(), carried, ..circuit }
     }
 
-    /// Ties a restored circuit to its plan again, and says whether that is still its program.
-    pub fn annotate(&mut self, physical: &PhysicalPlan) -> bool {
-        let is_same = self.program == physical.program;
-        if is_same {
-            (self.program, self.annotations) =
-                (physical.program.clone(), physical.annotations.clone());
+    /// Ties a restored circuit to its plan again, as far as that still describes its program.
+    pub fn annotate(&mut self, physical: &PhysicalPlan) {
+        if self.program.has_layout_of(&physical.program) {
+            self.annotations = physical.annotations.clone();
         }
-        is_same
+        if self.program == physical.program {
+            self.program = physical.program.clone();
+        }
     }
 
     pub fn plan(&self) -> PhysicalPlan {

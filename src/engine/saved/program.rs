@@ -218,6 +218,19 @@ impl Program {
         })
     }
 
+    /// Whether each of its nodes gives rows of the same meaning as that of `other`. They may differ
+    /// in how their calls wait, and in what takes over from one that fails.
+    pub fn has_layout_of(&self, other: &Self) -> bool {
+        let is_alike = |(one, other): (&Node, &Node)| match (&one.op, &other.op) {
+            _ if one.inputs != other.inputs => false,
+            (Op::Scan(a), Op::Scan(b)) => (&a.schema, a.hidden) == (&b.schema, b.hidden),
+            (Op::Invoke(a), Op::Invoke(b)) => (a.site, &a.method) == (b.site, &b.method),
+            (Op::Bind(_), Op::Bind(_)) => true,
+            (a, b) => a == b,
+        };
+        self.nodes.len() == other.nodes.len() && self.nodes.iter().zip(&other.nodes).all(is_alike)
+    }
+
     /// Whether the rows of `scan` each go through by themselves and leave no trace, so that the
     /// order in which they come changes no result.
     pub fn is_row_wise(&self, scan: usize) -> bool {

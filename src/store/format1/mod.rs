@@ -102,10 +102,12 @@ pub fn checkpoint(bytes: &[u8], zone: &Zone) -> Result<(Replanned, Checkpoint)> 
         receipts: Vec::new(),
     };
 
-    let (replanned, mut members) = (checkpoint.replan(zone), old.campus.members);
+    let members = old.campus.members.into_iter();
+    let mut exchanges: BTreeMap<_, _> =
+        members.map(|(id, member)| (id, exchange(member, &mut checkpoint.deployments))).collect();
+    let replanned = checkpoint.replan(zone);
     for (id, stored) in old.queries {
-        let exchange =
-            members.remove(&id).map(|member| exchange(member, &mut checkpoint.deployments));
+        let exchange = exchanges.remove(&id);
         checkpoint.engine.queries.push(query(stored, exchange, &mut tables, &replanned)?);
     }
     checkpoint.engine.tables = tables.into_values().collect();
