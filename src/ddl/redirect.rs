@@ -53,10 +53,10 @@ impl Instance {
                     };
                     passed = passed.into_iter().filter_map(follow).collect();
                 }
-                if !found.contains_key(&source) {
+                found.entry(source).or_insert_with_key(|source| {
                     unvisited.push(source.clone());
-                    found.insert(source, passed);
-                }
+                    passed
+                });
             }
         }
         found

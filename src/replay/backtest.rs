@@ -225,7 +225,7 @@ impl Backtest {
         let services: Vec<_> = declared.chain(found).cloned().collect();
         for service in &services {
             let Some(interface) = own.interface(&service.interface) else { continue };
-            let answers = interface.signature.functions.iter().map(|it| success(it)).collect();
+            let answers = interface.signature.functions.iter().map(success).collect();
             side.player.script(&service.name).apply(ScriptUpdate::Scripted(answers));
             side.handle(Input::ServiceFound {
                 name: service.name.clone(),

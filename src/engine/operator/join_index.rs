@@ -158,11 +158,14 @@ pub struct Bucket<T> {
     index: Option<Box<Index>>,
 }
 
+/// Where a row's range starts. With no row it is the bound of a search.
+type Start = (i64, Option<Row>);
+
 #[derive(Debug, Clone, Default)]
 struct Index {
     /// Rows by their start. They are apart by alternative, and by the bits of a power of two above
     /// their length, so that a long range makes the search wider only among its like.
-    starts: BTreeMap<(usize, u64), BTreeSet<(i64, Option<Row>)>>,
+    starts: BTreeMap<(usize, u64), BTreeSet<Start>>,
     unknown: BTreeSet<Row>,
 }
 

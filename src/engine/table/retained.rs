@@ -246,12 +246,11 @@ impl Retained {
         }
         let reader = self.reader.as_ref().ok_or("the files of history are not at hand")?;
         reader.read(file, &places, &may_match, &mut |count, block| {
-            'rows: for index in 0..count {
-                if let Some(slot) = time_slot
-                    && !matches!(block[slot][index], Value::Timestamp(at) if during.contains(&at))
-                {
-                    continue;
-                }
+            let is_during = |index: &usize| {
+                let time = time_slot.map(|slot| &block[slot][*index]);
+                time.is_none_or(|it| matches!(it, Value::Timestamp(at) if during.contains(at)))
+            };
+            'rows: for index in (0..count).filter(is_during) {
                 for Feed { position, slot, check } in &feeds {
                     let value = &block[*slot][index];
                     row[*position] = match check.map(|column| self.fit(value, column)) {

@@ -51,6 +51,7 @@ pub struct Inbox {
     confirm_timer: Stage<()>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly every item is a message")]
 enum Item {
     /// One that was dropped has no arrival, and is only acknowledged.
     Message { message: Publish, link: u64, serial: Option<u64>, arrival: Option<Arrival> },
