@@ -37,7 +37,9 @@ def test_duckdb_gives_the_same_totals_through_merges_and_edits(lan: Lan) -> None
     totals = "SELECT point, count(*) AS n, sum(value) AS total, max(unit) AS unit"
     ours = gateway.sql(f"{totals} FROM reading GROUP BY point")
     files = f"read_parquet('{folder}/*.parquet', union_by_name = true)"
-    theirs = duckdb.sql(f"{totals} FROM {files} GROUP BY point ORDER BY point").fetchall()
+    theirs = (
+        duckdb.connect().execute(f"{totals} FROM {files} GROUP BY point ORDER BY point").fetchall()
+    )
     assert len(theirs) == 50
     assert [tuple(row.values()) for row in ours] == theirs
 
@@ -49,5 +51,5 @@ def test_duckdb_knows_each_type(lan: Lan) -> None:
     folder = lan.gateway.folder / "data" / "history" / "kinds"
     until("a file", lambda: list(folder.glob("*")))
     columns = """epoch_ms("at"), room, is_open, day, tags ->> 0, wait ->> 'days'"""
-    read = duckdb.sql(f"SELECT {columns} FROM '{folder}/*.parquet'").fetchall()
+    read = duckdb.connect().execute(f"SELECT {columns} FROM '{folder}/*.parquet'").fetchall()
     assert read == [(1577836801500, "café", True, date(1969, 7, 20), "1", "2")]
