@@ -13,6 +13,7 @@ use crate::aql;
 use crate::catalog::{
     Catalog, Connection, Disabled, Entry, FormerNames, Key, Object, Role, fold_case, title,
 };
+use crate::engine::saved::Program;
 use crate::engine::{Carryover, Effect, Input, Output, Renames, Retired};
 use crate::sql::ast::{Create, Definition, Name, ObjectKind};
 use crate::sql::{Diagnostic, Span};
@@ -67,12 +68,14 @@ pub struct Draft<'a> {
     definitions: Vec<Creation>,
     /// What must be planned anew, because something that it uses has changed.
     stale: BTreeSet<Key>,
+    /// What has been renamed so far, by the relation's new name.
+    renamed: BTreeMap<Text, Renames>,
 }
 
 impl<'a> Draft<'a> {
     pub fn new(instance: &'a Instance) -> Self {
-        let (leaving, definitions, stale) = Default::default();
-        Self { instance, catalog: instance.catalog.clone(), leaving, definitions, stale }
+        let (leaving, definitions, stale, renamed) = Default::default();
+        Self { instance, catalog: instance.catalog.clone(), leaving, definitions, stale, renamed }
     }
 
     pub fn is_stale(&self, key: &Key) -> bool {
@@ -151,7 +154,13 @@ impl<'a> Draft<'a> {
         }
         self.catalog.enable(&key);
         let old = self.catalog.get(&key).cloned().or_else(|| self.claim(&entry));
+        if let (Some(old), Work::Query(query, _)) = (&old, &compiled.work) {
+            entry.former.columns.extend(self.renamed_columns(&old.name, &query.physical.program));
+        }
         let renames = old.as_ref().map(|old| renames(old, &mut entry)).unwrap_or_default();
+        if entry.relation().is_some() && !renames.is_empty() {
+            self.renamed.insert(key.name().clone(), renames.clone());
+        }
         let running = self.instance.engine.table_definition(key.name());
         let keeps_shape = old.as_ref().is_some_and(|old| old.can_become(&entry))
             && running.zip(definition.as_ref()).is_none_or(|(old, new)| old.has_shape_of(new));
@@ -169,6 +178,21 @@ impl<'a> Draft<'a> {
             (std::mem::take(&mut compiled.warnings), old.map(|it| (it.name.clone(), it.role())));
         self.definitions.push(Creation { key, compiled, old, renames, is_afresh: false });
         Ok(warnings)
+    }
+
+    /// The columns of the running `query` that `plan` gives under other names. No rule need say so,
+    /// since they are worked out in the same way.
+    fn renamed_columns(&self, query: &str, plan: &Program) -> Vec<(Text, Text)> {
+        let running = self.instance.engine.program_of(query);
+        let Some(mut running) = running.filter(|it| it.columns != plan.columns).cloned() else {
+            return Vec::new();
+        };
+        let inputs = plan.scans().map(|(_, scan)| fold_case(&scan.schema.name));
+        for input in inputs.collect::<BTreeSet<_>>() {
+            let Some(renames) = self.renamed.get(&input) else { continue };
+            running.scans_mut().for_each(|scan| renames.apply(&input, &mut scan.schema));
+        }
+        running.renamed_columns(plan)
     }
 
     /// Takes back the removal of what `entry` carries on from: itself, or itself by another name.
@@ -345,8 +369,18 @@ impl Instance {
     /// Carries out a change in the open instant.
     pub(super) fn apply(
         &mut self,
-        Change { catalog, removals, definitions }: Change,
+        Change { catalog, removals, mut definitions }: Change,
     ) -> Vec<Outcome> {
+        let plans = definitions.iter().filter_map(|it| match &it.compiled.work {
+            Work::Query(query, None) => Some((it.key.name(), &*query.physical.program)),
+            _ => None,
+        });
+        let mut donors = self.donors(&plans.collect());
+        for Creation { key, compiled, .. } in &mut definitions {
+            if let Work::Query(query, _) = &mut compiled.work {
+                query.donors = donors.remove(key.name()).unwrap_or_default();
+            }
+        }
         let before = std::mem::replace(&mut self.catalog, catalog);
         self.engine.note_effect(Effect::Lasting);
         // Queries go first, while their tables are as they know them.
@@ -438,8 +472,7 @@ impl Instance {
         }
         let mut predecessor = retired.remove(&key);
         let mut tell_readers = |renames: &Renames| {
-            let is_news = renames.relation.is_some() || !renames.columns.is_empty();
-            for user in catalog.users(&key).take_while(|_| is_news) {
+            for user in catalog.users(&key).take_while(|_| !renames.is_empty()) {
                 retired.get_mut(&user.key()).into_iter().for_each(|it| it.rename(name, renames));
             }
         };
@@ -478,6 +511,7 @@ impl Instance {
                         Some(self.deployments.begin(&entry.name, parts, earlier, prefix));
                 }
                 if let Some(predecessor) = &mut predecessor {
+                    predecessor.rename_result(&renames);
                     self.redirect(predecessor, &launch.physical, before);
                 }
                 let is_table = !launch.physical.program.is_stream;
@@ -489,7 +523,7 @@ impl Instance {
                 // A reader must not know a row by a column that now means something else.
                 let columns = redefined.iter().filter(|_| is_table);
                 let columns =
-                    columns.map(|it| (fold_case(it), format!("{it} (as it was)").into())).collect();
+                    columns.map(|it| (it.clone(), format!("{it} (as it was)").into())).collect();
                 tell_readers(&Renames { relation: None, columns });
             }
         }

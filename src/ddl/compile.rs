@@ -281,7 +281,8 @@ impl<'a> Compiler<'a> {
             matches!(read, Some(Relation { kind: Kind::Query { is_observer: true, .. }, .. }))
                 || [CALLS, ERRORS].map(Key::relation).contains(used)
         });
-        compiled.work = Work::Query(QuerySpec { physical, is_observer, bridges }, parts);
+        compiled.work =
+            Work::Query(QuerySpec { physical, is_observer, bridges, donors: Vec::new() }, parts);
         let kind = Kind::Query { plan: plan.explain(), is_observer, layout };
         let relation = Relation::new(plan.schema(name.text.clone()), kind, retention);
         (compiled.uses, compiled.warnings) = (plan.uses, plan.warnings);

@@ -320,7 +320,8 @@ fn file_will_win(
     name: &Name,
     origin: Origin,
 ) -> Option<Diagnostic> {
-    (origin == Origin::Request && entry.is_from_file && !instance.options.is_offline).then(|| {
+    let is_filed = entry.is_from_file || instance.filed.get(&entry.key()).is_some();
+    (origin == Origin::Request && is_filed && !instance.options.is_offline).then(|| {
         let message = format!(
             "a rules file defines {}, and will win at the next reload or start",
             entry.title()

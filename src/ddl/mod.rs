@@ -49,6 +49,8 @@ pub struct Instance {
     pub engine: Engine,
     catalog: Catalog,
     applied: Applied,
+    /// What the rules files define, whatever requests have made of that since.
+    filed: Catalog,
     deployments: Deployments,
     /// What was restored, and is not as this version would make it. The first reload after a
     /// restart makes it anew.
@@ -158,13 +160,23 @@ impl Instance {
     }
 
     fn around(engine: Engine, catalog: Catalog) -> Self {
-        let (applied, deployments, outdated, options) = Default::default();
-        Self { engine, catalog, applied, deployments, outdated, has_restarted: false, options }
+        let (applied, filed, deployments, outdated, options) = Default::default();
+        Self {
+            engine,
+            catalog,
+            applied,
+            filed,
+            deployments,
+            outdated,
+            has_restarted: false,
+            options,
+        }
     }
 
     /// One with the same definitions, and with no rows or running queries, to try statements on.
     pub fn blank(&self) -> Self {
-        Self { options: self.options, ..Self::around(self.engine.scratch(), self.catalog.clone()) }
+        let blank = Self::around(self.engine.scratch(), self.catalog.clone());
+        Self { filed: self.filed.clone(), options: self.options, ..blank }
     }
 
     pub fn catalog(&self) -> &Catalog {

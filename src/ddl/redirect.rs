@@ -1,5 +1,6 @@
 //! Follows an edit that moves part of a query, such as its condition, into a query that it reads, or
-//! back out. The query then reads the same rows under another name, and its state still holds.
+//! back out. The query then reads the same rows under another name, and its state still holds. The
+//! state of the part that has moved goes with it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,13 +9,43 @@ use transom_sdk::Text;
 use super::compile::{Work, parse_definition};
 use super::{Instance, Origin};
 use crate::catalog::{Catalog, Key, fold_case};
+use crate::engine::saved::{Donor, Program};
 use crate::engine::{PhysicalPlan, Renames, Retired};
 use crate::sql::ast::ObjectKind;
 
 /// The columns of one relation that another passes on, each with its name there.
 type Passed = Vec<(Text, Text)>;
 
+/// The relations that a plan reads, in lower case.
+fn inputs(program: &Program) -> BTreeSet<Text> {
+    program.scans().map(|(_, scan)| fold_case(&scan.schema.name)).collect()
+}
+
 impl Instance {
+    /// For each of the new `plans`, by its query, the running queries that it takes a part over from.
+    /// One is split if it now reads its old input through another, and merged if the other way round.
+    pub(super) fn donors(&self, plans: &BTreeMap<&Text, &Program>) -> BTreeMap<Text, Vec<Donor>> {
+        let mut donors = BTreeMap::<Text, Vec<Donor>>::new();
+        let mut give = |from: &Text, to: &Text| {
+            donors.entry(to.clone()).or_default().extend(self.engine.donate(from));
+        };
+        for (query, plan) in plans {
+            let Some(running) = self.engine.program_of(query) else { continue };
+            let (old, new) = (inputs(running), inputs(plan));
+            let (gone, added) = (&old - &new, &new - &old);
+            let reads = |plan: Option<&Program>, any: &BTreeSet<Text>| {
+                plan.is_some_and(|plan| !inputs(plan).is_disjoint(any))
+            };
+            for part in added.iter().filter(|it| reads(plans.get(it).copied(), &gone)) {
+                give(query, part);
+            }
+            for part in gone.iter().filter(|it| reads(self.engine.program_of(it), &added)) {
+                give(part, query);
+            }
+        }
+        donors
+    }
+
     /// Has `retired` take each relation that `successor` no longer reads for one that it now reads,
     /// if either passes on the rows of the other. `before` is the catalog before the edit.
     pub(super) fn redirect(
@@ -24,8 +55,7 @@ impl Instance {
         before: &Catalog,
     ) {
         let old = BTreeSet::from_iter(retired.relations());
-        let new = successor.program.scans().map(|(_, scan)| fold_case(&scan.schema.name));
-        let new: BTreeSet<_> = new.collect();
+        let new = inputs(&successor.program);
         let mut added: Vec<_> = new.difference(&old).collect();
         for gone in old.difference(&new) {
             let related = added.iter().enumerate().find_map(|(place, added)| {

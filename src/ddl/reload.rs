@@ -354,6 +354,11 @@ impl Instance {
         Ok(outcomes)
     }
 
+    /// Notes what the files define, even if that changes nothing.
+    pub fn note_rules(&mut self, rules: &Rules) {
+        self.filed = rules.catalog.clone();
+    }
+
     /// Carries out, in the open instant, a reload that has just been planned for `rules`.
     pub fn apply_reload(&mut self, rules: &Rules, reload: Reload) -> Vec<Outcome> {
         if self.has_restarted {

@@ -8,7 +8,7 @@ use super::batch::{Row, consolidate, copies};
 use super::circuit::{Carryover, PhysicalPlan, StepFigures};
 use super::exchange::{Bridges, Exchange};
 use super::query::{Query, Retired};
-use super::saved::{Caller, Owner, QueryId, Request, RowSource, TableDef, Target};
+use super::saved::{Caller, Donor, Owner, QueryId, Request, RowSource, TableDef, Target};
 use super::table::{Migration, Renames, SET_ASIDE_FOR, Table};
 use super::time::RunKey;
 use super::{Effect, Engine, Output, Ticket};
@@ -22,6 +22,7 @@ pub struct QuerySpec {
     /// Whether it reads `sys.calls` or `sys.errors`, even through other queries.
     pub is_observer: bool,
     pub bridges: Option<Bridges>,
+    pub donors: Vec<Donor>,
 }
 
 /// Keys are names in lower case.
@@ -182,6 +183,14 @@ impl Engine {
         self.queries.removed.extend(removed.map(|it| (it.name.clone(), it)));
     }
 
+    /// A copy of the state of the query `key`, unless that spans nodes. It must be made before the
+    /// tables that the query reads are changed.
+    pub fn donate(&self, key: &Text) -> Option<Donor> {
+        let query = self.queries.find(key).filter(|it| it.exchange.is_none())?.clone();
+        let retired = query.retire(self.now, self.clock, &self.tables);
+        Some(retired.set_aside(key.clone(), self.now.time, &self.dispatcher)?.state)
+    }
+
     /// Takes the state that was set aside under `name`, for a query to carry on from.
     pub fn take_query_back(&mut self, name: &Text) -> Option<Retired> {
         let removed =
@@ -196,12 +205,12 @@ impl Engine {
         spec: QuerySpec,
         retired: Option<Retired>,
     ) -> Option<Carryover> {
-        let QuerySpec { physical, is_observer, bridges } = spec;
+        let QuerySpec { physical, is_observer, bridges, donors } = spec;
         // It keeps the id, so that calls under way still find it and stay in order with its own.
         let id = retired.as_ref().map_or_else(|| self.new_query_id(), |retired| retired.id);
         let table = self.tables.get_mut(key)?;
-        table.is_stale =
-            !table.schema().is_stream && (retired.is_some() || !table.held().is_empty());
+        let has_past = retired.is_some() || !donors.is_empty();
+        table.is_stale = !table.schema().is_stream && (has_past || !table.held().is_empty());
         let caller = Caller { id, name: Some(table.schema().name.clone()), is_observer };
 
         let scans = physical.program.scans().map(|(_, scan)| (fold_case(&scan.schema.name), scan));
@@ -213,7 +222,7 @@ impl Engine {
         let lateness = lateness.max().unwrap_or_default();
         let exchange = bridges.clone().map(|it| Exchange::new(it, self.key_prefix().clone()));
         let mut query = Query::new(caller, physical, lateness, exchange);
-        query.plan_start(self.now, &self.tables);
+        query.plan_start(self.now, &self.tables, donors);
         if self.driver.skips_history {
             query.skip_history();
         }
@@ -268,7 +277,7 @@ impl Engine {
         let caller = Caller { id, name: None, is_observer: false };
         let mut query = Query::new(caller, physical, Duration::ZERO, None);
         query.feed.sources.iter().for_each(|source| _ = self.refresh_table(&source.relation));
-        query.plan_start(self.now, &self.tables);
+        query.plan_start(self.now, &self.tables, Vec::new());
         self.queries.insert(query, &mut self.tables);
         self.queries.wake(id);
         Ticket(id)

@@ -133,6 +133,7 @@ impl Journal {
         rules: &Rules,
         reload: Reload,
     ) -> Vec<Outcome> {
+        instance.note_rules(rules);
         if reload.is_empty() {
             return Vec::new();
         }

@@ -31,6 +31,16 @@ async fn a_plan_has_the_figures_of_each_step() {
 }
 
 #[tokio::test]
+async fn each_request_is_told_that_the_file_will_win() {
+    let gateway = Gateway::start(RULES).await;
+    for column in ["floor", "wing"] {
+        let request = gateway.post("/v1/sql", format!("ALTER TABLE rooms ADD {column} TEXT"));
+        let answer = Gateway::success(request).await;
+        assert!(answer.to_string().contains("will win at the next reload"), "{answer}");
+    }
+}
+
+#[tokio::test]
 async fn a_check_follows_definitions_and_carries_out_nothing() {
     let gateway = Gateway::start(RULES).await;
     let check = async |source: &'static str| {

@@ -3,12 +3,15 @@
 //! Only the rows that an edit lets in are looked for: those of a plan's first instant, and those
 //! that a `HELD FOR` has kept waiting since. A row that a new reading lets in is news.
 
+use std::collections::BTreeMap;
+
 use transom_sdk::{Interval, Timestamp, Zone};
 
-use super::pairing::rearrange;
+use super::lineage::{Lineage, positions};
+use super::pairing::{Plan, places, rearrange};
 use crate::engine::batch::{Bag, Batch, Map, Row, consolidate, pick};
 use crate::engine::operator::Recognised;
-use crate::engine::saved::{CallId, CallResult, Carried, Item, ItemKind};
+use crate::engine::saved::{CallId, CallResult, CallShape, Carried, Item, ItemKind, Op, Remnant};
 use crate::expr::calendar;
 
 /// How many rows may come while a window keeps a record. Then it gives that up.
@@ -123,6 +126,74 @@ impl Carried {
     pub(super) fn outlasts(&mut self, time: Timestamp) -> bool {
         self.mutes = false;
         self.remnants.retain(|remnant| remnant.until > time);
-        !self.remnants.is_empty() || !self.muted.is_empty() || !self.waits.is_empty()
+        self.unknown_inputs.retain(|_, until| *until > time);
+        !(self.remnants.is_empty()
+            && self.muted.is_empty()
+            && self.waits.is_empty()
+            && self.unknown_inputs.is_empty())
     }
+}
+
+impl Remnant {
+    /// The node of `new` that is to recognise its rows.
+    pub(super) fn find_heir(
+        &mut self,
+        own: &Plan<'_>,
+        new: &Plan<'_>,
+        pairs: &BTreeMap<usize, usize>,
+    ) -> Option<usize> {
+        self.keys.clear();
+        let (&heir, _) = pairs.iter().find(|(_, old)| **old == self.node)?;
+        self.adapt(own, (new, heir));
+        Some(heir)
+    }
+
+    /// Works out how the node `heir` of `new` tells that a row is one of these.
+    pub(super) fn adapt(&mut self, own: &Plan<'_>, (new, heir): (&Plan<'_>, usize)) {
+        let calls = match (&new.nodes[heir].op, &own.nodes[self.node].op) {
+            (Op::Invoke(call), Op::Invoke(old)) => Some([&**call, &**old]),
+            _ => None,
+        };
+        let input = new.input(heir, 0);
+        let positions;
+        (positions, self.keys) = identify(input, own.input(self.node, 0), calls);
+        self.places = places(&positions, &input.columns);
+    }
+}
+
+/// Where the columns of `input` are in the rows of `was`, and the sets of them by which a row is
+/// recognised. `calls` are the new and the old call that these rows enter, if they enter one.
+fn identify(
+    input: &Lineage,
+    was: &Lineage,
+    calls: Option<[&CallShape; 2]>,
+) -> (Vec<Option<usize>>, Vec<Vec<usize>>) {
+    let by_meaning = positions(&input.columns, &was.columns);
+    let mut places = by_meaning.clone();
+    let mut exact: Vec<_> = (0..places.len()).collect();
+    match calls {
+        Some([call, old_call]) => {
+            let [new, old] = [call, old_call].map(|it| [&[it.service], &it.inputs[..]].concat());
+            new.iter().zip(&old).for_each(|(new, old)| places[*new] = Some(*old));
+            exact = new;
+        }
+        None if places.len() == was.columns.len() => {
+            places.iter_mut().enumerate().for_each(|(own, place)| *place = place.or(Some(own)));
+        }
+        None => exact.retain(|column| places[*column].is_some()),
+    }
+    let is_shared =
+        |column: &usize| places[*column].is_some() && places[*column] == by_meaning[*column];
+    let mut shared: Vec<_> = (0..places.len()).filter(is_shared).collect();
+    shared.extend(calls.map(|[call, _]| call.service));
+    // A row whose wording has changed is the same row, unless that is what a device is to be
+    // kept at or asked about, or the query now reads something else.
+    let is_repeatable =
+        |[call, _]: [&CallShape; 2]| call.terms.keep.is_some() || !call.method.function.is_action;
+    let is_related = input.origin.is_subset(&was.origin) || input.origin.is_superset(&was.origin);
+    let mut keys = vec![[&exact[..], &shared].concat()];
+    keys.extend(calls.is_some().then(|| exact.clone()));
+    keys.extend((is_related && !calls.is_some_and(is_repeatable)).then_some(shared));
+    keys.retain(|_| !exact.is_empty() || is_related);
+    (places, keys)
 }

@@ -6,19 +6,22 @@
 //! instant, in which tables and windows give their rows again. In that instant `HELD FOR`, `ISTREAM`
 //! and calls recognise the rows that they knew, so no wait starts again and nothing fires twice.
 //! The rows that do not come are set aside, for a later edit that lets them in again.
+//!
+//! An operator that the edit has moved in from another query carries on from that one, its donor.
 
 use std::collections::BTreeMap;
 
 use transom_sdk::{Timestamp, Value, Zone};
 
 use super::carried::{end_of, start_of};
-use super::lineage::{Lineage, positions};
+use super::lineage::positions;
 use super::pairing::{Conversion, Plan, fit, pair, places, rearrange, same_key};
+use super::unknown::{UNKNOWN_FOR, UnknownColumns};
 use super::{Circuit, ExecutionContext, Schedule};
 use crate::engine::batch::{Batch, Row, consolidate, extend, negate, nulls};
 use crate::engine::operator::{AnyOperator, CallLog, Context, Inputs, Moment, Operator};
 use crate::engine::saved::{
-    CallShape, Carried, Choice, InstantInput, Item, ItemKind, Op, Owner, Predecessor, Refill,
+    self, Carried, Choice, ColumnSet, InstantInput, Item, ItemKind, Op, Owner, Predecessor, Refill,
     Remnant, Start, Window, run_of,
 };
 use crate::engine::table::SET_ASIDE_FOR;
@@ -57,12 +60,16 @@ fn shown(op: &Op, items: &[Item]) -> Option<Batch> {
     })
 }
 
-/// The start of a query that has a predecessor, or history to start from.
+/// An earlier plan, with its state.
+type Old<'a> = Option<(&'a Predecessor<Circuit>, Plan<'a>)>;
+
+/// The start of a query that has a predecessor or a donor, or history to start from.
 pub struct Handover<'a, 'w> {
     pub(super) circuit: &'a mut Circuit,
     pub(super) exec: &'a mut ExecutionContext<'w>,
     pub(super) new: Plan<'a>,
-    pub(super) old: Option<(&'a Predecessor<Circuit>, Plan<'a>)>,
+    /// The predecessor, or the donor of the operator at hand.
+    pub(super) old: Old<'a>,
     pub(super) histories: &'a Histories,
     pub(super) stamp: Stamp,
     /// By node of the old plan, the rows that it shows, once they have been asked for.
@@ -73,9 +80,10 @@ pub struct Handover<'a, 'w> {
     /// By node, what has become of the windows beneath it.
     pub(super) refills: Vec<Refill>,
     pub(super) has_history: bool,
+    unknown: UnknownColumns,
 }
 
-impl Handover<'_, '_> {
+impl<'a> Handover<'a, '_> {
     /// Starts `circuit` with the instant that `first` opens, and says what has become of the windows
     /// beneath its result. Nothing is done if there is nothing to start from.
     pub fn start(
@@ -86,10 +94,16 @@ impl Handover<'_, '_> {
         exec: &mut ExecutionContext<'_>,
     ) -> Option<Refill> {
         let has_history = start.refills.values().any(|it| it.has_history);
-        if predecessor.is_none() && histories.is_empty() && !has_history {
+        let has_unknown = start.refills.values().any(|it| it.unknown != ColumnSet::default());
+        let is_fresh = predecessor.is_none() && start.donors.is_empty() && !has_unknown;
+        if is_fresh && histories.is_empty() && !has_history {
             return None;
         }
         let program = circuit.program.clone();
+        let mut restore = |it: &saved::Circuit| {
+            Circuit::restore(it.clone(), &circuit.caller, exec.evaluator.muted())
+        };
+        let donors: Vec<_> = start.donors.iter().map(|it| it.map(&mut restore)).collect();
         let stamp = predecessor.map_or(start.stamp, |it| it.stamp);
         let is_resent = predecessor.is_some_and(|it| it.has_other_bridges);
         let faults = exec.evaluator.env.faults.len();
@@ -105,12 +119,14 @@ impl Handover<'_, '_> {
             inputs: Vec::new(),
             refills: Vec::new(),
             has_history,
+            unknown: UnknownColumns::default(),
         };
-        handover.carry_all(start);
+        handover.carry_all(start, &donors);
+        let unknown = handover.withhold_unknown();
         let Handover { outputs, inputs, mut refills, has_history, .. } = handover;
         // These rows' faults were reported when they came.
         exec.evaluator.env.faults.truncate(faults);
-        if predecessor.is_none() && !has_history {
+        if is_fresh && !has_history {
             return None;
         }
 
@@ -119,22 +135,28 @@ impl Handover<'_, '_> {
         outputs.into_iter().for_each(|(node, rows)| run.pass_on(&circuit.nodes[node], rows));
         inputs.into_iter().for_each(|(node, port, rows)| run.give(node, port, rows));
         circuit.advance(run, exec);
-        refills.pop()
+        refills.pop().map(|refill| Refill { unknown, ..refill })
     }
 
-    fn carry_all(&mut self, start: &Start) {
+    fn carry_all(&mut self, start: &Start, donors: &'a [Predecessor<Circuit>]) {
         let pairs = self.old.as_ref().map(|(_, old)| pair(old, &self.new)).unwrap_or_default();
-        self.carry_remnants(&pairs);
+        self.carry_remnants(&pairs, Some(0));
+        let mut donated = BTreeMap::new();
+        for donor in donors {
+            let mut own = pair(&Plan::of(&donor.circuit.program, false), &self.new);
+            own.retain(|index, _| !pairs.contains_key(index) && !donated.contains_key(index));
+            self.with_donor(donor, |handover| handover.carry_remnants(&own, None));
+            donated.extend(own.into_iter().map(|(index, other)| (index, (donor, other))));
+        }
         for (index, node) in self.new.nodes.iter().enumerate() {
             let own = start.refills.get(&index).copied().unwrap_or_default();
             let refill =
                 node.inputs.iter().map(|input| self.refills[*input]).fold(own, Refill::and);
             self.refills.push(refill);
-            match (&node.op, pairs.get(&index).copied()) {
-                (Op::Window(_), other) => self.fill_window(index, other),
-                (Op::Deletions, Some(other)) => self.carry_deletions(index, other),
-                (_, Some(other)) => self.carry(index, other),
-                (_, None) => self.gather(index, None),
+            self.unknown.note_input((&self.new, index), own.unknown);
+            match donated.get(&index) {
+                Some(&(donor, other)) => self.with_donor(donor, |it| it.fill(index, Some(other))),
+                None => self.fill(index, pairs.get(&index).copied()),
             }
             let fires = match &node.op {
                 Op::Invoke(call) => call.method.function.is_action && call.terms.keep.is_none(),
@@ -149,6 +171,48 @@ impl Handover<'_, '_> {
             }
         }
         self.carry_result();
+    }
+
+    /// Has `work` see `donor` as the old plan.
+    fn with_donor(&mut self, donor: &'a Predecessor<Circuit>, work: impl FnOnce(&mut Self)) {
+        let own = self.old.replace((donor, Plan::of(&donor.circuit.program, false)));
+        let contents = std::mem::take(&mut self.contents);
+        work(self);
+        (self.old, self.contents) = (own, contents);
+    }
+
+    /// Gives the new node `index` its state, from the old node `other` if it continues one.
+    fn fill(&mut self, index: usize, other: Option<usize>) {
+        let (outputs, inputs) = (self.outputs.len(), self.inputs.len());
+        match (&self.new.nodes[index].op, other) {
+            (Op::Window(_), other) => self.fill_window(index, other),
+            (Op::Deletions, Some(other)) => self.carry_deletions(index, other),
+            (_, Some(other)) => self.carry(index, other),
+            (_, None) => self.gather(index, None),
+        }
+        let Some(((_, old), other)) = self.old.as_ref().zip(other) else { return };
+        for (_, rows) in &self.outputs[outputs..] {
+            self.unknown.note_rows((&self.new, index), rows, &old.lineage[other].columns);
+        }
+        for (_, port, rows) in &self.inputs[inputs..] {
+            let source = self.new.nodes[index].inputs[*port];
+            self.unknown.note_rows((&self.new, source), rows, &old.input(other, *port).columns);
+        }
+    }
+
+    /// Tells the actions which of their inputs may be unknown, and gives such columns of the result.
+    fn withhold_unknown(&mut self) -> ColumnSet {
+        let unknown = self.unknown.spread(&self.new);
+        let until = self.stamp.time.saturating_add(UNKNOWN_FOR);
+        for (index, node) in self.new.nodes.iter().enumerate() {
+            let Op::Invoke(call) = &node.op else { continue };
+            for (number, column) in call.inputs.iter().enumerate() {
+                if call.method.function.is_action && unknown[index].contains(column) {
+                    self.carried(index).unknown_inputs.insert(number, until);
+                }
+            }
+        }
+        ColumnSet::of(&unknown[unknown.len() - 1])
     }
 
     pub(super) fn carried(&mut self, index: usize) -> &mut Carried {
@@ -285,7 +349,10 @@ impl Handover<'_, '_> {
         if was_table && !self.circuit.program.is_stream && self.new.lineage[root].is_transient {
             let unreleased = predecessor.circuit.finished.iter().flat_map(|it| it.changes.clone());
             let rows = predecessor.result.iter().cloned().chain(unreleased).collect();
-            let rows = self.convert_transient(rows, old.nodes.len() - 1, root);
+            let old_root = old.nodes.len() - 1;
+            let was = old.lineage[old_root].columns.clone();
+            let rows = self.convert_transient(rows, old_root, root);
+            self.unknown.note_rows((&self.new, root), &rows, &was);
             self.outputs.push((root, rows));
         }
     }
@@ -380,6 +447,11 @@ impl Handover<'_, '_> {
                 let waits = self.old_carried(other).map(|it| it.waits.clone());
                 self.carried(index).waits = waits.unwrap_or_default();
             }
+            (Op::Invoke(_), _) => {
+                if let Some(inputs) = self.old_carried(other).map(|it| it.unknown_inputs.clone()) {
+                    self.carried(index).unknown_inputs = inputs;
+                }
+            }
             _ => {}
         }
         for port in self.new.transient_ports(index).collect::<Vec<_>>() {
@@ -463,7 +535,8 @@ impl Handover<'_, '_> {
     }
 
     /// Has the new plan recognise the rows that the old one knew, or had set aside in its turn.
-    fn carry_remnants(&mut self, pairs: &BTreeMap<usize, usize>) {
+    /// Those that no node takes up wait, unused, at the `spare` one.
+    fn carry_remnants(&mut self, pairs: &BTreeMap<usize, usize>, spare: Option<usize>) {
         let Some((predecessor, _)) = self.old else { return };
         let earlier = predecessor.circuit.carried.values().flat_map(|it| &it.remnants);
         let mut earlier: Vec<_> =
@@ -473,78 +546,17 @@ impl Handover<'_, '_> {
             let program = remnant.program.clone();
             let plan = Plan::of(&program, false);
             let heir = remnant.find_heir(&plan, &self.new, &pair(&plan, &self.new));
-            self.carried(heir).remnants.push(remnant);
+            if let Some(heir) = heir.or(spare) {
+                self.carried(heir).remnants.push(remnant);
+            }
         }
         for (index, node) in predecessor.circuit.program.nodes.iter().enumerate() {
             let remnant = self.remember(index, &node.op);
-            if let (Some(mut remnant), Some((_, old))) = (remnant, &self.old) {
-                let heir = remnant.find_heir(old, &self.new, pairs);
+            if let (Some(mut remnant), Some((_, old))) = (remnant, &self.old)
+                && let Some(heir) = remnant.find_heir(old, &self.new, pairs).or(spare)
+            {
                 self.carried(heir).remnants.push(remnant);
             }
         }
     }
-}
-
-impl Remnant {
-    /// The node of `new` that is to recognise its rows. With none it waits, unused, at the first.
-    fn find_heir(
-        &mut self,
-        own: &Plan<'_>,
-        new: &Plan<'_>,
-        pairs: &BTreeMap<usize, usize>,
-    ) -> usize {
-        self.keys.clear();
-        let Some((&heir, _)) = pairs.iter().find(|(_, old)| **old == self.node) else { return 0 };
-        self.adapt(own, (new, heir));
-        heir
-    }
-
-    /// Works out how the node `heir` of `new` tells that a row is one of these.
-    fn adapt(&mut self, own: &Plan<'_>, (new, heir): (&Plan<'_>, usize)) {
-        let calls = match (&new.nodes[heir].op, &own.nodes[self.node].op) {
-            (Op::Invoke(call), Op::Invoke(old)) => Some([&**call, &**old]),
-            _ => None,
-        };
-        let input = new.input(heir, 0);
-        let positions;
-        (positions, self.keys) = identify(input, own.input(self.node, 0), calls);
-        self.places = places(&positions, &input.columns);
-    }
-}
-
-/// Where the columns of `input` are in the rows of `was`, and the sets of them by which a row is
-/// recognised. `calls` are the new and the old call that these rows enter, if they enter one.
-fn identify(
-    input: &Lineage,
-    was: &Lineage,
-    calls: Option<[&CallShape; 2]>,
-) -> (Vec<Option<usize>>, Vec<Vec<usize>>) {
-    let by_meaning = positions(&input.columns, &was.columns);
-    let mut places = by_meaning.clone();
-    let mut exact: Vec<_> = (0..places.len()).collect();
-    match calls {
-        Some([call, old_call]) => {
-            let [new, old] = [call, old_call].map(|it| [&[it.service], &it.inputs[..]].concat());
-            new.iter().zip(&old).for_each(|(new, old)| places[*new] = Some(*old));
-            exact = new;
-        }
-        None if places.len() == was.columns.len() => {
-            places.iter_mut().enumerate().for_each(|(own, place)| *place = place.or(Some(own)));
-        }
-        None => exact.retain(|column| places[*column].is_some()),
-    }
-    let is_shared =
-        |column: &usize| places[*column].is_some() && places[*column] == by_meaning[*column];
-    let mut shared: Vec<_> = (0..places.len()).filter(is_shared).collect();
-    shared.extend(calls.map(|[call, _]| call.service));
-    // A row whose wording has changed is the same row, unless that is what a device is to be
-    // kept at or asked about, or the query now reads something else.
-    let is_repeatable =
-        |[call, _]: [&CallShape; 2]| call.terms.keep.is_some() || !call.method.function.is_action;
-    let is_related = input.origin.is_subset(&was.origin) || input.origin.is_superset(&was.origin);
-    let mut keys = vec![[&exact[..], &shared].concat()];
-    keys.extend(calls.is_some().then(|| exact.clone()));
-    keys.extend((is_related && !calls.is_some_and(is_repeatable)).then_some(shared));
-    keys.retain(|_| !exact.is_empty() || is_related);
-    (places, keys)
 }

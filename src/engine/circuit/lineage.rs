@@ -109,8 +109,17 @@ pub fn positions(wanted: &[Column], held: &[Column]) -> Vec<Option<usize>> {
 
 /// By node. `is_resent` says whether other nodes send the rows of their tables again.
 pub fn lineage(program: &Program, is_resent: bool) -> Vec<Lineage> {
+    marked_lineage(program, is_resent, &BTreeSet::new())
+}
+
+/// The same, with other ids for the `marked` columns of nodes, and so for all that depends on them.
+pub fn marked_lineage(
+    program: &Program,
+    is_resent: bool,
+    marked: &BTreeSet<(usize, usize)>,
+) -> Vec<Lineage> {
     let (mut all, nothing) = (Vec::<Lineage>::new(), Lineage::default());
-    for node in &program.nodes {
+    for (index, node) in program.nodes.iter().enumerate() {
         let inputs = || node.inputs.iter().map(|input| &all[*input]);
         let (input, right) = (inputs().next().unwrap_or(&nothing), inputs().nth(1));
         let mut origin: BTreeSet<_> = inputs().flat_map(|it| it.origin.iter().cloned()).collect();
@@ -202,6 +211,9 @@ pub fn lineage(program: &Program, is_resent: bool) -> Vec<Lineage> {
             (Op::Throttle { period, key }, _) => id((period, input.ids(key))),
             _ => 0,
         };
+        for (_, place) in marked.range((index, 0)..(index, columns.len())) {
+            columns[*place].id = id(columns[*place].id);
+        }
         let rows = match node.op {
             Op::Project(_) => input.rows,
             _ => id((discriminant(&node.op), own, inputs().map(|it| it.rows).collect::<Vec<_>>())),

@@ -13,6 +13,7 @@ mod pause;
 mod refill;
 mod reservation;
 mod run;
+mod unknown;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -26,7 +27,7 @@ pub use refill::{Reach, reaches};
 use reservation::Reservations;
 pub use run::Schedule;
 use run::{Advance, Pass, Run};
-use transom_sdk::Timestamp;
+use transom_sdk::{Text, Timestamp};
 
 use super::batch::{Map, state_size};
 use super::dispatch::Dispatcher;
@@ -259,10 +260,12 @@ impl Circuit {
     pub fn scans_mut(&mut self) -> impl Iterator<Item = &mut saved::Scan> {
         let remnants = self.carried.values_mut().flat_map(|it| &mut it.remnants);
         let programs = remnants.map(|it| &mut it.program).chain([&mut self.program]);
-        programs.flat_map(|it| &mut Arc::make_mut(it).nodes).filter_map(|node| match &mut node.op {
-            Op::Scan(scan) => Some(scan),
-            _ => None,
-        })
+        programs.flat_map(|it| Arc::make_mut(it).scans_mut())
+    }
+
+    /// Gives the columns of its result other names.
+    pub fn rename_result(&mut self, rename: impl Fn(&str) -> Text) {
+        Arc::make_mut(&mut self.program).columns.iter_mut().for_each(|it| *it = rename(it));
     }
 
     /// The condition without which a row of `node` goes no further, and leaves no trace.

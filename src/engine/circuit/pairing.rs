@@ -7,10 +7,11 @@ use transom_sdk::{Text, Type, Value, Zone};
 
 use super::Circuit;
 use super::lineage::{Column, Lineage, lineage, positions, reads_clock};
+use crate::catalog::fold_case;
 use crate::engine::batch::{Batch, Row, pick};
 use crate::engine::operator::Operator;
 use crate::engine::operator::summary::Grouping;
-use crate::engine::saved::{Item, ItemKind, Node, Op, Place, Program};
+use crate::engine::saved::{Item, ItemKind, Node, Op, Place, Program, Start};
 use crate::expr::{Env, Expr};
 
 /// What an edit does to a query's state.
@@ -22,13 +23,13 @@ pub struct Carryover {
     pub refilled: usize,
     /// The windows, timers and totals that start empty.
     pub restarted: usize,
-    /// The result's columns that have the same name and another meaning.
+    /// The result's columns that have the same name and another meaning, in lower case.
     pub redefined: Vec<Text>,
 }
 
 /// A program, with the meaning of its nodes.
 pub struct Plan<'a> {
-    program: &'a Program,
+    pub program: &'a Program,
     pub nodes: &'a [Node],
     pub lineage: Vec<Lineage>,
 }
@@ -41,6 +42,12 @@ impl<'a> Plan<'a> {
 
     pub fn input(&self, node: usize, port: usize) -> &Lineage {
         &self.lineage[self.nodes[node].inputs[port]]
+    }
+
+    /// The result's columns: each name in lower case, with its meaning.
+    fn result(&self) -> impl Iterator<Item = (Text, u64)> {
+        let (names, root) = (self.program.columns.iter(), &self.lineage[self.nodes.len() - 1]);
+        names.enumerate().map(|(place, name)| (fold_case(name), root.column(place).id))
     }
 
     /// The inputs whose rows a node remembers, and which cannot be had again from beneath it.
@@ -124,16 +131,19 @@ pub fn pair(old: &Plan<'_>, new: &Plan<'_>) -> BTreeMap<usize, usize> {
 }
 
 impl Carryover {
-    /// `is_retained` says of a scan whether there is history to fill windows from.
-    pub fn of(old: &Circuit, program: &Program, is_retained: impl Fn(usize) -> bool) -> Self {
+    pub fn of(old: &Circuit, program: &Program, start: &Start) -> Self {
         let (was, new) = (Plan::of(&old.program, false), Plan::of(program, false));
         let (pairs, mut carryover) = (pair(&was, &new), Self::default());
+        let donors = start.donors.iter().map(|it| Plan::of(&it.circuit.program, false));
+        let donated: BTreeMap<_, _> = donors.flat_map(|donor| pair(&donor, &new)).collect();
+        let is_retained = |scan| start.retained.iter().any(|(node, _)| *node == scan);
         for node in (0..new.nodes.len()).filter(|node| new.has_memory(*node)) {
             let (is_window, other) =
                 (matches!(new.nodes[node].op, Op::Window(_)), pairs.get(&node));
             let is_same = other.is_some_and(|o| was.lineage[*o].rows == new.lineage[node].rows);
             let is_filled = match other {
                 Some(_) => is_window,
+                None if donated.contains_key(&node) => true,
                 None => new.gathering_ports(node).into_iter().any(|(_, scan)| is_retained(scan)),
             };
             carryover.refilled += usize::from(is_filled && !is_same);
@@ -145,16 +155,25 @@ impl Carryover {
                 })
             });
         }
-        let results =
-            [(&was, &old.program.columns), (&new, &program.columns)].map(|(plan, names)| {
-                let root = &plan.lineage[plan.nodes.len() - 1];
-                names.iter().enumerate().map(|(place, name)| (name, root.column(place).id))
-            });
-        let [before, after]: [BTreeMap<_, _>; 2] = results.map(Iterator::collect);
+        let before = BTreeMap::from_iter(was.result());
         let redefined =
-            after.iter().filter(|(name, id)| before.get(*name).is_some_and(|it| it != *id));
-        carryover.redefined = redefined.map(|(name, _)| Text::clone(name)).collect();
+            new.result().filter(|(name, id)| before.get(name).is_some_and(|it| it != id));
+        carryover.redefined = redefined.map(|(name, _)| name).collect();
         carryover
+    }
+}
+
+impl Program {
+    /// The columns of its result that `successor` gives under other names, each with its new name.
+    pub fn renamed_columns(&self, successor: &Self) -> Vec<(Text, Text)> {
+        let [old, new] = [self, successor].map(|it| Vec::from_iter(Plan::of(it, false).result()));
+        let lacks = |all: &[(Text, u64)], name: &Text| all.iter().all(|(other, _)| other != name);
+        let mut added: Vec<_> = new.iter().filter(|(name, _)| lacks(&old, name)).collect();
+        let renamed = old.iter().filter(|(name, _)| lacks(&new, name)).filter_map(|(name, id)| {
+            let (new_name, _) = added.remove(added.iter().position(|(_, other)| other == id)?);
+            Some((name.clone(), new_name.clone()))
+        });
+        renamed.collect()
     }
 }
 

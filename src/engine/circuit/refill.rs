@@ -174,7 +174,8 @@ impl Handover<'_, '_> {
         // A query that was set aside has not heard whether others took the place of its rows.
         let has_lapses = has_lapses && (!was_removed || has_history);
         let has_grown = count(&items) > stayed || items.iter().any(|it| is_summary(&it.row));
-        let refill = Refill { has_history: has_more && has_grown, has_lapses, regained_until };
+        let has_history = has_more && has_grown;
+        let refill = Refill { has_history, has_lapses, regained_until, ..Refill::default() };
         self.refills[index] = self.refills[index].and(refill);
 
         if let Op::Window(Window::Session { .. }) = window {

@@ -308,6 +308,10 @@ impl Pass<'_, '_> {
         let entered = probe.map(|probe| self.run.tracer(self.exec).see_input(probe, &inputs[0]));
         if let Some(call) = self.program.invocation(index) {
             self.run.calls.candidates = self.candidates_of(call).unwrap_or_default();
+            let now = self.run.key().stamp.time;
+            let unknown = self.carried.get(&index).into_iter().flat_map(|it| &it.unknown_inputs);
+            self.run.calls.unknown_inputs =
+                unknown.filter(|(_, until)| **until > now).map(|(input, _)| *input).collect();
         }
         let output = self.operate(index, inputs, recognised.unwrap_or_default(), is_in_turn);
         if let Some((probe, entered)) = probe.zip(entered) {

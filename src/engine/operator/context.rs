@@ -143,6 +143,8 @@ pub struct CallLog {
     pub strikes: Vec<(Feedback, Row, i64)>,
     /// Those of the invocation that is stepping, if its calls may wait.
     pub candidates: CandidateServices,
+    /// The numbers of its inputs in which NULL may stand for a value that an edit could not know.
+    pub unknown_inputs: Vec<usize>,
     /// The groups that have just been closed, for the decision record.
     pub stops: Vec<(Row, StopReason)>,
 }

@@ -66,6 +66,14 @@ impl CallShape {
         if let Some(input) = faulted {
             return cx.dispatcher.refuse(request, format!("not sent, since `{input}` faulted"));
         }
+        let is_null =
+            |input: &&usize| request.target.inputs.get(**input).is_some_and(Value::is_null);
+        let unknown = cx.calls.unknown_inputs.iter().find(is_null);
+        if let Some(input) = unknown.and_then(|it| self.method.function.inputs.get(*it)) {
+            let why =
+                format!("not sent, since `{}` needs a value from before the edit", input.name);
+            return cx.dispatcher.refuse(request, why);
+        }
         if self.method.function.is_action {
             return cx.dispatcher.submit(request);
         }

@@ -117,14 +117,14 @@ impl Query {
     }
 
     /// Has it start in the open instant, at `now`.
-    pub fn plan_start(&mut self, now: Stamp, tables: &Tables) {
+    pub fn plan_start(&mut self, now: Stamp, tables: &Tables, donors: Vec<saved::Donor>) {
         // History knows nothing of a query's hours, or of what other nodes have had.
         let fills = self.exchange.is_none() && self.circuit.program().schedule.is_none();
         let streams = self.feed.sources.iter().filter(|source| source.is_stream && fills);
         let counts = streams.filter_map(|it| Some((it.node, tables.get(&it.relation)?.count())));
         let retained = counts.filter(|(_, count)| *count > 0).collect();
         let (stamp, (unloaded, refills, resent_by)) = (self.feed.behind(now), Default::default());
-        self.start = Some(Start { stamp, unloaded, refills, resent_by, retained });
+        self.start = Some(Start { stamp, unloaded, refills, resent_by, retained, donors });
     }
 
     pub fn skip_history(&mut self) {

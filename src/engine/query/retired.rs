@@ -44,13 +44,21 @@ impl Retired {
     /// Has it know the relation `key`, and some of its columns, by other names.
     pub fn rename(&mut self, key: &Text, renames: &Renames) {
         self.redirect(key, renames);
-        self.arrivals.iter_mut().for_each(|(_, schema, ..)| rename(schema, key, renames));
+        self.arrivals.iter_mut().for_each(|(_, schema, ..)| renames.apply(key, schema));
+    }
+
+    /// Has its results under way, and its state, go by the new names of its own columns.
+    pub fn rename_result(&mut self, renames: &Renames) {
+        let circuits = self.predecessor.iter_mut().map(|it| &mut it.circuit);
+        for circuit in circuits.chain(&mut self.draining).filter(|_| !renames.columns.is_empty()) {
+            circuit.rename_result(|name| renames.column(name));
+        }
     }
 
     /// Has it take the rows that it has already seen for rows of the relation `key`.
     pub fn redirect(&mut self, key: &Text, renames: &Renames) {
         let scans = self.predecessor.iter_mut().flat_map(|it| it.circuit.scans_mut());
-        scans.for_each(|scan| rename(&mut scan.schema, key, renames));
+        scans.for_each(|scan| renames.apply(key, &mut scan.schema));
     }
 
     /// What is kept of it while it is out of the rules. Its events under way are given up, and so
@@ -88,14 +96,6 @@ impl Retired {
         let (deployment, predecessor) = (removed.deployment, Some(predecessor.into()));
         let (draining, arrivals, exchange, statistics) = Default::default();
         Self { id, deployment, predecessor, draining, arrivals, exchange, statistics }
-    }
-}
-
-fn rename(schema: &mut Arc<Schema>, key: &Text, renames: &Renames) {
-    if fold_case(&schema.name) == *renames.relation.as_ref().unwrap_or(key) {
-        let schema = Arc::make_mut(schema);
-        schema.name = key.clone();
-        schema.columns.iter_mut().for_each(|it| it.name = renames.column(&it.name));
     }
 }
 
@@ -209,7 +209,6 @@ impl Query {
                 }
             }
         }
-        let is_retained = |scan| start.retained.iter().any(|(node, _)| *node == scan);
-        Some(Carryover::of(&old.circuit, &program, is_retained))
+        Some(Carryover::of(&old.circuit, &program, start))
     }
 }

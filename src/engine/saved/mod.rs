@@ -185,6 +185,27 @@ pub struct Refill {
     pub has_lapses: bool,
     /// They have taken back rows that had left, the last of which leaves again at this time.
     pub regained_until: Option<Timestamp>,
+    /// In a query's result, the columns that may be NULL only because the old plan did not hold them.
+    #[serde(default)]
+    pub unknown: ColumnSet,
+}
+
+/// A bit for each column, by its position. The last bit stands for all later columns too.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct ColumnSet(u64);
+
+impl ColumnSet {
+    pub fn of(columns: &[usize]) -> Self {
+        Self(columns.iter().fold(0, |bits, column| bits | Self::bit(*column)))
+    }
+
+    pub fn contains(self, column: usize) -> bool {
+        self.0 & Self::bit(column) != 0
+    }
+
+    fn bit(column: usize) -> u64 {
+        1 << column.min(63)
+    }
 }
 
 impl Refill {
@@ -193,6 +214,7 @@ impl Refill {
             has_history: self.has_history || other.has_history,
             has_lapses: self.has_lapses || other.has_lapses,
             regained_until: self.regained_until.max(other.regained_until),
+            unknown: ColumnSet::default(),
         }
     }
 }
@@ -211,7 +233,12 @@ pub struct Start {
     pub resent_by: Option<Timestamp>,
     /// For each scan of a retained stream, the number of the last row that it will not be sent.
     pub retained: Vec<(usize, i64)>,
+    #[serde(default)]
+    pub donors: Vec<Donor>,
 }
+
+/// The state of another query, of which an edit has moved a part into this one.
+pub type Donor = Predecessor<Circuit>;
 
 /// A replaced query, until its successor has taken over its state.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -366,6 +393,8 @@ pub struct Carried {
     pub has_lapses: bool,
     /// For `HELD FOR`: when edits let in the rows that may still be waiting.
     pub waits: Vec<Timestamp>,
+    /// For an action: until when a NULL in an input, by its number, may be a value that is not known.
+    pub unknown_inputs: BTreeMap<usize, Timestamp>,
 }
 
 /// Rows that one operator of an earlier plan knew, and that the present plan has not taken up.

@@ -218,6 +218,13 @@ impl Program {
         })
     }
 
+    pub fn scans_mut(&mut self) -> impl Iterator<Item = &mut Scan> {
+        self.nodes.iter_mut().filter_map(|node| match &mut node.op {
+            Op::Scan(scan) => Some(scan),
+            _ => None,
+        })
+    }
+
     /// Whether each of its nodes gives rows of the same meaning as that of `other`. They may differ
     /// in how their calls wait, and in what takes over from one that fails.
     pub fn has_layout_of(&self, other: &Self) -> bool {

@@ -4,6 +4,7 @@
 //! values of a column that is gone. Each later change tries those again, so undoing an edit brings
 //! them back.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use transom_sdk::{Schema, Text, Type, Value, Zone};
@@ -25,6 +26,19 @@ pub struct Renames {
 }
 
 impl Renames {
+    pub fn is_empty(&self) -> bool {
+        self.relation.is_none() && self.columns.is_empty()
+    }
+
+    /// Gives `schema` the new names, if it is that of the relation which is now called `key`.
+    pub fn apply(&self, key: &Text, schema: &mut Arc<Schema>) {
+        if fold_case(&schema.name) == *self.relation.as_ref().unwrap_or(key) {
+            let schema = Arc::make_mut(schema);
+            schema.name = key.clone();
+            schema.columns.iter_mut().for_each(|it| it.name = self.column(&it.name));
+        }
+    }
+
     /// What the column that was called `old` is called now, in lower case.
     pub fn column(&self, old: &str) -> Text {
         let old = fold_case(old);

@@ -1,0 +1,2 @@
+CREATE QUERY reported AS SELECT ISTREAM door FROM doors WHERE open HELD FOR 5 MINUTES;
+CREATE QUERY alarms AS SELECT door FROM reported;
