@@ -1,6 +1,6 @@
 //! Warnings for queries that are valid SQL, and would silently fail to do what they seem to.
 
-use transom_sdk::Value;
+use transom_sdk::{Type, Value};
 
 use crate::catalog::Catalog;
 use crate::sql::Diagnostic;
@@ -80,18 +80,27 @@ fn restarted_hold(select: &Select) -> Option<Diagnostic> {
 fn age_of_a_row(select: &Select) -> Option<Diagnostic> {
     let [TableRef::Factor(only)] = select.from.as_slice() else { return None };
     let is_at = |term: &&Expr| matches!(&term.kind, ExprKind::Column { name, .. } if name.is("at"));
-    let is_now = |term: &&Expr| matches!(&term.kind, ExprKind::Call(call) if call.name.is("now"));
     let compares_them = |expr: &&Expr| {
-        let terms = terms(expr);
         matches!(expr.kind, ExprKind::Binary { .. })
-            && terms.iter().any(is_at)
-            && terms.iter().any(is_now)
+            && terms(expr).iter().any(is_at)
+            && has_exact_now(expr)
     };
     let filter = select.filter.as_ref().filter(|_| matches!(only.source, TableSource::Named(_)))?;
     let found = terms(filter).into_iter().find(compares_them)?;
     let message = "`now()` is the row's own time, so this never changes as time passes";
     let help = "a window keeps the recent rows, and HELD FOR finds the old ones";
     Some(Diagnostic::warning(found.span, message).with_help(help))
+}
+
+/// Whether it uses `now()` other than cut down to a day or the like, which follows the clock.
+fn has_exact_now(expr: &Expr) -> bool {
+    const PERIODS: [&str; 4] = ["date_trunc", "date_bin", "time_bucket", "date"];
+    match &expr.kind {
+        ExprKind::Call(call) if call.name.is("now") => true,
+        ExprKind::Call(call) if PERIODS.iter().any(|name| call.name.is(name)) => false,
+        ExprKind::Cast(_, Type::Date) => false,
+        _ => expr.children().into_iter().any(has_exact_now),
+    }
 }
 
 /// `latch(co2 > 800, co2 < 1000)`
@@ -192,6 +201,8 @@ mod tests {
             ("SELECT @ FROM t WHERE v > 5 HELD FOR 1 MINUTE", "*", "k"),
             ("SELECT avg(v) FROM t HAVING avg(v) @ 5 HELD FOR 1 MINUTE", "<", "="),
             ("SELECT k FROM s @ WHERE s.at < now() - 1 HOUR", "", ", every(1 HOUR)"),
+            ("SELECT sum(v) FROM s WHERE at >= @", "now()", "date_trunc('month', now())"),
+            ("SELECT sum(v) FROM s WHERE at >= now()@ - 1 DAY", "", "::DATE"),
             ("SELECT * FROM (SELECT latch(v > 8, v < @) OVER () FROM s)", "10", "6"),
             ("SELECT latch(v < 20, @ > 18) OVER () FROM s", "v", "w"),
         ] {
