@@ -13,7 +13,7 @@ pub use campus::{Bridge, Home, MANAGER, Node, NodeKind, PART, is_plain, some_of}
 pub use connection::{Connection, End, Role};
 pub use interface::{Interface, Keep, Method};
 pub use options::{OwnOptions, Pin, parse_size};
-pub use relation::{Kind, PlanLine, Relation, Retention, VirtualTable};
+pub use relation::{Kind, PlanLine, Relation, Retention, VirtualTable, series_key};
 use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
 use transom_sdk::{Text, Type};
 

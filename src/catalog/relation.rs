@@ -12,6 +12,15 @@ use crate::expr::Expr;
 use crate::sql::ast::{self, Name};
 use crate::sql::{Diagnostic, Span};
 
+/// The places of the columns that seem to name a point or a meter: the first `TEXT` or `INTEGER`
+/// and the `TEXT`s right after it. The last column is taken to be what was measured.
+pub fn series_key(columns: &[Column]) -> Vec<usize> {
+    let names = columns.iter().map(|it| it.ty).enumerate().take(columns.len().saturating_sub(1));
+    let mut names = names.skip_while(|(_, ty)| !matches!(ty, Type::Text | Type::Integer));
+    let key = names.next().into_iter().chain(names.take_while(|(_, ty)| *ty == Type::Text));
+    key.map(|(place, _)| place).collect()
+}
+
 #[derive(Debug, Clone)]
 pub struct Relation {
     /// The columns that its rows have. Those of a virtual table are its plain ones and `service`.

@@ -27,13 +27,15 @@ impl RowFormat {
 pub struct Printer {
     format: RowFormat,
     headings: Vec<String>,
+    /// The places of the columns whose type is `JSON`.
+    json_columns: Vec<usize>,
     table: Table,
     has_begun: bool,
 }
 
 impl Printer {
-    pub fn new(format: RowFormat, headings: Vec<String>) -> Self {
-        Self { format, table: Table::new(&headings), headings, has_begun: false }
+    pub fn new(format: RowFormat, headings: Vec<String>, json_columns: Vec<usize>) -> Self {
+        Self { format, table: Table::new(&headings), headings, json_columns, has_begun: false }
     }
 
     pub fn print(&mut self, rows: Vec<Vec<Json>>) -> io::Result<()> {
@@ -46,20 +48,30 @@ impl Printer {
                 rows.into_iter().try_for_each(|row| writeln!(out, "{}", object(row)))?;
             }
             RowFormat::Csv => {
-                let header =
-                    is_first.then(|| self.headings.iter().map(|it| it.as_str().into()).collect());
-                header
-                    .iter()
-                    .chain(&rows)
-                    .try_for_each(|row| writeln!(out, "{}", csv_line(row)))?;
+                if is_first {
+                    let headings = self.headings.iter().map(|it| it.as_str().into());
+                    writeln!(out, "{}", csv_line(headings))?;
+                }
+                for row in rows {
+                    let values = row.into_iter().enumerate().map(|(at, it)| self.value(at, it));
+                    writeln!(out, "{}", csv_line(values))?;
+                }
             }
         }
         out.flush()
     }
+
+    /// A string in a `JSON` column stays JSON, so that `"123"` does not read back as a number.
+    fn value(&self, place: usize, json: Json) -> Value {
+        match json.is_string() && self.json_columns.contains(&place) {
+            true => json.into(),
+            false => Value::untyped(&json),
+        }
+    }
 }
 
-fn csv_line(row: &[Json]) -> String {
-    let cells: Vec<_> = row.iter().map(|value| Value::untyped(value).to_csv_cell()).collect();
+fn csv_line(row: impl Iterator<Item = Value>) -> String {
+    let cells: Vec<_> = row.map(|value| value.to_csv_cell()).collect();
     // Readers skip a blank line.
     Some(cells.join(",")).filter(|line| !line.is_empty()).unwrap_or_else(|| "\"\"".into())
 }

@@ -19,6 +19,8 @@ struct Results {
 #[derive(Deserialize)]
 pub struct Outcome {
     columns: Option<Vec<String>>,
+    #[serde(default)]
+    json_columns: Vec<usize>,
     pub rows: Vec<Object>,
     #[serde(default)]
     is_plan: bool,
@@ -59,7 +61,7 @@ pub async fn send(remote: &Remote, source: String, format: RowFormat) -> Result<
 }
 
 fn print(
-    Outcome { columns, rows, is_plan, changed, warnings }: Outcome,
+    Outcome { columns, json_columns, rows, is_plan, changed, warnings }: Outcome,
     format: RowFormat,
 ) -> io::Result<()> {
     for warning in warnings {
@@ -70,7 +72,7 @@ fn print(
         if is_plan && format == RowFormat::Text {
             return crate::format::table::write_plan(&mut io::stdout().lock(), &rows);
         }
-        Printer::new(format, columns).print(rows)?;
+        Printer::new(format, columns, json_columns).print(rows)?;
     } else if let (RowFormat::Text, Some(count)) = (format, changed) {
         _ = writeln!(io::stderr(), "{count} {}", if count == 1 { "row" } else { "rows" });
     }

@@ -10,7 +10,11 @@ use serde_json::Value;
 use super::client::{Lines, Remote};
 use super::rows::{Printer, RowFormat};
 use super::terminal::Interrupts;
+use crate::format::changes::JSON_COLUMNS;
 use crate::format::json::Object;
+
+/// The headings before those of a row's columns.
+const LEADING: [&str; 2] = ["at", "op"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,7 +47,11 @@ pub async fn follow(remote: &Remote, subject: &str, format: RowFormat) -> Result
     } else {
         remote.request(Method::GET, &["tables", subject, "changes"])?
     };
-    let mut lines = Lines::new(remote.send(request).await?);
+    let response = remote.send(request).await?;
+    let places = response.headers().get(JSON_COLUMNS).and_then(|it| it.to_str().ok());
+    let places = places.unwrap_or_default().split(',').filter_map(|it| it.parse::<usize>().ok());
+    let json_columns: Vec<_> = places.map(|place| place.saturating_add(LEADING.len())).collect();
+    let mut lines = Lines::new(response);
     let mut printer = None;
     loop {
         let batch = lines.batch().await?;
@@ -54,7 +62,8 @@ pub async fn follow(remote: &Remote, subject: &str, format: RowFormat) -> Result
         let changes: Vec<Change> = serde_json::from_value(batch.into())?;
         let printer = printer.get_or_insert_with(|| {
             let columns = changes.iter().take(1).flat_map(|change| change.row.keys().cloned());
-            Printer::new(format, ["at".into(), "op".into()].into_iter().chain(columns).collect())
+            let headings = LEADING.map(String::from).into_iter().chain(columns);
+            Printer::new(format, headings.collect(), json_columns.clone())
         });
         let cells =
             |Change { at, op, row }| [at, op].into_iter().chain(row.into_values()).collect();

@@ -8,6 +8,9 @@ use transom_sdk::{Change, Column, Schema, Timestamp};
 use super::json::RowObject;
 use crate::engine::Row;
 
+/// The HTTP header that has the places of the `JSON` columns, whose strings a line shows as text.
+pub const JSON_COLUMNS: &str = "transom-json-columns";
+
 #[derive(Serialize)]
 struct Line<'a> {
     at: String,

@@ -1,6 +1,7 @@
 //! What a statement gave, as the API shows it.
 
 use serde::{Serialize, Serializer};
+use transom_sdk::Type;
 use utoipa::ToSchema;
 
 use crate::engine::Answer;
@@ -13,6 +14,9 @@ pub struct StatementResult {
     /// In order, if the statement is one that answers with rows.
     #[serde(skip_serializing_if = "Option::is_none")]
     columns: Option<Vec<String>>,
+    /// The places, from 0, of the columns that have `JSON` values. A string there is not `TEXT`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    json_columns: Vec<usize>,
     #[schema(value_type = Vec<Object>)]
     #[serde(serialize_with = "objects")]
     rows: Option<Answer>,
@@ -42,11 +46,17 @@ fn objects<S: Serializer>(answer: &Option<Answer>, to: S) -> Result<S::Ok, S::Er
     )
 }
 
+fn json_columns(answer: &Answer) -> Vec<usize> {
+    let type_at = |place: usize| answer.rows.iter().find_map(|row| row.get(place)?.type_of());
+    (0..answer.columns.len()).filter(|place| type_at(*place) == Some(Type::Json)).collect()
+}
+
 impl StatementResult {
     pub fn of(Outcome { answer, changed, warnings }: Outcome, source: &str) -> Self {
         Self {
             is_plan: answer.as_ref().is_some_and(|answer| answer.is_plan),
             columns: answer.as_ref().map(|it| it.columns.iter().map(ToString::to_string).collect()),
+            json_columns: answer.as_ref().map(json_columns).unwrap_or_default(),
             rows: answer,
             changed,
             warnings: warnings.iter().map(|warning| Remark::of(warning, source)).collect(),

@@ -78,3 +78,15 @@ async fn why_finds_decisions_by_query_service_or_number() {
     assert!(text.contains("chime.ring(room = 12)"), "{text}");
     Ended::of(&mut gateway.command(&["why", "99"])).await.expect(1, &["decision 99"]);
 }
+
+#[tokio::test]
+async fn json_strings_read_back_from_csv_as_they_were() {
+    let gateway =
+        Gateway::start("CREATE TABLE a (t TEXT, j JSON); CREATE TABLE b (t TEXT, j JSON)").await;
+    for text in ["ok", "123", "NA", ""] {
+        gateway.insert("a", serde_json::json!({"t": text, "j": text})).await;
+    }
+    let csv = Ended::of(&mut gateway.command(&["sql", "SELECT * FROM a", "--format", "csv"])).await;
+    Gateway::success(gateway.post("/v1/tables/b/rows", csv.stdout)).await;
+    assert_eq!(gateway.rows("b").await, gateway.rows("a").await);
+}

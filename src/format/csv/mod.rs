@@ -24,6 +24,7 @@ pub use self::records::Record;
 use self::records::Records;
 use self::repeated_hour::Neighbour;
 use super::LineError;
+use crate::catalog::series_key;
 
 /// How many cells are looked at to tell how numbers and dates are written.
 const SAMPLE_CELLS: usize = 1_000_000;
@@ -219,11 +220,14 @@ impl<'a> Sheet<'a> {
         cells: &[usize],
         column: &mut TimeColumn,
     ) {
-        let texts = self.columns.iter().enumerate().filter(|(_, it)| it.ty == Type::Text);
-        let texts: Vec<_> =
-            texts.filter_map(|(at, _)| self.header.cells_of(at)).flatten().collect();
+        let mut key = series_key(&self.columns);
+        // With no key, a last column of text may yet be the meter's name.
+        if key.is_empty() {
+            key.extend(self.columns.iter().rposition(|it| it.ty == Type::Text));
+        }
+        let key: Vec<_> = key.iter().filter_map(|at| self.header.cells_of(*at)).flatten().collect();
         let row = |record: &Record, skipped: usize, time| {
-            let series = texts.iter().map(|cell| record.cell(*cell + skipped).to_owned()).collect();
+            let series = key.iter().map(|cell| record.cell(*cell + skipped).to_owned()).collect();
             repeated_hour::Row { line: record.line, time, series }
         };
         let cells: Vec<_> = cells.iter().map(|cell| cell + self.unnamed_first).collect();
@@ -271,6 +275,7 @@ impl<'a> Sheet<'a> {
         let plain = match ty {
             Type::Text if !text.is_empty() || verbatim.is_some() => return Some(Ok(text.into())),
             Type::Blob if !text.is_empty() => Ok(text.into()),
+            Type::Json if text == "null" => Ok(text.into()),
             _ if NULL_WORDS.iter().any(|none| none.eq_ignore_ascii_case(text)) => {
                 return Some(Ok(Value::Null));
             }

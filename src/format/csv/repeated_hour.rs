@@ -9,7 +9,7 @@ pub struct Row {
     pub line: u64,
     /// Its time, if it is of the first pass.
     pub time: Timestamp,
-    /// Its text, which tells the rows of one meter from those of another.
+    /// Its key, which tells the rows of one meter from those of another.
     pub series: Vec<String>,
 }
 

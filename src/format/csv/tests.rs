@@ -146,6 +146,16 @@ fn what_transom_writes_reads_back_unchanged() {
 }
 
 #[test]
+fn json_that_transom_writes_reads_back_unchanged() {
+    let documents = json!(["ok", "123", "NA", "", " a", "=1", -5, true, null, {"a": [1, "b"]}]);
+    let rows = documents.as_array().unwrap().iter().map(|it| vec![Value::from(it.clone())]);
+    let rows: Vec<_> = rows.collect();
+    let csv = rows.iter().fold("j\n".to_owned(), |csv, row| csv + &row[0].to_csv_cell() + "\n");
+    let read = values(csv.as_bytes(), &[("j", Type::Json)], Hints::default(), &Zone::UTC);
+    assert_eq!(read, Ok(rows));
+}
+
+#[test]
 fn quotes_mean_nothing_in_a_file_that_quotes_everything() {
     let csv = b"\"room_name\",\"temp\"\n\"\",\"1\"\n\"\",\"\"\n\" hall \",\"\"";
     assert_eq!(read(csv, &ROOMS[1..], json!({})).unwrap(), ["NULL / 1", "hall / NULL"]);
@@ -205,5 +215,21 @@ fn the_repeated_hour_is_read_as_two_in_whatever_order_the_rows_are() {
             let expected: Vec<_> = rows.iter().map(|(at, ..)| at.to_string()).collect();
             assert_eq!(times(&csv, "Europe/Brussels"), expected, "{csv}");
         }
+    }
+}
+
+#[test]
+fn meters_are_told_apart_in_the_repeated_hour_by_number_as_by_name() {
+    let (at, value) = (("at", Type::Timestamp), ("value", Type::Float));
+    let rows = [(0, 1), (0, 2), (1, 1), (1, 1), (1, 2), (1, 2)];
+    let lines = rows.map(|(hour, meter)| format!("2025-11-02 0{hour}:00,{meter},0\n"));
+    let (csv, zone) = (format!("at,meter,value\n{}", lines.concat()), Zone::get("America/Chicago"));
+    let expected = [5, 5, 6, 7, 6, 7].map(|hour| format!("2025-11-02T0{hour}:00:00Z"));
+    for columns in [[at, ("meter", Type::Integer), value], [at, value, ("meter", Type::Text)]] {
+        let read = values(csv.as_bytes(), &columns, Hints::default(), zone.as_ref().unwrap());
+        assert_eq!(
+            read.unwrap().iter().map(|row| row[0].to_string()).collect::<Vec<_>>(),
+            expected
+        );
     }
 }

@@ -13,6 +13,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use serde::Deserialize;
 use serde_json::json;
+use transom_sdk::Type;
 
 pub use self::feeds::Feeds;
 use super::Shared;
@@ -73,14 +74,14 @@ pub async fn watch(
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
     caller.need(&Scope::Read)?;
-    let (media_type, chunks) = if super::accepts(&headers, EVENT_STREAM) {
+    Ok(if super::accepts(&headers, EVENT_STREAM) {
         let last_id = headers.get("last-event-id").map(|id| String::from_utf8_lossy(id.as_bytes()));
         let last_id = last_id.as_deref().filter(|id| !id.is_empty());
-        (EVENT_STREAM, feeds.connect(&gateway, (table, &start), last_id).await?)
+        respond(feeds.connect(&gateway, (table, &start), last_id).await?, caller, EVENT_STREAM)
     } else {
-        (JSON_LINES, lines(start.watch(&gateway, table).await?))
-    };
-    Ok(respond(chunks, caller, media_type))
+        let watcher = start.watch(&gateway, table).await?;
+        ([json_columns(&watcher)], respond(lines(watcher), caller, JSON_LINES)).into_response()
+    })
 }
 
 /// Run one `SELECT` as a continuous query, for as long as its changes are read
@@ -108,12 +109,18 @@ pub async fn live(
         Failure::Statement(error) => Problem::in_statements(&error, &source),
         other => other.into(),
     })?;
-    let acts = [("transom-acts", lease.acts.to_string())];
+    let headers = [("transom-acts", lease.acts.to_string()), json_columns(&watcher)];
     // The response owns the lease, so the query goes when the reader does.
     let chunks = lines(watcher).inspect(move |_| {
         let _held = &lease;
     });
-    Ok((acts, respond(chunks.boxed(), caller, JSON_LINES)).into_response())
+    Ok((headers, respond(chunks.boxed(), caller, JSON_LINES)).into_response())
+}
+
+fn json_columns(watcher: &Watcher) -> (&'static str, String) {
+    let columns = watcher.schema.columns.iter().enumerate();
+    let places = columns.filter(|(_, it)| it.ty == Type::Json).map(|(place, _)| place.to_string());
+    (changes::JSON_COLUMNS, places.collect::<Vec<_>>().join(","))
 }
 
 pub fn respond(chunks: Chunks, caller: Caller, media_type: &'static str) -> Response {
