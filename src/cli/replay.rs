@@ -40,7 +40,7 @@ pub struct Args {
     /// Show the decision records on standard error at the end
     #[arg(long)]
     why: bool,
-    /// A gateway's data folder: run the rules over its history, and compare them with its own
+    /// A gateway's data folder: run the rules over its history, in its zone, and compare them with its own
     #[arg(long, value_name = "FOLDER", conflicts_with_all = ["events", "csv", "until", "calls", "why"])]
     history: Option<PathBuf>,
     /// The time of the first result [default: that of the earliest row]
@@ -59,7 +59,11 @@ fn parse_sheet(text: &str) -> Result<(String, PathBuf), &'static str> {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let (paths, zone) = args.rules_args.rules_and_zone("replay")?;
+    let (paths, named) = args.rules_args.rules_and_named_zone("replay")?;
+    let usual = named.clone().unwrap_or_else(|| args.rules_args.usual_zone());
+    let stored = args.history.as_ref().map(|data| StoredGateway::open(data, &usual)).transpose()?;
+    let zone =
+        named.or_else(|| Some(stored.as_ref()?.instance.engine.zone().clone())).unwrap_or(usual);
     let instant = |flag: &str, text: &Option<String>| {
         let time = text.as_ref().map(|text| time::instant(text, &zone)).transpose();
         time.map_err(|why| Usage(format!("--{flag}: {why}")))
@@ -69,9 +73,7 @@ pub fn run(args: Args) -> Result<()> {
     let files = rules::read(&paths)?;
     let (mut out, mut stderr) = (BufWriter::new(io::stdout().lock()), io::stderr());
     let mut report = Report::new(&mut stderr, terminal::has_colour());
-    if let Some(data) = &args.history {
-        let StoredGateway { instance: gateway, guards: _guards } =
-            StoredGateway::open(data, &zone)?;
+    if let Some(StoredGateway { instance: gateway, guards: _guards }) = stored {
         return Backtest { gateway, zone, from, to }.run(&files, &mut out, &mut report);
     }
 

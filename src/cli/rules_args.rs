@@ -22,11 +22,23 @@ pub struct RulesArgs {
 
 impl RulesArgs {
     pub fn rules_and_zone(&self, command: &str) -> Result<(Vec<PathBuf>, Zone), Usage> {
+        let (rules, zone) = self.rules_and_named_zone(command)?;
+        Ok((rules, zone.unwrap_or_else(|| self.usual_zone())))
+    }
+
+    /// The zone is the one that a flag, a variable or the settings name, if any does.
+    pub fn rules_and_named_zone(
+        &self,
+        command: &str,
+    ) -> Result<(Vec<PathBuf>, Option<Zone>), Usage> {
         let (rules, zone) = (self.rules.clone(), self.zone.clone());
         let config = self.file.complete(Config { rules, zone, ..Config::default() })?;
         let rules = config.rules_for(command)?.to_vec();
-        // A gateway's settings ask for what it would do. Without them, all machines should agree.
-        let usual = || if self.file.is_named() { Zone::system() } else { Zone::UTC };
-        Ok((rules, config.zone.unwrap_or_else(usual)))
+        Ok((rules, config.zone))
+    }
+
+    /// A gateway's settings ask for what it would do. Without them, all machines should agree.
+    pub fn usual_zone(&self) -> Zone {
+        if self.file.is_named() { Zone::system() } else { Zone::UTC }
     }
 }
