@@ -22,6 +22,8 @@ pub struct Outcome {
     /// Rows that are set aside whole, and kept ones of which some values are.
     pub set_aside: usize,
     pub narrowed: usize,
+    /// Rows in files of which it is not known whether they fit a column's new type.
+    pub unchecked: usize,
     /// A query's windows that are filled anew, from what was held or is retained.
     pub refilled: usize,
     /// A query's windows, timers and totals that start empty.
@@ -55,9 +57,10 @@ impl Outcome {
         Self { action, object, ..Self::default() }
     }
 
-    pub(super) fn count(&mut self, Migration { kept, set_aside, narrowed, returned }: Migration) {
-        (self.kept, self.set_aside, self.narrowed, self.returned) =
-            (kept, set_aside, narrowed, returned);
+    pub(super) fn count(&mut self, migration: Migration) {
+        let Migration { kept, set_aside, narrowed, returned, unchecked } = migration;
+        (self.kept, self.set_aside, self.narrowed, self.returned, self.unchecked) =
+            (kept, set_aside, narrowed, returned, unchecked);
     }
 
     /// Counts the `rows` that wait for a sink, or for the one whose backlog it takes over.
@@ -70,7 +73,7 @@ impl Outcome {
     }
 
     pub fn needs_attention(&self) -> bool {
-        self.set_aside + self.narrowed > 0 || self.action == Action::Disabled
+        self.set_aside + self.narrowed + self.unchecked > 0 || self.action == Action::Disabled
     }
 }
 
@@ -83,6 +86,7 @@ impl fmt::Display for Outcome {
             ("bringing back", self.returned, "row", ""),
             ("setting aside", self.set_aside, "row", &days),
             ("setting aside values of", self.narrowed, "row", &days),
+            ("converting", self.unchecked, "row", " in files (any that do not fit are set aside)"),
             ("refilling", self.refilled, "window", ""),
             ("restarting", self.restarted, "operator", ""),
             ("firing for", self.firing, "row", ""),

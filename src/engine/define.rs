@@ -66,11 +66,14 @@ impl Engine {
     /// How many rows of a relation have NULL in a column, or with none, would have it in a new one.
     pub fn count_nulls(&self, key: &str, column: Option<&Text>) -> usize {
         let Some(table) = self.tables.get(key) else { return 0 };
-        let names = || table.schema().columns.iter().map(|it| fold_case(&it.name));
-        let place = column.map(|column| names().position(|name| name == *column));
-        let is_null =
-            |row: &Row| place.is_none_or(|place| place.is_some_and(|it| row[it].is_null()));
-        copies(table.rows(self.now.time, self.zone())).filter(is_null).count()
+        let mut names = table.schema().columns.iter().map(|it| fold_case(&it.name));
+        let place = names.position(|name| Some(&name) == column);
+        if place.is_none() && column.is_some() {
+            return 0;
+        }
+        let is_null = |row: &Row| place.is_none_or(|it| row[it].is_null());
+        let archived = self.retained(key).map_or(0, |it| it.archived_nulls(place));
+        copies(table.rows(self.now.time, self.zone())).filter(is_null).count() + archived as usize
     }
 
     pub fn has_removed_query(&self, key: &str) -> bool {

@@ -65,6 +65,10 @@ pub enum Input {
     },
     /// Files of history have been written, or are to go.
     Archive(ArchiveChange),
+    /// A query's windows are to take in the retained rows that it was not sent, and fire nothing.
+    Refill {
+        query: Text,
+    },
     /// A device's answer. That to a ping has no rows.
     Answer {
         attempt: AttemptId,

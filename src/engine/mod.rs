@@ -259,7 +259,8 @@ impl Engine {
             Input::Event { service, event, values } => {
                 self.presence().event(&service, &event, &values).map_err(Refusal)?
             }
-            Input::Archive(change) => self.tables.change_archive(change).map_err(Refusal)?,
+            Input::Archive(change) => self.change_archive(change).map_err(Refusal)?,
+            Input::Refill { query } => self.refill(&fold_case(&query)),
             Input::Answer { attempt, result } => {
                 self.dispatcher.answer(attempt, result, &self.evaluator.env.zone)
             }

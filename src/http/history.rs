@@ -89,7 +89,8 @@ pub async fn load(
 
 /// Give a retained query the results that it would have had before its earliest row
 ///
-/// They are worked out from the history of the streams that it reads. No rule fires for them.
+/// They are worked out from the history of the streams that it reads. Its results and open windows
+/// that lack loaded rows are mended too. No rule fires for any of that.
 /// Needs `write:{name}`.
 #[utoipa::path(
     post,

@@ -48,6 +48,8 @@ pub struct ObjectChange {
     set_aside: usize,
     /// Rows that stay, and of which some values are set aside.
     narrowed: usize,
+    /// Rows in files that may not fit a column's new type. Any that do not are set aside.
+    unchecked: usize,
     /// Windows that are filled anew, from what was held or is retained.
     refilled: usize,
     /// Windows, timers and totals that start empty.
@@ -131,6 +133,7 @@ impl From<Outcome> for ObjectChange {
             returned: outcome.returned,
             set_aside: outcome.set_aside,
             narrowed: outcome.narrowed,
+            unchecked: outcome.unchecked,
             refilled: outcome.refilled,
             restarted: outcome.restarted,
             firing: outcome.firing,

@@ -1,4 +1,5 @@
-//! Works out what a retained query would have given before its earliest row.
+//! Works out what a retained query would have given before its earliest row, and had it been sent
+//! the rows that were loaded since.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,20 +7,26 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use transom_sdk::{Schema, Text, Timestamp, Value, Zone};
 
-use super::history::{Conversion, Timeline, lateness};
+use super::history::{Conversion, Timeline, lateness, reach};
 use super::player::{Observer, Player};
 use crate::catalog::{Entry, Key, Kind, dependency_order};
 use crate::ddl::{Instance, Origin};
-use crate::engine::{HistoryMode, Output, Period, Retained, Row, time_of};
+use crate::engine::saved::{Missed, Repair, Segment};
+use crate::engine::{Engine, HistoryMode, Output, Period, Retained, Row, time_of};
 use crate::format::changes::unweighted;
 use crate::sql::ast::Name;
 use crate::sql::{self, Span};
+use crate::store::history::SegmentFolder;
 
 /// A query and all that it reads, as they were at one instant. It can run on any thread.
 pub struct Backfill {
     pub schema: Arc<Schema>,
+    /// What it does to the rows that the query has. It lacks the trimmed files.
+    repair: Repair,
+    /// The query's files that are to be trimmed.
+    overlapping: Vec<Segment>,
     /// When the results are wanted.
-    during: Period,
+    during: Vec<Period>,
     definitions: Vec<Entry>,
     /// The retained queries that it reads. Their rows are played, and they do not run.
     stand_ins: Vec<Arc<Schema>>,
@@ -33,7 +40,7 @@ pub type Take<'a> = &'a mut dyn FnMut(&[Value], Timestamp) -> Result<()>;
 
 struct Results<'a> {
     query: &'a Text,
-    during: &'a Period,
+    during: &'a [Period],
     take: Take<'a>,
 }
 
@@ -41,7 +48,7 @@ impl Observer for Results<'_> {
     fn observe(&mut self, _: Timestamp, output: &Output) -> Result<()> {
         match output {
             Output::Changes { relation, at, changes }
-                if relation.name == *self.query && self.during.contains(at) =>
+                if relation.name == *self.query && self.during.iter().any(|it| it.contains(at)) =>
             {
                 unweighted(*at, changes).try_for_each(|change| (self.take)(&change.row, *at))
             }
@@ -55,8 +62,10 @@ impl Backfill {
     pub fn plan(instance: &mut Instance, query: &str) -> Result<Self> {
         let (catalog, root) = (instance.catalog().clone(), Key::relation(query));
         let engine = &mut instance.engine;
-        let own = engine.retained(query).filter(|_| engine.program_of(query).is_some());
-        let own = own.with_context(|| format!("`{query}` is not a running query with `retain`"))?;
+        // The query has given all its results before `live`, and will give all from then on.
+        let own = engine.retained(query).zip(engine.progress_of(query));
+        let (own, live) =
+            own.with_context(|| format!("`{query}` is not a running query with `retain`"))?;
         let is_played = |key: &Key| {
             *key != root
                 && catalog
@@ -67,12 +76,12 @@ impl Backfill {
         let uses =
             |key: &Key| catalog.get(key).filter(|_| !is_played(key)).map_or(&[][..], |it| &it.uses);
 
-        // The query has given all its results before this, and will give all from then on.
-        let live = engine.now().saturating_sub(lateness(&catalog));
         let end = own.period().map_or(live, |period| live.min(*period.start()));
         let mut backfill = Self {
-            during: own.since..=end.saturating_sub(Duration::from_nanos(1)),
-            schema: own.schema,
+            during: vec![own.since..=just_before(end)],
+            schema: own.schema.clone(),
+            repair: Repair::default(),
+            overlapping: Vec::new(),
             definitions: Vec::new(),
             stand_ins: Vec::new(),
             tables: Vec::new(),
@@ -106,14 +115,54 @@ impl Backfill {
             }
             backfill.definitions.push(entry.clone());
         }
+        if let Some(missed) = engine.coverage_of(query).missed {
+            backfill.plan_repair(engine, &own, missed, live);
+        }
         Ok(backfill)
     }
 
-    /// Gives `take` the results in order. Tables have their present rows throughout.
-    pub fn run(self, is_cancelled: &dyn Fn() -> bool, take: Take<'_>) -> Result<()> {
-        let (query, end) = (&self.schema.name, *self.during.end());
+    /// Has the results be replaced that `missed` rows belong in.
+    fn plan_repair(&mut self, engine: &Engine, own: &Retained, missed: Missed, live: Timestamp) {
+        let reach = reach(engine, self.definitions.iter().map(Entry::key));
+        // A result is better as it is if it has rows that have expired, or were never retained.
+        let began = |retained: &Retained| engine.coverage_of(&retained.schema.name).since;
+        let whole = self.streams.iter().map(|input| {
+            let later = began(input).filter(|it| Some(*it) > began(own));
+            later.map_or(input.since, |it| it.max(input.since)).saturating_add(reach)
+        });
+        let (from, last) = (whole.fold(missed.from, Ord::max), missed.last.saturating_add(reach));
+        let replaced = Some(from.max(own.since)..=last.min(just_before(live)));
+        let replaced = replaced.filter(|period| !period.is_empty());
+        self.during.extend(replaced.clone());
+        self.overlapping = replaced.iter().flat_map(|it| own.segments_in(it)).collect();
+        let still_missed = (live <= last).then(|| Missed { from: missed.from.max(live), ..missed });
+        self.repair = Repair { replaced, trimmed: Vec::new(), missed: Some(missed), still_missed };
+    }
+
+    /// Gives `take` the results in order, and has the files in `folder` make room for them.
+    pub fn run(
+        mut self,
+        folder: &SegmentFolder,
+        is_cancelled: &dyn Fn() -> bool,
+        take: Take<'_>,
+    ) -> Result<Repair> {
+        let mut repair = std::mem::take(&mut self.repair);
+        if let Some(replaced) = &repair.replaced {
+            for segment in &self.overlapping {
+                let rest = folder.trim(segment, replaced, is_cancelled)?;
+                repair.trimmed.push((segment.file.name.clone(), rest));
+            }
+        }
+        self.play(is_cancelled, take).map(|()| repair)
+    }
+
+    /// Tables have their present rows throughout.
+    fn play(self, is_cancelled: &dyn Fn() -> bool, take: Take<'_>) -> Result<()> {
+        let (query, end) = (&self.schema.name, self.during.iter().map(|it| *it.end()).max());
         let start = self.streams.iter().filter_map(|it| Some(*it.period()?.start())).min();
-        let Some(start) = start.filter(|start| *start <= end) else { return Ok(()) };
+        let Some((start, end)) = start.zip(end).filter(|(start, end)| start <= end) else {
+            return Ok(());
+        };
         let mut player =
             Player::new(&self.zone, start, Results { query, during: &self.during, take });
         let instance = player.instance();
@@ -146,6 +195,10 @@ impl Backfill {
             |it: &Entry| Some(anyhow!("`{}` stopped: {}", it.name, engine.failure_of(&it.name)?));
         self.definitions.iter().find_map(failure).map_or(Ok(()), Err)
     }
+}
+
+fn just_before(time: Timestamp) -> Timestamp {
+    time.saturating_sub(Duration::from_nanos(1))
 }
 
 /// The statement that creates a plain stream like `schema`.

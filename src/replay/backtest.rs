@@ -9,13 +9,12 @@ use anyhow::{Context, Result, ensure};
 use transom_sdk::{Change, Field, Function, Schema, Text, Timestamp, Type, Value, Zone};
 
 use super::comparison::{CALL_TOLERANCE, Comparison, Fired, Subject};
-use super::history::{Conversion, Timeline, lateness};
+use super::history::{Conversion, Timeline, lateness, reach};
 use super::player::{Observer, Player};
 use super::script::{Answer, ScriptUpdate};
-use crate::catalog::{Catalog, Entry, Key, Kind, fold_case};
+use crate::catalog::{Catalog, Entry, Key, Kind};
 use crate::ddl::Instance;
-use crate::engine::saved::{Op, Window};
-use crate::engine::{ALL_TIME, HistoryMode, Input, Output, Retained, Row, time_of};
+use crate::engine::{ALL_TIME, HistoryMode, Input, Output, Period, Retained, Row, time_of};
 use crate::format::changes::unweighted;
 use crate::format::text::printable;
 use crate::rules::{self, Report, RulesFile, Secrets};
@@ -83,11 +82,11 @@ impl Backtest {
             from <= to,
             "the gateway's history is from {first} to {stored}, and has no such time"
         );
-        let reach = reach(&rules.instance).max(reach(&self.gateway));
+        let reach = longest_reach(&rules.instance).max(longest_reach(&self.gateway));
         let start = first.max(from.saturating_sub(reach.saturating_add(MIN_WARM_UP)));
         report.note(format_args!("the results are from {from} to {to}"));
 
-        let mut comparison = Comparison::new(self.subjects(&rules.instance, from));
+        let mut comparison = Comparison::new(self.subjects(&rules.instance, &(from..=to)));
         let mut sides = vec![self.side(Fired::New, start, &comparison)];
         sides[0].player.reload(&rules.rules).map_err(|error| rules.locate(&error))?;
         if comparison.subjects.iter().any(|it| it.schemas[1].is_some() && !it.is_recorded) {
@@ -142,7 +141,7 @@ impl Backtest {
     }
 
     /// The queries of both sets of rules, each with what it was before the edit.
-    fn subjects(&self, edited: &Instance, from: Timestamp) -> Vec<Subject> {
+    fn subjects(&self, edited: &Instance, during: &Period) -> Vec<Subject> {
         let (new, old) = (edited.catalog(), self.gateway.catalog());
         let mut pairs: Vec<_> = queries(new).map(|it| (Some(it), former(old, it))).collect();
         let is_paired =
@@ -159,16 +158,25 @@ impl Backtest {
                 }
                 _ => Vec::new(),
             };
-            let retained = was.and_then(|entry| self.gateway.engine.retained(&entry.name));
             Subject {
                 schemas,
                 shared_columns,
                 has_calls: is.is_some_and(|entry| has_calls(edited, entry)),
-                is_recorded: retained.is_some_and(|retained| retained.since <= from),
+                is_recorded: was.is_some_and(|entry| self.is_recorded(entry, during)),
                 counts: [0; 3],
             }
         };
         pairs.into_iter().map(subject).collect()
+    }
+
+    /// Whether the gateway's query was running and retaining, and was sent all its rows, `during` a time.
+    fn is_recorded(&self, query: &Entry, during: &Period) -> bool {
+        let engine = &self.gateway.engine;
+        let Some(retained) = engine.retained(&query.name) else { return false };
+        let coverage = engine.coverage_of(&query.name);
+        let began = coverage.since.or_else(|| Some(*retained.period()?.start()));
+        began.is_some_and(|began| began.max(retained.since) <= *during.start())
+            && coverage.missed.is_none_or(|it| it.last < *during.start() || *during.end() < it.from)
     }
 
     /// With no rules yet.
@@ -298,32 +306,9 @@ fn has_calls(instance: &Instance, query: &Entry) -> bool {
     programs.any(|program| program.calls().next().is_some())
 }
 
-/// How far back a result may depend on rows, through windows and timers that go by time.
-fn reach(instance: &Instance) -> Duration {
-    let (catalog, mut reaches) = (instance.catalog(), HashMap::<Text, Duration>::new());
-    for key in catalog.in_order(queries(catalog).map(Entry::key)) {
-        let Some(program) = instance.engine.program_of(key.name()) else { continue };
-        let mut by_node = Vec::<Duration>::new();
-        for node in &program.nodes {
-            let own = match &node.op {
-                Op::Scan(scan) => {
-                    reaches.get(&fold_case(&scan.schema.name)).copied().unwrap_or_default()
-                }
-                Op::Held { period, .. }
-                | Op::Throttle { period, .. }
-                | Op::Window(
-                    Window::Range(period)
-                    | Window::Sliding { range: period, .. }
-                    | Window::Session { gap: period, .. },
-                ) => period.to_duration().saturating_mul(9) / 8,
-                _ => Duration::ZERO,
-            };
-            let below = node.inputs.iter().map(|input| by_node[*input]).max();
-            by_node.push(own.saturating_add(below.unwrap_or_default()));
-        }
-        reaches.insert(key.name().clone(), by_node.pop().unwrap_or_default());
-    }
-    reaches.into_values().max().unwrap_or_default()
+fn longest_reach(instance: &Instance) -> Duration {
+    let catalog = instance.catalog();
+    reach(&instance.engine, catalog.in_order(queries(catalog).map(Entry::key)))
 }
 
 /// An answer that lets a rule go on to its next step.

@@ -1,5 +1,6 @@
 //! Plays a gateway's retained rows to an engine, in order of time.
 
+use std::collections::HashMap;
 use std::iter::Peekable;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,8 +9,9 @@ use std::vec::IntoIter;
 use anyhow::{Error, Result};
 use transom_sdk::{Reading, Schema, Text, Timestamp, Value};
 
-use crate::catalog::{Catalog, Entry, fold_case};
-use crate::engine::{Input, Period, Retained, Row, time_of};
+use crate::catalog::{Catalog, Entry, Key, fold_case};
+use crate::engine::saved::{Op, Window};
+use crate::engine::{Engine, Input, Period, Retained, Row, time_of};
 
 /// How many rows of each stream are in memory at a time.
 const SLICE_ROWS: u64 = 1 << 18;
@@ -86,4 +88,33 @@ impl Conversion {
 pub fn lateness(catalog: &Catalog) -> Duration {
     let streams = catalog.entries().filter_map(|entry| entry.relation()?.time_by());
     streams.map(|(_, lateness)| lateness).max().unwrap_or_default()
+}
+
+/// How far back a result of `queries` may depend on rows, through windows and timers that go by
+/// time. Each query comes after those that it reads.
+pub fn reach(engine: &Engine, queries: impl IntoIterator<Item = Key>) -> Duration {
+    let mut reaches = HashMap::<Text, Duration>::new();
+    for key in queries {
+        let Some(program) = engine.program_of(key.name()) else { continue };
+        let mut by_node = Vec::<Duration>::new();
+        for node in &program.nodes {
+            let own = match &node.op {
+                Op::Scan(scan) => {
+                    reaches.get(&fold_case(&scan.schema.name)).copied().unwrap_or_default()
+                }
+                Op::Held { period, .. }
+                | Op::Throttle { period, .. }
+                | Op::Window(
+                    Window::Range(period)
+                    | Window::Sliding { range: period, .. }
+                    | Window::Session { gap: period, .. },
+                ) => period.to_duration().saturating_mul(9) / 8,
+                _ => Duration::ZERO,
+            };
+            let below = node.inputs.iter().map(|input| by_node[*input]).max();
+            by_node.push(own.saturating_add(below.unwrap_or_default()));
+        }
+        reaches.insert(key.name().clone(), by_node.pop().unwrap_or_default());
+    }
+    reaches.into_values().max().unwrap_or_default()
 }

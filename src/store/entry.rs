@@ -88,6 +88,9 @@ enum SavedInput {
         values: Vec<Value>,
     },
     Archive(ArchiveChange),
+    Refill {
+        query: Text,
+    },
     Answer {
         attempt: AttemptId,
         #[serde(serialize_with = "write_answer", deserialize_with = "read_answer")]

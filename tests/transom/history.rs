@@ -122,8 +122,8 @@ async fn a_rollup_is_built_from_history_once() {
         .sql(
             "CREATE QUERY hourly WITH (retain = '200 years') AS RSTREAM(
                SELECT point, count(*) AS n FROM reading [RANGE 1 HOUR SLIDE 1 HOUR] GROUP BY point);
-             CREATE QUERY daily WITH (retain = '200 years') AS RSTREAM(
-               SELECT point, sum(n) AS n FROM hourly [RANGE 1 DAY SLIDE 1 DAY] GROUP BY point)",
+             CREATE QUERY daily WITH (retain = '200 years') AS
+               SELECT point, sum(n) AS n FROM hourly [RANGE 1 DAY], every(1 DAY) GROUP BY point",
         )
         .await;
     for (query, said) in [("hourly", "added: 6"), ("hourly", "added: 0"), ("daily", "added: 2")] {
@@ -182,6 +182,21 @@ async fn edited_rules_are_compared_with_what_the_gateway_s_did() {
         "paged {point:3,ok:true} new",
     ];
     assert_eq!(lines, expected);
+}
+
+#[tokio::test]
+async fn a_backtest_replays_a_query_over_loaded_rows_and_in_the_gateway_s_zone() {
+    let rules = "CREATE STREAM reading (point INTEGER, value FLOAT) WITH (retain = '200 years');
+        CREATE QUERY night WITH (retain = '200 years') AS
+          SELECT point FROM reading WHERE during('22:00', '06:00');";
+    let gateway =
+        Gateway::start_with(rules, |it| it.args(["--data", "data", "--zone", "Asia/Tokyo"])).await;
+    load(&gateway, "at,point\n2020-01-01T14:00Z,1\n2020-01-02T14:00Z,1\n".into()).await;
+    fs::write(gateway.folder.path().join("edited.sql"), rules).unwrap();
+    let args = ["replay", "edited.sql", "--history", "data", "--to", "2020-01-03 00:00"];
+    Ended::of(transom(gateway.folder.path(), &args).env_remove("TRANSOM_ZONE"))
+        .await
+        .expect(0, &["to 2020-01-02T14:59:59", "2 would have fired and 2 did (by a replay"]);
 }
 
 #[tokio::test]

@@ -23,7 +23,7 @@ pub use build::{DEFAULT_MAX_STATE, PhysicalPlan, Settings, build};
 pub use handover::{Handover, Histories};
 pub use pairing::Carryover;
 use pause::Pause;
-pub use refill::{Reach, reaches};
+pub use refill::{Reach, gathered, reaches};
 use reservation::Reservations;
 pub use run::Schedule;
 use run::{Advance, Pass, Run};
@@ -33,8 +33,8 @@ use super::batch::{Map, state_size};
 use super::dispatch::Dispatcher;
 use super::operator::{AnyOperator, Evaluator, Operator};
 use super::saved::{
-    self, CallId, CallResult, Caller, Carried, Finished, InstantInput, Op, Owner, Program,
-    Unserved, ancestors,
+    self, CallId, CallResult, Caller, Carried, Finished, Gathered, InstantInput, Op, Owner,
+    Program, Unserved, ancestors,
 };
 use super::services::Services;
 use super::time::{Phase, RunKey, Stamp, WallClock};
@@ -285,6 +285,26 @@ impl Circuit {
     ) {
         let run = self.begin(stamp, opening, schedule, exec);
         self.advance(run, exec);
+    }
+
+    /// Starts an instant in which windows and totals take rows of history, for which nothing fires.
+    pub fn open_history(
+        &mut self,
+        stamp: Stamp,
+        history: Vec<Gathered>,
+        exec: &mut ExecutionContext<'_>,
+    ) {
+        for (index, node) in self.program.nodes.iter().enumerate() {
+            let fires = match &node.op {
+                Op::Invoke(call) => call.method.function.is_action && call.terms.keep.is_none(),
+                op => matches!(op, Op::Insertions),
+            };
+            if fires && !node.is_per_instant {
+                self.carried.entry(index).or_default().mutes = true;
+            }
+        }
+        let opening = InstantInput { history, is_edit: true, ..InstantInput::default() };
+        self.open(stamp, opening, Schedule { is_closed: false, was_closed: false }, exec);
     }
 
     /// Starts an instant that is earlier than the last. Its rows must be [`Program::is_row_wise`].

@@ -15,7 +15,8 @@ use super::pairing::{Conversion, Plan, WindowConversion};
 use crate::engine::batch::{Bag, Batch, Row, copies, pick};
 use crate::engine::operator::summary::Grouping;
 use crate::engine::operator::{AnyOperator, Inputs, Operator};
-use crate::engine::saved::{Item, ItemKind, Op, Program, Refill, Remnant, Window};
+use crate::engine::saved::{Gathered, Item, ItemKind, Op, Program, Refill, Remnant, Window};
+use crate::expr::Env;
 
 /// How long a record lasts, if the old window's length was not a time.
 const RECORD_FOR: Duration = Duration::from_secs(3600);
@@ -53,21 +54,44 @@ pub fn reaches(program: &Program, now: Timestamp, zone: &Zone) -> BTreeMap<usize
     reaches
 }
 
+/// Retained `rows` as rows of the node `target`, with their times, less those that would not get there.
+fn arriving<'a>(
+    (plan, target): (&Plan<'_>, usize),
+    rows: impl IntoIterator<Item = &'a Row>,
+    env: &mut Env,
+) -> Vec<(Timestamp, Row)> {
+    let conversion = Conversion::new(&plan.lineage[plan.chain(target)[0]].columns, plan, target);
+    let convert = |row: &Row| {
+        env.now = retained_at(row)?;
+        Some((env.now, conversion.apply(row, true, env)?))
+    };
+    rows.into_iter().filter_map(convert).collect()
+}
+
+/// What the retained `rows` of `scan` add to the windows and totals of `program`, and when.
+pub fn gathered(
+    (program, scan): (&Program, usize),
+    rows: &[Row],
+    env: &mut Env,
+) -> Vec<(Timestamp, Gathered)> {
+    let (plan, mut gathered) = (Plan::of(program, false), Vec::new());
+    for (node, spec) in plan.nodes.iter().enumerate() {
+        for (port, _) in plan.gathering_ports(node).into_iter().filter(|it| it.1 == scan) {
+            let rows = arriving((&plan, spec.inputs[port]), rows, env).into_iter();
+            gathered.extend(rows.map(|(time, row)| (time, Gathered { node, port, row })));
+        }
+    }
+    gathered
+}
+
 impl Handover<'_, '_> {
     /// The retained rows from `since` on, as rows of the new node `target`.
     fn retained(&mut self, target: usize, since: Timestamp) -> Vec<Arrival> {
-        let scan = self.new.chain(target)[0];
-        let conversion = Conversion::new(&self.new.lineage[scan].columns, &self.new, target);
-        let (env, mut retained) = (&mut self.exec.evaluator.env, Vec::new());
-        for row in self.histories.get(&scan).into_iter().flatten() {
-            let Some(time) = retained_at(row) else { continue };
-            if (since..=self.stamp.time).contains(&time) {
-                env.now = time;
-                let row = conversion.apply(row, true, env);
-                retained.extend(row.map(|row| Arrival { time: Some(time), row }));
-            }
-        }
-        retained
+        let rows = self.histories.get(&self.new.chain(target)[0]).into_iter().flatten();
+        let during = since..=self.stamp.time;
+        let rows = rows.filter(|row| retained_at(row).is_some_and(|it| during.contains(&it)));
+        let rows = arriving((&self.new, target), rows, &mut self.exec.evaluator.env);
+        rows.into_iter().map(|(time, row)| Arrival { time: Some(time), row }).collect()
     }
 
     /// Gives a node that gathers a whole stream the retained rows, or those that came `after` a time.
@@ -124,15 +148,22 @@ impl Handover<'_, '_> {
         let is_same = old.lineage[other].rows == self.new.lineage[index].rows;
         let is_resized = old.lineage[other].own != self.new.lineage[index].own;
         let was_removed = predecessor.removed_at.is_some();
-        let history = self.histories.get(&self.new.chain(input)[0]);
+        let scan = self.new.chain(input)[0];
+        let history = self.histories.get(&scan);
         let retained_since = history.and_then(|rows| retained_at(rows.first()?));
         let has_history = retained_since.is_some();
+        let has_missed = predecessor.has_missed && has_history;
+        let rewritten_from = retained_since.filter(|_| predecessor.rewritten.contains(&scan));
         let mut items = self.old_items(other);
         let mut record = self.old_carried(other).map(|it| it.remnants.clone()).unwrap_or_default();
         record.retain(|remnant| remnant.until > now);
 
         let conversion = WindowConversion::new((old, other), (&self.new, index));
-        if is_same && !was_removed && (conversion.is_complete(&items) || !has_history) {
+        if is_same
+            && !was_removed
+            && !has_missed
+            && (conversion.is_complete(&items) || !has_history)
+        {
             let env = &mut self.exec.evaluator.env;
             items.retain_mut(|item| {
                 env.now = arrival(old_window, item, &zone).unwrap_or(now);
@@ -158,6 +189,9 @@ impl Handover<'_, '_> {
         match held.iter().find(|it| is_summary(&it.row)).map(|it| it.time) {
             Some(oldest) if retained_since.is_none() || retained_since > oldest => retained.clear(),
             _ => held.retain(|it| !is_summary(&it.row)),
+        }
+        if let Some(from) = rewritten_from.filter(|_| !retained.is_empty()) {
+            held.retain(|it| it.time.is_some_and(|time| time < from));
         }
         let has_more = !retained.is_empty() || !record.is_empty();
         let arrivals = merge(held, retained, &known);

@@ -62,7 +62,7 @@ impl Run {
     pub fn new(
         mut owner: Owner,
         nodes: usize,
-        InstantInput { inputs, event, causes, wakes_all, origin, is_edit }: InstantInput,
+        InstantInput { inputs, event, causes, wakes_all, origin, is_edit, history }: InstantInput,
         schedule: Schedule,
         is_first: bool,
     ) -> Self {
@@ -88,6 +88,7 @@ impl Run {
             output: Some(Batch::new()),
         };
         inputs.into_iter().for_each(|(node, changes)| run.give(node, 0, changes));
+        history.into_iter().for_each(|it| run.give(it.node, it.port, vec![(it.row, 1)]));
         run
     }
 

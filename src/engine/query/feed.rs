@@ -7,7 +7,7 @@ use std::time::Duration;
 use transom_sdk::{Schema, Text, Timestamp, Zone};
 
 use crate::catalog::fold_case;
-use crate::engine::batch::{Bag, Batch, state_size};
+use crate::engine::batch::{Bag, Batch, row_size, state_size};
 use crate::engine::circuit::{ExecutionContext, Schedule};
 use crate::engine::exchange::{Exchange, MAX_SENDER_LAG};
 use crate::engine::saved::{DecisionId, InstantInput, Program, Start};
@@ -243,6 +243,14 @@ impl Feed {
         opening.inputs.push((last.node, changes));
     }
 
+    /// The rows that wait for the scan `node`.
+    pub(super) fn waiting_rows(&self, node: usize) -> Bag {
+        let inputs = self.waiting.values().flat_map(|opening| &opening.inputs);
+        let mut rows = Bag::default();
+        rows.extend(inputs.filter(|(scan, _)| *scan == node).flat_map(|(_, it)| it).cloned());
+        rows
+    }
+
     /// What it was sent for the instant `stamp` is as old as `origin`.
     pub fn backdate(&mut self, stamp: Stamp, origin: Timestamp) {
         if let Some(opening) = self.waiting.get_mut(&stamp) {
@@ -305,6 +313,8 @@ impl Feed {
 
     pub(super) fn state_size(&self) -> usize {
         let inputs = self.waiting.values().flat_map(|opening| &opening.inputs);
-        inputs.map(|(_, changes)| size_of::<Timestamp>() + state_size(changes)).sum()
+        let history = self.waiting.values().flat_map(|opening| &opening.history);
+        let sizes = inputs.map(|(_, it)| state_size(it)).chain(history.map(|it| row_size(&it.row)));
+        sizes.map(|size| size_of::<Timestamp>() + size).sum()
     }
 }

@@ -16,13 +16,15 @@ pub use retired::Retired;
 use transom_sdk::{Text, Timestamp, Value};
 
 use super::batch::{Batch, value_size};
-use super::circuit::{Circuit, ExecutionContext, Handover, Histories, PhysicalPlan, reaches};
+use super::circuit::{
+    Circuit, ExecutionContext, Handover, Histories, PhysicalPlan, gathered, reaches,
+};
 use super::exchange::Exchange;
 use super::saved::{
     self, CallId, CallResult, Caller, Finished, InstantInput, Predecessor, Program, Refill, Start,
     Unserved,
 };
-use super::table::Tables;
+use super::table::{Tables, time_of};
 use super::time::{RunKey, Stamp, WallClock};
 use crate::catalog::fold_case;
 use crate::expr::Env;
@@ -248,13 +250,18 @@ impl Query {
             let is_ready =
                 |next: &Stamp| self.feed.ready_at(*next).is_some_and(|it| it <= horizon.time);
             let Some(stamp) = next.filter(is_ready) else { return };
-            let opening = self.feed.waiting.remove(&stamp).unwrap_or_default();
+            let mut opening = self.feed.waiting.remove(&stamp).unwrap_or_default();
+            let history = std::mem::take(&mut opening.history);
             if Some(stamp) < self.circuit.latest() && self.feed.may_be_late(&opening) {
                 let (opening, schedule) = self.feed.open_late(stamp, opening, exec);
                 self.circuit.open_late(stamp, opening, schedule, exec);
             } else {
                 let (opening, schedule) = self.feed.open(stamp, opening, exec);
                 self.circuit.open(stamp, opening, schedule, exec);
+            }
+            // History has an instant of its own, so that the news of the same time still fires.
+            if !history.is_empty() {
+                self.circuit.open_history(stamp, history, exec);
             }
         }
     }
@@ -303,6 +310,9 @@ impl Query {
             Some((node, rows))
         };
         let histories: Histories = start.retained.iter().filter_map(history).collect();
+        for (scan, _) in &start.retained {
+            self.queue_history(*scan, stamp.time, tables, exec);
+        }
         let old = predecessor.as_deref().filter(|it| !it.circuit.meter.has_overflowed);
         let first = |stamp, exec: &ExecutionContext<'_>| {
             self.feed.open(stamp, InstantInput::default(), exec)
@@ -319,6 +329,37 @@ impl Query {
             result.is_stale |= self.refill.has_history;
         }
         true
+    }
+
+    /// A query that runs behind starts at `start`, before the latest rows that are retained. Those
+    /// of `scan` that it has not been sent wait for their time, and then join its windows and totals.
+    fn queue_history(
+        &mut self,
+        scan: usize,
+        start: Timestamp,
+        tables: &mut Tables,
+        exec: &mut ExecutionContext<'_>,
+    ) {
+        let (env, lateness) = (&mut exec.evaluator.env, self.feed.lateness);
+        let source = self.feed.sources.iter().find(|it| it.node == scan && !lateness.is_zero());
+        let retained = source.and_then(|it| tables.retained(&it.relation, exec.now, &env.zone));
+        let Some(retained) = retained else { return };
+        let ahead =
+            start.saturating_add(Duration::from_nanos(1))..=exec.now.saturating_add(lateness);
+        let mut rows = match retained.rows(ahead, self.circuit.condition_after(scan)) {
+            Ok(rows) => rows,
+            Err(why) => return env.faults.push(why),
+        };
+        let (mut sent, width) = (self.feed.waiting_rows(scan), retained.schema.columns.len());
+        rows.retain(|row| !sent.take(&row[..width].into()));
+        let Some((first, last)) = rows.first().zip(rows.last()) else { return };
+        let result = self.table.as_ref().and_then(|key| tables.get_mut(key));
+        if let Some(result) = result.filter(|it| it.definition.is_archived()) {
+            result.coverage.miss(&(time_of(first)..=time_of(last)));
+        }
+        for (time, row) in gathered((self.circuit.program(), scan), &rows, exec.evaluator.muted()) {
+            self.feed.waiting.entry(time.into()).or_default().history.push(row);
+        }
     }
 
     /// Hands over how a call ended.

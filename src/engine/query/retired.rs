@@ -61,6 +61,14 @@ impl Retired {
         scans.for_each(|scan| renames.apply(key, &mut scan.schema));
     }
 
+    /// Has its windows be filled from what is retained, even if the plan stays the same.
+    pub fn having_missed(mut self, rewritten: Vec<usize>) -> Self {
+        if let Some(predecessor) = &mut self.predecessor {
+            (predecessor.has_missed, predecessor.rewritten) = (true, rewritten);
+        }
+        self
+    }
+
     /// What is kept of it while it is out of the rules. Its events under way are given up, and so
     /// are the calls that it has not sent, which `dispatcher` no longer has.
     pub fn set_aside(
@@ -154,6 +162,8 @@ impl Query {
                 circuit: self.circuit,
                 removed_at: None,
                 has_other_bridges: false,
+                has_missed: false,
+                rewritten: Vec::new(),
             }));
         }
         let Self { caller, draining, exchange, statistics, feed, .. } = self;

@@ -1,5 +1,6 @@
 //! What the engine knows of the retained rows that are in files.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -64,6 +65,10 @@ pub struct SegmentFile {
     /// The times of its earliest row and of its latest.
     pub first: Timestamp,
     pub last: Timestamp,
+    /// About half its rows are earlier than this.
+    pub median: Timestamp,
+    /// How many NULLs each of its columns has.
+    pub nulls: Vec<u64>,
     /// The blobs of which it has only handles.
     pub blobs: Vec<Digest>,
 }
@@ -87,6 +92,37 @@ pub struct ClockJump {
     pub doubted_until: Timestamp,
 }
 
+/// How far a query's retained rows tell what it makes of the history that it reads.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Coverage {
+    /// From when it has retained all that it gave. Format 1 did not say.
+    pub since: Option<Timestamp>,
+    pub missed: Option<Missed>,
+}
+
+/// Rows of the past that a query was not sent, and that its results may lack.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Missed {
+    /// Earlier results do not lack them.
+    pub from: Timestamp,
+    /// The time of the latest of the rows.
+    pub last: Timestamp,
+    /// How many times rows were missed. It shows a backfill whether more came while it ran.
+    pub count: u64,
+}
+
+/// What a backfill does besides adding rows.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Repair {
+    /// The query's rows of this time go, since they have been worked out again.
+    pub replaced: Option<RangeInclusive<Timestamp>>,
+    /// Each file that spans some of that time, with one of its other rows if it has any.
+    pub trimmed: Vec<(Text, Option<Arc<SegmentFile>>)>,
+    /// What the query had missed when the backfill began, and what is left of that.
+    pub missed: Option<Missed>,
+    pub still_missed: Option<Missed>,
+}
+
 /// Tells the engine of files that have been written, or that are to go.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ArchiveChange {
@@ -103,6 +139,9 @@ pub enum ArchiveChange {
     Load {
         schema: Arc<Schema>,
         files: Vec<Arc<SegmentFile>>,
+        /// If they are a backfill's.
+        #[serde(default)]
+        repair: Option<Box<Repair>>,
     },
     Merge {
         inputs: Vec<Text>,

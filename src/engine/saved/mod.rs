@@ -96,6 +96,8 @@ pub struct Table {
     /// Whether a stream has been reported to hold all the rows that it may.
     pub is_full: bool,
     pub is_stale: bool,
+    #[serde(default)]
+    pub coverage: Coverage,
 }
 
 /// What the engine is told of a relation.
@@ -256,14 +258,28 @@ pub struct Predecessor<C> {
     /// Whether the successor has other bridges, over which tables are sent anew.
     #[serde(default)]
     pub has_other_bridges: bool,
+    /// Whether streams retain rows that its windows were not sent.
+    #[serde(default)]
+    pub has_missed: bool,
+    /// The scans of queries whose results a backfill may have replaced since its windows took them.
+    #[serde(default)]
+    pub rewritten: Vec<usize>,
 }
 
 impl<C> Predecessor<C> {
     pub fn map<D>(&self, convert: impl FnOnce(&C) -> D) -> Predecessor<D> {
-        let Self { is_closed, stamp, removed_at, has_other_bridges, .. } = *self;
-        let (circuit, tables, result) =
-            (convert(&self.circuit), self.tables.clone(), self.result.clone());
-        Predecessor { circuit, is_closed, tables, result, stamp, removed_at, has_other_bridges }
+        let Self { is_closed, stamp, removed_at, has_other_bridges, has_missed, .. } = *self;
+        Predecessor {
+            circuit: convert(&self.circuit),
+            is_closed,
+            tables: self.tables.clone(),
+            result: self.result.clone(),
+            stamp,
+            removed_at,
+            has_other_bridges,
+            has_missed,
+            rewritten: self.rewritten.clone(),
+        }
     }
 }
 
@@ -283,6 +299,17 @@ pub struct InstantInput {
     /// Whether its rows are ones that an edit has let in, after a wait.
     #[serde(default)]
     pub is_edit: bool,
+    /// Rows of its time that were retained before the query started. They fire nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Gathered>,
+}
+
+/// A retained row, as it enters one input of a window or a total.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Gathered {
+    pub node: usize,
+    pub port: usize,
+    pub row: Row,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -601,6 +628,7 @@ impl Blobs {
     fn add_query(&mut self, query: &Query) {
         let waiting = query.waiting.iter().flat_map(|(_, opening)| &opening.inputs);
         self.add_batches(waiting.chain(query.first_rows.iter().flatten()).map(|(_, rows)| rows));
+        self.add_rows(query.waiting.iter().flat_map(|(_, it)| &it.history).map(|it| &it.row));
         if let Some(Exchange { inputs, output, .. }) = &query.exchange {
             let held = inputs.iter().flat_map(|(_, senders)| senders.values());
             let rows = held.flat_map(|it| &it.held).chain(output.iter().flat_map(|it| &it.rows));

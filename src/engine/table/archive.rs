@@ -6,17 +6,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use transom_sdk::{Schema, Text, Timestamp, Type, Value, Zone};
+use transom_sdk::{Column, Schema, Text, Timestamp, Type, Value, Zone};
 
 use super::jumps::ClockJumps;
 use super::migrate::{Migration, Renames, SET_ASIDE_FOR};
-use super::retained::{Retained, SegmentReader, number_of, retained_since};
+use super::retained::{Period, Retained, SegmentReader, number_of, retained_since, time_of};
 use super::{Contents, Table, Tables};
 use crate::catalog::fold_case;
 use crate::engine::batch::{Map, Row, row_size};
 use crate::engine::saved::{
-    self, Archive, ArchiveChange, ColumnValues, RowSource, Segment, SegmentColumn, SegmentFile,
-    TableDef,
+    self, Archive, ArchiveChange, ColumnValues, Repair, RowSource, Segment, SegmentColumn,
+    SegmentFile, TableDef,
 };
 use crate::expr::Env;
 
@@ -105,7 +105,7 @@ impl Archives {
     }
 
     fn add(&mut self, table: &Table, file: Arc<SegmentFile>, number_offset: i64) {
-        let column = |(place, column): (usize, &transom_sdk::Column)| SegmentColumn {
+        let column = |(place, column): (usize, &Column)| SegmentColumn {
             name: fold_case(&column.name),
             values: ColumnValues::Stored(place),
             set_aside_until: None,
@@ -130,11 +130,48 @@ impl Archives {
         Some(())
     }
 
+    /// Takes from `table` the rows that a backfill replaces. Nothing is done if its files of that
+    /// time are no longer those that were trimmed.
+    fn repair(&mut self, table: &mut Table, repair: Repair) -> Option<()> {
+        let Repair { replaced, trimmed, missed, still_missed } = repair;
+        if let Some(replaced) = replaced {
+            let archive = self.by_stream.get(&fold_case(&table.schema().name));
+            let files = archive.iter().flat_map(|it| &it.segments).map(|it| &it.file);
+            let names = files.filter(|file| file.overlaps(&replaced)).map(|file| &file.name);
+            names.eq(trimmed.iter().map(|(name, _)| name)).then_some(())?;
+            for (name, rest) in trimmed {
+                match rest {
+                    Some(rest) => self.merge(&[name], rest)?,
+                    None => self.delete(&[name]),
+                }
+            }
+            if let Contents::Stream(history) = &mut table.contents {
+                history.rows.retain(|row| !replaced.contains(&time_of(row)));
+            }
+            // A file that is being written may have some of those rows.
+            self.revision += 1;
+        }
+        if table.coverage.missed == missed {
+            table.coverage.missed = still_missed;
+        }
+        Some(())
+    }
+
     fn delete(&mut self, files: &[Text]) {
         self.by_stream.retain(|_, archive| {
             archive.segments.retain(|segment| !files.contains(&segment.file.name));
             !archive.segments.is_empty()
         });
+    }
+}
+
+impl ArchiveChange {
+    /// The stream, in lower case, whose past it changes, and the time in which it does.
+    pub fn loaded(&self) -> Option<(Text, Period)> {
+        let Self::Load { schema, files, repair } = self else { return None };
+        let replaced = repair.iter().flat_map(|it| &it.replaced).map(|it| [*it.start(), *it.end()]);
+        let times = files.iter().map(|file| [file.first, file.last]).chain(replaced).flatten();
+        Some((fold_case(&schema.name), times.clone().min()?..=times.max()?))
     }
 }
 
@@ -223,11 +260,15 @@ impl Tables {
                 }
                 file.into_iter().for_each(|file| self.archives.add(table, file, 0));
             }
-            ArchiveChange::Load { schema, files } => {
+            ArchiveChange::Load { schema, files, repair } => {
                 let table = self.by_name.get_mut(&fold_case(&schema.name));
                 let table =
                     table.filter(|it| it.definition.is_archived() && *it.schema() == schema);
                 let table = table.ok_or_else(overtaken)?;
+                if let Some(repair) = repair {
+                    let moved = || "its files changed meanwhile".to_owned();
+                    self.archives.repair(table, *repair).ok_or_else(moved)?;
+                }
                 for file in files {
                     let number_offset = table.count();
                     table.count_up_to(number_offset.saturating_add_unsigned(file.rows));
@@ -267,14 +308,21 @@ impl Tables {
         let until = env.now.saturating_add(SET_ASIDE_FOR);
         let defaults = new.map(|it| (it.schema(), it.defaults(env)));
         for segment in &mut segments {
+            let shown = |segment: &Segment, table: Option<&TableDef>, since| {
+                table.map_or(0, |it| segment.fitting_rows(&it.schema, since, &env.zone))
+            };
+            let before = shown(segment, old, was_since);
             segment.columns.retain(|it| it.set_aside_until.is_none_or(|until| env.now < until));
             segment.columns.iter_mut().for_each(|it| it.name = renames.column(&it.name));
             let is_narrowed = (defaults.as_ref())
                 .is_some_and(|(schema, defaults)| segment.fit(schema, defaults, until));
-            let shown = |since: Timestamp| segment.file.rows_from(since) as usize;
-            let (before, after) = (shown(was_since), shown(since));
-            migration.kept += before.min(after);
-            migration.returned += after.saturating_sub(before);
+            let after = shown(segment, new.map(|it| &it.definition), since);
+            if new.is_some_and(|it| segment.may_not_convert(it.schema())) {
+                migration.unchecked += after;
+            } else {
+                migration.kept += before.min(after);
+                migration.returned += after.saturating_sub(before);
+            }
             migration.set_aside += before.saturating_sub(after);
             migration.narrowed += if is_narrowed { after } else { 0 };
             if since <= segment.file.first {
@@ -305,7 +353,7 @@ impl Tables {
         let since = retained_since(Some(definition), env.now, &env.zone);
         let archive = self.archives.by_stream.get(&fold_case(&definition.schema.name));
         let segments = archive.into_iter().flat_map(|archive| &archive.segments);
-        segments.map(|segment| segment.file.rows_from(since) as usize).sum()
+        segments.map(|segment| segment.fitting_rows(&definition.schema, since, &env.zone)).sum()
     }
 }
 
@@ -323,29 +371,44 @@ impl Table {
 }
 
 impl Segment {
-    /// Gives it the columns of `schema`, and sets others aside `until` then. Says whether that, or
-    /// a change of type, may hide some of its values.
+    /// Roughly how many of its rows from `since` on have the values that `schema` demands.
+    fn fitting_rows(&self, schema: &Schema, since: Timestamp, zone: &Zone) -> usize {
+        let misfits = |column: &Column| match self.values(column) {
+            Some(ColumnValues::Constant(it)) if it.convert(column.ty, zone).is_err() => {
+                self.file.rows
+            }
+            _ if column.not_null => self.nulls(column),
+            _ => 0,
+        };
+        let misfits = schema.columns.iter().map(misfits).max().unwrap_or(0);
+        let fitting = u128::from(self.file.rows.saturating_sub(misfits));
+        (u128::from(self.file.rows_from(since)) * fitting / u128::from(self.file.rows.max(1)))
+            as usize
+    }
+
+    /// Whether some of its values may fail to become the types that `schema` has.
+    fn may_not_convert(&self, schema: &Schema) -> bool {
+        schema.columns.iter().any(|column| {
+            let Some(&ColumnValues::Stored(place)) = self.values(column) else { return false };
+            let (from, to) = (self.file.layout.columns[place].1, column.ty);
+            from != to && !matches!((from, to), (_, Type::Text) | (Type::Integer, Type::Float))
+        })
+    }
+
+    /// Gives it the columns of `schema`, and sets others aside `until` then. Says whether there were any.
     fn fit(&mut self, schema: &Schema, defaults: &[Value], until: Timestamp) -> bool {
         let mut is_narrowed = false;
         for column in &mut self.columns {
             let wanted = schema.columns.iter().find(|it| fold_case(&it.name) == column.name);
-            is_narrowed |= match (wanted, &column.values) {
-                (None, _) => column.set_aside_until.is_none(),
-                (Some(wanted), ColumnValues::Stored(place)) => {
-                    let (from, to) = (self.file.layout.columns[*place].1, wanted.ty);
-                    from != to
-                        && !matches!((from, to), (_, Type::Text) | (Type::Integer, Type::Float))
-                }
-                (Some(_), ColumnValues::Constant(_)) => false,
-            };
+            is_narrowed |= wanted.is_none() && column.set_aside_until.is_none();
             column.set_aside_until =
                 column.set_aside_until.or(Some(until)).filter(|_| wanted.is_none());
         }
         for (column, default) in schema.columns.iter().zip(defaults) {
-            let name = fold_case(&column.name);
             // Rows that lack a value for a `NOT NULL` column wait for it to get a default.
-            if self.column(&name).is_none() && !(column.not_null && default.is_null()) {
-                let values = ColumnValues::Constant(default.clone());
+            if self.values(column).is_none() && !(column.not_null && default.is_null()) {
+                let (name, values) =
+                    (fold_case(&column.name), ColumnValues::Constant(default.clone()));
                 self.columns.push(SegmentColumn { name, values, set_aside_until: None });
             }
         }

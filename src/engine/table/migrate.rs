@@ -12,7 +12,7 @@ use transom_sdk::{Schema, Text, Type, Value, Zone};
 use super::{Contents, Table, Tables};
 use crate::catalog::fold_case;
 use crate::engine::batch::{Batch, Map, Row, copies, extend, pick};
-use crate::engine::saved::{Refill, RowSource, SetAside, TableDef};
+use crate::engine::saved::{Coverage, Refill, RowSource, SetAside, TableDef};
 use crate::expr::Env;
 
 pub const SET_ASIDE_FOR: Duration = Duration::from_secs(30 * 86_400);
@@ -63,6 +63,8 @@ pub struct Migration {
     pub narrowed: usize,
     /// The rows that had been set aside, and are back.
     pub returned: usize,
+    /// The rows in files that may or may not fit a column's new type. Only reading them would tell.
+    pub unchecked: usize,
 }
 
 /// `changes` of the columns `from` as changes of `to`. What is missing or does not fit is NULL.
@@ -186,6 +188,8 @@ impl Tables {
         let mut table = Table { jumps: self.archives.jumps.clone(), ..Table::new(definition) };
         let mut migration = self.migrate(old.as_ref(), &mut table, (old_key, renames), env);
         let was = old.as_ref().map(|old| &old.definition);
+        let covered = old.as_ref().map(|old| (&old.definition, &old.coverage));
+        table.coverage = Coverage::after_edit(covered, env.now, &env.zone);
         self.migrate_archive(was, (&key, Some(&mut table)), renames, env, &mut migration);
         if let Some(old) = old.take_if(|_| is_same) {
             (table.readers, table.watchers) = (old.readers, old.watchers);

@@ -1,6 +1,7 @@
 //! The rows of all relations, and their changes in the open instant.
 
 mod archive;
+mod coverage;
 mod jumps;
 mod migrate;
 mod readers;
@@ -23,7 +24,7 @@ use transom_sdk::{Schema, Text, Timestamp, Value, Zone};
 pub use write::Writer;
 
 use super::batch::{Bag, Batch, Map, Row, canonical, copies, extend, negate, pick, row_size};
-use super::saved::{self, Refill, RowSource, SetAside, TableDef};
+use super::saved::{self, Coverage, Refill, RowSource, SetAside, TableDef};
 use super::time::ClockStep;
 use crate::catalog::fold_case;
 use crate::catalog::system::ERRORS;
@@ -56,6 +57,7 @@ pub struct Table {
     pub is_stale: bool,
     /// When an edit last gave it rows, and how, for the queries that load them then.
     pub refill: Option<(Timestamp, Refill)>,
+    pub coverage: Coverage,
     jumps: ClockJumps,
 }
 
@@ -264,6 +266,7 @@ impl Table {
             watchers: 0,
             is_stale: false,
             refill: None,
+            coverage: Coverage::default(),
             jumps: ClockJumps::default(),
         }
     }
@@ -276,11 +279,13 @@ impl Table {
             }
             _ => (self.held(), false),
         };
-        saved::Table { definition, rows, count: self.count(), is_full, is_stale }
+        let (count, coverage) = (self.count(), self.coverage.clone());
+        saved::Table { definition, rows, count, is_full, is_stale, coverage }
     }
 
-    fn restore(saved::Table { definition, rows, count, is_full, is_stale }: saved::Table) -> Self {
-        let mut table = Self { is_stale, ..Self::new(definition) };
+    fn restore(saved: saved::Table) -> Self {
+        let saved::Table { definition, rows, count, is_full, is_stale, coverage } = saved;
+        let mut table = Self { is_stale, coverage, ..Self::new(definition) };
         match &mut table.contents {
             Contents::Stream(history) => {
                 *history = History { rows: copies(rows).collect(), count, is_full }

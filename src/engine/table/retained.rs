@@ -9,7 +9,7 @@ use transom_sdk::{Column, Interval, Schema, Timestamp, Type, Value, Zone};
 
 use crate::catalog::fold_case;
 use crate::engine::batch::Row;
-use crate::engine::saved::{ColumnValues, Segment, SegmentColumn, SegmentFile, TableDef};
+use crate::engine::saved::{ColumnValues, Segment, SegmentFile, TableDef};
 use crate::expr::{Comparison, Env, Expr, calendar};
 
 const EARLIEST: Timestamp = Timestamp::from_nanos(i64::MIN);
@@ -87,21 +87,39 @@ pub fn retained_since(definition: Option<&TableDef>, now: Timestamp, zone: &Zone
 }
 
 impl SegmentFile {
-    /// How many of its rows are from `time` or later, if they are spread evenly.
+    /// How many of its rows are from `time` or later, if each half of them is spread evenly.
     pub fn rows_from(&self, time: Timestamp) -> u64 {
         if time <= self.first {
             return self.rows;
         } else if time > self.last {
             return 0;
         }
-        let share = self.last.since(time).div_duration_f64(self.last.since(self.first));
-        (self.rows as f64 * share) as u64
+        let halves = match time <= self.median {
+            true => 1.0 + self.median.since(time).div_duration_f64(self.median.since(self.first)),
+            false => self.last.since(time).div_duration_f64(self.last.since(self.median)),
+        };
+        (self.rows as f64 * halves / 2.0) as u64
+    }
+
+    pub fn overlaps(&self, period: &Period) -> bool {
+        *period.start() <= self.last && self.first <= *period.end()
     }
 }
 
 impl Segment {
-    pub(super) fn column(&self, name: &str) -> Option<&SegmentColumn> {
-        self.columns.iter().find(|column| column.name.as_str() == name)
+    /// Where it has the values of one of its stream's columns, if it has any.
+    pub(super) fn values(&self, column: &Column) -> Option<&ColumnValues> {
+        let name = fold_case(&column.name);
+        self.columns.iter().find(|it| it.name == name).map(|it| &it.values)
+    }
+
+    /// How many of its rows, expired or not, have NULL in one of its stream's columns.
+    pub(super) fn nulls(&self, column: &Column) -> u64 {
+        match self.values(column) {
+            Some(ColumnValues::Stored(place)) => self.file.nulls.get(*place).copied().unwrap_or(0),
+            Some(ColumnValues::Constant(value)) if !value.is_null() => 0,
+            _ => self.file.rows,
+        }
     }
 }
 
@@ -113,6 +131,31 @@ impl Retained {
 
     fn archived_from(&self, time: Timestamp) -> u64 {
         self.segments.iter().map(|segment| segment.file.rows_from(time)).sum()
+    }
+
+    /// The files that may have rows of `period`.
+    pub fn segments_in(&self, period: &Period) -> Vec<Segment> {
+        self.segments.iter().filter(|it| it.file.overlaps(period)).cloned().collect()
+    }
+
+    /// How many rows in files have NULL in the column at `position`, or with none, how many there
+    /// are. Only a file whose rows have partly expired is read.
+    pub fn archived_nulls(&self, position: Option<usize>) -> u64 {
+        let demand = Demand { columns: Some(Vec::from_iter(position)), condition: None };
+        let count = |segment: &Segment| {
+            let all =
+                position.map_or(segment.file.rows, |it| segment.nulls(&self.schema.columns[it]));
+            if all == 0 || self.since <= segment.file.first {
+                return all;
+            }
+            let mut found = 0;
+            let read = self.scan_segment(segment, &(self.since..=LATEST), &demand, &mut |row| {
+                found += u64::from(position.is_none_or(|it| row[it].is_null()));
+                Ok(())
+            });
+            read.map_or(all, |()| found)
+        };
+        self.segments.iter().map(count).sum()
     }
 
     /// A period that has all the rows in it, if there may be any.
@@ -189,7 +232,7 @@ impl Retained {
     ) -> Result<(), String> {
         let (file, width) = (&segment.file, self.schema.columns.len());
         let (stored, time) = (&file.layout.columns, file.layout.time);
-        if file.last < *during.start() || *during.end() < file.first {
+        if !file.overlaps(during) {
             return Ok(());
         }
         let is_wanted = |position| demand.columns.as_ref().is_none_or(|it| it.contains(&position));
@@ -208,7 +251,7 @@ impl Retained {
         sources.extend([Some(time), (segment.number_offset == 0).then_some(stored.len() - 1)]);
         let (mut row, mut feeds) = (vec![Value::Null; width + 2], Vec::new());
         for (position, column) in self.schema.columns.iter().enumerate() {
-            match segment.column(&fold_case(&column.name)).map(|it| &it.values) {
+            match segment.values(column) {
                 Some(&ColumnValues::Stored(place)) => {
                     let is_as_stored = stored[place].1 == column.ty;
                     let check = (!is_as_stored || column.not_null).then_some(column);

@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 use transom_sdk::{Schema, Timestamp, Value};
 
 use crate::catalog::fold_case;
-use crate::engine::saved::{ArchiveChange, SegmentFile};
+use crate::engine::saved::{ArchiveChange, Repair, SegmentFile};
 use crate::engine::{Input, Row, memory_size, row_maker};
 use crate::expr::Env;
 use crate::format::timed_rows::{self, CsvOptions};
@@ -44,6 +44,7 @@ struct Loader {
     rows: Vec<Row>,
     bytes: usize,
     files: Vec<Arc<SegmentFile>>,
+    repair: Option<Box<Repair>>,
 }
 
 impl Loader {
@@ -76,7 +77,15 @@ impl Driver {
         let used = policy::used_bytes(&self.instance.engine.archive_status());
         let room = policy::capacity(self.shared.history.budget.limit(Share::History, used));
         let (shared, room) = (self.shared.clone(), room.saturating_sub(used));
-        Ok(Loader { shared, schema, room, rows: Vec::new(), bytes: 0, files: Vec::new() })
+        Ok(Loader {
+            shared,
+            schema,
+            room,
+            rows: Vec::new(),
+            bytes: 0,
+            files: Vec::new(),
+            repair: None,
+        })
     }
 }
 
@@ -131,7 +140,8 @@ impl Handle {
         self.add_history(read).await
     }
 
-    /// Gives a retained query the results that it would have had before its earliest row.
+    /// Gives a retained query the results that it would have had before its earliest row, and
+    /// mends those that lack loaded rows.
     pub async fn backfill(&self, query: String) -> Result<Loaded, Failure> {
         let _alone = BACKFILL.lock().await;
         let begin = move |driver: &mut Driver| {
@@ -139,11 +149,19 @@ impl Handle {
             driver.relation(&query)?;
             let backfill = Backfill::plan(&mut driver.instance, &query);
             let backfill = backfill.map_err(|why| Failure::Refused(why.to_string()))?;
-            Ok::<_, Failure>((driver.loader(backfill.schema.clone())?, backfill))
+            let loader = driver.loader(backfill.schema.clone())?;
+            // This comes first, since a window may close while the rest is worked out.
+            let refill = Input::Refill { query: query.into() };
+            let refilled = driver.instant(|driver| driver.admit(refill));
+            refilled.map_err(|why| Failure::Refused(why.to_string()))?;
+            Ok::<_, Failure>((loader, backfill))
         };
         let (mut loader, backfill) = self.ask(begin).await??;
         self.add_history(move |is_cancelled| {
-            backfill.run(is_cancelled, &mut |row, at| loader.push(row, at))?;
+            let shared = loader.shared.clone();
+            let mut take = |row: &[Value], at| loader.push(row, at);
+            let repair = backfill.run(&shared.history.folder, is_cancelled, &mut take)?;
+            loader.repair = Some(repair.into());
             loader.write()?;
             Ok((loader, Loaded::default()))
         })
@@ -160,10 +178,10 @@ impl Handle {
             self.shared.history.due.notify_one();
             Failure::Refused(format!("{why:#}"))
         });
-        let (Loader { schema, files, .. }, loaded) = written?;
+        let (Loader { schema, files, repair, .. }, loaded) = written?;
         let rows = files.iter().map(|file| file.rows).sum();
         let add = |driver: &mut Driver| {
-            let input = Input::Archive(ArchiveChange::Load { schema, files });
+            let input = Input::Archive(ArchiveChange::Load { schema, files, repair });
             driver.instant(|driver| driver.admit(input)).map(|()| driver.journal.store().barrier())
         };
         let stored =

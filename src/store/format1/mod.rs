@@ -134,7 +134,14 @@ fn table(stored: old::Table, relation: old::Relation) -> Result<saved::Table> {
     };
     let (schema, retention, is_fixed) = (stored.schema, relation.retention, relation.is_fixed);
     let definition = TableDef { schema, source, retention, time_by, is_fixed, refusal: None };
-    Ok(saved::Table { definition, rows, count, is_full, is_stale: false })
+    Ok(saved::Table {
+        definition,
+        rows,
+        count,
+        is_full,
+        is_stale: false,
+        coverage: Default::default(),
+    })
 }
 
 fn calls(

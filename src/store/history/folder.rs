@@ -17,7 +17,7 @@ use transom_sdk::{Schema, Text, Timestamp, Value};
 use super::reader::BlockReader;
 use super::writer::{SegmentWriter, layout_of};
 use crate::engine::saved::{FileLayout, Segment, SegmentFile};
-use crate::engine::{ArchiveStatus, BlockVisitor, Bounds, Row, SegmentReader};
+use crate::engine::{ArchiveStatus, BlockVisitor, Bounds, Period, Row, SegmentReader};
 use crate::store::folder::make_private;
 
 pub const SEGMENTS: &str = "segments";
@@ -74,6 +74,30 @@ impl SegmentFolder {
         inputs: &[Segment],
         is_cancelled: &dyn Fn() -> bool,
     ) -> Result<Arc<SegmentFile>> {
+        self.rewrite(inputs, None, is_cancelled)
+    }
+
+    /// Writes the rows of a file that are outside `period` to a new one, if there are any.
+    pub fn trim(
+        &self,
+        input: &Segment,
+        period: &Period,
+        is_cancelled: &dyn Fn() -> bool,
+    ) -> Result<Option<Arc<SegmentFile>>> {
+        if period.contains(&input.file.first) && period.contains(&input.file.last) {
+            return Ok(None);
+        }
+        let rest = self.rewrite(std::slice::from_ref(input), Some(period), is_cancelled)?;
+        Ok(Some(rest).filter(|file| file.rows > 0))
+    }
+
+    fn rewrite(
+        &self,
+        inputs: &[Segment],
+        except: Option<&Period>,
+        is_cancelled: &dyn Fn() -> bool,
+    ) -> Result<Arc<SegmentFile>> {
+        let is_left_out = |time: &Value| matches!(time, Value::Timestamp(at) if except.is_some_and(|it| it.contains(at)));
         let layout = &inputs.first().context("there is nothing to merge")?.file.layout;
         let mut runs = Vec::new();
         for segment in inputs {
@@ -93,7 +117,9 @@ impl SegmentFolder {
                 ensure!(!is_cancelled(), "it was cancelled");
                 loop {
                     let run = &mut runs[least];
-                    writer.push(run.reader.block.iter().map(|values| &values[run.next]))?;
+                    if !is_left_out(&run.reader.block[layout.time][run.next]) {
+                        writer.push(run.reader.block.iter().map(|values| &values[run.next]))?;
+                    }
                     run.next += 1;
                     if run.next == run.count && !run.refill(self)? {
                         runs.swap_remove(least);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use transom_sdk::{Text, Timestamp};
 
 use crate::engine::saved::Segment;
-use crate::engine::{ArchiveStatus, RecentRows, memory_size, time_of};
+use crate::engine::{ALL_TIME, ArchiveStatus, RecentRows, memory_size, time_of};
 
 /// The memory that all streams' recent rows may take. Each checkpoint holds them all.
 const MAX_RECENT_BYTES: usize = 4 << 20;
@@ -102,14 +102,18 @@ pub fn evictions(archives: &[ArchiveStatus], capacity: u64) -> Vec<(Text, Segmen
     evicted
 }
 
-/// The room that each stream will need once it holds all of its `retain`, at its rate so far.
+/// The room that each stream will need once it holds all of its `retain`, at its rate of late.
 pub fn forecast(archives: &[ArchiveStatus], now: Timestamp) -> Vec<(Text, u64)> {
     let need = |archive: &ArchiveStatus| {
         let files = || archive.segments.iter().map(|segment| &segment.file);
-        let (largest, first) =
-            (files().max_by_key(|it| it.rows)?, files().map(|it| it.first).min()?);
-        let (age, rows) = (now.since(first), files().map(|file| file.rows).sum::<u64>());
-        let period = archive.period.filter(|_| age >= MIN_SAMPLE.0 && rows >= MIN_SAMPLE.1)?;
+        let rows_from = |time: Timestamp| files().map(|file| file.rows_from(time)).sum::<u64>();
+        let (largest, all) = (files().max_by_key(|it| it.rows)?, rows_from(*ALL_TIME.start()));
+        // The rate is that of the later half of the rows, which a few very old ones do not dilute.
+        let mut times: Vec<_> = files().map(|file| file.median).collect();
+        times.sort_unstable();
+        let middle = times[times.partition_point(|it| rows_from(*it) >= all / 2).saturating_sub(1)];
+        let (age, rows) = (now.since(middle), rows_from(middle));
+        let period = archive.period.filter(|_| age >= MIN_SAMPLE.0 / 2 && all >= MIN_SAMPLE.1)?;
         // Small files are merged into ones as dense as the largest.
         let row_bytes = largest.bytes as f64 / largest.rows.max(1) as f64;
         Some((row_bytes * rows as f64 * period.div_duration_f64(age)) as u64)

@@ -16,7 +16,7 @@ use transom_sdk::{Digest, Schema, Text, Timestamp, Type, Value};
 use super::CHECKSUMS;
 use super::column::{self, ColumnBuffer};
 use super::reader::read_footer;
-use crate::catalog::fold_case;
+use crate::catalog::{fold_case, series_key};
 use crate::engine::saved::{FileLayout, SegmentFile};
 use crate::engine::{Row, time_of};
 
@@ -28,6 +28,8 @@ const PAGE_ROWS: usize = 8192;
 /// Past these sizes a dictionary costs more than it saves. Whole numbers then go as differences.
 const DICTIONARY_BYTES: usize = 128 << 10;
 const TIME_DICTIONARY_BYTES: usize = 16 << 10;
+/// One row in this many is looked at to find the median time.
+const SAMPLED: u64 = 64;
 
 /// The layout for these rows of a stream, each followed by its time and its number.
 ///
@@ -35,11 +37,7 @@ const TIME_DICTIONARY_BYTES: usize = 16 << 10;
 /// stand together, and differ little from one to the next.
 pub fn layout_of(schema: &Schema, rows: &[Row]) -> FileLayout {
     let mut columns: Vec<_> = schema.columns.iter().map(|it| (it.name.clone(), it.ty)).collect();
-    // The last column is taken to be what was measured.
-    let names = columns.iter().map(|(_, ty)| *ty).enumerate().take(columns.len().saturating_sub(1));
-    let mut names = names.skip_while(|(_, ty)| !matches!(ty, Type::Text | Type::Integer));
-    let key = names.next().into_iter().chain(names.take_while(|(_, ty)| *ty == Type::Text));
-    let mut order: Vec<_> = key.map(|(place, _)| place).collect();
+    let mut order = series_key(&schema.columns);
 
     let has_times = |place: &usize| rows.iter().all(|row| row[*place] == time_of(row).into());
     let own_time = (0..columns.len()).find(has_times);
@@ -64,6 +62,9 @@ pub struct SegmentWriter {
     buffered: (usize, usize),
     rows: u64,
     period: Option<(Timestamp, Timestamp)>,
+    /// The times of some of the rows.
+    sample: Vec<Timestamp>,
+    nulls: Vec<u64>,
     blobs: BTreeSet<Digest>,
 }
 
@@ -76,8 +77,9 @@ impl SegmentWriter {
         let file =
             SerializedFileWriter::new(file, schema.build()?.into(), properties(&layout).into())?;
         let buffers = layout.columns.iter().map(|(_, ty)| ColumnBuffer::new(*ty)).collect();
-        let (buffered, rows, period, blobs) = Default::default();
-        Ok(Self { file, layout, buffers, buffered, rows, period, blobs })
+        let nulls = vec![0; layout.columns.len()];
+        let (buffered, rows, period, sample, blobs) = Default::default();
+        Ok(Self { file, layout, buffers, buffered, rows, period, sample, nulls, blobs })
     }
 
     /// Takes a value for each column. Rows must come in the layout's order.
@@ -88,7 +90,9 @@ impl SegmentWriter {
                 &Value::Timestamp(time) if place == self.layout.time => {
                     let (first, last) = self.period.unwrap_or((time, time));
                     self.period = Some((first.min(time), last.max(time)));
+                    self.sample.extend(is_sampled(self.rows).then_some(time));
                 }
+                Value::Null => self.nulls[place] += 1,
                 Value::Blob(blob) if blob.content().is_none() => {
                     self.blobs.insert(blob.digest());
                 }
@@ -133,6 +137,7 @@ impl SegmentWriter {
         let file = self.file.into_inner()?;
         file.sync_all()?;
         let (bytes, (first, last)) = (file.metadata()?.len(), self.period.unwrap_or_default());
+        self.sample.sort_unstable();
         Ok(SegmentFile {
             name: name(first)?,
             layout: self.layout,
@@ -141,9 +146,16 @@ impl SegmentWriter {
             checksum: crc32fast::hash(&read_footer(&file, bytes)?),
             first,
             last,
+            median: self.sample.get(self.sample.len() / 2).copied().unwrap_or(first),
+            nulls: self.nulls,
             blobs: self.blobs.into_iter().collect(),
         })
     }
+}
+
+/// Steps of the golden ratio keep no rhythm with the points, each of which has its rows together.
+fn is_sampled(row: u64) -> bool {
+    row.wrapping_mul(0x9E37_79B9_7F4A_7C15) <= u64::MAX / SAMPLED
 }
 
 fn properties(layout: &FileLayout) -> WriterProperties {

@@ -8,12 +8,14 @@ use transom_sdk::{Blob, Date, Interval, Reading, Timestamp, Value, Zone};
 
 use super::site::{Site, at, show};
 use crate::ddl::{Origin, Reconnect};
-use crate::engine::saved::{ArchiveChange, Segment};
-use crate::engine::{ALL_TIME, ClockStep, Input, Output, RecentRows, number_of};
+use crate::engine::saved::{ArchiveChange, Repair, Segment};
+use crate::engine::{ALL_TIME, ClockStep, Input, Output, RecentRows, Row, number_of};
+use crate::replay::Backfill;
 use crate::sql;
 use crate::store::history::{SEGMENTS, SegmentFolder, policy};
 
-const DAY: i64 = 86_400_000;
+const HOUR: i64 = 3_600_000;
+const DAY: i64 = 24 * HOUR;
 const READINGS: &str =
     "CREATE STREAM s (point INTEGER, room TEXT, value FLOAT) WITH (retain = '10 days');";
 
@@ -53,8 +55,46 @@ impl Site {
         self.change(ArchiveChange::Merge { inputs, output });
     }
 
-    fn expired(&mut self, now: i64) -> usize {
+    fn add(&mut self, name: &str, rows: Vec<(Timestamp, Vec<Value>)>, repair: Option<Box<Repair>>) {
+        let schema = self.instance.engine.retained(name).unwrap().schema;
+        let timed = |(n, (at, row)): (i64, (Timestamp, Vec<Value>))| -> Row {
+            row.into_iter().chain([at.into(), n.into()]).collect()
+        };
+        let rows: Vec<_> = (1..).zip(rows).map(timed).collect();
+        let file = (!rows.is_empty()).then(|| self.segment_folder().write(&schema, rows).unwrap());
+        self.change(ArchiveChange::Load { schema, files: Vec::from_iter(file), repair });
+    }
+
+    /// Loads 1 kWh of `point` in the middle of each of these hours.
+    fn load(&mut self, point: i64, hours: std::ops::Range<i64>) {
+        let rows = hours.map(|hour| (at(hour * HOUR + HOUR / 2), vec![point.into(), 1.into()]));
+        self.add("s", rows.collect(), None);
+    }
+
+    /// Says how many rows it added.
+    fn backfill(&mut self, query: &str) -> usize {
+        let (backfill, mut rows) = (Backfill::plan(&mut self.instance, query).unwrap(), Vec::new());
+        self.input(self.instance.engine.now(), Input::Refill { query: query.into() });
+        let repair = backfill.run(&self.segment_folder(), &|| false, &mut |row, at| {
+            rows.push((at, row.to_vec()));
+            Ok(())
+        });
+        let count = rows.len();
+        self.add(query, rows, Some(repair.unwrap().into()));
+        count
+    }
+
+    fn wait_until(&mut self, now: i64) {
         self.instant(at(now), |_| ());
+    }
+
+    fn after_a_crash(mut self, rules: &str) -> Self {
+        self.commit();
+        Self::open(&self.files(), rules, self.instance.engine.now()).unwrap()
+    }
+
+    fn expired(&mut self, now: i64) -> usize {
+        self.wait_until(now);
         self.instance.engine.archive_status().iter().map(|it| it.expired.len()).sum()
     }
 
@@ -130,6 +170,7 @@ fn a_select_over_files_gives_what_it_gives_over_memory() {
         "SELECT * FROM s [PARTITION BY point ROWS 2]",
         "SELECT point, first(value), last(value), count(DISTINCT room) FROM s GROUP BY point",
         "SELECT time_bucket(10 MINUTES, at) AS t, room, avg(value) FROM s GROUP BY t, room HAVING count(*) > 99",
+        "SELECT time_bucket_gapfill(20 SECONDS, at) AS t, point, locf(max(value)), count(*) FROM s GROUP BY t, point",
         "SELECT DISTINCT room FROM s",
         "SELECT point, value FROM s ORDER BY value DESC, point LIMIT 9 OFFSET 3",
         "SELECT label, count(value) FROM s JOIN points ON id = point GROUP BY label",
@@ -383,4 +424,144 @@ fn small_files_are_merged_and_the_largest_stream_gives_way() {
     assert_eq!((stream.as_str(), oldest.file.last), ("s", at(3_600_000)));
     let need: u64 = policy::forecast(&status, at(9 * 3_600_000)).iter().map(|it| it.1).sum();
     assert!((used * 28..used * 32).contains(&need), "{need} for {used}, in 8 of 240 hours");
+}
+
+#[test]
+fn one_old_row_does_not_lower_the_forecast() {
+    let [alone, with_old] = [0, 1].map(|old| {
+        let mut site = Site::new(METERS);
+        let times = (0..old).map(|_| -80 * DAY).chain((1..=20_000).map(|n| n * -2000));
+        site.add("s", times.map(|it| (at(it), vec![(it % 7).into(), it.into()])).collect(), None);
+        let status = site.instance.engine.archive_status();
+        policy::forecast(&status, at(0))[0].1 / policy::used_bytes(&status)
+    });
+    // The rows span a 194th of `retain`.
+    assert!([alone, with_old].iter().all(|it| (175..215).contains(it)), "{alone}, {with_old}");
+}
+
+#[test]
+fn not_null_is_refused_for_rows_in_files_until_they_expire() {
+    let mut site = Site::new("");
+    site.run(at(0), READINGS);
+    site.write(1, [vec![1.into(), "lab".into(), Value::Null]]);
+    site.write(DAY, [vec![2.into(), "lab".into(), 1.0.into()]]);
+    site.flush();
+    let refusal = |site: &mut Site, alteration: &str| {
+        let statement = &sql::parse(&format!("ALTER STREAM s {alteration}")).unwrap()[0];
+        site.instance.prepare(statement, Origin::Request).err().map(|it| it.to_string())
+    };
+    let (add, set) = ("ADD COLUMN unit TEXT NOT NULL", "ALTER value SET NOT NULL");
+    assert!(refusal(&mut site, add).unwrap().contains("NULL in 2 rows"));
+    assert!(refusal(&mut site, set).unwrap().contains("NULL in 1 row"));
+    assert_eq!(refusal(&mut site, "ALTER room SET NOT NULL"), None);
+    site.wait_until(10 * DAY + 2);
+    assert!(refusal(&mut site, add).unwrap().contains("NULL in 1 row"));
+    assert_eq!(refusal(&mut site, set), None);
+}
+
+#[test]
+fn a_reload_does_not_say_that_it_keeps_rows_in_files_that_do_not_fit() {
+    let mut site = Site::new(READINGS);
+    site.write(1, [Value::Null, 1.0.into()].map(|value| vec![1.into(), "lab".into(), value]));
+    site.flush();
+    for (columns, said) in [
+        ("room TEXT, value FLOAT, unit TEXT NOT NULL", "setting aside 2 rows for 30 days"),
+        ("room TEXT, value FLOAT", "bringing back 2 rows"),
+        ("room TEXT, value FLOAT NOT NULL", "keeping 1 row, setting aside 1 row for 30 days"),
+        (
+            "room INTEGER, value FLOAT",
+            "converting 2 rows in files (any that do not fit are set aside)",
+        ),
+    ] {
+        let outcome = site.edit(2, &READINGS.replace("room TEXT, value FLOAT", columns));
+        assert_eq!(outcome, format!("replaced the stream `s`, {said}"));
+    }
+}
+
+const METERS: &str = "
+    CREATE STREAM s (point INTEGER, kwh INTEGER) WITH (retain = '90 days');
+    CREATE QUERY daily WITH (retain = '10 years') AS
+      SELECT RSTREAM point, sum(kwh) FROM s [RANGE 1 DAY SLIDE 1 DAY] GROUP BY point;
+    CREATE QUERY hourly WITH (retain = '10 years') AS
+      SELECT RSTREAM point, sum(kwh) AS kwh FROM s [RANGE 1 HOUR SLIDE 1 HOUR] GROUP BY point;
+    CREATE QUERY of_hours WITH (retain = '10 years') AS
+      SELECT point, sum(kwh) FROM hourly [RANGE 1 DAY], every(1 DAY) GROUP BY point;
+    CREATE QUERY high WITH (retain = '10 years') AS
+      SELECT ISTREAM point FROM s [RANGE 1 DAY] GROUP BY point HAVING sum(kwh) > 5;";
+
+#[test]
+fn a_backfill_fills_the_open_window_fires_nothing_and_outlasts_a_crash() {
+    let mut site = Site::new(METERS);
+    site.insert(at(DAY - 9), "s", &[1.into(), 1.into()]);
+    site.load(1, -24..24);
+    assert_eq!(["daily", "hourly", "of_hours", "high"].map(|it| site.backfill(it)), [1, 47, 1, 1]);
+    let mut site = site.after_a_crash(METERS);
+    assert_eq!(site.select("SELECT count(*) FROM high WHERE at > '2026-01-01'").unwrap(), ["0"]);
+    site.insert(at(DAY - 5), "s", &[1.into(), 1.into()]);
+    site.wait_until(DAY + 1);
+    assert_eq!(site.shown("daily"), ["1 24", "1 26"]);
+    assert_eq!(site.shown("of_hours"), site.shown("daily"));
+}
+
+#[test]
+fn a_backfill_mends_the_results_that_later_loads_belong_in() {
+    let mut site = Site::new(METERS);
+    site.wait_until(4 * DAY + 12 * HOUR + 1);
+    for (point, hours) in [(1, 40..72), (1, 0..10), (1, 10..40), (2, 60..108), (2, 100..101)] {
+        site.load(point, hours);
+        ["daily", "hourly", "of_hours"].into_iter().for_each(|query| _ = site.backfill(query));
+    }
+    assert_eq!(site.backfill("daily"), 0);
+    let mut site = site.after_a_crash(METERS);
+    site.wait_until(5 * DAY);
+    assert_eq!(site.shown("daily"), ["1 24", "1 24", "1 24", "2 12", "2 24", "2 13"]);
+    assert_eq!(site.shown("of_hours"), site.shown("daily"));
+}
+
+#[test]
+fn a_window_that_cannot_be_filled_is_mended_once_it_has_closed() {
+    let rules = METERS.replacen("FROM s", "FROM valid", 1);
+    let valid = "CREATE QUERY valid AS SELECT * FROM s WHERE kwh > 0; CREATE QUERY daily";
+    let mut site = Site::new(&rules.replace("CREATE QUERY daily", valid));
+    site.insert(at(DAY - 9), "s", &[1.into(), 1.into()]);
+    site.load(1, 0..24);
+    site.backfill("daily");
+    site.wait_until(DAY + 1);
+    site.backfill("daily");
+    assert_eq!(site.shown("daily"), ["1 25"]);
+}
+
+#[test]
+fn a_backfill_leaves_a_result_whose_rows_are_not_all_retained() {
+    let mut site = Site::new(&METERS.replace(" WITH (retain = '90 days')", ""));
+    site.insert(at(HOUR), "s", &[1.into(), 7.into()]);
+    site.edit(2 * HOUR, METERS);
+    site.wait_until(3 * DAY);
+    site.load(1, -24..0);
+    site.backfill("daily");
+    assert_eq!(site.shown("daily"), ["1 24", "1 7"]);
+}
+
+#[test]
+fn a_new_query_that_runs_behind_gets_the_latest_retained_rows_once_and_fires_nothing() {
+    let stream = "CREATE STREAM s (ts TIMESTAMP, v INTEGER) TIME BY ts LATENESS 1 HOUR
+                    WITH (retain = '9 days');";
+    let rules = format!(
+        "{stream} CREATE QUERY total AS SELECT sum(v) FROM s [RANGE 1 DAY];
+         CREATE QUERY entered WITH (retain = '1 day') AS SELECT ISTREAM v FROM s [RANGE 1 DAY];
+         CREATE QUERY each WITH (retain = '1 day') AS SELECT v FROM s"
+    );
+    let (mut site, row) = (Site::new(stream), |time, v: i64| vec![at(time).into(), v.into()]);
+    site.write(HOUR, [row(HOUR, 1)]);
+    site.write(3 * HOUR, [row(3 * HOUR - 5, 2)]);
+    site.add("s", vec![(at(3 * HOUR - 9), row(3 * HOUR - 9, 4))], None);
+    site.edit(3 * HOUR, &rules);
+    site.write(3 * HOUR + 1, [row(3 * HOUR - 5, 8)]);
+    let rules = rules.replace("sum(v) FROM s [RANGE 1 DAY]", "sum(v) FROM s [RANGE 2 DAYS]");
+    site.edit(3 * HOUR + 2, &rules);
+    let mut site = site.after_a_crash(&rules);
+    site.wait_until(5 * HOUR);
+    assert_eq!(["total", "entered", "each"].map(|it| site.shown(it)), [["15"], ["8"], ["8"]]);
+    site.backfill("each");
+    assert_eq!(site.select("SELECT v FROM each ORDER BY v").unwrap(), ["1", "2", "4", "8"]);
 }

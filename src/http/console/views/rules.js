@@ -10,6 +10,7 @@ const COUNTS = {
   "Brought back": "returned",
   "Set aside": "set_aside",
   "Partly set aside": "narrowed",
+  "May not fit": "unchecked",
   Refilled: "refilled",
   Restarted: "restarted",
   "Would fire": "firing",
