@@ -158,11 +158,7 @@ impl<'a> Handover<'a, '_> {
                 Some(&(donor, other)) => self.with_donor(donor, |it| it.fill(index, Some(other))),
                 None => self.fill(index, pairs.get(&index).copied()),
             }
-            let fires = match &node.op {
-                Op::Invoke(call) => call.method.function.is_action && call.terms.keep.is_none(),
-                op => matches!(op, Op::Insertions),
-            };
-            if fires && !node.is_per_instant && refill.has_history {
+            if node.fires() && refill.has_history {
                 self.carried(index).mutes = true;
             }
             // What is given again goes no further than a stream.

@@ -295,11 +295,7 @@ impl Circuit {
         exec: &mut ExecutionContext<'_>,
     ) {
         for (index, node) in self.program.nodes.iter().enumerate() {
-            let fires = match &node.op {
-                Op::Invoke(call) => call.method.function.is_action && call.terms.keep.is_none(),
-                op => matches!(op, Op::Insertions),
-            };
-            if fires && !node.is_per_instant {
+            if node.fires() {
                 self.carried.entry(index).or_default().mutes = true;
             }
         }

@@ -209,6 +209,17 @@ pub struct OnFailure {
     pub choosers: Vec<(usize, Vec<Option<usize>>)>,
 }
 
+impl Node {
+    /// Whether it emits or acts once for each row that enters and stays.
+    pub fn fires(&self) -> bool {
+        match &self.op {
+            _ if self.is_per_instant => false,
+            Op::Invoke(call) => call.method.function.is_action && call.terms.keep.is_none(),
+            op => matches!(op, Op::Insertions),
+        }
+    }
+}
+
 impl Program {
     /// Each scan, with its node.
     pub fn scans(&self) -> impl Iterator<Item = (usize, &Scan)> {
