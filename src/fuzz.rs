@@ -120,7 +120,7 @@ pub fn payload(data: &[u8]) {
 }
 
 fn play(rules: &str, content: &[u8], form: Form) {
-    let file = |text: &str| RulesFile { path: "fuzz.sql".into(), text: text.into() };
+    let file = |text: &str| RulesFile::new("fuzz.sql", text);
     let options = replay::Options {
         zone: Zone::UTC,
         until: None,

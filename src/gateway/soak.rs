@@ -120,7 +120,7 @@ async fn memory_and_disk_stay_flat() {
     tokio::spawn(axum::serve(listener, axum::Router::new().fallback(async || ())).into_future());
 
     let (folder, zone, mut stderr) = (tempfile::TempDir::new().unwrap(), Zone::UTC, io::stderr());
-    let files = [RulesFile { path: "soak.sql".into(), text: RULES.to_owned() }];
+    let files = [RulesFile::new("soak.sql", RULES)];
     let rules = rules::check(&files, &zone, Secrets::Unread, &mut Report::new(&mut stderr, false));
     let data = Data { folder: Some(folder.path().to_owned()), ..Data::default() };
     let (mdns, broker) = (Mdns::new(Interfaces::Off), BrokerChoice::Announced);

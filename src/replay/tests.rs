@@ -36,7 +36,7 @@ fn sheet<'a>(table: &str, csv: &'a str) -> Recording<'a> {
 
 /// The output, then the report, then the error.
 fn run(rules: &str, recordings: Vec<Recording>, options: &Options) -> String {
-    let files = [RulesFile { path: "rules.sql".into(), text: rules.into() }];
+    let files = [RulesFile::new("rules.sql", rules)];
     let (mut out, mut log) = (Vec::new(), Vec::new());
     let result = replay(&files, recordings, options, &mut out, &mut Report::new(&mut log, false));
     let error = result.err().map(|error| format!("error: {error:#}")).unwrap_or_default();

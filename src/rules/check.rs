@@ -42,8 +42,7 @@ impl<'a> Report<'a> {
 
     pub fn diagnostic(&mut self, file: &RulesFile, diagnostic: &Diagnostic) {
         self.errors += usize::from(diagnostic.severity == Severity::Error);
-        let text = diagnostic.render(&file.path.to_string_lossy(), &file.text, self.colour);
-        self.note(text.trim_end());
+        self.note(file.render(diagnostic, self.colour).trim_end());
     }
 
     fn answer(&mut self, answer: &Answer) {

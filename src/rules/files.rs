@@ -6,14 +6,25 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::format::text;
+use crate::sql::{Diagnostic, Excerpts};
 
 /// The text of one rules file.
 pub struct RulesFile {
     pub path: PathBuf,
     pub text: String,
+    excerpts: Excerpts,
 }
 
 impl RulesFile {
+    pub fn new(path: impl Into<PathBuf>, text: impl Into<String>) -> Self {
+        Self { path: path.into(), text: text.into(), excerpts: Excerpts::default() }
+    }
+
+    /// The message of `diagnostic`, with an excerpt that marks its place.
+    pub fn render(&self, diagnostic: &Diagnostic, colour: bool) -> String {
+        diagnostic.render_from(&self.excerpts, &self.path.to_string_lossy(), &self.text, colour)
+    }
+
     /// What its `file('…')` paths are relative to.
     pub fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new(""))
@@ -33,7 +44,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<RulesFile>> {
         for path in found {
             if seen.insert(fs::canonicalize(&path).unwrap_or_else(|_| path.clone())) {
                 let text = File::open(&path).and_then(text::read_all);
-                files.push(RulesFile { text: text.with_context(|| unreadable(&path))?, path });
+                files.push(RulesFile::new(&path, text.with_context(|| unreadable(&path))?));
             }
         }
     }

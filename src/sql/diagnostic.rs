@@ -1,4 +1,5 @@
 use std::fmt;
+use std::sync::OnceLock;
 
 use ariadne::{Color, Config, IndexType, Label, Report, ReportKind, Source};
 
@@ -13,6 +14,10 @@ pub enum Severity {
     Error,
     Warning,
 }
+
+/// A text with its lines found and its passwords hidden, which is done once for all its diagnostics.
+#[derive(Default)]
+pub struct Excerpts(OnceLock<Source>);
 
 /// Something to tell the user about a place in their text.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -61,6 +66,17 @@ impl Diagnostic {
 
     /// The message with an excerpt of `source` that marks the place, and shows no password.
     pub fn render(&self, file_name: &str, source: &str, colour: bool) -> String {
+        self.render_from(&Excerpts::default(), file_name, source, colour)
+    }
+
+    /// The same, with the `excerpts` of `source`.
+    pub fn render_from(
+        &self,
+        Excerpts(excerpts): &Excerpts,
+        file_name: &str,
+        source: &str,
+        colour: bool,
+    ) -> String {
         let (kind, color) = match self.severity {
             Severity::Error => (ReportKind::Error, Color::Red),
             Severity::Warning => (ReportKind::Warning, Color::Yellow),
@@ -78,10 +94,8 @@ impl Diagnostic {
             .with_label(Label::new((file_name, range)).with_message("here").with_color(color));
         report.with_helps(&self.help);
         let (mut text, word) = (Vec::new(), kind.to_string());
-        match report
-            .finish()
-            .write((file_name, Source::from(secrets::blank_out(source))), &mut text)
-        {
+        let lines = excerpts.get_or_init(|| secrets::blank_out(source).into());
+        match report.finish().write((file_name, lines), &mut text) {
             // All else says `error:`. A custom kind would too, but is coloured even in a pipe.
             Ok(()) => String::from_utf8_lossy(&text).replacen(&word, &word.to_lowercase(), 1),
             Err(_) => format!("{self}\n"),

@@ -13,7 +13,7 @@ mod span;
 #[cfg(test)]
 mod tests;
 
-pub use diagnostic::{Diagnostic, Severity};
+pub use diagnostic::{Diagnostic, Excerpts, Severity};
 pub use lexer::dollar_quote;
 #[cfg(any(test, feature = "shell"))]
 pub use lexer::is_complete;

@@ -65,7 +65,7 @@ fn rules(carrier: &Carrier) -> [RulesFile; 2] {
         carrier.url()
     );
     [("rules.sql", RULES.to_owned()), ("sender.sql", sender)]
-        .map(|(path, text)| RulesFile { path: path.into(), text })
+        .map(|(path, text)| RulesFile::new(path, text))
 }
 
 fn or_any_port(wanted: SocketAddr) -> SocketAddr {
