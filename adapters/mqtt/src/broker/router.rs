@@ -75,7 +75,8 @@ async fn acknowledge(hub: &Hub, mut unstored: mpsc::UnboundedReceiver<Group>) {
 struct Router {
     hub: Arc<Hub>,
     listeners: watch::Receiver<Listeners>,
-    /// The listeners that have had their retained messages, by their address.
+    /// The listeners that have had their retained messages, by their address. Those that end with
+    /// the gateway stay, since its next start will want their messages.
     known: HashMap<usize, Arc<Listener>>,
     /// Those of the message in hand.
     recipients: Vec<Arc<Listener>>,
@@ -115,7 +116,7 @@ impl Router {
             };
             tokio::select! {
                 biased;
-                Ok(()) = self.listeners.changed() => self.start_listeners().await,
+                Ok(()) = self.listeners.changed() => self.update_listeners().await?,
                 () = timer => self.run_timers(Instant::now()).await?,
                 _ = events.recv_many(&mut batch, BATCH) => {}
             }
@@ -134,12 +135,12 @@ impl Router {
     }
 
     /// Gives each new listener its retained messages, and tells it that it is listening.
-    async fn start_listeners(&mut self) {
+    async fn update_listeners(&mut self) -> Result<(), Error> {
         let all: Vec<_> = self.listeners.borrow_and_update().all().cloned().collect();
-        let old = std::mem::take(&mut self.known);
+        let mut old = std::mem::take(&mut self.known);
         for listener in all {
             let address = Arc::as_ptr(&listener).addr();
-            if !old.contains_key(&address) {
+            if old.remove(&address).is_none() {
                 if listener.takes_retained() {
                     self.replay(&listener).await;
                 }
@@ -147,6 +148,13 @@ impl Router {
             }
             self.known.insert(address, listener);
         }
+        if self.is_stopping() {
+            self.known.extend(old);
+        } else if !old.is_empty() {
+            // Sources also end with an engine that has failed, and then nothing may be acknowledged.
+            self.hub.storage.applied().await?;
+        }
+        Ok(())
     }
 
     /// No message can have been published unheard, since the broker is down when the gateway is.
@@ -243,11 +251,14 @@ impl Router {
         let mut recipients = std::mem::take(&mut self.recipients);
         recipients.extend(self.listeners.borrow().of(topic).cloned());
         let is_for_engine = recipients.iter().any(needs_storing);
-        match (self.is_stopping(), is_for_engine) {
-            (true, true) => return Ok(Outcome::Left),
-            (true, false) => recipients.clear(),
-            (false, true) => self.hold_commits().await,
-            (false, false) => {}
+        if self.is_stopping() {
+            let is_wanted = |it: &Arc<Listener>| needs_storing(it) && it.filter.matches(topic);
+            if is_for_engine || self.known.values().any(is_wanted) {
+                return Ok(Outcome::Left);
+            }
+            recipients.clear();
+        } else if is_for_engine {
+            self.hold_commits().await;
         }
 
         let now = Now::read();

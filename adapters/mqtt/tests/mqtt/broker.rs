@@ -161,3 +161,17 @@ async fn version_3_1_is_taken_and_what_is_not_mqtt_is_hung_up_on() {
     }
     source.expect(&["+ a, _"]).await;
 }
+
+#[tokio::test]
+async fn a_gateway_that_stops_acknowledges_nothing_for_a_source_that_has_ended() {
+    let rig = Rig::local();
+    let source = rig.listen(&stream(COLUMNS), "s/{id}").await;
+    let mut talk = connect(&rig, Connect::new("pir")).await;
+    rig.broker.as_ref().unwrap().inner.stop_input().await;
+    source.end().await;
+
+    talk.publish(1, QoS::AtLeastOnce, false).await;
+    let other = Publish::new("lamp", QoS::AtLeastOnce, "on");
+    talk.say(Packet::Publish(Publish { pkid: 2, ..other })).await;
+    assert_eq!(talk.receive().await, Packet::PubAck(PubAck::new(2)));
+}

@@ -48,7 +48,7 @@ pub struct Rig {
 /// A source that runs until this is dropped.
 pub struct Running {
     pub heard: Arc<Recorder>,
-    _task: JoinSet<()>,
+    task: JoinSet<()>,
 }
 
 impl Running {
@@ -56,7 +56,11 @@ impl Running {
         run: impl FnOnce(Arc<Recorder>) -> F,
     ) -> Self {
         let heard = Recorder::new();
-        Self { _task: JoinSet::from_iter([run(heard.clone())]), heard }
+        Self { task: JoinSet::from_iter([run(heard.clone())]), heard }
+    }
+
+    pub async fn end(mut self) {
+        self.task.shutdown().await;
     }
 
     /// Passes over problems, such as those of an outage.
