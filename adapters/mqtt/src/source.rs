@@ -95,10 +95,11 @@ impl Recipient for Reader {
 
     async fn receive(&self, topic: &str, packet: &Publish, arrival: Arrival) {
         let Arrival { kind, checksum, serial, is_queued, may_be_missed } = arrival;
-        let mut message = match kind {
-            // It needs a receipt of its own, since it may be the only one to come again.
-            Kind::Copy => Message::default(),
-            _ => self.decoder.decode(topic, &self.pattern.parts(topic), &packet.payload),
+        // Such a message gives no rows, but must be known when it comes again.
+        let is_only_noted = matches!(kind, Kind::Copy | Kind::Superseded);
+        let mut message = match is_only_noted {
+            true => Message::default(),
+            false => self.decoder.decode(topic, &self.pattern.parts(topic), &packet.payload),
         };
         message.is_queued = is_queued;
         message.receipt =
@@ -107,11 +108,12 @@ impl Recipient for Reader {
             _ if !self.decoder.is_keyed_table() => None,
             Kind::Copy => None,
             Kind::Replay => Some(Retention::Replayed { may_be_missed }),
+            Kind::Superseded => Some(Retention::Replayed { may_be_missed: false }),
             Kind::Live if packet.retain => Some(Retention::Retained),
             Kind::Live => Some(Retention::Plain),
         };
         message.topic = retention.map(|retention| Topic::new(topic, checksum, retention));
-        if kind == Kind::Copy || !message.readings.is_empty() || !message.problems.is_empty() {
+        if is_only_noted || !message.readings.is_empty() || !message.problems.is_empty() {
             // The source holds the only receiver, and may be dropped while the gateway is behind.
             tokio::select! {
                 biased;

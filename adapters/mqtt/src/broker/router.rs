@@ -162,10 +162,10 @@ impl Router {
         let retained = self.hub.state.lock().retained(&listener.filter, Now::read());
         for message in retained {
             let (topic, publish, kind) = (message.topic(), &message.publish, Kind::Replay);
-            if !self.is_stopping() && listener.wants(topic, publish, kind) {
+            if !self.is_stopping() {
                 let checksum = checksum(publish);
                 let arrival = Arrival { kind, checksum, is_queued: true, ..Arrival::default() };
-                listener.recipient.receive(topic, publish, arrival).await;
+                listener.deliver(topic, publish, arrival).await;
             }
         }
     }
@@ -269,7 +269,9 @@ impl Router {
             }
             is_new
         });
-        recipients.retain(|listener| is_new && listener.wants(topic, message, Kind::Live));
+        if !is_new {
+            recipients.clear();
+        }
         recipients.sort_by_key(|listener| listener.qos == QoS::AtMostOnce);
         for listener in recipients.drain(..) {
             // One that asks for no more than QoS 0, as a bridge does, may itself wait for a commit.
@@ -278,7 +280,7 @@ impl Router {
             }
             let checksum = if listener.takes_retained() { checksum(message) } else { 0 };
             let arrival = Arrival { checksum, ..Arrival::default() };
-            listener.recipient.receive(topic, message, arrival).await;
+            listener.deliver(topic, message, arrival).await;
             if needs_storing(&listener) && self.has_left(&listener) {
                 self.group.replaced.push(listener);
             }

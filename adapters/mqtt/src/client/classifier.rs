@@ -45,6 +45,8 @@ pub enum Kind {
     Copy,
     /// A retained message, sent because of a subscription.
     Replay,
+    /// A replay on a topic where its listener has already had another message.
+    Superseded,
 }
 
 #[derive(Default)]

@@ -283,10 +283,10 @@ async fn deliver(
                         wait_for_listener(topic, &mut listeners, since).await;
                         recipients.extend(listeners.borrow().of(topic).cloned());
                     }
-                    recipients.retain(|listener| listener.wants(topic, &message, arrival.kind));
+                    recipients.retain(|listener| listener.wants(arrival.kind));
                     for listener in &recipients {
                         serial.into_iter().for_each(|serial| listener.note_receipt(serial));
-                        listener.recipient.receive(topic, &message, arrival).await;
+                        listener.deliver(topic, &message, arrival).await;
                     }
                 }
                 let ack = if message.qos == QoS::ExactlyOnce { Ack::Received } else { Ack::Stored };

@@ -80,19 +80,29 @@ impl Listener {
         self.seen.is_some()
     }
 
-    pub fn wants(&self, topic: &str, message: &Publish, kind: Kind) -> bool {
-        let is_replay = kind == Kind::Replay;
-        let Some(seen) = &self.seen else { return !is_replay };
-        // No replay is older than a message that is known to be retained.
+    pub fn wants(&self, kind: Kind) -> bool {
+        kind != Kind::Replay || self.takes_retained()
+    }
+
+    /// Hands the recipient a message that it [wants](Self::wants).
+    pub async fn deliver(&self, topic: &str, message: &Publish, arrival: Arrival) {
+        let kind = self.see(topic, message, arrival.kind);
+        self.recipient.receive(topic, message, Arrival { kind, ..arrival }).await;
+    }
+
+    /// Notes a message, and says what kind it is to this listener.
+    fn see(&self, topic: &str, message: &Publish, kind: Kind) -> Kind {
+        let Some(seen) = &self.seen else { return kind };
+        let (mut seen, is_replay) = (seen.lock(), kind == Kind::Replay);
         if message.retain && !is_replay {
-            return true;
-        }
-        let mut seen = seen.lock();
-        let is_first = !seen.contains(topic);
-        if is_first && seen.len() < MAX_SEEN_TOPICS {
+            // No replay is older than a message that is known to be retained.
+            seen.remove(topic);
+        } else if seen.contains(topic) {
+            return if is_replay { Kind::Superseded } else { kind };
+        } else if seen.len() < MAX_SEEN_TOPICS {
             seen.insert(topic.into());
         }
-        is_first || !is_replay
+        kind
     }
 
     pub fn note_receipt(&self, serial: u64) {

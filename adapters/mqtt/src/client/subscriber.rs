@@ -131,7 +131,8 @@ impl Recipient for SubscriberRecipient {
 
     async fn receive(&self, topic: &str, message: &Publish, arrival: Arrival) {
         let mut earlier = self.all.iter().take(self.number);
-        if arrival.kind == Kind::Copy || earlier.any(|filter| filter.matches(topic)) {
+        let is_news = matches!(arrival.kind, Kind::Live | Kind::Replay);
+        if !is_news || earlier.any(|filter| filter.matches(topic)) {
             return;
         }
         let correlation = message.properties.as_ref().and_then(|it| it.correlation_data.clone());

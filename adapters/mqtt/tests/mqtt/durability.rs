@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rumqttc::{Packet, PubAck, PubComp, PubRec, PubRel, QoS, UnsubAck};
+use rumqttc::{Packet, PubAck, PubComp, PubRec, PubRel, Publish, QoS, UnsubAck};
 use tempfile::TempDir;
 use tokio::sync::watch;
 use transom_mqtt::Mqtt;
-use transom_sdk::testing::{Recorder, change, configure, stream};
-use transom_sdk::{Adapter, Blob, Error, Host, Inlet, Message, Outage, Sighting, async_trait};
+use transom_sdk::testing::{Recorder, change, configure, stream, table};
+use transom_sdk::{Adapter, Blob, Error, Host, Inlet, Message, Outage, Retention, Schema};
+use transom_sdk::{Sighting, async_trait};
 
 use crate::puppet::{Puppet, Talk};
 use crate::rig::{COLUMNS, Rig, Running, within};
@@ -24,7 +25,7 @@ struct Gateway {
     disk: watch::Sender<Disk>,
     /// The receipts that are not confirmed, as ids and serials.
     receipts: watch::Sender<Vec<(u64, u64)>>,
-    /// The outages, and the messages that were resent or queued.
+    /// The outages, and the messages that were resent, queued or replayed.
     remarks: Arc<Mutex<Vec<String>>>,
 }
 
@@ -54,8 +55,11 @@ impl Gateway {
     }
 
     fn start(&self, mqtt: &Mqtt, topic: &str) -> Running {
-        let source =
-            configure(&[("topic", topic)], |it| mqtt.source(&stream(COLUMNS), it)).unwrap();
+        self.fill(&stream(COLUMNS), mqtt, topic)
+    }
+
+    fn fill(&self, schema: &Schema, mqtt: &Mqtt, topic: &str) -> Running {
+        let source = configure(&[("topic", topic)], |it| mqtt.source(schema, it)).unwrap();
         let (host, gateway) = (Arc::new(self.clone()), self.clone());
         Running::start(|heard| async {
             source.run(host, Arc::new(Door(heard, gateway))).await.unwrap()
@@ -112,6 +116,10 @@ impl Inlet for Door {
             let remarks = [("resent", receipt.is_resent), ("queued", message.is_queued)];
             let remarks = remarks.into_iter().filter(|(_, holds)| *holds);
             self.1.remarks.lock().extend(remarks.map(|(it, _)| format!("{} {it}", receipt.id)));
+        }
+        let retention = message.topic.as_ref().map(|topic| topic.retention);
+        if let Some(Retention::Replayed { may_be_missed }) = retention {
+            self.1.remarks.lock().push(format!("replay, may be missed: {may_be_missed}"));
         }
         self.0.deliver(message).await;
     }
@@ -309,4 +317,19 @@ async fn a_sink_repeats_what_is_unacknowledged_and_gives_up_a_row_that_the_broke
         problem.starts_with("the broker refused a message on poison: it hangs up"),
         "{problem}"
     );
+}
+
+#[tokio::test]
+async fn a_replay_behind_a_queued_message_gives_no_row_and_is_remembered() {
+    let puppet = Puppet::new().await;
+    let gateway = Gateway::new(&puppet.url);
+    let source = gateway.fill(&table(COLUMNS), &Mqtt::default(), "s/{id}");
+    let (mut talk, _) = puppet.admit(true).await;
+    talk.grant("s/+").await;
+    let message = |payload| Publish::new("s/a", QoS::AtMostOnce, payload);
+    talk.say(Packet::Publish(message(r#"{"v":2}"#))).await;
+    talk.say(Packet::Publish(Publish { retain: true, ..message(r#"{"v":1}"#) })).await;
+    talk.until(&source, "+ a, 2").await;
+    talk.until(&source, "ready").await;
+    assert_eq!(*gateway.remarks.lock(), ["replay, may be missed: false"]);
 }
