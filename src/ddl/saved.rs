@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use transom_sdk::{Text, Zone};
+use transom_sdk::{Column, Text, Zone};
 
 use super::compile::{Compiler, Work, parse_definition};
 use super::deployments::Deployments;
@@ -39,13 +39,16 @@ pub struct Receipts {
     pub forgotten: Vec<u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub topics: Vec<(Text, Retained)>,
+    /// The sets of columns that messages were read into. A change has all of them, or none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub layouts: Vec<Vec<Column>>,
 }
 
 /// What is known of the message that a topic retains.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Retained {
     pub checksum: Option<u32>,
-    /// Stands for the columns that it was read into, unless another message has followed it.
+    /// Which of the layouts it was read into, unless another message has followed it.
     pub layout: Option<u32>,
 }
 

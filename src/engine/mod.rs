@@ -57,7 +57,7 @@ pub use table::{Migration, Renames, SET_ASIDE_FOR, Writer, as_shown};
 pub use table::{Retained, SegmentReader, memory_size, number_of, time_of};
 pub use time::{Boot, ClockStep, Phase, RunKey, Stamp, WallClock};
 use trace::Decisions;
-use transom_sdk::{Text, Timestamp, Zone};
+use transom_sdk::{Text, Timestamp, Value, Zone};
 
 use crate::catalog::fold_case;
 
@@ -276,6 +276,11 @@ impl Engine {
     ) -> Result<T, Refusal> {
         let Presence { tables, env, wall, .. } = self.presence();
         tables.transact(table, (env, wall), write).map_err(Refusal)
+    }
+
+    /// The row of a table that has the same key as `row`.
+    pub fn row_by_key(&self, table: &str, row: &[Value]) -> Option<Row> {
+        self.tables.get(&fold_case(table))?.conflict(row)
     }
 
     pub fn services(&self) -> &Services {

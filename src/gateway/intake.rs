@@ -1,14 +1,15 @@
 //! What the driver does with a source's reports: messages, each counted once, and outages.
 
-use transom_sdk::{Message, Outage, Text};
+use transom_sdk::{Column, Message, Outage, Reading, Schema, Text, Value};
 
 use super::driver::Driver;
 use super::port::{Layout, SourceEvent};
 use super::renames::former_name;
 use super::sources;
-use crate::catalog::fold_case;
+use crate::catalog::{Key, fold_case};
 use crate::engine::Input;
 use crate::sql::ast::ObjectKind;
+use crate::store::Novelty;
 
 impl Driver {
     /// `event` is from the source that was called `from` and had this `layout`, before any edits.
@@ -16,11 +17,7 @@ impl Driver {
         let Layout { schema, key, .. } = layout.latest();
         let source = schema.name.clone();
         match event {
-            SourceEvent::Message(message) => {
-                if self.journal.receipts.admit(key, &message, layout.checksum) {
-                    self.take_message(from, layout, message);
-                }
-            }
+            SourceEvent::Message(message) => self.take_message(from, layout, message),
             SourceEvent::Confirmed(before) => {
                 if let Some(forgotten) = self.journal.receipts.confirm(key, before) {
                     self.instant(|driver| driver.journal.forget_receipts(forgotten));
@@ -42,14 +39,58 @@ impl Driver {
     }
 
     fn take_message(&mut self, from: &Text, layout: &Layout, message: Message) {
+        let Layout { schema, key, .. } = layout.latest();
+        let novelty = self.journal.receipts.admit(key, &message, &layout.schema.columns);
         let Message { readings, problems, is_queued, .. } = message;
+        let readings = sources::migrate(layout, readings, &self.shared.zone);
+        let readings = match novelty {
+            Novelty::New => readings,
+            Novelty::Repeat => return,
+            Novelty::Reread(read) => self.only_unread(readings, schema, &read),
+        };
         let write =
-            (!readings.is_empty()).then(|| sources::write(layout, readings, &self.shared.zone));
-        let queued = is_queued.then(|| Input::Queued { source: layout.latest().key.clone() });
+            (!readings.is_empty()).then(|| Input::Write { table: schema.name.clone(), readings });
+        let queued = is_queued.then(|| Input::Queued { source: key.clone() });
         let problems = problems
             .iter()
             .map(|why| Input::Problem { source: from.clone(), message: why.to_string() });
         self.feed(from, queued.into_iter().chain(write).chain(problems));
+    }
+
+    /// What a message adds to its rows when it has been `read` into other columns before. Whatever
+    /// was done to them since is newer, so it fills only the new columns, and changed ones that are NULL.
+    fn only_unread(
+        &self,
+        readings: Vec<Reading>,
+        schema: &Schema,
+        read: &[Column],
+    ) -> Vec<Reading> {
+        let entry = self.instance.catalog().get(&Key::relation(&schema.name));
+        let renames = entry.map_or(&[][..], |entry| &entry.former.columns);
+        let is_new = |column: &Column| {
+            let name = fold_case(&column.name);
+            let mut old_names = read.iter().map(|old| fold_case(&old.name));
+            !old_names.any(|old| old == name || renames.contains(&(old, name.clone())))
+        };
+        // Under a new key there is no row that could be newer.
+        if schema.columns.iter().any(|column| column.is_key && is_new(column)) {
+            return readings;
+        }
+        let fill = |reading| {
+            let Reading::Row(mut values) = reading else { return None };
+            let row: Vec<Value> = values.iter().cloned().map(Option::unwrap_or_default).collect();
+            let present = self.instance.engine.row_by_key(&schema.name, &row)?;
+            for ((value, present), column) in
+                values.iter_mut().zip(present.iter()).zip(&schema.columns)
+            {
+                let is_unread = is_new(column) || (present.is_null() && !read.contains(column));
+                if !is_unread {
+                    *value = Some(present.clone());
+                }
+            }
+            Some(Reading::Row(values))
+        };
+        readings.into_iter().filter_map(fill).collect()
     }
 
     pub(super) fn end_outage(&mut self, source: Text) {

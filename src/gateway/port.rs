@@ -14,7 +14,7 @@ use super::host::Shared;
 use crate::catalog::fold_case;
 use crate::ddl::DeadLetter;
 use crate::engine::Input;
-use crate::store::{Barrier, codec};
+use crate::store::Barrier;
 
 /// What an adapter's task tells the driver.
 pub struct Report {
@@ -52,16 +52,12 @@ pub struct Layout {
     pub schema: Arc<Schema>,
     /// Its name in lower case.
     pub key: Text,
-    /// Stands for the columns.
-    pub checksum: u32,
     pub successor: OnceLock<Successor>,
 }
 
 impl Layout {
     pub fn new(schema: Arc<Schema>) -> Arc<Self> {
-        let (key, checksum) =
-            (fold_case(&schema.name), crc32fast::hash(&codec::encode(&schema.columns)));
-        Arc::new(Self { schema, key, checksum, successor: OnceLock::new() })
+        Arc::new(Self { key: fold_case(&schema.name), schema, successor: OnceLock::new() })
     }
 
     /// That of the source as it is now.

@@ -22,7 +22,6 @@ use super::Failure;
 use super::port::{Event, Layout, Port, Ports, SourceEvent, Successor};
 use super::renames::{former_name, places, renames};
 use crate::catalog::{Catalog, fold_case};
-use crate::engine::Input;
 use crate::sql::ast::ObjectKind;
 
 type Work = BoxFuture<'static, ()>;
@@ -182,8 +181,8 @@ impl Runner {
     }
 }
 
-/// The write of `readings`, which have this `layout`, to their relation as it is now.
-pub fn write(mut layout: &Layout, mut readings: Vec<Reading>, zone: &Zone) -> Input {
+/// `readings`, which have this `layout`, in the columns of their relation as it is now.
+pub fn migrate(mut layout: &Layout, mut readings: Vec<Reading>, zone: &Zone) -> Vec<Reading> {
     while let Some(Successor { layout: next, places }) = layout.successor.get() {
         for reading in &mut readings {
             let (Reading::Row(values) | Reading::Deletion(values)) = reading else { continue };
@@ -195,7 +194,7 @@ pub fn write(mut layout: &Layout, mut readings: Vec<Reading>, zone: &Zone) -> In
         }
         layout = next;
     }
-    Input::Write { table: layout.schema.name.clone(), readings }
+    readings
 }
 
 struct SourceInlet {
@@ -314,8 +313,7 @@ mod tests {
         _ = first.successor.set(Successor { layout: second, places: vec![None, Some(0)] });
 
         let read = vec![Reading::Row(vec![Some(7.into()), Some("x".into())])];
-        let Input::Write { table, readings } = write(&first, read, &Zone::UTC) else { panic!() };
-        assert_eq!(table.as_str(), "renamed");
-        assert_eq!(readings, [Reading::Row(vec![None, Some("7".into())])]);
+        assert_eq!(first.latest().schema.name.as_str(), "renamed");
+        assert_eq!(migrate(&first, read, &Zone::UTC), [Reading::Row(vec![None, Some("7".into())])]);
     }
 }

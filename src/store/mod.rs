@@ -39,6 +39,7 @@ pub use buffer::{BacklogChanges, OpenBacklog, SinkId};
 pub use folder::{Folder, make_private};
 pub use header::{BacklogHeader, SetAside};
 pub use journal::Journal;
+pub use receipts::Novelty;
 pub use recovery::{Recovered, recover};
 pub use sealing::SealingKey;
 pub use shared::{BacklogReader, Barrier, Health, NotStored, Store};

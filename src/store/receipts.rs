@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use indexmap::IndexMap;
-use transom_sdk::{Message, Receipt, Retention, Text, Topic};
+use transom_sdk::{Column, Message, Receipt, Retention, Text, Topic};
 
 use crate::ddl::saved::{self, Retained};
 
@@ -29,6 +29,18 @@ struct Source {
     unsaved: HashMap<u64, Known>,
     topics: IndexMap<Text, Retained>,
     unsaved_topics: BTreeSet<Text>,
+    /// The sets of columns that retained messages have been read into.
+    layouts: Vec<Vec<Column>>,
+    saved_layouts: usize,
+}
+
+/// What a message is to its source.
+#[derive(Debug, PartialEq)]
+pub enum Novelty {
+    New,
+    Repeat,
+    /// A retained message that was read into these columns before, and now has others.
+    Reread(Vec<Column>),
 }
 
 struct Known {
@@ -38,16 +50,17 @@ struct Known {
 }
 
 impl Receipts {
-    /// Notes a message, and says whether it is to be counted. `layout` stands for the columns that
-    /// it was read into.
-    pub fn admit(&mut self, key: &Text, message: &Message, layout: u32) -> bool {
+    /// Notes a message that was read into these `columns`.
+    pub fn admit(&mut self, key: &Text, message: &Message, columns: &[Column]) -> Novelty {
         if message.receipt.is_none() && message.topic.is_none() {
-            return true;
+            return Novelty::New;
         }
         self.dirty.insert(key.clone());
         let source = self.sources.entry(key.clone()).or_default();
-        message.receipt.is_none_or(|receipt| source.is_first(receipt))
-            && message.topic.as_ref().is_none_or(|topic| source.is_news(topic, layout))
+        if message.receipt.is_some_and(|receipt| !source.is_first(receipt)) {
+            return Novelty::Repeat;
+        }
+        message.topic.as_ref().map_or(Novelty::New, |topic| source.note_topic(topic, columns))
     }
 
     /// Forgets the messages `before` a serial, and says which of them the disk must forget too.
@@ -81,7 +94,16 @@ impl Receipts {
             let topics = topics.filter_map(|it| source.topics.get(&it).map(|state| (it, *state)));
             let topics: Vec<_> = topics.collect();
             if !messages.is_empty() || !topics.is_empty() {
-                return Some(saved::Receipts { source: key, messages, topics, forgotten: vec![] });
+                let saved = std::mem::replace(&mut source.saved_layouts, source.layouts.len());
+                let layouts =
+                    if saved < source.layouts.len() { source.layouts.clone() } else { Vec::new() };
+                return Some(saved::Receipts {
+                    source: key,
+                    messages,
+                    topics,
+                    layouts,
+                    forgotten: Vec::new(),
+                });
             }
         }
     }
@@ -93,6 +115,7 @@ impl Receipts {
             source: key.clone(),
             messages: checksums(&source.saved),
             topics: source.topics.iter().map(|(name, state)| (name.clone(), *state)).collect(),
+            layouts: source.layouts.clone(),
             forgotten: Vec::new(),
         };
         self.sources.iter().map(save).collect()
@@ -104,6 +127,9 @@ impl Receipts {
         let known = |(id, checksum)| (id, Known { checksum, serial: 0 });
         source.saved.extend(saved.messages.into_iter().map(known));
         saved.topics.into_iter().for_each(|(name, state)| source.set_topic(name, state));
+        if !saved.layouts.is_empty() {
+            (source.saved_layouts, source.layouts) = (saved.layouts.len(), saved.layouts);
+        }
     }
 }
 
@@ -122,27 +148,49 @@ impl Source {
         true
     }
 
-    fn is_news(&mut self, topic: &Topic, layout: u32) -> bool {
-        let known = self.topics.get(&topic.name).copied();
-        let latest = Retained { checksum: Some(topic.checksum), layout: Some(layout) };
-        let (is_news, state) = match (topic.retention, known) {
-            (
-                Retention::Replayed { may_be_missed },
-                Some(known @ Retained { layout: None, .. }),
-            ) => {
-                let is_news = may_be_missed && known.checksum != latest.checksum;
-                (is_news, Retained { layout: latest.layout.filter(|_| is_news), ..latest })
+    fn note_topic(&mut self, topic: &Topic, columns: &[Column]) -> Novelty {
+        let (known, checksum) = (self.topics.get(&topic.name).copied(), Some(topic.checksum));
+        let (novelty, state) = match (topic.retention, known) {
+            (Retention::Replayed { .. }, Some(known)) if known.checksum == checksum => {
+                self.reread(known, columns)
             }
-            // The topic's latest message is read again only for other columns.
-            (Retention::Replayed { .. }, _) => (known != Some(latest), latest),
-            (Retention::Retained, _) => (true, latest),
-            _ => (true, Retained { checksum: known.and_then(|it| it.checksum), layout: None }),
+            (Retention::Replayed { may_be_missed: false }, Some(Retained { layout: None, .. })) => {
+                (Novelty::Repeat, Retained { checksum, layout: None })
+            }
+            (Retention::Replayed { .. } | Retention::Retained, _) => {
+                (Novelty::New, Retained { checksum, layout: Some(self.layout_of(columns)) })
+            }
+            _ => (
+                Novelty::New,
+                Retained { checksum: known.and_then(|it| it.checksum), layout: None },
+            ),
         };
         if known != Some(state) {
             self.set_topic(topic.name.clone(), state);
             self.unsaved_topics.insert(topic.name.clone());
         }
-        is_news
+        novelty
+    }
+
+    /// A topic's latest message is read again only for columns that it has never been read into.
+    fn reread(&mut self, known: Retained, columns: &[Column]) -> (Novelty, Retained) {
+        let read = known.layout.and_then(|layout| self.layouts.get(layout as usize));
+        let Some(read) = read.filter(|read| columns.iter().any(|it| !read.contains(it))).cloned()
+        else {
+            return (Novelty::Repeat, known);
+        };
+        let unread = columns.iter().filter(|column| !read.contains(column));
+        let all: Vec<_> = read.iter().chain(unread).cloned().collect();
+        (Novelty::Reread(read), Retained { layout: Some(self.layout_of(&all)), ..known })
+    }
+
+    fn layout_of(&mut self, columns: &[Column]) -> u32 {
+        let place =
+            self.layouts.iter().rposition(|layout| layout == columns).unwrap_or_else(|| {
+                self.layouts.push(columns.to_vec());
+                self.layouts.len() - 1
+            });
+        place as u32
     }
 
     fn set_topic(&mut self, name: Text, state: Retained) {
@@ -158,21 +206,27 @@ impl Source {
 
 #[cfg(test)]
 mod tests {
+    use super::Novelty::{New, Repeat, Reread};
     use super::*;
 
     const MISSED: Retention = Retention::Replayed { may_be_missed: true };
     const NOT_MISSED: Retention = Retention::Replayed { may_be_missed: false };
 
-    /// Which of these messages on one topic count, with a restart before each.
-    fn counted<const N: usize>(messages: [(Retention, u32, u32); N]) -> [bool; N] {
+    /// A column for each letter.
+    fn columns(names: &str) -> Vec<Column> {
+        names.chars().map(|name| Column::new(name.to_string(), transom_sdk::Type::Text)).collect()
+    }
+
+    /// What each of these messages on one topic is, with a restart before each.
+    fn judged<const N: usize>(messages: [(Retention, u32, &str); N]) -> [Novelty; N] {
         let mut disk = Vec::new();
-        messages.map(|(retention, checksum, layout)| {
+        messages.map(|(retention, checksum, names)| {
             let (mut receipts, mut message) = (Receipts::default(), Message::default());
             disk.iter().cloned().for_each(|saved| receipts.restore(saved));
             message.topic = Some(Topic::new("door", checksum, retention));
-            let is_counted = receipts.admit(&"doors".into(), &message, layout);
+            let novelty = receipts.admit(&"doors".into(), &message, &columns(names));
             disk.extend(receipts.pop_unsaved());
-            is_counted
+            novelty
         })
     }
 
@@ -180,15 +234,28 @@ mod tests {
     fn a_replay_counts_only_if_it_is_newer_than_all_that_was_heard() {
         use Retention::{Plain, Retained};
         let (open, shut) = (1, 2);
-        let old = [(Retained, open, 0), (Plain, shut, 0), (MISSED, open, 0), (MISSED, open, 9)];
-        assert_eq!(counted(old), [true, true, false, false]);
-        let new = [(Retained, open, 0), (Retained, shut, 0), (MISSED, open, 0), (MISSED, open, 0)];
-        assert_eq!(counted(new), [true, true, true, false]);
+        let old =
+            [(Retained, open, "a"), (Plain, shut, "a"), (MISSED, open, "a"), (MISSED, open, "ab")];
+        assert_eq!(judged(old), [New, New, Repeat, Repeat]);
+        let new = [
+            (Retained, open, "a"),
+            (Retained, shut, "a"),
+            (MISSED, open, "a"),
+            (MISSED, open, "a"),
+        ];
+        assert_eq!(judged(new), [New, New, New, Repeat]);
         let unflagged =
-            [(Plain, open, 0), (Plain, shut, 0), (NOT_MISSED, open, 0), (MISSED, open, 0)];
-        assert_eq!(counted(unflagged), [true, true, false, false]);
-        let other_columns = [(MISSED, open, 0), (NOT_MISSED, open, 9), (NOT_MISSED, open, 9)];
-        assert_eq!(counted(other_columns), [true, true, false]);
+            [(Plain, open, "a"), (Plain, shut, "a"), (NOT_MISSED, open, "a"), (MISSED, open, "a")];
+        assert_eq!(judged(unflagged), [New, New, Repeat, Repeat]);
+    }
+
+    #[test]
+    fn a_retained_message_is_read_into_each_column_once() {
+        let edits = ["ab", "ac", "ac", "abc", "abcd"].map(|names| (NOT_MISSED, 1, names));
+        assert_eq!(
+            judged(edits),
+            [New, Reread(columns("ab")), Repeat, Repeat, Reread(columns("abc"))]
+        );
     }
 
     #[test]
@@ -197,7 +264,7 @@ mod tests {
         let admit = |receipts: &mut Receipts, id, checksum, serial, is_resent| {
             let mut message = Message::default();
             message.receipt = Some(Receipt::new(id, checksum, serial, is_resent));
-            receipts.admit(&key, &message, 0)
+            receipts.admit(&key, &message, &[]) == New
         };
         assert!(admit(&mut receipts, 1, 7, 1, false));
         assert!(admit(&mut receipts, 1, 7, 2, false), "its id is used again");

@@ -184,3 +184,26 @@ async fn a_queue_gives_way_to_the_disk_budget_and_says_so() {
     let report = gateway.sql(reports).await[0]["message"].to_string();
     assert!(report.contains("too much waits for the client `sleeper`"), "{report}");
 }
+
+#[tokio::test]
+async fn after_an_edit_a_retained_message_fills_only_the_new_columns() {
+    let gateway = Gateway::start("CREATE STREAM s (n INTEGER) USING mqtt WITH (topic = 's')").await;
+    let define = |columns| {
+        format!(
+            "CREATE OR REPLACE TABLE doors (id TEXT PRIMARY KEY, {columns}) USING mqtt WITH (topic = 'd/{{id}}')"
+        )
+    };
+    gateway.sql(&define("state TEXT, alarm TEXT")).await;
+    let mut sensor = Client::connect(&gateway, "sensor", true).await;
+    for (pkid, topic) in [(1, "d/back"), (2, "d/front")] {
+        let payload = r#"{"state": "open", "alarm": "forced", "floor": 2}"#;
+        let message = Publish::new(topic, QoS::AtLeastOnce, payload);
+        sensor.send(Packet::Publish(Publish { pkid, retain: true, ..message })).await;
+        assert_eq!(sensor.receive().await, Some(Packet::PubAck(PubAck::new(pkid))));
+    }
+    gateway.sql("DELETE FROM doors WHERE id = 'back'").await;
+    gateway.sql("UPDATE doors SET state = 'shut', alarm = NULL").await;
+    gateway.sql(&define("state TEXT, alarm TEXT, floor INTEGER DEFAULT 0")).await;
+    let front = json!({ "id": "front", "state": "shut", "alarm": null, "floor": 2 });
+    assert_eq!(gateway.rows("doors").await, json!([front]));
+}

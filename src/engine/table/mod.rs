@@ -343,7 +343,7 @@ impl Table {
     }
 
     /// The row that `row` would displace.
-    fn conflict(&self, row: &[Value]) -> Option<Row> {
+    pub fn conflict(&self, row: &[Value]) -> Option<Row> {
         let Contents::Keyed { key, rows } = &self.contents else { return None };
         rows.get(&pick(row, key)).cloned()
     }

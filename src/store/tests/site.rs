@@ -169,7 +169,8 @@ impl Site {
 
     /// Takes a source's message, and says whether it counted.
     pub fn receive(&mut self, now: Timestamp, source: &Text, message: Message) -> bool {
-        let is_new = self.journal.receipts.admit(source, &message, 0);
+        let is_new =
+            self.journal.receipts.admit(source, &message, &[]) == crate::store::Novelty::New;
         let queued = message.is_queued.then(|| Input::Queued { source: source.clone() });
         let write = Input::Write { table: source.clone(), readings: message.readings };
         self.instant(now, |site| {
