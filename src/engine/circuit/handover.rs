@@ -186,7 +186,8 @@ impl<'a> Handover<'a, '_> {
             (_, Some(other)) => self.carry(index, other),
             (_, None) => self.gather(index, None),
         }
-        let Some(((_, old), other)) = self.old.as_ref().zip(other) else { return };
+        let Some(((predecessor, old), other)) = self.old.as_ref().zip(other) else { return };
+        self.circuit.inherit_ages(index, &predecessor.circuit, other);
         for (_, rows) in &self.outputs[outputs..] {
             self.unknown.note_rows((&self.new, index), rows, &old.lineage[other].columns);
         }

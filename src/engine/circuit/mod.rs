@@ -4,6 +4,7 @@
 //! an earlier run to be done with an operator, while other runs go on around it. So each operator
 //! has its own progress: it is complete up to the oldest run that is not yet past it.
 
+mod age;
 mod build;
 mod carried;
 mod handover;
@@ -33,8 +34,8 @@ use super::batch::{Map, state_size};
 use super::dispatch::Dispatcher;
 use super::operator::{AnyOperator, Evaluator, Operator};
 use super::saved::{
-    self, CallId, CallResult, Caller, Carried, Finished, Gathered, InstantInput, Op, Owner,
-    Program, Unserved, ancestors,
+    self, CallId, CallResult, Caller, Carried, Finished, Gathered, InstantInput, LateStart, Op,
+    Owner, Program, Unserved, ancestors,
 };
 use super::services::Services;
 use super::time::{Phase, RunKey, Stamp, WallClock};
@@ -77,6 +78,8 @@ struct Node {
     is_behind: bool,
     /// As in the circuit's [`Pause`].
     not_before: Option<Stamp>,
+    /// Oldest first.
+    late_starts: VecDeque<LateStart>,
 }
 
 /// When a node may take the changes of a run.
@@ -162,6 +165,7 @@ impl Circuit {
             rows_out: 0,
             is_behind: false,
             not_before: None,
+            late_starts: VecDeque::new(),
         };
         let row_limit = (program.max_state / ROW_MEMORY).max(10_000);
         let mut circuit = Self {
@@ -220,19 +224,31 @@ impl Circuit {
             finished: self.finished.iter().cloned().collect(),
             carried: self.carried.clone(),
             not_before: self.pause.not_before,
+            late_starts: (self.nodes.iter().map(|node| node.late_starts.clone()).enumerate())
+                .filter(|(_, starts)| !starts.is_empty())
+                .collect(),
         }
     }
 
     pub fn restore(saved: saved::Circuit, caller: &Caller, env: &mut Env) -> Self {
-        let saved::Circuit { program, states, latest, instants, finished, carried, not_before } =
-            saved;
+        let saved::Circuit {
+            program,
+            states,
+            latest,
+            instants,
+            finished,
+            carried,
+            not_before,
+            mut late_starts,
+        } = saved;
         let mut circuit =
             Self::new(PhysicalPlan { program, annotations: Arc::default() }, caller.clone());
         for instant in instants {
             circuit.runs.insert(instant.owner.run, Run::restore(instant, &circuit.nodes, env));
         }
-        for (node, items) in circuit.nodes.iter_mut().zip(states) {
+        for (index, (node, items)) in circuit.nodes.iter_mut().zip(states).enumerate() {
             node.operator.restore(items, env);
+            node.late_starts = late_starts.remove(&index).unwrap_or_default();
         }
         circuit.delay_timers(not_before);
         Self { latest, finished: finished.into(), carried, ..circuit }

@@ -305,6 +305,9 @@ impl Pass<'_, '_> {
         let is_carried = self.run.is_edit || self.carried.contains_key(&index);
         let recognised = is_carried.then(|| self.recognise(index, &mut inputs[0]));
 
+        let op = &self.program.nodes[index].op;
+        self.nodes[index].pass_on_ages(op, &inputs[0], &mut self.run.owner, self.exec);
+
         let probe = self.probes.get(&index);
         let entered = probe.map(|probe| self.run.tracer(self.exec).see_input(probe, &inputs[0]));
         if let Some(call) = self.program.invocation(index) {

@@ -53,7 +53,12 @@ struct Mover<'a> {
 
 impl Mover<'_> {
     fn circuit(&self, circuit: &mut Circuit) {
-        let Circuit { program, states, latest, instants, finished, not_before, .. } = circuit;
+        let Circuit {
+            program, states, latest, instants, finished, not_before, late_starts, ..
+        } = circuit;
+        let starts =
+            late_starts.values_mut().flatten().flat_map(|it| [&mut it.from, &mut it.until]);
+        starts.for_each(|time| self.step.shift(time));
         let stamps = latest.iter_mut().chain(not_before);
         let stamps = stamps.chain(finished.iter_mut().map(|finished| &mut finished.stamp));
         let stamps = stamps.chain(instants.iter_mut().map(|instant| &mut instant.owner.run.stamp));

@@ -325,6 +325,18 @@ pub struct Circuit {
     /// When the timers fire that waited for a source, if not at their own times.
     #[serde(default)]
     pub not_before: Option<Stamp>,
+    /// By node, oldest first.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub late_starts: BTreeMap<usize, std::collections::VecDeque<LateStart>>,
+}
+
+/// The timers that an operator started `from` one instant `until` another, for rows that were
+/// already of this `age`.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct LateStart {
+    pub from: Timestamp,
+    pub until: Timestamp,
+    pub age: Duration,
 }
 
 /// One thing that an operator holds. Each operator's `save` says what the fields mean to it.

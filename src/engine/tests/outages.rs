@@ -179,6 +179,33 @@ fn a_stated_expire_counts_from_the_start_of_the_outage() {
 }
 
 #[test]
+fn a_timer_that_a_queued_message_starts_is_as_old_as_the_message() {
+    for wanted in [
+        "SELECT DSTREAM n FROM badges [RANGE 1 SECOND]",
+        "SELECT ISTREAM n FROM badges [RANGE 1 MINUTE] HELD FOR 1 SECOND",
+        "SELECT n FROM badges [SESSION 1 SECOND BY n]",
+        "SELECT DSTREAM n FROM (SELECT DSTREAM n FROM badges [RANGE 1 SECOND]) [RANGE 1 SECOND] d",
+    ] {
+        for (terms, sent) in [("EXPIRE 3 SECONDS", 1), ("EXPIRE 1 MINUTE", 2), ("", 2)] {
+            let (rules, back) = (lock(terms, wanted), 13 * SECOND);
+            for edited in [rules.clone(), rules.replace("1 SECOND", "2 SECONDS")] {
+                let mut gateway = Gateway::new(&rules);
+                gateway.at(SECOND).restart(back, &rules).at(back + 1).queued("badges", &[1.into()]);
+                gateway
+                    .at(back + 2)
+                    .resume("badges")
+                    .at(back + 3)
+                    .rig
+                    .insert("badges", &[2.into()]);
+                gateway.at(back + 4).rig.reload(&edited);
+                let expected = &[1.into(), 2.into()][2 - sent..];
+                assert_eq!(gateway.at(back + 9 * SECOND).sent, expected, "{edited}");
+            }
+        }
+    }
+}
+
+#[test]
 fn an_overdue_timer_opens_no_door_that_states_an_expire() {
     let wanted = [
         "SELECT DSTREAM n FROM badges [RANGE 10 SECONDS]",

@@ -239,6 +239,7 @@ fn query(
             instants: circuit.runs.into_values().map(instant).collect::<Result<_>>()?,
             finished: circuit.finished,
             not_before: None,
+            late_starts: Default::default(),
             carried: carried(&circuit.inheritance, &program),
             program,
         },
