@@ -208,10 +208,21 @@ impl Instance {
 
     /// The inputs that say of every source that the gateway stops at the latest instant.
     pub fn downtime(&self) -> Vec<Input> {
-        let (since, reason) = (self.engine.now(), Text::from("the gateway was not running"));
+        self.outages(self.engine.now(), "the gateway was not running")
+    }
+
+    fn outages(&self, since: Timestamp, reason: &str) -> Vec<Input> {
         let outage =
-            |source| Input::Outage { source, since, reason: reason.clone(), is_queued: true };
+            |source| Input::Outage { source, since, reason: reason.into(), is_queued: true };
         self.sources().cloned().map(outage).collect()
+    }
+
+    /// The gateway has been frozen `since` then, and the next instant is `now`. Each source is in an
+    /// outage until it has [resumed](Input::Resumed).
+    pub fn thaw(&mut self, since: Timestamp, now: Timestamp) {
+        self.engine.leap_to(now, Duration::ZERO);
+        let outages = self.outages(since, "the gateway was frozen");
+        outages.into_iter().for_each(|outage| _ = self.engine.handle(outage));
     }
 
     /// The gateway has been down, and the next instant is `now`. Each source is in an outage until

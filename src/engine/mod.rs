@@ -348,8 +348,7 @@ impl Engine {
     pub fn restart(&mut self, now: Timestamp, skew: Duration, zone: Zone) {
         self.evaluator = Evaluator::new(zone, self.evaluator.env.arrivals);
         self.stop_awaiting_sources();
-        self.skip_to(now, skew);
-        self.queries.make_up_ticks(self.now.time, self.clock, &self.evaluator.env.zone);
+        self.leap_to(now, skew);
         let unheard = self.queries.iter().filter(|it| it.table.is_none()).map(|it| it.caller.id);
         for id in unheard.chain(self.manual_calls.keys().copied()).collect::<Vec<_>>() {
             self.stop_query(id);
@@ -357,6 +356,12 @@ impl Engine {
         self.manual_calls.clear();
         self.presence().restart();
         self.dispatcher.interrupt();
+    }
+
+    /// Time has passed in which nothing could be done, and the next instant is `now`.
+    pub fn leap_to(&mut self, now: Timestamp, skew: Duration) {
+        self.skip_to(now, skew);
+        self.queries.make_up_ticks(self.now.time, self.clock, &self.evaluator.env.zone);
     }
 
     /// Goes straight to `now`. Each query catches up by itself, so its calls are made in the present.

@@ -53,12 +53,7 @@ impl Clock {
     /// its present one by the wall clock. If they are the same, the wall clock's steps since are
     /// known. If not, it is believed unless it is behind. The first tick gives the step.
     pub fn new(readings: Readings, saved: Timestamp, boots: [Option<&Boot>; 2]) -> Self {
-        let now = match boots {
-            [Some(then), Some(now)] if then.id == now.id => {
-                ClockStep { from: now.at, to: then.at }.apply(readings.wall)
-            }
-            _ => readings.wall,
-        };
+        let now = without_steps(readings.wall, boots).unwrap_or(readings.wall);
         let is_stepped = distance(now, readings.wall) >= SMALLEST_STEP;
         let last = saved.max(if is_stepped { now } else { readings.wall });
         Self { origin: last.saturating_sub(readings.uptime), last }
@@ -83,15 +78,36 @@ impl Clock {
             (self.origin, self.last) =
                 (readings.wall.saturating_sub(readings.uptime), readings.wall);
         }
+        (self.advance(readings.uptime), step)
+    }
+
+    /// The time of a new instant, which leaves any step to a later one.
+    pub fn advance(&mut self, uptime: Duration) -> Timestamp {
         let soonest = self.last.saturating_add(Duration::from_nanos(1));
-        self.last = self.origin.saturating_add(readings.uptime).max(soonest);
-        (self.last, step)
+        self.last = self.origin.saturating_add(uptime).max(soonest);
+        self.last
+    }
+
+    /// The monotonic clock stands still while the machine is suspended, which looks like a step of
+    /// the wall clock. This counts such time as having passed, and gives it. `boots` are as for [`Self::new`].
+    pub fn add_suspension(&mut self, readings: Readings, boots: [Option<&Boot>; 2]) -> Duration {
+        let steady = self.origin.saturating_add(readings.uptime);
+        let suspended = without_steps(readings.wall, boots).map(|now| now.since(steady));
+        let suspended = suspended.filter(|it| *it >= SMALLEST_STEP).unwrap_or_default();
+        self.origin = self.origin.saturating_add(suspended);
+        suspended
     }
 
     /// What the monotonic clock will read at `deadline`.
     pub fn uptime_at(&self, deadline: Timestamp) -> Duration {
         deadline.since(self.origin)
     }
+}
+
+/// What `wall` would be with no step between two datings of the machine's run, if that is the same.
+fn without_steps(wall: Timestamp, [then, now]: [Option<&Boot>; 2]) -> Option<Timestamp> {
+    let (then, now) = then.zip(now).filter(|(then, now)| then.id == now.id)?;
+    Some(ClockStep { from: now.at, to: then.at }.apply(wall))
 }
 
 fn distance(a: Timestamp, b: Timestamp) -> Duration {
@@ -139,6 +155,17 @@ mod tests {
         let mut clock = Clock::new(readings(5, 5), at(SAVED), [None, None]);
         assert_eq!(clock.tick(readings(65, 65)), (at(SAVED + 60), None));
         assert_eq!(clock.tick(readings(SAVED + 900, 66)).1, step(SAVED + 61, SAVED + 900));
+    }
+
+    #[test]
+    fn a_suspension_is_time_that_has_passed_and_no_step() {
+        let boot = |seconds| Boot { id: "a".into(), at: at(seconds) };
+        for (booted, suspended, expected) in [(0, 60, None), (60, 0, step(SAVED + 1, SAVED + 61))] {
+            let mut clock = Clock::new(readings(SAVED, 0), at(0), [None, None]);
+            let later = readings(SAVED + 61, 1);
+            let added = clock.add_suspension(later, [Some(&boot(0)), Some(&boot(booted))]);
+            assert_eq!((added.as_secs(), clock.tick(later).1), (suspended, expected));
+        }
     }
 
     #[test]

@@ -15,7 +15,7 @@ use super::rate_limiter::RateLimiter;
 use super::services::Services;
 use super::services::discovery::Discoveries;
 use super::sinks::{Router, Sinks};
-use super::sources::Sources;
+use super::sources::{Sources, Thaw};
 use super::watchers::Watchers;
 use super::watchers::recorder::Recorder;
 use crate::adapters::{Access, Adapters, Link, Part, address_of};
@@ -57,6 +57,7 @@ pub struct Driver {
     pub(super) started: Instant,
     pub(super) adapters: Adapters,
     pub(super) sources: Sources,
+    pub(super) thaw: Option<Thaw>,
     pub(super) sinks: Sinks,
     pub(super) discoveries: Discoveries,
     pub(super) secrets: Secrets,
@@ -86,6 +87,7 @@ impl Driver {
             started,
             adapters: ports.shared.adapters(),
             sources: Sources::new(ports.clone()),
+            thaw: None,
             sinks: Sinks::new(ports.clone()),
             discoveries: Discoveries::new(ports.clone()),
             services: Services::new(ports.clone()),

@@ -20,9 +20,10 @@ use super::handle::Job;
 use super::reload::Rules;
 use crate::catalog::system::CALLS;
 use crate::ddl::{Outcome, Reconnect, ReloadError};
+use crate::engine::Input;
 
 /// Timers run on the monotonic clock, so a far one is cut into waits this long, in case the wall
-/// clock is stepped meanwhile. With no timer set, nothing wakes the driver.
+/// clock is stepped meanwhile.
 const MAX_SLEEP: Duration = Duration::from_secs(60);
 
 /// How long a gateway that is stopping goes on with the calls that events have led to.
@@ -127,22 +128,33 @@ impl Driver {
         let wait = self.instance.engine.next_deadline().map(|deadline| {
             self.clock.uptime_at(deadline).saturating_sub(self.started.elapsed()).min(MAX_SLEEP)
         });
-        tokio::select! {
+        let wait = wait.into_iter().chain(self.heartbeat(wait.is_some())).min();
+        let wake = tokio::select! {
             // Answers go first, or a flood of messages would make calls time out.
             biased;
-            Some(inputs) = self.services.finished() => self.feed("gateway", inputs),
-            () = std::future::ready(()), if wait == Some(Duration::ZERO) && jobs.is_empty() => {
-                self.instant(|_| ());
-            }
-            Some(job) = jobs.recv() => {
+            Some(inputs) = self.services.finished() => Wake::Answers(inputs),
+            () = std::future::ready(()), if wait == Some(Duration::ZERO) && jobs.is_empty() => Wake::Timer,
+            Some(job) = jobs.recv() => Wake::Job(job),
+            () = tokio::time::sleep(wait.unwrap_or_default()), if wait.is_some() => Wake::Timer,
+        };
+        self.note_waking(now, wait);
+        match wake {
+            Wake::Answers(inputs) => self.feed("gateway", inputs),
+            Wake::Job(job) => {
                 pacer.count_input();
                 job.run(self);
             }
-            () = tokio::time::sleep(wait.unwrap_or_default()), if wait.is_some() => {
-                self.instant(|_| ());
-            }
+            Wake::Timer => self.instant(|_| ()),
         }
+        self.end_thaw_if_due(!jobs.is_empty());
     }
+}
+
+/// What has woken the driver.
+enum Wake {
+    Answers(Vec<Input>),
+    Job(Job),
+    Timer,
 }
 
 /// How long the driver works before the sockets of its thread are looked at.

@@ -24,6 +24,8 @@ impl Driver {
                 }
             }
             SourceEvent::Interrupted(Outage { reason, silence, is_queued, .. }) => {
+                // It knows of this outage, and will say when it has caught up.
+                self.thaw.iter_mut().for_each(|thaw| _ = thaw.sources.remove(key));
                 if !self.instance.engine.is_interrupted(key) {
                     self.instant(|driver| {
                         let since = driver.instance.engine.now().saturating_sub(silence);
@@ -50,7 +52,8 @@ impl Driver {
         };
         let write =
             (!readings.is_empty()).then(|| Input::Write { table: schema.name.clone(), readings });
-        let queued = is_queued.then(|| Input::Queued { source: key.clone() });
+        let is_thawing = self.thaw.as_ref().is_some_and(|thaw| thaw.sources.contains(key));
+        let queued = (is_queued || is_thawing).then(|| Input::Queued { source: key.clone() });
         let problems = problems
             .iter()
             .map(|why| Input::Problem { source: from.clone(), message: why.to_string() });

@@ -14,6 +14,7 @@ mod disk;
 mod driver;
 mod event_loop;
 mod faults;
+mod freeze;
 mod handle;
 mod history;
 mod host;

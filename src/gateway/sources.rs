@@ -3,7 +3,7 @@
 //! An edit that leaves a source's columns and options alone leaves it running. After any other, a
 //! new one takes its place with no gap, and what the old one had read follows by column name.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::future::pending;
 use std::sync::Arc;
 use std::time::Instant;
@@ -48,6 +48,13 @@ struct Running {
     runner: Runner,
 }
 
+/// The time after a freeze, in which sources read what has waited in their sockets.
+pub struct Thaw {
+    pub began: Instant,
+    /// By name in lower case, the sources that know of no outage, and so will not say when it ends.
+    pub sources: BTreeSet<Text>,
+}
+
 impl Sources {
     pub fn new(ports: Ports) -> Self {
         Self { ports, running: HashMap::new(), leaving: HashMap::new(), stopped: Vec::new() }
@@ -55,6 +62,11 @@ impl Sources {
 
     pub fn is_empty(&self) -> bool {
         self.running.is_empty()
+    }
+
+    /// The names of those that run, in lower case.
+    pub fn keys(&self) -> impl Iterator<Item = &Text> {
+        self.running.keys()
     }
 
     /// Starts the source of a relation, in the place of any that it had, even by another name.

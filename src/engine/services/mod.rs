@@ -171,6 +171,12 @@ impl Services {
         self.discoveries.insert(fold_case(name), (fold_case(interface), settings));
     }
 
+    /// Whether the rules give any call an `EXPIRE`.
+    pub fn has_stated_expire(&self) -> bool {
+        let mut methods = self.interfaces.values().flat_map(|interface| &interface.methods);
+        methods.any(|method| method.policy.is_expire_stated())
+    }
+
     pub fn get(&self, name: &str) -> Option<&Service> {
         self.known.get(&fold_case(name))
     }

@@ -82,6 +82,13 @@ impl Gateway {
         self
     }
 
+    fn freeze(&mut self, until: i64) -> &mut Self {
+        let instance = &mut self.rig.instance;
+        instance.engine.commit();
+        instance.thaw(instance.engine.now(), millis(until));
+        self
+    }
+
     fn lose(&mut self, source: &str, is_queued: bool) -> &mut Self {
         let (source, since) = (source.into(), self.rig.instance.engine.now());
         self.handle(Input::Outage { source, since, reason: "lost".into(), is_queued })
@@ -122,6 +129,19 @@ fn what_was_queued_is_read_before_overdue_timers_are_judged() {
     assert_eq!(gateway.at(4 * SECOND).rig.shown("pressed"), "0", "other timers go on");
     gateway.catch_up(20 * SECOND);
     assert_eq!(gateway.alarms(), ["dead", "stuck"]);
+}
+
+#[test]
+fn a_freeze_is_an_outage() {
+    let mut gateway = Gateway::building();
+    gateway.freeze(HOUR).catch_up(HOUR + 1);
+    assert_eq!(gateway.alarms(), ["dead", "stuck"]);
+    assert_eq!(gateway.rig.rows("sys.outages").len(), 2);
+
+    let mut gateway = Gateway::new(&lock("EXPIRE 3 SECONDS", "SELECT n FROM badges"));
+    gateway.at(SECOND).freeze(HOUR).at(HOUR + 1).queued("badges", &[1.into()]);
+    gateway.at(HOUR + 2).resume("badges").at(HOUR + 3).rig.insert("badges", &[2.into()]);
+    assert_eq!(gateway.at(HOUR + 4).sent, [2.into()]);
 }
 
 #[test]
