@@ -186,6 +186,11 @@ impl Inbox {
         self.confirm();
     }
 
+    /// The link has stalled, so what comes next has waited as in a session that is resumed.
+    pub fn fall_behind(&mut self) {
+        (self.is_resumed, self.is_catching_up) = (true, true);
+    }
+
     /// The broker has nothing left from before this link. The result comes when the listeners
     /// have it all.
     pub fn caught_up(&mut self) -> oneshot::Receiver<()> {

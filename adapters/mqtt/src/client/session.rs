@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use rumqttc_v5::{Packet, PubAckReason, PubRecReason, SubAck, UnsubAck};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
+use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
 use transom_sdk::{Backoff, Error};
 
@@ -26,6 +27,10 @@ use super::wire::Decoder;
 
 /// How long the last messages get once nobody uses the connection.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+/// A link of sources that has been quiet for this long is pinged. With no answer in the second
+/// time it has stalled, and what it then brings is no longer fresh.
+const QUIET_TIME: Duration = Duration::from_secs(1);
+const STALL_TIMEOUT: Duration = Duration::from_secs(2);
 /// Sources that start together are all listening once none has joined for this long.
 pub const STARTUP_DEBOUNCE: Duration = Duration::from_millis(25);
 
@@ -108,10 +113,26 @@ impl Session {
         let (reader, writer) = tokio::io::split(socket);
         let is_alive = AtomicBool::new(true);
         let requests = Requests { inbox, outbox, is_kept, has_ids };
+        let maintain = async {
+            let mut is_resumed = is_resumed;
+            loop {
+                tokio::select! {
+                    biased;
+                    never = subscriptions.maintain(requests, is_resumed) => break never,
+                    () = stall(inbox, outbox, last_read), if is_kept => is_resumed = true,
+                }
+                // The link is kept, and the sources catch up on it as on a new one.
+                inbox.lock().fall_behind();
+                state.send_replace(State::Down(Error::new(format!("{label} does not answer"))));
+                let mut answers = inbox.lock().ping(outbox);
+                _ = answers.changed().await;
+                state.send_replace(State::Up);
+            }
+        };
         let end = tokio::select! {
             biased;
             why = write(writer, outbox) => End::Disconnected(why),
-            never = subscriptions.maintain(requests, is_resumed) => match never {},
+            never = maintain => match never {},
             () = keep_alive(limits.keep_alive, inbox, outbox, &is_alive) => End::TimedOut,
             () = close_when_unused(state, outbox) => End::Unused,
             // Last, since a flood has it use up the task's turn, and pings must still go out.
@@ -219,6 +240,25 @@ async fn keep_alive(
     while is_alive.swap(false, Ordering::Relaxed) {
         inbox.lock().ping(outbox);
         sleep(period).await;
+    }
+}
+
+/// Ends when a quiet link has left a ping unanswered.
+async fn stall(inbox: &Mutex<Inbox>, outbox: &Outbox, last_read: &Mutex<Instant>) {
+    // With a full inbox the socket is not read.
+    let is_silent = |since: Instant| *last_read.lock() == since && !inbox.lock().is_full();
+    loop {
+        let since = *last_read.lock();
+        sleep(QUIET_TIME).await;
+        if is_silent(since) {
+            inbox.lock().ping(outbox);
+            sleep(STALL_TIMEOUT).await;
+            // If this thread was held up, the answer may be there unread.
+            yield_now().await;
+            if is_silent(since) {
+                return;
+            }
+        }
     }
 }
 

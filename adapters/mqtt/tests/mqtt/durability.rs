@@ -333,3 +333,26 @@ async fn a_replay_behind_a_queued_message_gives_no_row_and_is_remembered() {
     talk.until(&source, "ready").await;
     assert_eq!(*gateway.remarks.lock(), ["replay, may be missed: false"]);
 }
+
+#[tokio::test]
+async fn a_link_that_stalls_is_an_outage_and_what_it_then_brings_was_queued() {
+    let puppet = Puppet::new().await;
+    let gateway = Gateway::new(&puppet.url);
+    let source = gateway.start(&Mqtt::default(), "s/{id}");
+    let (mut talk, _) = puppet.admit(false).await;
+    talk.grant("s/+").await;
+    talk.until(&source, "ready").await;
+    assert!(source.heard.next().await.ends_with("does not answer"));
+
+    talk.publish(1, QoS::AtLeastOnce, false).await;
+    for _ in 0..2 {
+        if let Packet::Subscribe(request) = talk.receive().await {
+            talk.accept(request).await;
+        }
+    }
+    talk.until(&source, "+ a, 1").await;
+    talk.until(&source, "ready").await;
+    talk.publish(2, QoS::AtLeastOnce, false).await;
+    source.expect(&["+ a, 2"]).await;
+    assert_eq!(*gateway.remarks.lock(), ["outage, queued: true", "1 queued"]);
+}

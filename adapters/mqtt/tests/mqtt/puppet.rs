@@ -2,7 +2,8 @@
 
 use bytes::BytesMut;
 use rumqttc::{
-    ConnAck, Connect, ConnectReturnCode, Packet, Publish, QoS, SubAck, SubscribeReasonCode,
+    ConnAck, Connect, ConnectReturnCode, Packet, Publish, QoS, SubAck, Subscribe,
+    SubscribeReasonCode,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -74,6 +75,10 @@ impl Talk {
     pub async fn grant(&mut self, filter: &str) {
         let Packet::Subscribe(request) = self.receive().await else { panic!("no subscription") };
         assert_eq!(request.filters[0].path, filter);
+        self.accept(request).await;
+    }
+
+    pub async fn accept(&mut self, request: Subscribe) {
         let granted = vec![SubscribeReasonCode::Success(QoS::AtLeastOnce)];
         self.say(Packet::SubAck(SubAck::new(request.pkid, granted))).await;
     }
