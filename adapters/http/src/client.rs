@@ -1,11 +1,12 @@
 //! Sends one request, once, and says exactly what became of it.
 
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use reqwest::header::{
-    AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue,
+    AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, DATE, HeaderMap, HeaderName, HeaderValue,
+    RETRY_AFTER,
 };
 use reqwest::{Certificate, RequestBuilder, Response};
 use transom_sdk::plain::{Check, Method};
@@ -237,4 +238,13 @@ fn header_value(text: &str) -> Result<HeaderValue, &'static str> {
     let mut value = value.map_err(|_| "it has a character that no header can carry")?;
     value.set_sensitive(true);
     Ok(value)
+}
+
+/// The header gives seconds or a date. A date goes by the server's clock, since ours may be wrong.
+pub fn retry_after(response: &Response) -> Option<Duration> {
+    let date = |name| httpdate::parse_http_date(response.headers().get(name)?.to_str().ok()?).ok();
+    transom_web::retry_after_seconds(response).or_else(|| {
+        let (then, now) = (date(RETRY_AFTER)?, date(DATE).unwrap_or_else(SystemTime::now));
+        Some(then.duration_since(now).unwrap_or_default())
+    })
 }

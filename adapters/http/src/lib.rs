@@ -48,6 +48,7 @@ impl Adapter for Http {
             endpoint: Endpoint {
                 client: Arc::new(Client::for_devices(options)?.calling(&url)),
                 base: Ok(url),
+                holdoff: Default::default(),
             },
             mapping: Arc::new(Mapping::new(interface, options)?),
         }))
@@ -66,7 +67,7 @@ impl Adapter for Http {
             let path = if uses_path { seen.path() } else { String::new() };
             let base = transom_web::parse_url(&format!("{scheme}://{address}{path}"));
             Arc::new(Device {
-                endpoint: Endpoint { base, client: client.clone() },
+                endpoint: Endpoint { base, client: client.clone(), holdoff: Default::default() },
                 heartbeat: None,
                 mapping: mapping.clone(),
             })

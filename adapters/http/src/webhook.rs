@@ -1,16 +1,14 @@
 //! A sink that makes a request for each change.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use reqwest::Response;
-use reqwest::header::{DATE, RETRY_AFTER};
 use transom_sdk::plain::{Check, Form, Method};
 use transom_sdk::{Body, CallError, Change, Encoder, Error, Host, OptionError, Options, Schema};
 use transom_sdk::{Outgoing, Sink, SinkError, Template, Value};
 use url::{Position, Url};
 
-use crate::client::Client;
+use crate::client::{Client, retry_after};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -141,13 +139,4 @@ impl Sink for Webhook {
 
 fn render(url: &Template, values: &[Value]) -> Result<Url, Error> {
     transom_web::parse_url(&url.render_url(values)?)
-}
-
-/// The header gives seconds or a date. A date goes by the server's clock, since ours may be wrong.
-fn retry_after(response: &Response) -> Option<Duration> {
-    let header = |name| response.headers().get(name)?.to_str().ok();
-    let date = |name| httpdate::parse_http_date(header(name)?).ok();
-    let seconds = header(RETRY_AFTER)?.parse().ok().map(Duration::from_secs);
-    let now = date(DATE).unwrap_or_else(SystemTime::now);
-    seconds.or_else(|| Some(date(RETRY_AFTER)?.duration_since(now).unwrap_or_default()))
 }

@@ -60,6 +60,9 @@ impl Service for Sender {
                 "that {} (status {status:#04X})",
                 refusal(status)
             )))),
+            None if transom_web::is_busy(status) => {
+                Err(CallError::Unreachable(said(status.to_string())))
+            }
             None if status.is_client_error() => Err(CallError::Refused(said(status.to_string()))),
             None => Err(CallError::Unclear(said(format!("{status}, with no M-Send.conf")))),
         }

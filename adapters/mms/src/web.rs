@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use reqwest::{Client, Proxy, RequestBuilder, Response, Url};
 use transom_sdk::{CallError, Error};
-use transom_web::explain;
+use transom_web::{Holdoff, explain, retry_after_seconds};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const LARGEST_ANSWER: usize = 64 << 10;
@@ -16,13 +16,14 @@ pub struct Provider {
     pub label: String,
     proxy: Option<Url>,
     client: OnceLock<Result<Client, Error>>,
+    holdoff: Holdoff,
 }
 
 impl Provider {
     /// `alias` stands for a URL that is a secret.
     pub fn new(url: Url, alias: Option<&str>, proxy: Option<Url>) -> Self {
         let label = alias.map_or_else(|| url.origin().ascii_serialization(), str::to_owned);
-        Self { url, label, proxy, client: OnceLock::new() }
+        Self { url, label, proxy, client: OnceLock::new(), holdoff: Holdoff::default() }
     }
 
     pub fn client(&self) -> Result<&Client, Error> {
@@ -49,7 +50,10 @@ impl Provider {
     }
 
     pub async fn send(&self, request: RequestBuilder) -> Result<Response, CallError> {
-        transom_web::send(request, &self.label).await
+        self.holdoff.check(&self.label)?;
+        let response = transom_web::send(request, &self.label).await?;
+        self.holdoff.note(response.status(), retry_after_seconds(&response));
+        Ok(response)
     }
 
     pub async fn ping(&self) -> Result<(), Error> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::fmt::rfc2822::DateTimeParser;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
-use transom_pantilt::{Answer, Attempt, BusyRetries, Lockout, Web, refused, unclear};
+use transom_pantilt::{Answer, Attempt, BusyRetries, Lockout, Web, busy, refused, unclear};
 use transom_sdk::{CallError, excerpt};
 use url::Url;
 
@@ -137,7 +137,7 @@ impl Client {
         let unread = || format!("{label} answered {name} with {status}, and not as ONVIF does");
         match read {
             _ if status == 401 => Err(Failure::NotAuthorized),
-            _ if answer.is_busy() => Err(refused(format!("{label} is too busy for {name}")).into()),
+            _ if answer.is_busy() => Err(busy(format!("{label} is too busy for {name}")).into()),
             Some(Ok(value)) => Ok(value),
             Some(Err(fault)) if fault.is_about_login() => Err(Failure::NotAuthorized),
             Some(Err(fault)) => {

@@ -8,7 +8,7 @@ use transom_sdk::{CallError, OptionError, Options};
 use url::Url;
 
 use crate::picture::{Failure, JPEG_START, is_whole_jpeg};
-use crate::{Answer, Attempt, BusyRetries, Lockout, Web, refused, rtsp, unclear};
+use crate::{Answer, Attempt, BusyRetries, Lockout, Web, busy, refused, rtsp, unclear};
 
 /// Longer than any camera that works takes, even between two key frames.
 const FRAME_TIMEOUT: Duration = Duration::from_secs(20);
@@ -106,11 +106,12 @@ async fn snapshot(web: &Web, url: &Url, label: &str) -> Result<Bytes, Failure> {
         answer = get(&moved).await?;
     }
     let (status, is_busy) = (answer.status, answer.is_busy());
-    let why = || refused(format!("{label} answered {status} for the snapshot"));
+    let why = || format!("{label} answered {status} for the snapshot");
     match status {
         StatusCode::UNAUTHORIZED => Err(Failure::Unauthorized),
-        _ if is_busy || status == StatusCode::INTERNAL_SERVER_ERROR => Err(Failure::Busy(why())),
-        _ if !status.is_success() => Err(Failure::Other(why())),
+        _ if is_busy => Err(Failure::Busy(busy(why()))),
+        StatusCode::INTERNAL_SERVER_ERROR => Err(Failure::Busy(refused(why()))),
+        _ if !status.is_success() => Err(Failure::Other(refused(why()))),
         _ if is_whole_jpeg(&answer.body) => Ok(answer.body),
         _ => {
             let why = unclear(format!("the snapshot of {label} is no whole JPEG"));

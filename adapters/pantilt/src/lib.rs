@@ -44,6 +44,11 @@ pub fn unclear(why: impl Display) -> CallError {
     CallError::Unclear(Error::new(why))
 }
 
+/// The camera did not do it, but may later, so it counts as away.
+pub fn busy(why: impl Display) -> CallError {
+    CallError::Unreachable(Error::new(why))
+}
+
 /// The camera did not answer.
 fn lost(why: impl Display) -> CallError {
     CallError::Lost(Error::new(why))

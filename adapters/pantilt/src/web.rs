@@ -36,7 +36,7 @@ impl Answer {
 
     /// Whether the server cannot answer just now.
     pub fn is_busy(&self) -> bool {
-        matches!(self.status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS)
+        transom_web::is_busy(self.status)
     }
 }
 

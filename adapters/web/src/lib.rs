@@ -4,8 +4,10 @@
 //!
 //! A `peer` is what messages call the server, such as its [`label`]. No error quotes a URL.
 
+mod busy;
 mod login;
 
+pub use busy::{Holdoff, is_busy, retry_after_seconds};
 pub use login::{Authenticator, Login, without_login};
 
 use std::time::Duration;

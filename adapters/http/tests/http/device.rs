@@ -49,13 +49,35 @@ async fn an_action_is_a_post_with_its_key_unless_remapped() {
 
 #[tokio::test]
 async fn each_status_has_its_outcome_after_one_request() {
-    for (status, is_sure) in [(409, true), (503, true), (307, true), (303, false), (500, false)] {
+    for (status, is_sure) in [(409, true), (501, true), (307, true), (303, false), (500, false)] {
         let device = mock(status, "jammed").await;
         let error = call(&[("url", &device.url)]).await.unwrap_err();
         assert_eq!(matches!(error, CallError::Refused(_)), is_sure, "{error:?}");
         assert_eq!(matches!(error, CallError::Unclear(_)), !is_sure, "{error:?}");
         assert!(error.to_string().ends_with(": jammed"), "{error}");
         assert_eq!(device.requests.len(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_busy_device_is_away_for_as_long_as_it_asks() {
+    let (host, call) =
+        (TestHost::default().shared(), Call::new(open().into(), vec!["a".into()], "k"));
+    for status in [StatusCode::TOO_MANY_REQUESTS, StatusCode::SERVICE_UNAVAILABLE] {
+        for (pause, expected) in [("0", 2), ("600", 1), ("18446744073709551615", 1)] {
+            let ((listener, url), requests) = (listen().await, Arc::new(AtomicUsize::new(0)));
+            let counted = requests.clone();
+            let busy = async move || {
+                counted.fetch_add(1, Ordering::Relaxed);
+                (status, [("retry-after", pause)])
+            };
+            tokio::spawn(axum::serve(listener, axum::Router::new().fallback(busy)).into_future());
+            let device = service(Vec::new(), &[("url", &url)]);
+            for _ in 0..2 {
+                assert!(matches!(device.call(&host, &call).await, Err(CallError::Unreachable(_))));
+            }
+            assert_eq!(requests.load(Ordering::Relaxed), expected, "{status}, {pause}");
+        }
     }
 }
 

@@ -134,7 +134,7 @@ impl Api {
     fn refusal(&self, status: StatusCode, answer: &Answer) -> Failure {
         let why = format!("{} answered {status}{}", self.provider.label, self.cause(answer));
         let outcome = match status {
-            StatusCode::SERVICE_UNAVAILABLE => CallError::Unreachable,
+            _ if transom_web::is_busy(status) => CallError::Unreachable,
             _ if status.is_client_error() => CallError::Refused,
             _ => CallError::Unclear,
         };

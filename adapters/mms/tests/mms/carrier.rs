@@ -151,13 +151,15 @@ async fn a_relay_without_tls_is_not_used_unless_that_is_asked_for() {
 
 #[tokio::test]
 async fn only_an_mmsc_s_own_word_makes_a_success() {
-    let cases: [(u16, &[u8], Option<bool>); 6] = [
+    let cases: [(u16, &[u8], Option<bool>); 8] = [
         (200, b"\x8C\x81\x92\x80", Some(true)),
         (200, b"\x8C\x81\x92\xEB", Some(false)),
         (429, b"", Some(false)),
         (200, b"<html>", None),
         (200, b"\x8C\x81\x98another\0\x92\x80", None),
-        (503, b"", None),
+        (403, b"", Some(false)),
+        (503, b"", Some(false)),
+        (500, b"", None),
     ];
     for (status, answer, is_sent) in cases {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -169,7 +171,8 @@ async fn only_an_mmsc_s_own_word_makes_a_success() {
         let outcome = ask(&*mmsc, GUARD, None).await;
         let verdict = match &outcome {
             Ok(()) => Some(true),
-            Err(CallError::Refused(_)) => Some(false),
+            Err(CallError::Unreachable(_)) if matches!(status, 429 | 503) => Some(false),
+            Err(CallError::Refused(_)) if !matches!(status, 429 | 503) => Some(false),
             Err(CallError::Unclear(_)) => None,
             Err(other) => panic!("{other}"),
         };

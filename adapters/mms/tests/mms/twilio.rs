@@ -58,7 +58,7 @@ async fn a_photo_goes_by_url_and_a_null_one_leaves_the_text() {
 #[tokio::test]
 async fn each_status_has_its_outcome_after_one_request() {
     let answer = r#"{"code":20003,"message":"AC1 and hunter2 are wrong"}"#;
-    for (status, is_sure) in [(401, true), (429, true), (500, false), (307, false), (200, false)] {
+    for (status, is_sure) in [(401, true), (500, false), (307, false), (200, false)] {
         let (service, requests) = mock(status, answer).await;
         let error = call(&*service, Value::Null).await.unwrap_err();
         assert!(matches!(
@@ -67,6 +67,14 @@ async fn each_status_has_its_outcome_after_one_request() {
         ));
         assert!(error.to_string().ends_with("error 20003: … and … are wrong"), "{error}");
         assert_eq!(requests.len(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_busy_account_is_away() {
+    for status in [429, 503] {
+        let (service, _requests) = mock(status, "{}").await;
+        assert!(matches!(call(&*service, Value::Null).await, Err(CallError::Unreachable(_))));
     }
 }
 
