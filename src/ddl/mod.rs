@@ -281,11 +281,17 @@ impl Instance {
                 self.prepare_call(service, function, args, span)?
             }
             StatementKind::Admit { service, attributes: written } => {
-                let admission = Admission::Admitted {
-                    attributes: attributes(written),
-                    pinned: None,
-                    identity: None,
+                // An edit of the rules says nothing of the device that has the name just now.
+                let (pinned, identity) = match self.engine.services().admission(&service.text) {
+                    Some(Admission::Admitted { pinned, identity, .. })
+                        if origin == Origin::RulesFile =>
+                    {
+                        (pinned.clone(), identity.clone())
+                    }
+                    _ => (None, None),
                 };
+                let admission =
+                    Admission::Admitted { attributes: attributes(written), pinned, identity };
                 return Ok(self.prepare_admission(service, admission, origin));
             }
             StatementKind::Revoke { service } => {

@@ -177,6 +177,10 @@ impl Services {
         methods.any(|method| method.policy.is_expire_stated())
     }
 
+    pub fn admission(&self, name: &str) -> Option<&Admission> {
+        self.admissions.get(&fold_case(name))
+    }
+
     pub fn get(&self, name: &str) -> Option<&Service> {
         self.known.get(&fold_case(name))
     }

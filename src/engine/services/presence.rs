@@ -114,7 +114,7 @@ impl Presence<'_> {
         if matches!(admission, Some(Admission::Admitted { .. })) {
             self.forget_at(name, None);
         }
-        if let Some(Admission::Admitted { identity, .. }) = &mut admission {
+        if let Some(Admission::Admitted { identity: identity @ None, .. }) = &mut admission {
             *identity = self.identity_to_admit(name);
         }
         match admission {
@@ -126,7 +126,7 @@ impl Presence<'_> {
 
     /// That of the device which has the name now. While none has, the one that was admitted stays.
     fn identity_to_admit(&self, name: &str) -> Option<Text> {
-        match (self.services.get(name), self.services.admissions.get(&fold_case(name))) {
+        match (self.services.get(name), self.services.admission(name)) {
             (Some(service), _) if service.is_reachable => service.sighting.known_identity(),
             (_, Some(Admission::Admitted { identity, .. })) => identity.clone(),
             _ => None,
@@ -179,10 +179,7 @@ impl Presence<'_> {
     /// for which actions may wait, but only for a time.
     pub(in crate::engine) fn lost(&mut self, name: &str) {
         let Some(service) = self.services.get(name) else { return };
-        let is_admitted = matches!(
-            self.services.admissions.get(&fold_case(name)),
-            Some(Admission::Admitted { .. })
-        );
+        let is_admitted = matches!(self.services.admission(name), Some(Admission::Admitted { .. }));
         if !is_admitted && !service.is_declared() {
             let Some(period) = self.services.expected_for(service) else {
                 return self.forget(name);

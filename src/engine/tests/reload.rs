@@ -196,3 +196,39 @@ fn a_key_of_timestamps_that_becomes_one_of_dates_keeps_its_rows() {
     rig.move_to(millis(2));
     assert_eq!(rig.shown("holidays"), "2030-05-01");
 }
+
+#[test]
+fn an_edit_of_an_admission_lets_in_no_other_device() {
+    let rules = |attributes| {
+        format!(
+            "CREATE SERVICE INTERFACE i {{ ACTION go() : (ok BOOLEAN) }};
+             CREATE DISCOVERY d IMPLEMENTS i USING coap;
+             ADMIT SERVICE cam {attributes}"
+        )
+    };
+    // Each has an address, an identity and a rival.
+    let by_identity = [("A", Some("eye"), None), ("B", Some("laptop"), None)];
+    let by_address = [("A", None, Some("B")), ("B", None, None)];
+    for sightings in [by_identity, by_address] {
+        let mut rig = Rig::new();
+        rig.reload(&rules(""));
+        for (address, identity, rival) in sightings {
+            let found = crate::engine::Input::ServiceFound {
+                name: "cam".into(),
+                interface: "i".into(),
+                discovery: Some("d".into()),
+                address: address.into(),
+                attributes: Vec::new(),
+                rival: rival.map(Into::into),
+                identity: identity.map(Into::into),
+            };
+            rig.instance.engine.handle(found).unwrap();
+        }
+        let is_trusted =
+            |rig: &Rig| rig.instance.engine.services().get("cam").unwrap().is_trusted();
+        rig.reload(&rules("ATTRIBUTES (floor = 2)"));
+        assert!(!is_trusted(&rig));
+        rig.run("ADMIT SERVICE cam");
+        assert!(is_trusted(&rig));
+    }
+}
