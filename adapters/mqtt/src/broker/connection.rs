@@ -8,12 +8,13 @@ use bytes::{BufMut, BytesMut};
 use rumqttc_v5::{ConnAck, Connect, ConnectAuth, ConnectReturnCode, LastWill, Packet};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use transom_sdk::{Error, excerpt};
 
 use super::hub::{Event, Hub};
 use super::link::{Identity, Link, Peer};
 use super::message::Now;
+use super::partial::Partial;
 use super::passwords::Passwords;
 use crate::client::{Decoder, Socket, Version, packet_lengths};
 use crate::topic::check_name;
@@ -183,7 +184,7 @@ impl Client {
     }
 }
 
-/// Passes packets to the router. Ends when the client has said nothing for `silence`.
+/// Passes packets to the router. Ends when the client has said nothing for `silence`, or has stalled within a packet.
 async fn read(
     mut socket: impl AsyncRead + Unpin,
     mut decoder: Decoder,
@@ -194,20 +195,30 @@ async fn read(
 ) -> Result<std::convert::Infallible, Error> {
     let window = Arc::new(Semaphore::new(WINDOW as usize));
     let (mut next, mut read_size) = (Some(connect), SMALLEST_READ);
+    let mut partial: Option<Partial<'_>> = None;
     loop {
         if let Some(packet) = next {
             let cost = (PACKET_COST + packet.size()).min(WINDOW as usize / 2);
             let share = window.clone().acquire_many_owned(cost as u32).await.map_err(Error::new)?;
             hub.events.send(Event::Packet(link.clone(), packet, share)).map_err(Error::new)?;
+            if let Some(partial) = partial.take() {
+                partial.finish(&mut decoder.bytes);
+            }
         } else {
-            let bytes = &mut decoder.bytes;
+            let (bytes, mut patience) = (&mut decoder.bytes, silence);
+            if !bytes.is_empty() {
+                let partial = partial
+                    .get_or_insert_with(|| Partial::new(&hub.partial_packets, Instant::now()));
+                partial.make_room(bytes).await?;
+                patience = patience.min(partial.patience(Instant::now()));
+            }
             if bytes.is_empty() && bytes.try_reclaim(2 * LARGEST_READ) {
                 *bytes = BytesMut::new();
             }
             if bytes.capacity() - bytes.len() < read_size / 2 {
                 bytes.reserve(read_size);
             }
-            let read = timeout(silence, socket.read_buf(bytes)).await;
+            let read = timeout(patience, socket.read_buf(bytes)).await;
             match read.map_err(|_| Error::new("it fell silent"))?.map_err(Error::new)? {
                 0 => return Err(Error::new("it hung up")),
                 read => read_size = (2 * read).clamp(SMALLEST_READ, LARGEST_READ),

@@ -9,6 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
 use transom_sdk::Error;
 
 use super::link::Link;
+use super::partial::Budget;
 use super::state::State;
 use crate::client::Listeners;
 
@@ -50,6 +51,7 @@ pub struct Hub {
     pub events: mpsc::UnboundedSender<Event>,
     /// The gateway's sources.
     pub listeners: watch::Sender<Listeners>,
+    pub partial_packets: Budget,
     /// Whether the engine takes no more messages.
     pub is_stopping: AtomicBool,
     /// Whether the state has receipts for messages that the engine has yet to run.

@@ -23,6 +23,7 @@ mod connection;
 mod hub;
 mod link;
 mod message;
+mod partial;
 mod passwords;
 mod queue;
 mod receipts;
@@ -55,6 +56,7 @@ use self::connection::{Access, log_in};
 pub use self::hub::{CommitHold, Storage};
 use self::hub::{Event, Hub};
 use self::message::Now;
+use self::partial::Budget;
 pub use self::passwords::Passwords;
 pub use self::records::{Record, RecordKey};
 use self::state::State;
@@ -111,6 +113,7 @@ impl Broker {
             storage: Box::new(storage),
             events,
             listeners: watch::Sender::default(),
+            partial_packets: Budget::default(),
             is_stopping: false.into(),
             is_ahead_of_engine: false.into(),
         };
