@@ -5,7 +5,7 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use regex::{Regex, RegexBuilder};
+use regex::{Match, Regex, RegexBuilder};
 
 /// In each, the one group is the secret.
 const PATTERNS: &[&str] = &[
@@ -16,10 +16,16 @@ const PATTERNS: &[&str] = &[
     r"PRIVATE KEY-----([^']+)",
     // The password in a URL.
     r"://[^\s/:']*:((?:[^\s/']|'')+)@",
+    // The same with a `/` in it, unless that follows what may be a port.
+    r"://[^\s/:'@\[]*:((?:/|\d*[^0-9\s/'@{])(?:[^\s'@]|'')*(?:@[^\s/'@]*)*)@",
     // A parameter of a query or a form, or a member of JSON, unless a template fills it in.
     r"[?&'][\w.-]*(?:password|passwd|pwd|secret|token|api_?key|[_.-]key)=((?:[^\s&'{]|'')(?:[^\s&']|'')*)",
     r"[?&](?:auth|key|pass|sig|signature)=((?:[^\s&'{]|'')(?:[^\s&']|'')*)",
     r#""[\w-]*(?:password|secret|token|api_?key)"\s*:\s*"([^"'{][^"']*)"#,
+    r#""[\w-]*(?:password|secret|token|api_?key)"\s*:\s*(\d+)"#,
+    // An element or an attribute of XML, likewise.
+    r"<[\w:.-]*(?:password|passwd|pwd|secret|token|api[_-]?key)(?:\s[^<>']*)?>\s*(?:<!\[CDATA\[)?((?:[^\s<'{]|'')(?:[^<']|'')*)",
+    r#"<[^<>']*\s[\w:.-]*(?:password|passwd|pwd|secret|token|api[_-]?key)="([^"'{][^"']*)"#,
     // The token in the path of Telegram's API.
     r"/bot\d+:([\w-]+)",
 ];
@@ -29,6 +35,10 @@ struct Patterns {
     /// The path and the query of a URL, and a word in them that may be a key.
     url: Regex,
     long_word: Regex,
+    /// A list of options, and a secret in it whose single quotes were forgotten. Elsewhere the same
+    /// words compare two columns.
+    options: Regex,
+    unquoted: Regex,
 }
 
 static COMPILED: LazyLock<Option<Patterns>> = LazyLock::new(|| {
@@ -41,20 +51,35 @@ static COMPILED: LazyLock<Option<Patterns>> = LazyLock::new(|| {
         secrets: PATTERNS.iter().copied().map(compile).collect::<Option<_>>()?,
         url: compile(r"https?://[^\s/']*(/[^\s']+)")?,
         long_word: compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-z]{20,}")?,
+        options: compile(r"(?:with|set)\s*\(((?:'[^']*'|[^;'])*)")?,
+        unquoted: compile(
+            r#"(?:password|token|secret|psk|psk_hex|_key|apikey|header\."?[\w-]*(?:auth|cookie|key|signature)[\w-]*)"?\s*=\s*("[^"]*"|[^\s,;()'${][^\s,;()']*)(?:\s*[,;)]|\s+[^\s(]|\s*$)"#,
+        )?,
     })
 });
 
 /// Where the secrets are, in order. They may overlap.
 pub(super) fn find(text: &str) -> Vec<Range<usize>> {
-    let Some(Patterns { secrets, url, long_word }) = &*COMPILED else { return Vec::new() };
+    let Some(Patterns { secrets, url, long_word, options, unquoted }) = &*COMPILED else {
+        return Vec::new();
+    };
     let groups = |pattern: &'static Regex| pattern.captures_iter(text).filter_map(|it| it.get(1));
     let mut found: Vec<_> = secrets.iter().flat_map(groups).map(|it| it.range()).collect();
     for path in groups(url) {
         let keys = long_word.find_iter(path.as_str()).filter(|word| is_random(word.as_str()));
-        found.extend(keys.map(|key| path.start() + key.start()..path.start() + key.end()));
+        found.extend(keys.map(|key| within(path, key)));
+    }
+    for list in groups(options) {
+        let values = unquoted.captures_iter(list.as_str()).filter_map(|it| it.get(1));
+        found.extend(values.map(|value| within(list, value)));
     }
     found.sort_by_key(|secret| secret.start);
     found
+}
+
+/// Where in the whole text `inner` is, which was found in `outer`.
+fn within(outer: Match<'_>, inner: Match<'_>) -> Range<usize> {
+    outer.start() + inner.start()..outer.start() + inner.end()
 }
 
 /// Whether a long word looks like a webhook's key, and not like a name or a number.
@@ -109,6 +134,17 @@ mod tests {
             ("url = 'https://h/T01/aB3dEf6hIj9kLmN0pQrStUvW'", "url = 'https://h/T01/***'"),
             ("url = 'https://h/0a1b2c3d-0a1b-4c3d-8a1b-0a1b2c3d4e5f'", "url = 'https://h/***'"),
             ("token = 'http://a:b@c?key=d'", "token = '***'"),
+            ("WITH (password=7788, token = a-b)", "WITH (password=***, token = ***)"),
+            (r#"SET (secret = "a b" oops, psk = k"#, "SET (secret = *** oops, psk = ***"),
+            ("url = 'http://me:1a/b@host:80/a@b'", "url = 'http://me:***@host:80/a@b'"),
+            ("url = 'http://me:/a@b@host'", "url = 'http://me:***@host'"),
+            (r#"payload = '{"password": 1234}'"#, r#"payload = '{"password": ***}'"#),
+            ("'<r><password>it''s</password></r>'", "'<r><password>***</password></r>'"),
+            (
+                r#"'<w:Password Type="t">k</w:Password>'"#,
+                r#"'<w:Password Type="t">***</w:Password>'"#,
+            ),
+            (r#"'<login user="me" password="k"/>'"#, r#"'<login user="me" password="***"/>'"#),
         ] {
             assert_eq!(hide(text), shown);
             let blanked = blank_out(text);
@@ -127,6 +163,9 @@ mod tests {
             "url = 'http://h/building-a-floor-2-room-14/getCurrentTemperature2?monkey=1'",
             "payload = 'token={token}', match = 'key=1', header.Priority = 'high'",
             "WHERE key = 'a'",
+            "WITH (password = env('A'), token = file ('b')); SELECT 1 WHERE a.room_key = b.room_key",
+            "payload = '<UsernameToken> <token>{token}</token></UsernameToken>'",
+            "url = 'http://[fe80::a]:80/a@b'",
         ] {
             assert_eq!(hide(text), text);
         }
