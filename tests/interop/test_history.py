@@ -50,6 +50,6 @@ def test_duckdb_knows_each_type(lan: Lan) -> None:
     load("kinds", json.dumps({"at": "2020-01-01T00:00:01.5Z", **row}))
     folder = lan.gateway.folder / "data" / "history" / "kinds"
     until("a file", lambda: list(folder.glob("*")))
-    columns = """epoch_ms("at"), room, is_open, day, tags ->> 0, wait ->> 'days'"""
+    columns = """epoch_ms("at"::TIMESTAMPTZ), room, is_open, day, tags ->> 0, wait ->> 'days'"""
     read = duckdb.connect().execute(f"SELECT {columns} FROM '{folder}/*.parquet'").fetchall()
     assert read == [(1577836801500, "café", True, date(1969, 7, 20), "1", "2")]

@@ -148,7 +148,7 @@ OWN = """
     ends_with day_of_year second microsecond last_day json_number json_object_values json_entries
     json_pick array_contains array_overlap array_distinct array_union array_intersect array_except
     array_flatten array_min array_max array_sum array_avg from_hex url_encode url_decode media_type
-    crc32 sha1 first last median time_weighted_avg subtotal merged_sum merged_avg
+    crc32 sha1 first last median time_weighted_avg subtotal merged_sum merged_avg time_bucket
 """
 
 
