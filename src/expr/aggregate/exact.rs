@@ -24,7 +24,9 @@ impl Exact {
         // In two halves, since the whole product could pass 128 bits.
         let (times, low) = (i128::from(times), i128::from(times as i32));
         self.add_at(place, scaled * low);
-        self.add_at(place + 1, scaled * ((times - low) >> DIGIT_BITS));
+        if times != low {
+            self.add_at(place + 1, scaled * ((times - low) >> DIGIT_BITS));
+        }
         self.trim();
     }
 
@@ -102,7 +104,9 @@ impl Exact {
     fn trim(&mut self) {
         while self.digits.pop_if(|top| *top == 0).is_some() {}
         let zeros = self.digits.iter().take_while(|&&digit| digit == 0).count();
-        self.digits.drain(..zeros);
+        if zeros > 0 {
+            self.digits.drain(..zeros);
+        }
         self.lowest = if self.digits.is_empty() { 0 } else { self.lowest + zeros as i32 };
     }
 

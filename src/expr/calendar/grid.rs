@@ -107,7 +107,8 @@ impl Grid {
         }
     }
 
-    fn around(&self, at: Timestamp, zone: &Zone) -> (Timestamp, Timestamp) {
+    /// [`Self::floor`] and [`Self::next_after`] at once.
+    pub fn around(&self, at: Timestamp, zone: &Zone) -> (Timestamp, Timestamp) {
         let count_from = |origin: Timestamp, step: i128| {
             let floor = nanos(at) - (nanos(at) - nanos(origin)).rem_euclid(step);
             (saturate(floor), saturate(floor + step))

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::ops::Deref;
-use std::sync::OnceLock;
+use std::ops::{Deref, Range};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::TimeZoneDatabase;
@@ -11,6 +11,7 @@ use regex::Regex;
 use serde_json::{Map, Value as Tree};
 use transom_sdk::{Blob, Date, Interval, Json, Timestamp, Type, Value, Zone};
 
+use crate::expr::calendar::Grid;
 use crate::expr::limits::{Budget, check_size};
 use crate::expr::outcome::{NoValue, Outcome, fault, overflow, quoted};
 
@@ -266,14 +267,31 @@ impl<'a> Argument<'a> for LocalDay {
 }
 
 /// The zone that a last, optional argument names, or else the gateway's.
-pub struct InZone<'a>(Cow<'a, Zone>);
+pub struct InZone<'a>(Cow<'a, Zone>, &'a Cache);
+
+impl InZone<'_> {
+    /// The last boundary at or before `at` of the grid with that `step`, if the step is positive.
+    /// Rows come in order of time, so the calendar is asked only once for each bucket.
+    pub fn floor(&self, step: Interval, at: Timestamp) -> Option<Timestamp> {
+        let Self(zone, cache) = self;
+        let mut last = cache.bucket.get_or_init(Arc::default).lock().ok()?;
+        // As intervals, a month and 30 days are equal.
+        let parts = (step.months, step.days, step.nanos);
+        let has_it = |it: &Bucket| it.times.contains(&at) && it.step == parts && it.zone == **zone;
+        if !last.as_ref().is_some_and(has_it) {
+            let (start, end) = Grid::new(step)?.around(at, zone);
+            *last = Some(Bucket { step: parts, zone: Zone::clone(zone), times: start..end });
+        }
+        Some(last.as_ref()?.times.start)
+    }
+}
 
 impl<'a> Argument<'a> for InZone<'a> {
     const ACCEPTS: Accepts = Accepts::Only(Type::Text);
     const ARITY: Arity = Arity::Optional;
 
     fn read(arguments: &mut Arguments<'a>) -> Outcome<Self> {
-        NamedZone::read(arguments).map(|NamedZone(zone)| Self(zone))
+        NamedZone::read(arguments).map(|NamedZone(zone)| Self(zone, arguments.cache))
     }
 
     fn check(name: &str) -> Outcome<()> {
@@ -346,11 +364,20 @@ macro_rules! text_argument {
 
 pub(super) use text_argument;
 
-/// The first pattern or zone that a call met, so that a constant one is compiled only once.
+/// The first pattern or zone that a call met, so that a constant one is compiled only once,
+/// and its last bucket of time.
 #[derive(Debug, Clone, Default)]
 pub struct Cache {
     regex: OnceLock<Box<Cached<Regex>>>,
     zone: OnceLock<Box<Cached<Zone>>>,
+    bucket: OnceLock<Arc<Mutex<Option<Bucket>>>>,
+}
+
+#[derive(Debug)]
+struct Bucket {
+    step: (i32, i32, i64),
+    zone: Zone,
+    times: Range<Timestamp>,
 }
 
 #[derive(Debug, Clone)]

@@ -9,7 +9,7 @@ use super::arithmetic::from_wall_clock;
 use super::function::functions;
 use super::maths::{integer_to_places, to_places};
 use super::template::{IntervalTemplate, NumberTemplate, ReadingTemplate, Template};
-use crate::expr::calendar::{self, DAY, Grid, HOUR, MINUTE, SECOND, local};
+use crate::expr::calendar::{self, DAY, HOUR, MINUTE, SECOND, local};
 use crate::expr::cast::round_to_integer;
 use crate::expr::interval::{self, IntervalSum};
 use crate::expr::outcome::{Outcome, fault, overflow};
@@ -251,8 +251,8 @@ fn round_nanos(nanos: i64, places: i64) -> Outcome<i64> {
     integer_to_places(nanos, places.saturating_sub(9), |unit| unit / 2)
 }
 
-fn bucket(length: Interval, at: Timestamp, zone: &transom_sdk::Zone) -> Outcome<Timestamp> {
-    Ok(calendar::Grid::new(length).ok_or_else(|| fault(BAD_BIN))?.floor(at, zone))
+fn bucket(length: Interval, at: Timestamp, zone: &InZone<'_>) -> Outcome<Timestamp> {
+    zone.floor(length, at).ok_or_else(|| fault(BAD_BIN))
 }
 
 fn bin(length: Interval, at: Timestamp, origin: Timestamp) -> Outcome<Timestamp> {
@@ -343,7 +343,7 @@ impl FromText<'_> for Unit {
 
 impl Unit {
     /// The start of the unit that `at` is in.
-    pub fn truncate(self, at: Timestamp, zone: &Zone) -> Outcome<Timestamp> {
+    pub fn truncate(self, at: Timestamp, zone: &InZone<'_>) -> Outcome<Timestamp> {
         let step = match self {
             Self::Months(months) => Interval { months, days: 0, nanos: 0 },
             Self::Days(days) => Interval { months: 0, days, nanos: 0 },
@@ -353,8 +353,7 @@ impl Unit {
                 return calendar::add(at, past, zone).ok_or_else(overflow);
             }
         };
-        let start = Grid::new(step).map(|grid| grid.floor(at, zone));
-        start.filter(|start| start.nanos() > i64::MIN).ok_or_else(overflow)
+        zone.floor(step, at).filter(|start| start.nanos() > i64::MIN).ok_or_else(overflow)
     }
 
     /// An interval without its parts that are smaller than the unit.
