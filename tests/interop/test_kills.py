@@ -13,7 +13,7 @@ from http.client import HTTPException
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from paho.mqtt.client import Client, MQTTMessageInfo
-from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.enums import CallbackAPIVersion, MessageState
 
 from rig.gateway import Gateway, fetch
 from rig.mosquitto import Mosquitto
@@ -81,6 +81,18 @@ class Device(ThreadingHTTPServer):
         """The gateway is killed in the middle of requests."""
 
 
+class Publisher(Client):
+    """When one try to connect fails, paho forgets that it had released a message at QoS 2, and
+    publishes it anew. To any broker that is a second message, so this client remembers."""
+
+    def _messages_reconnect_reset_out(self) -> None:
+        messages = self._out_messages.values()
+        released = [it for it in messages if it.state == MessageState.MQTT_MS_RESEND_PUBREL]
+        super()._messages_reconnect_reset_out()
+        for message in released:
+            message.state = MessageState.MQTT_MS_RESEND_PUBREL
+
+
 class Load:
     """Writers that each send numbers of their own, until they are stopped."""
 
@@ -110,7 +122,7 @@ class Load:
 
     def _publish(self, address: str, qos: int) -> None:
         """The client keeps its session, and sends again what was not acknowledged."""
-        client = Client(CallbackAPIVersion.VERSION2, f"writer-{qos}", clean_session=False)
+        client = Publisher(CallbackAPIVersion.VERSION2, f"writer-{qos}", clean_session=False)
         client.reconnect_delay_set(1, 1)
         client.connect(address)
         client.loop_start()
