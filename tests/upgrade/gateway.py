@@ -10,6 +10,7 @@ import threading
 import time
 import urllib.error
 import urllib.request
+import uuid
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,12 @@ from typing import Any
 # Only a run that fails waits this many seconds.
 PATIENCE = 60
 ZONE = "Europe/Paris"
+# Runs a command as after a reboot, given a file with the new boot's id. Within one boot, a gateway
+# takes a false clock's jump for a step of the clock, and not for time that has passed.
+REBOOTED = [
+    *("unshare", "--map-root-user", "--mount", "sh", "-c"),
+    'mount --bind "$0" /proc/sys/kernel/random/boot_id && exec "$@"',
+]
 
 
 def clock_at(moment: datetime) -> dict[str, str]:
@@ -40,9 +47,11 @@ class Gateway:
             "TRANSOM_MDNS": "off",
             "TRANSOM_ZONE": ZONE,
         }
+        boot = folder / f"{name}.boot"
+        boot.write_text(str(uuid.uuid4()))
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
-                [binary, "run", f"{name}.sql", "--data", name, "--name", name],
+                [*REBOOTED, boot, binary, "run", f"{name}.sql", "--data", name, "--name", name],
                 cwd=folder,
                 env=settings | env,
                 stdin=subprocess.DEVNULL,
