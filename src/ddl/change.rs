@@ -187,8 +187,7 @@ impl<'a> Draft<'a> {
         let Some(mut running) = running.filter(|it| it.columns != plan.columns).cloned() else {
             return Vec::new();
         };
-        let inputs = plan.scans().map(|(_, scan)| fold_case(&scan.schema.name));
-        for input in inputs.collect::<BTreeSet<_>>() {
+        for input in plan.relations() {
             let Some(renames) = self.renamed.get(&input) else { continue };
             running.scans_mut().for_each(|scan| renames.apply(&input, &mut scan.schema));
         }

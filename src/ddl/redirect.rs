@@ -8,18 +8,13 @@ use transom_sdk::Text;
 
 use super::compile::{Work, parse_definition};
 use super::{Instance, Origin};
-use crate::catalog::{Catalog, Key, fold_case};
+use crate::catalog::{Catalog, Key};
 use crate::engine::saved::{Donor, Program};
 use crate::engine::{PhysicalPlan, Renames, Retired};
 use crate::sql::ast::ObjectKind;
 
 /// The columns of one relation that another passes on, each with its name there.
 type Passed = Vec<(Text, Text)>;
-
-/// The relations that a plan reads, in lower case.
-fn inputs(program: &Program) -> BTreeSet<Text> {
-    program.scans().map(|(_, scan)| fold_case(&scan.schema.name)).collect()
-}
 
 impl Instance {
     /// For each of the new `plans`, by its query, the running queries that it takes a part over from.
@@ -31,10 +26,10 @@ impl Instance {
         };
         for (query, plan) in plans {
             let Some(running) = self.engine.program_of(query) else { continue };
-            let (old, new) = (inputs(running), inputs(plan));
+            let (old, new) = (running.relations(), plan.relations());
             let (gone, added) = (&old - &new, &new - &old);
             let reads = |plan: Option<&Program>, any: &BTreeSet<Text>| {
-                plan.is_some_and(|plan| !inputs(plan).is_disjoint(any))
+                plan.is_some_and(|plan| !plan.relations().is_disjoint(any))
             };
             for part in added.iter().filter(|it| reads(plans.get(it).copied(), &gone)) {
                 give(query, part);
@@ -54,8 +49,7 @@ impl Instance {
         successor: &PhysicalPlan,
         before: &Catalog,
     ) {
-        let old = BTreeSet::from_iter(retired.relations());
-        let new = inputs(&successor.program);
+        let (old, new) = (retired.relations(), successor.program.relations());
         let mut added: Vec<_> = new.difference(&old).collect();
         for gone in old.difference(&new) {
             let related = added.iter().enumerate().find_map(|(place, added)| {

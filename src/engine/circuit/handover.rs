@@ -60,16 +60,13 @@ fn shown(op: &Op, items: &[Item]) -> Option<Batch> {
     })
 }
 
-/// An earlier plan, with its state.
-type Old<'a> = Option<(&'a Predecessor<Circuit>, Plan<'a>)>;
-
 /// The start of a query that has a predecessor or a donor, or history to start from.
 pub struct Handover<'a, 'w> {
     pub(super) circuit: &'a mut Circuit,
     pub(super) exec: &'a mut ExecutionContext<'w>,
     pub(super) new: Plan<'a>,
     /// The predecessor, or the donor of the operator at hand.
-    pub(super) old: Old<'a>,
+    pub(super) old: Option<(&'a Predecessor<Circuit>, Plan<'a>)>,
     pub(super) histories: &'a Histories,
     pub(super) stamp: Stamp,
     /// By node of the old plan, the rows that it shows, once they have been asked for.

@@ -1,5 +1,6 @@
 //! A query between two plans: taken out of the engine, perhaps set aside, and carried on from.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,9 +37,8 @@ pub struct Retired {
 
 impl Retired {
     /// The relations that it read, in lower case.
-    pub fn relations(&self) -> Vec<Text> {
-        let scans = self.predecessor.iter().flat_map(|it| it.circuit.program().scans());
-        scans.map(|(_, scan)| fold_case(&scan.schema.name)).collect()
+    pub fn relations(&self) -> BTreeSet<Text> {
+        self.predecessor.as_ref().map(|it| it.circuit.program().relations()).unwrap_or_default()
     }
 
     /// Has it know the relation `key`, and some of its columns, by other names.

@@ -3,13 +3,14 @@
 //! It is stored with the operators' state, so that events under way, and a journal, go on as they
 //! began, whatever a later planner makes of the same SQL.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use transom_sdk::{Interval, Schema, Text, Value};
 
 use super::CallOptions;
-use crate::catalog::Method;
+use crate::catalog::{Method, fold_case};
 use crate::engine::batch::Row;
 use crate::expr::aggregate::Aggregate;
 use crate::expr::calendar::{Grid, Hours};
@@ -227,6 +228,11 @@ impl Program {
             Op::Scan(scan) => Some((index, scan)),
             _ => None,
         })
+    }
+
+    /// The relations that it reads, in lower case.
+    pub fn relations(&self) -> BTreeSet<Text> {
+        self.scans().map(|(_, scan)| fold_case(&scan.schema.name)).collect()
     }
 
     pub fn scans_mut(&mut self) -> impl Iterator<Item = &mut Scan> {
