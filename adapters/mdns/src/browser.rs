@@ -8,7 +8,7 @@ use std::{mem, thread};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use mdns_sd::{Receiver, RecvTimeoutError, ServiceEvent};
 use tokio::sync::watch;
-use transom_sdk::{Announcement, Error, Sighting, Text};
+use transom_sdk::{Announcement, Error, Sighting};
 
 use crate::daemon::{Daemon, failure};
 use crate::directory::{Directory, MAX_INSTANCES, MAX_TXT};
@@ -30,7 +30,8 @@ pub struct Browser(watch::Receiver<Directory>);
 
 impl Browser {
     pub fn start(interfaces: &Interfaces, domain: &str) -> Result<Arc<Self>, Error> {
-        let (directory, readers) = watch::channel(Directory::default());
+        let empty = if lists_types(domain) { Directory::of_types() } else { Directory::default() };
+        let (directory, readers) = watch::channel(empty);
         let daemon = Daemon::start(interfaces)?;
         let listener = Listener {
             interfaces: interfaces.clone(),
@@ -59,6 +60,10 @@ impl Browser {
     }
 }
 
+fn lists_types(domain: &str) -> bool {
+    records::without_domain(domain) == records::ALL_TYPES
+}
+
 struct Reader {
     _browser: Arc<Browser>,
     directory: watch::Receiver<Directory>,
@@ -85,8 +90,8 @@ struct Listener {
     directory: watch::Sender<Directory>,
     asked_at: Instant,
     last_departure: Option<Instant>,
-    /// Instances, in lower case, that have not shown up since `asked_at`.
-    unconfirmed: BTreeSet<Text>,
+    /// The keys of the instances that have not shown up since `asked_at`.
+    unconfirmed: BTreeSet<String>,
     /// How often in quick succession mdns-sd has ended the browse.
     overruns: u32,
     /// Announcements turned away and not yet reported.
@@ -119,9 +124,8 @@ impl Listener {
     }
 
     fn handle(&mut self, event: ServiceEvent) {
-        let lists_types = records::without_domain(&self.domain) == records::ALL_TYPES;
         match event {
-            ServiceEvent::ServiceFound(_, name) if lists_types => {
+            ServiceEvent::ServiceFound(_, name) if lists_types(&self.domain) => {
                 self.seen(Announcement::new(records::without_domain(&name), vec![], vec![]));
             }
             ServiceEvent::ServiceResolved(service) => match records::announcement(&service) {
@@ -139,7 +143,7 @@ impl Listener {
             return self.gone(&seen.instance);
         }
         // An awaited instance is passed on even if unchanged: a reader may have room by now.
-        let is_awaited = self.unconfirmed.remove(seen.instance.to_ascii_lowercase().as_str());
+        let is_awaited = self.unconfirmed.remove(&self.directory.borrow().key(&seen.instance));
         if is_awaited || self.directory.borrow().get(&seen.instance) != Some(&seen) {
             self.directory.send_modify(|directory| directory.insert(seen));
         }
@@ -192,7 +196,7 @@ impl Listener {
 
     /// Browses anew. Goodbyes may be missed meanwhile, so every instance must show up again.
     fn ask_again(&mut self) {
-        self.unconfirmed = self.directory.borrow().names().collect();
+        self.unconfirmed = self.directory.borrow().keys().collect();
         self.asked_at = Instant::now();
         match self.daemon.command(|daemon| daemon.browse(&self.domain)) {
             Ok(events) => self.events = events,

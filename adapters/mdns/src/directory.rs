@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use transom_sdk::{Announcement, Error, Sighting, Text};
+use transom_sdk::{Announcement, Error, Sighting};
 
 /// The most instances of one service type that are held.
 pub const MAX_INSTANCES: usize = 4096;
@@ -13,12 +13,23 @@ pub const MAX_TXT: usize = 4096;
 /// The instances of one service type. Readers compare states, so nothing queues up for them.
 #[derive(Clone, Default)]
 pub struct Directory {
-    /// By name in lower case.
+    /// By [`Self::key`].
     instances: BTreeMap<String, Arc<Announcement>>,
+    is_case_sensitive: bool,
     problem: Option<Arc<Error>>,
 }
 
 impl Directory {
+    /// The list of service types. It keeps every spelling of a type, since each is browsed apart.
+    pub fn of_types() -> Self {
+        Self { is_case_sensitive: true, ..Self::default() }
+    }
+
+    /// What tells an instance from the others.
+    pub fn key(&self, instance: &str) -> String {
+        if self.is_case_sensitive { instance.to_owned() } else { instance.to_ascii_lowercase() }
+    }
+
     /// Whether this announcement is within the bounds.
     pub fn has_room_for(&self, seen: &Announcement) -> bool {
         let txt =
@@ -28,19 +39,19 @@ impl Directory {
     }
 
     pub fn get(&self, instance: &str) -> Option<&Announcement> {
-        self.instances.get(&instance.to_ascii_lowercase()).map(Arc::as_ref)
+        self.instances.get(&self.key(instance)).map(Arc::as_ref)
     }
 
-    pub fn names(&self) -> impl Iterator<Item = Text> {
-        self.instances.keys().map(|name| name.as_str().into())
+    pub fn keys(&self) -> impl Iterator<Item = String> {
+        self.instances.keys().cloned()
     }
 
     pub fn insert(&mut self, seen: Announcement) {
-        self.instances.insert(seen.instance.to_ascii_lowercase(), Arc::new(seen));
+        self.instances.insert(self.key(&seen.instance), Arc::new(seen));
     }
 
     pub fn remove(&mut self, instance: &str) -> bool {
-        self.instances.remove(&instance.to_ascii_lowercase()).is_some()
+        self.instances.remove(&self.key(instance)).is_some()
     }
 
     pub fn report(&mut self, problem: Error) {
@@ -95,6 +106,14 @@ mod tests {
         ];
         assert_eq!(reader.catch_up(&directory), news);
         assert_eq!(reader.catch_up(&directory), []);
+    }
+
+    #[test]
+    fn a_slow_reader_hears_every_spelling_of_a_type() {
+        let mut types = Directory::of_types();
+        let spellings = ["_CoAP._udp", "_coap._udp"].map(named);
+        spellings.iter().for_each(|spelling| types.insert(spelling.clone()));
+        assert_eq!(Directory::default().catch_up(&types), spellings.map(Sighting::Seen));
     }
 
     #[test]
