@@ -1,0 +1,1 @@
+//! KNXnet/IP for Transom.
