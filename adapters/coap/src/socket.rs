@@ -5,8 +5,11 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, Weak};
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
+use tokio::io::Interest;
 use tokio::net::UdpSocket;
+use tokio::task::coop::{consume_budget, unconstrained};
 use tokio_util::task::AbortOnDropHandle;
 use transom_sdk::async_trait;
 
@@ -80,10 +83,13 @@ impl Socket {
 }
 
 async fn read(udp: Arc<UdpSocket>, peers: Arc<Peers>, is_connected: bool) {
-    let mut datagram = Vec::with_capacity(MAX_DATAGRAM);
-    loop {
-        datagram.clear();
-        let received = udp.recv_buf_from(&mut datagram).await.map(|(_, from)| from);
+    while udp.ready(Interest::READABLE | Interest::ERROR).await.is_ok() {
+        // Hundreds of sockets wait here, so none has a buffer meanwhile.
+        let mut datagram = Vec::with_capacity(MAX_DATAGRAM);
+        let Some(received) = unconstrained(udp.recv_buf_from(&mut datagram)).now_or_never() else {
+            continue;
+        };
+        let received = received.map(|(_, from)| from);
         let peer = match &received {
             _ if is_connected => peers.lock().values().next().cloned(),
             Ok(from) => peers.lock().get(&(from.ip(), from.port())).cloned(),
@@ -94,5 +100,6 @@ async fn read(udp: Arc<UdpSocket>, peers: Arc<Peers>, is_connected: bool) {
             (Some(peer), Err(error)) => peer.fail(error),
             (None, _) => {}
         }
+        consume_budget().await;
     }
 }

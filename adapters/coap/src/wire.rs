@@ -13,12 +13,12 @@ use crate::socket::Socket;
 pub struct Wire {
     socket: Arc<Socket>,
     address: SocketAddr,
-    session: Option<Mutex<Session>>,
+    session: Option<Box<Mutex<Session>>>,
 }
 
 impl Wire {
     pub fn new(socket: Arc<Socket>, address: SocketAddr, psk: Option<&Credentials>) -> Self {
-        let session = psk.map(|psk| Mutex::new(Session::new(psk, Instant::now())));
+        let session = psk.map(|psk| Mutex::new(Session::new(psk, Instant::now())).into());
         Self { socket, address, session }
     }
 
