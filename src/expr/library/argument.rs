@@ -368,10 +368,17 @@ pub(super) use text_argument;
 /// and its last bucket of time.
 #[derive(Debug, Clone, Default)]
 pub struct Cache {
-    regex: OnceLock<Box<Cached<Regex>>>,
+    regex: OnceLock<Box<Cached<Arc<Regex>>>>,
+    /// Those after the first, as from a table of patterns.
+    other_regexes: OnceLock<Arc<Mutex<Regexes>>>,
     zone: OnceLock<Box<Cached<Zone>>>,
     bucket: OnceLock<Arc<Mutex<Option<Bucket>>>>,
 }
+
+type Regexes = std::collections::BTreeMap<[String; 2], Arc<Regex>>;
+
+/// How many patterns one call keeps compiled.
+const MAX_REGEXES: usize = 256;
 
 #[derive(Debug)]
 struct Bucket {
@@ -393,8 +400,20 @@ impl Cache {
         pattern: &str,
         options: &str,
         compile: impl FnOnce() -> Outcome<Regex>,
-    ) -> Outcome<Cow<'_, Regex>> {
-        get_or_compile(&self.regex, [pattern, options], compile)
+    ) -> Outcome<Cow<'_, Arc<Regex>>> {
+        get_or_compile(&self.regex, [pattern, options], || {
+            let others =
+                self.regex.get().map(|_| self.other_regexes.get_or_init(Arc::default).lock());
+            let Some(Ok(mut others)) = others else { return compile().map(Arc::new) };
+            let source = [pattern, options].map(str::to_owned);
+            if let Some(known) = others.get(&source) {
+                return Ok(known.clone());
+            }
+            if others.len() >= MAX_REGEXES {
+                others.pop_last();
+            }
+            Ok(others.entry(source).or_insert(compile()?.into()).clone())
+        })
     }
 
     /// The zone with that name or offset. The built-in database is used, so that no file is read.

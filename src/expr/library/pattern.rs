@@ -1,6 +1,7 @@
 //! `LIKE`, which needs no compiling, and regular expressions, which match in time linear in the text.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use regex::{Captures, Regex, RegexBuilder};
 use serde_json::Value as Tree;
@@ -106,7 +107,7 @@ pub struct Pattern<'a> {
 }
 
 impl<'a> Pattern<'a> {
-    pub fn compile(&self, flags: &str) -> Outcome<Cow<'a, Regex>> {
+    pub fn compile(&self, flags: &str) -> Outcome<Cow<'a, Arc<Regex>>> {
         self.cache.regex(self.source, flags, || compile(within_limit(self.source)?, flags))
     }
 }
