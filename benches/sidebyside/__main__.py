@@ -7,12 +7,13 @@ import subprocess
 import sys
 from collections.abc import Callable
 
-from . import calls, footprint, streams
+from . import building, calls, footprint, streams
 from .bench import Bench
 from .process import FailureError
 
 ROWS: dict[str, Callable[[Bench], None]] = {
     "filter": streams.filtering,
+    "embedded": streams.embedded,
     "latency": streams.latency,
     "unpaced": streams.unpaced,
     "average": streams.averaging,
@@ -20,6 +21,9 @@ ROWS: dict[str, Callable[[Bench], None]] = {
     "motion": calls.motion,
     "devices": calls.devices,
     "idle": footprint.idle,
+    "memory": building.memory,
+    "disk": building.disk,
+    "isolation": building.isolation,
 }
 
 

@@ -21,9 +21,11 @@ class Contender:
     processes: list[Process]
     # How long it must work before it is as quick as it gets, where a compiler runs meanwhile.
     warm_up_seconds: int = 1
+    # That of its broker.
+    port: int = 1883
 
     def send(self, messages: list[Row], **options: int | bool | None) -> Record:
-        return send(messages, self.topics, **options)
+        return send(messages, self.topics, port=self.port, **options)
 
     def cpu_seconds(self) -> float:
         return sum(process.cpu_seconds() for process in self.processes)

@@ -49,6 +49,10 @@ class Process:
                 stderr=output,
             )
 
+    @property
+    def pid(self) -> int:
+        return self._child.pid
+
     def output(self) -> str:
         return (self.folder / "output").read_text()
 

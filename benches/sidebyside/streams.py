@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from . import flink, node_red, transom
-from .bench import Bench
+from .bench import Bench, listens
 from .contender import Contender, floor, new_topics
 from .load import Record, Row, readings
 from .process import require
@@ -90,6 +90,22 @@ def filtering(bench: Bench) -> None:
         cost = (contender.cpu_seconds() - before) / count * 1e6
         p50, p99 = percentile(waits, 0.5), percentile(waits, 0.99)
         table.add(contender.name, cost, p50, p99, contender.mebibytes("VmHWM"))
+    table.show()
+
+
+def embedded(bench: Bench) -> None:
+    """The others need a broker, which counts as theirs."""
+    title = "Filter and republish at 10,000 a second, with the broker"
+    table, count = Table(title, "CPU µs a message", "p50 ms", "p99 ms"), RATE * bench.seconds
+    others, own = bench.field(filters), transom.start(transom.FILTER, broker_port=1884)
+    own.processes[0].wait_until(lambda: listens(1884), "Transom's broker")
+    for contender in bench.turns([warmed(own), *others]):
+        before = contender.cpu_seconds() + bench.broker.cpu_seconds()
+        waits = delays(send_to_filter(contender, count, RATE))
+        cost = (contender.cpu_seconds() + bench.broker.cpu_seconds() - before) / count * 1e6
+        name = contender.name if contender is own else f"{contender.name} and Mosquitto"
+        table.add(name, cost, percentile(waits, 0.5), percentile(waits, 0.99))
+    own.stop()
     table.show()
 
 

@@ -52,15 +52,20 @@ def start(
     declarations: str = "",
     qos: int = 0,
     port: int = 0,
+    broker_port: int = 1883,
 ) -> Contender:
     topics = new_topics()
     rules = f"""{declarations}
         CREATE STREAM readings ({columns}) USING mqtt WITH (topic = '{topics[0]}', qos = {qos});
         CREATE QUERY results AS {query};
         CREATE SINK published FROM results USING mqtt WITH (topic = '{topics[1]}', qos = {qos});"""
-    flags += ("--data", "data", "--listen", f"127.0.0.1:{port}", "--mqtt", "mqtt://127.0.0.1")
+    flags += ("--data", "data", "--listen", f"127.0.0.1:{port}")
+    if broker_port == 1883:
+        flags += ("--mqtt", "mqtt://127.0.0.1")
+    else:
+        flags += ("--mqtt-listen", f"127.0.0.1:{broker_port}")
     process = Process(BINARY, "run", "rules.sql", *flags, files={"rules.sql": rules})
-    return Contender(name, topics, [process])
+    return Contender(name, topics, [process], port=broker_port)
 
 
 def motion(protocol: str, ports: range, name: str) -> Contender:

@@ -43,7 +43,7 @@ struct Reading<'a> {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let client = Client::subscribe(&args.input, 0)?;
+    let client = Client::subscribe(crate::mqtt::PORT, &args.input, 0)?;
     match args.job {
         Job::Filter => filter(client, &args.output),
         Job::Average => average(client, &args.output),

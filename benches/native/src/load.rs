@@ -18,6 +18,9 @@ const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The broker's
+    #[arg(long, default_value_t = crate::mqtt::PORT)]
+    port: u16,
     #[arg(long)]
     publish: String,
     #[arg(long)]
@@ -51,7 +54,8 @@ struct Weight {
 
 pub fn run(args: &Args) -> Result<()> {
     let payloads = io::read_to_string(io::stdin())?;
-    let (listener, publisher) = (Client::subscribe(&args.listen, args.qos)?, Client::connect()?);
+    let (listener, publisher) =
+        (Client::subscribe(args.port, &args.listen, args.qos)?, Client::connect(args.port)?);
     let (has_sent, has_heard) = (AtomicBool::new(false), AtomicBool::new(false));
     let record = thread::scope(|scope| {
         let heard = scope.spawn(|| {

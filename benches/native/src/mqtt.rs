@@ -25,9 +25,12 @@ pub struct Output {
     pub unacknowledged: usize,
 }
 
+/// Where Mosquitto listens.
+pub const PORT: u16 = 1883;
+
 impl Client {
-    pub fn connect() -> io::Result<Self> {
-        let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, 1883))?;
+    pub fn connect(port: u16) -> io::Result<Self> {
+        let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
         socket.set_nodelay(true)?;
         let mut client =
             Self { socket, input: vec![0; 1 << 16], filled: 0, output: Output::default() };
@@ -37,8 +40,8 @@ impl Client {
         Ok(client)
     }
 
-    pub fn subscribe(topic: &str, qos: u8) -> io::Result<Self> {
-        let mut client = Self::connect()?;
+    pub fn subscribe(port: u16, topic: &str, qos: u8) -> io::Result<Self> {
+        let mut client = Self::connect(port)?;
         client.output.packet(SUBSCRIBE, &[&[0, 1], &length_of(topic), topic.as_bytes(), &[qos]]);
         client.exchange(|_, _| Ok(()))?;
         Ok(client)
