@@ -30,6 +30,10 @@ use std::process::ExitCode;
 
 use transom_sdk::Adapter;
 
+#[cfg(feature = "mimalloc")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs the `transom` command with this process's arguments.
 ///
 /// The status is 0, 1 when rules, input or a test are at fault, or 2 for wrong usage.

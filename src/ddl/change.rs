@@ -370,6 +370,7 @@ impl Instance {
         &mut self,
         Change { catalog, removals, mut definitions }: Change,
     ) -> Vec<Outcome> {
+        self.engine.settle();
         let plans = definitions.iter().filter_map(|it| match &it.compiled.work {
             Work::Query(query, None) => Some((it.key.name(), &*query.physical.program)),
             _ => None,

@@ -1,4 +1,4 @@
-//! Statements that read files of history, and so are run in part on another thread.
+//! Statements that read files of history or large tables, and so are run in part on another thread.
 
 use transom_sdk::Text;
 
@@ -6,7 +6,7 @@ use super::change::Draft;
 use super::{Checked, Command, Instance, Prepared};
 use crate::catalog::{Entry, fold_case};
 use crate::engine::saved::TableDef;
-use crate::engine::{Answer, PartialResult, PhysicalPlan, Snapshot};
+use crate::engine::{Answer, Engine, PartialResult, PhysicalPlan, Snapshot};
 use crate::sql::{Diagnostic, Span};
 
 /// A statement that waits for its [`Snapshot`] to be run.
@@ -18,6 +18,16 @@ pub struct Suspended {
 }
 
 impl Prepared {
+    /// Whether it could be carried out only once lagging queries have caught up.
+    pub fn waits_for(&self, engine: &Engine) -> bool {
+        match &self.command {
+            Command::Select(plan) => engine.reads_lagging(plan),
+            Command::Modify(it) => engine.reads_lagging(&it.rows),
+            Command::Change(_) => engine.is_lagging(),
+            _ => false,
+        }
+    }
+
     /// The plan that it runs once, with the table that it writes to.
     fn plan_mut(&mut self) -> Option<(&mut PhysicalPlan, Option<&Text>)> {
         match &mut self.command {
@@ -45,7 +55,7 @@ impl Suspended {
 }
 
 impl Instance {
-    /// Takes out of a statement the work of reading files, if it has any.
+    /// Takes out of a statement the work of reading files or large tables, if it has any.
     pub fn suspend(&mut self, mut prepared: Prepared) -> Option<(Snapshot, Suspended)> {
         let (plan, written) = prepared.plan_mut()?;
         let snapshot = self.engine.snapshot(plan, written.map(Text::as_str))?;

@@ -13,11 +13,13 @@ impl Engine {
     pub fn step_clock(&mut self, step: ClockStep) {
         self.begin(step.from);
         self.commit();
+        self.settle();
         self.move_clock(step);
     }
 
     /// Takes a step that was made while the gateway was down. Nothing fires before the restart.
     pub fn move_clock(&mut self, step: ClockStep) {
+        self.settle_recovered();
         let now = Stamp { time: step.apply(self.now.time), ..self.now };
         self.keep_outage_ages(step);
         let zone = self.zone().clone();

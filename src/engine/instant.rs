@@ -20,7 +20,10 @@ impl Engine {
         if self.now.phase == Phase::Main {
             self.dispatcher.fire_timers();
         }
-        self.presence().give_up_awaited();
+        if self.services.next_deadline().is_some() {
+            self.presence().give_up_awaited();
+        }
+        self.evaluator.env.now = self.now.time;
         self.update_pauses();
         self.queries.wake_due(self.now);
         let shows_queries = self.statistics_due.take_if(|due| *due <= self.now.time).is_some();
@@ -37,12 +40,13 @@ impl Engine {
     /// Takes each query that has work one instant further, and says whether there is more to do.
     ///
     /// Queries go in order of depth, so each sees its tables and the queries that it reads change together.
-    fn pass(&mut self) -> bool {
+    pub(super) fn pass(&mut self) -> bool {
         while let Some(report) = self.dispatcher.poll() {
             self.follow_up(report);
         }
         let origin = self.origin.take();
-        for key in self.tables.take_dirty() {
+        for _ in 0..self.tables.count_dirty() {
+            let Some(key) = self.tables.pop_dirty() else { break };
             let changes = self.tables.take_staged(&key);
             self.publish(&key, self.now.time, self.now, changes, (&[], origin));
         }
@@ -55,7 +59,7 @@ impl Engine {
         if !self.queries.has_ready() && !self.dispatcher.has_reports() {
             self.dispatcher.dispatch();
         }
-        self.queries.has_ready() || self.tables.is_dirty() || self.dispatcher.has_reports()
+        self.queries.has_ready() || self.tables.count_dirty() > 0 || self.dispatcher.has_reports()
     }
 
     /// Gives `work` a query, and the rest of the engine to work with.
@@ -74,21 +78,34 @@ impl Engine {
             dispatcher: &mut self.dispatcher,
             decisions: &mut self.decisions,
             services: &self.services,
+            max_work: None,
+            spare_run: &mut self.spare_run,
         };
         let done = work(query, &mut self.tables, &mut exec);
         self.queries.note_work(id);
         Some(done)
     }
 
-    /// Runs the instants of a query that are due.
-    pub(super) fn advance_query(&mut self, id: QueryId) {
-        let until = (self.now, self.driver.end.unwrap_or(self.now));
-        self.with_query(id, |query, tables, exec| query.advance(until, tables, exec));
+    /// Runs the instants of a query that are due, as far as a step with more than `max_work`. Says
+    /// whether it has such a task.
+    pub(super) fn advance_query(&mut self, id: QueryId, max_work: Option<usize>) -> bool {
+        let (until, may_lag) = ((self.now, self.driver.end.unwrap_or(self.now)), self.is_lagging());
+        let advance = |query: &mut Query, tables: &mut Tables, exec: &mut ExecutionContext<'_>| {
+            if may_lag {
+                query.note_lagging_inputs(tables);
+            }
+            exec.max_work = max_work;
+            query.advance(until, tables, exec);
+            query.circuit.task().is_some()
+        };
+        self.with_query(id, advance).unwrap_or_default()
     }
 
     fn run_query(&mut self, id: QueryId) {
-        self.advance_query(id);
-        self.report_faults(id);
+        let has_task = self.advance_query(id, self.max_inline_work);
+        if !self.evaluator.env.faults.is_empty() {
+            self.report_faults(id);
+        }
         if let Some(reason) = self.queries.get_mut(id).and_then(|it| it.check_state(&self.tables)) {
             return self.fail_query(id, reason);
         }
@@ -97,6 +114,9 @@ impl Engine {
             if self.release(id, finished, plan) {
                 break;
             }
+        }
+        if has_task || self.queries.lagging.contains(&id) || self.is_held(id) {
+            self.follow_lag(id);
         }
         if self.driver.end.is_none() {
             self.queries.schedule(id, self.clock);
@@ -142,8 +162,7 @@ impl Engine {
             }
         }
         query.statistics.count(&changes);
-        // The readers of a query that waits for other nodes wait with it.
-        let arrival = query.feed.frontier().map_or(query.feed.behind(self.now), |_| finished.stamp);
+        let arrival = query.arrival(finished.stamp, self.now);
         let (caller, has_changes) = (query.caller.clone(), !changes.is_empty());
         finished.changes = changes;
         self.decisions.see_result(&finished, &schema, self.now.time);

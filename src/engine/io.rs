@@ -5,6 +5,7 @@ use std::sync::Arc;
 use transom_sdk::{Call, CallError, Change, Reading, Schema, Text, Timestamp, Value};
 
 use super::batch::{Batch, Row};
+use super::circuit::Task;
 use super::saved::{ArchiveChange, AttemptId, QueryId};
 use crate::catalog::Role;
 
@@ -69,6 +70,10 @@ pub enum Input {
     Refill {
         query: Text,
     },
+    /// The task of this query has been run. With none, every query catches up at once.
+    TaskDone {
+        query: Option<Text>,
+    },
     /// A device's answer. That to a ping has no rows.
     Answer {
         attempt: AttemptId,
@@ -92,6 +97,11 @@ pub enum Output {
     Ping {
         attempt: AttemptId,
         service: Text,
+    },
+    /// A step that the driver may run on another thread, before it says [`Input::TaskDone`].
+    Task {
+        query: Text,
+        task: Task,
     },
     /// Nothing waits for this attempt any more.
     Abandon(AttemptId),

@@ -14,8 +14,10 @@ mod exchange;
 mod history;
 mod instant;
 mod io;
+mod lag;
 mod operator;
 mod outages;
+mod packed;
 mod query;
 mod remote;
 pub mod saved;
@@ -33,7 +35,8 @@ use std::time::Duration;
 
 pub use batch::Row;
 use batch::{Map, canonical, copies};
-pub use circuit::{Carryover, DEFAULT_MAX_STATE, PhysicalPlan, Settings, StepFigures, build};
+use circuit::Run;
+pub use circuit::{Carryover, DEFAULT_MAX_STATE, PhysicalPlan, Settings, StepFigures, Task, build};
 pub use define::QuerySpec;
 use dispatch::Dispatcher;
 #[cfg(test)]
@@ -48,13 +51,15 @@ pub use query::{Deploying, Retired};
 use query::{Queries, Query};
 pub use remote::{BridgeEnd, Desync};
 pub use saved::{AttemptId, Decision, RemoteBatch, RemoteRow, Route};
-use saved::{QueryId, Sighting};
+use saved::{QueryId, RowSource, Sighting};
 pub use services::{Presence, Services};
+use snapshot::MAX_INLINE_ROWS;
 pub use snapshot::{PartialResult, Snapshot};
 use table::Tables;
 pub use table::{ALL_TIME, ArchiveStatus, BlockVisitor, Bounds, HistoryMode, Period, RecentRows};
 pub use table::{Migration, Renames, SET_ASIDE_FOR, Writer, as_shown};
 pub use table::{Retained, SegmentReader, memory_size, number_of, time_of};
+use time::sooner;
 pub use time::{Boot, ClockStep, Phase, RunKey, Stamp, WallClock};
 use trace::Decisions;
 use transom_sdk::{Text, Timestamp, Value, Zone};
@@ -82,6 +87,9 @@ pub struct Engine {
     last_serial: u64,
     /// When `sys.queries` is next brought up to date for those who follow it.
     statistics_due: Option<Timestamp>,
+    /// A step with more work than this is made a task.
+    max_inline_work: Option<usize>,
+    spare_run: Option<Box<Run>>,
     driver: DriverState,
 }
 
@@ -127,11 +135,13 @@ impl Engine {
             manual_calls: Map::default(),
             last_serial: 0,
             statistics_due: None,
+            max_inline_work: None,
+            spare_run: None,
             driver: DriverState::default(),
         }
     }
 
-    /// All its state. It is called between instants.
+    /// All its state. It is called between instants, while no query lags.
     pub fn save(&self) -> saved::Engine {
         let ((tables, set_aside), mut zone) = (self.tables.save(), String::new());
         let is_named = DateTimePrinter::new().print_time_zone(self.zone(), &mut zone).is_ok();
@@ -153,6 +163,7 @@ impl Engine {
                 .collect(),
             manual_calls: self.manual_calls.clone().into_iter().collect(),
             statistics_due: self.statistics_due,
+            max_inline_work: self.max_inline_work,
             services: self.services.save(),
             calls: self.dispatcher.save(),
             decisions: self.decisions.iter().cloned().collect(),
@@ -178,6 +189,7 @@ impl Engine {
             manual_calls: saved.manual_calls.into_iter().collect(),
             last_serial: saved.last_serial,
             statistics_due: saved.statistics_due,
+            max_inline_work: saved.max_inline_work,
             outages: Outages::restore(saved.outages),
             ..Self::new(zone, saved.now.time, "")
         };
@@ -260,7 +272,14 @@ impl Engine {
                 self.presence().event(&service, &event, &values).map_err(Refusal)?
             }
             Input::Archive(change) => self.change_archive(change).map_err(Refusal)?,
-            Input::Refill { query } => self.refill(&fold_case(&query)),
+            Input::Refill { query } => {
+                self.settle();
+                self.refill(&fold_case(&query))
+            }
+            Input::TaskDone { query: Some(query) } => {
+                self.queries.id_of(&query).into_iter().for_each(|id| self.resume(id))
+            }
+            Input::TaskDone { query: None } => self.settle(),
             Input::Answer { attempt, result } => {
                 self.dispatcher.answer(attempt, result, &self.evaluator.env.zone)
             }
@@ -309,13 +328,11 @@ impl Engine {
     }
 
     fn next_stamp(&self) -> Option<Stamp> {
-        let others = [
-            self.dispatcher.next_deadline(),
-            self.statistics_due,
-            self.services.next_deadline(),
-            self.outages.next_deadline(),
-        ];
-        others.into_iter().flatten().map(Stamp::from).chain(self.queries.next_deadline()).min()
+        let others = sooner(
+            sooner(self.dispatcher.next_deadline(), self.statistics_due),
+            sooner(self.services.next_deadline(), self.outages.next_deadline()),
+        );
+        sooner(others.map(Stamp::from), self.queries.next_deadline())
     }
 
     /// The effect of the instants since this was last asked.
@@ -339,6 +356,7 @@ impl Engine {
     /// Time leaps, and the ticks on the way are skipped: the next instant is `now`, and it is `skew`
     /// ahead of the wall.
     pub fn clock_stepped(&mut self, now: Timestamp, skew: Duration) {
+        self.settle();
         // No time has really passed, so no call is the nearer to its timeout.
         self.dispatcher.ignore_time(now.since(self.now.time));
         self.skip_to(now, skew);
@@ -346,6 +364,7 @@ impl Engine {
 
     /// The gateway has been down, and the next instant is `now`.
     pub fn restart(&mut self, now: Timestamp, skew: Duration, zone: Zone) {
+        self.settle_recovered();
         self.evaluator = Evaluator::new(zone, self.evaluator.env.arrivals);
         self.stop_awaiting_sources();
         self.leap_to(now, skew);
@@ -360,6 +379,7 @@ impl Engine {
 
     /// Time has passed in which nothing could be done, and the next instant is `now`.
     pub fn leap_to(&mut self, now: Timestamp, skew: Duration) {
+        self.settle();
         self.skip_to(now, skew);
         self.queries.make_up_ticks(self.now.time, self.clock, &self.evaluator.env.zone);
     }
@@ -413,6 +433,17 @@ impl Engine {
     /// Watches every query that is created from now on.
     pub fn watch_queries(&mut self) {
         self.driver.watches_queries = true;
+    }
+
+    /// What gives [`Self::rows`] on any thread, if this is a table that is too large to sort here.
+    pub fn large_table(&self, name: &str) -> Option<impl FnOnce() -> Answer + Send + use<>> {
+        let table = self.tables.get(&fold_case(name))?;
+        let is_plain =
+            matches!(table.definition.source, RowSource::Writes { .. } | RowSource::Query);
+        let rows =
+            Some(table.snapshot(None)).filter(|it| is_plain && it.len() > MAX_INLINE_ROWS)?;
+        let columns = table.schema().columns.iter().map(|column| column.name.clone()).collect();
+        Some(move || Answer::new(columns, copies(canonical(rows.to_batch()))))
     }
 
     /// A table's present rows in order, or a stream's retained ones. It is called between instants.

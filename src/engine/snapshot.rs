@@ -12,17 +12,18 @@ use transom_sdk::{Timestamp, Value, Zone};
 use super::Engine;
 use super::batch::{Bag, Batch, Map, Row, copies, pick, row_size, value_size};
 use super::circuit::PhysicalPlan;
-use super::dispatch::Dispatcher;
 use super::operator::join::Join;
 use super::operator::top::Top;
-use super::operator::{AnyOperator, CallLog, Context, Evaluator, Inputs, Moment, Operator};
-use super::saved::{Caller, Choice, Node, Op, Owner, Program, QueryId, RowSource, ancestors};
-use super::table::{ALL_TIME, Demand, Retained};
+use super::operator::{AnyOperator, Detached, Evaluator, Inputs, Moment, Operator};
+use super::saved::{Choice, Node, Op, Program, RowSource, ancestors};
+use super::table::{ALL_TIME, Demand, Retained, RowSnapshot};
 use super::time::{RunKey, WallClock};
 use crate::catalog::fold_case;
 use crate::expr::aggregate::{Accumulator, Aggregate};
 use crate::expr::{Env, Expr};
 
+/// A table with no more rows than this is read on the engine's thread.
+pub const MAX_INLINE_ROWS: usize = 64;
 /// The most rows or groups that one operator may hold.
 const MAX_HELD_ROWS: usize = 1 << 21;
 /// How many rows an operator is given at a time.
@@ -32,7 +33,7 @@ const MAX_SHARED_ROWS: usize = 1 << 16;
 /// How many faults are told one by one.
 const MAX_FAULTS: usize = 100;
 
-/// The parts of a plan that read files, with all their inputs. It can run on any thread.
+/// The parts of a plan that read files or large tables, with all their inputs. It can run on any thread.
 #[derive(Debug)]
 pub struct Snapshot {
     program: Arc<Program>,
@@ -47,7 +48,7 @@ pub struct Snapshot {
 
 #[derive(Debug)]
 enum ScanInput {
-    Table(Batch),
+    Table(RowSnapshot),
     Stream(Retained),
 }
 
@@ -60,29 +61,59 @@ pub struct PartialResult {
 }
 
 impl Engine {
-    /// Takes what it needs to run the parts of a one-time plan that read files, if there are any.
-    /// Devices stay with the engine, and so does the table `written`, which may change meanwhile.
+    /// Takes what it needs to run the parts of a one-time plan that read files or large tables, if
+    /// there are any. Devices stay with the engine, and so does the table `written`, which may change
+    /// meanwhile.
     pub fn snapshot(&mut self, plan: &PhysicalPlan, written: Option<&str>) -> Option<Snapshot> {
+        // Where the engine does the rest, that costs a checkpoint, which only files are worth.
+        let is_whole =
+            written.is_none() && !plan.program.nodes.iter().any(|it| self.needs_engine(&it.op));
+        self.take_snapshot(plan, written, if is_whole { MAX_INLINE_ROWS } else { usize::MAX })
+    }
+
+    fn needs_engine(&self, op: &Op) -> bool {
+        let Op::Scan(scan) = op else { return matches!(op, Op::Invoke(_) | Op::Strike { .. }) };
+        let definition = self.table_definition(&fold_case(&scan.schema.name));
+        definition.is_some_and(|it| matches!(it.source, RowSource::Services(_)))
+    }
+
+    fn take_snapshot(
+        &mut self,
+        plan: &PhysicalPlan,
+        written: Option<&str>,
+        max_inline_rows: usize,
+    ) -> Option<Snapshot> {
+        if self.reads_lagging(plan) {
+            return None;
+        }
         let program = plan.program.clone();
-        let (mut stays, mut reads_files) = (Vec::<bool>::new(), Vec::<bool>::new());
-        for node in &program.nodes {
+        let rows_of = |engine: &Self, node: usize, name: &str| {
+            let table = engine.tables.get(&fold_case(name));
+            table.map(|it| it.snapshot(program.condition_after(node))).unwrap_or_default()
+        };
+        let (mut stays, mut is_large) = (Vec::<bool>::new(), Vec::<bool>::new());
+        for (index, node) in program.nodes.iter().enumerate() {
             let scanned = if let Op::Scan(scan) = &node.op { Some(&scan.schema) } else { None };
-            let definition = scanned.and_then(|it| self.table_definition(&fold_case(&it.name)));
             stays.push(
-                matches!(node.op, Op::Invoke(_) | Op::Strike { .. })
-                    || definition.is_some_and(|it| matches!(it.source, RowSource::Services(_)))
+                self.needs_engine(&node.op)
                     || scanned.is_some_and(|it| !it.is_stream && written == Some(&it.name))
                     || node.inputs.iter().any(|input| stays[*input]),
             );
-            reads_files.push(
-                scanned.is_some_and(|it| self.has_files(&it.name))
-                    || node.inputs.iter().any(|input| reads_files[*input]),
+            let size = |name| {
+                self.retained(name)
+                    .map_or_else(|| rows_of(self, index, name).len(), |it| it.size() as usize)
+            };
+            is_large.push(
+                scanned.is_some_and(|it| {
+                    self.has_files(&it.name)
+                        || (max_inline_rows < usize::MAX && size(&it.name) > max_inline_rows)
+                }) || node.inputs.iter().any(|input| is_large[*input]),
             );
         }
         let staying = program.nodes.iter().zip(&stays).filter(|(_, stays)| **stays);
         let needed = staying.flat_map(|(node, _)| node.inputs.iter().copied());
         let needed = needed.chain([program.nodes.len() - 1]);
-        let mut parts: Vec<_> = needed.filter(|it| reads_files[*it] && !stays[*it]).collect();
+        let mut parts: Vec<_> = needed.filter(|it| is_large[*it] && !stays[*it]).collect();
         parts.sort_unstable();
         parts.dedup();
         if parts.is_empty() {
@@ -93,8 +124,7 @@ impl Engine {
         for (node, scan) in program.scans().filter(|(node, _)| !stays[*node]) {
             let key = fold_case(&scan.schema.name);
             self.refresh_table(&key);
-            let held =
-                || ScanInput::Table(self.tables.get(&key).map(|it| it.held()).unwrap_or_default());
+            let held = || ScanInput::Table(rows_of(self, node, &key));
             inputs.insert(node, self.retained(&key).map_or_else(held, ScanInput::Stream));
         }
         Some(Snapshot { program, parts, inputs, now, clock: self.clock, zone })
@@ -102,7 +132,10 @@ impl Engine {
 
     /// Runs the parts of a one-time plan that read files here and now, for a driver that has not.
     pub(super) fn read_files(&mut self, plan: &mut PhysicalPlan) -> Result<(), String> {
-        let Some(snapshot) = self.snapshot(plan, None) else { return Ok(()) };
+        if self.reads_lagging(plan) {
+            self.settle();
+        }
+        let Some(snapshot) = self.take_snapshot(plan, None, usize::MAX) else { return Ok(()) };
         let mut result = snapshot.run(&|| false)?;
         self.evaluator.env.faults.append(&mut result.faults);
         result.fill(plan);
@@ -136,18 +169,15 @@ impl Snapshot {
     pub fn run(self, is_cancelled: &dyn Fn() -> bool) -> Result<PartialResult, String> {
         let mut evaluator = Evaluator::new(self.zone.clone(), 0);
         evaluator.env.now = self.now;
-        let owner = Owner {
-            caller: Caller { id: QueryId(0), name: None, is_observer: false },
-            run: RunKey { stamp: self.now.into(), serial: 0 },
-            caused: self.now,
-            decision: None,
-            origin: None,
+        let context = Detached {
+            moment: Moment::alone(RunKey { stamp: self.now.into(), serial: 0 }, self.clock),
+            evaluator,
+            row_limit: MAX_HELD_ROWS,
+            has_overflowed: false,
+            carried: Map::default(),
         };
         let mut work = Workspace {
-            evaluator,
-            dispatcher: Dispatcher::new("", self.now),
-            owner,
-            clock: self.clock,
+            context,
             max_state: self.program.max_state,
             is_cancelled,
             rows_seen: 0,
@@ -157,7 +187,7 @@ impl Snapshot {
         let part = |node: &usize| Ok((*node, copies(executor.gather(*node, &mut work)?).collect()));
         let rows = self.parts.iter().map(part).collect::<Result<_, String>>()?;
         work.check()?;
-        let (mut faults, more) = (work.evaluator.env.faults, work.more_faults);
+        let (mut faults, more) = (work.context.evaluator.env.faults, work.more_faults);
         faults.extend((more > 0).then(|| format!("and {more} more faults")));
         Ok(PartialResult { rows, faults })
     }
@@ -165,11 +195,7 @@ impl Snapshot {
 
 /// What operators work with.
 struct Workspace<'a> {
-    evaluator: Evaluator,
-    /// No part that is run here makes a call.
-    dispatcher: Dispatcher,
-    owner: Owner,
-    clock: WallClock,
+    context: Detached,
     max_state: usize,
     is_cancelled: &'a dyn Fn() -> bool,
     rows_seen: usize,
@@ -178,7 +204,7 @@ struct Workspace<'a> {
 
 impl Workspace<'_> {
     fn env(&mut self) -> &mut Env {
-        &mut self.evaluator.env
+        &mut self.context.evaluator.env
     }
 
     /// Counts a row that was read, and now and then does a [`Self::check`].
@@ -189,7 +215,7 @@ impl Workspace<'_> {
 
     /// Keeps the faults within bounds, and fails if the run has been cancelled.
     fn check(&mut self) -> Result<(), String> {
-        let faults = &mut self.evaluator.env.faults;
+        let faults = &mut self.context.evaluator.env.faults;
         self.more_faults += faults.len().saturating_sub(MAX_FAULTS);
         faults.truncate(MAX_FAULTS);
         if (self.is_cancelled)() { Err("it was cancelled".to_owned()) } else { Ok(()) }
@@ -207,28 +233,8 @@ impl Workspace<'_> {
     }
 
     fn step(&mut self, operator: &mut impl Operator, inputs: Inputs) -> Result<Batch, String> {
-        let (run, clock) = (self.owner.run, self.clock);
-        let mut cx = Context {
-            moment: Moment {
-                run,
-                oldest_run: run,
-                is_in_turn: true,
-                clock,
-                is_open: true,
-                is_revising: false,
-                is_paused: false,
-            },
-            evaluator: &mut self.evaluator,
-            row_limit: MAX_HELD_ROWS,
-            has_overflowed: false,
-            calls: &mut CallLog::default(),
-            unseen_answers: 0,
-            dispatcher: &mut self.dispatcher,
-            carried: Map::default(),
-            owner: &self.owner,
-        };
-        let output = operator.step(inputs, &mut cx);
-        let rows = if cx.has_overflowed { usize::MAX } else { 0 };
+        let output = self.context.step(operator, inputs);
+        let rows = if self.context.has_overflowed { usize::MAX } else { 0 };
         self.check_held(rows, 0).and_then(|()| self.check()).map(|()| output)
     }
 }
@@ -308,7 +314,9 @@ impl<'a> Executor<'a> {
         let Node { op, inputs, .. } = &self.nodes[node];
         match op {
             Op::Scan(_) => match &self.snapshot.inputs[&node] {
-                ScanInput::Table(rows) => pour(rows, work, sink),
+                ScanInput::Table(rows) => {
+                    rows.scan(|row, copies| work.tick().and_then(|()| sink(row, copies, work)))
+                }
                 ScanInput::Stream(retained) => retained
                     .scan(ALL_TIME, demand, |row| work.tick().and_then(|()| sink(row, 1, work))),
             },

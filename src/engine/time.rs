@@ -33,6 +33,15 @@ impl From<Timestamp> for Stamp {
     }
 }
 
+/// The earlier of two deadlines, either of which there may not be.
+#[inline]
+pub fn sooner<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
+    match (a, b) {
+        (Some(a), Some(b)) => Some(a.min(b)),
+        (a, b) => a.or(b),
+    }
+}
+
 /// Names one instant of one query. Instants that share a stamp are in order of arrival.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RunKey {

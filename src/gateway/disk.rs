@@ -8,11 +8,11 @@ use transom_sdk::{Digest, Type};
 
 use super::blobs::InUse;
 use super::driver::Driver;
-use super::{Failure, Handle};
+use super::{Failure, Handle, worker};
 use crate::catalog::system::DEAD_LETTERS;
-use crate::ddl::DeadLetter;
+use crate::ddl::{DeadLetter, Instance};
+use crate::engine::Input;
 use crate::engine::saved::Blobs;
-use crate::engine::{Input, Row};
 use crate::store::{Health, Shortage};
 
 const SOURCE: &str = "store";
@@ -79,11 +79,25 @@ async fn collect_blobs(handle: &Handle) -> Result<(), Failure> {
     loop {
         blobs.collection_due().await;
         let began = Instant::now();
-        let search = |driver: &mut Driver| {
+        handle.await_catch_up(|driver| driver.instance.engine.is_lagging()).await?;
+        let copy = |driver: &mut Driver| {
             driver.instant(|_| ());
-            (driver.blobs_in_use(), driver.journal.store().barrier())
+            while driver.instance.engine.is_lagging() {
+                driver.instant(Driver::settle);
+            }
+            driver.instance.engine.forget_expired();
+            let journal = &driver.journal;
+            (driver.instance.clone(), journal.blobs_in_backlogs(), journal.store().barrier())
         };
-        let (in_use, barrier) = handle.ask(search).await?;
+        let (instance, in_backlogs, barrier) = handle.ask(copy).await?;
+        let in_use = match worker::spawn(|_| blobs_in_use(instance, in_backlogs)).await {
+            Ok(in_use) => in_use,
+            Err(why) => {
+                handle.report(SOURCE, format!("cannot look for unused photos: {why}")).await?;
+                sleep(COLLECTION_PAUSE).await;
+                continue;
+            }
+        };
         // On a full disk the rows' leaving cannot be stored until something makes room.
         _ = barrier.wait().await;
         for problem in blobs.collect(in_use, began).await {
@@ -111,26 +125,21 @@ impl Driver {
             true
         })
     }
+}
 
-    fn blobs_in_use(&mut self) -> InUse {
-        let mut anywhere = self.journal.blobs_in_use(&mut self.instance.engine);
-        anywhere.extend(self.stored_rows(DEAD_LETTERS).iter().flat_map(DeadLetter::blobs));
-        InUse { anywhere, in_tables: self.blobs_in_tables() }
+/// The blobs that backlogs, or a table, a query or a call of `instance`, refer to.
+fn blobs_in_use(mut instance: Instance, in_backlogs: HashSet<Digest>) -> InUse {
+    let (mut anywhere, mut in_tables) = (Blobs(in_backlogs), Blobs::default());
+    anywhere.add_engine(&instance.engine.save());
+    let relations = instance.catalog().entries().filter_map(|entry| entry.relation());
+    let tables = relations.map(|relation| relation.schema.clone()).filter(|schema| {
+        !schema.is_stream && schema.columns.iter().any(|column| column.ty == Type::Blob)
+    });
+    let tables: Vec<_> = tables.collect();
+    let mut rows = |table: &str| instance.engine.rows(table).map(|it| it.rows).unwrap_or_default();
+    anywhere.0.extend(rows(DEAD_LETTERS).iter().flat_map(DeadLetter::blobs));
+    for table in tables {
+        in_tables.add(rows(&table.name).iter().flat_map(|row| row.iter()));
     }
-
-    fn blobs_in_tables(&mut self) -> HashSet<Digest> {
-        let relations = self.instance.catalog().entries().filter_map(|entry| entry.relation());
-        let tables = relations.map(|relation| relation.schema.clone()).filter(|schema| {
-            !schema.is_stream && schema.columns.iter().any(|column| column.ty == Type::Blob)
-        });
-        let mut blobs = Blobs::default();
-        for table in tables.collect::<Vec<_>>() {
-            blobs.add(self.stored_rows(&table.name).iter().flat_map(|row| row.iter()));
-        }
-        blobs.0
-    }
-
-    fn stored_rows(&mut self, table: &str) -> Vec<Row> {
-        self.instance.engine.rows(table).map(|answer| answer.rows).unwrap_or_default()
-    }
+    InUse { anywhere: anywhere.0, in_tables: in_tables.0 }
 }

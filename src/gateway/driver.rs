@@ -10,7 +10,7 @@ use transom_sdk::{Found, Sink, Text, Timestamp};
 use super::clock::{Clock, Readings, boot};
 use super::host::Shared;
 use super::metrics::Metrics;
-use super::port::{Event, Ports, Report};
+use super::port::{Event, Inbox, Ports, Report};
 use super::rate_limiter::RateLimiter;
 use super::services::Services;
 use super::services::discovery::Discoveries;
@@ -18,6 +18,7 @@ use super::sinks::{Router, Sinks};
 use super::sources::{Sources, Thaw};
 use super::watchers::Watchers;
 use super::watchers::recorder::Recorder;
+use super::worker;
 use crate::adapters::{Access, Adapters, Link, Part, address_of};
 use crate::catalog::system::CALLS;
 use crate::catalog::{Key, Role};
@@ -54,6 +55,7 @@ pub struct Driver {
     pub(super) watchers: Watchers,
     pub(super) recorders: Vec<Recorder>,
     pub(super) shared: Arc<Shared>,
+    pub(super) inbox: Arc<dyn Inbox>,
     pub(super) started: Instant,
     pub(super) adapters: Adapters,
     pub(super) sources: Sources,
@@ -69,6 +71,8 @@ pub struct Driver {
     device_outputs: Vec<Output>,
     log: RateLimiter,
     is_behind: bool,
+    /// The clocks as the event loop has just read them.
+    pub(super) woke: Option<Readings>,
 }
 
 impl Driver {
@@ -98,31 +102,34 @@ impl Driver {
             device_outputs: Vec::new(),
             log: RateLimiter::new(),
             is_behind: false,
+            woke: None,
             shared: ports.shared,
+            inbox: ports.inbox,
         }
     }
 
     /// Runs `work` in a new instant, then the queries, and carries out what they ask for.
     pub fn instant<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        let mut readings = Readings::now(self.started);
+        let mut readings = self.woke.take().unwrap_or_else(|| Readings::now(self.started));
         // A thread that was put to sleep between its two readings sees a step where there is none.
         if self.clock.step(readings).is_some() {
             readings = Readings::now(self.started);
         }
         let (now, step) = self.clock.tick(readings);
+        let is_overdue =
+            |it: &Self| it.instance.engine.next_deadline().is_some_and(|due| due < now);
         if let Some(step) = step {
             tracing::warn!("the wall clock was stepped from {} to {}", step.from, step.to);
             self.instance.engine.set_boot(boot(step.to));
             self.instance.engine.step_clock(step);
             self.journal.checkpoint();
-        } else if self.is_behind
-            && self.instance.engine.next_deadline().is_some_and(|due| due < now)
-        {
+        } else if self.is_behind && is_overdue(self) {
             tracing::warn!("the queries cannot keep up with the clock, so ticks are skipped");
             self.skip_to(now);
         }
+        let had_timers = is_overdue(self);
         self.begin(now);
-        self.is_behind = (self.started + readings.uptime).elapsed() > MAX_CATCH_UP;
+        self.is_behind = had_timers && (self.started + readings.uptime).elapsed() > MAX_CATCH_UP;
         let result = work(self);
         self.end_instant(self.started + readings.uptime);
         result
@@ -147,7 +154,7 @@ impl Driver {
     }
 
     pub fn end_instant(&mut self, began: Instant) {
-        self.instance.engine.commit();
+        self.journal.close(&mut self.instance.engine);
         self.shared.status.note_progress();
         self.drain();
         self.release_recordings();
@@ -155,7 +162,12 @@ impl Driver {
         let backlogs = self.router.end_instant(&mut self.instance.engine);
         let set_aside: Vec<_> = backlogs.set_aside.iter().map(|(id, _)| *id).collect();
         backlogs.closed.iter().chain(&set_aside).for_each(|id| self.sinks.stop(*id));
-        let discarded = self.journal.commit(&mut self.instance, backlogs, began.elapsed());
+        let discarded = self.journal.commit(&mut self.instance, backlogs, || began.elapsed());
+        if let Some(encoding) = self.journal.take_encoding()
+            && worker::detach(|| encoding.run()).is_err()
+        {
+            self.journal.checkpoint();
+        }
         for (name, sink, id) in self.new_sinks.drain(..) {
             let metrics = self.metrics.sinks.entry(name.clone()).or_default().clone();
             self.sinks.start(id, name, sink, self.journal.store().reader(id), metrics);
@@ -212,6 +224,8 @@ impl Driver {
         match event {
             // A source that is gone is answered too, since others may acknowledge behind it.
             Event::Stored(reply) => _ = reply.send(self.journal.store().barrier()),
+            Event::NextCommit(reply) => _ = reply.send(self.journal.store().next_commit()),
+            Event::TaskDone(task) => self.end_task(from, &task),
             _ if lease.strong_count() == 0 => {}
             Event::Inputs(inputs) => self.feed(&from, inputs),
             Event::Source(layout, event) => self.handle_source(&from, &layout, event),
@@ -357,6 +371,7 @@ impl Driver {
             Output::Call { .. } | Output::Ping { .. } | Output::Abandon(_) => {
                 self.device_outputs.push(output)
             }
+            Output::Task { query, task } => self.start_task(query, task),
             Output::Answered { ticket, answer } => {
                 self.shared.blobs.cache_rows(answer.iter().flat_map(|a| &a.rows));
                 _ = self.tickets.remove(&ticket).map(|asker| asker.send(answer));

@@ -3,14 +3,16 @@
 //! Waking another thread costs more than all else that is done for a message. So this one has a
 //! runtime of its own, on which the driver takes turns with the sources and sinks that are light.
 
+use std::future::poll_fn;
 use std::io;
-use std::ops::Range;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use tokio::runtime::Builder;
 use tokio::sync::mpsc::Receiver;
 use tokio::task::yield_now;
-use tokio::time::timeout;
+use tokio::time::{Sleep, sleep_until, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::STACK_BYTES;
@@ -18,6 +20,7 @@ use super::clock::{Readings, boot};
 use super::driver::Driver;
 use super::handle::Job;
 use super::reload::Rules;
+use super::tasks::MAX_INLINE_WORK;
 use crate::catalog::system::CALLS;
 use crate::ddl::{Outcome, Reconnect, ReloadError};
 use crate::engine::Input;
@@ -25,6 +28,8 @@ use crate::engine::Input;
 /// Timers run on the monotonic clock, so a far one is cut into waits this long, in case the wall
 /// clock is stepped meanwhile.
 const MAX_SLEEP: Duration = Duration::from_secs(60);
+/// How long the driver works before the sockets of its thread are looked at.
+const TIME_SLICE: Duration = Duration::from_millis(1);
 
 /// How long a gateway that is stopping goes on with the calls that events have led to.
 const STOP_CALLS_TIMEOUT: Duration = Duration::from_secs(2);
@@ -52,7 +57,14 @@ pub fn spawn_thread(driver: impl Future<Output = ()> + Send + 'static) -> io::Re
 
 struct Inbox {
     jobs: Receiver<Job>,
-    pacer: Pacer,
+    timer: Timer,
+    awake: Awake,
+}
+
+/// When the driver last came from sleeping or yielding, and when it last began a turn.
+struct Awake {
+    since: Duration,
+    latest: Duration,
 }
 
 impl Driver {
@@ -71,12 +83,15 @@ impl Driver {
         let outcomes = self.apply_rules(rules, Reconnect::All)?;
         // For the metrics. The rules come first, since they may renew the system tables.
         self.instance.engine.watch(CALLS);
+        self.instance.engine.offload_above(Some(MAX_INLINE_WORK));
         self.end_instant(began);
         Ok(outcomes)
     }
 
     pub async fn run(mut self, jobs: Receiver<Job>) {
-        let mut inbox = Inbox { jobs, pacer: Pacer::new(Instant::now()) };
+        let now = self.started.elapsed();
+        let awake = Awake { since: now, latest: now };
+        let mut inbox = Inbox { jobs, timer: Timer::default(), awake };
         while !self.shared.status.is_stopping() {
             self.turn(&mut inbox).await;
         }
@@ -115,38 +130,66 @@ impl Driver {
     }
 
     /// Waits for one thing to happen, and handles it. Safe to cancel.
-    async fn turn(&mut self, Inbox { jobs, pacer }: &mut Inbox) {
-        let now = Instant::now();
-        let should_pause = jobs.is_empty() && pacer.should_pause(now);
-        if pacer.must_yield(now) || should_pause {
-            yield_now().await;
-        }
-        // Sinks have written by now. The thread itself sleeps, or each packet would wake it.
-        if should_pause && jobs.is_empty() && self.services.is_idle() {
-            std::thread::sleep(BATCHING_PAUSE);
-        }
-        let wait = self.instance.engine.next_deadline().map(|deadline| {
-            self.clock.uptime_at(deadline).saturating_sub(self.started.elapsed()).min(MAX_SLEEP)
+    async fn turn(&mut self, inbox: &mut Inbox) {
+        let Inbox { jobs, timer, awake } = inbox;
+        let due = self.instance.engine.next_deadline().map(|due| self.clock.uptime_at(due));
+        let due = due.map(|due| due.min(awake.latest + MAX_SLEEP));
+        let heartbeat = self.heartbeat(due.is_some()).map(|period| awake.latest + period);
+        let due = due.into_iter().chain(heartbeat).min();
+        let mut fell_asleep = None;
+        let wake = poll_fn(|context| {
+            let wake = self.poll_wake(jobs, (timer, due), awake.latest, context);
+            if wake.is_pending() {
+                // Only a sleep that has an end can show a freeze, and is worth a look at the clock.
+                fell_asleep
+                    .get_or_insert_with(|| due.map_or(awake.latest, |_| self.started.elapsed()));
+            }
+            wake
         });
-        let wait = wait.into_iter().chain(self.heartbeat(wait.is_some())).min();
-        let wake = tokio::select! {
-            // Answers go first, or a flood of messages would make calls time out.
-            biased;
-            Some(inputs) = self.services.finished() => Wake::Answers(inputs),
-            () = std::future::ready(()), if wait == Some(Duration::ZERO) && jobs.is_empty() => Wake::Timer,
-            Some(job) = jobs.recv() => Wake::Job(job),
-            () = tokio::time::sleep(wait.unwrap_or_default()), if wait.is_some() => Wake::Timer,
-        };
-        self.note_waking(now, wait);
+        let wake = wake.await;
+
+        let readings = Readings::now(self.started);
+        self.note_waking(readings, (fell_asleep.unwrap_or(readings.uptime), due));
+        awake.since = fell_asleep.map_or(awake.since, |_| readings.uptime);
+        awake.latest = readings.uptime;
         match wake {
             Wake::Answers(inputs) => self.feed("gateway", inputs),
-            Wake::Job(job) => {
-                pacer.count_input();
-                job.run(self);
-            }
-            Wake::Timer => self.instant(|_| ()),
+            Wake::Job(job) => job.run(self),
+            Wake::Timer if due.is_some_and(|due| due <= readings.uptime) => self.instant(|_| ()),
+            Wake::Timer => {}
         }
-        self.end_thaw_if_due(!jobs.is_empty());
+        self.woke = None;
+        if self.thaw.is_some() {
+            self.end_thaw_if_due(!jobs.is_empty());
+        }
+        if awake.latest - awake.since >= TIME_SLICE {
+            yield_now().await;
+            awake.since = awake.latest;
+        }
+    }
+
+    /// Times are by the monotonic clock, from the driver's start.
+    fn poll_wake(
+        &mut self,
+        jobs: &mut Receiver<Job>,
+        (timer, due): (&mut Timer, Option<Duration>),
+        now: Duration,
+        context: &mut Context<'_>,
+    ) -> Poll<Wake> {
+        // Answers go first, or a flood of messages would make calls time out.
+        if self.services.has_tasks()
+            && let Poll::Ready(Some(inputs)) = pin!(self.services.finished()).poll(context)
+        {
+            return Poll::Ready(Wake::Answers(inputs));
+        }
+        if let Poll::Ready(Some(job)) = jobs.poll_recv(context) {
+            return Poll::Ready(Wake::Job(job));
+        }
+        match due {
+            Some(due) if due <= now => Poll::Ready(Wake::Timer),
+            Some(due) => timer.poll_by(self.started + due, context).map(|()| Wake::Timer),
+            None => Poll::Pending,
+        }
     }
 }
 
@@ -157,84 +200,18 @@ enum Wake {
     Timer,
 }
 
-/// How long the driver works before the sockets of its thread are looked at.
-const TIME_SLICE: Duration = Duration::from_millis(1);
-/// How long input is left to gather, so that one wake-up, one read and one write serve several.
-const BATCHING_PAUSE: Duration = Duration::from_millis(1);
-/// The time between inputs at which that pays. Sparser ones would wait alone, and denser ones
-/// gather by themselves.
-const STEADY_SPACING: Range<Duration> = Duration::from_micros(25)..Duration::from_micros(250);
-/// How many inputs it takes to show a steady stream. A few alarms at once are not one.
-const MIN_STEADY_INPUTS: u32 = 64;
+/// A timer that is moved only when it would be late. To move one costs a system call, so it had
+/// better go off early now and then.
+#[derive(Default)]
+struct Timer(Option<(Instant, Pin<Box<Sleep>>)>);
 
-/// Decides when the driver yields to the other tasks of its thread, and when it lets input gather.
-struct Pacer {
-    slice_began: Instant,
-    /// How many inputs there have been since then.
-    counted: (Instant, u32),
-    is_steady: bool,
-}
-
-impl Pacer {
-    fn new(now: Instant) -> Self {
-        Self { slice_began: now, counted: (now, 0), is_steady: false }
-    }
-
-    /// Whether the driver has had its slice. If so, the next one begins.
-    fn must_yield(&mut self, now: Instant) -> bool {
-        let is_over = now - self.slice_began >= TIME_SLICE;
-        if is_over {
-            self.slice_began = now;
-        }
-        is_over
-    }
-
-    fn count_input(&mut self) {
-        self.counted.1 = self.counted.1.saturating_add(1);
-    }
-
-    /// Whether a driver that has run out of input should pause before it looks for more.
-    fn should_pause(&mut self, now: Instant) -> bool {
-        let (since, inputs) = self.counted;
-        if self.is_steady || inputs >= MIN_STEADY_INPUTS {
-            self.is_steady =
-                (now - since).checked_div(inputs).is_some_and(|it| STEADY_SPACING.contains(&it));
-            self.counted = (now, 0);
-        }
-        self.is_steady
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// How often a driver pauses while `inputs` come `micros` apart. If each is the answer to
-    /// the last, none comes during a pause.
-    fn pauses(inputs: u32, micros: u64, are_answers: bool) -> u32 {
-        let (spacing, mut now) = (Duration::from_micros(micros), Instant::now());
-        let (mut pacer, mut next, mut pauses) = (Pacer::new(now), now + spacing, 0);
-        for _ in 0..inputs {
-            now = now.max(next);
-            next = if are_answers { now } else { next } + spacing;
-            pacer.count_input();
-            if next > now && pacer.should_pause(now) {
-                (now, pauses) = (now + BATCHING_PAUSE, pauses + 1);
-            }
-        }
-        pauses
-    }
-
-    #[test]
-    fn only_a_steady_stream_is_left_to_gather() {
-        assert_eq!(pauses(1064, 100, false), 101);
-        assert_eq!(pauses(1000, 1000, false), 0, "sparse");
-        assert_eq!(pauses(1000, 5, false), 0, "a flood");
-        assert_eq!(pauses(50, 100, false), 0, "a burst");
-    }
-
-    #[test]
-    fn a_peer_that_waits_for_each_answer_is_seldom_held_up() {
-        assert_eq!(pauses(1000, 100, true), 1000 / (MIN_STEADY_INPUTS + 1));
+impl Timer {
+    fn poll_by(&mut self, deadline: Instant, context: &mut Context<'_>) -> Poll<()> {
+        self.0.take_if(|(set_for, _)| deadline < *set_for);
+        let (_, sleep) =
+            self.0.get_or_insert_with(|| (deadline, Box::pin(sleep_until(deadline.into()))));
+        ready!(sleep.as_mut().poll(context));
+        self.0 = None;
+        Poll::Ready(())
     }
 }

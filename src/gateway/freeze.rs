@@ -23,16 +23,22 @@ impl Driver {
         (self.thaw.is_some() || (!self.sources.is_empty() && is_timed())).then_some(HEARTBEAT)
     }
 
-    /// The driver has woken, having meant to sleep `since` then for no longer than `wait`.
-    pub(super) fn note_waking(&mut self, since: Instant, wait: Option<Duration>) {
-        let (readings, engine) = (Readings::now(self.started), &self.instance.engine);
-        let mut slept = (self.started + readings.uptime).saturating_duration_since(since);
+    /// The driver has woken, having meant to sleep `since` then until no later than `due`.
+    pub(super) fn note_waking(
+        &mut self,
+        readings: Readings,
+        (since, due): (Duration, Option<Duration>),
+    ) {
+        let engine = &self.instance.engine;
+        let mut slept = readings.uptime.saturating_sub(since);
         if self.clock.step(readings).is_some() {
             slept +=
                 self.clock.add_suspension(readings, [engine.boot(), boot(readings.wall).as_ref()]);
         }
-        if wait.is_some_and(|wait| slept >= wait + MAX_OVERSLEEP) {
+        if due.is_some_and(|due| since + slept >= due.max(since) + MAX_OVERSLEEP) {
             self.begin_thaw(readings, slept);
+        } else {
+            self.woke = Some(readings);
         }
     }
 

@@ -7,10 +7,10 @@ use std::time::Instant;
 use tokio::sync::{mpsc, oneshot};
 use transom_sdk::{Blob, Digest, Text, Zone, async_trait};
 
-use super::Failure;
 use super::driver::Driver;
 use super::host::Shared;
 use super::port::{Inbox, Ports, Report};
+use super::{Failure, worker};
 use crate::engine::Input;
 
 /// How many jobs wait before their senders wait too.
@@ -34,6 +34,14 @@ impl Job {
 impl Inbox for mpsc::Sender<Job> {
     async fn report(&self, report: Report) {
         _ = self.send(Job::Report(report)).await;
+    }
+
+    fn try_report(&self, make: &mut dyn FnMut() -> Option<Report>) {
+        if let Ok(place) = self.try_reserve()
+            && let Some(report) = make()
+        {
+            place.send(Job::Report(report));
+        }
     }
 }
 
@@ -80,6 +88,17 @@ impl Handle {
         let (reply, answer) = oneshot::channel();
         self.tell(move |driver| _ = reply.send(job(driver))).await?;
         answer.await.map_err(|_| Failure::Stopped)
+    }
+
+    /// Has a [worker] do the work of a request, unless the gateway stops first.
+    pub(super) async fn off_thread<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&dyn Fn() -> bool) -> T + Send + 'static,
+    ) -> Result<T, Failure> {
+        tokio::select! {
+            done = worker::spawn_in_turn(work) => done,
+            () = self.closed() => Err(Failure::Stopped),
+        }
     }
 
     /// Puts a problem in `sys.errors` and in the log.

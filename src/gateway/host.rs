@@ -168,6 +168,8 @@ impl Host for Shared {
 pub struct Status {
     /// The sources that are not listening yet.
     pub not_ready: watch::Sender<BTreeSet<Text>>,
+    /// Whether a query may lag. It is sent anew whenever one has got further.
+    pub is_lagging: watch::Sender<bool>,
     held_acks: Mutex<Vec<Weak<HeldAck>>>,
     is_stopping: AtomicBool,
     has_progressed: AtomicBool,

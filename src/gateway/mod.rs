@@ -32,7 +32,10 @@ mod sinks;
 #[cfg(test)]
 mod soak;
 mod sources;
+mod statements;
+mod tasks;
 mod watchers;
+mod worker;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};

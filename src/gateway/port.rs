@@ -13,7 +13,7 @@ use transom_sdk::{Error, Found, Host, Message, Outage, Schema, Text, async_trait
 use super::host::Shared;
 use crate::catalog::fold_case;
 use crate::ddl::DeadLetter;
-use crate::engine::Input;
+use crate::engine::{self, Input};
 use crate::store::Barrier;
 
 /// What an adapter's task tells the driver.
@@ -33,10 +33,14 @@ pub enum Event {
         device: Box<Found>,
     },
     Lost(Text),
+    /// A step of the query has been taken.
+    TaskDone(engine::Task),
     /// Rows that a sink has given up on. The answer comes once they are in `sys.dead_letters`.
     GivenUp(Vec<DeadLetter>, oneshot::Sender<()>),
     /// Asks for the barrier that lifts once all that the task has reported is on disk.
     Stored(oneshot::Sender<Barrier>),
+    /// The same, without hurrying the commit.
+    NextCommit(oneshot::Sender<Barrier>),
 }
 
 /// What a source tells its [`transom_sdk::Inlet`].
@@ -77,6 +81,9 @@ pub struct Successor {
 pub trait Inbox: Send + Sync {
     /// Waits while the driver is behind. A driver that has stopped takes nothing, and ends the tasks.
     async fn report(&self, report: Report);
+
+    /// Takes the report that `make` gives, unless it would have to wait for that.
+    fn try_report(&self, make: &mut dyn FnMut() -> Option<Report>);
 }
 
 /// An adapter's task. Dropping this ends it, and voids what it sent that is still in the inbox:
@@ -164,9 +171,18 @@ impl Port {
     }
 
     pub async fn tell(&self, event: Event) {
-        self.inbox
-            .report(Report { from: self.name.clone(), lease: self.lease.clone(), event })
-            .await;
+        self.inbox.report(self.report_of(event)).await;
+    }
+
+    /// Gives the event back if the driver is behind.
+    pub fn try_tell(&self, event: Event) -> Option<Event> {
+        let mut event = Some(event);
+        self.inbox.try_report(&mut || event.take().map(|event| self.report_of(event)));
+        event
+    }
+
+    fn report_of(&self, event: Event) -> Report {
+        Report { from: self.name.clone(), lease: self.lease.clone(), event }
     }
 }
 

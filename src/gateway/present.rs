@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use tokio::task::{JoinHandle, spawn_blocking};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::task::{JoinError, JoinHandle, spawn_blocking};
 
 use super::host::Shared;
 use crate::engine::{ALL_TIME, Period, Retained, Row};
@@ -15,6 +17,8 @@ const SLICE_ROWS: u64 = 1 << 16;
 pub struct PresentRows {
     ready: VecDeque<Row>,
     unread: Option<Unread>,
+    /// Those of a large table, which are sorted when they are first wanted.
+    unsorted: Option<BoxFuture<'static, Result<Vec<Row>, JoinError>>>,
 }
 
 struct Unread {
@@ -26,7 +30,7 @@ struct Unread {
 
 impl From<Vec<Row>> for PresentRows {
     fn from(rows: Vec<Row>) -> Self {
-        Self { ready: rows.into(), unread: None }
+        Self { ready: rows.into(), ..Self::default() }
     }
 }
 
@@ -35,7 +39,19 @@ impl PresentRows {
     pub(super) fn of(retained: Retained, shared: Arc<Shared>) -> Self {
         let slices = retained.slices(ALL_TIME, SLICE_ROWS).into();
         let unread = Unread { retained: retained.into(), slices, reading: None, shared };
-        Self { ready: VecDeque::new(), unread: Some(unread) }
+        Self { unread: Some(unread), ..Self::default() }
+    }
+
+    pub(super) fn later(sort: impl FnOnce() -> Vec<Row> + Send + 'static) -> Self {
+        Self { unsorted: Some(async { spawn_blocking(sort).await }.boxed()), ..Self::default() }
+    }
+
+    async fn sort(&mut self) -> Result<(), String> {
+        let Some(unsorted) = &mut self.unsorted else { return Ok(()) };
+        let sorted = unsorted.await;
+        self.unsorted = None;
+        self.ready = sorted.map_err(|why| why.to_string())?.into();
+        Ok(())
     }
 
     /// Those that need no file to be read.
@@ -45,6 +61,7 @@ impl PresentRows {
 
     /// Up to `limit` rows, and none at the end. Safe to cancel.
     pub async fn next(&mut self, limit: usize) -> Result<Vec<Row>, String> {
+        self.sort().await?;
         while self.ready.is_empty()
             && let Some(unread) = &mut self.unread
         {
@@ -58,6 +75,7 @@ impl PresentRows {
 
     /// Leaves out all but the last `count` rows. None may have been taken yet.
     pub async fn keep_latest(&mut self, count: usize) -> Result<(), String> {
+        self.sort().await?;
         if let Some(mut unread) = self.unread.take() {
             while self.ready.len() < count
                 && let Some(rows) = unread.read(VecDeque::pop_back).await?

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::Either;
 use transom_sdk::{Reading, Schema, Text, Value};
 
 use super::driver::{Driver, Executed, PendingAnswer};
@@ -86,7 +87,21 @@ impl Handle {
     }
 
     pub async fn rows(&self, table: String) -> Result<Answer, Failure> {
-        self.ask(move |driver| driver.rows(&table)).await?
+        self.await_rows(&table).await?;
+        let read = move |driver: &mut Driver| match driver.large_table(&table)? {
+            Some(sort) => Ok(Either::Right(sort)),
+            None => driver.rows(&table).map(Either::Left),
+        };
+        match self.ask(read).await?? {
+            Either::Left(answer) => Ok(answer),
+            Either::Right(sort) => self.off_thread(|_| sort()).await,
+        }
+    }
+
+    /// Waits until this relation has all the rows that are due.
+    async fn await_rows(&self, table: &str) -> Result<(), Failure> {
+        let table = Text::from(table);
+        self.await_catch_up(move |driver| driver.instance.engine.lags(&table)).await
     }
 
     /// The rows of a stream that has some in files, with its schema.
@@ -119,6 +134,7 @@ impl Handle {
     }
 
     pub async fn watch(&self, table: String) -> Result<Watcher, Failure> {
+        self.await_rows(&table).await?;
         self.ask(move |driver| driver.watch(&table)).await?
     }
 
@@ -220,11 +236,35 @@ impl Driver {
         })
     }
 
-    pub fn rows(&mut self, table: &str) -> Result<Answer, Failure> {
+    /// Brings a relation up to date, in an instant of its own.
+    fn refresh(&mut self, table: &str) -> Result<(), Failure> {
         if let Some(why) = self.relation(table)?.absence() {
             return Err(Failure::Refused(why));
         }
         self.instant(|driver| driver.journal.refresh(&mut driver.instance.engine, table));
+        Ok(())
+    }
+
+    /// What gives [`Self::rows`] on any thread, if this is a table that is too large to sort here.
+    fn large_table(
+        &mut self,
+        table: &str,
+    ) -> Result<Option<impl FnOnce() -> Answer + Send + use<>>, Failure> {
+        if self.instance.engine.large_table(table).is_some() {
+            self.refresh(table)?;
+        }
+        let shared = self.shared.clone();
+        Ok(self.instance.engine.large_table(table).map(|sort| {
+            move || {
+                let answer = sort();
+                shared.blobs.cache_rows(&answer.rows);
+                answer
+            }
+        }))
+    }
+
+    pub fn rows(&mut self, table: &str) -> Result<Answer, Failure> {
+        self.refresh(table)?;
         let answer =
             self.instance.engine.rows(table).map_err(|why| Failure::Refused(why.to_string()))?;
         self.shared.blobs.cache_rows(&answer.rows);
@@ -273,7 +313,10 @@ impl Driver {
         let schema = self.relation(table)?.schema.clone();
         let present = match self.archived_rows(table) {
             Some((_, rows)) => rows,
-            None => self.rows(table)?.rows.into(),
+            None => match self.large_table(table)? {
+                Some(sort) => PresentRows::later(|| sort().rows),
+                None => self.rows(table)?.rows.into(),
+            },
         };
         self.watchers.add_watcher(&mut self.instance.engine, schema, present, self.clock.last())
     }

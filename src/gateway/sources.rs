@@ -23,6 +23,7 @@ use super::port::{Event, Layout, Port, Ports, SourceEvent, Successor};
 use super::renames::{former_name, places, renames};
 use crate::catalog::{Catalog, fold_case};
 use crate::sql::ast::ObjectKind;
+use crate::store::Barrier;
 
 type Work = BoxFuture<'static, ()>;
 /// Keeps in order what a source and its successors tell the driver.
@@ -240,22 +241,46 @@ impl Drop for Delivery {
 
 impl SourceInlet {
     /// Tells the driver, after all that was told before.
-    fn tell(&self, mut event: SourceEvent) -> Delivery {
-        let (port, layout, turn) = (self.port.clone(), self.layout.clone(), self.turn.clone());
+    fn tell(&self, event: SourceEvent) -> Delivery {
+        let mut event = Event::Source(self.layout.clone(), event);
+        if blobs_in(&mut event).next().is_none()
+            && let Ok(_turn) = self.turn.try_lock()
+        {
+            match self.port.try_tell(event) {
+                Some(untold) => event = untold,
+                None => return Delivery(None),
+            }
+        }
+        let (port, turn) = (self.port.clone(), self.turn.clone());
         let work = async move {
             let _turn = turn.lock().await;
-            if let SourceEvent::Message(message) = &mut event {
-                let values = message.readings.iter_mut().flat_map(|reading| match reading {
-                    Reading::Row(values) => values.as_mut_slice(),
-                    _ => &mut [],
-                });
-                let blobs = values.flatten().filter(|it| matches!(it, Value::Blob(_))).collect();
-                port.shared.blobs.offload(blobs).await;
-            }
-            port.tell(Event::Source(layout, event)).await;
+            let blobs = blobs_in(&mut event).collect();
+            port.shared.blobs.offload(blobs).await;
+            port.tell(event).await;
         };
         Delivery(Some(work.boxed()))
     }
+
+    /// Waits at the barrier that the driver gives for `ask`, after all that was told before.
+    async fn barrier(&self, ask: fn(oneshot::Sender<Barrier>) -> Event) -> Result<(), Error> {
+        drop(self.turn.lock().await);
+        let (reply, barrier) = oneshot::channel();
+        self.port.tell(ask(reply)).await;
+        let barrier = barrier.await.map_err(|_| Error::new(Failure::Stopped))?;
+        barrier.wait().await.map_err(Error::new)
+    }
+}
+
+fn blobs_in(event: &mut Event) -> impl Iterator<Item = &mut Value> {
+    let readings = match event {
+        Event::Source(_, SourceEvent::Message(message)) => &mut message.readings[..],
+        _ => &mut [],
+    };
+    let values = readings.iter_mut().flat_map(|reading| match reading {
+        Reading::Row(values) => values.as_mut_slice(),
+        _ => &mut [],
+    });
+    values.flatten().filter(|value| matches!(value, Value::Blob(_)))
 }
 
 #[async_trait]
@@ -288,11 +313,11 @@ impl Inlet for SourceInlet {
 
     async fn stored(&self) -> Result<(), Error> {
         let _waiting = self.port.shared.status.hold_ack(self.port.name.clone(), Instant::now());
-        drop(self.turn.lock().await);
-        let (reply, barrier) = oneshot::channel();
-        self.port.tell(Event::Stored(reply)).await;
-        let barrier = barrier.await.map_err(|_| Error::new(Failure::Stopped))?;
-        barrier.wait().await.map_err(Error::new)
+        self.barrier(Event::Stored).await
+    }
+
+    async fn next_commit(&self) {
+        _ = self.barrier(Event::NextCommit).await;
     }
 }
 

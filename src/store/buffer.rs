@@ -1,6 +1,6 @@
 //! What is not on disk yet, and how far the disk has got.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use transom_sdk::{Change, Schema, Text};
@@ -49,21 +49,43 @@ impl BacklogChanges {
     }
 }
 
+/// Numbers the checkpoints of one run, from 1.
+pub type CheckpointId = u64;
+
+/// A checkpoint that is not whole on the disk yet.
+pub struct PendingCheckpoint {
+    pub id: CheckpointId,
+    /// Where it belongs among the entries that have yet to be written, until those are.
+    pub mark: Option<usize>,
+    /// Those that have yet to be written, once it has been encoded.
+    pub parts: VecDeque<Part>,
+}
+
+pub struct Part {
+    pub number: i64,
+    pub is_last: bool,
+    pub packed: Vec<u8>,
+}
+
 #[derive(Default)]
 pub struct CommitBuffer {
     /// It takes the place of all before it, and `entries` follow it.
-    checkpoint: Option<Vec<u8>>,
+    checkpoint: Option<(CheckpointId, Vec<u8>)>,
     entries: Vec<u8>,
+    /// A checkpoint that is being made beside the journal.
+    pub pending: Option<PendingCheckpoint>,
+    /// The latest that was begun, of either kind.
+    pub last_checkpoint: CheckpointId,
     pub backlogs: BTreeMap<SinkId, Backlog>,
     closed: Vec<SinkId>,
     /// Those of commits that failed.
     broker: BrokerChanges,
     pub latest: Sequence,
     /// The latest instant with a record.
-    recorded: Sequence,
+    pub recorded: Sequence,
     pub durable: Sequence,
     /// Whether the last commit failed.
-    is_failing: bool,
+    pub is_failing: bool,
 }
 
 /// One transaction, after which every instant up to `mark` is durable.
@@ -71,6 +93,11 @@ pub struct Batch {
     sequence: Sequence,
     pub checkpoint: Option<Vec<u8>>,
     pub entries: Vec<u8>,
+    /// Where a pending checkpoint belongs among `entries`, and a part of it.
+    pub mark: Option<usize>,
+    pub part: Option<Part>,
+    /// The checkpoint that it completes.
+    pub completes: Option<CheckpointId>,
     pub closed: Vec<SinkId>,
     pub updates: BTreeMap<SinkId, Update>,
     pub broker: BrokerChanges,
@@ -78,7 +105,8 @@ pub struct Batch {
 
 impl Batch {
     pub fn is_empty(&self) -> bool {
-        let has_record = self.checkpoint.is_some() || !self.entries.is_empty();
+        let has_record =
+            self.checkpoint.is_some() || self.part.is_some() || !self.entries.is_empty();
         !has_record && self.closed.is_empty() && self.updates.is_empty() && self.broker.is_empty()
     }
 }
@@ -122,7 +150,9 @@ impl CommitBuffer {
             match record {
                 Record::Entries(entries) => self.entries.extend_from_slice(entries),
                 Record::Checkpoint(state) => {
-                    (self.checkpoint, self.entries) = (Some(state), vec![])
+                    self.last_checkpoint += 1;
+                    self.checkpoint = Some((self.last_checkpoint, state));
+                    (self.entries, self.pending) = (vec![], None);
                 }
             }
         }
@@ -135,6 +165,19 @@ impl CommitBuffer {
         }
         changes.shrink_to(1 << 10);
         discarded
+    }
+
+    /// Begins a checkpoint of the instants so far, the last of which must have had entries.
+    pub fn begin_checkpoint(&mut self) -> CheckpointId {
+        self.last_checkpoint += 1;
+        let (id, mark) = (self.last_checkpoint, Some(self.entries.len()));
+        self.pending = Some(PendingCheckpoint { id, mark, parts: VecDeque::new() });
+        id
+    }
+
+    /// Whether parts of a checkpoint are ready to be written.
+    pub fn has_parts(&self) -> bool {
+        self.pending.as_ref().is_some_and(|pending| !pending.parts.is_empty())
     }
 
     fn close(&mut self, sink: SinkId) -> Option<Backlog> {
@@ -161,9 +204,16 @@ impl CommitBuffer {
         let sequence = until.max(self.recorded).max(self.durable);
         let update =
             |(sink, backlog): (&SinkId, &Backlog)| Some((*sink, backlog.update(sequence)?));
+        let (id, checkpoint) = self.checkpoint.take().unzip();
+        let mark = self.pending.as_mut().and_then(|pending| pending.mark.take());
+        let part = self.pending.as_mut().and_then(|pending| pending.parts.pop_front());
+        let completed = self.pending.take_if(|_| part.as_ref().is_some_and(|part| part.is_last));
         Batch {
             sequence,
-            checkpoint: self.checkpoint.take(),
+            checkpoint,
+            mark,
+            part,
+            completes: completed.map(|pending| pending.id).or(id),
             entries: std::mem::take(&mut self.entries),
             closed: std::mem::take(&mut self.closed),
             updates: self.backlogs.iter().filter_map(update).collect(),
@@ -186,8 +236,11 @@ impl CommitBuffer {
         giving_way
     }
 
-    /// Takes back a batch that could not be written.
-    pub fn put_back(&mut self, Batch { checkpoint, mut entries, closed, broker, .. }: Batch) {
+    /// Takes back a batch that could not be written. A checkpoint in parts is given up.
+    pub fn put_back(&mut self, batch: Batch) {
+        let Batch { checkpoint, mut entries, completes, closed, broker, .. } = batch;
+        let checkpoint = completes.zip(checkpoint);
+        self.pending = None;
         self.broker = broker;
         self.closed.extend(closed);
         self.is_failing = true;

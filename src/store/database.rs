@@ -11,7 +11,7 @@ use super::backlog::Backlog;
 use super::backlog_tables::{self, BacklogTables, Stretch};
 use super::broker;
 use super::budget::{DiskBudget, Shortage};
-use super::buffer::{Batch, Heads, SinkId};
+use super::buffer::{Batch, Heads, Part, SinkId};
 use super::codec::{self, Damage};
 use super::commit_count::CommitCount;
 use super::folder::{DATABASE, FORMAT_1_COPY, Folder};
@@ -35,10 +35,31 @@ const SCHEMA: &str = "
         PRIMARY KEY (sink, until)
     ) WITHOUT ROWID;";
 
+/// Each checkpoint that is written whole leaves these as they are.
+const RESET: &str = "
+    DELETE FROM journal; DELETE FROM checkpoint; UPDATE gateway SET is_copy = 0;
+    CREATE TABLE IF NOT EXISTS commits AS SELECT 0 AS unjournaled;
+    CREATE TABLE IF NOT EXISTS checkpoint_parts (
+        next_entry INTEGER NOT NULL, part INTEGER NOT NULL, state BLOB NOT NULL,
+        PRIMARY KEY (next_entry, part)
+    );
+    DELETE FROM checkpoint_parts;";
+
+/// What a checkpoint in parts has replaced goes a little with each commit, and faster than it came.
+const SWEEPS: [&str; 2] = [
+    "DELETE FROM journal WHERE entry IN (SELECT entry FROM journal WHERE entry < ? LIMIT 64)",
+    "DELETE FROM checkpoint_parts WHERE rowid IN
+        (SELECT rowid FROM checkpoint_parts WHERE next_entry < ? LIMIT 2)",
+];
+
 pub struct Database {
     connection: Connection,
     folder: PathBuf,
     next_entry: i64,
+    /// The first journal row after the checkpoint that is being written in parts.
+    mark: i64,
+    /// The first after the present checkpoint, while there is something to sweep before it.
+    sweep_until: Option<i64>,
     /// That of what is on disk. It becomes [`FORMAT`] together with the first checkpoint.
     format: i32,
     /// How many commits added no row to the journal. `next_entry` counts the others.
@@ -133,6 +154,8 @@ impl Database {
             connection,
             folder: folder.path().to_owned(),
             next_entry: 0,
+            mark: 0,
+            sweep_until: None,
             format,
             unjournaled,
             commit_count,
@@ -178,14 +201,28 @@ impl Database {
             self.connection.query_row(select, [], |row| row.try_into()).optional()?;
         let Some((next_entry, version, state)) = saved else { return Ok(None) };
         self.next_entry = next_entry;
-        Ok(Some((unpack(&state, "the checkpoint")?, version)))
+        let mut state = unpack(&state, "the checkpoint")?;
+        if state.is_empty() {
+            let select =
+                "SELECT part, state FROM checkpoint_parts WHERE next_entry = ? ORDER BY part";
+            let mut select = self.connection.prepare(select)?;
+            for (wanted, row) in (0..).zip(select.query_map([next_entry], |row| row.try_into())?) {
+                let (part, packed): (i64, Vec<u8>) = row?;
+                ensure!(
+                    part == wanted,
+                    Damage(format!("part {wanted} of the checkpoint is missing"))
+                );
+                state.extend(unpack(&packed, "the checkpoint")?);
+            }
+        }
+        Ok(Some((state, version)))
     }
 
     fn read_journal(&mut self, has_checkpoint: bool) -> Result<Vec<Vec<u8>>> {
         let mut journal = Vec::new();
-        let mut select =
-            self.connection.prepare("SELECT entry, steps FROM journal ORDER BY entry")?;
-        for row in select.query_map([], |row| row.try_into())? {
+        let select = "SELECT entry, steps FROM journal WHERE entry >= ? ORDER BY entry";
+        let mut select = self.connection.prepare(select)?;
+        for row in select.query_map([self.next_entry], |row| row.try_into())? {
             let (entry, entries): (i64, Vec<u8>) = row?;
             let follows = entry == self.next_entry && has_checkpoint;
             ensure!(follows, Damage(format!("what came before journal entry {entry} is missing")));
@@ -292,10 +329,7 @@ impl Database {
         let pages = u32::try_from(pages).unwrap_or(u32::MAX - 1).max(1);
         transaction.pragma_update(None, "max_page_count", pages)?;
         if let Some(state) = state {
-            transaction.execute_batch(
-                "DELETE FROM journal; DELETE FROM checkpoint; UPDATE gateway SET is_copy = 0;
-                 CREATE TABLE IF NOT EXISTS commits AS SELECT 0 AS unjournaled",
-            )?;
+            transaction.execute_batch(RESET)?;
             if self.format != FORMAT {
                 transaction.pragma_update(None, "user_version", FORMAT)?;
             }
@@ -303,11 +337,28 @@ impl Database {
             transaction.execute("INSERT INTO checkpoint VALUES (?, ?, ?)", values)?;
         }
         // A commit that was reported as failed may have reached the disk, so a retry replaces it.
-        let is_journaled = !batch.entries.is_empty();
-        if is_journaled {
-            let mut insert = transaction.prepare_cached("REPLACE INTO journal VALUES (?, ?)")?;
-            insert.execute(params![self.next_entry, codec::pack(&batch.entries)])?;
-        } else {
+        let (mut next_entry, mut mark) = (self.next_entry, self.mark);
+        let (before, after) = batch.entries.split_at(batch.mark.unwrap_or(0));
+        for (entries, is_marked) in [(before, batch.mark.is_some()), (after, false)] {
+            if !entries.is_empty() {
+                let mut insert =
+                    transaction.prepare_cached("REPLACE INTO journal VALUES (?, ?)")?;
+                insert.execute(params![next_entry, codec::pack(entries)])?;
+                next_entry += 1;
+            }
+            mark = if is_marked { next_entry } else { mark };
+        }
+        let mut sweep_until = self.sweep_until.filter(|_| state.is_none());
+        if let Some(part) = &batch.part {
+            write_part(&transaction, mark, part)?;
+            sweep_until = part.is_last.then_some(mark).or(sweep_until);
+        }
+        if let Some(until) = sweep_until {
+            let swept = SWEEPS.map(|sweep| transaction.prepare_cached(sweep)?.execute([until]));
+            sweep_until =
+                (swept.into_iter().sum::<rusqlite::Result<usize>>()? > 0).then_some(until);
+        }
+        if batch.entries.is_empty() {
             let mut count = transaction.prepare_cached("UPDATE commits SET unjournaled = ?")?;
             count.execute([self.unjournaled + 1])?;
         }
@@ -319,11 +370,23 @@ impl Database {
             _ = self.connection.execute_batch("PRAGMA secure_delete = OFF");
             self.move_log("TRUNCATE");
         }
-        *if is_journaled { &mut self.next_entry } else { &mut self.unjournaled } += 1;
+        (self.next_entry, self.mark, self.sweep_until) = (next_entry, mark, sweep_until);
+        self.unjournaled += i64::from(batch.entries.is_empty());
         self.backlogs = backlogs;
         self.commit_count.note(self.commits());
         Ok(heads)
     }
+}
+
+/// `mark` is the first journal row after the part's checkpoint.
+fn write_part(connection: &Connection, mark: i64, part: &Part) -> rusqlite::Result<()> {
+    let insert = "REPLACE INTO checkpoint_parts VALUES (?, ?, ?)";
+    connection.execute(insert, params![mark, part.number, part.packed])?;
+    if part.is_last {
+        let replace = "UPDATE checkpoint SET next_entry = ?, version = ?, state = ?";
+        connection.execute(replace, params![mark, env!("CARGO_PKG_VERSION"), codec::pack(&[])])?;
+    }
+    Ok(())
 }
 
 fn create(connection: &Connection) -> Result<()> {

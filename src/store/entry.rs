@@ -91,6 +91,9 @@ enum SavedInput {
     Refill {
         query: Text,
     },
+    TaskDone {
+        query: Option<Text>,
+    },
     Answer {
         attempt: AttemptId,
         #[serde(serialize_with = "write_answer", deserialize_with = "read_answer")]

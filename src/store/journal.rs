@@ -1,23 +1,25 @@
 //! A driver's way to its instance, which notes what is done and keeps what turns out to matter.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::MutexGuard;
 use transom_sdk::{Call, Digest, Text, Timestamp, Zone};
 
 use super::buffer::{BacklogChanges, Record};
+use super::checkpoint::{self, Encoding};
 use super::codec;
 use super::entry::{JournalEntry, fingerprint};
 use super::in_doubt::InDoubtActions;
 use super::receipts::Receipts;
 use super::sealing::SealingKey;
-use super::shared::{FLUSH_INTERVAL, Store};
-use crate::ddl::saved::{self, Checkpoint};
+use super::shared::{FLUSH_INTERVAL, State, Store};
+use crate::ddl::saved;
 use crate::ddl::{CampusInput, Instance, Outcome, Prepared, Reload, Reply, Rules};
-use crate::engine::saved::Blobs;
 use crate::engine::{Effect, Engine, Input, Output, Refusal};
 use crate::sql::Diagnostic;
-use crate::sql::ast::{ObjectKind, Statement};
+use crate::sql::ast::Statement;
 
 /// A journal is replaced by a checkpoint when it is this long, and longer than the last checkpoint…
 const MAX_BYTES: usize = 4 << 20;
@@ -28,17 +30,25 @@ const MIN_COMMIT_INTERVAL: Duration = Duration::from_millis(5);
 
 pub struct Journal {
     store: Store,
-    key: SealingKey,
+    key: Arc<SealingKey>,
     /// Those of the open instant.
     entries: Vec<u8>,
     has_input: bool,
-    wants_checkpoint: bool,
-    /// The size and the work of the instants since the last checkpoint, and of that itself.
+    wanted: Option<CheckpointKind>,
+    encoding: Option<Box<Encoding>>,
+    /// The size and the work of the instants since the last checkpoint.
     since_checkpoint: Cost,
-    checkpoint: Cost,
     pub(super) in_doubt: InDoubtActions,
     pub receipts: Receipts,
     forgets_receipts: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum CheckpointKind {
+    /// It is made in its instant, and stands for that instant's entries.
+    Whole,
+    /// It is made [beside the journal](super::checkpoint).
+    InParts,
 }
 
 #[derive(Default)]
@@ -54,16 +64,15 @@ impl Journal {
         in_doubt: InDoubtActions,
         receipts: Receipts,
     ) -> Self {
-        let (entries, has_input, wants_checkpoint, since_checkpoint, checkpoint) =
-            Default::default();
+        let (entries, has_input, wanted, encoding, since_checkpoint) = Default::default();
         Self {
             store,
-            key,
+            key: key.into(),
             entries,
             has_input,
-            wants_checkpoint,
+            wanted,
+            encoding,
             since_checkpoint,
-            checkpoint,
             in_doubt,
             receipts,
             forgets_receipts: false,
@@ -80,7 +89,20 @@ impl Journal {
 
     /// Has the open instant saved whole, because its entries do not tell what it does.
     pub fn checkpoint(&mut self) {
-        self.wants_checkpoint = true;
+        self.wanted = Some(CheckpointKind::Whole);
+    }
+
+    /// Has a checkpoint made when that holds nothing up.
+    pub fn checkpoint_soon(&mut self) {
+        self.wanted.get_or_insert(CheckpointKind::InParts);
+    }
+
+    /// Closes the open instant.
+    pub fn close(&self, engine: &mut Engine) {
+        engine.commit();
+        if self.wanted == Some(CheckpointKind::Whole) {
+            engine.settle();
+        }
     }
 
     /// Opens the first instant of a run.
@@ -183,15 +205,15 @@ impl Journal {
         &mut self,
         instance: &mut Instance,
         backlogs: &mut BacklogChanges,
-        work: Duration,
+        work: impl FnOnce() -> Duration,
     ) -> Vec<(Text, usize)> {
         let effect = instance.engine.take_effect();
         let has_cause = std::mem::take(&mut self.has_input) || !backlogs.is_empty();
         if effect > Effect::None {
-            self.since_checkpoint.work += work;
+            self.since_checkpoint.work += work();
         }
         // What time alone did inside a query it will do again, so an idle gateway writes nothing.
-        let is_kept = self.wants_checkpoint
+        let is_kept = self.wanted.is_some()
             || effect == Effect::Lasting
             || (effect == Effect::Inner && has_cause);
         while is_kept && let Some(receipts) = self.receipts.pop_unsaved() {
@@ -201,57 +223,84 @@ impl Journal {
         let is_kept = is_kept | std::mem::take(&mut self.forgets_receipts);
         let mut discarded = Vec::new();
         if is_kept || !backlogs.is_empty() {
-            let checkpoint = (is_kept && self.is_checkpoint_due()).then(|| self.save(instance));
-            let entries = is_kept.then_some(Record::Entries(&self.entries));
-            let (now, is_awaited) = (Instant::now(), is_kept && !backlogs.changes.is_empty());
-            let mut state = self.store.state();
-            discarded = state.buffer.add(checkpoint.or(entries), backlogs);
-            let deadline = if is_awaited {
-                state.last_commit + MIN_COMMIT_INTERVAL
-            } else {
-                now + FLUSH_INTERVAL
-            };
-            self.store.commit_by(&mut state, deadline);
+            discarded = self.add_to_buffer(instance, is_kept, backlogs);
         }
         self.entries.clear();
         self.entries.shrink_to(1 << 16);
         discarded
     }
 
-    fn is_checkpoint_due(&mut self) -> bool {
-        let (since, last) = (&mut self.since_checkpoint, &self.checkpoint);
+    fn add_to_buffer(
+        &mut self,
+        instance: &Instance,
+        is_kept: bool,
+        backlogs: &mut BacklogChanges,
+    ) -> Vec<(Text, usize)> {
+        let store = self.store.clone();
+        let mut state = store.state();
+        let due =
+            is_kept.then(|| self.checkpoint_due(&state, instance.engine.is_lagging())).flatten();
+        let record = match due {
+            Some(CheckpointKind::Whole) => {
+                Some(MutexGuard::unlocked(&mut state, || self.save(instance)))
+            }
+            _ => is_kept.then_some(Record::Entries(&self.entries)),
+        };
+        let is_awaited = is_kept && !backlogs.changes.is_empty();
+        let discarded = state.buffer.add(record, backlogs);
+        if is_awaited {
+            let deadline = state.last_commit + MIN_COMMIT_INTERVAL;
+            store.commit_by(&mut state, deadline);
+        } else if state.next.is_none() {
+            store.commit_by(&mut state, Instant::now() + FLUSH_INTERVAL);
+        }
+        if due == Some(CheckpointKind::InParts) {
+            let id = state.buffer.begin_checkpoint();
+            drop(state);
+            let (receipts, key) = (self.begin_checkpoint(instance), self.key.clone());
+            self.encoding =
+                Some(Encoding { id, instance: instance.clone(), receipts, key, store }.into());
+        }
+        discarded
+    }
+
+    /// Whether the journal has grown enough to give way to a checkpoint, and if so of which kind.
+    fn checkpoint_due(&mut self, state: &State, is_lagging: bool) -> Option<CheckpointKind> {
+        let (since, (bytes, work)) = (&mut self.since_checkpoint, state.checkpoint_cost);
         since.bytes += self.entries.len();
-        std::mem::take(&mut self.wants_checkpoint)
-            || since.bytes > MAX_BYTES.max(last.bytes).min(self.store.journal_limit())
-            || since.work > MAX_WORK.max(last.work * 4)
+        let limit = self.store.journal_limit();
+        let is_due = self.wanted.is_some()
+            || since.bytes > MAX_BYTES.max(bytes).min(limit)
+            || since.work > MAX_WORK.max(work * 4);
+        // One in parts needs room beside the one that it replaces.
+        let lacks_room = since.bytes + 2 * bytes > limit || state.buffer.is_failing;
+        match self.wanted {
+            Some(CheckpointKind::Whole) => self.wanted,
+            _ if !is_due || is_lagging => None,
+            _ if lacks_room => Some(CheckpointKind::Whole),
+            _ => state.buffer.pending.is_none().then_some(CheckpointKind::InParts),
+        }
+    }
+
+    fn begin_checkpoint(&mut self, instance: &Instance) -> Vec<saved::Receipts> {
+        (self.wanted, self.since_checkpoint) = Default::default();
+        self.receipts.save(|source| instance.catalog().relation(source).is_some())
     }
 
     fn save(&mut self, instance: &Instance) -> Record<'static> {
-        let started = Instant::now();
-        let receipts = self.receipts.save(|source| instance.catalog().relation(source).is_some());
-        let mut checkpoint = Checkpoint { receipts, ..instance.save() };
-        for definition in checkpoint.definitions.iter_mut().filter(|it| may_have_adapter(it.kind)) {
-            definition.sql = self.key.seal(std::mem::take(&mut definition.sql));
-        }
-        let state = codec::encode(&checkpoint);
-        drop(checkpoint);
-        self.checkpoint = Cost { bytes: state.len(), work: started.elapsed() };
-        self.since_checkpoint = Cost::default();
+        let (started, receipts) = (Instant::now(), self.begin_checkpoint(instance));
+        let state = checkpoint::encode(instance, receipts, &self.key);
+        self.store.state().checkpoint_cost = (state.len(), started.elapsed());
         Record::Checkpoint(state)
     }
 
-    /// The blobs that a table, a query, a call or a backlog refers to. It is called between instants.
-    pub fn blobs_in_use(&self, engine: &mut Engine) -> HashSet<Digest> {
-        let mut blobs = Blobs::default();
-        engine.forget_expired();
-        blobs.add_engine(&engine.save());
-        let backlogs = &mut self.store.state().buffer.backlogs;
-        blobs.0.extend(backlogs.values_mut().flat_map(|backlog| backlog.blobs()));
-        blobs.0
+    /// The work that a checkpoint needs, if one has just been begun. The driver must have it run.
+    pub fn take_encoding(&mut self) -> Option<Box<Encoding>> {
+        self.encoding.take()
     }
-}
 
-fn may_have_adapter(kind: ObjectKind) -> bool {
-    use ObjectKind::{Discovery, Node, Service, Sink, Stream, Table};
-    matches!(kind, Discovery | Node | Service | Sink | Stream | Table)
+    /// The blobs that backlogs refer to.
+    pub fn blobs_in_backlogs(&self) -> HashSet<Digest> {
+        self.store.state().buffer.backlogs.values_mut().flat_map(|it| it.blobs()).collect()
+    }
 }

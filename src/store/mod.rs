@@ -13,6 +13,7 @@ mod backup;
 mod broker;
 mod budget;
 mod buffer;
+mod checkpoint;
 pub mod codec;
 mod commit_count;
 mod database;

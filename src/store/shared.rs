@@ -13,11 +13,14 @@ use super::Sequence;
 use super::backlog::Backlog;
 use super::broker::BrokerLink;
 use super::budget::{DiskBudget, Shortage};
-use super::buffer::{CommitBuffer, SinkId};
+use super::buffer::{CheckpointId, CommitBuffer, SinkId};
 use super::header::BacklogHeader;
 
 /// How long what nobody waits for may stay unwritten, so that more can join it.
-pub const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
+/// A commit writes some ten kilobytes however little is in it, and that wears out flash.
+pub const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
+/// The same for the news that a sink has delivered rows, which a crash would have it send again.
+pub const CONFIRM_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Why what was asked for is not on disk.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -50,6 +53,8 @@ pub struct Shared {
     pub rescheduled: Condvar,
     /// The latest durable instant.
     pub durable: watch::Sender<Sequence>,
+    /// The latest checkpoint that is on disk.
+    pub checkpointed: watch::Sender<CheckpointId>,
     pub health: watch::Sender<Health>,
     /// Tells of new [`State::problems`].
     pub has_problems: Notify,
@@ -65,6 +70,8 @@ pub struct State {
     pub next: Option<(Instant, Sequence)>,
     /// When the last commit began.
     pub last_commit: Instant,
+    /// The size of the latest checkpoint, and the time that it took to make.
+    pub checkpoint_cost: (usize, Duration),
     /// Sinks end once they have nothing to write.
     pub is_draining: bool,
     pub is_closing: bool,
@@ -74,14 +81,16 @@ pub struct State {
 
 impl Store {
     pub(super) fn new(buffer: CommitBuffer, budget: DiskBudget, zone: Zone) -> Self {
-        let (next, is_draining, is_closing, problems) = Default::default();
+        let (next, checkpoint_cost, is_draining, is_closing, problems) = Default::default();
         let last_commit = Instant::now();
-        let state = State { buffer, next, last_commit, is_draining, is_closing, problems };
+        let state =
+            State { buffer, next, last_commit, checkpoint_cost, is_draining, is_closing, problems };
         Self(Arc::new(Shared {
             state: Mutex::new(state),
             zone,
             rescheduled: Condvar::new(),
             durable: watch::Sender::default(),
+            checkpointed: watch::Sender::default(),
             health: watch::Sender::default(),
             has_problems: Notify::new(),
             budget,
@@ -120,6 +129,26 @@ impl Store {
         state.next = Some((Instant::now(), sequence));
         self.0.rescheduled.notify_one();
         Barrier(Some((self.clone(), sequence)))
+    }
+
+    /// Something to wait at for the commit that is planned for the instants so far, if they need one.
+    pub fn next_commit(&self) -> Barrier {
+        let buffer = &self.state().buffer;
+        Barrier(buffer.has_unsaved_record().then(|| (self.clone(), buffer.recorded)))
+    }
+
+    /// Waits for a checkpoint that begins after this call to be on disk, and says whether it came.
+    pub fn next_checkpoint(&self, within: Duration) -> impl Future<Output = bool> + use<> {
+        let (last, mut health) = (self.state().buffer.last_checkpoint, self.health());
+        let mut checkpointed = self.0.checkpointed.subscribe();
+        async move {
+            tokio::select! {
+                biased;
+                written = checkpointed.wait_for(|id| *id > last) => written.is_ok(),
+                _ = health.wait_for(|health| health.failure.is_some()) => false,
+                () = tokio::time::sleep(within) => false,
+            }
+        }
     }
 
     /// Why nothing should be added that can wait: commits fail, or are made from the reserve.
@@ -279,7 +308,7 @@ impl BacklogReader {
         if backlog.next_to_read().is_some() {
             self.store.commit_by(&mut state, Instant::now());
         } else if backlog.has_moved_on() {
-            self.store.commit_by(&mut state, Instant::now() + FLUSH_INTERVAL);
+            self.store.commit_by(&mut state, Instant::now() + CONFIRM_INTERVAL);
         }
     }
 

@@ -11,7 +11,7 @@ use super::Sequence;
 use super::backlog_tables::Stretch;
 use super::buffer::{Batch, Heads, SinkId};
 use super::database::Database;
-use super::shared::{FLUSH_INTERVAL, Health, NotStored, Store};
+use super::shared::{CONFIRM_INTERVAL, FLUSH_INTERVAL, Health, NotStored, Store};
 
 /// How long changes that only a sink needs are given to reach it, rather than be written.
 const LINGER: Duration = Duration::from_millis(5);
@@ -27,7 +27,7 @@ impl Writer {
     pub fn start(store: Store, mut database: Database) -> Result<Self> {
         let shared = store.clone();
         let thread = thread::Builder::new().name("store".into()).spawn(move || {
-            while let Some(until) = shared.next_commit() {
+            while let Some(until) = shared.await_commit() {
                 shared.linger(until);
                 _ = shared.commit(&mut database, until);
             }
@@ -48,7 +48,7 @@ impl Writer {
 
 impl Store {
     /// Waits until a commit is due, and says which instants it must cover.
-    fn next_commit(&self) -> Option<Sequence> {
+    fn await_commit(&self) -> Option<Sequence> {
         let has_failed = self.0.health.borrow().failure.is_some();
         let mut state = self.state();
         let earliest = if has_failed { Instant::now() + RETRY } else { state.last_commit };
@@ -101,7 +101,8 @@ impl Store {
     pub(super) fn commit(&self, database: &mut Database, until: Sequence) -> Result<(), NotStored> {
         let batch = self.take_batch(until);
         let written = if batch.is_empty() { Ok(Heads::new()) } else { database.write(&batch) };
-        if written.is_ok() && batch.checkpoint.is_some() {
+        if let Some(id) = batch.completes.filter(|_| written.is_ok()) {
+            self.0.checkpointed.send_replace(id);
             let least = self.budget().state_limit() / 16;
             let room = database.room_for_state().max(0).cast_unsigned().max(least);
             self.0.journal_limit.store((room / 2).try_into().unwrap_or(usize::MAX), Relaxed);
@@ -128,10 +129,11 @@ impl Store {
         let mut state = self.state();
         let buffer = &state.buffer;
         let durable = buffer.durable;
-        if health != Health::default()
-            || buffer.has_unsaved(buffer.latest)
-            || buffer.backlogs.values().any(|backlog| backlog.has_moved_on())
-        {
+        if buffer.has_parts() {
+            self.commit_by(&mut state, Instant::now());
+        } else if buffer.backlogs.values().any(|backlog| backlog.has_moved_on()) {
+            self.commit_by(&mut state, Instant::now() + CONFIRM_INTERVAL);
+        } else if health != Health::default() || buffer.has_unsaved(buffer.latest) {
             self.commit_by(&mut state, Instant::now() + FLUSH_INTERVAL);
         }
         drop(state);

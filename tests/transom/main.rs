@@ -14,6 +14,7 @@ mod devices;
 mod disk;
 mod edges;
 mod golden;
+mod heavy;
 mod history;
 mod kills;
 mod manual;

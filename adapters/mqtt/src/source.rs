@@ -127,6 +127,10 @@ impl Recipient for Reader {
         self.inlet.stored().await
     }
 
+    async fn next_commit(&self) {
+        self.inlet.next_commit().await;
+    }
+
     async fn confirmed(&self, before: u64) {
         self.inlet.confirmed(before).await;
     }

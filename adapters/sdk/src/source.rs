@@ -43,6 +43,11 @@ pub trait Inlet: Send + Sync {
     /// An error means that they may not be, as when the disk is full.
     async fn stored(&self) -> Result<(), Error>;
 
+    /// Waits until the gateway has of its own accord stored the messages delivered so far, which it
+    /// does within a second. [`Self::stored`] has it write at once, so a source whose sender is in
+    /// no hurry for acknowledgements calls this first, and spares the disk.
+    async fn next_commit(&self) {}
+
     /// Says that the sender will not again send a message whose [`Receipt::serial`] is below
     /// `before`, nor one from an earlier run. Their receipts are forgotten.
     async fn confirmed(&self, _before: u64) {}

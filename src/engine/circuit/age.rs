@@ -33,6 +33,7 @@ fn due(op: &Op, start: Timestamp, zone: &Zone) -> Timestamp {
 impl Node {
     /// The node is about to step with these `changes`. The timers that they start take the age of
     /// the instant, and those that fire give it theirs.
+    #[inline]
     pub(super) fn pass_on_ages(
         &mut self,
         op: &Op,

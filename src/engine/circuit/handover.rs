@@ -238,19 +238,9 @@ impl<'a> Handover<'a, '_> {
         stamp: Stamp,
     ) -> Batch {
         let (run, caller) = (RunKey { stamp, serial: 0 }, self.circuit.caller.clone());
-        let clock = self.exec.clock;
         self.exec.evaluator.env.now = stamp.time;
-        let (is_in_turn, is_open, is_revising) = (true, true, false);
         let mut cx = Context {
-            moment: Moment {
-                run,
-                oldest_run: run,
-                is_in_turn,
-                clock,
-                is_open,
-                is_revising,
-                is_paused: false,
-            },
+            moment: Moment::alone(run, self.exec.clock),
             evaluator: self.exec.evaluator,
             row_limit: self.circuit.meter.row_limit,
             has_overflowed: false,

@@ -14,6 +14,7 @@ mod pause;
 mod refill;
 mod reservation;
 mod run;
+mod task;
 mod unknown;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -26,8 +27,10 @@ pub use pairing::Carryover;
 use pause::Pause;
 pub use refill::{Reach, gathered, reaches};
 use reservation::Reservations;
-pub use run::Schedule;
-use run::{Advance, Pass, Run};
+use run::{Advance, Pass};
+pub use run::{Run, Schedule};
+use task::Suspension;
+pub use task::Task;
 use transom_sdk::{Text, Timestamp};
 
 use super::batch::{Map, state_size};
@@ -56,7 +59,9 @@ pub struct Circuit {
     /// The node that removes the candidates whose call at this site failed.
     strikes: Map<CallSite, usize>,
     reservations: Reservations,
-    runs: BTreeMap<RunKey, Run>,
+    runs: BTreeMap<RunKey, Box<Run>>,
+    suspension: Option<Suspension>,
+    has_calls: bool,
     latest: Option<Stamp>,
     finished: VecDeque<Finished>,
     /// By node, what the plans that this one replaced knew of rows.
@@ -126,6 +131,10 @@ pub struct ExecutionContext<'a> {
     pub dispatcher: &'a mut Dispatcher,
     pub decisions: &'a mut Decisions,
     pub services: &'a Services,
+    /// A step with more work than this is made a task.
+    pub max_work: Option<usize>,
+    /// A run that is done, whose memory the next can use.
+    pub spare_run: &'a mut Option<Box<Run>>,
 }
 
 impl Pace {
@@ -176,6 +185,8 @@ impl Circuit {
             strikes: Map::default(),
             reservations: Reservations::of(&program),
             runs: BTreeMap::new(),
+            suspension: None,
+            has_calls: program.calls().next().is_some(),
             latest: None,
             finished: VecDeque::new(),
             carried: BTreeMap::new(),
@@ -216,11 +227,12 @@ impl Circuit {
     }
 
     pub fn save(&self) -> saved::Circuit {
+        debug_assert!(self.suspension.is_none(), "an operator is away");
         saved::Circuit {
             program: self.program.clone(),
             states: self.nodes.iter().map(|node| node.operator.items()).collect(),
             latest: self.latest,
-            instants: self.runs.values().map(Run::save).collect(),
+            instants: self.runs.values().map(|run| run.save()).collect(),
             finished: self.finished.iter().cloned().collect(),
             carried: self.carried.clone(),
             not_before: self.pause.not_before,
@@ -244,7 +256,8 @@ impl Circuit {
         let mut circuit =
             Self::new(PhysicalPlan { program, annotations: Arc::default() }, caller.clone());
         for instant in instants {
-            circuit.runs.insert(instant.owner.run, Run::restore(instant, &circuit.nodes, env));
+            let run = Run::restore(instant, &circuit.nodes, env);
+            circuit.runs.insert(run.key(), run.into());
         }
         for (index, (node, items)) in circuit.nodes.iter_mut().zip(states).enumerate() {
             node.operator.restore(items, env);
@@ -268,6 +281,10 @@ impl Circuit {
         PhysicalPlan { program: self.program.clone(), annotations: self.annotations.clone() }
     }
 
+    pub fn has_calls(&self) -> bool {
+        self.has_calls
+    }
+
     pub fn program(&self) -> &Arc<Program> {
         &self.program
     }
@@ -286,9 +303,10 @@ impl Circuit {
 
     /// The condition without which a row of `node` goes no further, and leaves no trace.
     pub fn condition_after(&self, node: usize) -> Option<&Expr<usize>> {
-        let [(consumer, _)] = self.nodes[node].consumers[..] else { return None };
-        let Op::Filter(condition) = &self.program.nodes[consumer].op else { return None };
-        (!self.annotations.probes.contains_key(&consumer)).then_some(condition)
+        let is_probed = |(reader, _): &(usize, usize)| self.annotations.probes.contains_key(reader);
+        self.program
+            .condition_after(node)
+            .filter(|_| !self.nodes[node].consumers.iter().any(is_probed))
     }
 
     /// Starts an instant, no earlier than the last, and takes it as far as it can go.
@@ -327,7 +345,8 @@ impl Circuit {
         schedule: Schedule,
         exec: &mut ExecutionContext<'_>,
     ) {
-        let run = Run::new(self.owner(stamp, exec), self.nodes.len(), opening, schedule, false);
+        let owner = self.owner(stamp, exec);
+        let run = Run::new(owner, self.nodes.len(), opening, (schedule, false), exec.spare_run);
         self.advance(run, exec);
     }
 
@@ -337,7 +356,7 @@ impl Circuit {
         opening: InstantInput,
         schedule: Schedule,
         exec: &mut ExecutionContext<'_>,
-    ) -> Run {
+    ) -> Box<Run> {
         let mut stamp = self.latest.map_or(stamp, |latest| latest.max(stamp));
         // Two instants can share a timestamp, but not a `[NOW]`: the first one's rows must leave first.
         if self.latest == Some(stamp)
@@ -347,7 +366,8 @@ impl Circuit {
             stamp = leaving.time.into();
         }
         let is_first = self.latest.replace(stamp).is_none();
-        Run::new(self.owner(stamp, exec), self.nodes.len(), opening, schedule, is_first)
+        let owner = self.owner(stamp, exec);
+        Run::new(owner, self.nodes.len(), opening, (schedule, is_first), exec.spare_run)
     }
 
     fn owner(&self, stamp: Stamp, exec: &mut ExecutionContext<'_>) -> Owner {
@@ -423,7 +443,7 @@ impl Circuit {
                 .enumerate()
                 .all(|(index, node)| !node.is_lasting() || run.is_past(index))
         };
-        self.is_idle() || (self.program.is_stream && self.runs.values().all(is_past))
+        self.is_idle() || (self.program.is_stream && self.runs.values().all(|run| is_past(run)))
     }
 
     pub fn latest(&self) -> Option<Stamp> {
@@ -443,14 +463,15 @@ impl Circuit {
     /// The next timer. One that an open run has yet to reach is left to that run.
     pub fn next_deadline(&self, clock: WallClock) -> Option<Stamp> {
         let covered = self.runs.last_key_value().map(|(key, _)| key.stamp);
-        let timers = self.nodes.iter().filter_map(|node| node.wake_time(clock));
+        let timed = self.nodes.iter().filter(|node| node.pace != Pace::RowByRow);
+        let timers = timed.filter_map(|node| node.wake_time(clock));
         timers.filter(|time| Some(*time) > covered).min()
     }
 
     /// The size of what the operators and the open instants hold. It takes time in proportion.
     pub fn state_size(&self) -> usize {
         let waiting = self.finished.iter().map(|it| state_size(&it.changes));
-        let open = self.runs.values().map(Run::state_size);
+        let open = self.runs.values().map(|run| run.state_size());
         self.nodes.iter().map(|node| node.operator.state_size()).chain(open).chain(waiting).sum()
     }
 
@@ -484,22 +505,24 @@ impl Circuit {
     }
 
     /// Sweeps `run`, and then each later one for as long as that lets another go further.
-    fn advance(&mut self, mut run: Run, exec: &mut ExecutionContext<'_>) {
+    fn advance(&mut self, mut run: Box<Run>, exec: &mut ExecutionContext<'_>) {
         loop {
             let key = run.key();
             let late = exec.late_from.map(|at| RunKey { stamp: Stamp::first_of(at), serial: 0 });
             let oldest_run =
                 self.runs.keys().next().copied().into_iter().chain(late).fold(key, Ord::min);
+            let earlier = (oldest_run < key).then(|| self.runs.range(..key).next_back()).flatten();
             let advance = Pass {
                 program: &self.program,
                 probes: &self.annotations.probes,
                 nodes: &mut self.nodes,
                 strikes: &self.strikes,
-                earlier: self.runs.range(..key).next_back().map(|(_, earlier)| earlier),
+                earlier: earlier.map(|(_, earlier)| &**earlier),
                 oldest_run,
                 run: &mut run,
                 carried: &mut self.carried,
                 meter: &mut self.meter,
+                suspension: &mut self.suspension,
                 exec,
             }
             .run();
@@ -515,8 +538,16 @@ impl Circuit {
                 _ => None,
             };
             match advance {
-                Advance::Done => self.carried.retain(|_, it| it.outlasts(key.stamp.time)),
+                // Calls leave more behind in a run than is worth clearing.
+                Advance::Done if self.has_calls => {}
+                Advance::Done => *exec.spare_run = Some(run.emptied()),
                 _ => _ = self.runs.insert(key, run),
+            }
+            if advance == Advance::Done && !self.carried.is_empty() {
+                self.carried.retain(|_, it| it.outlasts(key.stamp.time));
+            }
+            if advance == Advance::Suspended || self.runs.is_empty() {
+                return;
             }
             let later =
                 || self.runs.range(key..).map(|(later, _)| *later).find(|later| *later != key);

@@ -36,6 +36,7 @@ impl Node {
     }
 
     /// When its operator must next step.
+    #[inline]
     pub(super) fn deadline(&self) -> Option<Stamp> {
         let deadline = self.operator.deadline().filter(|_| !self.is_paused())?;
         Some(self.not_before.filter(|_| self.can_pause()).map_or(deadline, |it| it.max(deadline)))

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use super::task::{Suspension, Task};
 use super::{ExecutionContext, Meter, Node, Pace};
-use crate::engine::batch::{Batch, Map, consolidate, pick, state_size};
+use crate::engine::batch::{Batch, Map, append, consolidate, pick, state_size};
 use crate::engine::operator::{
-    AnyOperator, CallLog, CandidateServices, Context, Feedback, Inputs, Moment, Operator,
-    Recognised,
+    AnyOperator, CallLog, CandidateServices, Context, Detached, Evaluator, Feedback, Inputs,
+    Moment, Operator, Recognised,
 };
 use crate::engine::saved::{
     self, CallShape, Carried, Finished, InstantInput, Op, Owner, Program, Trace,
@@ -52,20 +53,19 @@ pub enum Advance {
     Stuck,
     /// A node that lags behind a call has a timer before this instant, which needs a run of its own.
     MissedTimer(Stamp),
-}
-
-fn append(batch: &mut Batch, more: Batch) {
-    if batch.is_empty() { *batch = more } else { batch.extend(more) }
+    /// A step has been made a task.
+    Suspended,
 }
 
 impl Run {
+    /// It takes the memory of the `spare` run, if there is one.
     pub fn new(
         mut owner: Owner,
         nodes: usize,
         InstantInput { inputs, event, causes, wakes_all, origin, is_edit, history }: InstantInput,
-        schedule: Schedule,
-        is_first: bool,
-    ) -> Self {
+        (schedule, is_first): (Schedule, bool),
+        spare: &mut Option<Box<Self>>,
+    ) -> Box<Self> {
         owner.origin = owner.origin.into_iter().chain(origin).min();
         let untouched = |_| Progress {
             inbox: Inputs::default(),
@@ -76,26 +76,38 @@ impl Run {
             is_settled: false,
             is_past: false,
         };
-        let mut run = Self {
-            owner,
-            progress: (0..nodes).map(untouched).collect(),
-            calls: CallLog::default(),
-            trace: Trace { event, causes, ..Trace::default() },
-            schedule,
-            is_first,
-            is_edit: is_edit || is_first,
-            is_revised: false,
-            output: Some(Batch::new()),
+        let mut run = match spare.take() {
+            Some(mut spare) => {
+                spare.owner = owner;
+                spare
+            }
+            None => Self::blank(owner),
         };
+        run.progress.extend((0..nodes).map(untouched));
+        (run.trace.event, run.trace.causes, run.output) = (event, causes, Some(Batch::new()));
+        (run.schedule, run.is_first, run.is_edit) = (schedule, is_first, is_edit || is_first);
         inputs.into_iter().for_each(|(node, changes)| run.give(node, 0, changes));
         history.into_iter().for_each(|it| run.give(it.node, it.port, vec![(it.row, 1)]));
         run
     }
 
+    fn blank(owner: Owner) -> Box<Self> {
+        let (progress, calls, trace, schedule, output) = Default::default();
+        let (is_first, is_edit, is_revised) = (false, false, false);
+        Self { owner, progress, calls, trace, schedule, is_first, is_edit, is_revised, output }
+            .into()
+    }
+
+    /// Lets go of its rows, so that it can be the spare one. It must have made no call.
+    pub fn emptied(mut self: Box<Self>) -> Box<Self> {
+        self.progress.clear();
+        self
+    }
+
     /// A run with no input, between the one before and this one.
-    pub fn before(&self, owner: Owner) -> Self {
+    pub fn before(&self, owner: Owner) -> Box<Self> {
         let schedule = Schedule { is_closed: self.schedule.was_closed, ..self.schedule };
-        Self::new(owner, self.progress.len(), InstantInput::default(), schedule, false)
+        Self::new(owner, self.progress.len(), InstantInput::default(), (schedule, false), &mut None)
     }
 
     pub fn save(&self) -> saved::Instant {
@@ -118,7 +130,7 @@ impl Run {
     }
 
     /// The operators of `nodes` hold nothing yet.
-    pub fn restore(saved: saved::Instant, nodes: &[Node], env: &mut Env) -> Self {
+    pub(super) fn restore(saved: saved::Instant, nodes: &[Node], env: &mut Env) -> Self {
         let saved::Instant { owner, is_first, is_edit, is_closed, was_closed, is_revised, .. } =
             saved;
         let progress = saved.progress.iter().zip(nodes).map(|(progress, node)| {
@@ -183,7 +195,7 @@ impl Run {
     }
 
     /// Hands a node's output to its consumers, or with none adds it to the result.
-    pub fn pass_on(&mut self, node: &Node, output: Batch) {
+    pub(super) fn pass_on(&mut self, node: &Node, output: Batch) {
         let Some((&(last, port), others)) = node.consumers.split_last() else {
             return append(self.output.get_or_insert_default(), output);
         };
@@ -191,6 +203,25 @@ impl Run {
             self.progress[consumer].inbox[port].extend_from_slice(&output);
         }
         self.give(last, port, output);
+    }
+
+    /// The operator that it steps at a node: the circuit's, or its own copy of that.
+    #[inline]
+    pub(super) fn operator<'a>(
+        &'a mut self,
+        program: &Program,
+        nodes: &'a mut [Node],
+        index: usize,
+    ) -> &'a mut AnyOperator {
+        operator_of(&program.nodes[index], &mut nodes[index], &mut self.progress[index])
+    }
+
+    /// Counts the output of a node's step, and hands it on.
+    #[inline]
+    pub(super) fn end_step(&mut self, node: &mut Node, output: Batch, meter: &mut Meter) {
+        meter.rows += output.len().max(1);
+        node.rows_out += output.len() as u64;
+        self.pass_on(node, output);
     }
 
     pub fn tracer<'a>(&'a mut self, exec: &'a mut ExecutionContext<'_>) -> Tracer<'a> {
@@ -202,10 +233,25 @@ impl Run {
     /// The result, the first time that it is asked for.
     pub fn finish(&mut self, probes: &Probes, exec: &mut ExecutionContext<'_>) -> Option<Finished> {
         let changes = self.output.take()?;
-        let unserved = self.tracer(exec).unserved(probes);
+        let unserved = match probes.is_empty() {
+            true => Vec::new(),
+            false => self.tracer(exec).unserved(probes),
+        };
         let (stamp, causes) = (self.key().stamp, std::mem::take(&mut self.trace.causes));
         let Owner { decision, origin, .. } = self.owner;
         Some(Finished { stamp, changes, decision, causes, unserved, origin, is_edit: self.is_edit })
+    }
+}
+
+#[inline]
+fn operator_of<'a>(
+    spec: &saved::Node,
+    node: &'a mut Node,
+    own: &'a mut Progress,
+) -> &'a mut AnyOperator {
+    match spec.is_per_instant {
+        true => own.state.get_or_insert_with(|| node.operator.clone().into()),
+        false => &mut node.operator,
     }
 }
 
@@ -221,6 +267,7 @@ pub struct Pass<'a, 'w> {
     pub run: &'a mut Run,
     pub carried: &'a mut BTreeMap<usize, Carried>,
     pub meter: &'a mut Meter,
+    pub suspension: &'a mut Option<Suspension>,
     pub exec: &'a mut ExecutionContext<'w>,
 }
 
@@ -231,8 +278,8 @@ impl Pass<'_, '_> {
         while index < self.nodes.len() && !self.meter.has_overflowed {
             let Progress { is_settled: was_settled, is_past: was_past, .. } =
                 self.run.progress[index];
-            if !was_past && let Err(timer) = self.visit(index) {
-                return Advance::MissedTimer(timer);
+            if !was_past && let Err(halt) = self.visit(index) {
+                return halt;
             }
             if !was_past && self.run.is_past(index) {
                 advance = Advance::Further;
@@ -246,15 +293,15 @@ impl Pass<'_, '_> {
         if self.run.is_past(self.nodes.len() - 1) { Advance::Done } else { advance }
     }
 
-    /// Steps a node if it may and must, and notes how far that got it. Fails with a missed timer.
-    fn visit(&mut self, index: usize) -> Result<(), Stamp> {
+    /// Steps a node if it may and must, and notes how far that got it. Fails if the sweep must end.
+    fn visit(&mut self, index: usize) -> Result<(), Advance> {
         let (node, progress, stamp) =
             (&self.nodes[index], &self.run.progress, self.run.key().stamp);
         let inputs = &self.program.nodes[index].inputs;
         let has_all_input = inputs.iter().all(|&input| progress[input].is_settled);
         let is_in_turn = self.earlier.is_none_or(|earlier| earlier.is_past(index));
         let mut deadline = None;
-        if has_all_input && is_in_turn {
+        if has_all_input && is_in_turn && node.pace != Pace::RowByRow {
             deadline = node.deadline();
             // Failover in a timer's instant goes back to the candidates, so this one must not have
             // changed them yet.
@@ -263,7 +310,7 @@ impl Pass<'_, '_> {
                 let nodes = self.nodes[index..=last].iter();
                 let timers = nodes.filter_map(|it| it.wake_time(self.exec.clock));
                 if let Some(timer) = timers.min().filter(|timer| *timer < stamp) {
-                    return Err(timer);
+                    return Err(Advance::MissedTimer(timer));
                 }
             }
         }
@@ -274,13 +321,16 @@ impl Pass<'_, '_> {
             Pace::InOrder => has_all_input && is_in_turn,
         };
         let own = &progress[index];
-        let is_binding = matches!(node.operator, AnyOperator::Bind(_));
         let has_work = own.must_step
             || own.inbox.iter().any(|changes| !changes.is_empty())
             || deadline.is_some_and(|deadline| deadline <= stamp)
-            || (is_binding && own.seen_answers < self.run.calls.answers.len());
+            || (matches!(node.operator, AnyOperator::Bind(_))
+                && own.seen_answers < self.run.calls.answers.len());
         if may_step && has_work {
             self.step(index, is_in_turn);
+            if self.suspension.is_some() {
+                return Err(Advance::Suspended);
+            }
         }
 
         let (node, progress) = (&self.nodes[index], &mut self.run.progress);
@@ -304,6 +354,7 @@ impl Pass<'_, '_> {
             node.is_lasting() || (node.pace == Pace::Lookup && !inputs[1].is_empty());
         let is_carried = self.run.is_edit || self.carried.contains_key(&index);
         let recognised = is_carried.then(|| self.recognise(index, &mut inputs[0]));
+        let recognised = recognised.unwrap_or_default();
 
         let op = &self.program.nodes[index].op;
         self.nodes[index].pass_on_ages(op, &inputs[0], &mut self.run.owner, self.exec);
@@ -317,16 +368,16 @@ impl Pass<'_, '_> {
             self.run.calls.unknown_inputs =
                 unknown.filter(|(_, until)| **until > now).map(|(input, _)| *input).collect();
         }
-        let output = self.operate(index, inputs, recognised.unwrap_or_default(), is_in_turn);
+        let Some(output) = self.operate(index, inputs, recognised, is_in_turn) else { return };
         if let Some((probe, entered)) = probe.zip(entered) {
             self.run.tracer(self.exec).see_output(probe, &entered, &output);
         }
-        for (group, closure) in std::mem::take(&mut self.run.calls.stops) {
-            self.run.tracer(self.exec).see_stop(group, closure);
+        if !self.run.calls.stops.is_empty() {
+            for (group, closure) in std::mem::take(&mut self.run.calls.stops) {
+                self.run.tracer(self.exec).see_stop(group, closure);
+            }
         }
-        self.meter.rows += output.len().max(1);
-        self.nodes[index].rows_out += output.len() as u64;
-        self.run.pass_on(&self.nodes[index], output);
+        self.run.end_step(&mut self.nodes[index], output, self.meter);
     }
 
     /// The services that could take over from a call that would otherwise wait for its own.
@@ -380,13 +431,15 @@ impl Pass<'_, '_> {
         recognised
     }
 
+    /// The node's output, unless its step has been made a task.
+    #[inline]
     fn operate(
         &mut self,
         index: usize,
         mut inputs: Inputs,
         carried: Recognised,
         is_in_turn: bool,
-    ) -> Batch {
+    ) -> Option<Batch> {
         let Run { owner, progress, calls, schedule, is_revised, .. } = &mut *self.run;
         let own = &mut progress[index];
         self.exec.evaluator.env.now = owner.run.stamp.time;
@@ -415,14 +468,17 @@ impl Pass<'_, '_> {
         {
             inputs[0].retain(|(row, _)| !throttle.is_closed(&pick(row, key), &cx));
         }
-        let operator = &mut self.nodes[index].operator;
-        let output = match spec.is_per_instant {
-            true => own.state.get_or_insert_with(|| operator.clone().into()).step(inputs, &mut cx),
-            false => operator.step(inputs, &mut cx),
-        };
+        (own.must_step, own.has_stepped) = (false, true);
+        let operator = operator_of(spec, &mut self.nodes[index], own);
+        if self.exec.max_work.is_some_and(|most| operator.work(&inputs, cx.now()) > most) {
+            let operator = std::mem::replace(operator, AnyOperator::new(self.program, index));
+            *self.suspension = Some(suspend(index, operator, inputs, cx));
+            return None;
+        }
+        let output = operator.step(inputs, &mut cx);
         self.meter.has_overflowed |= cx.has_overflowed;
-        (own.must_step, own.has_stepped, own.seen_answers) = (false, true, calls.answers.len());
-        output
+        own.seen_answers = calls.answers.len();
+        Some(output)
     }
 
     /// Sends failed candidates back to be struck, and says from which node the run must go again.
@@ -445,4 +501,12 @@ impl Pass<'_, '_> {
         self.run.is_revised = true;
         first
     }
+}
+
+#[cold]
+fn suspend(node: usize, operator: AnyOperator, inputs: Inputs, cx: Context<'_>) -> Suspension {
+    let Context { moment, evaluator: Evaluator { env, .. }, row_limit, carried, .. } = cx;
+    let evaluator = Evaluator::new(env.zone.clone(), env.arrivals);
+    let context = Detached { moment, evaluator, row_limit, has_overflowed: false, carried };
+    Suspension { run: moment.run, node, task: Task::new(operator, inputs, context) }
 }

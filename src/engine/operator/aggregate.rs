@@ -2,7 +2,7 @@ use transom_sdk::Value;
 
 use super::summary::{Grouping, Totals};
 use super::{Context, Inputs, Operator, Save};
-use crate::engine::batch::{Batch, Map, Row, key_of, place_of, remove_places};
+use crate::engine::batch::{Batch, Key, Map, Places, Row, key_of, place_of, remove_places};
 use crate::engine::saved::{Item, ItemKind};
 use crate::expr::Env;
 
@@ -12,7 +12,7 @@ pub struct Aggregation {
     grouping: Grouping,
     /// Whether there is one group, which has its row even while it is empty.
     is_total: bool,
-    groups: Map<Row, Group>,
+    groups: Map<Key, Group>,
 }
 
 #[derive(Debug, Clone)]
@@ -27,7 +27,7 @@ impl Aggregation {
         Self { grouping, is_total, groups: Map::default() }
     }
 
-    fn touch(&mut self, key: &[Value], touched: &mut Vec<usize>) -> usize {
+    fn touch(&mut self, key: &[Value], touched: &mut Places) -> usize {
         let place = place_of(&mut self.groups, key, || Group {
             totals: self.grouping.totals(),
             shown: None,
@@ -59,7 +59,7 @@ impl Aggregation {
 
 impl Operator for Aggregation {
     fn step(&mut self, [mut changes, _]: Inputs, cx: &mut Context<'_>) -> Batch {
-        let mut touched = Vec::new();
+        let mut touched = Places::new();
         if self.is_total && self.groups.is_empty() {
             self.touch(&[], &mut touched);
         }
@@ -77,7 +77,7 @@ impl Operator for Aggregation {
     fn save(&self, save: Save<'_>) {
         for (key, group) in &self.groups {
             let values = group.shown.iter().flat_map(|row| &row[key.len()..]).cloned();
-            save(Item::new(ItemKind::Key, key, group.totals.rows).noting(values));
+            save(Item::new(ItemKind::Key, &Row::from(&**key), group.totals.rows).noting(values));
             for (number, accumulator) in (0_i64..).zip(&group.totals.accumulators) {
                 accumulator.save(&mut |values, copies| {
                     save(
@@ -90,7 +90,7 @@ impl Operator for Aggregation {
     }
 
     fn restore(&mut self, items: Vec<Item>, env: &mut Env) {
-        let (mut touched, mut place) = (Vec::new(), 0);
+        let (mut touched, mut place) = (Places::new(), 0);
         for item in items {
             if item.kind == ItemKind::Key {
                 place = self.touch(&item.row, &mut touched);

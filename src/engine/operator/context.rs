@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use transom_sdk::{Interval, Text, Timestamp, Zone};
 
+use super::{Inputs, Operator};
 use crate::engine::batch::{Batch, Map, Row};
 use crate::engine::dispatch::Dispatcher;
-use crate::engine::saved::{CallId, CallResult, Item, Owner, Target};
+use crate::engine::saved::{CallId, CallResult, Caller, Item, Owner, QueryId, Target};
 use crate::engine::time::{Phase, RunKey, WallClock};
 use crate::expr::Env;
 use crate::expr::calendar;
@@ -36,6 +37,38 @@ pub struct Context<'a> {
     pub owner: &'a Owner,
 }
 
+/// What an operator that makes no calls needs to step apart from the engine.
+#[derive(Debug)]
+pub struct Detached {
+    pub moment: Moment,
+    pub evaluator: Evaluator,
+    pub row_limit: usize,
+    pub has_overflowed: bool,
+    pub carried: Recognised,
+}
+
+impl Detached {
+    pub fn step(&mut self, operator: &mut impl Operator, inputs: Inputs) -> Batch {
+        let (run, now) = (self.moment.run, self.moment.run.stamp.time);
+        let caller = Caller { id: QueryId(0), name: None, is_observer: false };
+        self.evaluator.env.now = now;
+        let mut cx = Context {
+            moment: self.moment,
+            evaluator: &mut self.evaluator,
+            row_limit: self.row_limit,
+            has_overflowed: false,
+            calls: &mut CallLog::default(),
+            unseen_answers: 0,
+            dispatcher: &mut Dispatcher::new("", now),
+            carried: std::mem::take(&mut self.carried),
+            owner: &Owner { caller, run, caused: now, origin: None, decision: None },
+        };
+        let output = operator.step(inputs, &mut cx);
+        self.has_overflowed = cx.has_overflowed;
+        output
+    }
+}
+
 /// Which instant is being computed.
 #[derive(Debug, Clone, Copy)]
 pub struct Moment {
@@ -51,6 +84,14 @@ pub struct Moment {
     pub is_revising: bool,
     /// Whether the operator's timers wait for a source to catch up.
     pub is_paused: bool,
+}
+
+impl Moment {
+    /// That of an instant which has its query to itself.
+    pub fn alone(run: RunKey, clock: WallClock) -> Self {
+        let (is_in_turn, is_open, is_revising, is_paused) = (true, true, false, false);
+        Self { run, oldest_run: run, is_in_turn, clock, is_open, is_revising, is_paused }
+    }
 }
 
 impl Context<'_> {
@@ -78,6 +119,7 @@ impl Context<'_> {
     }
 
     /// Where to evaluate expressions for a change of this weight.
+    #[inline]
     pub fn env(&mut self, weight: i64) -> &mut Env {
         if weight > 0 { &mut self.evaluator.env } else { self.evaluator.muted() }
     }
@@ -119,8 +161,11 @@ impl Evaluator {
     }
 
     /// An environment whose faults are not reported.
+    #[inline]
     pub fn muted(&mut self) -> &mut Env {
-        self.muted.faults.clear();
+        if !self.muted.faults.is_empty() {
+            self.muted.faults.clear();
+        }
         self.muted.now = self.env.now;
         &mut self.muted
     }

@@ -1,10 +1,10 @@
 use std::borrow::Cow;
 
-use transom_sdk::Value;
+use transom_sdk::{Timestamp, Value};
 
-use super::join_index::{Alternatives, Bucket, Side};
+use super::join_index::{Alternatives, Buckets, Side};
 use super::{Context, Inputs, Operator, Save};
-use crate::engine::batch::{Batch, Map, Row, consolidate, extend, nulls, place_of};
+use crate::engine::batch::{Batch, Row, consolidate, extend, nulls};
 use crate::engine::saved::{Item, ItemKind, KeyPart, Matcher};
 use crate::expr::{Env, Expr};
 
@@ -13,6 +13,7 @@ const RIGHT: usize = 1;
 
 impl Matcher {
     /// The key of a row of `side`, unless a NULL keeps it from matching anything.
+    #[inline]
     pub fn key<'a>(
         &self,
         side: usize,
@@ -53,7 +54,7 @@ pub struct Join {
     matcher: Matcher,
     keeps_unmatched: [bool; 2],
     alternatives: Alternatives,
-    indexes: [Map<Row, Bucket<Entry>>; 2],
+    indexes: [Buckets<Entry>; 2],
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -71,7 +72,7 @@ impl Join {
 
     /// Lets go of the rows of one side, when the other is complete and these will never leave.
     pub fn forget(&mut self, side: usize) {
-        self.indexes[side].clear();
+        self.indexes[side] = Buckets::default();
     }
 
     /// Says how many rows it compared the change with.
@@ -89,17 +90,12 @@ impl Join {
             output.push((self.matcher.pad(side, &row), weight));
         }
         let Some(key) = key else { return 0 };
-        let index = &mut self.indexes[side];
-        let place = place_of(index, &key, Bucket::default);
         let add = |entry: &mut Entry| {
             entry.copies += weight;
             entry.copies != 0
         };
         let of = Side { alternatives: &self.alternatives, side, env: cx.env(weight) };
-        index[place].update(row, Entry { copies: 0, matches }, add, of);
-        if index[place].rows().is_empty() {
-            index.swap_remove_index(place);
-        }
+        self.indexes[side].update((&key, &row), Entry { copies: 0, matches }, add, of);
         compared
     }
 
@@ -152,21 +148,27 @@ impl Operator for Join {
 
     fn save(&self, save: Save<'_>) {
         for (kind, index) in [ItemKind::Row, ItemKind::Right].into_iter().zip(&self.indexes) {
-            index
-                .values()
-                .flat_map(Bucket::rows)
-                .for_each(|(row, entry)| save(Item::new(kind, row, entry.copies)));
+            index.rows().for_each(|(row, entry)| save(Item::new(kind, row, entry.copies)));
         }
+    }
+
+    fn state_size(&self) -> usize {
+        self.indexes.iter().map(Buckets::size).sum()
+    }
+
+    fn work(&self, [left, right]: &Inputs, _: Timestamp) -> usize {
+        let Self { matcher, alternatives, indexes, .. } = self;
+        let of_left = indexes[RIGHT].work(left.len(), right.len(), matcher, alternatives);
+        of_left.saturating_add(indexes[LEFT].work(right.len(), 0, matcher, alternatives))
     }
 
     fn restore(&mut self, items: Vec<Item>, env: &mut Env) {
         for Item { kind, row, copies, .. } in items {
             let side = if kind == ItemKind::Right { RIGHT } else { LEFT };
             let Some(key) = self.matcher.key(side, &row, env) else { continue };
-            let place = place_of(&mut self.indexes[side], &key, Bucket::default);
             let mut entry = Entry { copies, matches: 0 };
             // Only an outer join needs to know which rows match.
-            let others = self.indexes[1 - side].get_mut(&*key);
+            let others = self.indexes[1 - side].get_mut(&key);
             if let Some(others) = others.filter(|_| self.keeps_unmatched.contains(&true)) {
                 let of = Side { alternatives: &self.alternatives, side, env };
                 for place in others.candidates(&row, of) {
@@ -179,7 +181,7 @@ impl Operator for Join {
                 }
             }
             let of = Side { alternatives: &self.alternatives, side, env };
-            self.indexes[side][place].update(row, entry, |_| true, of);
+            self.indexes[side].update((&key, &row), entry, |_| true, of);
         }
     }
 }

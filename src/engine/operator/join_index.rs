@@ -3,19 +3,25 @@
 //! The index serves inequalities, `BETWEEN`, and `OR`s of those or of equalities. It only narrows
 //! down the candidates: the join still checks its whole condition on each.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 use std::ops::Bound::{Excluded, Included};
 
 use foldhash::fast::FixedState;
+use smallvec::SmallVec;
 use transom_sdk::Value;
 
-use crate::engine::batch::{Map, Row};
+use crate::engine::batch::{Key, Map, Row, leading_bytes, place_of, sortable, value_size};
 use crate::engine::saved::Matcher;
 use crate::expr::{Comparison, Env, Expr};
 
 /// A bucket with fewer rows is quicker to scan.
 const MIN_INDEXED_ROWS: usize = 32;
+/// Among so few, a row is found sooner by comparing than by its hash.
+const MAX_SCANNED_ROWS: usize = 8;
+/// How many pairs are compared in the time that it takes to handle a row.
+const PAIRS_A_ROW: usize = 4;
 
 /// A comparison between an expression of each side.
 pub fn across(
@@ -137,32 +143,31 @@ fn number(value: &Value) -> Option<f64> {
         Value::Integer(integer) => Some(*integer as f64),
         Value::Float(float) => Some(*float),
         Value::Timestamp(time) => Some(time.nanos() as f64),
-        Value::Text(text) => {
-            let bytes = text.bytes().chain([0; 8]).take(8);
-            Some(bytes.fold(0_u64, |number, byte| number << 8 | u64::from(byte)) as f64)
-        }
+        Value::Text(text) => Some(leading_bytes(text) as f64),
         _ => None,
     }
 }
 
-/// A whole number that sorts as `number` does.
-fn sortable(number: f64) -> i64 {
-    let bits = (number + 0.0).to_bits().cast_signed();
-    if bits < 0 { bits ^ i64::MAX } else { bits }
+/// The rows of one side by their key, each with something of the join's.
+#[derive(Debug, Clone)]
+pub struct Buckets<T> {
+    by_key: Map<Key, Bucket<T>>,
+    rows: usize,
+    /// What `max_state` counts of the rows.
+    size: usize,
 }
 
-/// Rows, each with something of the join's.
 #[derive(Debug, Clone)]
-pub struct Bucket<T> {
-    rows: Map<Row, T>,
-    index: Option<Box<Index>>,
+pub enum Bucket<T> {
+    Few(SmallVec<[(Row, T); 1]>),
+    Many(Box<(Map<Row, T>, Option<Index>)>),
 }
 
 /// Where a row's range starts. With no row it is the bound of a search.
 type Start = (i64, Option<Row>);
 
 #[derive(Debug, Clone, Default)]
-struct Index {
+pub struct Index {
     /// Rows by their start. They are apart by alternative, and by the bits of a power of two above
     /// their length, so that a long range makes the search wider only among its like.
     starts: BTreeMap<(usize, u64), BTreeSet<Start>>,
@@ -178,7 +183,7 @@ pub struct Side<'a> {
 
 impl<T> Default for Bucket<T> {
     fn default() -> Self {
-        Self { rows: Map::default(), index: None }
+        Self::Few(SmallVec::new())
     }
 }
 
@@ -225,53 +230,145 @@ impl Index {
     }
 }
 
+impl<T> Default for Buckets<T> {
+    fn default() -> Self {
+        Self { by_key: Map::default(), rows: 0, size: 0 }
+    }
+}
+
+impl<T> Buckets<T> {
+    pub fn get(&self, key: &[Value]) -> Option<&Bucket<T>> {
+        self.by_key.get(key)
+    }
+
+    pub fn get_mut(&mut self, key: &[Value]) -> Option<&mut Bucket<T>> {
+        self.by_key.get_mut(key)
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = (&Row, &T)> {
+        self.by_key.values().flat_map(|bucket| (0..).map_while(|place| bucket.get(place)))
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Roughly the work of matching `probes` rows with these, and with `more` that are to come.
+    pub fn work(&self, probes: usize, more: usize, on: &Matcher, by: &Alternatives) -> usize {
+        let pairs = match (by.0.is_empty(), on.keys.is_empty()) {
+            _ if probes == 0 => return 0,
+            (true, true) => self.rows + more,
+            (true, false) => self.rows / self.by_key.len().max(1),
+            // An index finds the matches, of which there may be few or many.
+            (false, _) => (self.rows + more).min(probes),
+        };
+        probes.saturating_add(probes.saturating_mul(pairs) / PAIRS_A_ROW)
+    }
+
+    /// [`Bucket::update`] in the bucket of `key`.
+    pub fn update(
+        &mut self,
+        (key, row): (&[Value], &Row),
+        new: T,
+        change: impl FnOnce(&mut T) -> bool,
+        of: Side<'_>,
+    ) {
+        let place = place_of(&mut self.by_key, key, Bucket::default);
+        let bucket = &mut self.by_key[place];
+        let before = bucket.len();
+        bucket.update(row, new, change, of);
+        let size = || 1 + row.iter().map(value_size).sum::<usize>();
+        match bucket.len().cmp(&before) {
+            Ordering::Greater => (self.rows, self.size) = (self.rows + 1, self.size + size()),
+            // An equal blob may have come with its content, and leave without.
+            Ordering::Less => {
+                (self.rows, self.size) = (self.rows - 1, self.size.saturating_sub(size()))
+            }
+            Ordering::Equal => {}
+        }
+        if bucket.len() == 0 {
+            self.by_key.swap_remove_index(place);
+        }
+    }
+}
+
 impl<T> Bucket<T> {
-    pub fn rows(&self) -> &Map<Row, T> {
-        &self.rows
+    fn len(&self) -> usize {
+        match self {
+            Self::Few(rows) => rows.len(),
+            Self::Many(many) => many.0.len(),
+        }
+    }
+
+    pub fn get(&self, place: usize) -> Option<(&Row, &T)> {
+        match self {
+            Self::Few(rows) => rows.get(place).map(|(row, it)| (row, it)),
+            Self::Many(many) => many.0.get_index(place),
+        }
     }
 
     pub fn get_mut(&mut self, place: usize) -> Option<(&Row, &mut T)> {
-        self.rows.get_index_mut(place)
+        match self {
+            Self::Few(rows) => rows.get_mut(place).map(|(row, it)| (&*row, it)),
+            Self::Many(many) => many.0.get_index_mut(place),
+        }
     }
 
     /// Changes what goes with `row`, which is `new` at first. It is removed unless `change` gives true.
     pub fn update(
         &mut self,
-        row: Row,
+        row: &Row,
         new: T,
         change: impl FnOnce(&mut T) -> bool,
         mut of: Side<'_>,
     ) {
-        let count = self.rows.len();
-        let entry = self.rows.entry(row);
+        let (rows, index) = match self {
+            Self::Few(rows) => {
+                let place = rows.iter().position(|(other, _)| other == row).unwrap_or_else(|| {
+                    rows.push((row.clone(), new));
+                    rows.len() - 1
+                });
+                if !change(&mut rows[place].1) {
+                    rows.swap_remove(place);
+                } else if rows.len() > MAX_SCANNED_ROWS {
+                    *self = Self::Many((rows.drain(..).collect(), None).into());
+                }
+                return;
+            }
+            Self::Many(many) => (&mut many.0, &mut many.1),
+        };
+        let count = rows.len();
+        let entry = rows.entry(row.clone());
         let place = entry.index();
         let stays = change(entry.or_insert(new));
-        if let Some((index, (row, _))) = self.index.as_mut().zip(self.rows.get_index(place))
-            && (place == count || !stays)
-        {
+        if let Some(index) = index.as_mut().filter(|_| place == count || !stays) {
             index.set(row, stays, &mut of);
         }
         if !stays {
-            self.rows.swap_remove_index(place);
+            rows.swap_remove_index(place);
         }
-        if self.index.is_none() && count >= MIN_INDEXED_ROWS && !of.alternatives.0.is_empty() {
-            let index = self.index.insert(Box::default());
-            self.rows.keys().for_each(|row| index.set(row, true, &mut of));
+        if index.is_none() && count >= MIN_INDEXED_ROWS && !of.alternatives.0.is_empty() {
+            let index = index.insert(Index::default());
+            rows.keys().for_each(|row| index.set(row, true, &mut of));
         }
     }
 
     /// The places, in order, of the rows that may match `row`, which is `of` the other side.
+    #[inline]
     pub fn candidates(
         &self,
         row: &[Value],
         mut of: Side<'_>,
     ) -> impl Iterator<Item = usize> + use<T> {
-        let found = self.index.as_ref().and_then(|index| index.find(row, &mut of));
-        let scanned = if found.is_none() { self.rows.len() } else { 0 };
-        let places = found.into_iter().flatten().filter_map(|row| self.rows.get_index_of(row));
-        let mut places: Vec<_> = places.collect();
-        places.sort_unstable();
-        places.dedup();
+        let (mut scanned, mut places) = (self.len(), Vec::new());
+        if let Self::Many(many) = self
+            && let Some(found) = many.1.as_ref().and_then(|index| index.find(row, &mut of))
+        {
+            places.extend(found.into_iter().filter_map(|row| many.0.get_index_of(row)));
+            places.sort_unstable();
+            places.dedup();
+            scanned = 0;
+        }
         (0..scanned).chain(places)
     }
 }

@@ -1,11 +1,11 @@
 use std::borrow::Cow;
 use std::collections::VecDeque;
 
-use transom_sdk::Value;
+use transom_sdk::{Timestamp, Value};
 
-use super::join_index::{Alternatives, Bucket, Side};
+use super::join_index::{Alternatives, Buckets, Side};
 use super::{Context, Inputs, Operator, Save};
-use crate::engine::batch::{Batch, Map, Row, place_of};
+use crate::engine::batch::{Batch, Map, Row, row_size};
 use crate::engine::saved::{Item, ItemKind, Matcher, run_notes, run_of};
 use crate::engine::time::RunKey;
 use crate::expr::Env;
@@ -17,7 +17,7 @@ pub struct Lookup {
     keeps_unmatched: bool,
     alternatives: Alternatives,
     /// Each row with its copies.
-    index: Map<Row, Bucket<i64>>,
+    index: Buckets<i64>,
     /// What it takes to see the table as it stood, if calls or an absent node make events late.
     recent: Option<Box<Recent>>,
 }
@@ -57,25 +57,19 @@ impl Recent {
     }
 }
 
-fn add(
-    bucket: &mut Bucket<i64>,
-    row: Row,
-    weight: i64,
-    alternatives: &Alternatives,
-    env: &mut Env,
-) {
-    let add = |copies: &mut i64| {
+/// Changes a row's copies, and says whether it has any left.
+fn add(weight: i64) -> impl FnOnce(&mut i64) -> bool {
+    move |copies| {
         *copies += weight;
         *copies != 0
-    };
-    bucket.update(row, 0, add, Side { alternatives, side: 1, env });
+    }
 }
 
 impl Lookup {
     pub fn new(matcher: Matcher, keeps_unmatched: bool, events_can_be_late: bool) -> Self {
         let recent = events_can_be_late.then(Box::default);
         let alternatives = Alternatives::of(&matcher);
-        Self { matcher, keeps_unmatched, alternatives, index: Map::default(), recent }
+        Self { matcher, keeps_unmatched, alternatives, index: Buckets::default(), recent }
     }
 
     fn update(&mut self, changes: Batch, cx: &mut Context<'_>) {
@@ -90,34 +84,33 @@ impl Lookup {
             if let Some(recent) = &mut self.recent {
                 recent.push(cx.moment.run, Row::from(&*key), row.clone(), weight);
             }
-            let place = place_of(&mut self.index, &key, Bucket::default);
-            add(&mut self.index[place], row, weight, &self.alternatives, cx.env(weight));
-            if self.index[place].rows().is_empty() {
-                self.index.swap_remove_index(place);
-            }
+            let of = Side { alternatives: &self.alternatives, side: 1, env: cx.env(weight) };
+            self.index.update((&key, &row), 0, add(weight), of);
         }
     }
 
     fn probe(&self, events: Batch, cx: &mut Context<'_>) -> Batch {
         let (mut output, mut compared) = (Batch::with_capacity(events.len()), 0);
+        let alternatives = &self.alternatives;
         for (event, weight) in events {
             let before = output.len();
             let key = self.matcher.key(0, &event, cx.env(weight));
             let mut rows = key.as_deref().and_then(|key| self.index.get(key)).map(Cow::Borrowed);
             // The table is wound back to the event's instant.
-            let (recent, run) = (key.as_deref().zip(self.recent.as_ref()), cx.moment.run);
-            for (_, row, weight) in recent.into_iter().flat_map(|(key, it)| it.since(key, run)) {
-                let past = rows.get_or_insert_default().to_mut();
-                add(past, row.clone(), -weight, &self.alternatives, cx.evaluator.muted());
-            }
-            let of = Side { alternatives: &self.alternatives, side: 0, env: cx.env(weight) };
-            let places =
-                rows.as_ref().map(|rows| rows.candidates(&event, of)).into_iter().flatten();
-            for (row, copies) in places.filter_map(|place| rows.as_ref()?.rows().get_index(place)) {
-                if let Some(joined) = self.matcher.join(&event, row, cx.env(weight)) {
-                    output.push((joined, weight.saturating_mul(*copies)));
+            if let Some((key, recent)) = key.as_deref().zip(self.recent.as_ref()) {
+                for (_, row, weight) in recent.since(key, cx.moment.run) {
+                    let of = Side { alternatives, side: 1, env: cx.evaluator.muted() };
+                    rows.get_or_insert_default().to_mut().update(row, 0, add(-weight), of);
                 }
-                compared += 1;
+            }
+            if let Some(rows) = rows {
+                let of = Side { alternatives, side: 0, env: cx.env(weight) };
+                for (row, copies) in rows.candidates(&event, of).filter_map(|it| rows.get(it)) {
+                    if let Some(joined) = self.matcher.join(&event, row, cx.env(weight)) {
+                        output.push((joined, weight.saturating_mul(*copies)));
+                    }
+                    compared += 1;
+                }
             }
             if self.keeps_unmatched && output.len() == before {
                 output.push((self.matcher.pad(0, &event), weight));
@@ -138,14 +131,24 @@ impl Operator for Lookup {
 
     /// The table's rows, then its recent changes with their instants.
     fn save(&self, save: Save<'_>) {
-        let rows = self.index.values().flat_map(Bucket::rows);
-        rows.for_each(|(row, copies)| save(Item::new(ItemKind::Right, row, *copies)));
+        self.index.rows().for_each(|(row, copies)| save(Item::new(ItemKind::Right, row, *copies)));
         let mut changes: Vec<_> =
             self.recent.iter().flat_map(|it| it.by_key.values()).flatten().collect();
         changes.sort_by_key(|(run, ..)| *run);
         for (run, row, weight) in changes {
             save(Item::new(ItemKind::Change, row, *weight).noting(run_notes(*run)));
         }
+    }
+
+    fn state_size(&self) -> usize {
+        let recent = self.recent.iter().flat_map(|it| it.by_key.values()).flatten();
+        self.index.size()
+            + recent.map(|(run, row, _)| size_of_val(run) + row_size(row)).sum::<usize>()
+    }
+
+    fn work(&self, [events, table]: &Inputs, _: Timestamp) -> usize {
+        let probing = self.index.work(events.len(), table.len(), &self.matcher, &self.alternatives);
+        probing.saturating_add(table.len())
     }
 
     fn restore(&mut self, items: Vec<Item>, env: &mut Env) {
@@ -155,7 +158,8 @@ impl Operator for Lookup {
             };
             match run_of(&notes) {
                 None => {
-                    add(self.index.entry(key).or_default(), row, copies, &self.alternatives, env)
+                    let of = Side { alternatives: &self.alternatives, side: 1, env };
+                    self.index.update((&key, &row), 0, add(copies), of);
                 }
                 Some(run) => self.recent.get_or_insert_default().push(run, key, row, copies),
             }

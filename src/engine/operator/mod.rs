@@ -25,8 +25,10 @@ pub mod top;
 pub mod window;
 
 pub use context::{
-    CallLog, CandidateServices, Context, Evaluator, Feedback, Moment, Recognised, StopReason,
+    CallLog, CandidateServices, Context, Detached, Evaluator, Feedback, Moment, Recognised,
+    StopReason,
 };
+use transom_sdk::Timestamp;
 
 use super::batch::{Batch, value_size};
 use super::saved::{Item, Op, Program, Window};
@@ -61,9 +63,21 @@ pub trait Operator {
     /// Gives all that it holds and cannot work out again. The items are part of the stored format.
     fn save(&self, _: Save<'_>) {}
 
-    /// How much of its items' size it holds only once, though they repeat it.
-    fn shared_size(&self) -> usize {
-        0
+    /// What `max_state` counts: the size of the values and the times that it holds.
+    fn state_size(&self) -> usize {
+        let mut size = 0;
+        self.save(&mut |item| {
+            let time = item.time.map_or(0, |time| size_of_val(&time));
+            size +=
+                usize::from(item.copies != 0) + time + item.values().map(value_size).sum::<usize>();
+        });
+        size
+    }
+
+    /// Roughly how many rows it would handle in a step at `now`. A journal is played by this, so it
+    /// may depend only on what is saved.
+    fn work(&self, [first, second]: &Inputs, _now: Timestamp) -> usize {
+        first.len() + second.len()
     }
 
     /// Has a new operator hold the items that one like it saved, in the same order.
@@ -101,8 +115,12 @@ macro_rules! any_operator {
                 match self { $(Self::$variant(operator) => operator.restore(items, env)),* }
             }
 
-            fn shared_size(&self) -> usize {
-                match self { $(Self::$variant(operator) => operator.shared_size()),* }
+            fn state_size(&self) -> usize {
+                match self { $(Self::$variant(operator) => operator.state_size()),* }
+            }
+
+            fn work(&self, inputs: &Inputs, now: Timestamp) -> usize {
+                match self { $(Self::$variant(operator) => operator.work(inputs, now)),* }
             }
 
             fn recurs(&self) -> bool {
@@ -225,16 +243,5 @@ impl AnyOperator {
         let mut items = Vec::new();
         self.save(&mut |item| items.push(item));
         items
-    }
-
-    /// What `max_state` counts: the size of the values and the times that it holds.
-    pub fn state_size(&self) -> usize {
-        let mut size = 0;
-        self.save(&mut |item| {
-            let time = item.time.map_or(0, |time| size_of_val(&time));
-            size +=
-                usize::from(item.copies != 0) + time + item.values().map(value_size).sum::<usize>();
-        });
-        size - self.shared_size()
     }
 }

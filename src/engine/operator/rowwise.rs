@@ -1,6 +1,6 @@
 //! Operators that look at one row at a time and remember nothing.
 
-use transom_sdk::Value;
+use transom_sdk::{Timestamp, Value};
 
 use super::{Context, Inputs, Operator};
 use crate::engine::batch::{Batch, extend};
@@ -17,6 +17,10 @@ impl Operator for Concat {
         }
         first.extend(second);
         cx.bounded(first)
+    }
+
+    fn work(&self, _: &Inputs, _: Timestamp) -> usize {
+        0
     }
 }
 

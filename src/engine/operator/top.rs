@@ -8,7 +8,7 @@ use transom_sdk::{Text, Value};
 
 use super::{Context, Inputs, Operator, Save};
 use crate::engine::batch::{
-    Bag, Batch, Map, Row, consolidate, key_of, negate, pick, place_of, remove_places,
+    Bag, Batch, Key, Map, Places, Row, consolidate, key_of, negate, place_of, remove_places,
 };
 use crate::engine::dispatch::device_time;
 use crate::engine::saved::{Choice, Item, ItemKind};
@@ -21,7 +21,7 @@ pub struct Top {
     key: Vec<usize>,
     order: Vec<SortKey<usize>>,
     choice: Choice,
-    groups: Map<Row, Group>,
+    groups: Map<Key, Group>,
 }
 
 /// A row after its sort keys. The first stands apart, since it is often the only one.
@@ -101,6 +101,11 @@ impl Top {
         Self { key, order, choice, groups: Map::default() }
     }
 
+    fn group_of(&mut self, row: &[Value]) -> &mut Group {
+        let place = place_of(&mut self.groups, &key_of(row, &self.key), Group::default);
+        &mut self.groups[place]
+    }
+
     /// Applies a change to its group, and says where that is.
     fn rank(&mut self, row: Row, weight: i64, env: &mut Env) -> usize {
         let place = place_of(&mut self.groups, &key_of(&row, &self.key), Group::default);
@@ -129,6 +134,9 @@ impl Group {
         let Self { ranked, prefixes: [skipped, all], changes, .. } = self;
         skipped.resize(offset, ranked, |row, copies| changes.push((row.clone(), -copies)));
         all.resize(offset.saturating_add(limit), ranked, |row, it| changes.push((row.clone(), it)));
+        if changes.is_empty() {
+            return;
+        }
         let mut changes = std::mem::take(changes);
         changes.sort_unstable();
         let net = changes.chunk_by(|a, b| a.0 == b.0);
@@ -241,7 +249,7 @@ impl Group {
 
 impl Operator for Top {
     fn step(&mut self, [mut changes, failures]: Inputs, cx: &mut Context<'_>) -> Batch {
-        let mut touched = Vec::new();
+        let mut touched = Places::new();
         for (row, weight) in changes.drain(..) {
             let place = self.rank(row, weight, cx.env(weight));
             if !std::mem::replace(&mut self.groups[place].is_touched, true) {
@@ -254,8 +262,8 @@ impl Operator for Top {
             group.note_failure(&known, standing, self.choice);
             touched.extend((!std::mem::replace(&mut group.is_touched, true)).then_some(place));
         }
-        let (mut output, mut emptied) = (changes, Vec::new());
-        touched.sort_unstable_by_key(|place| self.groups.get_index(*place).map(|(key, _)| key));
+        let (mut output, mut emptied) = (changes, Places::new());
+        touched.sort_unstable_by_key(|place| self.groups.get_index(*place).map(|(key, _)| &**key));
         let mut promised = Map::default();
         for place in touched {
             let group = &mut self.groups[place];
@@ -295,12 +303,8 @@ impl Operator for Top {
         for Item { kind, row, copies, .. } in items {
             match (kind, self.choice) {
                 (ItemKind::Chosen, Choice::InOrder { .. }) => {}
-                (ItemKind::Chosen, _) => {
-                    self.groups.entry(pick(&row, &self.key)).or_default().chosen.push((row, copies))
-                }
-                (ItemKind::Failed, _) => {
-                    self.groups.entry(pick(&row, &self.key)).or_default().failed.add(row, copies)
-                }
+                (ItemKind::Chosen, _) => self.group_of(&row).chosen.push((row, copies)),
+                (ItemKind::Failed, _) => self.group_of(&row).failed.add(row, copies),
                 _ => _ = self.rank(row, copies, env),
             }
         }

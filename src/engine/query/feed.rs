@@ -53,6 +53,11 @@ pub struct Source {
 }
 
 impl Source {
+    /// Whether it takes its relation's rows as they are.
+    pub(super) fn is_plain(&self) -> bool {
+        self.services.is_none()
+    }
+
     /// Its relation's changes as it takes them.
     pub(super) fn read(&self, changes: Batch) -> Batch {
         match self.services {
@@ -98,6 +103,11 @@ impl Feed {
             waiting: BTreeMap::new(),
             frontiers: Vec::new(),
         }
+    }
+
+    /// The first instant for which input waits.
+    pub(super) fn next_input(&self) -> Option<Stamp> {
+        self.waiting.first_key_value().map(|(stamp, _)| *stamp)
     }
 
     /// The time before which other nodes have nothing more for it, if it depends on any.
@@ -233,8 +243,8 @@ impl Feed {
         let mut sources = self.sources.iter().filter(is_reader);
         let Some(last) = sources.next_back() else { return };
         let opening = self.waiting.entry(stamp).or_default();
-        opening.causes.extend(delivery.causes);
-        opening.inputs.extend(sources.map(|source| (source.node, source.read(changes.clone()))));
+        opening.causes.extend_from_slice(delivery.causes);
+        sources.for_each(|source| opening.inputs.push((source.node, source.read(changes.clone()))));
         let changes = last.read(changes);
         if self.has_calls {
             let room = MAX_ROWS - opening.event.len();

@@ -17,20 +17,23 @@ use transom_sdk::{Text, Timestamp, Value};
 
 use super::batch::{Batch, value_size};
 use super::circuit::{
-    Circuit, ExecutionContext, Handover, Histories, PhysicalPlan, gathered, reaches,
+    Circuit, ExecutionContext, Handover, Histories, PhysicalPlan, Task, gathered, reaches,
 };
 use super::exchange::Exchange;
 use super::saved::{
     self, CallId, CallResult, Caller, Finished, InstantInput, Predecessor, Program, Refill, Start,
     Unserved,
 };
-use super::table::{Tables, time_of};
-use super::time::{RunKey, Stamp, WallClock};
+use super::table::{Table, Tables, time_of};
+use super::time::{RunKey, Stamp, WallClock, sooner};
 use crate::catalog::fold_case;
 use crate::expr::Env;
 
 /// What a row is taken to add to the state when its size is not known.
 const ROW_BYTES: usize = 32;
+/// A query that lags by more than this cannot keep up. Its steps are then taken in their instants,
+/// which slows its sources down.
+const MAX_LAG: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone)]
 pub struct Query {
@@ -48,10 +51,24 @@ pub struct Query {
     pub refill: Refill,
     pub deploying: Option<Deploying>,
     pub statistics: Statistics,
+    pub lag: Lag,
     /// How many queries lie between it and the stored tables. The shallower go first.
     depth: usize,
     /// Its place in the queue of timers.
     timer: Option<Stamp>,
+    /// Whether it is in the queue of those that have something to do.
+    is_ready: bool,
+}
+
+/// How a query waits for a task: its own, or that of a query which it reads.
+#[derive(Debug, Clone, Default)]
+pub struct Lag {
+    /// The first instant for which its readers may yet get changes.
+    pub since: Option<Stamp>,
+    /// The same for the queries that it reads.
+    pub inputs_since: Option<Stamp>,
+    is_task_given: bool,
+    pub is_task_done: bool,
 }
 
 /// A query's parts are being started on other nodes.
@@ -113,6 +130,8 @@ impl Query {
             statistics: Statistics::default(),
             depth: 0,
             timer: None,
+            lag: Lag::default(),
+            is_ready: false,
         };
         query.follow_bridges();
         query
@@ -204,7 +223,7 @@ impl Query {
 
     /// Whether what it is sent may have to wait, for its time to come or for the query to start.
     pub fn holds_input(&self) -> bool {
-        !self.feed.lateness.is_zero() || self.start.is_some()
+        !self.feed.lateness.is_zero() || self.start.is_some() || self.lag.since.is_some()
     }
 
     fn earlier_circuits(&self) -> impl Iterator<Item = &Circuit> {
@@ -217,19 +236,65 @@ impl Query {
     }
 
     fn next_timer(&self, clock: WallClock) -> Option<Stamp> {
-        self.circuit.next_deadline(clock).into_iter().chain(self.feed.next_change(clock)).min()
+        sooner(self.circuit.next_deadline(clock), self.feed.next_change(clock))
     }
 
     fn next_instant(&self, clock: WallClock) -> Option<Stamp> {
-        self.feed.waiting.keys().next().copied().into_iter().chain(self.next_timer(clock)).min()
+        sooner(self.feed.next_input(), self.next_timer(clock))
     }
 
     /// When it next has something to do, in the engine's time.
     fn next_deadline(&self, clock: WallClock) -> Option<Stamp> {
         let next = self.next_instant(self.feed.clock(clock));
-        let next = next.filter(|_| self.start.is_none())?;
+        let next = next.filter(|next| self.start.is_none() && self.may_open(*next))?;
         let next = next.max(self.feed.ready_at(next)?.into());
         Some(Stamp { time: next.time.saturating_add(self.feed.lateness), ..next })
+    }
+
+    /// Whether no task holds up the instant `stamp`.
+    fn may_open(&self, stamp: Stamp) -> bool {
+        self.circuit.task().is_none() && self.lag.inputs_since.is_none_or(|since| stamp < since)
+    }
+
+    /// Whether its steps can be tasks. Instants that make calls or come from other nodes do not go
+    /// through a circuit one at a time. A one-time query has a thread to itself if it is large.
+    fn can_offload(&self) -> bool {
+        self.table.is_some()
+            && !self.circuit.has_calls()
+            && self.exchange.is_none()
+            && self.feed.frontiers.is_empty()
+    }
+
+    /// Notes how far the queries that it reads have got.
+    pub fn note_lagging_inputs(&mut self, tables: &Tables) {
+        let sources = self.feed.sources.iter();
+        self.lag.inputs_since = sources.filter_map(|it| tables.get(&it.relation)?.lag).min();
+    }
+
+    pub fn take_new_task(&mut self) -> Option<Task> {
+        let task = self.circuit.task().filter(|_| !self.lag.is_task_given)?;
+        self.lag.is_task_given = true;
+        Some(task.clone())
+    }
+
+    /// Works out [`Lag::since`], which never goes back.
+    pub fn update_lag(&mut self, now: Stamp) -> Option<Stamp> {
+        let Lag { since, inputs_since, .. } = self.lag;
+        let is_behind = since.is_some() || self.circuit.task().is_some();
+        let own = self.circuit.first_unreleased().filter(|_| is_behind);
+        let own = own.map(|own| own.max(since.unwrap_or(self.feed.behind(now))));
+        self.lag.since = sooner(own, inputs_since);
+        self.lag.since
+    }
+
+    /// When the result of the instant `stamp`, which is let out `now`, arrives for its readers.
+    pub fn arrival(&self, stamp: Stamp, now: Stamp) -> Stamp {
+        match (self.feed.frontier(), self.lag.since) {
+            // They wait with a query that waits for other nodes.
+            (Some(_), _) => stamp,
+            (None, Some(since)) => stamp.max(since).min(self.feed.behind(now)),
+            (None, None) => self.feed.behind(now),
+        }
     }
 
     /// Runs every instant that is complete at `now`, with timers only as far as `timers_until`.
@@ -239,19 +304,26 @@ impl Query {
         tables: &mut Tables,
         exec: &mut ExecutionContext<'_>,
     ) {
+        let max_work = exec.max_work.take().filter(|_| self.can_offload());
         if self.start.is_some() && !self.try_start(now, tables, exec) {
             return;
         }
+        if std::mem::take(&mut self.lag.is_task_done) {
+            (exec.max_work, self.lag.is_task_given) = (max_work, false);
+            self.circuit.resume(exec);
+        }
         let (horizon, timers_until) = (self.feed.behind(now), self.feed.behind(timers_until));
         while !self.circuit.meter.has_overflowed {
-            let input = self.feed.waiting.keys().next().copied().filter(|stamp| *stamp <= horizon);
+            let input = self.feed.next_input().filter(|stamp| *stamp <= horizon);
             let timer = self.next_timer(exec.clock).filter(|stamp| *stamp <= timers_until);
-            let next = input.into_iter().chain(timer).min();
+            let next = sooner(input, timer);
             let is_ready =
                 |next: &Stamp| self.feed.ready_at(*next).is_some_and(|it| it <= horizon.time);
-            let Some(stamp) = next.filter(is_ready) else { return };
+            let Some(stamp) = next.filter(|it| is_ready(it) && self.may_open(*it)) else { return };
             let mut opening = self.feed.waiting.remove(&stamp).unwrap_or_default();
             let history = std::mem::take(&mut opening.history);
+            let keeps_up = self.lag.since.is_none() || horizon.time.since(stamp.time) < MAX_LAG;
+            exec.max_work = max_work.filter(|_| keeps_up && history.is_empty());
             if Some(stamp) < self.circuit.latest() && self.feed.may_be_late(&opening) {
                 let (opening, schedule) = self.feed.open_late(stamp, opening, exec);
                 self.circuit.open_late(stamp, opening, schedule, exec);
@@ -277,15 +349,20 @@ impl Query {
         let (Some(start), zone) = (&mut self.start, exec.evaluator.env.zone.clone()) else {
             return true;
         };
+        let defined =
+            Stamp { time: start.stamp.time.saturating_add(self.feed.lateness), ..start.stamp };
         for source in self.feed.sources.iter_mut().filter(|source| source.is_unloaded) {
             let table = tables.get_mut(&source.relation);
-            source.is_unloaded =
-                self.table.is_some() && table.as_ref().is_some_and(|it| it.is_stale);
+            let is_behind = |it: &&mut Table| it.is_stale || it.lag.is_some_and(|it| it <= defined);
+            source.is_unloaded = self.table.is_some() && table.as_ref().is_some_and(is_behind);
             let Some(table) = table.filter(|_| !source.is_unloaded) else { continue };
             table.readers.note_loaded(self.caller.id);
             let refill = table.refill.filter(|(at, _)| self.table.is_some() && *at == now.time);
             start.refills.extend(refill.map(|(_, refill)| (source.node, refill)));
-            let rows = source.read(table.rows(now.time, &zone));
+            // Nobody counts the rows that a one-time query passes over.
+            let is_plain = self.table.is_none() && source.is_plain();
+            let condition = self.circuit.condition_after(source.node).filter(|_| is_plain);
+            let rows = source.read(table.rows_for(condition, now.time, exec.evaluator.muted()));
             self.feed.first_rows.get_or_insert_default().push((source.node, rows));
         }
         let is_resent = self.predecessor.as_ref().is_some_and(|it| it.has_other_bridges);
@@ -323,7 +400,8 @@ impl Query {
         self.draining.extend(predecessor.map(|it| it.circuit));
         self.refill = refill.unwrap_or_default();
         if refill.is_none() {
-            self.feed.waiting.entry(now).or_default();
+            let first = if self.lag.since.is_some() { defined } else { now };
+            self.feed.waiting.entry(first).or_default();
         }
         if let Some(result) = self.table.as_ref().and_then(|key| tables.get_mut(key)) {
             result.is_stale |= self.refill.has_history;
@@ -381,6 +459,9 @@ impl Query {
 
     /// The next result, with its plan if that is an earlier one.
     pub fn take_finished(&mut self) -> Option<(Finished, Option<Arc<Program>>)> {
+        if self.draining.is_empty() && self.predecessor.is_none() {
+            return Some((self.circuit.take_finished()?, None));
+        }
         self.draining.retain(|circuit| !circuit.is_idle() || circuit.has_finished());
         let is_ordered = self.circuit.program().is_ordered;
         for circuit in &mut self.draining {
@@ -424,6 +505,7 @@ impl Query {
         let start =
             self.predecessor.iter().map(|it| it.stamp).chain(self.start.iter().map(|it| it.stamp));
         let bounds = circuits.filter_map(Circuit::oldest_unreleased).chain(start.map(|it| it.time));
+        let bounds = bounds.chain(self.lag.since.map(|since| since.time));
         bounds.chain(self.feed.frontier()).fold(self.feed.behind(now).time, Ord::min)
     }
 
@@ -455,7 +537,7 @@ impl Query {
 
     /// Brings the size of its state up to date.
     pub fn measure(&mut self, tables: &Tables) {
-        if std::mem::take(&mut self.statistics.inflow) > 0 {
+        if self.circuit.task().is_none() && std::mem::take(&mut self.statistics.inflow) > 0 {
             let result = self.table.as_ref().and_then(|key| tables.get(key));
             self.statistics.state_bytes = self.circuit.state_size()
                 + self.feed.state_size()

@@ -1,6 +1,7 @@
 //! All the queries: which there are, what each reads, and which have something to do.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::time::Duration;
 
 use transom_sdk::{Text, Timestamp, Zone};
@@ -25,7 +26,9 @@ pub struct Queries {
     /// When each next has something to do.
     timers: Timers<QueryId, Stamp>,
     /// Those that have something to do in this instant, by depth.
-    ready: BTreeSet<(usize, QueryId)>,
+    ready: BinaryHeap<Reverse<(usize, QueryId)>>,
+    /// Those that wait for a task, their own or another's.
+    pub lagging: BTreeSet<QueryId>,
     /// Whether a window, a timer or the like has changed.
     has_changed: bool,
     #[cfg(test)]
@@ -78,6 +81,7 @@ impl Queries {
     /// Adds a query, and makes a continuous one a reader of its sources.
     pub fn insert(&mut self, mut query: Query, tables: &mut Tables) {
         let id = query.caller.id;
+        query.is_ready = false;
         self.bridged.extend(query.exchange.as_ref().map(|_| id));
         let Some(key) = query.table.clone() else {
             query.depth = usize::MAX;
@@ -106,8 +110,15 @@ impl Queries {
     pub fn remove(&mut self, id: QueryId, tables: &mut Tables) -> Option<Query> {
         let mut query = self.running.swap_remove(&id)?;
         self.timers.reset(&mut query.timer, None, &id);
-        self.ready.remove(&(query.depth, id));
+        if query.is_ready {
+            self.ready.retain(|Reverse((_, other))| *other != id);
+        }
         self.bridged.remove(&id);
+        if self.lagging.remove(&id)
+            && let Some(result) = query.table.as_ref().and_then(|key| tables.get_mut(key))
+        {
+            result.lag = None;
+        }
         query.table.iter().for_each(|key| self.forget(key));
         for source in &query.feed.sources {
             tables.get_mut(&source.relation).into_iter().for_each(|it| it.readers.remove(id));
@@ -134,8 +145,9 @@ impl Queries {
             }
             let result = query.table.as_ref().and_then(|key| tables.get(key));
             unsettled.extend(result.into_iter().flat_map(|table| table.readers.iter()));
-            if self.ready.remove(&(query.depth, id)) {
-                self.ready.insert((depth, id));
+            if query.is_ready {
+                self.ready.retain(|Reverse((_, other))| *other != id);
+                self.ready.push(Reverse((depth, id)));
             }
             self.running[&id].depth = depth;
         }
@@ -143,7 +155,10 @@ impl Queries {
 
     /// Has a query run in the open instant.
     pub fn wake(&mut self, id: QueryId) {
-        self.ready.extend(self.running.get(&id).map(|query| (query.depth, id)));
+        if let Some(query) = self.running.get_mut(&id).filter(|query| !query.is_ready) {
+            query.is_ready = true;
+            self.ready.push(Reverse((query.depth, id)));
+        }
     }
 
     pub fn wake_readers(&mut self, key: &str, tables: &Tables) {
@@ -196,12 +211,15 @@ impl Queries {
             let old = std::mem::replace(query, Query::restore(saved, env));
             query.circuit.annotate(&old.circuit.plan());
             (query.deploying, query.depth, query.timer) = (old.deploying, old.depth, old.timer);
+            query.is_ready = old.is_ready;
         }
         steps
     }
 
     pub fn pop_ready(&mut self) -> Option<QueryId> {
-        self.ready.pop_first().map(|(_, id)| id)
+        let Reverse((_, id)) = self.ready.pop()?;
+        self.running[&id].is_ready = false;
+        Some(id)
     }
 
     pub fn has_ready(&self) -> bool {

@@ -222,6 +222,15 @@ impl Node {
 }
 
 impl Program {
+    /// The condition of the filter that alone reads `node`, if one does.
+    pub fn condition_after(&self, node: usize) -> Option<&Expr<usize>> {
+        let mut readers = self.nodes.iter().filter(|it| it.inputs.contains(&node));
+        match (&readers.next()?.op, readers.next()) {
+            (Op::Filter(condition), None) => Some(condition),
+            _ => None,
+        }
+    }
+
     /// Each scan, with its node.
     pub fn scans(&self) -> impl Iterator<Item = (usize, &Scan)> {
         self.nodes.iter().enumerate().filter_map(|(index, node)| match &node.op {

@@ -116,8 +116,7 @@ impl Table {
     /// What tells one of its rows from the others.
     fn identity(&self, row: &Row) -> Row {
         match &self.contents {
-            Contents::Keyed { key, .. } => pick(row, key),
-            Contents::Unkeyed(_) => row.clone(),
+            Contents::Table(rows) => rows.key().map_or_else(|| row.clone(), |key| pick(row, key)),
             Contents::Stream(_) => row[row.len() - 1..].into(),
         }
     }

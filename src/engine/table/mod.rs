@@ -6,6 +6,7 @@ mod jumps;
 mod migrate;
 mod readers;
 mod retained;
+mod row_set;
 mod service_rows;
 mod write;
 
@@ -19,23 +20,25 @@ pub use migrate::{Migration, Renames, SET_ASIDE_FOR, as_shown, by_name};
 use readers::Readers;
 pub use retained::{ALL_TIME, BlockVisitor, Bounds, Demand, Period, Retained, SegmentReader};
 pub use retained::{number_of, time_of};
+use row_set::RowSet;
+pub use row_set::RowSnapshot;
 pub use service_rows::ServiceRows;
 use transom_sdk::{Schema, Text, Timestamp, Value, Zone};
 pub use write::Writer;
 
-use super::batch::{Bag, Batch, Map, Row, canonical, copies, extend, negate, pick, row_size};
+use super::batch::{Batch, Map, Row, canonical, copies, extend, negate};
 use super::saved::{self, Coverage, Refill, RowSource, SetAside, TableDef};
-use super::time::ClockStep;
+use super::time::{ClockStep, Stamp};
 use crate::catalog::fold_case;
 use crate::catalog::system::ERRORS;
-use crate::expr::calendar;
+use crate::expr::{Env, Expr, calendar};
 
 /// Names are in lower case.
 #[derive(Debug, Clone, Default)]
 pub struct Tables {
     by_name: Map<Text, Table>,
     /// Those that have staged changes.
-    dirty: Vec<Text>,
+    dirty: VecDeque<Text>,
     /// The virtual tables and event streams of each interface.
     followers: Map<Text, Vec<Text>>,
     set_aside: Vec<SetAside>,
@@ -57,6 +60,8 @@ pub struct Table {
     pub is_stale: bool,
     /// When an edit last gave it rows, and how, for the queries that load them then.
     pub refill: Option<(Timestamp, Refill)>,
+    /// The first instant that it may yet have changes for, while its query lags.
+    pub lag: Option<Stamp>,
     pub coverage: Coverage,
     jumps: ClockJumps,
 }
@@ -64,8 +69,7 @@ pub struct Table {
 /// A row may go on past the schema's columns, with what only the engine reads.
 #[derive(Debug, Clone)]
 enum Contents {
-    Keyed { key: Vec<usize>, rows: Map<Row, Row> },
-    Unkeyed(Bag),
+    Table(RowSet),
     Stream(History),
 }
 
@@ -120,7 +124,7 @@ impl Tables {
     pub fn change(&mut self, key: &str) -> Option<&mut Table> {
         let (_, key, table) = self.by_name.get_full_mut(key)?;
         if table.staged.is_empty() {
-            self.dirty.push(key.clone());
+            self.dirty.push_back(key.clone());
         }
         Some(table)
     }
@@ -174,12 +178,13 @@ impl Tables {
         Some(table)
     }
 
-    pub fn is_dirty(&self) -> bool {
-        !self.dirty.is_empty()
+    /// How many may have staged changes.
+    pub fn count_dirty(&self) -> usize {
+        self.dirty.len()
     }
 
-    pub fn take_dirty(&mut self) -> Vec<Text> {
-        std::mem::take(&mut self.dirty)
+    pub fn pop_dirty(&mut self) -> Option<Text> {
+        self.dirty.pop_front()
     }
 
     /// The changes of the open instant, as its readers are to get them.
@@ -253,10 +258,9 @@ impl Table {
     pub fn new(definition: TableDef) -> Self {
         let columns = &definition.schema.columns;
         let key: Vec<_> = (0..columns.len()).filter(|position| columns[*position].is_key).collect();
-        let contents = match (definition.schema.is_stream, key.is_empty()) {
-            (true, _) => Contents::Stream(History::default()),
-            (false, true) => Contents::Unkeyed(Bag::default()),
-            (false, false) => Contents::Keyed { key, rows: Map::default() },
+        let contents = match definition.schema.is_stream {
+            true => Contents::Stream(History::default()),
+            false => Contents::Table(RowSet::new(key)),
         };
         Self {
             definition,
@@ -266,6 +270,7 @@ impl Table {
             watchers: 0,
             is_stale: false,
             refill: None,
+            lag: None,
             coverage: Coverage::default(),
             jumps: ClockJumps::default(),
         }
@@ -301,10 +306,28 @@ impl Table {
 
     /// A table's present rows. A stream has none.
     pub fn held(&self) -> Batch {
+        self.snapshot(None).to_batch()
+    }
+
+    /// A table's present rows, perhaps less some for which `condition` does not hold. It takes no
+    /// time to speak of. A stream has none.
+    pub fn snapshot(&self, condition: Option<&Expr<usize>>) -> RowSnapshot {
         match &self.contents {
-            Contents::Keyed { rows, .. } => rows.values().map(|row| (row.clone(), 1)).collect(),
-            Contents::Unkeyed(rows) => rows.to_batch(),
-            Contents::Stream(_) => Batch::new(),
+            Contents::Table(rows) => rows.snapshot(condition, self.schema().columns.len()),
+            Contents::Stream(_) => RowSnapshot::default(),
+        }
+    }
+
+    /// [`Self::rows`], perhaps less some that `condition` would drop. `env` must be a muted one.
+    pub fn rows_for(
+        &self,
+        condition: Option<&Expr<usize>>,
+        now: Timestamp,
+        env: &mut Env,
+    ) -> Batch {
+        match self.contents {
+            Contents::Table(_) => self.snapshot(condition).select(condition, env),
+            Contents::Stream(_) => self.rows(now, &env.zone),
         }
     }
 
@@ -344,8 +367,8 @@ impl Table {
 
     /// The row that `row` would displace.
     pub fn conflict(&self, row: &[Value]) -> Option<Row> {
-        let Contents::Keyed { key, rows } = &self.contents else { return None };
-        rows.get(&pick(row, key)).cloned()
+        let Contents::Table(rows) = &self.contents else { return None };
+        rows.key().and_then(|_| rows.get(row))
     }
 
     /// Inserts a row, in the place of any with its key.
@@ -360,10 +383,7 @@ impl Table {
 
     /// Deletes the row that has the key of `row`, or where there is no key, one equal to it.
     fn delete(&mut self, row: &[Value]) {
-        let old = match &self.contents {
-            Contents::Unkeyed(rows) => (rows.count(row) > 0).then(|| row.into()),
-            _ => self.conflict(row),
-        };
+        let old = if let Contents::Table(rows) = &self.contents { rows.get(row) } else { None };
         old.into_iter().for_each(|old| self.stage(old, -1));
     }
 
@@ -373,13 +393,8 @@ impl Table {
     }
 
     pub fn apply(&mut self, row: &Row, weight: i64) {
-        match &mut self.contents {
-            Contents::Keyed { key, rows } if weight > 0 => {
-                _ = rows.insert(pick(row, key), row.clone())
-            }
-            Contents::Keyed { key, rows } => _ = rows.swap_remove(&pick(row, key)),
-            Contents::Unkeyed(rows) => rows.add(row.clone(), weight),
-            Contents::Stream(_) => {}
+        if let Contents::Table(rows) = &mut self.contents {
+            rows.add(row, weight);
         }
     }
 
@@ -431,7 +446,6 @@ impl Table {
 
     /// The size of a query's result.
     pub fn state_size(&self) -> usize {
-        let Contents::Unkeyed(rows) = &self.contents else { return 0 };
-        rows.iter().map(|(row, _)| row_size(row)).sum()
+        if let Contents::Table(rows) = &self.contents { rows.size() } else { 0 }
     }
 }

@@ -1,8 +1,6 @@
 //! The work on history that is done off the engine's thread.
 
 mod load;
-mod scan;
-mod thread;
 mod upkeep;
 
 pub use load::Loaded;

@@ -8,14 +8,16 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use transom_sdk::{Text, Timestamp};
 
-use super::thread::spawn;
 use crate::engine::saved::ArchiveChange;
 use crate::engine::{ArchiveStatus, Input, RecentRows, number_of};
 use crate::gateway::driver::Driver;
+use crate::gateway::worker::spawn;
 use crate::gateway::{Failure, Handle};
 use crate::store::history::{SegmentFolder, policy};
 use crate::store::{DiskBudget, Share};
 
+/// How long files that are to go wait for a checkpoint, before that is asked for again.
+const CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(60);
 /// How often history is looked at when little happens.
 const PERIOD: Duration = Duration::from_secs(600);
 /// How soon what could not be done is tried again.
@@ -256,10 +258,11 @@ impl Tidier<'_> {
         }
         // Until a checkpoint replaces it, a replay of the journal may read them.
         let save = |driver: &mut Driver| {
-            driver.instant(|driver| driver.journal.checkpoint());
-            driver.journal.store().barrier()
+            let written = driver.journal.store().next_checkpoint(CHECKPOINT_TIMEOUT);
+            driver.instant(|driver| driver.journal.checkpoint_soon());
+            written
         };
-        if unused != self.released && self.handle.ask(save).await?.wait().await.is_err() {
+        if unused != self.released && !self.handle.ask(save).await?.await {
             return Ok(Ok(false));
         }
         self.released.clone_from(&unused);

@@ -105,6 +105,11 @@ impl Services {
         self.in_flight.is_empty()
     }
 
+    /// Whether [`Self::finished`] has any task to wait for, if only an abandoned one.
+    pub fn has_tasks(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
     /// Sends a call once `barrier` lets it. One that `may_repeat` is sent even if it cannot be stored.
     pub fn call(
         &mut self,

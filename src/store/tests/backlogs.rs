@@ -104,9 +104,9 @@ fn a_photo_is_in_use_while_its_row_is_only_on_disk() {
     site.commit();
     let mut restarted = Site::open(&site.files(), RULES, at(2)).unwrap();
     for site in [&mut site, &mut restarted] {
-        assert_eq!(site.journal.blobs_in_use(&mut site.instance.engine), [photo.digest()].into());
+        assert_eq!(site.blobs_in_use(), [photo.digest()].into());
         take_all(site, "out");
-        assert!(site.journal.blobs_in_use(&mut site.instance.engine).is_empty());
+        assert!(site.blobs_in_use().is_empty());
     }
 }
 

@@ -243,7 +243,7 @@ fn values_of_every_type_come_back_as_they_were() {
     let read = site.instance.engine.rows("s").unwrap().rows;
     assert!(read.iter().map(|row| &row[..]).eq(rows.iter().map(Vec::as_slice)), "{read:?}");
     assert!(matches!(&read[0][7], Value::Blob(blob) if blob.content().is_some()));
-    assert!(site.journal.blobs_in_use(&mut site.instance.engine).contains(&large.digest()));
+    assert!(site.blobs_in_use().contains(&large.digest()));
 }
 
 #[test]

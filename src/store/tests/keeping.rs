@@ -145,10 +145,6 @@ fn a_blob_is_in_use_while_a_table_a_window_history_or_a_backlog_has_it() {
             site.send("out", 9);
         }
         let expected = tables[gone..].iter().map(|table| Blob::new(*table).digest()).collect();
-        assert_eq!(
-            site.journal.blobs_in_use(&mut site.instance.engine),
-            expected,
-            "after {gone} s"
-        );
+        assert_eq!(site.blobs_in_use(), expected, "after {gone} s");
     }
 }

@@ -2,6 +2,7 @@
 
 mod backlogs;
 mod broker;
+mod checkpoints;
 mod damage;
 mod edits;
 mod fixture;

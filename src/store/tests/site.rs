@@ -1,6 +1,6 @@
 //! A driver with no threads, whose commits and crashes a test decides.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::Path;
 use std::time::Duration;
@@ -8,10 +8,11 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::FutureExt;
 use tempfile::TempDir;
-use transom_sdk::{Call, Change, Message, Reading, Text, Timestamp, Value, Zone};
+use transom_sdk::{Call, Change, Digest, Message, Reading, Text, Timestamp, Value, Zone};
 
 use crate::catalog::{Connection, End};
 use crate::ddl::{Instance, Origin, Reconnect, Rules};
+use crate::engine::saved::Blobs;
 use crate::engine::{AttemptId, Input, Output};
 use crate::gateway::Router;
 use crate::sql;
@@ -139,10 +140,11 @@ impl Site {
     }
 
     fn end_instant(&mut self) -> Vec<(Text, usize)> {
-        self.instance.engine.commit();
+        self.journal.close(&mut self.instance.engine);
         let outputs = self.drain();
         let backlogs = self.router.end_instant(&mut self.instance.engine);
-        let discarded = self.journal.commit(&mut self.instance, backlogs, self.work);
+        let discarded = self.journal.commit(&mut self.instance, backlogs, || self.work);
+        self.journal.take_encoding().into_iter().for_each(|encoding| encoding.run());
         for output in outputs {
             if let Output::Call { attempt, service, call } = output {
                 self.calls.push((attempt, service, call, self.journal.store().barrier()));
@@ -199,10 +201,17 @@ impl Site {
         });
     }
 
+    /// Writes all that there is to write.
     pub fn commit(&mut self) {
+        while self.commit_once() {}
+    }
+
+    /// Says whether parts of a checkpoint are left.
+    pub fn commit_once(&mut self) -> bool {
         let store = self.journal.store();
         let latest = store.state().buffer.latest;
         store.commit(&mut self.database, latest).unwrap();
+        store.state().buffer.has_parts()
     }
 
     pub fn files(&self) -> Files {
@@ -216,6 +225,13 @@ impl Site {
         let (first, changes) = reader.peek(limit).unwrap();
         reader.confirm(first + changes.len() as i64);
         changes
+    }
+
+    pub fn blobs_in_use(&mut self) -> HashSet<Digest> {
+        let mut blobs = Blobs(self.journal.blobs_in_backlogs());
+        self.instance.engine.forget_expired();
+        blobs.add_engine(&self.instance.engine.save());
+        blobs.0
     }
 
     pub fn shown(&mut self, table: &str) -> Vec<String> {

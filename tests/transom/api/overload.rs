@@ -9,7 +9,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 
 use super::operations::metric;
-use crate::support::{Gateway, client, within};
+use crate::support::{Gateway, client, until, within};
 
 fn numbers(count: usize) -> serde_json::Value {
     (0..count).map(|n| json!({ "n": n })).collect()
@@ -28,8 +28,11 @@ async fn a_runaway_join_stops_whether_or_not_its_pairs_match() {
     let gateway = Gateway::start(&rules.concat()).await;
     gateway.insert("t", numbers(1000)).await;
     gateway.insert("s", numbers(1000)).await;
-    let running = gateway.sql("SELECT name FROM sys.queries WHERE state <> 'failed'").await;
-    assert_eq!(running, json!([{ "name": "modest" }]));
+    until("all but the modest query to fail", async || {
+        let running = gateway.sql("SELECT name FROM sys.queries WHERE state <> 'failed'").await;
+        running == json!([{ "name": "modest" }])
+    })
+    .await;
     assert_eq!(gateway.rows("modest").await, json!([{ "n": 1000 }]));
 }
 

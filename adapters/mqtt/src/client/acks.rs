@@ -9,6 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rumqttc_v5::Publish;
 use tokio::sync::watch;
 
+/// The most acknowledgements that wait for a commit. Mosquitto and VerneMQ send no more ahead.
+const MAX_HELD: usize = 20;
+
 /// Numbers messages in their order of arrival. A source can move to another connection, so all
 /// share the one count.
 pub fn next_serial() -> u64 {
@@ -32,6 +35,33 @@ pub struct Acks {
     pub in_flight: watch::Sender<u64>,
     /// How many acknowledgements have been sent since the last ping.
     pub since_ping: usize,
+    window: Window,
+}
+
+/// How many messages the broker sends ahead of their acknowledgements. Those may wait for a commit
+/// only while it has room for more, or the next message would wait too.
+#[derive(Default)]
+struct Window {
+    /// The most that have been in flight.
+    most: usize,
+    /// Whether the broker has been seen to stop at that.
+    is_reached: bool,
+    /// How many were in flight when those that had waited went out, until a ping behind them is answered.
+    probe: Option<usize>,
+}
+
+impl Window {
+    fn note_message(&mut self, in_flight: usize) {
+        // A message that comes ahead of that answer had waited for room.
+        self.is_reached |= self.probe.take() == Some(self.most);
+        if in_flight > self.most {
+            (self.most, self.is_reached) = (in_flight, false);
+        }
+    }
+
+    fn has_room(&self, in_flight: usize) -> bool {
+        in_flight < if self.is_reached { self.most.min(MAX_HELD) } else { MAX_HELD }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -55,6 +85,7 @@ impl Acks {
             received: 0,
             in_flight: watch::Sender::default(),
             since_ping: 0,
+            window: Window::default(),
         }
     }
 
@@ -64,6 +95,7 @@ impl Acks {
         let earlier = self.serials.insert(message.pkid, serial);
         let is_retry = message.dup && earlier.is_some_and(|earlier| earlier >= self.sent.acked);
         self.received += u64::from(!is_retry);
+        self.window.note_message(self.unfinished());
         if !message.dup {
             // A broker sends its repeats first, and uses an id again only when it is done with it.
             self.awaits_resends = false;
@@ -92,6 +124,25 @@ impl Acks {
         self.sent.finished += 1;
     }
 
+    fn unfinished(&self) -> usize {
+        self.received.saturating_sub(self.sent.finished) as usize
+    }
+
+    /// Whether the broker can go on sending while acknowledgements wait.
+    pub fn can_wait(&self) -> bool {
+        self.window.has_room(self.unfinished())
+    }
+
+    /// Acknowledgements have waited for a commit, and a ping will follow them.
+    pub fn note_wait(&mut self) {
+        self.window.probe = Some(self.unfinished());
+    }
+
+    /// Whether such a ping is due.
+    pub fn wants_probe(&self) -> bool {
+        self.window.probe.is_some() && self.since_ping > 0
+    }
+
     pub fn ping(&mut self) {
         self.pings.push_back(self.sent);
         self.since_ping = 0;
@@ -100,6 +151,7 @@ impl Acks {
     /// A ping that the broker dropped has this answer an earlier one, which only proves less.
     pub fn ping_answered(&mut self) {
         let Some(before) = self.pings.pop_front() else { return };
+        self.window.probe = self.window.probe.filter(|_| !self.pings.is_empty());
         self.arrived = self.arrived.max(before.acked);
         self.in_flight.send_replace(self.received.saturating_sub(before.finished));
     }
@@ -115,5 +167,47 @@ impl Acks {
             self.confirmed = self.arrived;
             self.confirmed
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rumqttc_v5::QoS;
+
+    use super::*;
+
+    fn receive(acks: &mut Acks, count: usize) {
+        for _ in 0..count {
+            let serial = next_serial();
+            let message = Publish::new("a", QoS::AtLeastOnce, "", None);
+            acks.receive(&Publish { pkid: serial as u16, ..message }, serial);
+        }
+    }
+
+    fn acknowledge_after_a_wait(acks: &mut Acks) {
+        acks.note_wait();
+        (0..acks.unfinished()).for_each(|_| acks.finish());
+        acks.ping();
+    }
+
+    #[test]
+    fn acknowledgements_wait_only_while_the_broker_has_room() {
+        let mut acks = Acks::new(false);
+        receive(&mut acks, 3);
+        acknowledge_after_a_wait(&mut acks);
+        acks.ping_answered();
+        receive(&mut acks, 3);
+        assert!(acks.can_wait(), "the broker had nothing more to send");
+
+        acknowledge_after_a_wait(&mut acks);
+        receive(&mut acks, 2);
+        acks.ping_answered();
+        assert!(acks.can_wait());
+        receive(&mut acks, 1);
+        assert!(!acks.can_wait(), "it stopped at three");
+        receive(&mut acks, 1);
+        assert!(acks.can_wait(), "that was chance");
+        receive(&mut acks, MAX_HELD - 4);
+        assert!(!acks.can_wait());
     }
 }

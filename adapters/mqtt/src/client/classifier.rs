@@ -70,6 +70,10 @@ impl Classifier {
         (self.replaying, self.replayed) = (filters, HashSet::new());
     }
 
+    pub fn expects_replay(&self) -> bool {
+        !self.replaying.is_empty()
+    }
+
     pub fn replay_ended(&mut self) {
         self.replaying = Vec::new();
     }

@@ -27,6 +27,8 @@ const STORE_RETRY: Duration = Duration::from_secs(1);
 /// A ping follows an acknowledgement within this time, or this many more, to confirm it.
 const CONFIRM_DELAY: Duration = Duration::from_millis(250);
 const MAX_UNCONFIRMED: usize = 1024;
+/// After acknowledgements have waited this long, it is worth asking whether that held the broker up.
+const LONG_WAIT: Duration = Duration::from_millis(20);
 
 type Stage<T> = Option<Pin<Box<dyn Future<Output = T> + Send>>>;
 
@@ -47,6 +49,8 @@ pub struct Inbox {
     delivering_bytes: usize,
     /// These grow with each message, since a gateway that stops leaves a batch half delivered.
     unstored: Arc<Mutex<PendingAcks>>,
+    /// The wait for a commit that is coming anyway, in which acknowledgements gather.
+    gathering: Stage<Duration>,
     storing: Stage<PendingAcks>,
     confirm_timer: Stage<()>,
 }
@@ -102,6 +106,7 @@ impl Inbox {
             delivering: None,
             delivering_bytes: 0,
             unstored: Arc::default(),
+            gathering: None,
             storing: None,
             confirm_timer: None,
         }
@@ -228,15 +233,37 @@ impl Inbox {
         if self.keeps_since.is_some() && self.acks.since_ping > 0 {
             self.confirm_timer.get_or_insert_with(|| Box::pin(sleep(CONFIRM_DELAY)));
             let is_due = finished(&mut self.confirm_timer, context).is_some();
-            if is_due || self.acks.since_ping >= MAX_UNCONFIRMED {
+            if is_due || self.acks.wants_probe() || self.acks.since_ping >= MAX_UNCONFIRMED {
                 self.ping(outbox);
             }
         }
     }
 
+    /// Whether acknowledgements are owed, and should wait no longer for others to join them.
+    fn has_gathered(&mut self, context: &mut Context) -> bool {
+        let unstored = self.unstored.lock();
+        if unstored.acks.is_empty() {
+            return false;
+        }
+        // The end of a broker's queue is found by how many messages it has in flight.
+        let can_wait =
+            self.acks.can_wait() && !self.is_catching_up && !self.classifier.expects_replay();
+        if !can_wait {
+            self.gathering = None;
+            return true;
+        }
+        self.gathering.get_or_insert_with(|| Box::pin(next_commit(unstored.listeners.clone())));
+        drop(unstored);
+        let waited = finished(&mut self.gathering, context);
+        if waited >= Some(LONG_WAIT) {
+            self.acks.note_wait();
+        }
+        waited.is_some()
+    }
+
     fn acknowledge(&mut self, outbox: &Outbox, context: &mut Context) {
         loop {
-            if self.storing.is_none() && !self.unstored.lock().acks.is_empty() {
+            if self.storing.is_none() && self.has_gathered(context) {
                 let pending = take(&mut *self.unstored.lock());
                 self.storing = Some(Box::pin(store(pending, self.listeners.clone())));
             }
@@ -343,6 +370,15 @@ async fn wait_for_any_listener(listeners: &mut watch::Receiver<Listeners>) {
     if listeners.wait_for(|all| !all.is_empty()).await.is_err() {
         std::future::pending().await
     }
+}
+
+/// Says how long that took.
+async fn next_commit(listeners: Vec<Arc<Listener>>) -> Duration {
+    let began = Instant::now();
+    for listener in listeners {
+        listener.recipient.next_commit().await;
+    }
+    began.elapsed()
 }
 
 async fn store(pending: PendingAcks, mut listeners: watch::Receiver<Listeners>) -> PendingAcks {

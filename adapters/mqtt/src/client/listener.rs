@@ -45,6 +45,9 @@ pub trait Recipient: Send + Sync {
         Ok(())
     }
 
+    /// Waits until [`Self::stored`] would cause no write of its own.
+    async fn next_commit(&self) {}
+
     /// The broker will send no message again whose serial is below `before`.
     async fn confirmed(&self, _before: u64) {}
 }

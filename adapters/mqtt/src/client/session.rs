@@ -9,6 +9,8 @@ use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use rumqttc_v5::{Packet, PubAckReason, PubRecReason, SubAck, UnsubAck};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -129,15 +131,23 @@ impl Session {
                 state.send_replace(State::Up);
             }
         };
+        // In a set, these are polled only when they are woken, and not for each message.
+        let mut upkeep = FuturesUnordered::from_iter([async {
+            tokio::select! {
+                biased;
+                never = maintain => match never {},
+                () = keep_alive(limits.keep_alive, inbox, outbox, &is_alive) => End::TimedOut,
+                () = close_when_unused(state, outbox) => End::Unused,
+            }
+        }]);
         let end = tokio::select! {
             biased;
             why = write(writer, outbox) => End::Disconnected(why),
-            never = maintain => match never {},
-            () = keep_alive(limits.keep_alive, inbox, outbox, &is_alive) => End::TimedOut,
-            () = close_when_unused(state, outbox) => End::Unused,
+            Some(end) = upkeep.next() => end,
             // Last, since a flood has it use up the task's turn, and pings must still go out.
             why = read(reader, decoder, inbox, outbox, &is_alive, last_read) => End::Disconnected(why),
         };
+        drop(upkeep);
         inbox.get_mut().close();
         outbox.close(matches!(end, End::Disconnected(_)));
         match end {

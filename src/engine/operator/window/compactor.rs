@@ -6,6 +6,7 @@ use transom_sdk::{Timestamp, Value};
 
 use crate::engine::batch::{Batch, Map, Row, key_of, place_of, value_size};
 use crate::engine::operator::summary::{Grouping, Totals};
+use crate::engine::packed::{MAX_PACKED_TEXT, PackedRows, RowRef};
 use crate::engine::saved::Program;
 use crate::expr::Env;
 use crate::expr::aggregate::Aggregate;
@@ -17,6 +18,9 @@ const MIN_SUMMARISED: usize = 4;
 
 /// A row of a window, with a time and its copies. One that has been replaced has no copies.
 pub type Entry = (Timestamp, Row, i64);
+
+/// The rows of a window, each with a time and its copies.
+pub type TimedRows = PackedRows<(Timestamp, i64)>;
 
 #[derive(Debug, Clone)]
 pub struct Compactor {
@@ -114,39 +118,55 @@ impl Compactor {
         self.grouping.summary(&rows[places[0]].1, &totals)
     }
 
-    fn share_key(&mut self, row: Row, rows: usize) -> Row {
+    /// `row`, sharing its key's text with the others of its group if that is too long to be packed.
+    fn share_key(&mut self, row: &Row) -> Option<Row> {
         let key = &self.grouping.key;
         let is_long =
-            |it: &usize| matches!(&row[*it], Value::Text(it) if it.len() >= size_of_val(it));
-        if rows <= self.threshold || !key.iter().any(is_long) {
-            return row;
+            |it: &usize| matches!(&row[*it], Value::Text(it) if it.len() > MAX_PACKED_TEXT);
+        if !key.iter().any(is_long) {
+            return None;
         }
         if self.keys.len() > self.threshold {
             self.keys.clear();
         }
-        let place = place_of(&mut self.keys, &key_of(&row, key), || ());
-        let Some((shared, ())) = self.keys.get_index(place) else { return row };
+        let place = place_of(&mut self.keys, &key_of(row, key), || ());
+        let (shared, ()) = self.keys.get_index(place)?;
         let value =
             |column| key.iter().position(|it| *it == column).map_or(&row[column], |it| &shared[it]);
-        (0..row.len()).map(value).cloned().collect()
-    }
-
-    /// The size of the keys of `rows`, if they are shared. The aggregation counts each once.
-    pub fn shared_size<'a>(&self, rows: impl ExactSizeIterator<Item = &'a Entry>) -> usize {
-        if rows.len() <= self.threshold {
-            return 0;
-        }
-        let keys = rows.flat_map(|(_, row, _)| self.grouping.key.iter().map(move |it| &row[*it]));
-        keys.filter(|value| matches!(value, Value::Text(_))).map(value_size).sum()
+        Some((0..row.len()).map(value).cloned().collect())
     }
 }
 
-/// `row` as a window of this many holds it: sharing its key's text with the others of its group.
-pub fn share_key(compactor: &mut Option<Box<Compactor>>, row: Row, rows: usize) -> Row {
-    match compactor {
-        Some(compactor) => compactor.share_key(row, rows),
-        None => row,
+/// Adds a row to a window. In a large one the text of its key is not counted, since the
+/// aggregation counts that once for the group.
+pub fn push(
+    rows: &mut TimedRows,
+    (time, row, copies): (Timestamp, &Row, i64),
+    by: Option<&mut Compactor>,
+) {
+    let size = 1 + size_of_val(&time) + row.iter().map(value_size).sum::<usize>();
+    let Some(compactor) = by.filter(|it| rows.len() > it.threshold) else {
+        return rows.push(row, (time, copies), size);
+    };
+    let key = compactor.grouping.key.iter().map(|it| &row[*it]);
+    let texts: usize = key.filter(|value| matches!(value, Value::Text(_))).map(value_size).sum();
+    let shared = compactor.share_key(row);
+    rows.push(shared.as_ref().unwrap_or(row), (time, copies), size.saturating_sub(texts));
+}
+
+/// Lets `compact` replace some of a window's rows.
+pub fn rewrite<T>(
+    rows: &mut TimedRows,
+    compactor: &mut Compactor,
+    compact: impl FnOnce(&Compactor, &mut [Entry]) -> T,
+) -> T {
+    let entry = |(row, (time, copies)): (RowRef<'_>, _)| (time, row.to_row(), copies);
+    let mut entries: Vec<Entry> = std::mem::take(rows).iter().map(entry).collect();
+    let outcome = compact(compactor, &mut entries);
+    for (time, row, copies) in entries.into_iter().filter(|(.., copies)| *copies != 0) {
+        push(rows, (time, &row, copies), Some(compactor));
     }
+    outcome
 }
 
 /// Takes out the rows at `places`, and puts each summary at its place.

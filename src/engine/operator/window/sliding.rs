@@ -1,9 +1,7 @@
-use std::collections::VecDeque;
-
 use transom_sdk::{Interval, Timestamp};
 
-use super::compactor::{Compactor, Entry, share_key};
-use crate::engine::batch::Batch;
+use super::compactor::{self, Compactor, TimedRows};
+use crate::engine::batch::{Batch, Row};
 use crate::engine::operator::{Context, Inputs, Operator, Save};
 use crate::engine::saved::{Item, ItemKind};
 use crate::engine::time::Stamp;
@@ -16,7 +14,7 @@ pub struct Sliding {
     range: Interval,
     slide: Grid,
     /// Rows with their timestamps, oldest first: those in the window, then those that wait.
-    rows: VecDeque<Entry>,
+    rows: TimedRows,
     shown: usize,
     /// The next boundary. An empty window sleeps through its boundaries.
     next: Option<Timestamp>,
@@ -26,12 +24,11 @@ pub struct Sliding {
 impl Sliding {
     pub fn new(range: Interval, slide: Grid, compactor: Option<Compactor>) -> Self {
         let compactor = compactor.map(Box::new);
-        Self { range, slide, rows: VecDeque::new(), shown: 0, next: None, compactor }
+        Self { range, slide, rows: TimedRows::default(), shown: 0, next: None, compactor }
     }
 
-    fn push(&mut self, (at, row, weight): Entry) {
-        let row = share_key(&mut self.compactor, row, self.rows.len());
-        self.rows.push_back((at, row, weight));
+    fn push(&mut self, at: Timestamp, row: &Row, copies: i64) {
+        compactor::push(&mut self.rows, (at, row, copies), self.compactor.as_deref_mut());
     }
 
     fn compact(&mut self, output: &mut Batch, cx: &mut Context<'_>) {
@@ -49,16 +46,17 @@ impl Sliding {
             while starts.next_if(|start| *start <= at).is_some() {}
             starts.peek().map_or(at, |start| slide.next_after(at, zone).min(*start))
         };
-        let (shown, waiting) = self.rows.make_contiguous().split_at_mut(self.shown);
-        output.extend(compactor.merge_panes(shown, &mut pane_end, cx.evaluator.muted()));
-        // The aggregation will not see these rows, so their faults are reported here.
-        compactor.merge_panes(waiting, &mut pane_end, cx.env(1));
-        self.shown = shown.iter().filter(|(.., copies)| *copies != 0).count();
-        self.rows.retain(|(.., copies)| *copies != 0);
+        self.shown = compactor::rewrite(&mut self.rows, compactor, |compactor, rows| {
+            let (shown, waiting) = rows.split_at_mut(self.shown);
+            output.extend(compactor.merge_panes(shown, &mut pane_end, cx.evaluator.muted()));
+            // The aggregation will not see these rows, so their faults are reported here.
+            compactor.merge_panes(waiting, &mut pane_end, cx.env(1));
+            shown.iter().filter(|(.., copies)| *copies != 0).count()
+        });
     }
 
     fn drop_while(&mut self, has_left: impl Fn(Timestamp) -> bool, output: &mut Batch) {
-        while let Some((_, row, weight)) = self.rows.pop_front_if(|(at, ..)| has_left(*at)) {
+        while let Some((row, (_, weight))) = self.rows.pop_front_if(|(at, _)| has_left(*at)) {
             if self.shown > 0 {
                 self.shown -= 1;
                 output.push((row, -weight));
@@ -75,12 +73,11 @@ impl Operator for Sliding {
         } else if let Some(boundary) = self.next.take_if(|next| *next <= cx.now()) {
             let start = self.slide.window_start(boundary, self.range, cx.zone());
             self.drop_while(|at| at < start, &mut output);
-            output.extend(
-                self.rows.range(self.shown..).map(|(_, row, weight)| (row.clone(), *weight)),
-            );
+            let entering = self.rows.iter_from(self.shown);
+            output.extend(entering.map(|(row, (_, weight))| (row.to_row(), weight)));
             self.shown = self.rows.len();
         }
-        arrivals.into_iter().for_each(|(row, weight)| self.push((cx.now(), row, weight)));
+        arrivals.iter().for_each(|(row, weight)| self.push(cx.now(), row, *weight));
         if self.rows.is_empty() {
             self.next = None;
         } else if self.next.is_none() {
@@ -96,9 +93,9 @@ impl Operator for Sliding {
 
     /// Each row with the time when it came, and then the next boundary.
     fn save(&self, save: Save<'_>) {
-        for (place, (at, row, copies)) in self.rows.iter().enumerate() {
+        for (place, (row, (at, copies))) in self.rows.iter().enumerate() {
             let kind = if place < self.shown { ItemKind::Row } else { ItemKind::Waiting };
-            save(Item::new(kind, row, *copies).at(*at));
+            save(Item::new(kind, &row.to_row(), copies).at(at));
         }
         save(Item::timer(self.next));
     }
@@ -108,12 +105,18 @@ impl Operator for Sliding {
             self.shown += usize::from(kind == ItemKind::Row);
             match kind {
                 ItemKind::Timer => self.next = time,
-                _ => self.push((time.unwrap_or_default(), row, copies)),
+                _ => self.push(time.unwrap_or_default(), &row, copies),
             }
         }
     }
 
-    fn shared_size(&self) -> usize {
-        self.compactor.as_ref().map_or(0, |compactor| compactor.shared_size(self.rows.iter()))
+    fn state_size(&self) -> usize {
+        self.rows.size() + self.next.map_or(0, |next| size_of_val(&next))
+    }
+
+    /// At a boundary the rows that wait enter, and about as many leave.
+    fn work(&self, [arrivals, _]: &Inputs, now: Timestamp) -> usize {
+        let is_due = self.next.is_some_and(|next| next <= now);
+        arrivals.len() + if is_due { self.rows.len() - self.shown } else { 0 }
     }
 }

@@ -1,12 +1,11 @@
 //! Windows whose rows enter at once and leave at a time known in advance.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use transom_sdk::{Interval, Timestamp};
 
-use super::compactor::{Compactor, Entry, share_key};
-use crate::engine::batch::{Bag, Batch, negate};
+use super::compactor::{self, Compactor, TimedRows};
+use crate::engine::batch::{Bag, Batch, Row, append, negate};
 use crate::engine::operator::{Context, Inputs, Operator, Save};
 use crate::engine::saved::Item;
 use crate::engine::time::{Phase, Stamp};
@@ -57,67 +56,82 @@ impl Operator for Now {
 #[derive(Debug, Clone)]
 pub struct Range {
     range: Interval,
-    /// Each row with the time that it leaves, soonest first.
-    rows: VecDeque<Entry>,
+    /// Each row with the time that it leaves, soonest first in each queue. There are several while
+    /// a later row can be due before an earlier, as a calendar day on across daylight saving.
+    queues: Vec<TimedRows>,
     compactor: Option<Box<Compactor>>,
 }
 
 impl Range {
     pub fn new(range: Interval, compactor: Option<Compactor>) -> Self {
-        Self { range, rows: VecDeque::new(), compactor: compactor.map(Box::new) }
+        Self { range, queues: Vec::new(), compactor: compactor.map(Box::new) }
+    }
+
+    fn push(&mut self, leaves: Timestamp, row: &Row, copies: i64) {
+        let fits = |queue: &TimedRows| queue.last_tag().is_none_or(|(last, _)| last <= leaves);
+        let place = self.queues.iter().position(fits).unwrap_or_else(|| {
+            self.queues.push(TimedRows::default());
+            self.queues.len() - 1
+        });
+        compactor::push(
+            &mut self.queues[place],
+            (leaves, row, copies),
+            self.compactor.as_deref_mut(),
+        );
     }
 }
 
 impl Operator for Range {
     fn step(&mut self, [arrivals, _]: Inputs, cx: &mut Context<'_>) -> Batch {
-        let has_left =
-            |(leaves, ..): &mut (Timestamp, _, _)| *leaves <= cx.elapsed() || !cx.moment.is_open;
-        let departures = std::iter::from_fn(|| self.rows.pop_front_if(has_left));
-        // In a steady stream as many leave as arrive.
-        let mut output = Batch::with_capacity(2 * arrivals.len());
-        output.extend(departures.map(|(_, row, weight)| (row, -weight)));
+        let until = if cx.moment.is_open { cx.elapsed() } else { Timestamp::from_nanos(i64::MAX) };
+        let mut departures = Batch::new();
+        for queue in &mut self.queues {
+            while let Some((row, (_, copies))) = queue.pop_front_if(|(leaves, _)| *leaves <= until)
+            {
+                // In a steady stream as many leave as arrive.
+                departures.reserve(if departures.is_empty() { 2 * arrivals.len() } else { 0 });
+                departures.push((row, -copies));
+            }
+        }
         if !arrivals.is_empty() {
             let leaves = calendar::expiry(cx.now(), self.range, cx.zone());
             let leaves = leaves.unwrap_or(Timestamp::from_nanos(i64::MAX));
-            for (row, weight) in &arrivals {
-                // Across daylight saving a later row can be due a calendar day on before an earlier.
-                let is_last = self.rows.back().is_none_or(|(last, ..)| *last <= leaves);
-                let place = match is_last {
-                    true => self.rows.len(),
-                    false => self.rows.partition_point(|(other, ..)| *other <= leaves),
-                };
-                let row = share_key(&mut self.compactor, row.clone(), self.rows.len());
-                self.rows.insert(place, (leaves, row, *weight));
-            }
+            arrivals.iter().for_each(|(row, copies)| self.push(leaves, row, *copies));
         }
-        output.extend(arrivals);
+        let mut output = departures;
+        append(&mut output, arrivals);
         if let Some(compactor) = &mut self.compactor
-            && compactor.should_thin(self.rows.len())
+            && compactor.should_thin(self.queues.iter().map(TimedRows::len).sum())
         {
-            output.extend(compactor.thin(self.rows.make_contiguous(), cx.evaluator.muted()));
-            self.rows.retain(|(.., copies)| *copies != 0);
+            for queue in &mut self.queues {
+                let thin = |it: &Compactor, rows: &mut _| it.thin(rows, cx.evaluator.muted());
+                output.extend(compactor::rewrite(queue, compactor, thin));
+            }
         }
         output
     }
 
     fn deadline(&self) -> Option<Stamp> {
-        self.rows.front().map(|(leaves, ..)| Stamp::from(*leaves))
+        self.queues.iter().filter_map(TimedRows::first_tag).map(|(leaves, _)| leaves.into()).min()
     }
 
-    /// Each row with the time when it leaves.
+    /// Each row with the time when it leaves, soonest first.
     fn save(&self, save: Save<'_>) {
-        self.rows.iter().for_each(|(leaves, row, it)| save(Item::row(row, *it).at(*leaves)));
+        let mut rows: Vec<_> = self.queues.iter().flat_map(TimedRows::iter).collect();
+        rows.sort_by_key(|(_, (leaves, _))| *leaves);
+        for (row, (leaves, copies)) in rows {
+            save(Item::row(&row.to_row(), copies).at(leaves));
+        }
     }
 
     fn restore(&mut self, items: Vec<Item>, _: &mut Env) {
         for Item { row, copies, time, .. } in items {
-            let row = share_key(&mut self.compactor, row, self.rows.len());
-            self.rows.extend(time.map(|leaves| (leaves, row, copies)));
+            time.into_iter().for_each(|leaves| self.push(leaves, &row, copies));
         }
     }
 
-    fn shared_size(&self) -> usize {
-        self.compactor.as_ref().map_or(0, |compactor| compactor.shared_size(self.rows.iter()))
+    fn state_size(&self) -> usize {
+        self.queues.iter().map(TimedRows::size).sum()
     }
 }
 

@@ -71,7 +71,15 @@ impl Index {
         let is_reached = |(constant, lies_above, _): &(Value, bool, QueryId)| {
             (constant, *lies_above) <= (value, false)
         };
-        self.above.iter().take_while(|it| is_reached(it)).for_each(|(.., id)| found(*id));
-        self.below.iter().rev().take_while(|it| !is_reached(it)).for_each(|(.., id)| found(*id));
+        if self.above.first().is_some_and(is_reached) {
+            self.above.iter().take_while(|it| is_reached(it)).for_each(|(.., id)| found(*id));
+        }
+        if self.below.last().is_some_and(|it| !is_reached(it)) {
+            self.below
+                .iter()
+                .rev()
+                .take_while(|it| !is_reached(it))
+                .for_each(|(.., id)| found(*id));
+        }
     }
 }

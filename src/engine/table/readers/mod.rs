@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 
 use guard::{Test, Wanted, guard};
 use index::Index;
+use smallvec::SmallVec;
 
 use crate::engine::batch::{Batch, Map};
 use crate::engine::operator::Evaluator;
@@ -90,7 +91,10 @@ impl Readers {
         mut give: impl FnMut(QueryId, Batch),
     ) {
         self.unguarded.iter().for_each(|id| give(*id, changes.clone()));
-        let mut found = Vec::new();
+        if self.indexes.is_empty() {
+            return;
+        }
+        let mut found = SmallVec::<[_; 4]>::with_capacity(changes.len());
         for index in self.indexes.values() {
             for (place, (row, _)) in changes.iter().enumerate() {
                 index.search(row, evaluator.muted(), |id| found.push((id, place)));

@@ -209,6 +209,7 @@ impl Desk {
             | Output::Disconnect { .. }
             | Output::RemoteRows
             | Output::Resend { .. }
+            | Output::Task { .. }
             | Output::Bridges => {}
         }
     }

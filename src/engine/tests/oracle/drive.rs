@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use fastrand::Rng;
-use transom_sdk::{Reading, Value};
+use transom_sdk::{Reading, Text, Timestamp, Value};
 
 use super::case::{
     Action, Case, DOOR, END, Event, LATE, LATENESS, Outcome, RELATIONS, SCHEMA, Step,
@@ -13,7 +13,7 @@ use crate::catalog::Key;
 use crate::ddl::{Instance, Origin};
 use crate::engine::batch::{Bag, copies, negate};
 use crate::engine::tests::rig::{Rig, millis};
-use crate::engine::{Input, Output};
+use crate::engine::{Input, Output, Task};
 use crate::sql::{self, Diagnostic};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -22,6 +22,8 @@ pub enum Variant {
     Unoptimised,
     /// Saved and restored at the points that this seed picks.
     Restored(u64),
+    /// With nearly every step a task, which ends at a time that this seed picks.
+    Lagging(u64),
     /// With no history.
     Idle,
 }
@@ -61,6 +63,10 @@ pub fn play(case: &Case, variant: Variant) -> Result<Played, Diagnostic> {
     }
     let mut restores =
         if let Variant::Restored(seed) = variant { Some(Rng::with_seed(seed)) } else { None };
+    let mut delays =
+        if let Variant::Lagging(seed) = variant { Some(Rng::with_seed(seed)) } else { None };
+    rig.instance.engine.offload_above(delays.as_mut().map(|rng| rng.usize(..3)));
+    let mut tasks = Vec::new();
     let (mut outcome, mut result) = (Outcome::default(), Bag::default());
     let history = if variant == Variant::Idle { &[] } else { &case.history[..] };
     let mut seconds: Vec<_> = history.iter().map(|event| event.arrives).collect();
@@ -77,12 +83,25 @@ pub fn play(case: &Case, variant: Variant) -> Result<Played, Diagnostic> {
         if case.acts {
             answer_calls(&mut rig, pair[0]..pair[1], &mut outcome, &mut result);
         }
+        if let Some(rng) = &mut delays {
+            let end = millis(pair[1] * 1000 - 1);
+            for output in end_some_tasks(&mut rig, end, &mut tasks, rng) {
+                record(output, &mut outcome, &mut result);
+            }
+        }
         for output in rig.move_to(millis(pair[1] * 1000)) {
-            record(output, &mut outcome, &mut result);
+            match output {
+                Output::Task { query, task } => tasks.push((query, task)),
+                other => record(other, &mut outcome, &mut result),
+            }
         }
         if restores.as_mut().is_some_and(|rng| rng.u8(..4) == 0) {
             rig.save_and_restore(if pair[0] < case.created { &[] } else { &["q"] });
         }
+    }
+    rig.instance.engine.settle();
+    while let Some(output) = rig.instance.engine.poll() {
+        record(output, &mut outcome, &mut result);
     }
     let queries = rig.rows("sys.queries");
     let has_stopped = queries.iter().any(|row| row[1] == "failed".into());
@@ -90,6 +109,30 @@ pub fn play(case: &Case, variant: Variant) -> Result<Played, Diagnostic> {
     let read = rig.instance.catalog().upstream(&[Key::relation("q")]);
     let is_late = read.contains(&Key::relation(RELATIONS[LATE]));
     Ok(Played { outcome, state_bytes, has_stopped, is_late })
+}
+
+/// Goes on to `now`, and there lets tasks end for as long as `rng` likes. Gives all other outputs.
+fn end_some_tasks(
+    rig: &mut Rig,
+    now: Timestamp,
+    tasks: &mut Vec<(Text, Task)>,
+    rng: &mut Rng,
+) -> Vec<Output> {
+    let mut others = Vec::new();
+    loop {
+        for output in rig.move_to(now) {
+            match output {
+                Output::Task { query, task } => tasks.push((query, task)),
+                other => others.push(other),
+            }
+        }
+        tasks.retain(|(_, task)| task.is_awaited());
+        if tasks.is_empty() || rng.u8(..16) == 0 {
+            return others;
+        }
+        let query = Some(tasks.swap_remove(rng.usize(..tasks.len())).0);
+        rig.instance.engine.handle(Input::TaskDone { query }).unwrap();
+    }
 }
 
 /// Lets these seconds pass, with a door that answers at once.

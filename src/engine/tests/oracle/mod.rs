@@ -131,7 +131,9 @@ fn check_seeds(make: fn(u64) -> Case, check: fn(&Case, u64) -> Option<usize>) {
 }
 
 fn assert_variants_agree(case: &Case, outcome: &Outcome, seed: u64) {
-    for variant in [Variant::Unoptimised, Variant::Restored(seed)] {
+    // A door that is called later opens later.
+    let lagging = (!case.acts).then_some(Variant::Lagging(seed));
+    for variant in [Variant::Unoptimised, Variant::Restored(seed)].into_iter().chain(lagging) {
         let other = play(case, variant).unwrap();
         // Without the optimiser, a cross product may be too large.
         if !(other.has_stopped && variant == Variant::Unoptimised) {

@@ -165,6 +165,7 @@ impl<'a> Building<'a> {
                 | Output::Disconnect { .. }
                 | Output::RemoteRows
                 | Output::Resend { .. }
+                | Output::Task { .. }
                 | Output::Bridges => {}
             }
         }

@@ -1,10 +1,11 @@
-//! Carries out statements so that the engine's thread never waits for a file to be read.
+//! Carries out statements so that the engine's thread waits neither for much to be read, nor for a
+//! query that lags.
 
+use super::driver::{Driver, Executed};
+use super::requests::{Accepted, Outcome};
+use super::{Failure, Handle};
 use crate::ddl::{Origin, Suspended};
 use crate::engine::{Input, PartialResult, Snapshot};
-use crate::gateway::driver::{Driver, Executed};
-use crate::gateway::requests::{Accepted, Outcome};
-use crate::gateway::{Failure, Handle};
 use crate::sql::Diagnostic;
 use crate::sql::ast::{QueryBody, Statement, StatementKind};
 use crate::store::Barrier;
@@ -16,12 +17,17 @@ enum Begun {
 }
 
 impl Handle {
-    /// Has the engine accept a statement. One that reads files does so first, on another thread,
+    /// Has the engine accept a statement. One that reads much does so first, on another thread,
     /// and is cancelled if this future is dropped.
-    pub(in crate::gateway) async fn submit(
-        &self,
-        statement: Statement,
-    ) -> Result<Accepted, Failure> {
+    pub(super) async fn submit(&self, statement: Statement) -> Result<Accepted, Failure> {
+        if self.is_lagging() {
+            let statement = statement.clone();
+            self.await_catch_up(move |Driver { instance, .. }| {
+                let prepared = instance.prepare(&statement, Origin::Request);
+                prepared.is_ok_and(|it| it.waits_for(&instance.engine))
+            })
+            .await?;
+        }
         let begin = move |driver: &mut Driver| match driver.suspend(&statement) {
             Some((snapshot, rest)) => Ok(Begun::Suspended((statement, snapshot, rest).into())),
             None => driver.request(&statement).map(|accepted| Begun::Accepted(accepted.into())),
@@ -54,17 +60,18 @@ impl Handle {
 
 impl Driver {
     fn suspend(&mut self, statement: &Statement) -> Option<(Snapshot, Suspended)> {
+        let has_files = self.instance.engine.has_any_files();
         let may_read = match &statement.kind {
             // A long list of values is not worth planning twice.
             StatementKind::Insert(insert) => {
-                !matches!(&insert.source.body, QueryBody::Values(rows) if rows.len() > 1)
+                has_files
+                    && !matches!(&insert.source.body, QueryBody::Values(rows) if rows.len() > 1)
             }
-            StatementKind::Select(_)
-            | StatementKind::Update { .. }
-            | StatementKind::Delete { .. } => true,
+            StatementKind::Update { .. } | StatementKind::Delete { .. } => has_files,
+            StatementKind::Select(_) => true,
             _ => false,
         };
-        if !may_read || !self.instance.engine.has_any_files() {
+        if !may_read {
             return None;
         }
         self.instant(|Driver { instance, .. }| {

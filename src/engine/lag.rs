@@ -1,0 +1,84 @@
+//! Queries that lag, because a step of theirs is being taken on another thread.
+//!
+//! Their input waits meanwhile, and so do the queries that read them, each at the first instant
+//! for which something may yet come. So every result is what it would have been, and only later.
+
+use super::saved::QueryId;
+use super::{Effect, Engine, Output, PhysicalPlan};
+use crate::catalog::fold_case;
+
+impl Engine {
+    /// From now on a step with more [work](super::operator::Operator::work) than this is handed to
+    /// the driver as a task. With none, every step is taken in its instant.
+    pub fn offload_above(&mut self, work: Option<usize>) {
+        self.max_inline_work = work;
+    }
+
+    /// Whether any query lags. The engine cannot be saved or copied until none does.
+    pub fn is_lagging(&self) -> bool {
+        !self.queries.lagging.is_empty()
+    }
+
+    /// Whether the query of this name has yet to give results that are due.
+    pub fn lags(&self, name: &str) -> bool {
+        self.is_lagging() && self.tables.get(&fold_case(name)).is_some_and(|it| it.lag.is_some())
+    }
+
+    /// Whether a plan reads such a query.
+    pub fn reads_lagging(&self, plan: &PhysicalPlan) -> bool {
+        plan.program.scans().any(|(_, scan)| self.lags(&scan.schema.name))
+    }
+
+    /// Has every query catch up, here and now.
+    pub fn settle(&mut self) {
+        if !self.is_lagging() {
+            return;
+        }
+        let limit = self.max_inline_work.take();
+        self.queries.lagging.clone().into_iter().for_each(|id| self.resume(id));
+        while self.pass() {}
+        self.max_inline_work = limit;
+    }
+
+    /// [`Self::settle`] for what was under way when the gateway went down. Calls wait for the restart.
+    pub(super) fn settle_recovered(&mut self) {
+        if self.is_lagging() {
+            self.hold_calls();
+            self.settle();
+        }
+    }
+
+    /// Has a query go on from its task in the open instant.
+    pub(super) fn resume(&mut self, id: QueryId) {
+        if let Some(query) = self.queries.get_mut(id) {
+            query.lag.is_task_done = true;
+        }
+        self.queries.wake(id);
+        self.note_effect(Effect::Lasting);
+    }
+
+    /// Whether a query reads one that lags.
+    pub(super) fn is_held(&self, id: QueryId) -> bool {
+        self.is_lagging() && self.queries.get(id).is_some_and(|it| it.lag.inputs_since.is_some())
+    }
+
+    /// A query has run. Hands out any task that it has made, and tells its readers how far it is.
+    pub(super) fn follow_lag(&mut self, id: QueryId) {
+        let Some(query) = self.queries.get_mut(id) else { return };
+        let (Some(key), was) = (query.table.clone(), query.lag.since) else { return };
+        if let Some(task) = query.take_new_task() {
+            self.driver.outputs.push_back(Output::Task { query: key.clone(), task });
+        }
+        let since = query.update_lag(self.now);
+        if since.is_some() {
+            self.queries.lagging.insert(id);
+        } else {
+            self.queries.lagging.remove(&id);
+        }
+        self.note_effect(Effect::Lasting);
+        if since != was {
+            self.tables.get_mut(&key).into_iter().for_each(|table| table.lag = since);
+            self.queries.wake_readers(&key, &self.tables);
+        }
+    }
+}
