@@ -1,5 +1,8 @@
 //! The adapters that this build has, and how a statement's `USING … WITH (…)` reaches one.
 
+#[cfg(feature = "file")]
+mod file;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -38,7 +41,7 @@ fn built_in() -> Vec<Box<dyn Adapter>> {
         #[cfg(feature = "exec")]
         Box::new(transom_exec::Program::default()),
         #[cfg(feature = "file")]
-        Box::new(transom_file::File::default()),
+        Box::new(file::File::default()),
         #[cfg(feature = "http")]
         Box::new(transom_http::Http::default()),
         #[cfg(feature = "mqtt")]

@@ -2,20 +2,24 @@
 
 mod campus;
 mod connection;
+mod constraint;
 mod interface;
 mod options;
 mod relation;
 pub mod system;
+mod write;
 
 use std::collections::BTreeSet;
 
 pub use campus::{Bridge, Home, MANAGER, Node, NodeKind, PART, is_plain, some_of};
 pub use connection::{Connection, End, Role};
+pub use constraint::{Constraint, Rule};
 pub use interface::{Interface, Keep, Method};
 pub use options::{OwnOptions, Pin, parse_size};
 pub use relation::{Kind, PlanLine, Relation, Retention, VirtualTable, series_key};
 use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
 use transom_sdk::{Text, Type};
+pub use write::{Assignment, OnConflict, Selection, Write, WriteAction};
 
 use crate::expr::{ColumnId, Expr};
 use crate::sql::ast::{Name, ObjectKind};
@@ -287,6 +291,15 @@ impl Catalog {
         let pairs =
             self.users.range((key.clone(), None)..).take_while(move |(used, _)| used == key);
         pairs.filter_map(|(_, user)| self.get(user.as_ref()?))
+    }
+
+    /// The queries that write to the table of this name.
+    pub fn writers(&self, table: &str) -> impl Iterator<Item = &Entry> {
+        let key = Key::relation(table);
+        let users: Vec<_> = self.users(&key).map(Entry::key).collect();
+        users.into_iter().filter_map(|user| self.get(&user)).filter(move |user| {
+            user.relation().and_then(|it| it.write.as_ref()).is_some_and(|it| it.table == key.1)
+        })
     }
 
     /// The AQL query of this name.

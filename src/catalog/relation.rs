@@ -7,7 +7,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use transom_sdk::{Column, Field, Interval, Schema, Text, Type};
 
-use super::{Catalog, Home, Method, OwnOptions, position_of, refuse_repeats, some_of};
+use super::{
+    Catalog, Constraint, Home, Method, OwnOptions, Write, position_of, refuse_repeats, some_of,
+};
 use crate::expr::Expr;
 use crate::sql::ast::{self, Name};
 use crate::sql::{Diagnostic, Span};
@@ -31,6 +33,11 @@ pub struct Relation {
     /// Whether a rules file says what it holds, so that it refuses other writes.
     pub is_fixed: bool,
     pub home: Home,
+    pub constraints: Vec<Constraint>,
+    /// Whether it holds what a file does, so that each message of its source is all of its rows.
+    pub follows_file: bool,
+    /// What it does with each row, if it is a query that writes to a table.
+    pub write: Option<Arc<Write>>,
 }
 
 #[derive(Debug, Clone)]
@@ -116,7 +123,9 @@ impl Retention {
 
 impl Relation {
     pub fn new(schema: Schema, kind: Kind, retention: Option<Retention>) -> Self {
-        Self { schema: Arc::new(schema), kind, retention, is_fixed: false, home: Home::default() }
+        let (is_fixed, home, constraints, follows_file, write) = Default::default();
+        let schema = Arc::new(schema);
+        Self { schema, kind, retention, is_fixed, home, constraints, follows_file, write }
     }
 
     /// Rows of this shape that come from elsewhere.
@@ -208,7 +217,8 @@ impl Relation {
         let schema = Schema::new(name.text.clone(), columns, written.is_stream);
         let home = Home::define(written.home.as_ref(), &schema, catalog)?;
         let home = Home { rate: options.quantity("rate")?, ..home };
-        Ok(Self { home, ..Self::new(schema, kind, retention) })
+        let follows_file = written.adapter.as_ref().is_some_and(|it| it.is("file"));
+        Ok(Self { home, follows_file, ..Self::new(schema, kind, retention) })
     }
 
     pub fn define_virtual(

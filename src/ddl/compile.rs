@@ -57,7 +57,7 @@ pub enum Work {
 /// A continuous query's plan, and how it is to run.
 pub struct Planned {
     pub plan: Plan,
-    settings: Settings,
+    pub settings: Settings,
     /// What `EXPLAIN` says of its parts.
     pub layout: Vec<String>,
     /// The bridges of a part.
@@ -152,6 +152,17 @@ impl<'a> Compiler<'a> {
                 let planned = self.plan_query(name, written, &mut options)?;
                 Object::Relation(self.define_query(name, planned, options, compiled)?)
             }
+            Definition::Write(written) => {
+                let mut options = OwnOptions::new(&written.options);
+                let planned = self.plan_write(name, written, &mut options)?;
+                let mut query = self.define_query(name, planned.events, options, compiled)?;
+                if let Kind::Query { plan, .. } = &mut query.kind {
+                    plan.insert(0, planned.heading);
+                    plan[1..].iter_mut().for_each(|line| line.depth += 1);
+                }
+                let (schema, write) = (planned.result.into(), Some(planned.write.into()));
+                Object::Relation(Relation { schema, write, ..query })
+            }
             Definition::Part(part) => {
                 let mut options = OwnOptions::new(&part.work.query.options);
                 let planned = self.plan_part(name, part, &mut options)?;
@@ -226,8 +237,10 @@ impl<'a> Compiler<'a> {
         };
         let defaults = written.columns.iter().map(default).collect::<Checked<_>>()?;
         let mut options = OwnOptions::new(&written.options);
-        let relation =
+        let mut relation =
             Relation::define_stored(name, written, defaults, &mut options, self.catalog)?;
+        (relation.constraints, compiled.uses) =
+            self.constraints(name, &written.constraints, &relation.schema)?;
         written.from_event.iter().for_each(|(interface, _)| compiled.use_interface(interface));
         match &written.adapter {
             None => options.finish()?,
@@ -235,7 +248,8 @@ impl<'a> Compiler<'a> {
                 compiled.connect(name, adapter, options, End::Source(relation.schema.clone()))
             }
         }
-        if written.adapter.is_some() && !written.is_stream && written.primary_key.is_empty() {
+        let only_adds = written.adapter.is_some() && !relation.follows_file;
+        if only_adds && !written.is_stream && written.primary_key.is_empty() {
             let message = "this table has no primary key, so it keeps every message for ever";
             let help = "give it a PRIMARY KEY to hold the latest row per key, or make it a STREAM";
             compiled.warnings.push(Diagnostic::warning(name.span, message).with_help(help));
@@ -307,6 +321,8 @@ impl<'a> Compiler<'a> {
             retention: relation.retention,
             time_by: relation.time_by(),
             is_fixed: relation.is_fixed,
+            constraints: relation.constraints.clone(),
+            write: relation.write.clone(),
             refusal: relation
                 .absence()
                 .filter(|_| !relation.home.is_also_here() && !self.options.is_offline),

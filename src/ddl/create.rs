@@ -6,6 +6,7 @@
 
 use super::change::{Draft, RemovalKind};
 use super::compile::{definition_text, parse_definition};
+use super::constraints::{drop_named, mentions};
 use super::{Checked, Command, Instance, Origin, Prepared};
 use crate::aql;
 use crate::catalog::{Catalog, Entry, Key, Kind, noun, position_of};
@@ -161,6 +162,14 @@ impl Instance {
         let locate = |diagnostic| Diagnostic { span, ..diagnostic };
         let warnings = draft.define(&create, origin, None).map_err(locate)?.into_iter().map(locate);
         draft.blame(span);
+        if alter.alterations.iter().all(|it| matches!(it, Alteration::AddConstraint(_)))
+            && let Some(relation) = draft.catalog.relation(&old.name)
+        {
+            self.engine.check_rows(self.compiler().table_definition(relation)).map_err(|why| {
+                Diagnostic::error(span, format!("`{}`: {why}", old.name))
+                    .with_help("mend or delete such rows first")
+            })?;
+        }
         let warnings = warnings.chain(file_will_win(self, old, &alter.name, origin)).collect();
         Ok(Prepared { command: Command::Change(draft.finish(Some(&alter.name))?.into()), warnings })
     }
@@ -261,7 +270,7 @@ impl Instance {
 }
 
 fn alter_relation(relation: &mut RelationDef, alteration: &Alteration, owner: &str) -> Checked<()> {
-    let RelationDef { columns, primary_key, time_by, home, options, .. } = relation;
+    let RelationDef { columns, primary_key, constraints, time_by, home, options, .. } = relation;
     let place =
         |name: &Name| position_of(name, "column", owner, columns.iter().map(|it| &it.name.text));
     match alteration {
@@ -283,14 +292,17 @@ fn alter_relation(relation: &mut RelationDef, alteration: &Alteration, owner: &s
                     .with_help("change both with CREATE OR REPLACE"));
             }
             columns.remove(place(name)?);
+            constraints.retain_mut(|it| mentions(it).iter().all(|column| **column != *name));
         }
         Alteration::RenameColumn(from, to) => {
             let place = place(from)?;
             let earlier = std::mem::replace(&mut columns[place].name, to.clone());
             columns[place].renamed_from.get_or_insert(earlier);
             let by = home.iter_mut().flat_map(|home| &mut home.by);
-            let mentions =
-                primary_key.iter_mut().chain(time_by.iter_mut().map(|it| &mut it.0)).chain(by);
+            let mentions = (constraints.iter_mut().flat_map(mentions))
+                .chain(primary_key)
+                .chain(time_by.iter_mut().map(|it| &mut it.0))
+                .chain(by);
             mentions.filter(|name| name.is(&from.text)).for_each(|name| *name = to.clone());
         }
         Alteration::SetType(name, ty) => {
@@ -305,6 +317,8 @@ fn alter_relation(relation: &mut RelationDef, alteration: &Alteration, owner: &s
             let place = place(name)?;
             columns[place].not_null = *not_null;
         }
+        Alteration::AddConstraint(constraint) => constraints.push(constraint.clone()),
+        Alteration::DropConstraint(name) => drop_named(constraints, name, owner)?,
         Alteration::SetOptions(given) => {
             options.retain(|option| given.iter().all(|it| !it.name.is(&option.name.text)));
             options.extend(given.iter().cloned());

@@ -98,7 +98,9 @@ impl Compiler<'_> {
             source.ok_or_else(|| Diagnostic::error(sink.span, "this sink reads no rows"))?;
         let table = Name::new(DEAD_LETTERS, span);
         let letters = self.catalog.find_relation(&table)?;
-        let query = rows_with(&table, None, std::iter::empty(), filter, span);
+        let (alias, assignments, from) = Default::default();
+        let filter = filter.cloned();
+        let query = rows_with(&ast::Rewrite { table, alias, assignments, from, filter }, span);
         let rows = self.plan_rows(&query, &types(letters, 0..letters.schema.columns.len()))?;
         self.check_presence(&rows.uses, span)?;
         let is_free = |name: &Text| self.catalog.get(&Key::new(ObjectKind::Sink, name)).is_none();

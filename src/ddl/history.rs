@@ -23,6 +23,7 @@ impl Prepared {
         match &self.command {
             Command::Select(plan) => engine.reads_lagging(plan),
             Command::Modify(it) => engine.reads_lagging(&it.rows),
+            Command::Transaction(all, _) => all.iter().any(|it| engine.reads_lagging(&it.rows)),
             Command::Change(_) => engine.is_lagging(),
             _ => false,
         }

@@ -1,6 +1,6 @@
 //! `SHOW`, `DESCRIBE` and `EXPLAIN`.
 
-use transom_sdk::{Column, Value};
+use transom_sdk::Value;
 
 use super::{Checked, Instance, Origin};
 use crate::aql;
@@ -9,7 +9,7 @@ use crate::catalog::{
     Catalog, Key, Kind, Object, OwnOptions, PlanLine, Relation, VirtualTable, noun,
 };
 use crate::engine::{Answer, Row, StepFigures};
-use crate::sql::ast::{Aql, Explain, Name, ObjectKind, QueryDef};
+use crate::sql::ast::{Aql, Create, Definition, Explain, IfExists, Name, ObjectKind, QueryDef};
 use crate::sql::{Diagnostic, secrets};
 
 fn answer<const N: usize>(
@@ -36,14 +36,16 @@ fn definitions(catalog: &Catalog, is_wanted: impl Fn(ObjectKind, &str) -> bool) 
     answer(["name", "kind", "definition"], rows)
 }
 
-fn stored_column(column: &Column) -> [Value; 3] {
+fn stored_column(relation: &Relation, place: usize) -> [Value; 3] {
+    let column = &relation.schema.columns[place];
+    let constraints = relation.constraints.iter().filter(|it| it.columns().contains(&place));
     let notes = [
         column.is_key.then(|| "primary key".to_owned()),
         column.not_null.then(|| "not null".to_owned()),
         column.path.as_ref().map(|path| format!("path {path}")),
     ];
-    let notes = Some(notes.into_iter().flatten().collect::<Vec<_>>().join(", "))
-        .filter(|notes| !notes.is_empty());
+    let notes = notes.into_iter().flatten().chain(constraints.map(|it| it.text.to_string()));
+    let notes = Some(notes.collect::<Vec<_>>().join(", ")).filter(|notes| !notes.is_empty());
     [column.name.clone().into(), column.ty.to_string().into(), notes.into()]
 }
 
@@ -82,9 +84,12 @@ fn laid_out(layout: &[String], plan: Vec<PlanLine>) -> Vec<PlanLine> {
 impl Instance {
     /// A query's plan, with the figures of each step for as long as it runs.
     pub fn plan_of(&self, query: &str) -> Option<Vec<(PlanLine, StepFigures)>> {
-        let Kind::Query { plan, .. } = &self.catalog.relation(query)?.kind else { return None };
-        let figures =
-            self.engine.figures(query).into_iter().chain(std::iter::repeat(StepFigures::default()));
+        let relation = self.catalog.relation(query)?;
+        let Kind::Query { plan, .. } = &relation.kind else { return None };
+        // The line of a write is no operator.
+        let figures = (relation.write.iter().map(|_| StepFigures::default()))
+            .chain(self.engine.figures(query))
+            .chain(std::iter::repeat(StepFigures::default()));
         Some(plan.iter().cloned().zip(figures).collect())
     }
 
@@ -111,7 +116,8 @@ impl Instance {
                 Ok(answer(COLUMNS, virtual_columns(table)))
             }
             Some(Object::Relation(relation)) => {
-                Ok(answer(COLUMNS, relation.schema.columns.iter().map(stored_column)))
+                let places = 0..relation.schema.columns.len();
+                Ok(answer(COLUMNS, places.map(|place| stored_column(relation, place))))
             }
             _ if !others.rows.is_empty() => Ok(others),
             _ => Err(Diagnostic::error(
@@ -147,6 +153,16 @@ impl Instance {
                 },
             )?,
             Explain::Aql { name, definition } => self.explain_aql(name, definition)?,
+            Explain::Write { name, definition } => {
+                let (name, definition) = (name.clone(), Definition::Write((**definition).clone()));
+                let create =
+                    Create { if_exists: IfExists::Fail, name, renamed_from: None, definition };
+                let (entry, _) = self.compiler().compile(&create, Origin::Request)?;
+                match entry.relation().map(|it| &it.kind) {
+                    Some(Kind::Query { plan, layout, .. }) => laid_out(layout, plan.clone()),
+                    _ => Vec::new(),
+                }
+            }
             Explain::Named(name) => match self.catalog.aql(&name.text) {
                 None => self.saved_plan(name)?,
                 Some(aql) => {

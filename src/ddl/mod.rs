@@ -6,6 +6,7 @@
 mod campus;
 mod change;
 mod compile;
+mod constraints;
 mod create;
 mod dead_letters;
 mod deployments;
@@ -15,7 +16,9 @@ mod modify;
 mod outcome;
 mod redirect;
 mod reload;
+mod row_scope;
 pub mod saved;
+mod writer;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -86,6 +89,8 @@ enum Command {
     Nothing,
     Change(Box<Change>),
     Modify(Box<Modification>),
+    /// With whether it commits.
+    Transaction(Vec<Modification>, bool),
     Resend(Box<Resend>),
     Show(Answer),
     Select(PhysicalPlan),
@@ -258,13 +263,12 @@ impl Instance {
             StatementKind::Drop { kind, if_exists, name } => {
                 return self.prepare_drop(*kind, *if_exists, name, origin);
             }
-            StatementKind::Insert(insert) => compiler.insert(insert, origin, span)?,
-            StatementKind::Update { table, alias, assignments, filter } => {
-                let (target, filter) = ((table, alias.as_ref()), filter.as_ref());
-                compiler.rewrite(target, Some(assignments), filter, origin, span)?
+            StatementKind::Insert(_) | StatementKind::Update(_) | StatementKind::Delete(_) => {
+                Command::Modify(compiler.modification(statement, origin)?.into())
             }
-            StatementKind::Delete { table, alias, filter } => {
-                compiler.rewrite((table, alias.as_ref()), None, filter.as_ref(), origin, span)?
+            StatementKind::Transaction { statements, commits } => {
+                let all = statements.iter().map(|it| compiler.modification(it, origin));
+                Command::Transaction(all.collect::<Checked<_>>()?, *commits)
             }
             StatementKind::Resend { sink, filter } => {
                 Command::Resend(compiler.resend(sink, filter.as_ref(), span)?.into())
@@ -311,6 +315,7 @@ impl Instance {
                 if warnings.is_empty() { Reply::Done } else { Reply::Warned(warnings) }
             }
             Command::Modify(modification) => Reply::Changed(self.modify(*modification)?),
+            Command::Transaction(all, commits) => Reply::Changed(self.modify_all(all, commits)?),
             Command::Resend(resend) => Reply::Changed(resend.run(&mut self.engine)?),
             Command::Show(answer) => Reply::Rows(answer),
             Command::Select(physical) => Reply::Later(self.engine.select(physical)),

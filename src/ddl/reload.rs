@@ -93,11 +93,11 @@ impl RulesBuilder {
                 self.add_action(&printed, None);
             }
             StatementKind::Insert(insert) => {
-                self.fixed.extend(insert.skip_conflicts.is_none().then(|| insert.table.key()));
+                self.fixed.extend(insert.on_conflict.is_none().then(|| insert.table.key()));
                 self.add_action(&printed, Some(insert.table.key()));
             }
-            StatementKind::Update { table, .. } | StatementKind::Delete { table, .. } => {
-                self.add_action(&printed, Some(table.key()));
+            StatementKind::Update(it) | StatementKind::Delete(it) => {
+                self.add_action(&printed, Some(it.table.key()));
             }
             _ => {}
         }
@@ -209,8 +209,8 @@ impl Reload {
         for &index in &self.due {
             let (verb, subject) = match &rules.statements[index].kind {
                 StatementKind::Insert(insert) => ("INSERT INTO", &insert.table),
-                StatementKind::Update { table, .. } => ("UPDATE", table),
-                StatementKind::Delete { table, .. } => ("DELETE FROM", table),
+                StatementKind::Update(update) => ("UPDATE", &update.table),
+                StatementKind::Delete(delete) => ("DELETE FROM", &delete.table),
                 StatementKind::Admit { service, .. } => ("ADMIT", service),
                 StatementKind::Revoke { service } => ("REVOKE", service),
                 _ => continue,

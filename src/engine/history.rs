@@ -104,6 +104,6 @@ pub fn row_maker(
     let table = Table::new(definition);
     move |values, env| {
         let row = table.complete(values, env)?;
-        table.check_filled(&row).map(|()| row)
+        table.check(&row, env).map(|()| row)
     }
 }

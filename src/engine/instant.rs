@@ -11,6 +11,7 @@ use super::query::{Delivery, Query};
 use super::saved::{CallId, CallResult, DecisionId, Finished, Outcome, Owner, Program, QueryId};
 use super::table::{Tables, by_name};
 use super::time::{Phase, Stamp};
+use super::writes::Pending;
 use super::{Answer, Effect, Engine, Output, Ticket};
 use crate::catalog::system::ERRORS;
 
@@ -30,17 +31,22 @@ impl Engine {
         if shows_queries {
             self.show_queries();
         }
-        while self.pass() {}
+        self.run_queries();
         // What reading `sys.queries` does to a query's figures is not worth showing in turn.
         if shows_queries || self.driver.end.is_some() {
             self.statistics_due = None;
         }
     }
 
+    /// Goes on until no query has anything more to do in the open instant.
+    pub(super) fn run_queries(&mut self) {
+        while self.pass() || self.settle_for_writers() || self.make_writes() {}
+    }
+
     /// Takes each query that has work one instant further, and says whether there is more to do.
     ///
     /// Queries go in order of depth, so each sees its tables and the queries that it reads change together.
-    pub(super) fn pass(&mut self) -> bool {
+    fn pass(&mut self) -> bool {
         while let Some(report) = self.dispatcher.poll() {
             self.follow_up(report);
         }
@@ -140,7 +146,9 @@ impl Engine {
             return false;
         };
         let Some(table) = self.tables.get_mut(&key) else { return false };
-        let (schema, mut changes) = (table.schema().clone(), std::mem::take(&mut finished.changes));
+        let write = table.definition.write.clone();
+        let schema = write.as_ref().map_or(table.schema(), |write| &write.event).clone();
+        let mut changes = std::mem::take(&mut finished.changes);
         let mut is_first = false;
         match plan {
             Some(plan) if plan.is_stream && schema.is_stream => {
@@ -169,6 +177,10 @@ impl Engine {
 
         let Finished { stamp, changes, decision, causes, unserved, origin, is_edit } = finished;
         unserved.into_iter().for_each(|unserved| self.report_unserved(&caller, unserved));
+        if let Some(write) = write {
+            self.writes.push(Pending { caller, write, events: changes, origin });
+            return false;
+        }
         self.send_remote(id, stamp, &changes);
         let causes = decision.map_or(causes, |it| vec![it]);
         self.publish(&key, stamp.time, arrival, changes, (&causes, origin));

@@ -131,6 +131,8 @@ pub enum Output {
         source: Text,
         message: Text,
     },
+    /// Whether the changes of tables that follow are those that queries have written.
+    QueriesWrite(bool),
     /// A bridge has rows to send.
     RemoteRows,
     /// Bridges have come or gone.

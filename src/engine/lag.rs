@@ -36,8 +36,20 @@ impl Engine {
         }
         let limit = self.max_inline_work.take();
         self.queries.lagging.clone().into_iter().for_each(|id| self.resume(id));
-        while self.pass() {}
+        self.run_queries();
         self.max_inline_work = limit;
+    }
+
+    /// Settles if a query that writes to a table lags, since later input could overtake its writes.
+    /// Says whether it did.
+    pub(super) fn settle_for_writers(&mut self) -> bool {
+        let result = |id: &QueryId| self.tables.get(self.queries.get(*id)?.table.as_ref()?);
+        let mut results = self.queries.lagging.iter().filter_map(result);
+        let has_writer = results.any(|table| table.definition.write.is_some());
+        if has_writer {
+            self.settle();
+        }
+        has_writer
     }
 
     /// [`Self::settle`] for what was under way when the gateway went down. Calls wait for the restart.

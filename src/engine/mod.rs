@@ -29,6 +29,7 @@ mod table;
 mod tests;
 mod time;
 mod trace;
+mod writes;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -37,6 +38,7 @@ pub use batch::Row;
 use batch::{Map, canonical, copies};
 use circuit::Run;
 pub use circuit::{Carryover, DEFAULT_MAX_STATE, PhysicalPlan, Settings, StepFigures, Task, build};
+pub use circuit::row_limit;
 pub use define::QuerySpec;
 use dispatch::Dispatcher;
 #[cfg(test)]
@@ -63,6 +65,7 @@ use time::sooner;
 pub use time::{Boot, ClockStep, Phase, RunKey, Stamp, WallClock};
 use trace::Decisions;
 use transom_sdk::{Text, Timestamp, Value, Zone};
+use writes::Writes;
 
 use crate::catalog::fold_case;
 
@@ -79,6 +82,7 @@ pub struct Engine {
     dispatcher: Dispatcher,
     decisions: Decisions,
     outages: Outages,
+    writes: Writes,
     /// How old the rows of the open instant can be, in the dispatcher's time, if they were queued.
     origin: Option<Timestamp>,
     /// The `CALL` statements that wait, with the names of their outputs.
@@ -131,6 +135,7 @@ impl Engine {
             dispatcher: Dispatcher::new(key_prefix, now),
             decisions: Decisions::default(),
             outages: Outages::default(),
+            writes: Writes::default(),
             origin: None,
             manual_calls: Map::default(),
             last_serial: 0,
@@ -238,6 +243,7 @@ impl Engine {
 
     /// Adds an input to the open instant. One that is refused changes nothing.
     pub fn handle(&mut self, input: Input) -> Result<(), Refusal> {
+        self.writes.note_input();
         match input {
             Input::Write { table, readings } => self.transact(&table, |it| it.write(readings))?,
             Input::Outage { source, since, reason, is_queued } => {
@@ -293,6 +299,7 @@ impl Engine {
         table: &str,
         write: impl FnOnce(&mut Writer<'_>) -> Result<T, String>,
     ) -> Result<T, Refusal> {
+        self.writes.note_input();
         let Presence { tables, env, wall, .. } = self.presence();
         tables.transact(table, (env, wall), write).map_err(Refusal)
     }

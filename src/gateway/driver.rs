@@ -383,6 +383,7 @@ impl Driver {
             Output::Disconnect { role: Role::Node, name, .. } => {
                 self.shared.nodes.set_node(&name, None);
             }
+            Output::QueriesWrite(_) => {}
             Output::RemoteRows => self.shared.nodes.wake_transport(),
             Output::Bridges => self.shared.nodes.bridges_changed(),
             Output::Disconnect { role: Role::Source, name, is_dropped } => {

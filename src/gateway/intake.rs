@@ -44,6 +44,14 @@ impl Driver {
         let Layout { schema, key, .. } = layout.latest();
         let novelty = self.journal.receipts.admit(key, &message, &layout.schema.columns);
         let Message { readings, problems, is_queued, .. } = message;
+        let follows_file = self.instance.catalog().relation(key).is_some_and(|it| it.follows_file);
+        if follows_file && problems.is_empty() {
+            // The successor of a source that has been replaced reads the file itself.
+            if layout.successor.get().is_none() {
+                self.take_file(from, readings);
+            }
+            return;
+        }
         let readings = sources::migrate(layout, readings, &self.shared.zone);
         let readings = match novelty {
             Novelty::New => readings,
@@ -58,6 +66,18 @@ impl Driver {
             .iter()
             .map(|why| Input::Problem { source: from.clone(), message: why.to_string() });
         self.feed(from, queued.into_iter().chain(write).chain(problems));
+    }
+
+    /// Gives a table all the rows of the file that it follows.
+    fn take_file(&mut self, table: &Text, readings: Vec<Reading>) {
+        let rows = readings.into_iter().filter_map(|reading| match reading {
+            Reading::Row(values) => Some(values),
+            _ => None,
+        });
+        if let Err(why) = self.replace_rows(table, rows.collect()) {
+            let message = format!("its file was not taken, so it keeps its rows: {why}");
+            self.feed(table, [Input::Problem { source: table.clone(), message }]);
+        }
     }
 
     /// What a message adds to its rows when it has been `read` into other columns before. Whatever

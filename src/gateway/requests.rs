@@ -15,7 +15,7 @@ use crate::campus::manager;
 use crate::catalog::system::{NODES, QUERIES, SERVICES};
 use crate::catalog::{PlanLine, Relation, Role};
 use crate::ddl::{Origin, Reply};
-use crate::engine::{Answer, Decision, Input, StepFigures};
+use crate::engine::{Answer, Decision, Input, Refusal, StepFigures};
 use crate::format::unknown;
 use crate::sql::Diagnostic;
 use crate::sql::ast::{ObjectKind, Statement, StatementKind};
@@ -38,6 +38,13 @@ pub struct Accepted {
     pub later: Option<PendingAnswer>,
     pub source: Option<Text>,
     pub stored: Barrier,
+}
+
+/// How many rows left a table that was replaced, and how many entered. A changed row does both.
+#[derive(Debug, Clone, Copy)]
+pub struct Replacement {
+    pub deleted: usize,
+    pub inserted: usize,
 }
 
 /// How the gateway is doing, at one moment.
@@ -131,6 +138,27 @@ impl Handle {
         let readings = rows.into_iter().map(Reading::Row).collect();
         self.ask(move |driver| driver.insert(&schema, readings)).await??.wait().await?;
         unsaved.map_or(Ok(()), |why| Err(why.into()))
+    }
+
+    /// Has a table hold exactly `rows`, in one instant. It returns once that is durable.
+    pub async fn replace(
+        &self,
+        schema: Arc<Schema>,
+        mut rows: Vec<Vec<Option<Value>>>,
+    ) -> Result<Replacement, Failure> {
+        let values = rows.iter_mut().flatten().flatten().collect();
+        if let Some(why) = self.shared.blobs.offload(values).await {
+            return Err(Failure::CannotStore(why));
+        }
+        let replace = move |driver: &mut Driver| {
+            driver.check_writable(&schema)?;
+            let replaced = driver.replace_rows(&schema.name, rows);
+            let replaced = replaced.map_err(|why| Failure::Refused(why.to_string()))?;
+            Ok::<_, Failure>((replaced, driver.journal.store().barrier()))
+        };
+        let (replaced, stored) = self.ask(replace).await??;
+        stored.wait().await?;
+        Ok(replaced)
     }
 
     pub async fn watch(&self, table: String) -> Result<Watcher, Failure> {
@@ -283,6 +311,8 @@ impl Driver {
         let name = &relation.schema.name;
         if !relation.is_writable() {
             Err(Failure::ReadOnly(format!("`{name}` is not a table or a stream that takes rows")))
+        } else if relation.follows_file {
+            Err(Failure::ReadOnly(format!("`{name}` follows a file; change the file")))
         } else if relation.is_fixed {
             Err(Failure::ReadOnly(format!(
                 "`{name}` is filled by a rules file; end its INSERT with ON CONFLICT DO NOTHING \
@@ -294,15 +324,35 @@ impl Driver {
     }
 
     /// `schema` is the one that the rows were read by.
-    fn insert(&mut self, schema: &Schema, readings: Vec<Reading>) -> Result<Barrier, Failure> {
-        let table = schema.name.clone();
-        if *self.writable(&table)? != *schema {
+    fn check_writable(&self, schema: &Schema) -> Result<(), Failure> {
+        let table = &schema.name;
+        if *self.writable(table)? != *schema {
             return Err(Failure::Busy(format!("`{table}` was replaced meanwhile; try again")));
         }
         // An event may call for an action, so a stream takes it whatever the disk does.
         if let Some(why) = self.journal.store().failure().filter(|_| !schema.is_stream) {
             return Err(Failure::CannotStore(why));
         }
+        Ok(())
+    }
+
+    /// Writes, in an instant of its own, the differences between what a table holds and `rows`.
+    pub(super) fn replace_rows(
+        &mut self,
+        table: &Text,
+        rows: Vec<Vec<Option<Value>>>,
+    ) -> Result<Replacement, Refusal> {
+        self.instant(|driver| {
+            let readings = driver.instance.engine.differences(table, rows)?;
+            let deleted = readings.iter().filter(|it| matches!(it, Reading::Deletion(_))).count();
+            let replacement = Replacement { deleted, inserted: readings.len() - deleted };
+            driver.admit(Input::Write { table: table.clone(), readings }).map(|()| replacement)
+        })
+    }
+
+    fn insert(&mut self, schema: &Schema, readings: Vec<Reading>) -> Result<Barrier, Failure> {
+        self.check_writable(schema)?;
+        let table = schema.name.clone();
         let written = self.instant(|driver| driver.admit(Input::Write { table, readings }));
         written.map_err(|why| Failure::Refused(why.to_string()))?;
         Ok(self.journal.store().barrier())

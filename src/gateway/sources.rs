@@ -84,8 +84,13 @@ impl Sources {
             let former = former_name(catalog, ObjectKind::Stream, &name);
             old = former.and_then(|former| self.leaving.remove(&former));
         }
+        // A file is read again, since rows that were refused may fit now.
+        let follows_file = catalog.relation(&name).is_some_and(|it| it.follows_file);
         let is_same = |old: &mut Running| {
-            old.settings == settings && old.layout.schema == schema && !old.runner.has_ended()
+            !follows_file
+                && old.settings == settings
+                && old.layout.schema == schema
+                && !old.runner.has_ended()
         };
         if let Some(same) = old.take_if(is_same) {
             self.running.insert(key, same);

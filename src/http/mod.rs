@@ -65,7 +65,7 @@ impl FromRef<Shared> for Reloader {
 fn guarded_routes() -> Routes {
     Routes::new()
         .routes(routes!(statements::run))
-        .routes(routes!(rows::present, rows::insert))
+        .routes(routes!(rows::present, rows::insert, rows::replace))
         .routes(routes!(history::load))
         .routes(routes!(history::backfill))
         .routes(routes!(changes::watch))

@@ -33,6 +33,18 @@ pub struct Inserted {
     ignored: Vec<String>,
 }
 
+#[derive(Serialize, ToSchema)]
+pub struct Replaced {
+    /// How many rows the table now has.
+    rows: usize,
+    /// How many left it, and how many entered. A row that has changed counts in both.
+    deleted: usize,
+    inserted: usize,
+    /// The headings of a CSV body that name no column.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    ignored: Vec<String>,
+}
+
 /// Get a table's present rows
 ///
 /// Needs `read`.
@@ -116,23 +128,70 @@ pub async fn insert(
 ) -> Result<Json<Inserted>, Problem> {
     caller.need(&Scope::write(&table))?;
     let schema = gateway.writable(table).await?;
-    let (columns, zone) = (&schema.columns, gateway.zone());
-    let (rows, ignored) =
-        tokio::task::block_in_place(|| match text::read_all(&upload.bytes[..]) {
-            Ok(body) if body.trim().is_empty() => {
-                Err(Problem::bad_request("the body is empty; send JSON or CSV"))
-            }
-            Ok(body) if is_json(&headers, &body) => {
-                Ok((from_json(&body, columns, zone)?, Vec::new()))
-            }
-            Err(why) if is_json(&headers, &String::from_utf8_lossy(&upload.bytes)) => {
-                Err(Problem::bad_request(why))
-            }
-            _ => from_csv(&upload.bytes, columns, hints, zone),
-        })?;
+    let (rows, ignored) = read_body(&upload, &headers, hints, &schema.columns, gateway.zone())?;
     let inserted = rows.len();
     gateway.insert(schema, rows).await?;
     Ok(Json(Inserted { inserted, ignored }))
+}
+
+/// Replace all of a table's rows
+///
+/// Only the differences are changes, and they are one instant. Needs `write:{name}`.
+#[utoipa::path(
+    put,
+    path = "/v1/tables/{name}/rows",
+    operation_id = "replaceRows",
+    params(("name" = String, Path, description = "A table", example = "rooms"), Hints),
+    request_body(
+        description = "An object, an array of objects, JSON Lines, or CSV with a header",
+        content(
+            (serde_json::Value = "application/json"),
+            (String = "application/x-ndjson"),
+            (String = "text/csv"),
+        )
+    ),
+    responses(
+        (status = OK, description = "The table holds these rows", body = Replaced),
+        (status = NOT_FOUND, body = Details, content_type = "application/problem+json"),
+        (status = CONFLICT, body = Details, content_type = "application/problem+json"),
+        (status = PAYLOAD_TOO_LARGE, body = Details, content_type = "application/problem+json"),
+        (status = INSUFFICIENT_STORAGE, body = Details, content_type = "application/problem+json"),
+    )
+)]
+pub async fn replace(
+    State(gateway): State<Handle>,
+    Extension(caller): Extension<Caller>,
+    Path(table): Path<String>,
+    Query(hints): Query<Hints>,
+    headers: HeaderMap,
+    upload: Upload,
+) -> Result<Json<Replaced>, Problem> {
+    caller.need(&Scope::write(&table))?;
+    let schema = gateway.writable(table).await?;
+    let (wanted, ignored) = read_body(&upload, &headers, hints, &schema.columns, gateway.zone())?;
+    let rows = wanted.len();
+    let changes = gateway.replace(schema, wanted).await?;
+    Ok(Json(Replaced { rows, deleted: changes.deleted, inserted: changes.inserted, ignored }))
+}
+
+/// The rows of a body, and the headings that were left out.
+fn read_body(
+    upload: &Upload,
+    headers: &HeaderMap,
+    hints: Hints,
+    columns: &[Column],
+    zone: &Zone,
+) -> Result<(Rows, Vec<String>), Problem> {
+    tokio::task::block_in_place(|| match text::read_all(&upload.bytes[..]) {
+        Ok(body) if body.trim().is_empty() => {
+            Err(Problem::bad_request("the body is empty; send JSON or CSV"))
+        }
+        Ok(body) if is_json(headers, &body) => Ok((from_json(&body, columns, zone)?, Vec::new())),
+        Err(why) if is_json(headers, &String::from_utf8_lossy(&upload.bytes)) => {
+            Err(Problem::bad_request(why))
+        }
+        _ => from_csv(&upload.bytes, columns, hints, zone),
+    })
 }
 
 /// `curl -d` calls everything a form, so the body speaks for itself unless its type is plain.

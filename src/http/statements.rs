@@ -47,7 +47,7 @@ pub async fn run(
     let source = text::read_all(&body.bytes[..]).map_err(Problem::bad_request)?;
     let statements = tokio::task::block_in_place(|| sql::parse_request(&source));
     let statements = statements.map_err(|error| Problem::in_statements(&error, &source))?;
-    for statement in &statements {
+    for statement in statements.iter().flat_map(Statement::parts) {
         caller.need(&needed_scope(&gateway, &caller, statement).await?)?;
     }
     let mut results = Vec::new();

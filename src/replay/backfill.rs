@@ -104,7 +104,10 @@ impl Backfill {
                         backfill.stand_ins.push(relation.schema.clone());
                         continue;
                     }
-                    (Kind::Query { .. }, _) => {}
+                    (Kind::Query { .. }, _) => ensure!(
+                        relation.write.is_none(),
+                        "`{name}` writes to a table, whose past cannot be played again"
+                    ),
                     (Kind::Stored { .. }, true) => {
                         ensure!(is_played, "`{query}` depends on `{name}`, which has no `retain`")
                     }

@@ -218,7 +218,10 @@ impl Backtest {
                     let rows = self.gateway.engine.rows(&was.name)?.rows;
                     side.player.instance().engine.replace_rows(entry.key().name(), Vec::new());
                     rows.iter().for_each(|row| side.handle(conversion.write([row])));
-                    "has no history, so it has its present rows throughout"
+                    match own.writers(&entry.name).next() {
+                        Some(_) => "has no history, so queries write on top of its present rows",
+                        None => "has no history, so it has its present rows throughout",
+                    }
                 }
                 _ => continue,
             };

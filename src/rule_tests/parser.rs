@@ -12,8 +12,8 @@ use crate::format::time;
 use crate::sql::{self, Diagnostic, Span};
 
 const STEPS: &str = "test wait load publish device reload restart watch expect";
-const STATEMENTS: &str = "ADMIT ALTER CALL CREATE DELETE DESCRIBE DROP EXPLAIN INSERT REVOKE \
-    SELECT SERVICE SHOW STREAM TABLE UPDATE VALUES VIRTUAL WITH";
+const STATEMENTS: &str = "ADMIT ALTER BEGIN CALL CREATE DELETE DESCRIBE DROP EXPLAIN INSERT REVOKE \
+    SELECT SERVICE SHOW START STREAM TABLE UPDATE VALUES VIRTUAL WITH";
 /// What SQL's lexer marks when the text ends inside a string or a comment.
 const OPENERS: [&str; 4] = ["'", "\"", "/*", "E'"];
 const OUTCOMES: [&str; 4] = ["after", "gives", "fails", "hangs"];
@@ -137,7 +137,7 @@ impl<'a> Parser<'a> {
                 let marked = self.source.get(error.span.start..error.span.end).unwrap_or_default();
                 let is_open =
                     OPENERS.contains(&marked) || sql::dollar_quote(marked) == Some(marked);
-                if error.span.end < line.span().end && !is_open {
+                if error.span.end < line.span().end && !is_open && sql::is_complete(text) {
                     return Err(error);
                 }
             }

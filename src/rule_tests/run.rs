@@ -18,6 +18,7 @@ use super::notation::{FIRST_DAY, Notation};
 use super::script::{Action, Script, Test, TestStep};
 use crate::catalog::{Connection, Kind, Object, Relation, fold_case};
 use crate::ddl::{Origin, Reply, Rules};
+use crate::engine::Input;
 use crate::format::csv::{Hints, Sheet};
 use crate::format::unknown;
 use crate::replay::events;
@@ -137,6 +138,13 @@ impl<'a> Run<'a> {
     fn load(&mut self, relation: &Relation, path: &Path) -> Result<()> {
         let (file, columns) = (File::open(path)?, &relation.schema.columns);
         let mut sheet = Sheet::open(file, columns, Hints::default(), self.zone)?;
+        if relation.follows_file {
+            let (rows, table) = (sheet.rows()?, relation.schema.name.clone());
+            self.player.settle()?;
+            let engine = &mut self.player.instance().engine;
+            let readings = engine.differences(&table, rows)?;
+            return Ok(engine.handle(Input::Write { table, readings })?);
+        }
         while let Some(record) = sheet.record()? {
             let change = events::change(relation, sheet.row(&record)?, false);
             self.player

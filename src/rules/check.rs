@@ -93,7 +93,10 @@ impl Checked<'_> {
     pub fn explain(&mut self, out: &mut dyn Write) -> Result<()> {
         for (_, statement) in &self.statements {
             let StatementKind::Create(create) = &statement.kind else { continue };
-            let is_query = matches!(create.definition, Definition::Query(_) | Definition::Aql(_));
+            let is_query = matches!(
+                create.definition,
+                Definition::Query(_) | Definition::Write(_) | Definition::Aql(_)
+            );
             let key = Key::new(create.definition.kind(), &create.name.text);
             if !is_query || self.instance.catalog().get(&key).is_none() {
                 continue;
@@ -121,7 +124,9 @@ pub fn check<'a>(
     let mut statements = Vec::new();
     for file in files {
         match sql::parse(&file.text) {
-            Ok(parsed) => statements.extend(parsed.into_iter().map(|statement| (file, statement))),
+            Ok(parsed) => {
+                statements.extend(parsed.into_iter().flat_map(committed).map(|it| (file, it)))
+            }
             Err(error) => report.diagnostic(file, &error),
         }
     }
@@ -141,6 +146,15 @@ pub fn check<'a>(
     statements.retain(|(_, statement)| has_lasting_effect(statement));
     let rules = run.rules.finish(run.instance.catalog().clone()).into();
     Ok(Checked { statements, instance: run.instance, rules })
+}
+
+/// Rules are applied whole and in one instant, so a transaction in them is just its statements.
+fn committed(statement: Statement) -> Vec<Statement> {
+    match statement.kind {
+        StatementKind::Transaction { statements, commits: true } => statements,
+        StatementKind::Transaction { .. } => Vec::new(),
+        _ => vec![statement],
+    }
 }
 
 struct DryRun {

@@ -15,9 +15,28 @@ const LINTS: [fn(&Select) -> Option<Diagnostic>; 4] =
 
 pub fn warnings(statement: &Statement) -> Vec<Diagnostic> {
     let StatementKind::Create(create) = &statement.kind else { return Vec::new() };
-    let Definition::Query(definition) = &create.definition else { return Vec::new() };
-    let selects = selects(&definition.query).into_iter();
+    let queries = match &create.definition {
+        Definition::Query(definition) => vec![&definition.query],
+        Definition::Write(definition) => read_by(&definition.query),
+        _ => Vec::new(),
+    };
+    let selects = queries.into_iter().flat_map(selects);
     selects.flat_map(|select| LINTS.iter().filter_map(move |lint| lint(select))).collect()
+}
+
+/// The queries that give a write its rows.
+fn read_by(write: &Statement) -> Vec<&Query> {
+    match &write.kind {
+        StatementKind::Insert(insert) => vec![&insert.source],
+        StatementKind::Update(it) | StatementKind::Delete(it) => {
+            let subqueries = it.from.iter().flat_map(sources).filter_map(|source| match source {
+                TableSource::Subquery(query) => Some(&**query),
+                _ => None,
+            });
+            subqueries.collect()
+        }
+        _ => Vec::new(),
+    }
 }
 
 /// `INSERT INTO hot SELECT … FROM air`, which in other systems is a job that keeps running.

@@ -1,5 +1,6 @@
 //! Cuts text into tokens. A token is only a kind and a place: the parser reads its value.
 
+use super::keywords::is_among;
 use super::limits::{MAX_BYTES, MAX_STATEMENTS, MAX_TOKENS, too_large, too_many};
 use super::{Diagnostic, Span};
 
@@ -71,11 +72,15 @@ pub fn check_request(source: &str) -> Result<(), Diagnostic> {
 }
 
 /// Whether more text could add nothing to the last statement of `source`.
-#[cfg(any(test, feature = "shell"))]
 pub fn is_complete(source: &str) -> bool {
     match tokenize(source) {
         Ok(tokens) => {
-            tokens.last().is_none_or(|last| &source[last.span.start..last.span.end] == ";")
+            let text = |token: &Token| &source[token.span.start..token.span.end];
+            let verbs = tokens.split(|it| text(it) == ";").filter_map(|it| it.first().map(text));
+            let mut bounds = verbs.filter(|it| is_among(it, "BEGIN START COMMIT END ROLLBACK"));
+            let is_in_transaction =
+                bounds.next_back().is_some_and(|it| is_among(it, "BEGIN START"));
+            !is_in_transaction && tokens.last().is_none_or(|last| text(last) == ";")
         }
         Err(error) => !error.message.ends_with("is never closed"),
     }

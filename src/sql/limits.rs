@@ -57,31 +57,45 @@ pub fn check_depth(statement: &Statement) -> Checked {
     match &statement.kind {
         StatementKind::Create(create) => match &create.definition {
             Definition::Relation(relation) => {
+                room.exprs(relation.constraints.iter().filter_map(condition))?;
                 room.exprs(relation.columns.iter().flat_map(|column| &column.default))
             }
             Definition::Query(definition) => room.query(&definition.query),
+            Definition::Write(definition) => check_depth(&definition.query),
             Definition::Function { body, .. } => room.exprs([body]),
             _ => Ok(()),
         },
         StatementKind::Alter(alter) => {
             room.exprs(alter.alterations.iter().filter_map(|alteration| match alteration {
                 Alteration::AddColumn(column) => column.default.as_ref(),
+                Alteration::AddConstraint(constraint) => condition(constraint),
                 Alteration::SetDefault(_, default) => default.as_ref(),
                 _ => None,
             }))
         }
-        StatementKind::Insert(insert) => room.query(&insert.source),
-        StatementKind::Update { assignments, filter, .. } => {
-            room.exprs(assignments.iter().map(|(_, value)| value).chain(filter))
+        StatementKind::Insert(insert) => {
+            for update in insert.on_conflict.iter().flat_map(|it| &it.update) {
+                room.exprs(
+                    update.assignments.iter().map(|(_, value)| value).chain(&update.filter),
+                )?;
+            }
+            room.query(&insert.source)
         }
-        StatementKind::Delete { filter, .. } | StatementKind::Resend { filter, .. } => {
-            room.exprs(filter)
+        StatementKind::Update(it) | StatementKind::Delete(it) => {
+            let joined = room.less(it.from.len(), statement.span)?;
+            it.from.iter().try_for_each(|table| joined.table(table))?;
+            room.exprs(it.assignments.iter().map(|(_, value)| value).chain(&it.filter))
         }
+        StatementKind::Transaction { statements, .. } => {
+            statements.iter().try_for_each(check_depth)
+        }
+        StatementKind::Resend { filter, .. } => room.exprs(filter),
         StatementKind::Call { args, .. } => room.exprs(args),
         StatementKind::Select(query) | StatementKind::Explain(Explain::Query(query)) => {
             room.query(query)
         }
         StatementKind::Explain(Explain::Create { definition, .. }) => room.query(&definition.query),
+        StatementKind::Explain(Explain::Write { definition, .. }) => check_depth(&definition.query),
         StatementKind::Explain(Explain::Named(_) | Explain::Aql { .. })
         | StatementKind::Drop { .. }
         | StatementKind::Show(_)
@@ -89,6 +103,10 @@ pub fn check_depth(statement: &Statement) -> Checked {
         | StatementKind::Admit { .. }
         | StatementKind::Revoke { .. } => Ok(()),
     }
+}
+
+fn condition(constraint: &Constraint) -> Option<&Expr> {
+    if let ConstraintKind::Check(condition) = &constraint.kind { Some(condition) } else { None }
 }
 
 type Checked = Result<(), Diagnostic>;

@@ -14,9 +14,7 @@ mod span;
 mod tests;
 
 pub use diagnostic::{Diagnostic, Excerpts, Severity};
-pub use lexer::dollar_quote;
-#[cfg(any(test, feature = "shell"))]
-pub use lexer::is_complete;
+pub use lexer::{dollar_quote, is_complete};
 pub use limits::{MAX_DEPTH, MIN_RECURRENCE, QUERY_DEPTH, check_depth, too_deep};
 pub use parser::{parse, parse_expr, parse_request};
 pub use span::Span;

@@ -28,5 +28,6 @@ mod rule_tests;
 mod support;
 mod surveillance;
 mod systemd;
+mod tables;
 mod upgrade;
 mod workbench;

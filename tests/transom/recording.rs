@@ -117,3 +117,24 @@ async fn an_event_is_replayed_once_and_so_is_a_row_put_into_its_stream_by_hand()
     recorder.signal("INT").await.expect(0, &[]);
     assert_eq!(replay(&gateway, &rules).await, [raised, inserted]);
 }
+
+#[tokio::test]
+async fn what_queries_write_is_left_to_the_replay() {
+    let rules = "CREATE STREAM motion (place TEXT);
+        CREATE TABLE visits (place TEXT PRIMARY KEY, n INTEGER);
+        CREATE QUERY counted AS INSERT INTO visits SELECT place, 1 FROM motion
+        ON CONFLICT (place) DO UPDATE SET n = visits.n + 1";
+    let gateway = Gateway::start(rules).await;
+    let recorder = record(&gateway).await;
+    for statement in ["SELECT 1", "SELECT 1", "UPDATE visits SET n = 10"] {
+        gateway.sql(statement).await;
+        gateway.insert("motion", json!({ "place": "hall" })).await;
+    }
+    gateway.insert("motion", json!({ "place": "yard" })).await;
+    let recorded = || std::fs::read_to_string(gateway.folder.path().join("night.jsonl")).unwrap();
+    crate::support::until("the last line", async || recorded().contains("yard")).await;
+    recorder.signal("INT").await;
+    assert_eq!(recorded().matches("\"n\":").count(), 2, "{}", recorded());
+    let counts = replay(&gateway, rules).await.into_iter().map(|line| line["row"]["n"].clone());
+    assert_eq!(counts.collect::<Value>(), json!([1, 2, 11, 1]));
+}

@@ -26,7 +26,7 @@ pub struct Step {
 
 pub enum Work {
     /// The step is a relation of the catalog.
-    Read(Relation),
+    Read(Box<Relation>),
     Compute(Box<Computation>),
 }
 
@@ -139,7 +139,7 @@ impl<'a> Steps<'a> {
         Arc::make_mut(&mut renamed.schema).name = self.next_name();
         let (label, schema) = (Some(name(relation.schema.name.clone())), renamed.schema.clone());
         self.catalog.add_placeholder(renamed);
-        self.all.push(Step { label, schema, work: Work::Read(relation) });
+        self.all.push(Step { label, schema, work: Work::Read(relation.into()) });
         self.all.len() - 1
     }
 }

@@ -123,6 +123,8 @@ mod tests {
             "watch t",
             "CREATE QUERY q AS AQL $$ s : : t;",
             "SELECT 1; SELECT",
+            "BEGIN;",
+            "begin; DELETE FROM t;",
         ] {
             assert!(!Command::is_complete(open), "{open}");
         }
@@ -133,6 +135,7 @@ mod tests {
             "SELECT `;`;",
             "SELECT \\;",
             "CREATE QUERY q AS AQL $$ s : Filter(’a;’) : t; $$;",
+            "BEGIN; DELETE FROM t; COMMIT;",
             "help",
             "\\format csv",
         ] {

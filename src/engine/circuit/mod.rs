@@ -49,6 +49,11 @@ use crate::plan::CallSite;
 /// Roughly the memory that a narrow row takes on its way between operators.
 const ROW_MEMORY: usize = 128;
 
+/// How many rows a query with this `max_state` may make.
+pub fn row_limit(max_state: usize) -> usize {
+    (max_state / ROW_MEMORY).max(10_000)
+}
+
 #[derive(Debug, Clone)]
 pub struct Circuit {
     caller: Caller,
@@ -176,7 +181,7 @@ impl Circuit {
             not_before: None,
             late_starts: VecDeque::new(),
         };
-        let row_limit = (program.max_state / ROW_MEMORY).max(10_000);
+        let row_limit = row_limit(program.max_state);
         let mut circuit = Self {
             caller,
             nodes: (0..program.nodes.len()).map(node).collect(),

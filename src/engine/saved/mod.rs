@@ -23,7 +23,7 @@ use transom_sdk::{Digest, Schema, Text, Timestamp, Type, Value};
 
 use super::batch::{Bag, Batch, Row};
 use super::time::{Boot, RunKey, Stamp, WallClock};
-use crate::catalog::{Bridge, Retention};
+use crate::catalog::{Bridge, Constraint, Retention, Write};
 use crate::expr::Expr;
 use crate::plan::CallSite;
 
@@ -115,6 +115,11 @@ pub struct TableDef {
     pub is_fixed: bool,
     /// Why it takes no rows on this gateway, if it lives on others.
     pub refusal: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub constraints: Vec<Constraint>,
+    /// What its query does to a table. Its rows are then those that were written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub write: Option<Arc<Write>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

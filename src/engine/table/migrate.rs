@@ -128,6 +128,7 @@ impl Table {
         if self.definition.is_fixed
             || self.unfilled(&new).is_some()
             || self.conflict(&new).is_some()
+            || (!self.schema().is_stream && self.check(&new, env).is_err())
         {
             return None;
         }

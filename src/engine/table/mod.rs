@@ -1,10 +1,13 @@
 //! The rows of all relations, and their changes in the open instant.
 
 mod archive;
+mod constraints;
 mod coverage;
 mod jumps;
 mod migrate;
+mod modify;
 mod readers;
+mod replace;
 mod retained;
 mod row_set;
 mod service_rows;
@@ -15,6 +18,7 @@ use std::sync::Arc;
 
 use archive::Archives;
 pub use archive::{ArchiveStatus, HistoryMode, RecentRows, memory_size};
+use constraints::UniqueIndexes;
 use jumps::ClockJumps;
 pub use migrate::{Migration, Renames, SET_ASIDE_FOR, as_shown, by_name};
 use readers::Readers;
@@ -51,6 +55,7 @@ pub struct Tables {
 pub struct Table {
     pub definition: TableDef,
     contents: Contents,
+    unique: UniqueIndexes,
     /// The changes that readers have yet to be told. They have been applied to a table's rows.
     staged: Batch,
     /// The continuous queries that read it.
@@ -97,7 +102,8 @@ impl TableDef {
             let columns = it.schema.columns.iter();
             let columns = columns.map(|it| (it.name.clone(), it.ty, it.is_key, it.not_null));
             let kind = (std::mem::discriminant(&it.source), it.schema.is_stream, it.is_fixed);
-            (columns.collect::<Vec<_>>(), kind, it.time_by, fold_case(&it.schema.name))
+            let name = fold_case(&it.schema.name);
+            (columns.collect::<Vec<_>>(), kind, it.time_by, name, it.standing_rules())
         };
         shape(self) == shape(other)
     }
@@ -234,7 +240,8 @@ impl Tables {
         self.set_aside.extend(other.set_aside.iter().filter(|rows| rows.table == *key).cloned());
         if let Some(table) = other.get(key) {
             let (contents, staged) = (table.contents.clone(), table.staged.clone());
-            self.insert(Table { contents, staged, ..Table::new(table.definition.clone()) });
+            let unique = table.unique.clone();
+            self.insert(Table { contents, unique, staged, ..Table::new(table.definition.clone()) });
         }
     }
 
@@ -263,6 +270,7 @@ impl Table {
             false => Contents::Table(RowSet::new(key)),
         };
         Self {
+            unique: UniqueIndexes::new(&definition),
             definition,
             contents,
             staged: Batch::new(),
@@ -365,6 +373,11 @@ impl Table {
         changes
     }
 
+    /// How many rows it holds in memory, not counting copies or what a stream retains.
+    fn distinct_rows(&self) -> usize {
+        if let Contents::Table(rows) = &self.contents { rows.len() } else { 0 }
+    }
+
     /// The row that `row` would displace.
     pub fn conflict(&self, row: &[Value]) -> Option<Row> {
         let Contents::Table(rows) = &self.contents else { return None };
@@ -393,6 +406,7 @@ impl Table {
     }
 
     pub fn apply(&mut self, row: &Row, weight: i64) {
+        self.unique.apply(row, weight);
         if let Contents::Table(rows) = &mut self.contents {
             rows.add(row, weight);
         }

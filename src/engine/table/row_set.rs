@@ -45,6 +45,11 @@ impl RowSet {
         self.key.as_deref()
     }
 
+    /// How many distinct rows it has.
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
     /// What `max_state` counts of it.
     pub fn size(&self) -> usize {
         self.rows.size()

@@ -10,8 +10,8 @@ use crate::expr::Env;
 
 /// The changes of one message or statement to one table.
 pub struct Writer<'a> {
-    table: &'a mut Table,
-    env: &'a mut Env,
+    pub(super) table: &'a mut Table,
+    pub(super) env: &'a mut Env,
     /// The time by the wall clock, which is the one that devices go by.
     wall: Timestamp,
     /// Why rows were left out of a `TIME BY` stream.
@@ -33,11 +33,10 @@ impl Tables {
             return Err(format!("`{name}` is not a table or a stream that takes rows"));
         };
         table.definition.refusal.clone().map_or(Ok(()), Err)?;
-        let (source, kept) = (table.schema().name.clone(), table.staged.len());
+        let (source, kept) = (table.schema().name.clone(), table.staged_changes());
         let mut writer = Writer { table, env, wall, problems: Vec::new() };
         let written = write(&mut writer).map_err(|why| {
-            let staged = writer.table.staged.split_off(kept);
-            negate(&staged).for_each(|(row, weight)| writer.table.apply(&row, weight));
+            writer.table.roll_back(kept);
             format!("`{source}`: {why}")
         })?;
         let problems = writer.problems;
@@ -47,6 +46,16 @@ impl Tables {
 }
 
 impl Table {
+    pub fn staged_changes(&self) -> usize {
+        self.staged.len()
+    }
+
+    /// Takes back all but the first `kept` of the open instant's changes.
+    pub fn roll_back(&mut self, kept: usize) {
+        let staged = self.staged.split_off(kept);
+        negate(&staged).for_each(|(row, weight)| self.apply(&row, weight));
+    }
+
     /// Values as a row of the columns' types, whatever an adapter made of them.
     fn conform(&self, mut values: Vec<Option<Value>>, env: &Env) -> Result<Row, String> {
         let columns = &self.schema().columns;
@@ -84,7 +93,7 @@ impl Table {
         columns.find(|(it, value)| (it.is_key || it.not_null) && value.is_null()).map(|(it, _)| it)
     }
 
-    pub fn check_filled(&self, row: &[Value]) -> Result<(), String> {
+    pub(super) fn check_filled(&self, row: &[Value]) -> Result<(), String> {
         let Some(column) = self.unfilled(row) else { return Ok(()) };
         let rule = if column.is_key { "is the key" } else { "is NOT NULL" };
         Err(format!("column `{}` {rule}, and has no value", column.name))
@@ -118,8 +127,8 @@ impl Writer<'_> {
         self.upsert(row)
     }
 
-    fn upsert(&mut self, row: Row) -> Result<(), String> {
-        self.table.check_filled(&row)?;
+    pub(super) fn upsert(&mut self, row: Row) -> Result<(), String> {
+        self.table.check(&row, self.env)?;
         match self.lateness_problem(&row, self.wall) {
             Some(problem) => self.problems.push(problem),
             None => self.table.upsert(row),
@@ -145,23 +154,10 @@ impl Writer<'_> {
         })
     }
 
-    /// Inserts a row whose key must be new. If it is not and `skips_conflicts`, says that it did not.
-    pub fn insert(
-        &mut self,
-        values: Vec<Option<Value>>,
-        skips_conflicts: bool,
-    ) -> Result<bool, String> {
-        let row = self.table.complete(values, self.env)?;
-        match self.table.conflict(&row) {
-            None => self.upsert(row).map(|()| true),
-            Some(_) if skips_conflicts => Ok(false),
-            Some(_) => {
-                let key =
-                    self.table.schema().columns.iter().zip(row.iter()).filter(|(it, _)| it.is_key);
-                let key: Vec<_> = key.map(|(it, value)| format!("{} = {value}", it.name)).collect();
-                Err(format!("there is already a row with the key {}", key.join(", ")))
-            }
-        }
+    /// Deletes a row, and says whether it was there.
+    pub fn take(&mut self, row: &[Value]) -> Result<bool, String> {
+        let before = self.table.staged_changes();
+        self.delete(row).map(|()| self.table.staged_changes() > before)
     }
 
     pub fn delete(&mut self, row: &[Value]) -> Result<(), String> {

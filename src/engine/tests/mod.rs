@@ -15,3 +15,4 @@ mod rig;
 mod scaling;
 mod simulation;
 mod state;
+mod writes;

@@ -15,7 +15,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::Read;
 
 use serde::{Deserialize, Serialize};
-use transom_sdk::{Column, Date, Timestamp, Type, Value, Zone, excerpt, strip_formula_guard};
+use transom_sdk::{
+    Column, Date, MessageBudget, Timestamp, Type, Value, Zone, excerpt, strip_formula_guard,
+};
 
 use self::dates::{Dates, Time};
 pub use self::header::Header;
@@ -180,6 +182,22 @@ impl<'a> Sheet<'a> {
             );
         }
         Ok(row)
+    }
+
+    /// All the rows that are left.
+    pub fn rows(&mut self) -> Result<Vec<Vec<Option<Value>>>, LineError> {
+        let (mut rows, mut budget) = (Vec::new(), MessageBudget::default());
+        while let Some(record) = self.record()? {
+            let row = self.row(&record)?;
+            budget.add_row(row.len()).map_err(|why| LineError::new(record.line, why))?;
+            rows.push(row);
+        }
+        Ok(rows)
+    }
+
+    /// Whether the last row has fewer cells than there are headings, not even empty ones.
+    pub fn ends_short(&self) -> bool {
+        self.ahead.back().is_some_and(|last| last.written(self.header.width().max(1) - 1).is_none())
     }
 
     /// The time that `cells` give together, in the record that was read last.

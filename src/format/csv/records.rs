@@ -45,7 +45,7 @@ impl Record {
         cells.any(|(text, is_quoted)| is_quoted && is_plain(text))
     }
 
-    fn written(&self, position: usize) -> Option<(&str, bool)> {
+    pub(super) fn written(&self, position: usize) -> Option<(&str, bool)> {
         let position = position + self.skipped;
         let &(end, is_quoted) = self.cells.get(position)?;
         let start = position.checked_sub(1).map_or(0, |before| self.cells[before].0);

@@ -39,6 +39,8 @@ pub struct Recorder {
     now: Timestamp,
     /// Whether the open instant is a recorded event's, from which a replay makes the streams' rows.
     is_in_event: bool,
+    /// Whether tables are being changed by queries, which a replay runs itself.
+    is_in_write: bool,
     is_broken: bool,
 }
 
@@ -51,7 +53,8 @@ impl Recorder {
     pub fn new(lines: mpsc::UnboundedSender<Line>, relations: Vec<Text>, now: Timestamp) -> Self {
         let (held, present) = Default::default();
         let room = Arc::new(Semaphore::new(MAX_UNREAD_BYTES));
-        Self { lines, room, relations, held, present, now, is_in_event: false, is_broken: false }
+        let (is_in_event, is_in_write, is_broken) = Default::default();
+        Self { lines, room, relations, held, present, now, is_in_event, is_in_write, is_broken }
     }
 
     /// What follows happens at `now`.
@@ -105,6 +108,7 @@ impl Recorder {
                     call,
                 });
             }
+            Output::QueriesWrite(is_writing) => self.is_in_write = *is_writing,
             Output::Abandon(attempt) => self.answer(*attempt, None),
             Output::Dropped { relation, .. } if self.relations.contains(relation) => {
                 self.relations.retain(|other| other != relation);
@@ -118,7 +122,7 @@ impl Recorder {
     fn see_changes(&mut self, relation: &Schema, changes: &[(Row, i64)]) {
         if *relation.name == *SERVICES {
             return self.see_services(relation, changes);
-        } else if self.is_in_event || !self.relations.contains(&relation.name) {
+        } else if self.is_in_event || self.is_in_write || !self.relations.contains(&relation.name) {
             return;
         }
         for change in unweighted(self.now, changes) {

@@ -29,7 +29,7 @@ impl Scope {
         match &statement.kind {
             Select(_) | Show(_) | Describe(_) | Explain(_) => Self::Read,
             Insert(insert) => Self::write(&insert.table.text),
-            Update { table, .. } | Delete { table, .. } => Self::write(&table.text),
+            Update(it) | Delete(it) => Self::write(&it.table.text),
             _ => Self::Admin,
         }
     }

@@ -104,9 +104,19 @@ impl<'a> Planner<'a> {
     }
 
     /// An expression that reads nothing, to be stored as a value of type `ty`.
-    pub fn value(mut self, expr: &ast::Expr, ty: Type) -> Bound<crate::expr::Expr<usize>> {
-        let typed = Binder::new(&mut self, expr.span).standalone(expr, &[])?;
-        Ok(self.assign(typed, ty, expr.span)?.map_columns(&mut |_| 0))
+    pub fn value(self, expr: &ast::Expr, ty: Type) -> Bound<crate::expr::Expr<usize>> {
+        self.value_of(expr, &[], ty).map(|(value, _)| value)
+    }
+
+    /// The same for one that reads a row of `parameters`, with the functions that it names.
+    pub fn value_of(
+        mut self,
+        expr: &ast::Expr,
+        parameters: &[ast::Field],
+        ty: Type,
+    ) -> Bound<(crate::expr::Expr<usize>, Vec<Key>)> {
+        let typed = Binder::new(&mut self, expr.span).standalone(expr, parameters)?;
+        Ok((self.assign(typed, ty, expr.span)?.map_columns(&mut |it| it.0 as usize), self.uses))
     }
 
     fn note_use(&mut self, key: Key) {

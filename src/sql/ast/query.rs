@@ -24,6 +24,19 @@ impl Query {
         Self { with, body, order_by, offset: None, limit: None, stream: None, throttle: None, span }
     }
 
+    /// `SELECT items FROM from WHERE filter`
+    pub fn select(
+        items: Vec<SelectItem>,
+        from: Vec<TableRef>,
+        filter: Option<Expr>,
+        span: Span,
+    ) -> Self {
+        let (distinct, group_by, collapse, having, held_for) = Default::default();
+        let select =
+            Select { distinct, items, from, filter, group_by, collapse, having, held_for, span };
+        Self::of(QueryBody::Select(select.into()), span)
+    }
+
     /// Whether it is only its body.
     pub fn is_plain(&self) -> bool {
         self.with.is_empty()

@@ -2,7 +2,7 @@ use jiff::civil::{Time, Weekday};
 use serde::{Deserialize, Serialize};
 use transom_sdk::{Interval, Text, Type, Value};
 
-use super::{Expr, Home, Name, PartDef, Query};
+use super::{Expr, Home, Name, PartDef, Query, TableRef};
 use crate::sql::Span;
 
 /// One statement. The span leaves out its `;`.
@@ -10,6 +10,25 @@ use crate::sql::Span;
 pub struct Statement {
     pub kind: StatementKind,
     pub span: Span,
+}
+
+impl Statement {
+    /// The statements of a transaction, or else this one alone.
+    pub fn parts(&self) -> &[Self] {
+        match &self.kind {
+            StatementKind::Transaction { statements, .. } => statements,
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    /// The table of an `INSERT`, an `UPDATE` or a `DELETE`.
+    pub fn written_table(&self) -> Option<&Name> {
+        match &self.kind {
+            StatementKind::Insert(insert) => Some(&insert.table),
+            StatementKind::Update(it) | StatementKind::Delete(it) => Some(&it.table),
+            _ => None,
+        }
+    }
 }
 
 /// What a [`Statement`] does.
@@ -24,18 +43,14 @@ pub enum StatementKind {
         name: Name,
     },
     Insert(Box<Insert>),
-    /// `UPDATE table [AS alias] SET column = value, … [WHERE filter]`
-    Update {
-        table: Name,
-        alias: Option<Name>,
-        assignments: Vec<(Name, Expr)>,
-        filter: Option<Expr>,
-    },
-    /// `DELETE FROM table [AS alias] [WHERE filter]`
-    Delete {
-        table: Name,
-        alias: Option<Name>,
-        filter: Option<Expr>,
+    /// `UPDATE table [AS alias] SET column = value, … [FROM from] [WHERE filter]`
+    Update(Box<Rewrite>),
+    /// `DELETE FROM table [AS alias] [USING from] [WHERE filter]`
+    Delete(Box<Rewrite>),
+    /// `BEGIN; statements; COMMIT`, or `ROLLBACK`. They all write rows.
+    Transaction {
+        statements: Vec<Statement>,
+        commits: bool,
     },
     /// `RESEND sink [WHERE filter]`
     Resend {
@@ -124,6 +139,10 @@ pub enum Alteration {
     SetDefault(Name, Option<Expr>),
     /// `ALTER [COLUMN] name SET NOT NULL`, or `DROP NOT NULL`
     SetNotNull(Name, bool),
+    /// `ADD constraint`
+    AddConstraint(Constraint),
+    /// `DROP CONSTRAINT name`
+    DropConstraint(Name),
     /// `SET (option = value, …)`
     SetOptions(Vec<WithOption>),
 }
@@ -175,6 +194,8 @@ pub enum Definition {
     },
     Query(QueryDef),
     Aql(QueryDef<Aql>),
+    /// A query that is an `INSERT`, an `UPDATE` or a `DELETE`.
+    Write(QueryDef<Statement>),
     Part(Box<PartDef>),
     /// `USING kind [WITH (…)]`
     Node {
@@ -200,7 +221,7 @@ impl Definition {
             Self::Service { .. } => ObjectKind::Service,
             Self::Discovery { .. } => ObjectKind::Discovery,
             Self::Sink { .. } => ObjectKind::Sink,
-            Self::Query(_) | Self::Part(_) => ObjectKind::Query,
+            Self::Query(_) | Self::Write(_) | Self::Part(_) => ObjectKind::Query,
             Self::Node { .. } => ObjectKind::Node,
             Self::Aql(_) => ObjectKind::Aql,
             Self::Function { .. } => ObjectKind::Function,
@@ -215,6 +236,8 @@ pub struct RelationDef {
     pub columns: Vec<ColumnDef>,
     /// Whether it was written on a column or as a constraint.
     pub primary_key: Vec<Name>,
+    /// Those that were written on a column too.
+    pub constraints: Vec<Constraint>,
     /// `TIME BY column [LATENESS d]`, where `d` is zero if left out.
     pub time_by: Option<(Name, Interval)>,
     /// `FROM EVENT interface.event`. Never together with `adapter`.
@@ -370,15 +393,58 @@ pub struct Attribute {
     pub value: Value,
 }
 
-/// `INSERT INTO table [(columns)] source [ON CONFLICT [(columns)] DO NOTHING]`
+/// `INSERT INTO table [AS alias] [(columns)] source [ON CONFLICT …]`
 #[derive(Debug, Clone, PartialEq)]
 pub struct Insert {
     pub table: Name,
+    pub alias: Option<Name>,
     pub columns: Vec<Name>,
     /// `VALUES` is a query too.
     pub source: Query,
-    /// The columns of `ON CONFLICT`, which may be none.
-    pub skip_conflicts: Option<Vec<Name>>,
+    pub on_conflict: Option<OnConflict>,
+}
+
+/// `ON CONFLICT [(columns)] DO NOTHING`, or `DO UPDATE …`
+#[derive(Debug, Clone, PartialEq)]
+pub struct OnConflict {
+    pub columns: Vec<Name>,
+    pub update: Option<ConflictUpdate>,
+}
+
+/// `SET assignments [WHERE filter]`
+#[derive(Debug, Clone, PartialEq)]
+pub struct ConflictUpdate {
+    pub assignments: Vec<Assignment>,
+    pub filter: Option<Expr>,
+}
+
+/// `column = value`
+pub type Assignment = (Name, Expr);
+
+/// An `UPDATE`, or with no assignments a `DELETE`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Rewrite {
+    pub table: Name,
+    pub alias: Option<Name>,
+    pub assignments: Vec<Assignment>,
+    /// What the table is joined with.
+    pub from: Vec<TableRef>,
+    pub filter: Option<Expr>,
+}
+
+/// `[CONSTRAINT name] kind`
+#[derive(Debug, Clone, PartialEq)]
+pub struct Constraint {
+    pub name: Option<Name>,
+    pub kind: ConstraintKind,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum ConstraintKind {
+    /// `CHECK (condition)`
+    Check(Expr),
+    /// `UNIQUE (columns)`
+    Unique(Vec<Name>),
 }
 
 /// What `EXPLAIN` is asked about.
@@ -394,6 +460,11 @@ pub enum Explain {
     Aql {
         name: Name,
         definition: Box<QueryDef<Aql>>,
+    },
+    /// The same for a query that writes.
+    Write {
+        name: Name,
+        definition: Box<QueryDef<Statement>>,
     },
     /// A query that exists.
     Named(Name),

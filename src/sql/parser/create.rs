@@ -30,6 +30,7 @@ impl Parser<'_> {
     /// What follows `CREATE`.
     pub(super) fn create(&mut self) -> Parsed<Box<Create>> {
         let replace = self.begins("OR REPLACE")?;
+        let is_view = self.at("VIEW") || self.at("MATERIALIZED VIEW");
         let kind = self.object_kind()?;
         let start = self.here();
         let if_exists = match (replace, self.begins("IF NOT EXISTS")?) {
@@ -59,6 +60,7 @@ impl Parser<'_> {
             ObjectKind::Service => self.service(&name),
             ObjectKind::Discovery => self.discovery(),
             ObjectKind::Sink => self.sink(),
+            ObjectKind::Query if is_view => self.view(&name),
             ObjectKind::Query if self.at("PART OF") => self.part(),
             ObjectKind::Query | ObjectKind::Aql => self.query_def(),
             ObjectKind::Node => self.node(),
@@ -71,11 +73,14 @@ impl Parser<'_> {
         if self.begins("VIRTUAL TABLE")? {
             return Ok(ObjectKind::VirtualTable);
         }
+        if self.eat_either("VIEW", "MATERIALIZED VIEW") {
+            return Ok(ObjectKind::Query);
+        }
         KINDS.into_iter().find(|kind| self.eat(kind.keywords())).ok_or_else(|| {
             let error = self.expected(
                 "TABLE, STREAM, QUERY, SINK, FUNCTION, VIRTUAL TABLE, SERVICE [INTERFACE], DISCOVERY or NODE",
             );
-            if self.has_any(self.position, "VIEW MATERIALIZED RULE") {
+            if self.has_any(self.position, "MATERIALIZED RULE TRIGGER") {
                 return error.with_help("a SELECT that is kept up to date is a QUERY");
             }
             error
@@ -137,10 +142,28 @@ impl Parser<'_> {
 
     fn query_def(&mut self) -> Parsed<Definition> {
         let terms = self.query_terms()?;
+        if let Some(write) = self.write()? {
+            return Ok(Definition::Write(terms.with_query(write)));
+        }
         Ok(match self.clause("AQL", Self::aql)? {
             Some(aql) => Definition::Aql(terms.with_query(aql)),
             None => Definition::Query(terms.with_query(*self.query()?)),
         })
+    }
+
+    /// A view is a query by another name, which may list its columns.
+    fn view(&mut self, name: &Name) -> Parsed<Definition> {
+        let (columns, terms) = (self.optional_names()?, self.query_terms()?);
+        let query = self.query()?;
+        if columns.is_empty() {
+            return Ok(Definition::Query(terms.with_query(*query)));
+        }
+        let (span, alias) = (query.span, Some(name.clone()));
+        let source = TableSource::Subquery(query);
+        let rows =
+            TableRef::Factor(TableFactor { source, window: None, alias, columns, span }.into());
+        let all = vec![SelectItem::Wildcard { table: None, span }];
+        Ok(Definition::Query(terms.with_query(Query::select(all, vec![rows], None, span))))
     }
 
     /// All that stands before a query, and its `AS`.

@@ -15,6 +15,7 @@ mod service;
 mod statement;
 mod types;
 mod window;
+mod write;
 
 use std::collections::HashMap;
 

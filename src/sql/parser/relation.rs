@@ -3,7 +3,10 @@
 use transom_sdk::Interval;
 
 use super::{Parsed, Parser};
-use crate::sql::ast::{Alter, Alteration, ColumnDef, Field, Name, ObjectKind, RelationDef};
+use crate::sql::ast::{
+    Alter, Alteration, ColumnDef, Constraint, ConstraintKind, Field, Name, ObjectKind, RelationDef,
+};
+use crate::sql::lexer::Kind;
 use crate::sql::{Diagnostic, Span};
 
 impl Parser<'_> {
@@ -12,8 +15,8 @@ impl Parser<'_> {
             let help = "a SELECT is named with `CREATE QUERY name AS`";
             return Err(self.expected("a list of columns").with_help(help));
         }
-        let (start, mut primary_key) = (self.here(), Vec::new());
-        let entries = self.tuple(|parser| parser.column_or_key(&mut primary_key))?;
+        let (start, mut primary_key, mut constraints) = (self.here(), Vec::new(), Vec::new());
+        let entries = self.tuple(|parser| parser.element(&mut primary_key, &mut constraints))?;
         let columns: Vec<_> = entries.into_iter().flatten().collect();
         if columns.is_empty() {
             return Err(Diagnostic::error(self.since(start), "there must be at least one column"));
@@ -31,6 +34,7 @@ impl Parser<'_> {
             is_stream,
             columns,
             primary_key,
+            constraints,
             time_by,
             from_event,
             adapter,
@@ -39,23 +43,57 @@ impl Parser<'_> {
         })
     }
 
-    fn column_or_key(&mut self, key: &mut Vec<Name>) -> Parsed<Option<ColumnDef>> {
+    /// A column, the primary key or a constraint.
+    fn element(
+        &mut self,
+        key: &mut Vec<Name>,
+        constraints: &mut Vec<Constraint>,
+    ) -> Parsed<Option<ColumnDef>> {
+        if let Some(constraint) = self.constraint(None)? {
+            constraints.push(constraint);
+            return Ok(None);
+        }
         if self.at("CONSTRAINT") && self.has(self.position + 2, "PRIMARY KEY (") {
             self.position += 2;
         }
         let start = self.here();
         if !self.eat("PRIMARY KEY") {
-            return self.column(key).map(Some);
+            return self.column(key, constraints).map(Some);
         }
         set_key(key, self.tuple(Self::name)?, self.since(start)).map(|()| None)
     }
 
-    fn column(&mut self, key: &mut Vec<Name>) -> Parsed<ColumnDef> {
+    /// A `CHECK` or a `UNIQUE`, if one starts here. It may stand after a `column`.
+    fn constraint(&mut self, column: Option<&Name>) -> Parsed<Option<Constraint>> {
+        let unique = if column.is_some() { "UNIQUE" } else { "UNIQUE (" };
+        let start = self.position + if self.at("CONSTRAINT") { 2 } else { 0 };
+        if !self.has(start, "CHECK (") && !self.has(start, unique) {
+            return Ok(None);
+        }
+        let name = self.clause("CONSTRAINT", Self::any_name)?;
+        let kind = match self.clause("CHECK", |parser| parser.parenthesized(Self::expr))? {
+            Some(condition) => ConstraintKind::Check(condition),
+            None => {
+                self.expect("UNIQUE")?;
+                let own = column.map(|column| Ok(vec![column.clone()]));
+                ConstraintKind::Unique(own.unwrap_or_else(|| self.tuple(Self::name))?)
+            }
+        };
+        Ok(Some(Constraint { name, kind }))
+    }
+
+    fn column(
+        &mut self,
+        key: &mut Vec<Name>,
+        constraints: &mut Vec<Constraint>,
+    ) -> Parsed<ColumnDef> {
         let Field { name, ty } = self.field()?;
         let (mut not_null, mut default, mut path, mut renamed_from) = (None, None, None, None);
         loop {
             let start = self.here();
-            if self.begins("PRIMARY KEY")? {
+            if let Some(constraint) = self.constraint(Some(&name))? {
+                constraints.push(constraint);
+            } else if self.begins("PRIMARY KEY")? {
                 set_key(key, vec![name.clone()], self.since(start))?;
             } else if not_null.is_none() && self.begins("NOT NULL")? {
                 not_null = Some(true);
@@ -96,7 +134,29 @@ impl Parser<'_> {
                 .with_help("anything else is changed by CREATE OR REPLACE")
         })?;
         let name = self.table_name()?;
-        Ok(Box::new(Alter { kind, name, alterations: self.list(Self::alteration)? }))
+        let alterations = self.list(|parser| match parser.eat("ADD") {
+            true => parser.additions(),
+            false => parser.alteration().map(|it| vec![it]),
+        })?;
+        Ok(Box::new(Alter { kind, name, alterations: alterations.concat() }))
+    }
+
+    /// What follows `ADD`: a constraint, or a column with those that are written on it.
+    fn additions(&mut self) -> Parsed<Vec<Alteration>> {
+        self.eat("COLUMN");
+        let (start, mut key, mut constraints) = (self.here(), Vec::new(), Vec::new());
+        let column = self.element(&mut key, &mut constraints)?.map(Alteration::AddColumn);
+        if !key.is_empty() {
+            return Err(Diagnostic::error(
+                self.since(start),
+                "ALTER cannot change the primary key",
+            )
+            .with_help("write CREATE OR REPLACE TABLE, which keeps the rows"));
+        }
+        Ok(column
+            .into_iter()
+            .chain(constraints.into_iter().map(Alteration::AddConstraint))
+            .collect())
     }
 
     fn alteration(&mut self) -> Parsed<Alteration> {
@@ -110,14 +170,10 @@ impl Parser<'_> {
             let from = column(self)?;
             self.expect("TO")?;
             Ok(Alteration::RenameColumn(from, self.name()?))
-        } else if self.eat("ADD") {
-            self.eat("COLUMN");
-            let (start, mut key) = (self.here(), Vec::new());
-            let column = self.column_or_key(&mut key)?.filter(|_| key.is_empty());
-            column.map(Alteration::AddColumn).ok_or_else(|| {
-                Diagnostic::error(self.since(start), "ALTER cannot change the primary key")
-                    .with_help("write CREATE OR REPLACE TABLE, which keeps the rows")
-            })
+        } else if matches!(self.ahead(2).kind, Kind::Word | Kind::QuotedName)
+            && self.eat("DROP CONSTRAINT")
+        {
+            self.any_name().map(Alteration::DropConstraint)
         } else if self.eat("DROP") {
             column(self).map(Alteration::DropColumn)
         } else if self.eat("SET") {

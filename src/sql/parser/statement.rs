@@ -2,13 +2,14 @@
 
 use super::{Parsed, Parser};
 use crate::sql::Diagnostic;
-use crate::sql::ast::{Definition, Explain, Insert, ObjectKind, Statement, StatementKind};
+use crate::sql::ast::{Definition, Explain, ObjectKind, Statement, StatementKind};
 use crate::sql::lexer::Kind;
 
 const LISTS: &[(&str, ObjectKind)] = &[
     ("TABLES", ObjectKind::Table),
     ("STREAMS", ObjectKind::Stream),
     ("QUERIES", ObjectKind::Query),
+    ("VIEWS", ObjectKind::Query),
     ("SERVICES", ObjectKind::Service),
     ("SINKS", ObjectKind::Sink),
     ("INTERFACES", ObjectKind::Interface),
@@ -25,7 +26,9 @@ impl Parser<'_> {
         self.copied = 0;
         let kind = self.statement_kind()?;
         let ends_in_query = match &kind {
-            StatementKind::Create(create) => matches!(create.definition, Definition::Query(_)),
+            StatementKind::Create(create) => {
+                matches!(create.definition, Definition::Query(_) | Definition::Write(_))
+            }
             kind => matches!(kind, StatementKind::Insert(_) | StatementKind::Explain(_)),
         };
         // After a query that feeds something, a SELECT more likely lacks its UNION than its `;`.
@@ -65,6 +68,10 @@ impl Parser<'_> {
             ("INSERT", Self::insert),
             ("UPDATE", Self::update),
             ("DELETE", Self::delete),
+            ("BEGIN", Self::transaction),
+            ("START TRANSACTION", Self::transaction),
+            ("COMMIT", Self::stray_ending),
+            ("ROLLBACK", Self::stray_ending),
             ("RESEND", Self::resend),
             ("SHOW", Self::show),
             ("DESCRIBE", |parser| parser.table_name().map(StatementKind::Describe)),
@@ -91,46 +98,6 @@ impl Parser<'_> {
         let name =
             if kind == ObjectKind::Service { self.foreign_name() } else { self.table_name() }?;
         Ok(StatementKind::Drop { kind, if_exists, name })
-    }
-
-    fn insert(&mut self) -> Parsed<StatementKind> {
-        self.expect("INTO")?;
-        let table = self.table_name()?;
-        let columns = if self.at_subquery() { Vec::new() } else { self.optional_names()? };
-        let source = *self.query()?;
-        let skip_conflicts = self.clause("ON CONFLICT", |parser| {
-            let columns = parser.optional_names()?;
-            if parser.at("DO UPDATE") {
-                return Err(Diagnostic::error(parser.ahead(1).span, "DO UPDATE is not supported")
-                    .with_help("write `DO NOTHING`, and change the row with an UPDATE"));
-            }
-            parser.expect("DO NOTHING").map(|()| columns)
-        })?;
-        Ok(StatementKind::Insert(Box::new(Insert { table, columns, source, skip_conflicts })))
-    }
-
-    fn update(&mut self) -> Parsed<StatementKind> {
-        let table = self.table_name()?;
-        let alias = if self.at("SET") { None } else { self.alias()? };
-        self.expect("SET")?;
-        let assignments = self.list(|parser| {
-            let column = parser.name()?;
-            parser.expect("=")?;
-            Ok((column, parser.expr()?))
-        })?;
-        Ok(StatementKind::Update {
-            table,
-            alias,
-            assignments,
-            filter: self.clause("WHERE", Self::expr)?,
-        })
-    }
-
-    fn delete(&mut self) -> Parsed<StatementKind> {
-        self.expect("FROM")?;
-        let table = self.table_name()?;
-        let alias = self.alias()?;
-        Ok(StatementKind::Delete { table, alias, filter: self.clause("WHERE", Self::expr)? })
     }
 
     fn resend(&mut self) -> Parsed<StatementKind> {
@@ -161,6 +128,9 @@ impl Parser<'_> {
         match create.definition {
             Definition::Query(query) => {
                 Ok(Explain::Create { name: create.name, definition: query.into() })
+            }
+            Definition::Write(query) => {
+                Ok(Explain::Write { name: create.name, definition: query.into() })
             }
             Definition::Aql(query) => {
                 Ok(Explain::Aql { name: create.name, definition: query.into() })

@@ -25,18 +25,23 @@ impl Display for Statement {
                 write!(f, "DROP {} {if_exists}{}", kind.keywords(), object(*kind, name))
             }
             StatementKind::Insert(insert) => insert.fmt(f),
-            StatementKind::Update { table: name, alias, assignments, filter } => {
-                let assignments = (assignments.iter())
-                    .map(|(column, value)| from_fn(move |f| write!(f, "{column} = {value}")));
-                write!(f, "UPDATE {}", table(name))?;
-                clause(f, "AS", alias.as_ref())?;
-                write!(f, " SET {}", commas(assignments))?;
-                clause(f, "WHERE", filter.as_ref())
+            StatementKind::Update(update) => {
+                write!(f, "UPDATE {}", table(&update.table))?;
+                clause(f, "AS", update.alias.as_ref())?;
+                write!(f, " {}", set(&update.assignments))?;
+                clause(f, "FROM", (!update.from.is_empty()).then(|| commas(&update.from)))?;
+                clause(f, "WHERE", update.filter.as_ref())
             }
-            StatementKind::Delete { table: name, alias, filter } => {
-                write!(f, "DELETE FROM {}", table(name))?;
-                clause(f, "AS", alias.as_ref())?;
-                clause(f, "WHERE", filter.as_ref())
+            StatementKind::Delete(delete) => {
+                write!(f, "DELETE FROM {}", table(&delete.table))?;
+                clause(f, "AS", delete.alias.as_ref())?;
+                clause(f, "USING", (!delete.from.is_empty()).then(|| commas(&delete.from)))?;
+                clause(f, "WHERE", delete.filter.as_ref())
+            }
+            StatementKind::Transaction { statements, commits } => {
+                f.write_str("BEGIN; ")?;
+                statements.iter().try_for_each(|statement| write!(f, "{statement}; "))?;
+                f.write_str(if *commits { "COMMIT" } else { "ROLLBACK" })
             }
             StatementKind::Resend { sink, filter } => {
                 write!(f, "RESEND {sink}")?;
@@ -53,6 +58,9 @@ impl Display for Statement {
                 write!(f, "EXPLAIN CREATE QUERY {name}{definition}")
             }
             StatementKind::Explain(Explain::Aql { name, definition }) => {
+                write!(f, "EXPLAIN CREATE QUERY {name}{definition}")
+            }
+            StatementKind::Explain(Explain::Write { name, definition }) => {
                 write!(f, "EXPLAIN CREATE QUERY {name}{definition}")
             }
             StatementKind::Call { service, function, args } => {
@@ -88,6 +96,8 @@ impl Display for Alteration {
             Self::SetDefault(name, None) => write!(f, "ALTER COLUMN {name} DROP DEFAULT"),
             Self::SetNotNull(name, true) => write!(f, "ALTER COLUMN {name} SET NOT NULL"),
             Self::SetNotNull(name, false) => write!(f, "ALTER COLUMN {name} DROP NOT NULL"),
+            Self::AddConstraint(constraint) => write!(f, "ADD {constraint}"),
+            Self::DropConstraint(name) => write!(f, "DROP CONSTRAINT {name}"),
             Self::SetOptions(options) => write!(f, "SET ({})", commas(options)),
         }
     }
@@ -96,12 +106,33 @@ impl Display for Alteration {
 impl Display for Insert {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "INSERT INTO {}", table(&self.table))?;
+        clause(f, "AS", self.alias.as_ref())?;
         tuple(f, " ", &self.columns)?;
         write!(f, " {}", self.source)?;
-        let Some(columns) = &self.skip_conflicts else { return Ok(()) };
+        let Some(OnConflict { columns, update }) = &self.on_conflict else { return Ok(()) };
         f.write_str(" ON CONFLICT")?;
         tuple(f, " ", columns)?;
-        f.write_str(" DO NOTHING")
+        let Some(update) = update else { return f.write_str(" DO NOTHING") };
+        write!(f, " DO UPDATE {}", set(&update.assignments))?;
+        clause(f, "WHERE", update.filter.as_ref())
+    }
+}
+
+fn set(assignments: &[Assignment]) -> impl Display {
+    from_fn(move |f| {
+        let pairs = (assignments.iter())
+            .map(|(column, value)| from_fn(move |f| write!(f, "{column} = {value}")));
+        write!(f, "SET {}", commas(pairs))
+    })
+}
+
+impl Display for Constraint {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.name.iter().try_for_each(|name| write!(f, "CONSTRAINT {name} "))?;
+        match &self.kind {
+            ConstraintKind::Check(condition) => write!(f, "CHECK ({condition})"),
+            ConstraintKind::Unique(columns) => tuple(f, "UNIQUE ", columns),
+        }
     }
 }
 
@@ -137,6 +168,7 @@ impl Display for Create {
             }
             Definition::Query(query) => query.fmt(f),
             Definition::Aql(query) => query.fmt(f),
+            Definition::Write(query) => query.fmt(f),
             Definition::Part(part) => part.fmt(f),
             Definition::Node { kind, options } => {
                 write!(f, " USING {kind}")?;
@@ -156,6 +188,7 @@ impl Display for RelationDef {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, " ({}", commas(&self.columns))?;
         tuple(f, ", PRIMARY KEY ", &self.primary_key)?;
+        self.constraints.iter().try_for_each(|constraint| write!(f, ", {constraint}"))?;
         f.write_str(")")?;
         if let Some((column, lateness)) = &self.time_by {
             write!(f, " TIME BY {column} LATENESS {}", duration(*lateness))?;

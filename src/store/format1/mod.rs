@@ -134,7 +134,9 @@ fn table(stored: old::Table, relation: old::Relation) -> Result<saved::Table> {
         }
     };
     let (schema, retention, is_fixed) = (stored.schema, relation.retention, relation.is_fixed);
-    let definition = TableDef { schema, source, retention, time_by, is_fixed, refusal: None };
+    let (refusal, constraints, write) = Default::default();
+    let definition =
+        TableDef { schema, source, retention, time_by, is_fixed, refusal, constraints, write };
     Ok(saved::Table {
         definition,
         rows,

@@ -84,6 +84,10 @@ impl Gateway {
         self.client.post(format!("{}{path}", self.url)).body(body)
     }
 
+    pub fn put(&self, path: &str, body: impl Into<reqwest::Body>) -> RequestBuilder {
+        self.client.put(format!("{}{path}", self.url)).body(body)
+    }
+
     /// The status and the JSON of the response. An error must be a problem.
     pub async fn answer(request: RequestBuilder) -> (u16, Value) {
         let response = within("a response", request.send()).await.unwrap();

@@ -210,6 +210,7 @@ impl Desk {
             | Output::RemoteRows
             | Output::Resend { .. }
             | Output::Task { .. }
+            | Output::QueriesWrite(_)
             | Output::Bridges => {}
         }
     }

@@ -166,6 +166,7 @@ impl<'a> Building<'a> {
                 | Output::RemoteRows
                 | Output::Resend { .. }
                 | Output::Task { .. }
+                | Output::QueriesWrite(_)
                 | Output::Bridges => {}
             }
         }

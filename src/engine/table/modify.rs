@@ -1,0 +1,115 @@
+//! Inserting, updating and deleting rows, as statements and queries do.
+
+use transom_sdk::Value;
+
+use super::constraints::without_faults;
+use super::write::Writer;
+use crate::catalog::{Assignment, OnConflict, Selection, Write, WriteAction};
+use crate::engine::batch::{Row, copies, extend, nulls};
+use crate::expr::Expr;
+
+impl Writer<'_> {
+    /// Inserts a row, or does what `on_conflict` says. Gives the row that was written, if any was.
+    pub fn insert(
+        &mut self,
+        values: Vec<Option<Value>>,
+        on_conflict: Option<&OnConflict>,
+    ) -> Result<Option<Row>, String> {
+        let row = self.table.complete(values, self.env)?;
+        let Some((old, action)) = on_conflict.and_then(|it| Some((self.obstacle(&row, it)?, it)))
+        else {
+            return self.add(row).map(Some);
+        };
+        let both = extend(&old, &row);
+        let is_wanted = action.condition.as_ref().map_or(Ok(true), |it| self.holds(it, &both))?;
+        if action.assignments.is_empty() || !is_wanted {
+            return Ok(None);
+        }
+        let new = self.assigned(&both, &action.assignments)?;
+        self.delete(&old)?;
+        self.add(new).map(Some)
+    }
+
+    /// Carries out what a query does for one `event`. Gives the rows that it wrote or deleted.
+    pub fn carry_out(&mut self, write: &Write, event: &[Value]) -> Result<Vec<Row>, String> {
+        match &write.action {
+            WriteAction::Insert { values, on_conflict } => {
+                let mut given = vec![None; self.width()];
+                for (place, value) in values {
+                    given[*place] = Some(without_faults(self.env, |env| value.eval(event, env))?);
+                }
+                let before = self.table.distinct_rows();
+                let written = self.insert(given, on_conflict.as_ref())?;
+                if self.table.distinct_rows() > before.max(write.max_rows) {
+                    let limit = "the most that the query's max_state lets it make";
+                    return Err(format!("it has {} rows, {limit}", write.max_rows));
+                }
+                Ok(Vec::from_iter(written))
+            }
+            WriteAction::Update { rows, assignments } => {
+                let old = self.take_out(rows, event)?;
+                let update = |old: &Row| {
+                    let new = self.assigned(&extend(old, event), assignments)?;
+                    self.add(new)
+                };
+                old.iter().map(update).collect()
+            }
+            WriteAction::Delete { rows } => self.take_out(rows, event),
+        }
+    }
+
+    fn width(&self) -> usize {
+        self.table.schema().columns.len()
+    }
+
+    /// Puts in a row whose key must be new.
+    fn add(&mut self, row: Row) -> Result<Row, String> {
+        if self.table.conflict(&row).is_some() {
+            let key = self.table.describe(&row, self.table.key_columns());
+            return Err(format!("there is already a row with the key {key}"));
+        }
+        self.upsert(row.clone()).map(|()| row)
+    }
+
+    /// The row that stands in the way of `row`, in the columns that `on_conflict` is for.
+    fn obstacle(&self, row: &[Value], on_conflict: &OnConflict) -> Option<Row> {
+        let is_meant =
+            |columns: &[usize]| on_conflict.columns.is_empty() || on_conflict.columns == columns;
+        let by_key = self.table.conflict(row).filter(|_| is_meant(&self.table.key_columns()));
+        let mut others = self.table.unique.conflicts(row).filter(|(columns, _)| is_meant(columns));
+        by_key.or_else(|| others.next().map(|(_, other)| other.clone()))
+    }
+
+    fn holds(&mut self, condition: &Expr<usize>, row: &[Value]) -> Result<bool, String> {
+        without_faults(self.env, |env| condition.holds(row, env))
+    }
+
+    /// The table's row that `input` starts with, after assignments that read all of `input`.
+    fn assigned(&mut self, input: &[Value], assignments: &[Assignment]) -> Result<Row, String> {
+        let mut row = input[..self.width()].to_vec();
+        for (place, value) in assignments {
+            row[*place] = without_faults(self.env, |env| value.eval(input, env))?;
+        }
+        Ok(row.into())
+    }
+
+    /// Deletes the rows that `event` concerns, and gives them in order.
+    fn take_out(&mut self, selection: &Selection, event: &[Value]) -> Result<Vec<Row>, String> {
+        let candidates = match &selection.key {
+            Some(key) => {
+                let key = self.assigned(&extend(&nulls(self.width()), event), key)?;
+                Vec::from_iter(self.table.conflict(&key))
+            }
+            None => copies(self.table.held()).collect(),
+        };
+        let (mut rows, mut input) = (Vec::new(), Vec::new());
+        for row in candidates {
+            input.clear();
+            input.extend(row.iter().chain(event).cloned());
+            rows.extend(self.holds(&selection.condition, &input)?.then_some(row));
+        }
+        rows.sort();
+        rows.iter().try_for_each(|row| self.delete(row))?;
+        Ok(rows)
+    }
+}
