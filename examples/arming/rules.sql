@@ -2,15 +2,15 @@
 
 CREATE STREAM motion (room TEXT) USING mqtt WITH (topic = 'motion/{room}');
 
-CREATE TABLE holidays (day DATE PRIMARY KEY);
-INSERT INTO holidays VALUES ('2026-05-01'), ('2026-12-25');
+-- The office keeps these in a spreadsheet. The path is relative to where the gateway runs.
+CREATE TABLE holidays (day DATE PRIMARY KEY) USING file WITH (path = 'holidays.csv');
 
--- 'auto', 'on' or 'off'. The INSERT only seeds it, so a restart keeps the guard's choice:
+-- The INSERT only seeds it, so a restart keeps the guard's choice:
 --   transom sql "UPDATE keypad SET mode = 'off'"
-CREATE TABLE keypad (id INTEGER PRIMARY KEY, mode TEXT NOT NULL);
+CREATE TABLE keypad (id INTEGER PRIMARY KEY, mode TEXT NOT NULL CHECK (mode IN ('auto', 'on', 'off')));
 INSERT INTO keypad VALUES (1, 'auto') ON CONFLICT DO NOTHING;
 
--- The clock keeps during() and current_date up to date. Any mistyped mode counts as 'auto'.
+-- The clock keeps during() and current_date up to date.
 CREATE QUERY state AS
 SELECT CASE mode
          WHEN 'on' THEN true

@@ -1,5 +1,6 @@
--- Forty pan/tilt cameras know nothing of places. A spreadsheet says how each looks at which:
---   curl -H 'Content-Type: text/csv' --data-binary @aims.csv http://127.0.0.1:7420/v1/tables/aims/rows
+-- Forty pan/tilt cameras know nothing of places. A spreadsheet says how each looks at which, and each
+-- upload takes the place of the last:
+--   curl -T aims.csv http://127.0.0.1:7420/v1/tables/aims/rows
 
 CREATE STREAM motion (place TEXT) USING mqtt WITH (topic = 'motion/{place}');
 

@@ -11,16 +11,21 @@ BINDING PATTERNS FOR valve USING tap { ACTION turn(open) : (done) };
 
 CREATE QUERY wet AS SELECT DISTINCT zone FROM probes WHERE water_leak;
 
--- A reset is ignored while any probe of the zone is still wet.
-CREATE QUERY orders AS
-SELECT ISTREAM zone, false AS open FROM wet
-UNION ALL
-SELECT zone, true FROM resets WHERE zone NOT IN (SELECT zone FROM wet);
+-- How each zone's valve should stand. A zone with no row has its valve left as it is.
+CREATE TABLE orders (zone TEXT PRIMARY KEY, open BOOLEAN NOT NULL);
 
--- A zone that has had no order has no row, so its valve is left as it is.
+CREATE QUERY shut AS
+INSERT INTO orders SELECT ISTREAM zone, false FROM wet
+ON CONFLICT (zone) DO UPDATE SET open = false;
+
+-- A reset is ignored while any probe of the zone is still wet.
+CREATE QUERY reopened AS
+INSERT INTO orders SELECT zone, true FROM resets WHERE zone NOT IN (SELECT zone FROM wet)
+ON CONFLICT (zone) DO UPDATE SET open = true;
+
 CREATE QUERY valves KEEP AS
 SELECT v.zone, v.open, v.done
-FROM orders [PARTITION BY zone ROWS 1] o JOIN valve v ON v.zone = o.zone AND v.open = o.open;
+FROM orders o JOIN valve v ON v.zone = o.zone AND v.open = o.open;
 
 -- A row of `valves` shows only once its call has worked.
 CREATE QUERY still_running AS

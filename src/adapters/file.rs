@@ -48,9 +48,10 @@ impl Adapter for File {
         if path.is_empty() && !is_secret {
             return Err(OptionError::invalid("path", "expected the path of a file"));
         }
-        let label = if is_secret { "its file".to_owned() } else { format!("`{path}`") };
+        let path = std::path::absolute(&*path).unwrap_or_else(|_| path.as_str().into());
+        let label = if is_secret { "its file".to_owned() } else { format!("`{}`", path.display()) };
         let (columns, hints, zone) = (schema.columns.clone(), hints(given)?, given.zone().clone());
-        Ok(Box::new(Follower::new(path.as_str().into(), label, Reader { columns, hints, zone })))
+        Ok(Box::new(Follower::new(path, label, Reader { columns, hints, zone })))
     }
 }
 
@@ -114,6 +115,12 @@ impl Follower {
             self.taken.clone_from(bytes);
         }
         Some(message)
+    }
+
+    /// Whether the file was saved so long ago that a start need not wait to see it stay.
+    fn has_settled(&self) -> bool {
+        let age = self.stamp.and_then(|((_, modified), _)| modified.elapsed().ok());
+        age.is_some_and(|age| age > POLL_INTERVAL * DOUBTFUL_LOOKS)
     }
 
     fn may_have_changed(&mut self) -> bool {
@@ -206,7 +213,9 @@ impl Source for Follower {
                     inlet.ready();
                 }
             }
-            tokio::time::sleep(POLL_INTERVAL).await;
+            if is_ready || !follower.has_settled() {
+                tokio::time::sleep(POLL_INTERVAL).await;
+            }
         }
     }
 }

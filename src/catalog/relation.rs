@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use transom_sdk::{Column, Field, Interval, Schema, Text, Type};
+use transom_sdk::{Column, Field, Interval, Schema, Text, Type, Value};
 
 use super::{
     Catalog, Constraint, Home, Method, OwnOptions, Write, position_of, refuse_repeats, some_of,
@@ -144,6 +144,19 @@ impl Relation {
     /// The one system table whose rows are stored, and can be changed and deleted.
     pub fn is_dead_letters(&self) -> bool {
         matches!(self.kind, Kind::System) && self.schema.name.as_str() == "sys.dead_letters"
+    }
+
+    /// Refuses the `rows` of a file that it follows if they leave out a column with no default,
+    /// whose values a renamed heading would otherwise erase.
+    pub fn check_headings(&self, rows: &[Vec<Option<Value>>]) -> Result<(), String> {
+        let (Kind::Stored { defaults, .. }, Some(row)) = (&self.kind, rows.first()) else {
+            return Ok(());
+        };
+        let mut columns = self.schema.columns.iter().zip(row.iter().zip(defaults));
+        match columns.find(|(_, (value, default))| value.is_none() && default.is_none()) {
+            Some((column, _)) => Err(format!("there is no heading for `{}`", column.name)),
+            None => Ok(()),
+        }
     }
 
     pub fn is_writable(&self) -> bool {

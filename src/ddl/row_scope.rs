@@ -57,6 +57,13 @@ impl<'a> RowScope<'a> {
                 "this is worked out for a row as it is written, so it cannot have a subquery";
             return Err(Diagnostic::error(expr.span, message));
         }
+        // It is worked out once, so the day needs no operator to keep it up to date.
+        if let ExprKind::Call(call) = &mut expr.kind
+            && call.name.is("current_date")
+        {
+            call.name.text = "now".into();
+            expr.kind = ExprKind::Cast(expr.clone().into(), Type::Date);
+        }
         let ExprKind::Column { table, name } = &expr.kind else {
             return expr.children_mut().into_iter().try_for_each(|child| self.resolve(child));
         };

@@ -74,7 +74,10 @@ impl Driver {
             Reading::Row(values) => Some(values),
             _ => None,
         });
-        if let Err(why) = self.replace_rows(table, rows.collect()) {
+        let (rows, relation) = (Vec::from_iter(rows), self.instance.catalog().relation(table));
+        let headings = relation.map_or(Ok(()), |relation| relation.check_headings(&rows));
+        let replace = |()| self.replace_rows(table, rows).map_err(|why| why.to_string());
+        if let Err(why) = headings.and_then(replace) {
             let message = format!("its file was not taken, so it keeps its rows: {why}");
             self.feed(table, [Input::Problem { source: table.clone(), message }]);
         }

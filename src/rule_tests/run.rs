@@ -140,6 +140,7 @@ impl<'a> Run<'a> {
         let mut sheet = Sheet::open(file, columns, Hints::default(), self.zone)?;
         if relation.follows_file {
             let (rows, table) = (sheet.rows()?, relation.schema.name.clone());
+            relation.check_headings(&rows).map_err(|why| anyhow!(why))?;
             self.player.settle()?;
             let engine = &mut self.player.instance().engine;
             let readings = engine.differences(&table, rows)?;

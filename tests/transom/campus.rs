@@ -146,3 +146,17 @@ async fn a_second_name_for_a_gateway_is_noticed_and_disturbs_no_part() {
     until_rows(&manager, "SELECT count(*) AS n FROM sys.nodes", json!([{ "n": 2 }])).await;
     assert_eq!((north.sql(names).await, south.sql(names).await), before);
 }
+
+#[tokio::test]
+async fn a_query_writes_the_rows_of_nodes_to_a_table_of_the_manager() {
+    let hub = Hub::start().await;
+    let (north, south) = tokio::join!(hub.node(AIR), hub.node(AIR));
+    let rules =
+        "CREATE TABLE total (n INTEGER); INSERT INTO total VALUES (0) ON CONFLICT DO NOTHING;
+        CREATE QUERY added AS UPDATE total SET n = n + (co2 - 400) FROM air WHERE co2 > 400";
+    let manager = hub.manager([&north, &south], rules).await;
+    until_rows(&manager, "SELECT state FROM sys.queries", json!([{ "state": "running" }])).await;
+    north.insert("air", json!([{ "co2": 401 }, { "co2": 5 }, { "co2": 410 }])).await;
+    let manager = hub.interrupt(manager, south.insert("air", json!({ "co2": 500 }))).await;
+    until_rows(&manager, "SELECT n FROM total", json!([{ "n": 111 }])).await;
+}

@@ -29,7 +29,7 @@ async fn an_upload_replaces_a_table_by_its_differences_or_not_at_all() {
         ("rooms", "id,name\n1,a\n1,b\n", "two rows have the key id = 1"),
         ("rooms", "id,name\n1,hall\n7,hall\n", "name = hall, which must be UNIQUE"),
         ("rooms", "id,seats\n1,0\n", "id = 1, seats = 0 breaks CHECK (seats > 0)"),
-        ("rooms", "name\nhall\n", "`id` is the key"),
+        ("rooms", "name\nhall\n", "row 1: column `id` is the key"),
         ("rooms", "", "the body is empty"),
         ("motion", "[]", "this is a stream"),
     ] {
@@ -63,22 +63,28 @@ async fn a_crash_neither_doubles_nor_halves_what_was_written() {
 
 #[tokio::test]
 async fn a_table_follows_its_file_but_for_a_version_that_is_wrong() {
-    let rules = "CREATE TABLE days (day DATE PRIMARY KEY) USING file WITH (path = 'days.csv')";
+    let rules = "CREATE TABLE days (day DATE PRIMARY KEY, shut BOOLEAN DEFAULT true) USING file WITH (path = 'days.csv')";
     let files = folder(&[("rules.sql", rules), ("days.csv", "Day\n2026-05-01\n2026-12-25\n")]);
     let path = files.path().join("days.csv");
     let gateway = Gateway::resume(files, |command| command).await;
     let holds = async |gateway: &Gateway, rows: Value| {
         until("the file's rows", async || gateway.rows("days").await == rows).await
     };
-    holds(&gateway, json!([{ "day": "2026-05-01" }, { "day": "2026-12-25" }])).await;
+    holds(
+        &gateway,
+        json!([{ "day": "2026-05-01", "shut": true }, { "day": "2026-12-25", "shut": true }]),
+    )
+    .await;
     fs::write(&path, "Day\n2026-12-25\n").unwrap();
-    holds(&gateway, json!([{ "day": "2026-12-25" }])).await;
+    holds(&gateway, json!([{ "day": "2026-12-25", "shut": true }])).await;
     assert_eq!(put(&gateway, "days", "[]").await.0, 409);
 
     fs::write(&path, "Day\n2026-01-01\n2026-01-01\n").unwrap();
     gateway.process.stderr.after("two rows have the key").await;
+    fs::write(&path, "When,Shut\n2026-01-01,true\n").unwrap();
+    gateway.process.stderr.after("there is no heading for `day`").await;
     let files = gateway.end("TERM").await;
     fs::remove_file(&path).unwrap();
     let gateway = Gateway::resume(files, |command| command).await;
-    assert_eq!(gateway.rows("days").await, json!([{ "day": "2026-12-25" }]));
+    assert_eq!(gateway.rows("days").await, json!([{ "day": "2026-12-25", "shut": true }]));
 }

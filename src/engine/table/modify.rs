@@ -26,8 +26,7 @@ impl Writer<'_> {
             return Ok(None);
         }
         let new = self.assigned(&both, &action.assignments)?;
-        self.delete(&old)?;
-        self.add(new).map(Some)
+        self.exchange(&[old], std::slice::from_ref(&new)).map(|()| Some(new))
     }
 
     /// Carries out what a query does for one `event`. Gives the rows that it wrote or deleted.
@@ -47,19 +46,28 @@ impl Writer<'_> {
                 Ok(Vec::from_iter(written))
             }
             WriteAction::Update { rows, assignments } => {
-                let old = self.take_out(rows, event)?;
-                let update = |old: &Row| {
-                    let new = self.assigned(&extend(old, event), assignments)?;
-                    self.add(new)
-                };
-                old.iter().map(update).collect()
+                let old = self.select(rows, event)?;
+                let new = old.iter().map(|old| self.assigned(&extend(old, event), assignments));
+                let new = new.collect::<Result<Vec<_>, _>>()?;
+                self.exchange(&old, &new).map(|()| new)
             }
-            WriteAction::Delete { rows } => self.take_out(rows, event),
+            WriteAction::Delete { rows } => {
+                let rows = self.select(rows, event)?;
+                rows.iter().try_for_each(|row| self.delete(row)).map(|()| rows)
+            }
         }
     }
 
     fn width(&self) -> usize {
         self.table.schema().columns.len()
+    }
+
+    /// Puts each of `new` in the place of its `old`. All leave before any enters, so that two rows
+    /// may swap keys. One that stays the same is left alone, which spares the disk.
+    fn exchange(&mut self, old: &[Row], new: &[Row]) -> Result<(), String> {
+        let changed = || old.iter().zip(new).filter(|(old, new)| old != new);
+        changed().try_for_each(|(old, _)| self.delete(old))?;
+        changed().try_for_each(|(_, new)| self.add(new.clone()).map(drop))
     }
 
     /// Puts in a row whose key must be new.
@@ -93,8 +101,8 @@ impl Writer<'_> {
         Ok(row.into())
     }
 
-    /// Deletes the rows that `event` concerns, and gives them in order.
-    fn take_out(&mut self, selection: &Selection, event: &[Value]) -> Result<Vec<Row>, String> {
+    /// The rows that `event` concerns, in order.
+    fn select(&mut self, selection: &Selection, event: &[Value]) -> Result<Vec<Row>, String> {
         let candidates = match &selection.key {
             Some(key) => {
                 let key = self.assigned(&extend(&nulls(self.width()), event), key)?;
@@ -109,7 +117,6 @@ impl Writer<'_> {
             rows.extend(self.holds(&selection.condition, &input)?.then_some(row));
         }
         rows.sort();
-        rows.iter().try_for_each(|row| self.delete(row))?;
         Ok(rows)
     }
 }

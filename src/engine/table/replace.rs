@@ -20,11 +20,11 @@ impl Table {
         let (key, stamps) = (self.key_columns(), self.stamped_columns());
         let (mut leaving, mut entering, mut keys) = (Bag::default(), Vec::new(), Map::default());
         leaving.extend(self.held());
-        for values in wanted {
+        for (values, number) in wanted.into_iter().zip(1..) {
             let kept = stamps.iter().filter(|place| values.get(**place) == Some(&None));
             let kept: Vec<_> = kept.copied().collect();
             let mut row = self.complete(values, env)?;
-            self.check_filled(&row)?;
+            self.check_filled(&row).map_err(|why| format!("row {number}: {why}"))?;
             if let Some(old) = self.conflict(&row).filter(|_| !kept.is_empty()) {
                 let mut values = row.to_vec();
                 kept.into_iter().for_each(|place| values[place] = old[place].clone());

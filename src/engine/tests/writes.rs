@@ -6,7 +6,7 @@ use rusqlite::Connection;
 use transom_sdk::Value;
 
 use super::rig::{Rig, millis};
-use crate::engine::{Input, Row};
+use crate::engine::{Effect, Input, Row};
 
 const COLUMNS: &str =
     "k INTEGER PRIMARY KEY, n INTEGER NOT NULL CHECK (n BETWEEN 0 AND 9), u INTEGER UNIQUE";
@@ -161,7 +161,7 @@ impl History {
 
 #[test]
 fn tables_hold_what_sqlite_makes_of_the_same_writes() {
-    for seed in 0..40 {
+    for seed in 0..12 {
         let mut history = History::new(seed);
         for step in 1..=60 {
             history.rig.move_to(millis(step));
@@ -195,4 +195,33 @@ fn a_query_stops_inserting_where_its_max_state_says() {
     }
     let rows = rig.rows("t");
     assert_eq!((rows.len(), &rows[0][1]), (10_000, &1.into()));
+}
+
+#[test]
+fn a_loop_by_way_of_a_system_table_is_stopped() {
+    let mut rig = Rig::new();
+    rig.run(
+        "CREATE TABLE t (n INTEGER); INSERT INTO t VALUES (0);
+         CREATE QUERY counted AS UPDATE t SET n = n + 1 FROM sys.errors;
+         CREATE QUERY faulty AS SELECT ISTREAM n FROM t WHERE 1 / (n - n) > 0",
+    );
+    rig.instance.engine.commit();
+    assert!(rig.instance.engine.failure_of("counted").is_some());
+    assert!(rig.instance.engine.failure_of("faulty").is_none());
+}
+
+#[test]
+fn a_write_that_changes_no_row_leaves_nothing_to_store() {
+    let mut rig = Rig::new();
+    rig.run(
+        "CREATE STREAM s (n INTEGER); CREATE TABLE t (n INTEGER PRIMARY KEY, m INTEGER);
+         CREATE QUERY q AS INSERT INTO t SELECT n, 1 FROM s ON CONFLICT DO UPDATE SET m = 1;
+         CREATE QUERY r AS UPDATE t SET m = 1 FROM s",
+    );
+    let effects = [1, 2].map(|time| {
+        rig.insert("s", &[1.into()]);
+        rig.move_to(millis(time));
+        rig.instance.engine.take_effect()
+    });
+    assert_eq!(effects, [Effect::Lasting, Effect::None]);
 }

@@ -127,3 +127,16 @@ async fn deleting_a_token_ends_even_its_watchers_and_a_slip_changes_nothing() {
     assert_eq!(rig.sql(&admin, "INSERT INTO meter VALUES (2)").await, 200);
     assert_eq!(changes.json().await, json!({ "error": "the token has been revoked" }));
 }
+
+#[tokio::test]
+async fn a_transaction_and_a_replacement_need_the_scope_of_each_table() {
+    let rig = Rig::start().await;
+    let (gateway, token) = (&rig.gateway, rig.issue("meter", &["read", "write:meter"]).await);
+    for (table, status) in [("meter", 200), ("armed", 403)] {
+        let both = format!("BEGIN; DELETE FROM meter; DELETE FROM {table}; COMMIT");
+        let path = format!("/v1/tables/{table}/rows");
+        for request in [gateway.post("/v1/sql", both), gateway.put(&path, "[]")] {
+            assert_eq!(Gateway::answer(request.bearer_auth(&token)).await.0, status, "{table}");
+        }
+    }
+}
