@@ -2,6 +2,7 @@
 
 #[cfg(feature = "file")]
 mod file;
+pub mod webhook;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -44,6 +45,8 @@ fn built_in() -> Vec<Box<dyn Adapter>> {
         Box::new(file::File::default()),
         #[cfg(feature = "http")]
         Box::new(transom_http::Http::default()),
+        #[cfg(feature = "http")]
+        Box::new(transom_http::InfluxDb::default()),
         #[cfg(feature = "mqtt")]
         Box::new(transom_mqtt::Mqtt::default()),
         #[cfg(feature = "mms")]
@@ -56,6 +59,8 @@ fn built_in() -> Vec<Box<dyn Adapter>> {
         Box::new(transom_modbus::Modbus::default()),
         #[cfg(feature = "onvif")]
         Box::new(transom_onvif::Onvif::default()),
+        #[cfg(feature = "postgres")]
+        Box::new(transom_postgres::Postgres::default()),
         #[cfg(feature = "serial")]
         Box::new(transom_serial::Serial::Lines),
         #[cfg(feature = "serial")]
@@ -66,6 +71,7 @@ fn built_in() -> Vec<Box<dyn Adapter>> {
         Box::new(transom_serial::Serial::Vc0706),
         #[cfg(feature = "serial")]
         Box::new(transom_serial::Serial::Visca),
+        Box::new(webhook::Webhook::default()),
         #[cfg(feature = "wot")]
         Box::new(transom_wot::Wot::new(
             transom_http::Http::default(),
@@ -78,6 +84,8 @@ fn built_in() -> Vec<Box<dyn Adapter>> {
 fn feature_of(adapter: &str) -> Option<&str> {
     match adapter {
         "coap" | "exec" | "file" | "http" | "modbus" | "mqtt" | "onvif" | "wot" => Some(adapter),
+        "influxdb" => Some("http"),
+        "postgres" => Some(adapter),
         "program" => Some("exec"),
         "mmsc" | "smtp" | "twilio" => Some("mms"),
         "ld2410" | "pelco_d" | "serial" | "vc0706" | "visca" => Some("serial"),
@@ -131,7 +139,6 @@ impl Adapters {
     }
 
     /// Puts `adapter` in the place of the built-in one of its name.
-    #[cfg(feature = "broker")]
     pub fn with(mut self, adapter: Box<dyn Adapter>) -> Self {
         if let Some(built_in) = self.all.iter_mut().rfind(|it| it.name() == adapter.name()) {
             *built_in = adapter;
@@ -298,7 +305,7 @@ mod tests {
     fn an_adapter_that_is_left_out_is_told_by_its_feature() {
         let instance = Instance::new(Zone::UTC, Timestamp::default(), "test");
         let none = Adapters { all: Vec::new(), zone: Zone::UTC };
-        for adapter in built_in() {
+        for adapter in built_in().into_iter().filter(|it| it.name() != "webhook") {
             let statement = format!("CREATE STREAM s (n INTEGER) USING {}", adapter.name());
             let statements = crate::sql::parse(&statement).unwrap();
             let prepared = instance.prepare(&statements[0], Origin::Request).unwrap();

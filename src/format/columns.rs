@@ -30,8 +30,12 @@ impl Slot for Field {
 
 /// The slot called `name`, with its position. Case is ignored.
 pub fn find<'a, S: Slot>(slots: &'a [S], name: &str) -> Result<(usize, &'a S), String> {
-    let mut numbered = slots.iter().enumerate();
-    (numbered.clone().find(|(_, slot)| slot.name() == name))
-        .or_else(|| numbered.find(|(_, slot)| slot.name().to_lowercase() == name.to_lowercase()))
-        .ok_or_else(|| super::unknown("column", name, slots.iter().map(S::name)))
+    let found = position(slots, name).map(|position| (position, &slots[position]));
+    found.ok_or_else(|| super::unknown("column", name, slots.iter().map(S::name)))
+}
+
+/// As [`find`], where a name that is no slot's is no mistake.
+pub fn position<S: Slot>(slots: &[S], name: &str) -> Option<usize> {
+    let is_alike = |slot: &S| slot.name().to_lowercase() == name.to_lowercase();
+    slots.iter().position(|slot| slot.name() == name).or_else(|| slots.iter().position(is_alike))
 }

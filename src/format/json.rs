@@ -5,10 +5,10 @@ use std::path::Path;
 
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value as Json};
-use transom_sdk::{Blob, Text, Type, Value, Zone};
+use transom_sdk::{Blob, Column, Text, Type, Value, Zone};
 
 use super::columns::{self, Slot};
-use super::{LineError, text};
+use super::{LineError, paths, text};
 
 pub type Object = Map<String, Json>;
 
@@ -32,7 +32,7 @@ impl Key for Text {
     }
 }
 
-impl Key for transom_sdk::Column {
+impl Key for Column {
     fn key(&self) -> &str {
         &self.name
     }
@@ -68,6 +68,15 @@ impl RowReader<'_> {
             }
         }
         Ok(values)
+    }
+
+    /// As [`Self::members`], for a table or stream, whose columns may have a `PATH`.
+    pub fn table_row(
+        &self,
+        columns: &[Column],
+        object: Object,
+    ) -> Result<Vec<Option<Value>>, String> {
+        self.members(columns, &paths::by_column_name(columns, object)?)
     }
 
     fn value(&self, tree: &Json, ty: Type) -> Result<Value, String> {

@@ -4,6 +4,7 @@ pub mod changes;
 pub mod columns;
 pub mod csv;
 pub mod json;
+mod paths;
 pub mod table;
 pub mod text;
 pub mod time;

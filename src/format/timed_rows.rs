@@ -75,7 +75,7 @@ fn read_json(
         let at = if is_column { object.get("at").cloned() } else { object.shift_remove("at") };
         let at = at.map(|at| at.as_str().map_or_else(|| at.to_string(), str::to_owned));
         let at = at.map(|at| time::instant(&at, zone).map_err(|why| format!("`at`: {why}")));
-        take(at.transpose()?, RowReader { zone, folder: None }.members(columns, &object)?)
+        take(at.transpose()?, RowReader { zone, folder: None }.table_row(columns, object)?)
     };
     let mut lines = Lines::new(text::decode(input).map_err(|why| LineError::new(1, why))?);
     while let Some((number, line)) = lines.next().transpose()? {

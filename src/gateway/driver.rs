@@ -229,6 +229,7 @@ impl Driver {
             _ if lease.strong_count() == 0 => {}
             Event::Inputs(inputs) => self.feed(&from, inputs),
             Event::Source(layout, event) => self.handle_source(&from, &layout, event),
+            Event::Submitted(layout, rows, reply) => _ = reply.send(self.submit(&layout, rows)),
             Event::Found { interface, device } => self.found(&from, &interface, *device),
             Event::Lost(name) => self.lost(&from, name),
             Event::GivenUp(letters, kept) => {
@@ -315,7 +316,7 @@ impl Driver {
                 }
                 Part::Node(node) => self.shared.nodes.set_node(&name, Some(node)),
                 Part::Sink(sink, schema) => {
-                    let id = self.router.open(&name, &schema, &mut self.instance);
+                    let id = self.router.open(&name, &schema, sink.delivery(), &mut self.instance);
                     self.new_sinks.push((name, sink, id));
                 }
             }

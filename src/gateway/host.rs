@@ -19,6 +19,7 @@ use super::blobs::Blobs;
 use super::rate_limiter::RateLimiter;
 use super::{BrokerChoice, Settings};
 use crate::adapters::Adapters;
+use crate::adapters::webhook::{Hooks, Webhook};
 use crate::campus::nodes::NodeRegistry;
 use crate::store::history::SegmentFolder;
 use crate::store::{DiskBudget, Store};
@@ -58,6 +59,9 @@ pub struct Shared {
     pub store: Store,
     pub nodes: NodeRegistry,
     pub campus_problems: Mutex<RateLimiter>,
+    pub hooks: Hooks,
+    /// For requests to webhooks that lack the secret, and for those that have it.
+    pub hook_problems: Mutex<[RateLimiter; 2]>,
     pub status: Status,
     pub zone: Zone,
     /// Where adapters run, unless they share the engine's thread.
@@ -82,6 +86,8 @@ impl Shared {
             history,
             nodes: NodeRegistry::new(bridge_broker),
             campus_problems: Mutex::new(RateLimiter::new()),
+            hooks: Hooks::default(),
+            hook_problems: Mutex::new([RateLimiter::per_second(5), RateLimiter::new()]),
             status: Status::default(),
             zone,
             store,
@@ -98,7 +104,7 @@ impl Shared {
     }
 
     pub fn adapters(&self) -> Adapters {
-        let adapters = Adapters::new(self.zone.clone());
+        let adapters = Adapters::new(self.zone.clone()).with(Box::new(Webhook(self.hooks.clone())));
         #[cfg(feature = "broker")]
         if let Some(broker) = self.embedded_broker.get() {
             return adapters.with(Box::new(transom_mqtt::Mqtt::with_broker(broker.clone())));

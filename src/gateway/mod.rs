@@ -36,6 +36,7 @@ mod statements;
 mod tasks;
 mod watchers;
 mod worker;
+mod webhooks;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};

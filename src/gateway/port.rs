@@ -8,7 +8,9 @@ use futures_util::future::BoxFuture;
 use tokio::runtime::Handle as Runtime;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
-use transom_sdk::{Error, Found, Host, Message, Outage, Schema, Text, async_trait};
+use transom_sdk::{
+    Declined, Error, Found, Host, Message, Outage, Reading, Schema, Text, async_trait,
+};
 
 use super::host::Shared;
 use crate::catalog::fold_case;
@@ -28,6 +30,8 @@ pub struct Report {
 pub enum Event {
     Inputs(Vec<Input>),
     Source(Arc<Layout>, SourceEvent),
+    /// Rows whose source waits to hear whether they have entered. A void report has no answer.
+    Submitted(Arc<Layout>, Vec<Reading>, oneshot::Sender<Result<(), Declined>>),
     Found {
         interface: Text,
         device: Box<Found>,

@@ -6,6 +6,7 @@ const PERIOD: Duration = Duration::from_secs(1);
 const MAX_PER_PERIOD: u32 = 50;
 
 pub struct RateLimiter {
+    limit: u32,
     period_start: Instant,
     used: u32,
     withheld: u64,
@@ -13,7 +14,11 @@ pub struct RateLimiter {
 
 impl RateLimiter {
     pub fn new() -> Self {
-        Self { period_start: Instant::now(), used: 0, withheld: 0 }
+        Self::per_second(MAX_PER_PERIOD)
+    }
+
+    pub fn per_second(limit: u32) -> Self {
+        Self { limit, period_start: Instant::now(), used: 0, withheld: 0 }
     }
 
     /// `message`, with a count of those withheld before it, unless it is one too many itself.
@@ -21,13 +26,13 @@ impl RateLimiter {
         if now.duration_since(self.period_start) >= PERIOD {
             (self.period_start, self.used) = (now, 0);
         }
-        if self.used == MAX_PER_PERIOD {
+        if self.used == self.limit {
             self.withheld += 1;
             return None;
         }
         self.used += 1;
         Some(match std::mem::take(&mut self.withheld) {
-            0 if self.used == MAX_PER_PERIOD => format!("{message} (more may be withheld)"),
+            0 if self.used == self.limit => format!("{message} (more may be withheld)"),
             0 => message.to_string(),
             withheld => format!("{message} (after {withheld} more that were not shown)"),
         })

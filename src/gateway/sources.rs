@@ -15,7 +15,8 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::task::coop::unconstrained;
 use tokio_util::task::AbortOnDropHandle;
 use transom_sdk::{
-    Error, Inlet, Message, Outage, Reading, Schema, Source, Text, Value, Zone, async_trait,
+    Declined, Error, Inlet, Message, Outage, Reading, Schema, Source, Text, Value, Zone,
+    async_trait,
 };
 
 use super::Failure;
@@ -248,7 +249,7 @@ impl SourceInlet {
     /// Tells the driver, after all that was told before.
     fn tell(&self, event: SourceEvent) -> Delivery {
         let mut event = Event::Source(self.layout.clone(), event);
-        if blobs_in(&mut event).next().is_none()
+        if blobs_in(readings_of(&mut event)).next().is_none()
             && let Ok(_turn) = self.turn.try_lock()
         {
             match self.port.try_tell(event) {
@@ -259,8 +260,7 @@ impl SourceInlet {
         let (port, turn) = (self.port.clone(), self.turn.clone());
         let work = async move {
             let _turn = turn.lock().await;
-            let blobs = blobs_in(&mut event).collect();
-            port.shared.blobs.offload(blobs).await;
+            offload_blobs(&port, readings_of(&mut event)).await;
             port.tell(event).await;
         };
         Delivery(Some(work.boxed()))
@@ -276,11 +276,14 @@ impl SourceInlet {
     }
 }
 
-fn blobs_in(event: &mut Event) -> impl Iterator<Item = &mut Value> {
-    let readings = match event {
-        Event::Source(_, SourceEvent::Message(message)) => &mut message.readings[..],
+fn readings_of(event: &mut Event) -> &mut [Reading] {
+    match event {
+        Event::Source(_, SourceEvent::Message(message)) => &mut message.readings,
         _ => &mut [],
-    };
+    }
+}
+
+fn blobs_in(readings: &mut [Reading]) -> impl Iterator<Item = &mut Value> {
     let values = readings.iter_mut().flat_map(|reading| match reading {
         Reading::Row(values) => values.as_mut_slice(),
         _ => &mut [],
@@ -288,13 +291,17 @@ fn blobs_in(event: &mut Event) -> impl Iterator<Item = &mut Value> {
     values.flatten().filter(|value| matches!(value, Value::Blob(_)))
 }
 
+async fn offload_blobs(port: &Port, readings: &mut [Reading]) {
+    let blobs = blobs_in(readings).collect();
+    port.shared.blobs.offload(blobs).await;
+}
+
 #[async_trait]
 impl Inlet for SourceInlet {
     fn ready(&self) {
-        let is_current = || self.port.is_current() && self.layout.successor.get().is_none();
         let not_ready = &self.port.shared.status.not_ready;
-        not_ready.send_if_modified(|names| is_current() && names.remove(&self.port.name));
-        if is_current() {
+        not_ready.send_if_modified(|names| self.is_current() && names.remove(&self.port.name));
+        if self.is_current() {
             // It takes its turn now, and goes on by itself if it has to wait.
             unconstrained(self.tell(SourceEvent::Ready).finish()).now_or_never();
         }
@@ -306,6 +313,17 @@ impl Inlet for SourceInlet {
 
     async fn confirmed(&self, before: u64) {
         self.tell(SourceEvent::Confirmed(before)).finish().await;
+    }
+
+    fn is_current(&self) -> bool {
+        self.port.is_current() && self.layout.successor.get().is_none()
+    }
+
+    async fn submit(&self, mut readings: Vec<Reading>) -> Result<(), Declined> {
+        offload_blobs(&self.port, &mut readings).await;
+        let (reply, outcome) = oneshot::channel();
+        self.port.tell(Event::Submitted(self.layout.clone(), readings, reply)).await;
+        outcome.await.unwrap_or(Err(Declined::Closed))
     }
 
     async fn deliver(&self, message: Message) {

@@ -67,7 +67,7 @@ impl Driver {
                 has_files
                     && !matches!(&insert.source.body, QueryBody::Values(rows) if rows.len() > 1)
             }
-            StatementKind::Update { .. } | StatementKind::Delete { .. } => has_files,
+            StatementKind::Update(_) | StatementKind::Delete(_) => has_files,
             StatementKind::Select(_) => true,
             _ => false,
         };

@@ -10,6 +10,7 @@ mod console;
 mod decisions;
 mod health;
 mod history;
+mod hooks;
 mod metrics;
 mod openapi;
 mod plans;
@@ -111,7 +112,8 @@ fn api(
         .route_layer(from_fn_with_state(guard.clone(), access::identify))
         .merge(open_routes())
         .merge(console)
-        .route_layer(from_fn_with_state(guard, access::refuse_other_sites));
+        .route_layer(from_fn_with_state(guard.clone(), access::refuse_other_sites))
+        .merge(hooks::routes(guard));
     let routes = if with_links { routes.merge(link_routes()) } else { routes };
     let (router, paths) = routes.split_for_parts();
     finish(router.layer(Extension(openapi::Document::of(paths))), gateway, reloader)

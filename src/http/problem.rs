@@ -25,7 +25,7 @@ pub struct Details {
     title: &'static str,
     status: u16,
     /// The cause, in words for people.
-    detail: String,
+    pub detail: String,
     /// The line of the body that is at fault.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub line: Option<u64>,

@@ -45,6 +45,12 @@ pub struct Replaced {
     ignored: Vec<String>,
 }
 
+impl Inserted {
+    pub fn rows(inserted: usize) -> Self {
+        Self { inserted, ignored: Vec::new() }
+    }
+}
+
 /// Get a table's present rows
 ///
 /// Needs `read`.
@@ -217,7 +223,7 @@ fn from_json(body: &str, columns: &[Column], zone: &Zone) -> Result<Rows, Proble
                 json::describe_error(&error)
             }
         });
-        let row = members.and_then(|members| reader.members(columns, &members));
+        let row = members.and_then(|members| reader.table_row(columns, members));
         count(row.map_err(at_fault)?, &mut budget)
     };
     let mut rows = Vec::new();

@@ -131,7 +131,7 @@ impl<'a> Events<'a> {
         let table: String = members.get("table")?.ok_or("a line names a `table` or a `service`")?;
         members.only(&["table", "op", "row"], "a change to a table")?;
         let relation = writable(self.catalog, &table)?;
-        let row = self.reader().members(&relation.schema.columns, &members.required("row")?)?;
+        let row = self.reader().table_row(&relation.schema.columns, members.required("row")?)?;
         Ok(change(relation, row, is_deletion))
     }
 

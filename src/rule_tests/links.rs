@@ -55,7 +55,7 @@ impl Links {
                 }
                 Part::Sink(sink, schema) => {
                     let relation = fold_case(&schema.name);
-                    let id = self.router.open(&name, &schema, instance);
+                    let id = self.router.open(&name, &schema, sink.delivery(), instance);
                     self.sinks.insert(id, SinkLink { name, relation, sink });
                 }
                 _ => {}

@@ -18,6 +18,8 @@ const PATTERNS: &[&str] = &[
     r"://[^\s/:']*:((?:[^\s/']|'')+)@",
     // The same with a `/` in it, unless that follows what may be a port.
     r"://[^\s/:'@\[]*:((?:/|\d*[^0-9\s/'@{])(?:[^\s'@]|'')*(?:@[^\s/'@]*)*)@",
+    // The password among the keywords of a connection to PostgreSQL.
+    r#"\b(?:dbname|host|user)=[^\n'"]*?\spassword=((?:[^\s'"]|'')(?:[^\s']|'')*)"#,
     // A parameter of a query or a form, or a member of JSON, unless a template fills it in.
     r"[?&'][\w.-]*(?:password|passwd|pwd|secret|token|api_?key|[_.-]key)=((?:[^\s&'{]|'')(?:[^\s&']|'')*)",
     r"[?&](?:auth|key|pass|sig|signature)=((?:[^\s&'{]|'')(?:[^\s&']|'')*)",
@@ -127,6 +129,7 @@ mod tests {
             ("header.Authorization = 'Bearer k'", "header.Authorization = '***'"),
             ("key = '-----BEGIN PRIVATE KEY-----\nk\n'", "key = '-----BEGIN PRIVATE KEY-----***'"),
             ("url = 'http://h/b?n=1&api_key=k&x=2'", "url = 'http://h/b?n=1&api_key=***&x=2'"),
+            ("url = 'host=db password=k port=1'", "url = 'host=db password=*** port=1'"),
             ("f.path = '/cgi?pwd=k&sig=l'", "f.path = '/cgi?pwd=***&sig=***'"),
             ("payload = 'token=k&text={text}'", "payload = 'token=***&text={text}'"),
             (r#"payload = '{"token": "k"}'"#, r#"payload = '{"token": "***"}'"#),

@@ -28,6 +28,8 @@ pub struct BacklogChanges {
     pub set_aside: Vec<(SinkId, Arc<SetAside>)>,
     pub closed: Vec<SinkId>,
     pub changes: Vec<(SinkId, Change)>,
+    /// Whether the instant must be on disk before they go out, even if it changed no state.
+    pub needs_record: bool,
 }
 
 /// A sink gets the backlog `id`, which is new or was another's.
@@ -121,7 +123,7 @@ impl CommitBuffer {
     pub fn add(
         &mut self,
         record: Option<Record>,
-        BacklogChanges { opened, set_aside, closed, changes }: &mut BacklogChanges,
+        BacklogChanges { opened, set_aside, closed, changes, .. }: &mut BacklogChanges,
     ) -> Vec<(Text, usize)> {
         for OpenBacklog { id, sink, schema, renames } in opened.drain(..) {
             match self.backlogs.get_mut(&id) {

@@ -214,6 +214,7 @@ impl Journal {
         }
         // What time alone did inside a query it will do again, so an idle gateway writes nothing.
         let is_kept = self.wanted.is_some()
+            || backlogs.needs_record
             || effect == Effect::Lasting
             || (effect == Effect::Inner && has_cause);
         while is_kept && let Some(receipts) = self.receipts.pop_unsaved() {

@@ -90,11 +90,12 @@ install_peers() {
         flock 9
         install_packages faketime ffmpeg socat tshark
         once install_conda_peer mediamtx 1.17.1 </dev/null
-        install_packages chromium iproute2 libcoap3-bin openssl python3-venv
+        install_packages chromium curl iproute2 libcoap3-bin openssl python3-venv
         once unpack_daemons avahi-daemon mosquitto </dev/null
         once unpack_daemons mosquitto-clients </dev/null
         once unpack_postgresql </dev/null
         once unpack_daemons lighttpd </dev/null
+        once unpack_daemons influxdb </dev/null
         once install_conda_peer ntfy 2.21.0 </dev/null
         once install_python_peers <"$interop/requirements.txt"
         command -v npm >/dev/null || install_packages npm

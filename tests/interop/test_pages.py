@@ -86,3 +86,23 @@ def test_file(lan: Lan) -> None:
     assert header == "at,room,co2"
     assert row.startswith(file.stem)
     assert row.endswith(",lab,900")
+
+
+def test_webhook(lan: Lan) -> None:
+    env = {"BADGE_SECRET": "b4dge", "DOOR_SECRET": "d0+or/="}
+    gateway = Gateway(lan.gateway, example("adapters/webhook.md"), env=env).ready()
+    badges = gateway.watch("badges")
+    [calls] = examples("adapters/webhook.md", "sh")
+    lan.gateway.run("env", "no_proxy=*", *map("=".join, env.items()), "sh", "-ec", calls)
+    badges.expect("+", {"card": 4711, "door": "east"})
+    contacts = gateway.sql("SELECT * FROM contacts ORDER BY door")
+    assert contacts == [{"door": "east", "open": True}, {"door": "west", "open": False}]
+
+
+def test_a_program_as_a_sink(lan: Lan) -> None:
+    passes = lan.gateway.write("passes.txt", "")
+    [program] = examples("adapters/program.md", "python")
+    script = lan.gateway.write("print_pass.py", program.replace("passes.txt", str(passes)))
+    rules = example("adapters/program.md").replace(script.name, str(script))
+    Gateway(lan.gateway, rules).ready().sql("INSERT INTO visits VALUES ('Ada'), ('Bo')")
+    until("both passes", lambda: passes.read_text() == "Ada\nBo\n")

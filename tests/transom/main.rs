@@ -30,4 +30,5 @@ mod surveillance;
 mod systemd;
 mod tables;
 mod upgrade;
+mod webhooks;
 mod workbench;

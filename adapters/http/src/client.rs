@@ -10,7 +10,7 @@ use reqwest::header::{
 };
 use reqwest::{Certificate, RequestBuilder, Response};
 use transom_sdk::plain::{Check, Method};
-use transom_sdk::{Body, CallError, Error, OptionError, Options, excerpt};
+use transom_sdk::{Body, CallError, Error, OptionError, Options, SinkError, excerpt};
 use transom_web::{Authenticator, Login, explain, parse_url, without_login};
 use url::Url;
 
@@ -35,6 +35,8 @@ pub struct Client {
     is_url_secret: bool,
     /// Whether a peer's words can be shown, with no secret for them to repeat.
     may_quote: bool,
+    /// The peer's phrases that are shown even if its words cannot be.
+    known_phrases: &'static [&'static str],
     // Made on first use. Plain HTTP has its own, which needs no CA bundle.
     plain: OnceLock<Result<reqwest::Client, Error>>,
     secure: OnceLock<Result<reqwest::Client, Error>>,
@@ -53,7 +55,16 @@ impl Client {
     }
 
     pub fn for_webhooks(options: &mut Options) -> Result<Self, OptionError> {
-        let (login, headers) = (Login::from_options(options)?, headers(options)?);
+        Self::for_service(options, "Bearer", &[])
+    }
+
+    /// For a service whose tokens go by this `scheme`, and whose answers have these phrases.
+    pub fn for_service(
+        options: &mut Options,
+        scheme: &str,
+        known_phrases: &'static [&'static str],
+    ) -> Result<Self, OptionError> {
+        let (login, headers) = (Login::from_options(options)?, headers(options, scheme)?);
         let has_token = headers.contains_key(AUTHORIZATION);
         if login.is_some() && (has_token || options.has("token")) {
             return Err(OptionError::invalid("user", "give either a token or a user, not both"));
@@ -68,6 +79,7 @@ impl Client {
             takes_any_name: false,
             is_url_secret: options.is_secret("url"),
             may_quote: !has_token && !options.has_secrets(),
+            known_phrases,
             plain: OnceLock::new(),
             secure: OnceLock::new(),
         };
@@ -169,8 +181,22 @@ impl Client {
 
     /// The status of an answer that is not a success, with the start of its body.
     pub async fn complaint(&self, mut response: Response) -> Error {
-        let words = if self.may_quote { response.chunk().await.ok().flatten() } else { None };
+        let is_read = self.may_quote || !self.known_phrases.is_empty();
+        let words = if is_read { response.chunk().await.ok().flatten() } else { None };
         Error::new(self.summary(&response) + &self.quote(&words.unwrap_or_default()))
+    }
+
+    /// What an answer that is not a success means for a sink's rows.
+    pub async fn sink_error(&self, response: Response) -> SinkError {
+        let (status, pause) = (response.status().as_u16(), retry_after(&response));
+        let why = self.complaint(response).await;
+        match (status, pause) {
+            (_, Some(pause)) => SinkError::Busy(why, pause),
+            (401 | 407 | 425 | 429 | 503, _) => SinkError::Away(why),
+            (400 | 409 | 413 | 414 | 422 | 431, _) => SinkError::Refused(why),
+            // A 404 may be a server that is being deployed, or a room that it does not know.
+            _ => SinkError::Failed(why),
+        }
     }
 
     fn summary(&self, response: &Response) -> String {
@@ -181,7 +207,11 @@ impl Client {
     fn quote(&self, body: &[u8]) -> String {
         match body.trim_ascii() {
             words @ [_, ..] if self.may_quote => format!(": {}", excerpt(words)),
-            _ => String::new(),
+            words => {
+                let words = String::from_utf8_lossy(words);
+                let known = self.known_phrases.iter().find(|phrase| words.contains(**phrase));
+                known.map(|phrase| format!(": {phrase}")).unwrap_or_default()
+            }
         }
     }
 
@@ -212,8 +242,18 @@ impl Client {
     }
 }
 
+/// What a request that got no answer means for a sink's rows.
+pub fn unanswered(why: CallError) -> SinkError {
+    match why {
+        CallError::Refused(why) => SinkError::Refused(why),
+        CallError::Unreachable(why) => SinkError::Away(why),
+        // A server may hang up on one row, or hang over it.
+        why => SinkError::Failed(Error::new(why)),
+    }
+}
+
 /// Reads the options `header."NAME"` and `token`.
-fn headers(options: &mut Options) -> Result<HeaderMap, OptionError> {
+fn headers(options: &mut Options, scheme: &str) -> Result<HeaderMap, OptionError> {
     let mut headers = HeaderMap::new();
     for name in options.members_of("header") {
         let key = Options::key("header", &name);
@@ -224,7 +264,7 @@ fn headers(options: &mut Options) -> Result<HeaderMap, OptionError> {
         }
         headers.extend(options.parsed_with(&key, header_value)?.map(|value| (name, value)));
     }
-    let bearer = |token: &str| header_value(&format!("Bearer {}", token.trim()));
+    let bearer = |token: &str| header_value(&format!("{scheme} {}", token.trim()));
     if let Some(token) = options.parsed_with("token", bearer)?
         && headers.insert(AUTHORIZATION, token).is_some()
     {

@@ -1,4 +1,4 @@
-//! Plain HTTP devices and webhooks for Transom.
+//! Plain HTTP devices, webhooks and InfluxDB for Transom.
 
 mod client;
 mod device;
@@ -7,6 +7,7 @@ mod events;
 #[cfg(any(test, feature = "workbench"))]
 #[doc(hidden)]
 pub mod fuzz;
+mod influxdb;
 mod sse;
 mod webhook;
 
@@ -19,6 +20,7 @@ use transom_sdk::{Schema, Service, Sink};
 use client::Client;
 use device::{Device, Mapping};
 use endpoint::Endpoint;
+pub use influxdb::InfluxDb;
 
 /// How often a declared device is asked for a sign of life.
 const HEARTBEAT: Duration = Duration::from_secs(10);

@@ -1,16 +1,18 @@
-//! A sink that makes a request for each change.
+//! A sink that makes a request for each change, or for each batch of them.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use transom_sdk::plain::{Check, Form, Method};
-use transom_sdk::{Body, CallError, Change, Encoder, Error, Host, OptionError, Options, Schema};
-use transom_sdk::{Outgoing, Sink, SinkError, Template, Value};
-use url::{Position, Url};
+use transom_sdk::{Blob, Column, Type};
+use transom_sdk::{Body, Change, Delivery, Encoder, Error, Host, OptionError, Options, Schema};
+use transom_sdk::{Outgoing, Position, Sink, SinkError, Template, Value};
+use url::Url;
 
-use crate::client::{Client, retry_after};
+use crate::client::{Client, unanswered};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+pub const MAX_BATCH: usize = 5000;
 
 pub struct Webhook {
     url: Template,
@@ -20,6 +22,8 @@ pub struct Webhook {
     forms: Option<Forms>,
     check: Check,
     client: Client,
+    /// Its `batch` is zero if each row is a request of its own.
+    delivery: Delivery,
 }
 
 /// The bodies of a webhook that takes forms.
@@ -68,15 +72,44 @@ impl Webhook {
             }
             Ok((template, sample))
         })?;
-        Ok(Self {
+        let mut delivery = Delivery::default();
+        delivery.batch = options.integer("batch", 1..=MAX_BATCH)?.unwrap_or_default();
+        delivery.pause = options.duration("pause")?.unwrap_or_default();
+        let webhook = Self {
             url,
+            delivery,
             method: options.choice("method", Method::CHOICES)?.unwrap_or(Method::Post),
             timeout: options.duration("timeout")?.unwrap_or(TIMEOUT),
             forms: Forms::new(schema, &encoder.names(), options)?,
             check: Check::new(options)?,
             encoder,
             client: Client::for_webhooks(options)?.calling(&sample),
-        })
+        };
+        match webhook.obstacle_to_batches(schema).filter(|_| options.has("batch")) {
+            Some(why) => Err(OptionError::invalid("batch", why)),
+            None => Ok(webhook),
+        }
+    }
+
+    fn obstacle_to_batches(&self, schema: &Schema) -> Option<&'static str> {
+        let sample = |column: &Column| match column.ty {
+            Type::Blob => Blob::new("\0").into(),
+            _ => Value::Integer(1),
+        };
+        let row: Arc<[Value]> = schema.columns.iter().map(sample).collect();
+        let body = |has_left| self.body(&Change::new(Default::default(), row.clone(), has_left));
+        let (entered, left) = (body(false), body(!schema.is_stream));
+        if (0..=schema.columns.len()).any(|column| self.url.mentions(column)) {
+            Some("a batch goes to one URL, so `url` cannot have a {column}")
+        } else if self.method == Method::Get {
+            Some("a GET has no body to hold the rows")
+        } else if self.forms.is_some() || entered.content[..] == *b"\0" {
+            Some("a form or a BLOB cannot hold several rows")
+        } else if !left.content.is_empty() && left.media_type != entered.media_type {
+            Some("`payload` and `payload_left` must both be JSON, or both be text")
+        } else {
+            None
+        }
     }
 
     fn body(&self, change: &Change) -> Body {
@@ -88,15 +121,34 @@ impl Webhook {
         form.map_or_else(|| self.encoder.encode(change), |it| it.fill(&self.encoder.values(change)))
     }
 
-    async fn send(&self, url: &Url, change: &Change) -> Result<(), SinkError> {
-        let body = (self.method != Method::Get).then(|| self.body(change));
-        let sent = self.client.send(self.method, url, body.as_ref(), |it| it.timeout(self.timeout));
-        let response = sent.await.map_err(|why| match why {
-            CallError::Refused(why) => SinkError::Refused(why),
-            CallError::Unreachable(why) => SinkError::Away(why),
-            // A server may hang up on one row, or hang over it.
-            why => SinkError::Failed(Error::new(why)),
-        })?;
+    /// The body for a batch: a JSON array if its rows are JSON, and else a line for each.
+    fn joined(&self, changes: &[Change]) -> Option<Body> {
+        let mut rows: Vec<_> = changes.iter().map(|change| self.body(change)).collect();
+        rows.retain(|row| !row.content.is_empty());
+        let mut body = rows.first()?.clone();
+        let contents = rows.iter().map(|row| &row.content[..]);
+        body.content = if body.media_type.as_str() == Body::JSON {
+            [b"[", &contents.collect::<Vec<_>>().join(&b',')[..], b"]"].concat().into()
+        } else {
+            // A value must not pass for a row of its own.
+            let flat = |byte: &u8| if b"\r\n".contains(byte) { b' ' } else { *byte };
+            contents.flat_map(|row| row.iter().map(flat).chain(*b"\n")).collect()
+        };
+        Some(body)
+    }
+
+    /// Where a change goes and with what, unless it has no place in a batch.
+    fn request(&self, change: &Change) -> Result<Option<(Url, Option<Body>)>, Error> {
+        let url = render(&self.url, &self.encoder.values(change))?;
+        Ok(match self.delivery.batch {
+            0 => Some((url, (self.method != Method::Get).then(|| self.body(change)))),
+            _ => self.joined(std::slice::from_ref(change)).map(|body| (url, Some(body))),
+        })
+    }
+
+    async fn send(&self, url: &Url, body: Option<&Body>) -> Result<(), SinkError> {
+        let sent = self.client.send(self.method, url, body, |it| it.timeout(self.timeout));
+        let response = sent.await.map_err(unanswered)?;
         match response.status().as_u16() {
             // Whether the row is at fault is not known, as for a 500.
             200..300 if !self.check.is_empty() => {
@@ -108,17 +160,7 @@ impl Webhook {
                 _ = self.client.body(response).await;
                 Ok(())
             }
-            status => {
-                let pause = retry_after(&response);
-                let why = self.client.complaint(response).await;
-                Err(match (status, pause) {
-                    (_, Some(pause)) => SinkError::Busy(why, pause),
-                    (401 | 407 | 425 | 429 | 503, _) => SinkError::Away(why),
-                    (400 | 409 | 413 | 414 | 422 | 431, _) => SinkError::Refused(why),
-                    // A 404 may be a server that is being deployed, or a room that it does not know.
-                    _ => SinkError::Failed(why),
-                })
-            }
+            _ => Err(self.client.sink_error(response).await),
         }
     }
 }
@@ -126,14 +168,31 @@ impl Webhook {
 #[transom_sdk::async_trait]
 impl Sink for Webhook {
     async fn write(&mut self, _: &Arc<dyn Host>, change: &Change) -> Result<(), SinkError> {
-        let url = render(&self.url, &self.encoder.values(change)).map_err(SinkError::Refused)?;
-        self.send(&url, change).await
+        let Some((url, body)) = self.request(change).map_err(SinkError::Refused)? else {
+            return Ok(());
+        };
+        self.send(&url, body.as_ref()).await
+    }
+
+    async fn write_batch(
+        &mut self,
+        _: &Arc<dyn Host>,
+        _: Position,
+        changes: &[Change],
+    ) -> Result<(), SinkError> {
+        let Some(body) = self.joined(changes) else { return Ok(()) };
+        self.send(&render(&self.url, &[]).map_err(SinkError::Refused)?, Some(&body)).await
+    }
+
+    fn delivery(&self) -> Delivery {
+        self.delivery
     }
 
     fn dry_run(&self, change: &Change) -> Result<Outgoing, Error> {
-        let url = render(&self.url, &self.encoder.values(change))?;
-        let body = (self.method != Method::Get).then(|| self.body(change).content);
-        Ok(Outgoing::new(&url[Position::BeforePath..], body.unwrap_or_default()))
+        let empty = || Error::new("its message is empty, and so is left out of its batch");
+        let (url, body) = self.request(change)?.ok_or_else(empty)?;
+        let content = body.map(|body| body.content).unwrap_or_default();
+        Ok(Outgoing::new(&url[url::Position::BeforePath..], content))
     }
 }
 

@@ -108,7 +108,7 @@ impl Test {
 
 /// A path to one place in a message: `$.a["b c"][0]`.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Path(pub(crate) Vec<Step>);
+pub struct Path(pub(crate) Vec<Step>);
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Step {
@@ -129,6 +129,22 @@ impl Path {
     /// Whether it is `$`.
     pub(crate) fn is_whole(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// The key of the message that it starts with, unless it is `$` or starts with a position.
+    pub fn first_key(&self) -> Option<&str> {
+        match self.0.first()? {
+            Step::Name(key) | Step::Key(key) => Some(key),
+            Step::Index(_) => None,
+        }
+    }
+
+    /// What is at this place in `message`.
+    pub fn find<'a>(&self, message: &'a Tree) -> Option<&'a Tree> {
+        self.0.iter().try_fold(message, |json, step| match step {
+            Step::Name(key) | Step::Key(key) => json.get(key.as_str()),
+            Step::Index(index) => json.get(index),
+        })
     }
 }
 

@@ -18,6 +18,24 @@ pub trait Sink: Send {
     /// Writes one change. The gateway holds later ones back, in order, until this returns.
     async fn write(&mut self, host: &Arc<dyn Host>, change: &Change) -> Result<(), SinkError>;
 
+    /// Writes all of `changes` or none. It takes the place of [`write`](Self::write) in a sink whose
+    /// [`Delivery::batch`] is above one. The numbers of the changes count up from that of `first`.
+    ///
+    /// If it is refused or fails, the gateway offers halves until it has the change at fault.
+    async fn write_batch(
+        &mut self,
+        _host: &Arc<dyn Host>,
+        _first: Position,
+        _changes: &[Change],
+    ) -> Result<(), SinkError> {
+        Err(SinkError::Away(Error::new("its adapter asks for batches, and takes none")))
+    }
+
+    /// How it wants its changes. The gateway asks before it opens the sink.
+    fn delivery(&self) -> Delivery {
+        Delivery::default()
+    }
+
     /// Makes the changes written so far survive a power cut, where writing alone does not.
     ///
     /// The gateway calls it before it forgets them. After an error it calls again, later.
@@ -39,6 +57,39 @@ pub trait Sink: Send {
     /// What it would send for this change. Rule tests ask this of a sink that never writes.
     fn dry_run(&self, _: &Change) -> Result<Outgoing, Error> {
         Err(Error::new("its adapter cannot show what it would send"))
+    }
+}
+
+/// How a [`Sink`] is given its changes. By default they come one by one, as fast as it takes them.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Delivery {
+    /// The most changes in one [`Sink::write_batch`]. None waits for a batch to fill.
+    pub batch: usize,
+    /// The least time from the end of one write to the start of the next.
+    pub pause: Duration,
+    /// Whether it tells a repeat by its [`Position`] and its time. Each change is then on the
+    /// gateway's disk before it is offered, so that a crash alters neither.
+    pub deduplicates: bool,
+    /// Whether it keeps a copy of a table. After an edit that adds or renames a column, each row
+    /// with a value there then leaves as it was, and enters as it is.
+    pub mirrors: bool,
+}
+
+/// Where a change is among all that a gateway gives to sinks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Position {
+    /// Tells a sink's backlog from those of the other sinks. It lasts through edits and restarts.
+    pub backlog: i64,
+    /// Counts the changes of that backlog from zero. A table's first changes are all its rows.
+    pub number: i64,
+}
+
+impl Position {
+    /// The change `number` of `backlog`.
+    pub fn new(backlog: i64, number: i64) -> Self {
+        Self { backlog, number }
     }
 }
 

@@ -51,6 +51,28 @@ pub trait Inlet: Send + Sync {
     /// Says that the sender will not again send a message whose [`Receipt::serial`] is below
     /// `before`, nor one from an earlier run. Their receipts are forgotten.
     async fn confirmed(&self, _before: u64) {}
+
+    /// As [`deliver`](Self::deliver), for a sender that waits to hear whether its rows have entered.
+    /// It hands over all of them or none. They are durable only once they are [stored](Self::stored).
+    async fn submit(&self, readings: Vec<Reading>) -> Result<(), Declined> {
+        self.deliver(Message { readings, ..Message::default() }).await;
+        Ok(())
+    }
+
+    /// Whether no edit has replaced or removed the source. One that has is about to be dropped.
+    fn is_current(&self) -> bool {
+        true
+    }
+}
+
+/// Why rows that were [submitted](Inlet::submit) did not enter.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum Declined {
+    /// An edit has left their stream or table with no source, or the gateway is stopping.
+    Closed,
+    /// Their table does not take them.
+    Refused(Error),
 }
 
 /// Why a source hears nothing.

@@ -1,5 +1,6 @@
 //! The sinks that are running. Each has a task, which writes its backlog to its target.
 
+mod batch_size;
 mod dead_letters;
 mod router;
 mod triage;
@@ -54,7 +55,7 @@ impl Sinks {
             if let Err(why) = catch_panic(sink.open(&port.host())).await.flatten() {
                 port.problem(why).await;
             }
-            writer::run(sink, backlog, own_metrics, port).await
+            writer::run(id, sink, backlog, own_metrics, port).await
         };
         self.tasks.insert(id, (self.ports.spawn_on(is_light, name, run), metrics));
     }

@@ -3,10 +3,10 @@
 //! A backlog passes from a sink to the one that replaces it, whatever its name and columns. That of
 //! a sink which is removed or disabled is set aside, for when the edit is undone.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use transom_sdk::{Change, Schema, Text};
+use transom_sdk::{Change, Delivery, Schema, Text};
 
 use crate::catalog::{Role, fold_case};
 use crate::ddl::Instance;
@@ -29,6 +29,8 @@ pub struct Router {
     last_rows: HashMap<Text, Vec<Row>>,
     /// Sinks of tables, which at the instant's end get what they lack of the rows.
     unfilled: Vec<(Outlet, Known)>,
+    /// The sinks that tell repeats by their numbers, which a crash must not give to other changes.
+    deduplicating: HashSet<SinkId>,
     last_id: SinkId,
     backlogs: BacklogChanges,
 }
@@ -97,11 +99,32 @@ impl Router {
     }
 
     /// Gives a sink a backlog, unless it has one. All outputs must have been seen.
-    pub fn open(&mut self, name: &str, schema: &Arc<Schema>, instance: &mut Instance) -> SinkId {
+    pub fn open(
+        &mut self,
+        name: &str,
+        schema: &Arc<Schema>,
+        delivery: Delivery,
+        instance: &mut Instance,
+    ) -> SinkId {
+        let id = match self.open.get(&fold_case(name)) {
+            Some(outlet) => outlet.id,
+            None => self.open_backlog(name, schema, delivery.mirrors, instance),
+        };
+        match delivery.deduplicates {
+            true => self.deduplicating.insert(id),
+            false => self.deduplicating.remove(&id),
+        };
+        id
+    }
+
+    fn open_backlog(
+        &mut self,
+        name: &str,
+        schema: &Arc<Schema>,
+        is_mirror: bool,
+        instance: &mut Instance,
+    ) -> SinkId {
         let sink = fold_case(name);
-        if let Some(outlet) = self.open.get(&sink) {
-            return outlet.id;
-        }
         let former = former_name(instance.catalog(), ObjectKind::Sink, name);
         let take_over = |name| self.take_over(name, &mut instance.engine);
         let old = [&sink].into_iter().chain(&former).find_map(take_over);
@@ -112,7 +135,10 @@ impl Router {
                 renamed = renames(instance.catalog(), &old, schema);
                 if renamed.relation.is_some() || fold_case(&old.name) == fold_case(&schema.name) {
                     let engine = &instance.engine;
-                    known = rows.map(|rows| Known::new(rows, &old, schema, &renamed, engine));
+                    known = rows.map(|rows| match is_mirror {
+                        true => Known::by_mirror(rows, &old, schema, engine),
+                        false => Known::new(rows, &old, schema, &renamed, engine),
+                    });
                 }
                 id
             }
@@ -227,6 +253,9 @@ impl Router {
         let expired =
             self.set_aside.extract_if(|_, (_, set_aside)| set_aside.until <= engine.steady_time());
         self.backlogs.closed.extend(expired.map(|(_, (outlet, _))| outlet.id));
+        self.backlogs.closed.iter().for_each(|id| _ = self.deduplicating.remove(id));
+        self.backlogs.needs_record = !self.deduplicating.is_empty()
+            && self.backlogs.changes.iter().any(|(id, _)| self.deduplicating.contains(id));
         &mut self.backlogs
     }
 }
@@ -241,6 +270,12 @@ impl Known {
             rows: rows.into_iter().map(|(row, _)| row).collect(),
             columns: places.filter_map(|(column, place)| place.map(|_| column)).collect(),
         }
+    }
+
+    /// A copy of the table has NULL in each column whose name is new, and must be told otherwise.
+    fn by_mirror(rows: Vec<Row>, old: &Schema, new: &Schema, engine: &Engine) -> Self {
+        let known = Self::new(rows, old, new, &Renames::default(), engine);
+        Self { columns: (0..new.columns.len()).collect(), ..known }
     }
 
     /// The rows that have left, and then those that have come, each with whether it has left. A

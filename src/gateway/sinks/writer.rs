@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
-use transom_sdk::{Backoff, Change, Error, Host, Schema, Sink, SinkError};
+use transom_sdk::{Backoff, Change, Delivery, Error, Host, Position, Schema, Sink, SinkError};
 
+use super::batch_size::BatchSize;
 use super::triage::{Triage, Verdict};
 use crate::ddl::DeadLetter;
 use crate::gateway::metrics::SinkMetrics;
 use crate::gateway::port::{Event, Port, catch_panic};
 use crate::gateway::rate_limiter::RateLimiter;
-use crate::store::BacklogReader;
+use crate::store::{BacklogReader, SinkId};
 
 /// A write or a flush that takes longer has failed.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -24,14 +25,20 @@ const BATCH: usize = 512;
 const BATCH_TIME: Duration = Duration::from_millis(100);
 
 pub async fn run(
+    id: SinkId,
     sink: Box<dyn Sink>,
     backlog: BacklogReader,
     metrics: Arc<SinkMetrics>,
     port: Arc<Port>,
 ) -> Result<(), Error> {
     let Some(schema) = backlog.schema.clone() else { return Ok(()) };
+    let delivery = sink.delivery();
     let mut writer = Writer {
+        id,
         sink,
+        delivery,
+        batch_size: BatchSize::new(delivery.batch),
+        last_write: None,
         reported_drops: backlog.dropped(),
         backlog,
         triage: Triage::new(!schema.is_stream),
@@ -43,8 +50,10 @@ pub async fn run(
         unflushed: 0,
         metrics,
     };
-    while let Some((first, changes)) = writer.backlog.next(BATCH).await {
-        if writer.deliver(first, &changes).await.is_err() {
+    // One more than a batch shows whether that would end inside an instant.
+    while let Some((first, changes)) = writer.backlog.next(BATCH.max(delivery.batch + 1)).await {
+        // After a pause there may be more changes, or the backlog may be another sink's.
+        if !writer.pause().await && writer.deliver(first, &changes).await.is_err() {
             break;
         }
     }
@@ -55,7 +64,12 @@ pub async fn run(
 struct Stopped;
 
 struct Writer {
+    id: SinkId,
     sink: Box<dyn Sink>,
+    delivery: Delivery,
+    batch_size: BatchSize,
+    /// When the last write ended, if the sink wants a pause after each.
+    last_write: Option<Instant>,
     backlog: BacklogReader,
     schema: Arc<Schema>,
     triage: Triage,
@@ -74,7 +88,10 @@ impl Writer {
     /// Writes some of the oldest `changes`, and deals with one that the target does not take.
     async fn deliver(&mut self, first: i64, changes: &[Change]) -> Result<(), Stopped> {
         self.report_drops().await;
-        let (done, error) = self.write_some(first, changes).await;
+        let (done, error) = match self.delivery.batch > 1 && !self.triage.was_sent_ahead(first) {
+            true => self.write_batch(first, changes).await,
+            false => self.write_some(first, changes).await,
+        };
         let next = first + done as i64;
         if done > 0 {
             self.flush().await?;
@@ -92,19 +109,57 @@ impl Writer {
     /// Says how many changes were written, and why the next was not.
     async fn write_some(&mut self, first: i64, changes: &[Change]) -> (usize, Option<SinkError>) {
         let began = Instant::now();
+        let takes_turns = self.delivery.batch > 1 || !self.delivery.pause.is_zero();
         for (done, (number, change)) in (first..).zip(changes).enumerate() {
             let now = Instant::now();
-            if done > 0 && now - began >= BATCH_TIME {
+            if done > 0 && (takes_turns || now - began >= BATCH_TIME) {
                 return (done, None);
             }
             if !self.triage.was_sent_ahead(number) {
-                match self.write(change).await {
+                match self.write(number, change).await {
                     Ok(()) => self.triage.written(number, now),
                     Err(error) => return (done, Some(error)),
                 }
             }
         }
         (changes.len(), None)
+    }
+
+    /// As [`Self::write_some`], in one write. A change is blamed only once it has failed alone.
+    async fn write_batch(&mut self, first: i64, changes: &[Change]) -> (usize, Option<SinkError>) {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        for (number, change) in (first..).zip(self.batch_size.cut(changes)) {
+            if bytes >= BatchSize::MAX_BYTES || self.triage.was_sent_ahead(number) {
+                break;
+            }
+            let change = match self.with_blobs(change).await {
+                Ok(filled) => filled.unwrap_or_else(|| change.clone()),
+                Err(error) if batch.is_empty() => return (0, Some(error)),
+                Err(_) => break,
+            };
+            bytes += change.row.iter().map(|value| value.footprint()).sum::<usize>();
+            batch.push(change);
+        }
+        match self.offer(first, &batch).await {
+            Ok(()) => {
+                let now = Instant::now();
+                (first..).take(batch.len()).for_each(|number| self.triage.written(number, now));
+                self.batch_size.grow();
+                (batch.len(), None)
+            }
+            Err(SinkError::Refused(_) | SinkError::Failed(_)) if batch.len() > 1 => {
+                self.batch_size.halve(batch.len());
+                (0, None)
+            }
+            Err(error) => (0, Some(error)),
+        }
+    }
+
+    /// Waits for what is left of the sink's pause between writes, and says whether any was.
+    async fn pause(&mut self) -> bool {
+        let Some(last_write) = self.last_write.take() else { return false };
+        sleep(self.delivery.pause.saturating_sub(last_write.elapsed())).await;
+        true
     }
 
     /// Deals with an `error` that the first of `changes` may be to blame for.
@@ -139,7 +194,8 @@ impl Writer {
     }
 
     async fn probe(&mut self, number: i64, change: &Change) -> Result<(), Stopped> {
-        match self.write(change).await {
+        self.pause().await;
+        match self.write(number, change).await {
             Ok(()) => {
                 self.flush().await?;
                 self.triage.overtaken(number, Instant::now());
@@ -156,14 +212,27 @@ impl Writer {
         self.metrics.is_away.store(false, Relaxed);
     }
 
-    async fn write(&mut self, change: &Change) -> Result<(), SinkError> {
+    async fn write(&mut self, number: i64, change: &Change) -> Result<(), SinkError> {
+        let filled = self.with_blobs(change).await?;
+        self.offer(number, std::slice::from_ref(filled.as_ref().unwrap_or(change))).await
+    }
+
+    /// `change` with the bytes of its blobs, if it lacks any.
+    async fn with_blobs(&mut self, change: &Change) -> Result<Option<Change>, SinkError> {
         let filled = self.port.shared.blobs.resolve(&change.row).await;
         let filled = filled.map_err(SinkError::Refused)?;
-        let filled = filled.map(|row| Change::new(change.at, row.into(), change.is_deletion));
-        let writing = self.sink.write(&self.host, filled.as_ref().unwrap_or(change));
+        Ok(filled.map(|row| Change::new(change.at, row.into(), change.is_deletion)))
+    }
+
+    async fn offer(&mut self, first: i64, changes: &[Change]) -> Result<(), SinkError> {
+        let writing = match changes {
+            [change] if self.delivery.batch <= 1 => self.sink.write(&self.host, change),
+            _ => self.sink.write_batch(&self.host, Position::new(self.id, first), changes),
+        };
         let written = timeout(WRITE_TIMEOUT, catch_panic(writing)).await;
+        self.last_write = (!self.delivery.pause.is_zero()).then(Instant::now);
         written.map_err(|_| SinkError::Failed(no_answer()))?.map_err(SinkError::Refused)??;
-        self.unflushed += 1;
+        self.unflushed += changes.len() as u64;
         Ok(())
     }
 

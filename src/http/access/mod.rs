@@ -49,6 +49,29 @@ impl Guard {
         self.0.master.is_some() || self.0.scoped.is_some()
     }
 
+    /// Whether a request that shows these `tokens` may post rows to `table`. A page of another site
+    /// can make a browser send a `GET` that has no `Origin`, so that is told apart too.
+    pub fn may_write(&self, table: &str, tokens: &[String], headers: &HeaderMap) -> bool {
+        if !self.has_tokens() {
+            let site = headers.get("sec-fetch-site");
+            return site.is_none_or(|site| site == "none" || site == "same-origin")
+                && origin::check(headers, self.0.has_tls).is_ok();
+        }
+        let mut grants = tokens.iter().filter_map(|it| self.grant(Some(&Fingerprint::of(it))));
+        grants.any(|grant| grant.allows(&Scope::write(table)))
+    }
+
+    /// Gives what `look_up` finds for a `secret`, no faster than a guess at a token is answered.
+    pub async fn throttled<T>(
+        &self,
+        client: &Client,
+        secret: &str,
+        look_up: impl FnOnce() -> Option<T>,
+    ) -> Option<T> {
+        // Guesses that are held back must not keep others from connecting.
+        self.0.throttle.check((client.address, secret), look_up, || client.mark_waiting()).await
+    }
+
     fn grant(&self, token: Option<&Fingerprint>) -> Option<Arc<Grant>> {
         if !self.has_tokens() || token.is_some() && token == self.0.master.as_ref() {
             return Some(Arc::new(Grant { name: None, scopes: vec![Scope::Admin] }));
@@ -97,10 +120,7 @@ pub async fn identify(
     let token = sent.map(Fingerprint::of);
     let look_up = || guard.grant(token.as_ref());
     let grant = match sent {
-        // Guesses that are held back must not keep others from connecting.
-        Some(sent) => {
-            guard.0.throttle.check((client.address, sent), look_up, || client.mark_waiting()).await
-        }
+        Some(sent) => guard.throttled(&client, sent, look_up).await,
         None => look_up(),
     };
     let Some(grant) = grant else {
@@ -115,7 +135,7 @@ pub async fn identify(
     Ok(next.run(request).await)
 }
 
-fn bearer(headers: &HeaderMap) -> Option<&str> {
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
 }

@@ -124,7 +124,12 @@ impl Site {
         self.drain();
         for connection in connections {
             if let End::Sink(schema) = &connection.end {
-                let sink = self.router.open(&connection.name, schema, &mut self.instance);
+                let sink = self.router.open(
+                    &connection.name,
+                    schema,
+                    Default::default(),
+                    &mut self.instance,
+                );
                 self.sinks.insert(connection.name, sink);
             }
         }

@@ -5,9 +5,9 @@ from pathlib import Path
 PROJECT = Path(__file__).parents[3]
 
 
-def examples(page: str) -> list[str]:
-    """The blocks of SQL on a page of the manual."""
-    pieces = (PROJECT / "docs" / page).read_text().split("```sql\n")
+def examples(page: str, language: str = "sql") -> list[str]:
+    """The blocks of SQL, or of another language, on a page of the manual."""
+    pieces = (PROJECT / "docs" / page).read_text().split(f"```{language}\n")
     return [piece.split("```")[0] for piece in pieces[1:]]
 
 

@@ -1,6 +1,7 @@
 """A PostgreSQL server, and the values that it gives to expressions."""
 
 import json
+import signal
 from typing import Any
 
 from .network import Host
@@ -34,18 +35,30 @@ def number(digits: str) -> int | float:
 
 
 class PostgreSQL:
-    """A server on loopback, which sorts text by code point as Transom does."""
+    """A server on loopback, which sorts text by code point as Transom does.
 
-    def __init__(self, host: Host, zone: str) -> None:
+    With `--listen_addresses` among its `settings`, other hosts can log in by password.
+    """
+
+    def __init__(self, host: Host, zone: str, *settings: Word) -> None:
         self._host = host
         data = host.folder / "postgresql"
         cluster = ["--no-sync", "--auth=trust", "--username=test", "--locale=C.UTF-8"]
         host.run(*NOT_ROOT, *daemon("initdb"), *cluster, data)
-        settings = [f"--timezone={zone}", "--unix_socket_directories=", "--fsync=off", "--jit=off"]
-        server = host.start("postgres", *NOT_ROOT, *daemon("postgres"), "-D", data, *settings)
-        server.wait_for("ready to accept connections")
-        self._server = server
+        with (data / "pg_hba.conf").open("a") as access:
+            print("host all all 192.0.2.0/24 scram-sha-256", file=access)
+        usual = [f"--timezone={zone}", "--unix_socket_directories=", "--fsync=off", "--jit=off"]
+        self._command = [*NOT_ROOT, *daemon("postgres"), "-D", data, *usual, *settings]
+        self.start()
         self.lines(EVALUATE)
+
+    def start(self) -> None:
+        self._server = self._host.start("postgres", *self._command)
+        self._server.wait_for("ready to accept connections")
+
+    def crash(self) -> None:
+        """Ends all its processes at once, so that the next start must recover."""
+        self._server.stop(signal.SIGQUIT)
 
     def lines(self, script: str) -> list[str]:
         """The rows of a script's results."""
@@ -62,4 +75,4 @@ class PostgreSQL:
 
     def stop(self) -> None:
         """Ends it cleanly, since a kill would leave its shared memory behind."""
-        self._server.stop()
+        self._server.stop(signal.SIGINT)

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::{Map, Value as Tree, json};
-use transom_sdk::{Call, Error, MessageBudget, Text, excerpt, plain};
+use transom_sdk::{Call, Change, Error, MessageBudget, Text, excerpt, plain};
 
 /// What a program says.
 #[derive(Debug, PartialEq, Deserialize)]
@@ -50,6 +50,14 @@ pub fn call(id: u64, service: &str, call: &Call) -> Tree {
     let inputs: Tree = serde_json::from_slice(&plain::inputs(call)).unwrap_or_default();
     let (function, key) = (&call.function.name, &call.key);
     json!({ "op": "call", "id": id, "service": service, "function": function, "inputs": inputs, "key": key })
+}
+
+/// `names` are those of the row's columns.
+pub fn change(id: u64, names: &[Text], change: &Change) -> Tree {
+    let values = change.row.iter().map(plain::device_json);
+    let row: Map<String, Tree> = names.iter().map(Text::to_string).zip(values).collect();
+    let op = if change.is_deletion { "delete" } else { "write" };
+    json!({ "op": op, "id": id, "at": change.at.to_string(), "row": row })
 }
 
 pub fn ping(id: u64, service: &str) -> Tree {

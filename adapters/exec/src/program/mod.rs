@@ -5,13 +5,16 @@ mod line;
 mod questions;
 mod rows;
 mod session;
+mod sink;
 
 use transom_sdk::plain::Routes;
-use transom_sdk::{Adapter, Decoder, Discovery, Interface, OptionError, Options, Schema, Source};
+use transom_sdk::{Adapter, Decoder, Discovery, Interface, OptionError, Options, Schema};
+use transom_sdk::{Sink, Source};
 
 use devices::Devices;
 use rows::Rows;
 use session::Launcher;
+use sink::ProgramSink;
 
 /// `USING program`.
 #[derive(Debug, Default)]
@@ -34,6 +37,10 @@ impl Adapter for Program {
     ) -> Result<Box<dyn Source>, OptionError> {
         let decoder = Decoder::new(schema, &[], options)?;
         Ok(Box::new(Rows { decoder, launcher: Launcher::new(&schema.name, options)? }))
+    }
+
+    fn sink(&self, schema: &Schema, options: &mut Options) -> Result<Box<dyn Sink>, OptionError> {
+        Ok(Box::new(ProgramSink::new(schema, options)?))
     }
 
     fn discovery(

@@ -35,7 +35,12 @@ impl Launcher {
         self.command.label()
     }
 
-    pub fn start(&self) -> Result<Session<'_>, Error> {
+    /// Whether what the program says can be shown, with no secret for it to repeat.
+    pub fn may_quote(&self) -> bool {
+        self.may_quote
+    }
+
+    pub fn start(&self) -> Result<Session, Error> {
         let cannot = |why| Error::new(format!("cannot run {}: {why}", self.label()));
         let mut command = self.command.render(&[])?;
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -50,7 +55,8 @@ impl Launcher {
         pipes.spawn(send(unsent, stdin));
         pipes.spawn(log(stderr, self.may_quote.then(|| self.subject.clone())));
         Ok(Session {
-            launcher: self,
+            label: self.label().to_owned(),
+            may_quote: self.may_quote,
             process,
             stdout: BufReader::new(stdout),
             orders,
@@ -60,8 +66,9 @@ impl Launcher {
 }
 
 /// A running program. Dropping this kills it.
-pub struct Session<'a> {
-    launcher: &'a Launcher,
+pub struct Session {
+    label: String,
+    may_quote: bool,
     process: Group,
     stdout: BufReader<ChildStdout>,
     /// Lines for its standard input.
@@ -69,7 +76,7 @@ pub struct Session<'a> {
     _pipes: JoinSet<()>,
 }
 
-impl Session<'_> {
+impl Session {
     /// The next thing that it says, or nothing once it can say no more.
     pub async fn next(&mut self) -> Option<Result<Said, Error>> {
         loop {
@@ -77,15 +84,19 @@ impl Session<'_> {
                 Line::TooLong => return Some(Err(Error::new("a line is longer than 16 MiB"))),
                 Line::Whole(line) if line.trim_ascii().is_empty() => {}
                 Line::Whole(line) => {
-                    return Some(Said::parse(line.trim_ascii(), self.launcher.may_quote));
+                    return Some(Said::parse(line.trim_ascii(), self.may_quote));
                 }
             }
         }
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        !matches!(self.process.0.try_wait(), Ok(None))
+    }
+
     /// Makes sure that it is dead, and says how it ended.
     pub async fn end(mut self) -> Error {
-        let label = self.launcher.label();
+        let label = &self.label;
         // Its output closes a moment before its status can be had.
         match self.process.status_within(std::time::Duration::from_secs(1)).await {
             Some(status) => {

@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex};
 
 use transom_exec::Program;
 use transom_sdk::conformance::{Case, Kit};
-use transom_sdk::testing::{Recorder, TestHost, action, configure, stream};
+use transom_sdk::testing::{Recorder, TestHost, action, change, configure, stream};
 use transom_sdk::{Adapter, Call, CallError, Discovery, Error, Event, Field, Found, Interface};
-use transom_sdk::{Registry, Service, Source, Type, async_trait};
+use transom_sdk::{Registry, Service, Sink, SinkError, Source, Type, async_trait};
 
 use crate::script::Script;
 
@@ -147,4 +147,52 @@ async fn events_arrive_and_each_bad_line_is_reported() {
     let events = Recorder::new();
     service.watch(&TestHost::default().shared(), events.clone()).await;
     assert_eq!(events.take_all().await, ["rang(1)"]);
+}
+
+fn sink(script: &Script) -> Box<dyn Sink> {
+    let read = |options: &mut _| Program::default().sink(&stream(&[("n", Type::Integer)]), options);
+    configure(&[("command", &script.command())], read).unwrap()
+}
+
+/// Runs `handle` for each line, whose `$answer` lacks only its last brace.
+fn answering(handle: &str) -> Script {
+    Script::new(&format!(
+        r#"while read -r line; do
+          id=${{line#*\"id\":}}; answer="{{\"op\":\"answer\",\"id\":${{id%%,*}}"
+          {handle}
+        done"#
+    ))
+}
+
+#[tokio::test]
+async fn the_sink_conforms() {
+    let script = answering(
+        r#"case $(cat how) in Slow) sleep 1;; Hung) continue;; Garbage) echo noise; continue;; Off) exit 1;; esac
+        echo "$line" >>taken; echo "$answer}""#,
+    );
+    let arrived = async || script.read("taken").lines().count();
+    Kit::new(&script).sink(sink(&script), &change(&[7.into()], false), arrived).await.unwrap();
+    let line = r#"{"op":"write","id":1,"at":"1970-01-01T00:00:00Z","row":{"n":7}}"#;
+    assert_eq!(script.read("taken").lines().next(), Some(line));
+}
+
+#[tokio::test]
+async fn a_row_is_written_only_once_the_program_says_so() {
+    let script = answering(
+        r#"case $line in
+          *'"n":1}'*) echo "$answer,\"error\":\"odd\"}";;
+          *'"n":2}'*) echo "$answer,\"error\":\"later\",\"unknown\":true}";;
+          *'"n":3}'*) exit 3;;
+          *) echo chatter; echo "$answer}";;
+        esac"#,
+    );
+    let (mut sink, host) = (sink(&script), TestHost::default().shared());
+    let mut write = async |n: i64| sink.write(&host, &change(&[n.into()], false)).await;
+    assert_eq!(
+        write(1).await,
+        Err(SinkError::Refused(Error::new("sh answered with an error: odd")))
+    );
+    assert!(matches!(write(2).await, Err(SinkError::Failed(_))));
+    assert!(matches!(write(3).await, Err(SinkError::Failed(_))));
+    assert_eq!(write(4).await, Ok(()));
 }

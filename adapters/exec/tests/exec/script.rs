@@ -16,6 +16,11 @@ impl Script {
         Self(folder)
     }
 
+    /// What it has written to a file of its folder.
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.0.path().join(name)).unwrap_or_default()
+    }
+
     pub fn command(&self) -> String {
         format!("sh {}/script", self.0.path().display())
     }

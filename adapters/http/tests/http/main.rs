@@ -4,6 +4,7 @@
 
 mod conformance;
 mod device;
+mod influxdb;
 mod webhook;
 
 use std::net::SocketAddr;

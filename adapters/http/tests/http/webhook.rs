@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use transom_http::Http;
-use transom_sdk::testing::{TestHost, change, configure, stream};
-use transom_sdk::{Adapter, Sink, SinkError, Type};
+use transom_sdk::testing::{TestHost, change, configure, stream, table};
+use transom_sdk::{Adapter, Position, Sink, SinkError, Type};
 
 use crate::{listen, mock};
 
@@ -105,4 +105,32 @@ fn a_row_cannot_choose_the_host() {
         assert!(sink(&[("url", url)]).is_err(), "{url}");
     }
     assert!(sink(&["url", "token", "ca", "payload"].map(|name| (name, "unread:"))).is_ok());
+}
+
+#[tokio::test]
+async fn a_batch_is_a_json_array_or_a_line_for_each_row() {
+    let mut hook = mock(204, "").await;
+    let (host, schema) = (TestHost::default().shared(), table(&[("room", Type::Text)]));
+    let changes = [change(&["a\nb".into()], false), change(&["c".into()], true)];
+    for (payload, body) in [
+        (r#"{"{op}":{room}}"#, r#"[{"+":"a\nb"},{"-":"c"}]"#),
+        ("{op} {room}", r"+ a b\n- c\n"),
+        (r#"{"r":{room}}"#, r#"[{"r":"a\nb"}]"#),
+    ] {
+        let given = [("url", hook.url.as_str()), ("batch", "10"), ("payload", payload)];
+        let mut sink = configure(&given, |options| Http::default().sink(&schema, options)).unwrap();
+        sink.write_batch(&host, Position::new(1, 0), &changes).await.unwrap();
+        assert_eq!(hook.requests.recv().await.unwrap(), format!("POST / {body}"));
+    }
+}
+
+#[test]
+fn a_batch_needs_one_url_and_a_body_that_can_hold_it() {
+    for (url, option, why) in [
+        ("http://a.test/{room}", ("method", "PUT"), "one URL"),
+        ("http://a.test", ("method", "GET"), "no body"),
+        ("http://a.test", ("format", "form"), "a form"),
+    ] {
+        assert!(sink(&[("url", url), ("batch", "10"), option]).err().unwrap().contains(why));
+    }
 }

@@ -162,16 +162,19 @@ pub struct Body {
 }
 
 impl Body {
-    pub(crate) const JSON: &str = "application/json";
-    pub(crate) const TEXT: &str = "text/plain; charset=utf-8";
+    /// The media type of JSON.
+    pub const JSON: &str = "application/json";
+    /// The media type of plain text.
+    pub const TEXT: &str = "text/plain; charset=utf-8";
 
-    pub(crate) fn new(content: impl Into<Bytes>, media_type: &str) -> Self {
+    /// These bytes, of this type.
+    pub fn new(content: impl Into<Bytes>, media_type: &str) -> Self {
         Self { content: content.into(), media_type: media_type.into() }
     }
 }
 
 /// As [`Value::to_json`], except that a device needs a BLOB's bytes.
-pub(crate) fn device_json(value: &Value) -> Tree {
+pub fn device_json(value: &Value) -> Tree {
     if let Value::Blob(blob) = value
         && let Some(content) = blob.content()
     {

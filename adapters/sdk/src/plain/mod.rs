@@ -26,7 +26,7 @@ pub use outputs::Outputs;
 pub use request::{Method, Request};
 
 use crate::payload::encoder::json_object;
-use crate::payload::template::device_json;
+pub use crate::payload::template::device_json;
 use crate::{Call, CallError, Error, Event, Interface, OptionError, Options, ServiceLink};
 use crate::{Text, Value};
 use request::Route;
