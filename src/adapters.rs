@@ -10,12 +10,13 @@ use std::sync::{Arc, OnceLock};
 
 use sha2::{Digest, Sha256};
 use transom_sdk::{
-    Adapter, Discovery, Interface, OptionError, Options, Schema, Service, Setting, Sink, Source,
-    Text, Zone,
+    Adapter, Discovery, Error, HeldOutput, Interface, OptionError, Options, Schema, Service,
+    Setting, Sink, Source, Text, Zone,
 };
 
 use crate::campus::nodes::{self, Node};
 use crate::catalog::{Connection, End};
+use crate::engine::saved::Hold;
 use crate::format::text;
 use crate::sql::ast::{OptionValue, WithOption};
 use crate::sql::{Diagnostic, redact};
@@ -35,6 +36,8 @@ pub fn add(maker: Maker) {
 
 fn built_in() -> Vec<Box<dyn Adapter>> {
     vec![
+        #[cfg(feature = "bacnet")]
+        Box::new(transom_bacnet::Bacnet::default()),
         #[cfg(feature = "coap")]
         Box::new(transom_coap::Coap::default()),
         #[cfg(feature = "exec")]
@@ -85,7 +88,7 @@ fn feature_of(adapter: &str) -> Option<&str> {
     match adapter {
         "coap" | "exec" | "file" | "http" | "modbus" | "mqtt" | "onvif" | "wot" => Some(adapter),
         "influxdb" => Some("http"),
-        "postgres" => Some(adapter),
+        "bacnet" | "postgres" => Some(adapter),
         "program" => Some("exec"),
         "mmsc" | "smtp" | "twilio" => Some("mms"),
         "ld2410" | "pelco_d" | "serial" | "vc0706" | "visca" => Some("serial"),
@@ -163,6 +166,18 @@ impl Adapters {
         let part = part.map_err(|error| locate(&error, connection))?;
         let settings = digest_of_settings(connection, access)?;
         Ok(Link { name: connection.name.clone(), part, settings })
+    }
+
+    /// The output that a stored hold stands for. This touches no device.
+    pub fn held_output(&self, hold: &Hold) -> Result<Arc<dyn HeldOutput>, Error> {
+        let adapter = self.all.iter().find(|adapter| *adapter.name() == *hold.adapter);
+        let lacking = || Error::new(format!("this build has no adapter `{}`", hold.adapter));
+        let adapter = adapter.ok_or_else(lacking)?;
+        let given = hold.options.iter().cloned();
+        let given = given.map(|(name, value)| (name, Setting::Plain(value.into())));
+        let mut options = Options::new(given.collect(), self.zone.clone());
+        let output = catch_unwind(AssertUnwindSafe(|| adapter.held_output(&mut options)));
+        output.map_err(|_| Error::new(PANICKED))?.map_err(Error::new)
     }
 
     fn named(&self, connection: &Connection, access: Access) -> Result<&dyn Adapter, Diagnostic> {

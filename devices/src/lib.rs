@@ -5,12 +5,14 @@
 //! - A [`Lamp`] is known only by its Thing Description.
 //! - A [`Sensor`] publishes motion over MQTT.
 //! - A [`Gadget`] is an off-the-shelf MQTT device, and a [`Meter`] speaks Modbus.
+//! - [`BacnetControllers`] ventilate rooms, on BACnet/IP or behind a router.
 //! - A [`Carrier`] takes picture messages by Twilio's Messages API, as an MMSC, and by SMTP.
 //! - A [`SerialLine`] carries VISCA and Pelco-D heads, a VC0706, an LD2410 and sensors that print.
 //! - An [`OnvifCamera`] has PTZ, snapshots, motion events and WS-Discovery.
 //!
 //! They share no code with the gateway's adapters, so that a mistake on one side shows on the other.
 
+mod bacnet;
 mod camera;
 mod carrier;
 mod coap_sensor;
@@ -26,6 +28,7 @@ mod sensor;
 mod serial;
 mod web;
 
+pub use bacnet::{BacnetConfig, BacnetControllers, BacnetQuirk};
 pub use camera::{Camera, CameraConfig};
 pub use carrier::{Carrier, CarrierConfig, CarrierQuirk, Media, Message};
 pub use coap_sensor::{CoapSensor, CoapSensorConfig, CoapSensorQuirk, Encoding};

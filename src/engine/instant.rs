@@ -32,6 +32,7 @@ impl Engine {
             self.show_queries();
         }
         self.run_queries();
+        self.let_go();
         // What reading `sys.queries` does to a query's figures is not worth showing in turn.
         if shows_queries || self.driver.end.is_some() {
             self.statistics_due = None;
@@ -245,6 +246,9 @@ impl Engine {
     fn follow_up(&mut self, report: Report) {
         match report {
             Report::Send { attempt, method, target, key } => {
+                if let Some((action, _)) = self.kept_action(attempt) {
+                    self.holds.keep(action, Some(target.inputs.clone()));
+                }
                 let call = Call::new(method.function, target.inputs.to_vec(), key);
                 self.emit(Output::Call { attempt, service: target.service, call });
             }

@@ -6,7 +6,7 @@ use transom_sdk::{Call, CallError, Change, Reading, Schema, Text, Timestamp, Val
 
 use super::batch::{Batch, Row};
 use super::circuit::Task;
-use super::saved::{ArchiveChange, AttemptId, QueryId};
+use super::saved::{ArchiveChange, AttemptId, HoldChange, KeptAction, QueryId};
 use crate::catalog::Role;
 
 #[derive(Debug)]
@@ -66,6 +66,8 @@ pub enum Input {
     },
     /// Files of history have been written, or are to go.
     Archive(ArchiveChange),
+    /// An output has been taken for a kept action, released, or lost by its device.
+    Hold(HoldChange),
     /// A query's windows are to take in the retained rows that it was not sent, and fire nothing.
     Refill {
         query: Text,
@@ -105,6 +107,14 @@ pub enum Output {
     },
     /// Nothing waits for this attempt any more.
     Abandon(AttemptId),
+    /// A `KEEP` no longer has a row for an action that it has sent.
+    LetGo {
+        action: KeptAction,
+        /// Whether another query keeps the same action.
+        is_taken_over: bool,
+    },
+    /// The row for which a kept action was last sent has left, and rows with other inputs remain.
+    Outdated(KeptAction),
     Answered {
         ticket: Ticket,
         answer: Result<Answer, String>,

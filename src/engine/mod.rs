@@ -12,6 +12,7 @@ mod define;
 mod dispatch;
 mod exchange;
 mod history;
+mod holds;
 mod instant;
 mod io;
 mod lag;
@@ -45,6 +46,7 @@ use dispatch::Dispatcher;
 pub use exchange::MAX_WAITING;
 pub use exchange::{Bridges, RemoteOutput};
 pub use history::row_maker;
+use holds::Holds;
 pub use io::{Answer, Input, Output, Refusal, Ticket};
 use jiff::fmt::temporal::{DateTimeParser, DateTimePrinter};
 use operator::Evaluator;
@@ -80,6 +82,7 @@ pub struct Engine {
     queries: Queries,
     services: Services,
     dispatcher: Dispatcher,
+    holds: Holds,
     decisions: Decisions,
     outages: Outages,
     writes: Writes,
@@ -133,6 +136,7 @@ impl Engine {
             queries: Queries::default(),
             services: Services::default(),
             dispatcher: Dispatcher::new(key_prefix, now),
+            holds: Holds::default(),
             decisions: Decisions::default(),
             outages: Outages::default(),
             writes: Writes::default(),
@@ -171,6 +175,7 @@ impl Engine {
             max_inline_work: self.max_inline_work,
             services: self.services.save(),
             calls: self.dispatcher.save(),
+            holds: self.holds.save(),
             decisions: self.decisions.iter().cloned().collect(),
             outages: self.outages.save(),
         }
@@ -213,6 +218,7 @@ impl Engine {
             engine.queries.insert(query, &mut engine.tables);
             engine.queries.schedule(id, engine.clock);
         }
+        engine.restore_holds(saved.holds);
         engine.update_pauses();
         engine
     }
@@ -278,6 +284,7 @@ impl Engine {
                 self.presence().event(&service, &event, &values).map_err(Refusal)?
             }
             Input::Archive(change) => self.change_archive(change).map_err(Refusal)?,
+            Input::Hold(change) => self.change_hold(change),
             Input::Refill { query } => {
                 self.settle();
                 self.refill(&fold_case(&query))

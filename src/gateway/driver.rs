@@ -12,6 +12,7 @@ use super::host::Shared;
 use super::metrics::Metrics;
 use super::port::{Event, Inbox, Ports, Report};
 use super::rate_limiter::RateLimiter;
+use super::release::HoldTasks;
 use super::services::Services;
 use super::services::discovery::Discoveries;
 use super::sinks::{Router, Sinks};
@@ -64,11 +65,14 @@ pub struct Driver {
     pub(super) discoveries: Discoveries,
     pub(super) secrets: Secrets,
     pub(super) services: Services,
+    pub(super) holds: HoldTasks,
     pub(super) metrics: Metrics,
     pub(super) tickets: HashMap<Ticket, oneshot::Sender<Result<Answer, String>>>,
     /// What the open instant asks for that must wait until it is in the journal.
     new_sinks: Vec<(Text, Box<dyn Sink>, SinkId)>,
     device_outputs: Vec<Output>,
+    /// Inputs that the open instant has led to, for the next one.
+    pub(super) follow_ups: Vec<Input>,
     log: RateLimiter,
     is_behind: bool,
     /// The clocks as the event loop has just read them.
@@ -95,11 +99,13 @@ impl Driver {
             sinks: Sinks::new(ports.clone()),
             discoveries: Discoveries::new(ports.clone()),
             services: Services::new(ports.clone()),
+            holds: HoldTasks::new(ports.clone()),
             metrics: Metrics::default(),
             secrets: Secrets::new(),
             tickets: HashMap::new(),
             new_sinks: Vec::new(),
             device_outputs: Vec::new(),
+            follow_ups: Vec::new(),
             log: RateLimiter::new(),
             is_behind: false,
             woke: None,
@@ -173,12 +179,17 @@ impl Driver {
             self.sinks.start(id, name, sink, self.journal.store().reader(id), metrics);
         }
         self.services.reconcile_watches(&self.instance.engine);
+        self.reconcile_holds();
         self.metrics.sweep_if_due(&self.instance);
         if self.instance.engine.take_is_history_due() {
             self.shared.history.due.notify_one();
         }
         for output in std::mem::take(&mut self.device_outputs) {
             self.send(output);
+        }
+        if !self.follow_ups.is_empty() {
+            let inputs = std::mem::take(&mut self.follow_ups);
+            self.feed("gateway", inputs);
         }
         ended_sources.into_iter().for_each(|source| self.end_outage(source));
         for (sink, count) in discarded {
@@ -232,6 +243,9 @@ impl Driver {
             Event::Submitted(layout, rows, reply) => _ = reply.send(self.submit(&layout, rows)),
             Event::Found { interface, device } => self.found(&from, &interface, *device),
             Event::Lost(name) => self.lost(&from, name),
+            Event::Released(output) => self.released(output),
+            Event::Lapsed(output) => self.lapsed(&output),
+            Event::Rows(reply) => _ = self.instance.engine.rows(&from).map(|rows| reply.send(rows)),
             Event::GivenUp(letters, kept) => {
                 let inputs = self.sinks.dead_letters.add(&mut self.instance, &from, letters);
                 self.feed(&from, inputs);
@@ -253,6 +267,7 @@ impl Driver {
         self.instant(|driver| {
             if driver.admit_or_report(discovery, input) {
                 driver.services.add(device.name, device.service, Some(discovery.clone()));
+                driver.follow_edited_holds();
             }
         });
     }
@@ -321,6 +336,7 @@ impl Driver {
                 }
             }
         }
+        self.follow_edited_holds();
     }
 
     /// Sends the lines that are ready, and forgets the recorders that have ended.
@@ -330,7 +346,7 @@ impl Driver {
         }
     }
 
-    fn drain(&mut self) {
+    pub(super) fn drain(&mut self) {
         while let Some(output) = self.journal.poll(&mut self.instance.engine) {
             self.router.see(&output);
             self.recorders.iter_mut().for_each(|recorder| recorder.see_output(&output));
@@ -342,15 +358,16 @@ impl Driver {
     fn send(&mut self, output: Output) {
         match output {
             Output::Call { attempt, service, call } if !call.function.is_action => {
-                self.services.call(attempt, service, call, Barrier::default(), true);
+                self.services.call(attempt, service, call, Barrier::default(), true, Ok(vec![]));
             }
             Output::Call { attempt, service, call } => {
+                let clearance = self.holds.take_clearance(attempt);
                 match self.journal.is_in_doubt(&self.instance.engine, &service, &call) {
                     true => self.services.withhold(attempt, service),
                     false => {
                         let may_repeat = self.instance.is_at_least_once(&service, &call.function);
                         let barrier = self.journal.store().barrier();
-                        self.services.call(attempt, service, call, barrier, may_repeat);
+                        self.services.call(attempt, service, call, barrier, may_repeat, clearance);
                     }
                 }
             }
@@ -369,6 +386,12 @@ impl Driver {
                 }
                 self.watchers.deliver(&mut self.instance.engine, &relation, at, &changes);
             }
+            Output::Call { attempt, ref service, ref call } if call.function.is_action => {
+                self.claim(attempt, service, call);
+                self.device_outputs.push(output)
+            }
+            Output::Outdated(action) => self.outdated(action),
+            Output::LetGo { .. } => self.holds.mark_dirty(),
             Output::Call { .. } | Output::Ping { .. } | Output::Abandon(_) => {
                 self.device_outputs.push(output)
             }

@@ -15,7 +15,7 @@ use transom_sdk::{
 use super::host::Shared;
 use crate::catalog::fold_case;
 use crate::ddl::DeadLetter;
-use crate::engine::{self, Input};
+use crate::engine::{self, Answer, Input};
 use crate::store::Barrier;
 
 /// What an adapter's task tells the driver.
@@ -39,6 +39,11 @@ pub enum Event {
     Lost(Text),
     /// A step of the query has been taken.
     TaskDone(engine::Task),
+    /// A held output has been released, or its device has lost it.
+    Released(Text),
+    Lapsed(Text),
+    /// Asks for the rows of a source's table.
+    Rows(oneshot::Sender<Answer>),
     /// Rows that a sink has given up on. The answer comes once they are in `sys.dead_letters`.
     GivenUp(Vec<DeadLetter>, oneshot::Sender<()>),
     /// Asks for the barrier that lifts once all that the task has reported is on disk.

@@ -342,6 +342,19 @@ impl Inlet for SourceInlet {
     async fn next_commit(&self) {
         _ = self.barrier(Event::NextCommit).await;
     }
+
+    async fn rows(&self) -> Vec<Vec<transom_sdk::Value>> {
+        drop(self.turn.lock().await);
+        let (reply, answer) = oneshot::channel();
+        self.port.tell(Event::Rows(reply)).await;
+        let Ok(answer) = answer.await else { return Vec::new() };
+        let place = |name| answer.columns.iter().position(|column| column == name);
+        let places: Vec<_> = self.layout.schema.columns.iter().map(|it| place(&it.name)).collect();
+        let rows = answer.rows.iter().map(|row| {
+            places.iter().map(|place| place.map(|it| row[it].clone()).unwrap_or_default()).collect()
+        });
+        rows.collect()
+    }
 }
 
 #[cfg(test)]

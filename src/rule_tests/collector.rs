@@ -21,6 +21,7 @@ pub const QUERIES: &str = "queries";
 pub const ACTIONS: &str = "actions";
 pub const FUNCTIONS: &str = "functions";
 pub const ERRORS: &str = "errors";
+pub const RELEASES: &str = "releases";
 
 pub struct Collector {
     pub watched: Vec<String>,
@@ -45,6 +46,13 @@ impl Observer for Collector {
                 }
             }
             Output::Call { service, call, .. } => self.call(now, service, call),
+            // Most devices hold nothing, so a script that watches one does not get these.
+            Output::LetGo { action, is_taken_over: false } => self.note(Effect {
+                at: Some(now),
+                head: format!("release {}.{}", action.service, action.function),
+                detail: Detail::Fields(Vec::new()),
+                names: vec![RELEASES.into()],
+            }),
             Output::Answered { answer: Ok(answer), .. } => self.answer(answer),
             Output::Answered { answer: Err(why), .. } => self.reply("refused", why),
             Output::Problem { source, message } => {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use transom_sdk::{Timestamp, Zone};
 
-use super::collector::{ACTIONS, Collector, ERRORS, FUNCTIONS, QUERIES};
+use super::collector::{ACTIONS, Collector, ERRORS, FUNCTIONS, QUERIES, RELEASES};
 use super::devices::Devices;
 use super::diff::{Anchor, DiffLine, Difference, compare};
 use super::lexer::{Fragment, Line, Parsed};
@@ -226,7 +226,7 @@ impl<'a> Run<'a> {
     fn subject(&mut self, written: Fragment) -> Parsed<(String, Option<Relation>)> {
         let (name, catalog) = (written.plain()?, self.player.instance().catalog());
         let mut known: Vec<String> = self.devices.names().collect();
-        known.extend([QUERIES, ACTIONS, FUNCTIONS, ERRORS, SINKS].map(str::to_owned));
+        known.extend([QUERIES, ACTIONS, FUNCTIONS, ERRORS, RELEASES, SINKS].map(str::to_owned));
         known.extend(catalog.relation_names().map(str::to_owned));
         for entry in catalog.entries() {
             if let Object::Interface(interface) = &entry.object {

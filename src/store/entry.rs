@@ -9,7 +9,7 @@ use transom_sdk::{Call, CallError, Error, Reading, Text, Timestamp, Value};
 use super::codec;
 use crate::ddl::CampusInput;
 use crate::ddl::saved::Receipts;
-use crate::engine::saved::ArchiveChange;
+use crate::engine::saved::{ArchiveChange, HoldChange};
 use crate::engine::{AttemptId, Input};
 
 #[derive(Serialize, Deserialize)]
@@ -88,6 +88,7 @@ enum SavedInput {
         values: Vec<Value>,
     },
     Archive(ArchiveChange),
+    Hold(HoldChange),
     Refill {
         query: Text,
     },

@@ -16,6 +16,7 @@ mod edges;
 mod golden;
 mod heavy;
 mod history;
+mod holds;
 mod kills;
 mod manual;
 mod mixed_building;

@@ -1,6 +1,8 @@
 use std::sync::Arc;
 
-use crate::{Discovery, Interface, OptionError, Options, Schema, Service, Sink, Source};
+use crate::{
+    Discovery, HeldOutput, Interface, OptionError, Options, Schema, Service, Sink, Source,
+};
 
 /// A protocol: the `mqtt` in `USING mqtt`.
 ///
@@ -33,5 +35,10 @@ pub trait Adapter: Send + Sync + 'static {
     /// `CREATE DISCOVERY … USING`.
     fn discovery(&self, _: &Interface, _: &mut Options) -> Result<Box<dyn Discovery>, OptionError> {
         Err(OptionError::unsupported(self.name(), "discovery"))
+    }
+
+    /// The output of a [`Hold`](crate::Hold) that one of its services gave, from that hold's options.
+    fn held_output(&self, _: &mut Options) -> Result<Arc<dyn HeldOutput>, OptionError> {
+        Err(OptionError::new(format!("the `{}` adapter holds no outputs", self.name())))
     }
 }

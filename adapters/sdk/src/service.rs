@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::{Error, Function, Host, Text, Value};
+use crate::{Error, Function, Hold, Host, Text, Value};
 
 /// A device that can be called.
 ///
@@ -18,6 +18,14 @@ pub trait Service: Send + Sync {
 
     /// Reports the device's events and its presence until dropped.
     async fn watch(&self, _: &Arc<dyn Host>, _: Arc<dyn ServiceLink>) {}
+
+    /// The outputs that the action of this name takes over until they are released. It does no I/O.
+    ///
+    /// When a `KEEP` no longer has a row for the action, the gateway releases them. Until then it
+    /// refuses every other call that would set one.
+    fn holds(&self, _action: &str) -> Vec<Hold> {
+        Vec::new()
+    }
 
     /// Where the device is, for `sys.services`. It holds no secret.
     fn address(&self) -> String;

@@ -63,6 +63,12 @@ pub trait Inlet: Send + Sync {
     fn is_current(&self) -> bool {
         true
     }
+
+    /// The rows that the source's table has now, which may be from an earlier run. A source that
+    /// finds out its keys as it goes needs them to delete what has gone meanwhile.
+    async fn rows(&self) -> Vec<Vec<Value>> {
+        Vec::new()
+    }
 }
 
 /// Why rows that were [submitted](Inlet::submit) did not enter.

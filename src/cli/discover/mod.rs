@@ -1,5 +1,7 @@
 //! `transom discover`
 
+#[cfg(feature = "bacnet")]
+mod bacnet;
 mod offers;
 mod statements;
 
@@ -21,7 +23,7 @@ use offers::Offers;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only this service type, such as _coap._udp
+    /// Only this service type, such as _coap._udp, or only `bacnet`
     #[arg(value_name = "TYPE")]
     service_type: Option<String>,
     /// Where to look
@@ -33,13 +35,36 @@ pub struct Args {
     /// Text is SQL, with the findings as its comments
     #[arg(long, default_value = "text")]
     format: Format,
+    #[cfg(feature = "bacnet")]
+    #[command(flatten)]
+    bacnet: bacnet::Args,
 }
 
 /// By service type and instance.
 type Findings = BTreeMap<(Text, Text), Announcement>;
 
 pub async fn run(args: Args) -> Result<()> {
-    let findings = listen(&args).await?;
+    #[cfg(feature = "bacnet")]
+    match args.service_type.as_deref() {
+        Some(only) if only.eq_ignore_ascii_case("bacnet") => {
+            let networks = bacnet::Networks::survey(&args.bacnet, &args.mdns, args.period).await;
+            if networks.is_empty() {
+                _ = writeln!(io::stderr(), "No BACnet device answered.");
+            }
+            return Ok(networks.write(&mut io::stdout().lock(), args.format)?);
+        }
+        None => {
+            let survey = bacnet::Networks::survey(&args.bacnet, &args.mdns, args.period);
+            let (findings, networks) = tokio::join!(listen(&args), survey);
+            write(&args, findings?).await?;
+            return Ok(networks.write(&mut io::stdout().lock(), args.format)?);
+        }
+        Some(_) => {}
+    }
+    write(&args, listen(&args).await?).await
+}
+
+async fn write(args: &Args, findings: Findings) -> Result<()> {
     if findings.is_empty() {
         _ = writeln!(io::stderr(), "Nothing announced itself by mDNS.");
     }

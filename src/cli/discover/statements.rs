@@ -43,7 +43,7 @@ fn addresses(seen: &Announcement) -> String {
     seen.addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }
 
-fn comment(out: &mut dyn Write, text: &str) -> io::Result<()> {
+pub fn comment(out: &mut dyn Write, text: &str) -> io::Result<()> {
     writeln!(out, "-- {}", printable(text))
 }
 

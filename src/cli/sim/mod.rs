@@ -1,5 +1,6 @@
 //! `transom sim`
 
+mod bacnet;
 mod camera;
 mod coap_motion;
 mod fault;
@@ -47,6 +48,8 @@ pub enum Device {
     Motion(MotionArgs),
     /// An off-the-shelf MQTT device with a motion sensor and a relay, which prints each switching
     Mqtt(gadget::Args),
+    /// A room controller with a damper and a fan, which speaks BACnet/IP
+    Bacnet(bacnet::Args),
     /// An electricity meter with relays, which speaks Modbus
     Modbus(meter::Args),
     /// An MMS carrier with Twilio's API, an MMSC and SMTP, which prints what it delivers
@@ -110,6 +113,7 @@ pub async fn run(device: Device) -> Result<()> {
             Device::Lamp(args) => lamp::run(args).await,
             Device::Motion(args) => motion(args).await,
             Device::Mqtt(args) => gadget::run(args).await,
+            Device::Bacnet(args) => bacnet::run(args).await,
             Device::Modbus(args) => meter::run(args).await,
             Device::Carrier(args) => carrier(args).await,
         }

@@ -33,7 +33,7 @@ use task::Suspension;
 pub use task::Task;
 use transom_sdk::{Text, Timestamp};
 
-use super::batch::{Map, state_size};
+use super::batch::{Bag, Map, state_size};
 use super::dispatch::Dispatcher;
 use super::operator::{AnyOperator, Evaluator, Operator};
 use super::saved::{
@@ -292,6 +292,28 @@ impl Circuit {
 
     pub fn program(&self) -> &Arc<Program> {
         &self.program
+    }
+
+    /// The calls of a kept action that have been done, and whose rows stand.
+    pub fn done_calls(
+        &self,
+        action: &saved::KeptAction,
+    ) -> impl Iterator<Item = (CallId, &saved::CallShape, saved::Target)> {
+        let binds = self.nodes.iter().filter_map(|node| match &node.operator {
+            AnyOperator::Bind(bind) => Some(bind),
+            _ => None,
+        });
+        binds.flat_map(|bind| bind.kept_calls()).filter(move |(.., target)| {
+            target.service == action.service && target.function == action.function
+        })
+    }
+
+    /// Each function that it calls, with the services for which that is a kept action with rows.
+    pub fn kept(&self) -> impl Iterator<Item = (&Text, &Map<Text, Bag>)> {
+        self.nodes.iter().filter_map(|node| match &node.operator {
+            AnyOperator::Invoke(invoke) => Some(invoke.kept()),
+            _ => None,
+        })
     }
 
     /// For giving its scans and those of earlier plans other names, which changes nothing that runs.

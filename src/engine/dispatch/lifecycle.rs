@@ -98,6 +98,7 @@ impl Dispatcher {
 
     /// Cancels those calls of `query` that `is_cancelled` picks.
     pub fn cancel_calls_of(&mut self, query: QueryId, is_cancelled: impl Fn(&Call) -> bool) {
+        self.cancelled_queries.insert(query);
         self.calls_of(query, is_cancelled).into_iter().for_each(|id| self.cancel(id));
     }
 

@@ -7,6 +7,7 @@ mod absence;
 mod call;
 mod device;
 mod health;
+mod kept;
 mod lifecycle;
 mod queue;
 
@@ -42,6 +43,9 @@ pub struct Dispatcher {
     devices: Map<Text, DeviceQueue>,
     /// The devices that may have something to send.
     dirty: BTreeSet<Text>,
+    /// The devices, and the queries, whose kept actions may no longer be wanted.
+    touched: BTreeSet<Text>,
+    cancelled_queries: BTreeSet<QueryId>,
     /// Each parked call, under its own service and under those that can take over.
     parked: BTreeSet<(Text, CallId)>,
     /// The services on which an unfinished instant of a query may still act.
@@ -72,6 +76,8 @@ impl Dispatcher {
             attempts: Map::default(),
             devices: Map::default(),
             dirty: BTreeSet::new(),
+            touched: BTreeSet::new(),
+            cancelled_queries: BTreeSet::new(),
             parked: BTreeSet::new(),
             reservations: BTreeMap::new(),
             timers: Timers::default(),
@@ -329,6 +335,7 @@ impl Dispatcher {
             {
                 self.devices.swap_remove(&service);
             }
+            self.touched.insert(service);
         }
     }
 

@@ -4,7 +4,7 @@ use transom_sdk::Value;
 
 use super::{Context, Feedback, Inputs, Operator, Save, StopReason};
 use crate::engine::batch::{Bag, Batch, Map, Row, consolidate, extend, nulls, pick};
-use crate::engine::saved::{CallId, CallResult, CallShape, Item, OnFailure};
+use crate::engine::saved::{CallId, CallResult, CallShape, Item, OnFailure, Target};
 use crate::expr::Env;
 
 /// The binding operator: holds each row until its call ends, then gives it once per row of the answer.
@@ -80,6 +80,16 @@ impl Bind {
     /// How many of its calls have not ended.
     pub fn unanswered(&self) -> usize {
         self.unanswered
+    }
+
+    /// The calls of its rows that have ended `ok`, if they are kept.
+    pub fn kept_calls(&self) -> impl Iterator<Item = (CallId, &CallShape, Target)> {
+        let kept = self.call.terms.keep.into_iter().flat_map(|_| &self.bound);
+        let done = kept.filter(|(_, bound)| bound.ending.as_ref().is_some_and(CallResult::is_ok));
+        done.filter_map(|(call, bound)| {
+            let (row, _) = bound.rows.iter().next()?;
+            Some((*call, &*self.call, self.call.target(row)?))
+        })
     }
 
     /// Has another row chosen in the place of one that failed, though its candidate stays.

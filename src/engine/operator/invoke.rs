@@ -1,10 +1,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use transom_sdk::Value;
+use transom_sdk::{Text, Value};
 
 use super::{CandidateServices, Context, Inputs, Operator, Save};
-use crate::engine::batch::{Batch, Map, Row, canonical, extend, key_of, pick};
+use crate::engine::batch::{Bag, Batch, Map, Row, canonical, extend, key_of, pick};
 use crate::engine::dispatch::device_time;
 use crate::engine::saved::{CallId, CallResult, CallShape, Item, Request, Target};
 use crate::expr::Env;
@@ -17,11 +17,13 @@ pub struct Invoke {
     call: Arc<CallShape>,
     /// The calls of the rows that stand, one for each copy.
     standing: Map<Row, Vec<CallId>>,
+    /// If it is a kept action, the inputs of those calls, by service.
+    kept: Map<Text, Bag>,
 }
 
 impl CallShape {
     /// Nothing, for the row of NULLs that a `LEFT JOIN` gives.
-    fn target(&self, row: &[Value]) -> Option<Target> {
+    pub(super) fn target(&self, row: &[Value]) -> Option<Target> {
         let service = row[self.service].as_text()?.clone();
         Some(Target {
             service,
@@ -95,12 +97,28 @@ fn resume(carried: Item, request: &Request, cx: &mut Context<'_>) -> Option<Call
 
 impl Invoke {
     pub fn new(call: Arc<CallShape>) -> Self {
-        Self { call, standing: Map::default() }
+        Self { call, standing: Map::default(), kept: Map::default() }
+    }
+
+    /// Its function, and the services for which rows stand, if it is a kept action.
+    pub fn kept(&self) -> (&Text, &Map<Text, Bag>) {
+        (&self.call.method.function.name, &self.kept)
+    }
+
+    fn count_kept(&mut self, row: &[Value], copies: i64) {
+        let is_kept = self.call.terms.keep.is_some() && self.call.method.function.is_action;
+        let Some(service) = row[self.call.service].as_text().filter(|_| is_kept) else { return };
+        let inputs = self.kept.entry(service.clone()).or_default();
+        inputs.add(pick(row, &self.call.inputs), copies);
+        if inputs.is_empty() {
+            self.kept.swap_remove(service);
+        }
     }
 
     fn enter(&mut self, row: &Row, target: Target, cx: &mut Context<'_>) -> CallId {
         let call = self.call.call_for(row, target, cx);
         self.standing.entry(row.clone()).or_default().push(call);
+        self.count_kept(row, 1);
         call
     }
 
@@ -114,6 +132,10 @@ impl Invoke {
             self.standing.swap_remove(row);
         }
         cx.dispatcher.stop_keeping(call);
+        if self.kept.contains_key(&target.service) {
+            self.count_kept(row, -1);
+            cx.dispatcher.touch(&target.service);
+        }
         cx.calls.spare.entry((self.call.site, target)).or_default().push(call);
         Some(call)
     }
@@ -147,6 +169,7 @@ impl Operator for Invoke {
 
     fn restore(&mut self, items: Vec<Item>, _: &mut Env) {
         for item in items {
+            self.count_kept(&item.row, 1);
             self.standing.entry(item.row.clone()).or_default().extend(item.number(0).map(CallId));
         }
     }

@@ -226,6 +226,26 @@ impl Query {
         !self.feed.lateness.is_zero() || self.start.is_some() || self.lag.since.is_some()
     }
 
+    /// The kept actions for which it has rows.
+    pub fn kept_actions(&self) -> impl Iterator<Item = saved::KeptAction> {
+        let circuits = self.earlier_circuits().chain([&self.circuit]);
+        circuits.flat_map(Circuit::kept).flat_map(|(function, services)| {
+            services.keys().map(|service| saved::KeptAction {
+                service: service.clone(),
+                function: function.clone(),
+                query: self.caller.id,
+            })
+        })
+    }
+
+    /// Whether it has a row for `action`, with these `inputs` if they are given, or has yet to start
+    /// and find out.
+    pub fn may_keep(&self, action: &saved::KeptAction, inputs: Option<&super::Row>) -> bool {
+        let own = self.circuit.kept().filter(|(function, _)| **function == action.function);
+        let mut rows = own.filter_map(|(_, services)| services.get(&action.service));
+        self.start.is_some() || rows.any(|rows| inputs.is_none_or(|it| rows.count(it) > 0))
+    }
+
     fn earlier_circuits(&self) -> impl Iterator<Item = &Circuit> {
         self.draining.iter().chain(self.predecessor.iter().map(|it| &it.circuit))
     }

@@ -200,6 +200,38 @@ pub struct Caller {
     pub is_observer: bool,
 }
 
+/// An action of a service, as one `KEEP` query calls it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct KeptAction {
+    pub service: Text,
+    pub function: Text,
+    pub query: QueryId,
+}
+
+/// An output that a kept action may have set, and that has yet to be released.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    /// These three are the adapter's own account of it.
+    pub output: Text,
+    pub adapter: Text,
+    pub options: Vec<(Text, Text)>,
+    pub action: KeptAction,
+    /// The name of the action's query.
+    pub query: Text,
+    /// Those that the action was last sent with.
+    pub inputs: Row,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum HoldChange {
+    Taken(Hold),
+    Released {
+        output: Text,
+    },
+    /// The device no longer has what this action set, so it is sent again.
+    Lapsed(KeptAction),
+}
+
 /// Which function of which service, with which inputs.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Target {

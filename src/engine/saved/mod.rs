@@ -62,6 +62,8 @@ pub struct Engine {
     pub decisions: Vec<Decision>,
     #[serde(default)]
     pub outages: Outages,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holds: Vec<Hold>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -5,13 +5,17 @@ mod link;
 
 use std::collections::HashMap;
 use std::iter;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use tokio::task::{AbortHandle, JoinSet};
-use transom_sdk::{Call, CallError, Error, Host, Service, ServiceLink, Text, Value, async_trait};
+use transom_sdk::{
+    Call, CallError, Error, Hold, Host, Service, ServiceLink, Text, Value, async_trait,
+};
 
 use self::link::ExplainingLink;
 use super::port::{Port, Ports, Task, catch_panic};
+use super::release::Clearance;
 use crate::adapters::address_of;
 use crate::engine::{AttemptId, Engine, Input};
 use crate::store::Barrier;
@@ -101,6 +105,16 @@ impl Services {
         self.devices.retain(|_, device| !device.discovery.as_ref().is_some_and(is_it));
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.devices.contains_key(&name.to_lowercase())
+    }
+
+    /// The outputs that an action holds. The engine's thread asks, and must outlive a panic.
+    pub fn holds(&self, name: &str, action: &str) -> Vec<Hold> {
+        let Some(device) = self.devices.get(&name.to_lowercase()) else { return Vec::new() };
+        catch_unwind(AssertUnwindSafe(|| device.service.holds(action))).unwrap_or_default()
+    }
+
     pub fn is_idle(&self) -> bool {
         self.in_flight.is_empty()
     }
@@ -118,6 +132,7 @@ impl Services {
         mut call: Call,
         barrier: Barrier,
         may_repeat: bool,
+        clearance: Clearance,
     ) {
         let (shared, run) = (self.ports.shared.clone(), self.run);
         self.spawn(attempt, name, |service, host| async move {
@@ -128,6 +143,9 @@ impl Services {
                 Err(why) => {
                     return Err(CallError::Refused(Error::new(format!("it was not sent: {why}"))));
                 }
+            }
+            for release in clearance.map_err(CallError::Refused)? {
+                release.attempt(&host).await.map_err(CallError::Unreachable)?;
             }
             let filled = shared.blobs.resolve(&call.inputs).await.map_err(CallError::Refused)?;
             call.inputs = filled.unwrap_or(call.inputs);

@@ -87,6 +87,7 @@ pub fn checkpoint(bytes: &[u8], zone: &Zone) -> Result<(Replanned, Checkpoint)> 
             archives: saved::Archives::default(),
             queries: Vec::new(),
             removed_queries: Vec::new(),
+            holds: Vec::new(),
             failures: failures.collect(),
             manual_calls: old.manual_calls.into_iter().collect(),
             statistics_due: old.census,

@@ -183,6 +183,7 @@ impl Desk {
                     format!("{service}.{}({})", call.function.name, list(&call.inputs)),
                 );
             }
+            Output::LetGo { .. } | Output::Outdated(_) => {}
             Output::Ping { attempt, service } => self.send(attempt, format!("{service}.ping")),
             Output::Abandon(attempt) => self.open.retain(|(open, _)| *open != attempt),
             Output::Changes { relation, changes, .. } if relation.name.as_str() == "sys.calls" => {

@@ -142,6 +142,7 @@ impl<'a> Building<'a> {
                 Output::Call { attempt, service, call } => self.send(attempt, &service, Some(call)),
                 Output::Ping { attempt, service } => self.send(attempt, &service, None),
                 Output::Abandon(attempt) => self.abandon(attempt),
+                Output::LetGo { .. } | Output::Outdated(_) => {}
                 Output::Changes { relation, at, changes } => {
                     for (row, weight) in changes {
                         self.note_change(Change {
