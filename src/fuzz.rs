@@ -8,7 +8,7 @@ use transom_sdk::{Column, Decoder, Options, Schema, Template, Type, Value, Zone}
 use crate::replay::{self, Form, Recording};
 use crate::rules::{Report, RulesFile};
 
-const TYPES: [Type; 9] = [
+const TYPES: [Type; 10] = [
     Type::Boolean,
     Type::Integer,
     Type::Float,
@@ -18,6 +18,7 @@ const TYPES: [Type; 9] = [
     Type::Blob,
     Type::Json,
     Type::Date,
+    Type::Time,
 ];
 
 const SCHEMA: &str = "

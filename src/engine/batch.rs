@@ -212,7 +212,8 @@ pub fn value_size(value: &Value) -> usize {
         Value::Text(text) => 1 + text.len(),
         Value::Json(json) => 1 + json_size(json),
         Value::Blob(blob) => 48 + blob.content().map_or(0, |content| content.len()),
-        Value::Float(_) | Value::Timestamp(_) | Value::Interval(_) | Value::Date(_) => 8,
+        Value::Float(_) | Value::Timestamp(_) | Value::Interval(_) => 8,
+        Value::Date(_) | Value::Time(_) => 8,
     }
 }
 

@@ -138,6 +138,11 @@ impl<K: Ord + Clone, T: Ord + Copy> Timers<K, T> {
         self.0.first().map(|(at, _)| *at)
     }
 
+    /// Those that [`Self::pop_due`] would give, with their times.
+    pub fn due_by(&self, now: T) -> impl Iterator<Item = (T, &K)> {
+        self.0.iter().map(|(at, key)| (*at, key)).take_while(move |(at, _)| *at <= now)
+    }
+
     pub fn pop_due(&mut self, now: T) -> Option<K> {
         self.next().filter(|at| *at <= now)?;
         self.0.pop_first().map(|(_, key)| key)

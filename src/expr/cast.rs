@@ -1,7 +1,7 @@
 //! `CAST`.
 
 use serde::de::IgnoredAny;
-use transom_sdk::{Blob, Date, Type, Value, Zone, excerpt};
+use transom_sdk::{Blob, Date, Time, Type, Value, Zone, excerpt};
 
 /// Whether `CAST` goes from one type to the other.
 pub fn can_cast(from: Type, to: Type) -> bool {
@@ -9,7 +9,11 @@ pub fn can_cast(from: Type, to: Type) -> bool {
     let holds_anything = |ty| matches!(ty, Type::Text | Type::Json);
     let is_time = |ty| matches!(ty, Type::Timestamp | Type::Date);
     let are_alike = (is_number(from) && is_number(to)) || (is_time(from) && is_time(to));
-    from == to || holds_anything(from) || holds_anything(to) || are_alike
+    let is_clock = matches!(
+        (from, to),
+        (Type::Timestamp | Type::Interval, Type::Time) | (Type::Time, Type::Interval)
+    );
+    from == to || holds_anything(from) || holds_anything(to) || are_alike || is_clock
 }
 
 /// The value as that type, or why it is not one. A FLOAT is rounded to an INTEGER, halves away from
@@ -26,6 +30,7 @@ pub fn cast(value: &Value, to: Type, zone: &Zone) -> Result<Value, String> {
         (Value::Integer(_) | Value::Float(_), Type::Boolean) => {
             Ok((value.as_f64() != Some(0.0)).into())
         }
+        (Value::Interval(length), Type::Time) => Ok(Time::default().wrapping_add(*length).into()),
         (Value::Blob(_), Type::Text) => Ok(value.to_string().into()),
         // A device means seconds since 1970 by a number, but a person means a day by `20260301`.
         (Value::Text(text), Type::Timestamp) if text.trim().len() == 8 => {

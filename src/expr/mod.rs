@@ -7,6 +7,7 @@ mod cast;
 mod comparison;
 mod counter;
 mod display;
+mod ema;
 mod eval;
 mod faulted;
 mod interval;
@@ -25,8 +26,10 @@ pub use bind::{Scope, bind, bind_aggregate, check_depth, check_terms, compare, c
 pub use cast::{can_cast, cast};
 pub use comparison::Comparison;
 pub use counter::increase;
+pub use ema::Ema;
 pub use eval::Env;
 pub use library::is_function;
+pub use overload::built_in;
 pub use sort::{SortKey, SortValue};
 pub use tree::{ColumnId, Expr};
 pub use types::{Mismatch, Typed, coerce, common_type, unify};

@@ -33,8 +33,10 @@ impl Typed {
     /// Whether this is a text literal that spells a value of that type, with nothing left over.
     pub(super) fn spells(&self, ty: Type, zone: &Zone) -> bool {
         let read = |ty| cast(&self.text_literal()?.into(), ty, zone).ok();
-        read(ty).is_some_and(|value| {
-            ty != Type::Date || value.as_timestamp(zone).map(Value::from) == read(Type::Timestamp)
+        read(ty).is_some_and(|value| match ty {
+            Type::Date => value.as_timestamp(zone).map(Value::from) == read(Type::Timestamp),
+            Type::Time => read(Type::Timestamp).is_none(),
+            _ => true,
         })
     }
 
@@ -53,6 +55,7 @@ impl Typed {
 pub fn is_implicit(from: Type, to: Type) -> bool {
     match (from, to) {
         (Type::Integer, Type::Float) | (Type::Text | Type::Date, Type::Timestamp) => true,
+        (Type::Time, Type::Interval) => true,
         (Type::Json, _) => !matches!(to, Type::Blob | Type::Date),
         _ => from == to,
     }
@@ -100,8 +103,8 @@ pub fn unify<'a>(
 }
 
 /// Gives an expression the type `to`, by a cast that need not be written: of NULL, of INTEGER to
-/// FLOAT, of TEXT or DATE to TIMESTAMP, of JSON to a scalar, or of a text literal to a type that it
-/// spells. Where a DATE is declared, any time gives its day.
+/// FLOAT, of TEXT or DATE to TIMESTAMP, of TIME to INTERVAL, of JSON to a scalar, or of a text literal
+/// to a type that it spells. Where a DATE is declared, any time gives its day.
 pub fn coerce(
     typed: Typed,
     to: Type,
@@ -130,6 +133,9 @@ pub fn advise_cast(error: Diagnostic, found: &Typed, wanted: Type) -> Diagnostic
             let ty = if is_number(wanted) { Type::Float } else { wanted };
             format!("`->>` gives TEXT: write `(x ->> 'key')::{ty}`, or use `->`")
         }
+        (Some(Type::Time), Type::Timestamp) => {
+            "`at::TIME` is a timestamp's time of day, and `day + time` a timestamp".to_owned()
+        }
         (Some(from), _) if can_cast(from, wanted) => format!("write `CAST(… AS {wanted})`"),
         (Some(from), Type::Timestamp) if is_number(from) => {
             "`to_timestamp(x)` reads seconds since 1970".to_owned()
@@ -137,7 +143,9 @@ pub fn advise_cast(error: Diagnostic, found: &Typed, wanted: Type) -> Diagnostic
         (Some(from), Type::Interval) if is_number(from) => {
             "give the number a unit: `x * INTERVAL '1 second'`".to_owned()
         }
-        (Some(Type::Timestamp | Type::Date | Type::Interval), _) if is_number(wanted) => {
+        (Some(Type::Timestamp | Type::Date | Type::Time | Type::Interval), _)
+            if is_number(wanted) =>
+        {
             "`extract(epoch FROM x)` gives its seconds".to_owned()
         }
         _ => "no cast leads from one to the other".to_owned(),

@@ -73,7 +73,11 @@ impl<'a> Explainer<'a> {
             Op::Values { rows, .. } => format!("Values ({} rows)", rows.len()),
             Op::Clock(ClockFunction::During(hours), _) => format!("Clock: during {hours}"),
             Op::Clock(_, column) => format!("Clock: {}", self.plan.label(*column)),
-            Op::Ticks(_, period) => format!("Ticks every {period}"),
+            Op::Timed { condition, .. } => format!("Clock: {}", expr(condition)),
+            Op::Ticks(grid, period) => match grid.time_of_day() {
+                Some(time) => format!("Ticks every {period} at {time}"),
+                None => format!("Ticks every {period}"),
+            },
             Op::Shared { index, .. } if self.shown.contains(index) => {
                 format!("Shared #{}, as above", index + 1)
             }
@@ -119,9 +123,12 @@ impl<'a> Explainer<'a> {
                 format!("Over{}: {}", self.by(key), self.plan.label(*output))
             }
             Op::Held { period, key } => {
+                let period = period.map_column(|it| self.plan.label(it));
                 format!("Held for {period}{}", self.by(key.as_deref().unwrap_or_default()))
             }
-            Op::Throttle { period, key } => format!("Throttle {period}{}", self.by(key)),
+            Op::Throttle { period, key } => {
+                format!("Throttle {}{}", period.map_column(|it| self.plan.label(it)), self.by(key))
+            }
             Op::Gate(_) => "Selection: not throttled".to_owned(),
             Op::Emit(StreamKind::Istream) => "IStream".to_owned(),
             Op::Emit(StreamKind::Dstream) => "DStream".to_owned(),

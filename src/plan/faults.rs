@@ -129,6 +129,9 @@ impl<'a> FaultFlags<'a> {
             (Op::Unnest { array, element, .. }, [input]) if *element == column => {
                 self.of_expr(input, array)?
             }
+            (Op::Timed { condition, output }, [input]) if *output == column => {
+                self.of_expr(input, condition)?
+            }
             (Op::Over { function, arguments, key, output }, [input]) if *output == column => {
                 // The others pass over a NULL.
                 let is_shown =

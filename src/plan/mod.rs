@@ -19,7 +19,7 @@ pub use draft::Mode;
 pub use node::Node;
 pub use op::{
     AnalyticFunction, Call, CallSite, Candidates, ClockFunction, Combination, Fill, GapFill, Join,
-    JoinKind, OnFailure, Op, Reading, RelationKind, StreamKind, Top, WhenAway, Window,
+    JoinKind, Length, OnFailure, Op, Reading, RelationKind, StreamKind, Top, WhenAway, Window,
 };
 use transom_sdk::{Column, Schema, Text, Type};
 

@@ -1,5 +1,6 @@
 //! What each operator of a plan does, and which columns it reads.
 
+use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -74,12 +75,17 @@ pub enum Op {
         key: Vec<ColumnId>,
         output: ColumnId,
     },
+    /// Adds a condition on the present time, which can change only at the times that its columns hold.
+    Timed {
+        condition: Expr,
+        output: ColumnId,
+    },
     Held {
-        period: Interval,
+        period: Length<ColumnId>,
         key: Option<Vec<ColumnId>>,
     },
     Throttle {
-        period: Interval,
+        period: Length<ColumnId>,
         key: Vec<ColumnId>,
     },
     /// Drops rows that the next throttle above is sure to drop, before calls are made for them.
@@ -101,6 +107,45 @@ pub enum Op {
     /// Ends a `LEFT JOIN` on a virtual table, given the left rows and the served ones. The columns
     /// are those of the left side that decide how a row is served.
     Pad(Vec<ColumnId>),
+}
+
+/// How long `HELD FOR` or `THROTTLE` lasts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Length<C> {
+    Fixed(Interval),
+    /// Each row has its own.
+    Column(C),
+}
+
+impl<C> Length<C> {
+    /// How long a throttle remembers a row, in case a later one comes with a greater length.
+    pub const MEMORY: Interval = Interval { months: 0, days: 30, nanos: 0 };
+
+    pub fn column(self) -> Option<C> {
+        if let Self::Column(column) = self { Some(column) } else { None }
+    }
+
+    pub fn map_column<D>(self, rename: impl FnOnce(C) -> D) -> Length<D> {
+        match self {
+            Self::Fixed(length) => Length::Fixed(length),
+            Self::Column(column) => Length::Column(rename(column)),
+        }
+    }
+
+    /// The length, or as much as is remembered of rows that each have their own.
+    pub fn horizon(self) -> Interval {
+        if let Self::Fixed(length) = self { length } else { Self::MEMORY }
+    }
+}
+
+impl<C: fmt::Display> fmt::Display for Length<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(length) => length.fmt(f),
+            Self::Column(column) => column.fmt(f),
+        }
+    }
 }
 
 /// What a scan gives.
@@ -236,6 +281,7 @@ pub enum AnalyticFunction {
     RowNumber,
     Newest,
     AllSeen,
+    Ema,
 }
 
 impl AnalyticFunction {
@@ -336,9 +382,12 @@ impl Op {
             }
             Self::Window(Window::ByValue { key, column, .. }) => [key, &[*column][..]].concat(),
             Self::Window(Window::Batch { key, on, .. }) => [key, on.as_slice()].concat(),
+            Self::Timed { condition, .. } => condition.columns(),
+            Self::Held { period, key } => {
+                key.iter().flatten().copied().chain(period.column()).collect()
+            }
+            Self::Throttle { period, key } => [key, period.column().as_slice()].concat(),
             Self::Window(Window::Rows { key, .. } | Window::Session { key, .. })
-            | Self::Held { key: Some(key), .. }
-            | Self::Throttle { key, .. }
             | Self::Gate(key)
             | Self::Pad(key) => key.clone(),
             Self::Invoke(call) => call

@@ -131,6 +131,7 @@ fn push(mut node: Node, mut conditions: Vec<Expr>) -> Node {
             below[0] = take_within(&mut conditions, &key.iter().copied().collect())
         }
         Op::Unnest { .. }
+        | Op::Timed { .. }
         | Op::Sort(_)
         | Op::Window(
             Window::Now | Window::Unbounded(_) | Window::Range(_) | Window::Sliding { .. },
@@ -313,7 +314,7 @@ fn keeps_rows(node: &Node) -> bool {
     match node.op {
         Op::Window(Window::Now | Window::Unbounded(_)) => false,
         Op::Window(_) | Op::Invoke(_) | Op::Pad(_) | Op::Held { .. } | Op::Throttle { .. } => true,
-        Op::Join(_) | Op::Top(_) | Op::Strike(_) => {
+        Op::Join(_) | Op::Top(_) | Op::Strike(_) | Op::Timed { .. } => {
             node.inputs.iter().any(|input| input.relation_kind() == RelationKind::Table)
         }
         _ => false,

@@ -45,8 +45,12 @@ impl Plan {
             Op::Bind { .. } => Some("each row until its call ends".to_owned()),
             Op::Over { key, .. } if key.is_empty() => Some("one value".to_owned()),
             Op::Over { .. } => Some("a value per key".to_owned()),
-            Op::Throttle { period, key } if key.is_empty() => Some(format!("one row for {period}")),
-            Op::Throttle { period, .. } => Some(format!("a row per key for {period}")),
+            Op::Timed { .. } if stands => Some(of_inputs()),
+            Op::Throttle { period, key } => {
+                let rows = if key.is_empty() { "one row" } else { "a row per key" };
+                let or_more = period.column().map_or("", |_| ", or its length if that is more");
+                Some(format!("{rows} for {}{or_more}", period.horizon()))
+            }
             _ => None,
         }
     }
@@ -144,6 +148,7 @@ fn kept_by(op: &Op) -> Option<&'static str> {
         | Op::Top(_)
         | Op::Combine(Some(_), _)
         | Op::Held { .. }
+        | Op::Timed { .. }
         | Op::Invoke(_)
         | Op::Emit(StreamKind::Rstream) => Some("every row"),
         _ => None,

@@ -102,9 +102,10 @@ pub fn reach(engine: &Engine, queries: impl IntoIterator<Item = Key>) -> Duratio
                 Op::Scan(scan) => {
                     reaches.get(&fold_case(&scan.schema.name)).copied().unwrap_or_default()
                 }
-                Op::Held { period, .. }
-                | Op::Throttle { period, .. }
-                | Op::Window(
+                Op::Held { period, .. } | Op::Throttle { period, .. } => {
+                    period.horizon().to_duration().saturating_mul(9) / 8
+                }
+                Op::Window(
                     Window::Range(period)
                     | Window::Sliding { range: period, .. }
                     | Window::Session { gap: period, .. },

@@ -176,7 +176,12 @@ impl DryRun {
         let prepared = self.instance.prepare(statement, Origin::RulesFile)?;
         prepared.warnings().iter().for_each(|warning| report.diagnostic(file, warning));
         lints::refuse_insert_from_stream(statement, self.instance.catalog())?;
-        lints::warnings(statement).iter().for_each(|warning| report.diagnostic(file, warning));
+        let is_stream = |name: &str| {
+            self.instance.catalog().relation(name).is_some_and(|it| it.schema.is_stream)
+        };
+        lints::warnings(statement, &is_stream)
+            .iter()
+            .for_each(|warning| report.diagnostic(file, warning));
         if let Some(warning) = out_of_place(statement) {
             report.diagnostic(file, &warning);
             return Ok(());

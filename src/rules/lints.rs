@@ -1,27 +1,33 @@
 //! Warnings for queries that are valid SQL, and would silently fail to do what they seem to.
 
-use transom_sdk::{Type, Value};
+use transom_sdk::{Time, Type, Value, Zone};
 
 use crate::catalog::Catalog;
 use crate::sql::Diagnostic;
-use crate::sql::ast::BinaryOp::{Eq, Greater, GreaterOrEq, Less, LessOrEq};
+use crate::sql::ast::BinaryOp::{Divide, Eq, Greater, GreaterOrEq, Less, LessOrEq};
 use crate::sql::ast::{
     BinaryOp, Definition, Expr, ExprKind, Query, QueryBody, Select, SelectItem, Statement,
-    StatementKind, TableRef, TableSource,
+    StatementKind, StreamKind, TableRef, TableSource,
 };
 
-const LINTS: [fn(&Select) -> Option<Diagnostic>; 4] =
-    [empty_group, restarted_hold, age_of_a_row, overlapping_latch];
+const LINTS: [fn(&Select) -> Option<Diagnostic>; 6] =
+    [empty_group, restarted_hold, overlapping_latch, empty_range, unseen_rows, truncated_field];
 
-pub fn warnings(statement: &Statement) -> Vec<Diagnostic> {
+/// `is_stream` tells that of a relation's name.
+pub fn warnings(statement: &Statement, is_stream: &dyn Fn(&str) -> bool) -> Vec<Diagnostic> {
     let StatementKind::Create(create) = &statement.kind else { return Vec::new() };
     let queries = match &create.definition {
         Definition::Query(definition) => vec![&definition.query],
         Definition::Write(definition) => read_by(&definition.query),
         _ => Vec::new(),
     };
-    let selects = queries.into_iter().flat_map(selects);
-    selects.flat_map(|select| LINTS.iter().filter_map(move |lint| lint(select))).collect()
+    let mut found = Vec::new();
+    for (query, select) in queries.into_iter().flat_map(selects) {
+        found.extend(LINTS.iter().filter_map(|lint| lint(select)));
+        found.extend(age_of_a_row(select, is_stream));
+        found.extend(repeated_alert(query, select));
+    }
+    found
 }
 
 /// The queries that give a write its rows.
@@ -45,7 +51,7 @@ pub fn refuse_insert_from_stream(
     catalog: &Catalog,
 ) -> Result<(), Diagnostic> {
     let StatementKind::Insert(insert) = &statement.kind else { return Ok(()) };
-    let inputs = selects(&insert.source).into_iter().flat_map(|select| &select.from);
+    let inputs = selects(&insert.source).into_iter().flat_map(|(_, select)| &select.from);
     let stream = inputs.flat_map(sources).find_map(|source| match source {
         TableSource::Named(name) => catalog.relation(&name.text)?.schema.is_stream.then_some(name),
         _ => None,
@@ -79,6 +85,30 @@ fn empty_group(select: &Select) -> Option<Diagnostic> {
 /// `SELECT room, co2 … WHERE co2 > 1000 HELD FOR 10 MINUTES`
 fn restarted_hold(select: &Select) -> Option<Diagnostic> {
     let held = select.held_for.as_ref().filter(|held| held.by.is_empty())?;
+    let reading = selected_readings(select).next()?;
+    let message = format!("`{reading}` is selected, so each new value of it starts the wait again");
+    let help = "say what must stay with `HELD FOR … BY key`, or leave it out of the SELECT";
+    Some(Diagnostic::warning(held.span, message).with_help(help))
+}
+
+/// `SELECT ISTREAM room, co2 … WHERE co2 > 1000 HELD FOR 10 MINUTES BY room`
+fn repeated_alert(query: &Query, select: &Select) -> Option<Diagnostic> {
+    let held = select.held_for.as_ref().filter(|held| !held.by.is_empty())?;
+    let (kind, _) = query.stream.filter(|_| query.throttle.is_none())?;
+    let is_key = |expr: &Expr| {
+        let by_place = |(place, item): (i64, &Expr)| {
+            item == expr && held.by.iter().any(|key| key.kind == ExprKind::Literal(place.into()))
+        };
+        held.by.contains(expr) || (1..).zip(items(select)).any(by_place)
+    };
+    let reading = selected_readings(select).find(|reading| !is_key(reading))?;
+    let message = format!("`{reading}` is selected, so each new value of it is another alert");
+    let help = "leave it out of the SELECT, and join the alerts with it in another query; or add a THROTTLE";
+    (kind != StreamKind::Rstream).then(|| Diagnostic::warning(held.span, message).with_help(help))
+}
+
+/// What is both compared with a threshold and selected.
+fn selected_readings(select: &Select) -> impl Iterator<Item = &Expr> {
     let is_selected = |reading: &Expr| {
         select.items.iter().any(|item| match item {
             SelectItem::Expr { expr, .. } => expr == reading,
@@ -88,15 +118,102 @@ fn restarted_hold(select: &Select) -> Option<Diagnostic> {
         })
     };
     let conditions = select.filter.iter().chain(&select.having).flat_map(terms);
-    let mut ranges = conditions.filter_map(threshold).filter(|(_, op, _)| *op != Eq);
-    let (reading, ..) = ranges.find(|(reading, ..)| is_selected(reading))?;
-    let message = format!("`{reading}` is selected, so each new value of it starts the wait again");
-    let help = "say what must stay with `HELD FOR … BY key`, or leave it out of the SELECT";
-    Some(Diagnostic::warning(held.span, message).with_help(help))
+    let ranges = conditions.filter_map(threshold).filter(|(_, op, _)| *op != Eq);
+    ranges.map(|(reading, ..)| reading).filter(move |reading| is_selected(reading))
+}
+
+/// `hour(at) >= 22 AND hour(at) < 6`, or `at::TIME BETWEEN '22:00' AND '06:00'`
+fn empty_range(select: &Select) -> Option<Diagnostic> {
+    let is_above = |low: &Expr, high: &Expr| match (bound(low), bound(high)) {
+        (Some(low), Some(high)) => low.type_of() == high.type_of() && low > high,
+        _ => day_of("sunset", low).is_some_and(|day| day_of("sunrise", high) == Some(day)),
+    };
+    let excludes = |one: &Expr, other: &Expr| match (&one.kind, &other.kind) {
+        (
+            ExprKind::Binary { op: Greater | GreaterOrEq, left, right: low },
+            ExprKind::Binary { op: Less | LessOrEq, left: same, right: high },
+        ) => left == same && is_above(low, high),
+        _ => false,
+    };
+    let is_empty = |expr: &&Expr| match &expr.kind {
+        ExprKind::Between { low, high, .. } => is_above(low, high),
+        // A long list is some program's, and comparing all its pairs would be slow.
+        ExprKind::And(all) if all.len() <= 100 => {
+            all.iter().any(|a| all.iter().any(|b| excludes(a, b)))
+        }
+        _ => false,
+    };
+    let exprs = items(select).chain(&select.filter).chain(&select.having);
+    let found = exprs.flat_map(terms).find(is_empty)?;
+    let message = "nothing is in this range, since it ends before it starts";
+    let help = "for hours across midnight write during('22:00', '06:00'); otherwise join the two ends with OR";
+    Some(Diagnostic::warning(found.span, message).with_help(help))
+}
+
+/// The day and the place, if `expr` is a call of that function of the sun.
+fn day_of<'a>(function: &str, expr: &'a Expr) -> Option<&'a [Expr]> {
+    let ExprKind::Call(call) = &expr.kind else { return None };
+    call.name.is(function).then_some(&call.args[..])
+}
+
+/// The value of a number or a time of day that is written out.
+fn bound(expr: &Expr) -> Option<Value> {
+    match &expr.kind {
+        ExprKind::Cast(text, Type::Time) => bound(text),
+        // With two digits for the hour, text sorts as the time does, whichever it is compared as.
+        ExprKind::Literal(Value::Text(text)) if text.find(':') == Some(2) => {
+            Time::parse(text, &Zone::UTC).ok().map(Value::from)
+        }
+        ExprKind::Literal(number) => number.as_f64().map(Value::from),
+        _ => None,
+    }
+}
+
+/// `changed(open) OVER (…) … WHERE open`, and other functions that need the rows that `WHERE` drops.
+fn unseen_rows(select: &Select) -> Option<Diagnostic> {
+    let conditions = conjuncts(select.filter.as_ref()?);
+    let fixes = |condition: &Expr, value: &Expr| match &condition.kind {
+        _ if condition == value => true,
+        ExprKind::Not(inner) => **inner == *value,
+        ExprKind::Binary { op: Eq, left, right } => {
+            **left == *value && matches!(right.kind, ExprKind::Literal(_))
+        }
+        _ => false,
+    };
+    items(select).flat_map(terms).find_map(|expr| {
+        let ExprKind::Call(call) = &expr.kind else { return None };
+        let first = call.args.first()?;
+        let drops_zero = |it: &&Expr| threshold(it) == Some((first, Greater, 0.0));
+        let (trouble, help) = match call.name.key().as_str() {
+            "changed" if conditions.iter().any(|it| fixes(it, first)) => {
+                ("it sees only one value", "work it out in a subquery, and filter that")
+            }
+            "latch" if conditions.contains(&first) => {
+                ("it is never reset", "work it out in a subquery, and filter that")
+            }
+            "integral" | "time_weighted_avg" if conditions.iter().any(drops_zero) => {
+                ("the reading before a zero goes on counting", "let the zeros through")
+            }
+            _ => return None,
+        };
+        let message = format!("WHERE drops rows before `{}`, so {trouble}", call.name.text);
+        Some(Diagnostic::warning(expr.span, message).with_help(help))
+    })
+}
+
+/// `get_int(payload, 2, 2) / 100 AS celsius`
+fn truncated_field(select: &Select) -> Option<Diagnostic> {
+    let found = items(select).find(|item| {
+        let ExprKind::Binary { op: Divide, left, right } = &item.kind else { return false };
+        matches!(&left.kind, ExprKind::Call(it) if it.name.is("get_int") || it.name.is("get_uint"))
+            && matches!(right.kind, ExprKind::Literal(Value::Integer(10 | 100 | 1000)))
+    })?;
+    let warning = Diagnostic::warning(found.span, "division of integers drops the fraction");
+    Some(warning.with_help("write the divisor with a point, as in `/ 100.0`"))
 }
 
 /// `FROM readings WHERE at < now() - 1 HOUR`
-fn age_of_a_row(select: &Select) -> Option<Diagnostic> {
+fn age_of_a_row(select: &Select, is_stream: &dyn Fn(&str) -> bool) -> Option<Diagnostic> {
     let [TableRef::Factor(only)] = select.from.as_slice() else { return None };
     let is_at = |term: &&Expr| matches!(&term.kind, ExprKind::Column { name, .. } if name.is("at"));
     let compares_them = |expr: &&Expr| {
@@ -104,7 +221,8 @@ fn age_of_a_row(select: &Select) -> Option<Diagnostic> {
             && terms(expr).iter().any(is_at)
             && has_exact_now(expr)
     };
-    let filter = select.filter.as_ref().filter(|_| matches!(only.source, TableSource::Named(_)))?;
+    let TableSource::Named(name) = &only.source else { return None };
+    let filter = select.filter.as_ref().filter(|_| is_stream(&name.text))?;
     let found = terms(filter).into_iter().find(compares_them)?;
     let message = "`now()` is the row's own time, so this never changes as time passes";
     let help = "a window keeps the recent rows, and HELD FOR finds the old ones";
@@ -169,13 +287,13 @@ fn items(select: &Select) -> impl Iterator<Item = &Expr> {
     })
 }
 
-/// Every `SELECT` of a query, however deep.
-fn selects(query: &Query) -> Vec<&Select> {
+/// Every `SELECT` of a query, however deep, with the query whose body it is.
+fn selects(query: &Query) -> Vec<(&Query, &Select)> {
     let mut found = Vec::new();
     let mut inner: Vec<&Query> = query.with.iter().map(|named| &named.query).collect();
     match &query.body {
         QueryBody::Select(select) => {
-            found.push(&**select);
+            found.push((query, &**select));
             inner.extend(select.from.iter().flat_map(sources).filter_map(|source| match source {
                 TableSource::Subquery(query) => Some(&**query),
                 _ => None,
@@ -206,8 +324,8 @@ fn sources(table: &TableRef) -> Vec<&TableSource> {
 #[cfg(test)]
 mod tests {
     fn count(select: &str) -> usize {
-        super::warnings(&crate::sql::parse(&format!("CREATE QUERY q AS {select}")).unwrap()[0])
-            .len()
+        let statements = crate::sql::parse(&format!("CREATE QUERY q AS {select}")).unwrap();
+        super::warnings(&statements[0], &|name| name == "s").len()
     }
 
     #[test]
@@ -223,6 +341,17 @@ mod tests {
             ("SELECT sum(v) FROM s WHERE at >= @", "now()", "date_trunc('month', now())"),
             ("SELECT sum(v) FROM s WHERE at >= now()@ - 1 DAY", "", "::DATE"),
             ("SELECT * FROM (SELECT latch(v > 8, v < @) OVER () FROM s)", "10", "6"),
+            ("SELECT k FROM @ WHERE at < now() - 1 HOUR", "s", "t"),
+            ("SELECT @ k, v FROM t WHERE v > 5 HELD FOR wait BY k", "ISTREAM", ""),
+            ("SELECT DSTREAM k, v FROM t WHERE v > 5 HELD FOR wait BY k @", "", "THROTTLE 1 HOUR"),
+            ("SELECT ISTREAM k, v FROM t WHERE v > 5 HELD FOR wait BY @", "1", "1, 2"),
+            ("SELECT k FROM s WHERE hour(at) >= 22 @ hour(at) < 6", "AND", "OR"),
+            ("SELECT k FROM s WHERE at::TIME BETWEEN @ AND '06:00'", "TIME '22:00'", "'5:00'"),
+            ("SELECT now() > sunset(d, 1, 2) AND now() < sunrise(@, 1, 2) FROM t", "d", "d + 1"),
+            ("SELECT changed(v) OVER () FROM s WHERE @", "v = 'open'", "k = 'front'"),
+            ("SELECT latch(v > 8, v < 6) OVER () FROM s WHERE v > @", "8", "0"),
+            ("SELECT integral(v) FROM s WHERE v @ 0", ">", ">="),
+            ("SELECT get_int(b, 0, 2) / @ FROM s", "100", "100.0"),
             ("SELECT latch(v < 20, @ > 18) OVER () FROM s", "v", "w"),
         ] {
             assert_eq!([lint, sound].map(|part| count(&form.replace('@', part))), [1, 0], "{form}");

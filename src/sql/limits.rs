@@ -156,6 +156,7 @@ impl Room {
         query.with.iter().try_for_each(|named| room.subquery(&named.query))?;
         room.keys(query.order_by.iter().map(|key| &key.expr))?;
         room.keys(query.throttle.iter().flat_map(|period| &period.by))?;
+        room.exprs(query.throttle.iter().map(|period| &period.length))?;
         match &query.body {
             QueryBody::Select(select) => room.select(select),
             QueryBody::Values(rows) => room.exprs(rows.iter().flatten()),
@@ -181,6 +182,7 @@ impl Room {
             self.keys(collapse.using.iter().map(|key| &key.expr))?;
         }
         self.keys(select.held_for.iter().flat_map(|period| &period.by))?;
+        self.exprs(select.held_for.iter().map(|period| &period.length))?;
         self.keys(&select.group_by)?;
         self.exprs(select.filter.iter().chain(&select.having))
     }
@@ -215,7 +217,7 @@ impl Room {
         match &factor.source {
             TableSource::Subquery(query) => self.subquery(query),
             TableSource::Unnest { array, .. } => self.expr(array),
-            TableSource::Named(_) | TableSource::Every(_) => Ok(()),
+            TableSource::Named(_) | TableSource::Every(..) => Ok(()),
         }
     }
 }

@@ -149,6 +149,7 @@ OWN = """
     json_pick array_contains array_overlap array_distinct array_union array_intersect array_except
     array_flatten array_min array_max array_sum array_avg from_hex url_encode url_decode media_type
     crc32 sha1 first last median time_weighted_avg subtotal merged_sum merged_avg time_bucket
+    within_hours sunrise sunset get_int get_uint get_float arg_min arg_max integral
 """
 
 

@@ -6,7 +6,7 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
 use serde_json::{Value as Tree, json};
 
-use crate::{Blob, Date, Error, MessageBudget, Timestamp, Type, Value, Zone, excerpt};
+use crate::{Blob, Date, Error, MessageBudget, Time, Timestamp, Type, Value, Zone, excerpt};
 
 impl Value {
     /// Reads text that is plainly of type `ty`: `87.00`, `ON`, ` 6`. `nan` is NULL.
@@ -16,6 +16,7 @@ impl Value {
             Type::Blob => Ok(Blob::new(text.to_owned()).into()),
             Type::Timestamp => return Timestamp::parse(text, zone).map(Self::Timestamp),
             Type::Date => return Date::parse(text, zone).map(Self::Date),
+            Type::Time => return Time::parse(text, zone).map(Self::Time),
             Type::Interval => return text.parse().map(Self::Interval),
             Type::Json => {
                 MessageBudget::check_json(text.as_bytes())?;
@@ -70,7 +71,7 @@ impl Value {
 
     /// Fits what a device said into a column of type `ty`. Unlike a cast, it never rounds.
     ///
-    /// A TIMESTAMP becomes the DATE that it is then in `zone`, and a DATE its midnight there.
+    /// A TIMESTAMP becomes the DATE or TIME that it is then in `zone`, and a DATE its midnight there.
     pub fn convert(&self, ty: Type, zone: &Zone) -> Result<Self, Error> {
         let refuse = |why| mismatch(&self.to_string(), ty, why);
         match (self, ty) {
@@ -91,6 +92,11 @@ impl Value {
             (Self::Float(x), Type::Integer) => whole_number(*x).map_err(refuse),
             (Self::Timestamp(at), Type::Date) => Date::of(*at, zone).map(Self::Date),
             (Self::Date(date), Type::Timestamp) => Ok(date.start(zone).into()),
+            (Self::Timestamp(at), Type::Time) => Ok(Time::of(*at, zone).into()),
+            (Self::Time(time), Type::Interval) => Ok(Self::Interval((*time).into())),
+            (Self::Interval(_) | Self::Integer(_) | Self::Float(_), Type::Time) => {
+                Self::parse(&self.to_string(), ty, zone)
+            }
             (Self::Integer(n), Type::Boolean | Type::Timestamp | Type::Date | Type::Interval) => {
                 Self::parse(&n.to_string(), ty, zone)
             }
@@ -108,9 +114,11 @@ impl Value {
             Self::Boolean(flag) => (*flag).into(),
             Self::Integer(n) => (*n).into(),
             Self::Float(x) => (*x).into(),
-            Self::Text(_) | Self::Timestamp(_) | Self::Date(_) | Self::Interval(_) => {
-                self.to_string().into()
-            }
+            Self::Text(_)
+            | Self::Timestamp(_)
+            | Self::Date(_)
+            | Self::Time(_)
+            | Self::Interval(_) => self.to_string().into(),
             Self::Blob(blob) => json!({
                 "sha256": blob.digest().to_string(),
                 "bytes": blob.size(),
@@ -133,6 +141,7 @@ impl fmt::Display for Value {
             Self::Text(text) => text.fmt(f),
             Self::Timestamp(timestamp) => timestamp.fmt(f),
             Self::Date(date) => date.fmt(f),
+            Self::Time(time) => time.fmt(f),
             Self::Interval(interval) => interval.fmt(f),
             Self::Blob(blob) => blob.digest().fmt(f),
             Self::Json(json) => json.fmt(f),
@@ -156,6 +165,7 @@ fn described(ty: Type) -> &'static str {
         Type::Text => "text",
         Type::Timestamp => "a timestamp",
         Type::Date => "a date",
+        Type::Time => "a time of day",
         Type::Interval => "an interval",
         Type::Blob => "a BLOB",
         Type::Json => "JSON",

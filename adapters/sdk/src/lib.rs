@@ -41,6 +41,7 @@ pub mod testing;
 mod tests;
 mod text;
 mod time;
+mod time_of_day;
 mod time_text;
 mod value;
 
@@ -67,4 +68,5 @@ pub use size::MessageBudget;
 pub use source::{Declined, Inlet, Message, Outage, Reading, Receipt, Retention, Source, Topic};
 pub use text::Text;
 pub use time::{Date, Interval, Timestamp, Zone};
+pub use time_of_day::Time;
 pub use value::{Type, Value};

@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Blob, Date, Interval, Json, Text, Timestamp, Zone};
+use crate::{Blob, Date, Interval, Json, Text, Time, Timestamp, Zone};
 
 /// The type of a column, a parameter or an expression.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -27,6 +27,8 @@ pub enum Type {
     Json,
     /// A day of the calendar.
     Date,
+    /// A time of day.
+    Time,
 }
 
 impl fmt::Display for Type {
@@ -41,6 +43,7 @@ impl fmt::Display for Type {
             Self::Blob => "BLOB",
             Self::Json => "JSON",
             Self::Date => "DATE",
+            Self::Time => "TIME",
         })
     }
 }
@@ -73,6 +76,8 @@ pub enum Value {
     Json(Json),
     /// See [`Type::Date`].
     Date(Date),
+    /// See [`Type::Time`].
+    Time(Time),
 }
 
 impl Value {
@@ -96,6 +101,7 @@ impl Value {
             Self::Blob(_) => Type::Blob,
             Self::Json(_) => Type::Json,
             Self::Date(_) => Type::Date,
+            Self::Time(_) => Type::Time,
         })
     }
 
@@ -144,6 +150,7 @@ impl Ord for Value {
             (Self::Blob(a), Self::Blob(b)) => a.cmp(b),
             (Self::Json(a), Self::Json(b)) => a.cmp(b),
             (Self::Date(a), Self::Date(b)) => a.cmp(b),
+            (Self::Time(a), Self::Time(b)) => a.cmp(b),
             _ => (self.is_null(), self.type_of()).cmp(&(other.is_null(), other.type_of())),
         }
     }
@@ -183,6 +190,7 @@ impl Hash for Value {
             Self::Blob(value) => value.hash(state),
             Self::Json(value) => value.hash(state),
             Self::Date(value) => value.hash(state),
+            Self::Time(value) => value.hash(state),
         }
     }
 }
@@ -200,7 +208,7 @@ macro_rules! value_from {
 value_from! {
     bool => Boolean, i64 => Integer, &str => Text, String => Text, Text => Text,
     Timestamp => Timestamp, Interval => Interval, Blob => Blob, Json => Json,
-    serde_json::Value => Json, Date => Date,
+    serde_json::Value => Json, Date => Date, Time => Time,
 }
 
 impl From<f64> for Value {

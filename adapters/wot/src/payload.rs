@@ -162,7 +162,7 @@ pub fn check(field: &Field, schema: &Tree) -> Result<(), String> {
         | (_, None)
         | (Type::Boolean, Some("boolean"))
         | (
-            Type::Text | Type::Blob | Type::Timestamp | Type::Date | Type::Interval,
+            Type::Text | Type::Blob | Type::Timestamp | Type::Date | Type::Time | Type::Interval,
             Some("string"),
         )
         | (

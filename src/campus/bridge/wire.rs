@@ -145,7 +145,7 @@ fn write_value(value: &Value) -> Json {
         Value::Float(float) => json!(float),
         Value::Text(text) => json!(text),
         Value::Timestamp(time) => json!(time.nanos()),
-        Value::Date(_) => value.to_json(),
+        Value::Date(_) | Value::Time(_) => value.to_json(),
         Value::Interval(Interval { months, days, nanos }) => json!((months, days, nanos)),
         Value::Json(document) => json!(document.to_string()),
         Value::Blob(blob) => json!(blob.content().map(|bytes| BASE64.encode(bytes))),
@@ -161,6 +161,7 @@ fn read_value(tree: Json, ty: Type) -> Option<Value> {
         Type::Text => tree.as_str()?.into(),
         Type::Timestamp => Timestamp::from_nanos(tree.as_i64()?).into(),
         Type::Date => Date::try_from(tree.as_str()?.parse::<civil::Date>().ok()?).ok()?.into(),
+        Type::Time => Value::parse(tree.as_str()?, ty, &transom_sdk::Zone::UTC).ok()?,
         Type::Interval => {
             let (months, days, nanos) = serde_json::from_value(tree).ok()?;
             Interval { months, days, nanos }.into()

@@ -5,7 +5,7 @@ use transom_sdk::{Interval, Schema, Text, Type};
 use crate::catalog::Relation;
 use crate::expr::Comparison;
 use crate::plan::predicate::{conjuncts, join_key};
-use crate::plan::{Expr, Node, Op, Plan, RelationKind, Window};
+use crate::plan::{Expr, Length, Node, Op, Plan, RelationKind, Window};
 use crate::sql::ast::StreamKind;
 
 const STREAM_RATE: f64 = 10.0;
@@ -45,7 +45,7 @@ impl Flow {
             Type::Boolean | Type::Integer => 5.0,
             Type::Float => 8.0,
             Type::Text | Type::Interval => 16.0,
-            Type::Date => 12.0,
+            Type::Date | Type::Time => 12.0,
             Type::Timestamp => 20.0,
             Type::Json => 60.0,
             Type::Blob => 100_000.0,
@@ -113,7 +113,7 @@ impl Estimate<'_> {
             Op::Combine(..) => {
                 Flow { rate: left.rate + right.rate, size: left.size + right.size, slides: None }
             }
-            Op::Throttle { period, key } => {
+            Op::Throttle { period: Length::Fixed(period), key } => {
                 let keys = if key.is_empty() { 1.0 } else { KEYS };
                 Flow { rate: left.rate.min(keys / seconds(*period)), ..left }
             }

@@ -123,6 +123,7 @@ fn unary(node: &Node, share: Share) -> Option<Share> {
     match &node.op {
         Op::Filter(_)
         | Op::Gate(_)
+        | Op::Timed { .. }
         | Op::PresentFirst(_)
         | Op::Invoke(_)
         | Op::Bind { .. }
@@ -146,7 +147,11 @@ fn unary(node: &Node, share: Share) -> Option<Share> {
         | Op::Held { key: Some(key), .. } => share.within(key),
         Op::Top(top) => share.within(&top.key),
         // Equal rows count together, and one that leaves cancels one that enters.
-        Op::Held { key: None, .. } => share.within(&node.columns()),
+        Op::Held { key: None, period } => {
+            let mut identity = node.columns();
+            identity.retain(|column| period.column() != Some(*column));
+            share.within(&identity)
+        }
         Op::Emit(kind) => {
             let columns = node.columns();
             let nets = *kind != StreamKind::Rstream

@@ -227,7 +227,7 @@ impl Splitter<'_> {
                     .get_or_insert_with(|| name(read.text.rsplit('.').next().unwrap_or_default()));
                 self.named(factor, &read, context);
             }
-            TableSource::Every(_) | TableSource::Unnest { .. } => {}
+            TableSource::Every(..) | TableSource::Unnest { .. } => {}
         }
     }
 

@@ -7,7 +7,7 @@ use transom_sdk::{Timestamp, Zone};
 
 use super::{Circuit, ExecutionContext, Node};
 use crate::engine::batch::Batch;
-use crate::engine::operator::Operator;
+use crate::engine::operator::{AnyOperator, Operator};
 use crate::engine::saved::{LateStart, Op, Owner, Window};
 use crate::expr::calendar;
 
@@ -18,12 +18,11 @@ fn has_timers(op: &Op) -> bool {
     matches!(op, Op::Held { .. } | Op::Window(Window::Range(_) | Window::Session { .. }))
 }
 
-/// When a timer of `op` that starts at `start` falls due.
-fn due(op: &Op, start: Timestamp, zone: &Zone) -> Timestamp {
+/// When a timer of `op` that starts at `start` falls due, at the latest.
+fn due(op: &Op, operator: &AnyOperator, start: Timestamp, zone: &Zone) -> Timestamp {
     let due = match *op {
-        Op::Held { period, .. } | Op::Window(Window::Session { gap: period, .. }) => {
-            calendar::add(start, period, zone)
-        }
+        Op::Held { period, .. } => calendar::add(start, operator.longest_wait(period), zone),
+        Op::Window(Window::Session { gap, .. }) => calendar::add(start, gap, zone),
         Op::Window(Window::Range(range)) => calendar::expiry(start, range, zone),
         _ => None,
     };
@@ -43,9 +42,16 @@ impl Node {
     ) {
         let Some(origin) = owner.origin.filter(|_| has_timers(op)) else { return };
         let (stamp, zone) = (owner.run.stamp, &exec.evaluator.env.zone);
-        let due = |start| due(op, start, zone);
+        let due = |start| due(op, &self.operator, start, zone);
         if !self.late_starts.is_empty() && !self.is_paused() {
-            if let Some(first) = self.operator.deadline().filter(|first| *first <= stamp) {
+            if let AnyOperator::VariableHeld(held) = &self.operator {
+                let caused = held.due_by(stamp.time).filter_map(|(start, end)| {
+                    let late =
+                        self.late_starts.iter().find(|it| (it.from..=it.until).contains(&start))?;
+                    Some(exec.dispatcher.own_time(end).saturating_sub(late.age))
+                });
+                owner.origin = caused.chain([origin]).min();
+            } else if let Some(first) = self.operator.deadline().filter(|first| *first <= stamp) {
                 let ripe = self.late_starts.iter().take_while(|it| due(it.from) <= stamp.time);
                 // The timers of earlier ones were cancelled.
                 let fired = ripe.filter(|it| due(it.until) >= first.time);

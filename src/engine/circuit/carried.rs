@@ -10,9 +10,10 @@ use transom_sdk::{Interval, Timestamp, Zone};
 use super::lineage::{Lineage, positions};
 use super::pairing::{Plan, places, rearrange};
 use crate::engine::batch::{Bag, Batch, Map, Row, consolidate, pick};
-use crate::engine::operator::Recognised;
+use crate::engine::operator::{AnyOperator, Recognised};
 use crate::engine::saved::{CallId, CallResult, CallShape, Carried, Item, ItemKind, Op, Remnant};
 use crate::expr::calendar;
+use crate::plan::Length;
 
 /// How many rows may come while a window keeps a record. Then it gives that up.
 const MAX_RECORDED: usize = 100_000;
@@ -100,9 +101,20 @@ impl Carried {
     }
 
     /// For `HELD FOR`: whether a wait that an edit began ends `now`.
-    pub(super) fn ends_wait(&mut self, period: Interval, now: Timestamp, zone: &Zone) -> bool {
-        self.waits.retain(|start| end_of(*start, period, zone) >= now);
-        self.waits.iter().any(|start| end_of(*start, period, zone) == now)
+    pub(super) fn ends_wait(
+        &mut self,
+        (length, held): (Length<usize>, &AnyOperator),
+        now: Timestamp,
+        zone: &Zone,
+    ) -> bool {
+        let longest = held.longest_wait(length);
+        self.waits.retain(|start| end_of(*start, longest, zone) >= now);
+        match held {
+            AnyOperator::VariableHeld(held) => {
+                held.due_by(now).any(|(start, _)| self.waits.contains(&start))
+            }
+            _ => self.waits.iter().any(|start| end_of(*start, longest, zone) == now),
+        }
     }
 
     /// For a window: adds the rows that arrive to its record.

@@ -26,7 +26,7 @@ use crate::engine::saved::{
 };
 use crate::engine::table::SET_ASIDE_FOR;
 use crate::engine::time::{RunKey, Stamp};
-use crate::plan::AnalyticFunction;
+use crate::plan::{AnalyticFunction, Length};
 
 /// How many remnants of earlier edits a query keeps. The oldest go first.
 const MAX_REMNANTS: usize = 100;
@@ -53,6 +53,7 @@ fn shown(op: &Op, items: &[Item]) -> Option<Batch> {
             let shown = of_kind(ItemKind::Row).filter(|item| item.time.is_none());
             shown.map(|item| (item.row.clone(), item.copies)).collect()
         }
+        Op::Timed(_) => items.iter().map(|it| (extend(&it.row, &it.notes), it.copies)).collect(),
         Op::Aggregate { .. } => {
             of_kind(ItemKind::Key).map(|item| (extend(&item.row, &item.notes), 1)).collect()
         }
@@ -399,7 +400,9 @@ impl<'a> Handover<'a, '_> {
                     return;
                 }
                 for item in &mut items {
-                    item.time = run_of(&item.notes).map(|it| end_of(it.stamp.time, *period, &zone));
+                    let end = run_of(&item.notes)
+                        .map(|it| end_of(it.stamp.time, period.horizon(), &zone));
+                    item.time = end.max(period.column().and(item.time));
                 }
                 items.retain(|pass| pass.time > Some(self.stamp.time));
                 self.restore(index, items);
@@ -495,7 +498,16 @@ impl<'a> Handover<'a, '_> {
         let mut until = self.stamp.time.saturating_add(SET_ASIDE_FOR);
         let items = match op {
             Op::Insertions => self.entered(node),
-            Op::Held { period, .. } => {
+            // Its items note their starts, which take the place of their timers.
+            Op::Held { period: Length::Column(_), .. } => {
+                let mut items = self.old_items(node);
+                for item in &mut items {
+                    let start = item.notes.first().and_then(|it| it.as_timestamp(self.zone()));
+                    item.time = item.time.and(start);
+                }
+                items
+            }
+            Op::Held { period: Length::Fixed(period), .. } => {
                 let mut items = self.old_items(node);
                 let times = items.iter_mut().flat_map(|item| &mut item.time);
                 times.for_each(|due| *due = start_of(*due, *period, self.zone()));

@@ -207,8 +207,17 @@ pub fn marked_lineage(
             (Op::Top { key, choice: Choice::InOrder { offset, limit, .. }, .. }, _) => {
                 id((input.ids(key), offset, limit))
             }
-            (Op::Held { period, key }, _) => id((period, key.as_ref().map(|key| input.ids(key)))),
-            (Op::Throttle { period, key }, _) => id((period, input.ids(key))),
+            (Op::Timed(condition), _) => {
+                columns.push(input.of_expr(condition));
+                input.of_expr(condition).id
+            }
+            (Op::Held { period, key }, _) => {
+                let period = period.map_column(|it| input.column(it).id);
+                id((period, key.as_ref().map(|key| input.ids(key))))
+            }
+            (Op::Throttle { period, key }, _) => {
+                id((period.map_column(|it| input.column(it).id), input.ids(key)))
+            }
             _ => 0,
         };
         for (_, place) in marked.range((index, 0)..(index, columns.len())) {

@@ -57,7 +57,7 @@ impl<'a> Plan<'a> {
             Op::Join { .. } | Op::Combine(_) | Op::Pad { .. } => &[0, 1],
             Op::Lookup { .. } => &[1],
             Op::Aggregate { .. } | Op::Top { .. } | Op::Snapshots | Op::Held { .. } => &[0],
-            Op::Invoke(_) | Op::Strike { .. } => &[0],
+            Op::Invoke(_) | Op::Strike { .. } | Op::Timed(_) => &[0],
             _ => &[],
         };
         ports.iter().copied().filter(move |port| self.input(node, *port).is_transient)

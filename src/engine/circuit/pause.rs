@@ -26,6 +26,7 @@ impl Node {
             AnyOperator::Held(_) | AnyOperator::RangeWindow(_) | AnyOperator::SessionWindow(_) => {
                 true
             }
+            AnyOperator::VariableHeld(_) => true,
             AnyOperator::Ticks(ticks) => ticks.is_overdue(),
             _ => false,
         }

@@ -418,7 +418,8 @@ impl Pass<'_, '_> {
                     self.carried.entry(index).or_default().waits.push(now);
                 }
                 let carried = self.carried.get_mut(&index);
-                self.run.is_edit |= carried.is_some_and(|it| it.ends_wait(*period, now, zone));
+                let held = (*period, &self.nodes[index].operator);
+                self.run.is_edit |= carried.is_some_and(|it| it.ends_wait(held, now, zone));
                 0
             }
             _ if !self.run.is_first || self.run.schedule.is_closed || node.is_per_instant => 0,

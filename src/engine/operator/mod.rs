@@ -21,7 +21,9 @@ pub mod strike;
 pub mod summary;
 pub mod threshold;
 pub mod throttle;
+pub mod timed;
 pub mod top;
+pub mod variable_held;
 pub mod window;
 
 pub use context::{
@@ -30,10 +32,13 @@ pub use context::{
 };
 use transom_sdk::Timestamp;
 
+use transom_sdk::Interval;
+
 use super::batch::{Batch, value_size};
 use super::saved::{Item, Op, Program, Window};
 use super::time::Stamp;
 use crate::expr::Env;
+use crate::plan::Length;
 
 /// The changes of an operator's first and second input.
 pub type Inputs = [Batch; 2];
@@ -157,7 +162,9 @@ any_operator! {
     Top(top::Top),
     Combine(combine::Combine),
     Over(over::Over),
+    Timed(timed::Timed),
     Held(held::Held),
+    VariableHeld(variable_held::VariableHeld),
     Throttle(throttle::Throttle),
     Sort(emit::Sort),
     PresentFirst(emit::PresentFirst),
@@ -222,7 +229,11 @@ impl AnyOperator {
             Op::Over { function, arguments, key } => {
                 over::Over::new(function, arguments, key).into()
             }
-            Op::Held { period, key } => held::Held::new(period, key).into(),
+            Op::Timed(condition) => timed::Timed::new(condition).into(),
+            Op::Held { period: Length::Fixed(period), key } => held::Held::new(period, key).into(),
+            Op::Held { period: Length::Column(length), key } => {
+                variable_held::VariableHeld::new(length, key).into()
+            }
             Op::Throttle { period, key } => throttle::Throttle::new(period, key).into(),
             Op::Sort { order, nets } => emit::Sort { order, nets }.into(),
             Op::PresentFirst(service) => emit::PresentFirst { service }.into(),
@@ -237,6 +248,12 @@ impl AnyOperator {
             Op::Strike { key, .. } => strike::Strike::new(key).into(),
             Op::Pad { left_width, width } => combine::Pad::new(left_width, width).into(),
         }
+    }
+
+    /// For a `HELD FOR` of that `length`: no row has had to wait longer.
+    pub fn longest_wait(&self, length: Length<usize>) -> Interval {
+        let longest = if let Self::VariableHeld(held) = self { held.longest() } else { None };
+        longest.unwrap_or(length.horizon())
     }
 
     pub fn items(&self) -> Vec<Item> {

@@ -3,7 +3,7 @@ use transom_sdk::Value;
 use super::{Context, Inputs, Operator, Save};
 use crate::engine::batch::{Batch, Map, Row, copies, extend, pick};
 use crate::engine::saved::{Item, ItemKind};
-use crate::expr::{Env, Expr, increase};
+use crate::expr::{Ema, Env, Expr, increase};
 use crate::plan::AnalyticFunction;
 
 /// `f(…) OVER (PARTITION BY k)`: each row, followed by what it means after its key's earlier rows.
@@ -33,6 +33,9 @@ impl Over {
                 ((!first.is_null() && first != earlier.unwrap_or(second)).into(), first)
             }
             AnalyticFunction::Increase => increase(&earlier.unwrap_or_default(), &first),
+            AnalyticFunction::Ema => {
+                Ema::next(&earlier.unwrap_or_default(), &first, &second, env.now)
+            }
             AnalyticFunction::Latch => {
                 let was_set = is_true(&earlier.unwrap_or(third));
                 let is_set = is_true(&first) || (was_set && !is_true(&second));

@@ -5,7 +5,9 @@ use transom_sdk::{Timestamp, Value, Zone};
 
 use super::{Circuit, Item, ItemKind, Op, Program, Query, Window};
 use crate::engine::time::ClockStep;
+use crate::expr::Ema;
 use crate::expr::calendar::Grid;
+use crate::plan::AnalyticFunction;
 
 impl Query {
     /// `now` is the latest instant, by the new clock. Gives the step that the query's instants took.
@@ -67,6 +69,8 @@ impl Mover<'_> {
             match &node.op {
                 Op::Window(Window::Sliding { slide, .. }) => self.slide(*slide, items),
                 Op::Ticks(grid) => self.ticks(*grid, program, items),
+                // Its rows' times are data, so each is judged anew.
+                Op::Timed(_) => items.iter_mut().for_each(|item| item.time = Some(self.now)),
                 op => items.iter_mut().for_each(|item| self.item(op, item)),
             }
         }
@@ -75,10 +79,16 @@ impl Mover<'_> {
     fn item(&self, op: &Op, item: &mut Item) {
         item.time.iter_mut().for_each(|time| self.step.shift(time));
         // These note the instants that their items are from.
-        if matches!(op, Op::Throttle { .. } | Op::Lookup { .. })
+        if matches!(op, Op::Throttle { .. } | Op::Lookup { .. } | Op::Held { .. })
             && let Some(Value::Timestamp(time)) = item.notes.first_mut()
         {
             self.step.shift(time);
+        }
+        if let Op::Over { function: AnalyticFunction::Ema, .. } = op
+            && let Some(mut ema) = item.notes.last().and_then(Ema::restore)
+        {
+            self.step.shift(&mut ema.at);
+            item.notes = vec![ema.save()];
         }
     }
 

@@ -15,7 +15,7 @@ use crate::engine::batch::Row;
 use crate::expr::aggregate::Aggregate;
 use crate::expr::calendar::{Grid, Hours};
 use crate::expr::{Expr, SortKey};
-use crate::plan::{AnalyticFunction, CallSite, ClockFunction, Combination, GapFill};
+use crate::plan::{AnalyticFunction, CallSite, ClockFunction, Combination, GapFill, Length};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Program {
@@ -84,12 +84,14 @@ pub enum Op {
         arguments: Vec<Expr<usize>>,
         key: Vec<usize>,
     },
+    /// Adds a condition on the present time to the rows of a table.
+    Timed(Expr<usize>),
     Held {
-        period: Interval,
+        period: Length<usize>,
         key: Option<Vec<usize>>,
     },
     Throttle {
-        period: Interval,
+        period: Length<usize>,
         key: Vec<usize>,
     },
     /// Drops rows whose key the later node `throttle` has closed, before calls are made for them.

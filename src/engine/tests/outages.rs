@@ -118,7 +118,8 @@ impl Gateway {
 #[test]
 fn what_was_queued_is_read_before_overdue_timers_are_judged() {
     let edited = BUILDING.replace("6 SECONDS", "7 SECONDS");
-    for rules in [BUILDING, &edited] {
+    let by_row = BUILDING.replace("FOR 6 SECONDS", "FOR (length(door) + 2) * 1 SECOND");
+    for rules in [BUILDING, &edited, &by_row] {
         let mut gateway = Gateway::building();
         gateway.restart(HOUR, rules).catch_up(HOUR + SECOND);
         assert_eq!(gateway.alarms(), ["dead", "stuck"]);
@@ -129,6 +130,16 @@ fn what_was_queued_is_read_before_overdue_timers_are_judged() {
     assert_eq!(gateway.at(4 * SECOND).rig.shown("pressed"), "0", "other timers go on");
     gateway.catch_up(20 * SECOND);
     assert_eq!(gateway.alarms(), ["dead", "stuck"]);
+}
+
+#[test]
+fn a_row_that_has_waited_its_own_length_stays_through_an_outage_and_an_edit() {
+    let rules = BUILDING.replace("FOR 6 SECONDS", "FOR length(door) * 1 SECOND");
+    let mut gateway = Gateway::new(&rules);
+    gateway.rig.insert("doors", &["stuck".into(), true.into()]);
+    gateway.at(9 * SECOND).restart(HOUR, &rules.replace("1 SECOND", "2 SECONDS - 6 SECONDS"));
+    gateway.at(HOUR + SECOND).resume("doors");
+    assert_eq!(gateway.at(2 * HOUR).rig.shown("ajar"), "stuck");
 }
 
 #[test]
@@ -203,6 +214,7 @@ fn a_timer_that_a_queued_message_starts_is_as_old_as_the_message() {
     for wanted in [
         "SELECT DSTREAM n FROM badges [RANGE 1 SECOND]",
         "SELECT ISTREAM n FROM badges [RANGE 1 MINUTE] HELD FOR 1 SECOND",
+        "SELECT ISTREAM n FROM badges [RANGE 1 MINUTE] HELD FOR n / n * 1 SECOND",
         "SELECT n FROM badges [SESSION 1 SECOND BY n]",
         "SELECT DSTREAM n FROM (SELECT DSTREAM n FROM badges [RANGE 1 SECOND]) [RANGE 1 SECOND] d",
     ] {

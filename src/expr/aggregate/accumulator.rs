@@ -1,7 +1,9 @@
 use transom_sdk::{Type, Value};
 
 use super::bag::Bag;
+use super::mode::Mode;
 use super::percentile::Percentile;
+use super::regression::Regression;
 use super::sequence::{self, Item};
 use super::subtotal::Subtotal;
 use super::sums::Sums;
@@ -21,6 +23,8 @@ enum State {
     Sequence(Bag<Item>),
     Percentile(Box<Percentile>),
     TimeWeighted(Box<TimeWeighted>),
+    Mode(Box<Mode>),
+    Regression(Box<Regression>),
     /// The values that are there, and a state that has one of each.
     Distinct(Bag<Value>, Box<Self>),
     Subtotal(Box<Subtotal>),
@@ -35,7 +39,12 @@ impl Accumulator {
             }
             Kind::Min | Kind::Max | Kind::Only => State::Extremes(Bag::default()),
             Kind::Subtotal | Kind::MergedSum | Kind::MergedAvg => State::Subtotal(Box::default()),
-            Kind::TimeWeightedAvg => State::TimeWeighted(Box::default()),
+            Kind::TimeWeightedAvg | Kind::Integral => {
+                let range = aggregate.parameter.as_ref().and_then(Expr::as_literal);
+                State::TimeWeighted(TimeWeighted::new(range).into())
+            }
+            Kind::Mode => State::Mode(Box::default()),
+            Kind::RegrSlope => State::Regression(Box::default()),
             kind @ (Kind::Median | Kind::PercentileCont | Kind::PercentileDisc) => {
                 let fraction = aggregate.parameter.as_ref().and_then(Expr::as_literal);
                 let fraction = fraction.and_then(Value::as_f64).unwrap_or(0.5);
@@ -95,6 +104,8 @@ impl Accumulator {
             State::Percentile(percentile) => {
                 return percentile.halves().into_iter().for_each(values);
             }
+            State::Mode(mode) => return values(mode.values()),
+            State::Regression(regression) => return regression.save(save),
             State::Sums(sums) => return sums.save(save),
             State::Subtotal(subtotal) => return subtotal.save(save),
             State::Sequence(items) => items,
@@ -116,6 +127,7 @@ impl Accumulator {
         match (&mut self.0, values) {
             (State::Sums(sums), _) => _ = sums.merge(values, count, weight),
             (State::Subtotal(subtotal), _) => _ = subtotal.merge_saved(values, count, weight),
+            (State::Regression(regression), _) => regression.merge(values, count, weight),
             (state, [value, rest @ ..]) => {
                 let value = match (value, of.input) {
                     (Value::Integer(n), Type::Float) => Value::float(*n as f64),
@@ -145,6 +157,8 @@ impl State {
             Self::Sequence(items) => _ = items.add(item(), weight),
             Self::Percentile(percentile) => percentile.add(value.clone(), weight),
             Self::TimeWeighted(readings) => readings.add(item(), weight),
+            Self::Mode(mode) => mode.add(value, weight),
+            Self::Regression(regression) => regression.add(value, &item().separator, weight),
             Self::Distinct(seen, inner) => inner.add(value, seen.add(value.clone(), weight), item),
         }
     }
@@ -168,7 +182,10 @@ impl State {
             (Self::Sequence(items), Kind::ArrayAgg) => sequence::array(items, of.is_distinct),
             (Self::Sequence(items), _) => sequence::text(items, of.is_distinct),
             (Self::Percentile(percentile), _) => percentile.value(),
+            (Self::TimeWeighted(readings), Kind::Integral) => readings.area(),
             (Self::TimeWeighted(readings), _) => Ok(readings.value()),
+            (Self::Mode(mode), _) => Ok(mode.value()),
+            (Self::Regression(regression), _) => regression.slope(),
             (Self::Distinct(_, inner), _) => inner.value(of),
         }
     }

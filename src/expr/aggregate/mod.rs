@@ -5,7 +5,9 @@
 mod accumulator;
 mod bag;
 mod exact;
+mod mode;
 mod percentile;
+mod regression;
 mod sequence;
 mod subtotal;
 mod sums;
@@ -19,7 +21,7 @@ pub use accumulator::Accumulator;
 pub use table::AGGREGATES;
 pub(super) use table::{Definition, Takes, find};
 pub use table::{is_aggregate, names};
-use transom_sdk::{Type, Value};
+use transom_sdk::{Interval, Type, Value};
 
 use super::display::write_list;
 use super::{Expr, SortKey};
@@ -32,7 +34,8 @@ pub struct Aggregate<C> {
     pub(super) argument: Expr<C>,
     /// The argument's type.
     pub(super) input: Type,
-    /// The fraction of a percentile, or the separator of `string_agg`.
+    /// The fraction of a percentile, the separator of `string_agg`, the x of a regression, or the
+    /// range of an integral's window.
     pub(super) parameter: Option<Expr<C>>,
     pub(super) is_distinct: bool,
     pub(super) order: Vec<SortKey<C>>,
@@ -62,6 +65,12 @@ pub(super) enum Kind {
     ArrayAgg,
     StringAgg,
     TimeWeightedAvg,
+    Integral,
+    /// These two are bound as [`Self::First`].
+    ArgMin,
+    ArgMax,
+    Mode,
+    RegrSlope,
     /// The value of a scalar subquery.
     Only,
     Subtotal,
@@ -70,7 +79,7 @@ pub(super) enum Kind {
 }
 
 /// What each is called in a stored plan.
-const STORED_NAMES: [(Kind, &str); 23] = [
+const STORED_NAMES: [(Kind, &str); 26] = [
     (Kind::Count, "count"),
     (Kind::Sum, "sum"),
     (Kind::Avg, "avg"),
@@ -90,6 +99,9 @@ const STORED_NAMES: [(Kind, &str); 23] = [
     (Kind::ArrayAgg, "arrayagg"),
     (Kind::StringAgg, "stringagg"),
     (Kind::TimeWeightedAvg, "timeweightedavg"),
+    (Kind::Integral, "integral"),
+    (Kind::Mode, "mode"),
+    (Kind::RegrSlope, "regrslope"),
     (Kind::Only, "only"),
     (Kind::Subtotal, "subtotal"),
     (Kind::MergedSum, "mergedsum"),
@@ -139,7 +151,29 @@ impl<C> Aggregate<C> {
 
     /// Whether it has a value whenever a row has one, unless that value is too large.
     pub fn can_overflow(&self) -> bool {
-        matches!(self.kind, Kind::Sum | Kind::ArrayAgg | Kind::StringAgg)
+        matches!(self.kind, Kind::Sum | Kind::ArrayAgg | Kind::StringAgg | Kind::Integral)
+    }
+
+    /// Whether it is `integral`, which the planner completes from the ends of its window.
+    pub fn is_integral(&self) -> bool {
+        self.kind == Kind::Integral
+    }
+
+    /// The area between the first reading and the last, the times of those two, and the last value.
+    /// Unless they are `of_history`, readings go by arrival, which a step of the clock does not upset.
+    pub fn parts_of_integral(&self, range: Interval, of_history: bool) -> [Self; 4]
+    where
+        C: Clone,
+    {
+        let is_reading = Expr::Not(Expr::IsNull(self.argument.clone().into()).into());
+        let filter = Expr::And(self.filter.iter().cloned().chain([is_reading]).collect());
+        let time = |is_max| Self {
+            filter: Some(filter.clone()),
+            ..Self::extreme(self.order[0].expr.clone(), Type::Timestamp, is_max)
+        };
+        let order = self.order[usize::from(!of_history)..].to_vec();
+        let area = Self { parameter: Some(Expr::Literal(range.into())), ..self.clone() };
+        [area, time(false), time(true), Self { kind: Kind::Last, order, ..self.clone() }]
     }
 
     /// The name of its function, and never an alias.
@@ -199,7 +233,7 @@ impl<C> Aggregate<C> {
         let is_summed = matches!(
             self.kind,
             Count | Sum | Avg | StddevSamp | StddevPop | VarSamp | VarPop | BoolAnd | BoolOr
-        ) || matches!(self.kind, Subtotal | MergedSum | MergedAvg);
+        ) || matches!(self.kind, Subtotal | MergedSum | MergedAvg | RegrSlope);
         let keeps_leader = self.only_grows && matches!(self.kind, Min | Max | First | Last);
         self.is_distinct || !(is_summed || keeps_leader)
     }

@@ -13,7 +13,7 @@ use crate::expr::outcome::Outcome;
 pub struct Item {
     pub order: Box<[SortValue]>,
     pub value: Value,
-    /// What `string_agg` puts before the value.
+    /// The aggregate's parameter, such as what `string_agg` puts before the value.
     pub separator: Value,
 }
 

@@ -76,6 +76,15 @@ aggregates! {
     First: "first", AnyGivingSame, "first(x)" => "4";
     /// The last value that is not NULL. `last(x, t)` goes by `t`, and not by arrival.
     Last: "last", AnyGivingSame, "last(x ORDER BY x DESC)" => "2";
+    /// The value of the row with the smallest `by`. Of several such, the smallest value.
+    ArgMin: "arg_min" | "min_by", AnyGivingSame, "arg_min(x * 10, x)" => "20";
+    /// The value of the row with the largest `by`. Of several such, the smallest value.
+    ArgMax: "arg_max" | "max_by", AnyGivingSame, "arg_max(second(at), x)" => "20";
+    /// The most frequent value. Of several such, the smallest.
+    Mode: "mode", AnyGivingSame, "mode(x)" => "4";
+    /// The slope of the least-squares line: how much the value rises for each unit of `x`, or for
+    /// each second if that is a TIMESTAMP. It is NULL until `x` has two values.
+    RegrSlope: "regr_slope", OneOf(&[FLOAT]), "regr_slope(x, at) FILTER (WHERE x <> 4)" => "0.4";
     /// The standard deviation of a sample.
     StddevSamp: "stddev" | "stddev_samp", OneOf(&[FLOAT]), "stddev(DISTINCT x)" => "2";
     /// The standard deviation of a population.
@@ -105,6 +114,9 @@ aggregates! {
     /// The mean, each value weighted by the time until the next. Where no time passes between the
     /// first and the last, it is the last value.
     TimeWeightedAvg: "time_weighted_avg", OneOf(&[FLOAT]), "time_weighted_avg(x)" => "4.5";
+    /// Value × seconds [over a window](language.md#integrals), each value holding until the next.
+    /// The example's window runs from 0 to 40 seconds.
+    Integral: "integral", OneOf(&[FLOAT]), "integral(x)" => "180";
     /// The count and the unrounded sum, in a form for the next two. Nodes send these to each other.
     Subtotal: "subtotal", OneOf(&[(Type::Integer, Type::Json), (Type::Float, Type::Json)]),
         "subtotal(x)" => r#"[4,"16"]"#;
@@ -118,18 +130,19 @@ aggregates! {
 
 impl Definition {
     /// The second parameter's name and type, if there is one.
-    pub(in crate::expr) fn parameter(&self) -> Option<(&'static str, Type)> {
+    pub(in crate::expr) fn parameter(&self) -> Option<&'static str> {
         match self.kind {
-            Kind::PercentileCont | Kind::PercentileDisc => Some(("fraction", Type::Float)),
-            Kind::StringAgg => Some(("separator", Type::Text)),
+            Kind::PercentileCont | Kind::PercentileDisc => Some("fraction FLOAT"),
+            Kind::StringAgg => Some("separator TEXT"),
+            Kind::ArgMin | Kind::ArgMax => Some("by ANY"),
+            Kind::RegrSlope => Some("x FLOAT or TIMESTAMP"),
             _ => None,
         }
     }
 
     /// Its signatures as users read them, under one of its names.
     pub fn describe(&self, name: &str) -> Vec<String> {
-        let second =
-            self.parameter().map(|(name, ty)| format!(", {name} {ty}")).unwrap_or_default();
+        let second = self.parameter().map(|second| format!(", {second}")).unwrap_or_default();
         let signature = |from: &str, to: &str| format!("{name}({from}{second}) → {to}");
         match self.takes {
             Takes::OneOf(types) => {

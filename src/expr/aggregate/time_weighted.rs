@@ -3,13 +3,18 @@ use transom_sdk::Value;
 use super::bag::Bag;
 use super::exact::Exact;
 use super::sequence::Item;
+use super::sums::finite;
 use crate::expr::SortValue;
+use crate::expr::calendar::SECOND;
+use crate::expr::outcome::Outcome;
 
 /// Readings in order of time, and the area under the steps that they make.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub struct TimeWeighted {
     readings: Bag<Item>,
     area: Exact,
+    /// Readings that are further apart have a step of the clock between them, and add no area.
+    longest_gap: i128,
 }
 
 /// A reading's time in nanoseconds, and its value.
@@ -21,6 +26,22 @@ fn point(item: &Item) -> Option<(i128, f64)> {
 }
 
 impl TimeWeighted {
+    /// `range` is that of the readings' window, if they are in one.
+    pub fn new(range: Option<&Value>) -> Self {
+        let longest_gap = match range {
+            // Days and months can be longer than their nominal length.
+            Some(Value::Interval(range)) => 2 * range.nominal_nanos(),
+            _ => i128::MAX,
+        };
+        Self { readings: Bag::default(), area: Exact::default(), longest_gap }
+    }
+
+    /// In value × seconds.
+    pub fn area(&self) -> Outcome<Value> {
+        let area = |_| finite(self.area.divided_by(SECOND.into()));
+        self.readings.first().map_or(Ok(Value::Null), area)
+    }
+
     pub fn add(&mut self, item: Item, weight: i64) {
         let Some(reading) = point(&item) else { return };
         let (before, after) = self.readings.neighbours(&item);
@@ -41,7 +62,9 @@ impl TimeWeighted {
     }
 
     fn add_step(&mut self, from: Option<(i128, f64)>, to: Option<(i128, f64)>, sign: i64) {
-        if let (Some((start, x)), Some((end, _))) = (from, to) {
+        if let (Some((start, x)), Some((end, _))) = (from, to)
+            && end - start <= self.longest_gap
+        {
             self.area.add_product(&Exact::multiple(x, sign), &(end - start).into());
         }
     }

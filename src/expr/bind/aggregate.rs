@@ -4,7 +4,7 @@ use transom_sdk::{Type, Value};
 
 use super::condition;
 use crate::expr::aggregate::{self, Aggregate, Definition, Kind, Takes};
-use crate::expr::overload::wrong_arguments;
+use crate::expr::overload::{built_in, wrong_arguments};
 use crate::expr::types::{advise_on_json_text, is_implicit};
 use crate::expr::{self, ColumnId, Expr, Scope, SortKey, Typed, coerce};
 use crate::sql::ast::{self, ExprKind};
@@ -42,6 +42,16 @@ fn with_order(kind: Kind, call: &ast::Call) -> Option<ast::Call> {
     Some(ast::Call { args: vec![value.clone()], order_by, ..call.clone() })
 }
 
+/// `arg_min(x, by)` as `first(x ORDER BY by)` of the rows that have a `by`, and likewise `arg_max`.
+fn as_first(mut aggregate: Aggregate<ColumnId>) -> Aggregate<ColumnId> {
+    let Some(by) = aggregate.parameter.take() else { return aggregate };
+    let is_known = Expr::Not(Expr::IsNull(by.clone().into()).into());
+    let filter = Some(Expr::And(aggregate.filter.take().into_iter().chain([is_known]).collect()));
+    let descending = aggregate.kind == Kind::ArgMax;
+    let order = vec![SortKey { expr: by, descending, nulls_first: descending }];
+    Aggregate { kind: Kind::First, order, filter, is_distinct: false, ..aggregate }
+}
+
 struct Binder<'a> {
     definition: &'static Definition,
     call: &'a ast::Call,
@@ -59,7 +69,7 @@ impl Binder<'_> {
         use Kind::*;
         let kind = self.definition.kind;
         let (mut argument, parameter) = self.arguments()?;
-        if matches!(kind, Min | Max | PercentileDisc) {
+        if matches!(kind, Min | Max | PercentileDisc | Mode) {
             argument = argument.without_json_null(self.span, self.scope.zone())?;
         }
         let (input, output) =
@@ -71,19 +81,13 @@ impl Binder<'_> {
         let repeats_matter =
             !matches!(kind, Min | Max | First | Last | BoolAnd | BoolOr | TimeWeightedAvg);
         let is_distinct = self.call.distinct && repeats_matter;
-        Ok((
-            Aggregate {
-                kind,
-                argument,
-                input,
-                parameter,
-                is_distinct,
-                order,
-                filter,
-                only_grows: false,
-            },
-            output,
-        ))
+        if is_distinct && matches!(kind, RegrSlope | Integral) {
+            return Err(self.error("cannot take DISTINCT"));
+        }
+        let only_grows = false;
+        let aggregate =
+            Aggregate { kind, argument, input, parameter, is_distinct, order, filter, only_grows };
+        Ok((if matches!(kind, ArgMin | ArgMax) { as_first(aggregate) } else { aggregate }, output))
     }
 
     fn error(&self, complaint: &str) -> Diagnostic {
@@ -138,8 +142,17 @@ impl Binder<'_> {
 
     fn parameter(&self, typed: Typed) -> Bound<Expr<ColumnId>> {
         let (span, zone) = (self.call.args.last().map_or(self.span, |e| e.span), self.scope.zone());
-        if self.definition.kind == Kind::StringAgg {
-            return coerce(typed, Type::Text, span, zone);
+        match (self.definition.kind, typed.ty) {
+            (Kind::StringAgg, _) => return coerce(typed, Type::Text, span, zone),
+            (Kind::ArgMin | Kind::ArgMax, _) => {
+                return Ok(typed.without_json_null(span, zone)?.expr);
+            }
+            (Kind::RegrSlope, Some(Type::Timestamp | Type::Date)) => {
+                let epoch = Typed::new(Expr::Literal("epoch".into()), Type::Text);
+                return Ok(built_in("date_part", [epoch, typed], span, zone)?.expr);
+            }
+            (Kind::RegrSlope, _) => return coerce(typed, Type::Float, span, zone),
+            _ => {}
         }
         match coerce(typed, Type::Float, span, zone)?.fold(zone) {
             fraction @ Expr::Literal(Value::Float(0.0..=1.0)) => Ok(fraction),
@@ -172,6 +185,12 @@ impl Binder<'_> {
                         "name the column that has their time: `{name}(x ORDER BY t)`"
                     )))
             }
+            Kind::Integral if !keys.is_empty() || arrival.is_none() => {
+                Err(self.error("takes a stream's rows at their own times").with_help(
+                    "give the stream a window such as [RANGE 1 HOUR SLIDE 1 HOUR], and write no ORDER BY",
+                ))
+            }
+            Kind::Integral => Ok(by_arrival.collect()),
             Kind::TimeWeightedAvg
                 if keys
                     .first()

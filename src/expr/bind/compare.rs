@@ -22,8 +22,8 @@ pub fn compare(
     let ty = unify([&left, &right].into_iter(), zone).map_err(|Mismatch(a, b)| {
         let error = Diagnostic::error(span, format!("cannot compare {a} with {b}"));
         // It is text, or else a bare number, that needs to change.
-        let is_right_at_fault =
-            b == Type::Text || matches!(a, Type::Timestamp | Type::Date | Type::Interval);
+        let is_right_at_fault = b == Type::Text
+            || matches!(a, Type::Timestamp | Type::Date | Type::Time | Type::Interval);
         if is_right_at_fault { advise_cast(error, &right, a) } else { advise_cast(error, &left, b) }
     })?;
     let is_order = !matches!(how, Comparison::Eq | Comparison::NotEq | Comparison::Same);

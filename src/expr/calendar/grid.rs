@@ -1,7 +1,7 @@
 use jiff::SignedDuration;
 use jiff::civil::{Date, DateTime};
 use serde::{Deserialize, Serialize};
-use transom_sdk::{Interval, Timestamp, Zone};
+use transom_sdk::{Interval, Time, Timestamp, Zone};
 
 use super::{EPOCH, add_dates, first_moment, local, midnight, saturate, steady_local};
 
@@ -18,8 +18,16 @@ const FIRST_MONDAY: i128 = 4 * DAY;
 /// midnight. Longer steps that divide a day follow the wall clock. Days are calendar days, weeks
 /// start on Monday and months on the 1st.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "Interval", try_from = "Interval")]
-pub struct Grid(Step);
+#[serde(into = "Stored", try_from = "Stored")]
+pub struct Grid(Step, Option<Time>);
+
+/// A grid is stored as its step, and the time of day of its boundaries if they have one.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Stored {
+    Step(Interval),
+    At { step: Interval, at: Time },
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Step {
@@ -37,7 +45,6 @@ enum WallStep {
     Months(i128),
 }
 
-/// A grid is stored as its step.
 impl From<Grid> for Interval {
     fn from(grid: Grid) -> Self {
         match grid.0 {
@@ -49,11 +56,22 @@ impl From<Grid> for Interval {
     }
 }
 
-impl TryFrom<Interval> for Grid {
+impl From<Grid> for Stored {
+    fn from(grid: Grid) -> Self {
+        let step = grid.into();
+        grid.1.map_or(Self::Step(step), |at| Self::At { step, at })
+    }
+}
+
+impl TryFrom<Stored> for Grid {
     type Error = &'static str;
 
-    fn try_from(step: Interval) -> Result<Self, Self::Error> {
-        Self::new(step).ok_or("a step is not positive")
+    fn try_from(stored: Stored) -> Result<Self, Self::Error> {
+        let grid = match stored {
+            Stored::Step(step) => Self::new(step),
+            Stored::At { step, at } => Self::new(step).and_then(|grid| grid.at(at)),
+        };
+        grid.ok_or("a step is not positive, or has a time of day and is no whole day")
     }
 }
 
@@ -61,7 +79,7 @@ impl Grid {
     /// The grid with that step, if it is positive.
     pub fn new(step: Interval) -> Option<Self> {
         let nanos = step.nominal_nanos();
-        Some(Self(match step {
+        let step = match step {
             _ if nanos <= 0 => return None,
             Interval { months, days: 0, nanos: 0 } => Step::Wall(WallStep::Months(months.into())),
             _ if nanos % DAY == 0 || (nanos > HOUR && DAY % nanos == 0) => {
@@ -69,7 +87,19 @@ impl Grid {
             }
             _ if nanos < DAY => Step::Daily(nanos),
             _ => Step::Elapsed(nanos),
-        }))
+        };
+        Some(Self(step, None))
+    }
+
+    /// The same days, at that time on the wall clock, if its step is whole days.
+    pub fn at(self, time: Time) -> Option<Self> {
+        let Step::Wall(step) = self.0 else { return None };
+        step.is_whole_days().then_some(Self(self.0, Some(time)))
+    }
+
+    /// The time that [`Self::at`] gave it.
+    pub fn time_of_day(&self) -> Option<Time> {
+        self.1
     }
 
     /// The last boundary at or before `at`.
@@ -120,7 +150,10 @@ impl Grid {
                 (floor, next.min(tomorrow))
             }
             Step::Elapsed(step) => count_from(midnight(EPOCH.date(), zone), step),
-            Step::Wall(step) => step.around(at, zone),
+            Step::Wall(step) => match self.1 {
+                Some(time) => step.around_time(time, at, zone),
+                None => step.around(at, zone),
+            },
         }
     }
 
@@ -133,10 +166,7 @@ impl Grid {
     }
 
     fn subtract_dates(&self, end: Timestamp, range: Interval, zone: &Zone) -> Option<DateTime> {
-        let falls_on_midnights = match self.0 {
-            Step::Wall(WallStep::Nanos(step)) => step >= DAY,
-            step => matches!(step, Step::Wall(_)),
-        };
+        let falls_on_midnights = matches!(self.0, Step::Wall(step) if step.is_whole_days());
         let end = steady_local(end, zone);
         let mut start = add_dates(end, -i64::from(range.months), 0)?;
         if falls_on_midnights {
@@ -155,6 +185,18 @@ impl WallStep {
     fn around(self, at: Timestamp, zone: &Zone) -> (Timestamp, Timestamp) {
         let number = self.number_at(at, zone);
         (self.boundary(number, zone), self.boundary(number + 1, zone))
+    }
+
+    /// The same, with each boundary moved from its midnight to `time`.
+    fn around_time(self, time: Time, at: Timestamp, zone: &Zone) -> (Timestamp, Timestamp) {
+        let moved = |number| self.boundary_at(time, number, zone);
+        let number = self.number_at(at, zone);
+        let number = number - i128::from(moved(number) > at);
+        (moved(number), moved(number + 1))
+    }
+
+    fn is_whole_days(self) -> bool {
+        !matches!(self, Self::Nanos(step) if step < DAY)
     }
 
     /// The number of the last boundary at or before `at`.
@@ -176,8 +218,14 @@ impl WallStep {
     }
 
     fn boundary(self, number: i128, zone: &Zone) -> Timestamp {
+        self.boundary_at(Time::default(), number, zone)
+    }
+
+    fn boundary_at(self, time: Time, number: i128, zone: &Zone) -> Timestamp {
+        let later =
+            |start: DateTime| start.saturating_add(SignedDuration::from_nanos(time.nanos()));
         let end_of_time = || saturate(if number < 0 { i128::MIN } else { i128::MAX });
-        self.wall_time(number).map_or_else(end_of_time, |time| first_moment(time, zone))
+        self.wall_time(number).map_or_else(end_of_time, |start| first_moment(later(start), zone))
     }
 
     fn wall_time(self, number: i128) -> Option<DateTime> {

@@ -74,6 +74,15 @@ pub fn first_moment(time: DateTime, zone: &Zone) -> Timestamp {
     })
 }
 
+/// The first moment from `at` on when the wall clock shows `time`, or before that is set or starts
+/// a new day.
+pub fn next_showing(time: transom_sdk::Time, at: Timestamp, zone: &Zone) -> Timestamp {
+    let shown = transom_sdk::Time::of(at, zone).nanos();
+    let next = if time.nanos() >= shown { time.nanos() } else { DAY };
+    let reached = i128::from(at.nanos()) + i128::from(next - shown);
+    saturate(next_transition(at, zone).map_or(reached, |set| reached.min(set.as_nanosecond())))
+}
+
 fn next_transition(after: Timestamp, zone: &Zone) -> Option<jiff::Timestamp> {
     zone.following(after.into()).next().map(|transition| transition.timestamp())
 }

@@ -9,7 +9,7 @@ use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::TimeZoneDatabase;
 use regex::Regex;
 use serde_json::{Map, Value as Tree};
-use transom_sdk::{Blob, Date, Interval, Json, Timestamp, Type, Value, Zone};
+use transom_sdk::{Blob, Date, Interval, Json, Time, Timestamp, Type, Value, Zone};
 
 use crate::expr::calendar::Grid;
 use crate::expr::limits::{Budget, check_size};
@@ -101,6 +101,7 @@ plain_arguments! {
     &'a str: Text(text) => Ok(text);
     Timestamp: Timestamp(at) => Ok(*at);
     Date: Date(date) => Ok(*date);
+    Time: Time(time) => Ok(*time);
     Interval: Interval(interval) => Ok(*interval);
     &'a Blob: Blob(blob) => Ok(blob);
     &'a Tree: Json(json) => Ok(json);
@@ -479,6 +480,7 @@ results! {
     Printed<'_>: Text(text) => Ok(text.as_ref().into());
     Timestamp: Timestamp(at) => Ok(at.into());
     jiff::civil::Date: Date(date) => Date::try_from(date).map(Value::from).map_err(|_| overflow());
+    Time: Time(time) => Ok(time.into());
     Interval: Interval(interval) => Ok(interval.into());
     Vec<u8>: Blob(bytes) => check_size(bytes.len()).map(|()| Blob::new(bytes).into());
     &Tree: Json(tree) => Ok(tree.clone().into());

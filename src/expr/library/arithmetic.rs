@@ -1,5 +1,5 @@
 use jiff::{Span, civil};
-use transom_sdk::{Date, Interval, Timestamp, Zone};
+use transom_sdk::{Date, Interval, Time, Timestamp, Zone};
 
 use super::argument::InZone;
 use super::function::functions;
@@ -9,7 +9,8 @@ use crate::expr::outcome::{Outcome, fault, overflow};
 
 functions! {
     /// Adds. Days and months are added to a timestamp by the calendar, in the gateway's zone. A
-    /// number added to a date is days, and hours added to one are the wall clock's.
+    /// number added to a date is days, and hours added to one are the wall clock's. A time of day
+    /// goes round past midnight.
     "+", "TIMESTAMP '2026-01-31 08:00Z' + INTERVAL '1 month'" => "2026-02-28T08:00:00Z" {
         (a: i64, b: i64) -> i64 { a.checked_add(b).ok_or_else(overflow)? }
         (a: f64, b: f64) -> f64 { a + b }
@@ -20,6 +21,10 @@ functions! {
         (a: Interval, b: Interval) -> Interval { IntervalSum::from(a).plus(b, 1).total()? }
         (date: Date, days: i64) -> civil::Date { add_days(date, days)? }
         (days: i64, date: Date) -> civil::Date { add_days(date, days)? }
+        (date: Date, time: Time, zone: InZone) -> Timestamp { shift_clock(date, time.into(), &zone)? }
+        (time: Time, date: Date, zone: InZone) -> Timestamp { shift_clock(date, time.into(), &zone)? }
+        (time: Time, more: Interval) -> Time { time.wrapping_add(more) }
+        (more: Interval, time: Time) -> Time { time.wrapping_add(more) }
     }
 
     /// Subtracts or negates. Between timestamps, a day is 24 hours.
@@ -40,6 +45,8 @@ functions! {
         }
         (a: Interval, b: Interval) -> Interval { IntervalSum::from(a).plus(b, -1).total()? }
         (date: Date, days: i64) -> civil::Date { add_days(date, days.saturating_neg())? }
+        (a: Time, b: Time) -> Interval { Interval::from_nanos(a.nanos() - b.nanos()) }
+        (time: Time, less: Interval) -> Time { time.wrapping_add(interval::times(less, -1)?) }
         (a: i64) -> i64 { a.checked_neg().ok_or_else(overflow)? }
         (a: f64) -> f64 { -a }
         (a: Interval) -> Interval { interval::times(a, -1)? }

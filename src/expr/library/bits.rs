@@ -1,5 +1,6 @@
+use super::argument::{FromText, keyword, text_argument};
 use super::function::functions;
-use crate::expr::outcome::{Outcome, fault, quoted};
+use crate::expr::outcome::{Outcome, fault, overflow, quoted};
 
 functions! {
     /// The bits set in both.
@@ -37,6 +38,37 @@ functions! {
         (bytes: &[u8], index: i64) -> i64 { byte(bytes, index)? }
     }
 
+    /// The signed integer in 1 to 8 bytes from `start`, which counts from 0. Their `order` is `big`,
+    /// with the most significant first, unless it says `little`.
+    "get_int", "get_int(x'01ff9c', 1, 2)" => "-100" {
+        (bytes: &[u8], start: i64, length: i64, order: ByteOrder = ByteOrder::Big) -> i64 {
+            let bits = order.read(bytes, start, length)?;
+            let spare = 64 - 8 * length;
+            (bits << spare).cast_signed() >> spare
+        }
+    }
+
+    /// The same with no sign.
+    "get_uint", "get_uint(x'01ff9c', 1, 2, 'little')" => "40191" {
+        (bytes: &[u8], start: i64, length: i64, order: ByteOrder = ByteOrder::Big) -> i64 {
+            order.read(bytes, start, length)?.try_into().map_err(|_| overflow())?
+        }
+    }
+
+    /// The IEEE 754 number in 4 or 8 bytes. NaN and the infinities are NULL.
+    "get_float", "get_float(x'41aa6666', 0, 4)" => "21.3" {
+        (bytes: &[u8], start: i64, length: i64, order: ByteOrder = ByteOrder::Big) -> Option<f64> {
+            let bits = order.read(bytes, start, length)?;
+            match length {
+                // By way of its shortest decimal, or 21.3 would be 21.299999237060547.
+                4 => f32::from_bits(bits as u32).to_string().parse().ok(),
+                8 => Some(f64::from_bits(bits)),
+                _ => return Err(fault(format!("a float has 4 or 8 bytes, and not {length}"))),
+            }
+            .filter(|x| x.is_finite())
+        }
+    }
+
     /// A number in hexadecimal. A negative one is in two's complement.
     "to_hex", "to_hex(255)" => "ff" { (n: i64) -> String { format!("{n:x}") } }
 
@@ -51,6 +83,32 @@ functions! {
                 .map_err(|_| fault(format!("{} is not a hexadecimal number", quoted(text))))?
                 .cast_signed()
         }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum ByteOrder {
+    Big,
+    Little,
+}
+
+text_argument!(ByteOrder);
+
+impl FromText<'_> for ByteOrder {
+    fn parse(name: &str) -> Outcome<Self> {
+        keyword(name, "byte order", &[("big", Self::Big), ("little", Self::Little)])
+    }
+}
+
+impl ByteOrder {
+    fn read(self, bytes: &[u8], start: i64, length: i64) -> Outcome<u64> {
+        if !(1..=8).contains(&length) {
+            return Err(fault(format!("a number has 1 to 8 bytes, and not {length}")));
+        }
+        (0..length).try_fold(0, |bits, place| {
+            let weight = if let Self::Little = self { place } else { length - 1 - place };
+            Ok(bits | byte(bytes, start.saturating_add(place))?.cast_unsigned() << (8 * weight))
+        })
     }
 }
 

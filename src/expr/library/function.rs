@@ -157,6 +157,12 @@ impl Function {
         self.definition.name()
     }
 
+    /// The type of the parameter at `place`, if it takes only one.
+    pub fn parameter_type(&self, place: usize) -> Option<Type> {
+        let accepts = self.signature.parameters.get(place)?.accepts;
+        if let Accepts::Only(ty) = accepts { Some(ty) } else { None }
+    }
+
     /// Whether it is written between or before its operands.
     pub fn is_operator(&self) -> bool {
         self.definition.is_operator()

@@ -11,6 +11,7 @@ mod function;
 mod json;
 mod maths;
 mod pattern;
+mod sun;
 mod template;
 mod text;
 mod time;

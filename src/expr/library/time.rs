@@ -2,14 +2,15 @@
 
 use jiff::SignedDuration;
 use jiff::civil::{Date, DateTime, Time};
-use transom_sdk::{Interval, Timestamp, Zone};
+use transom_sdk::{self as sdk, Interval, Timestamp, Zone};
 
 use super::argument::{FromText, InZone, LocalDay, NamedZone, keyword, text_argument};
 use super::arithmetic::from_wall_clock;
 use super::function::functions;
 use super::maths::{integer_to_places, to_places};
+use super::sun::Crossing;
 use super::template::{IntervalTemplate, NumberTemplate, ReadingTemplate, Template};
-use crate::expr::calendar::{self, DAY, HOUR, MINUTE, SECOND, local};
+use crate::expr::calendar::{self, DAY, HOUR, Hours, MINUTE, SECOND, local};
 use crate::expr::cast::round_to_integer;
 use crate::expr::interval::{self, IntervalSum};
 use crate::expr::outcome::{Outcome, fault, overflow};
@@ -71,16 +72,19 @@ functions! {
     /// The hour, from 0 to 23.
     "hour", "hour('2026-03-01 08:44Z', 'Asia/Tokyo')" => "17" {
         (at: Timestamp, zone: InZone) -> i64 { local(at, &zone).hour().into() }
+        (time: sdk::Time) -> i64 { time.nanos() / HOUR }
     }
 
     /// The minute.
     "minute", "minute('2026-03-01 08:44')" => "44" {
         (at: Timestamp, zone: InZone) -> i64 { local(at, &zone).minute().into() }
+        (time: sdk::Time) -> i64 { time.nanos() % HOUR / MINUTE }
     }
 
     /// The whole seconds.
     "second", "second('2026-03-01 08:44:05.25')" => "5" {
         (at: Timestamp, zone: InZone) -> i64 { local(at, &zone).second().into() }
+        (time: sdk::Time) -> i64 { time.nanos() % MINUTE / SECOND }
     }
 
     /// The microseconds past the second.
@@ -112,7 +116,7 @@ functions! {
         }
     }
 
-    /// That time of day, as the interval since midnight.
+    /// That time of day, as the interval since midnight. `::TIME` makes a TIME of it.
     "make_time", "make_time(8, 15, 0)" => "08:15:00" {
         (hour: i64, minute: i64, second: f64) -> Interval {
             Interval::from(time(hour, minute, second)?.duration_since(Time::MIN).unsigned_abs())
@@ -201,6 +205,38 @@ functions! {
         }
         (interval: Interval, places: i64) -> Interval {
             Interval { nanos: round_nanos(interval.nanos, places)?, ..interval }
+        }
+        (time: sdk::Time, places: i64) -> sdk::Time {
+            round_nanos(time.nanos(), places)?.try_into().map_err(|_| overflow())?
+        }
+    }
+
+    /// Whether the wall clock is then from `since` up to `till`, as `during` tells of the present.
+    /// The hours may cross midnight.
+    "within_hours", "within_hours('2026-03-01 23:30', '22:00', '06:00')" => "true" {
+        (at: Timestamp, since: sdk::Time, till: sdk::Time, zone: InZone) -> bool {
+            Hours::new(since.into(), till.into(), None).contains(at, &zone)
+        }
+    }
+
+    /// When the sun rises on that day, over a level horizon, or NULL if it does not. Degrees north
+    /// and east are positive.
+    "sunrise", "sunrise('2026-06-21', 48.85, 2.35)" => "2026-06-21T03:47:00Z" {
+        (day: sdk::Date, latitude: f64, longitude: f64, zone: InZone) -> Option<Timestamp> {
+            Crossing::Rise.time(day.into(), (latitude, longitude), &zone)?
+        }
+        (day: Timestamp, latitude: f64, longitude: f64, zone: InZone) -> Option<Timestamp> {
+            Crossing::Rise.time(local(day, &zone).date(), (latitude, longitude), &zone)?
+        }
+    }
+
+    /// When the sun sets after that day's noon, or NULL if it does not.
+    "sunset", "sunset('2026-06-21', 48.85, 2.35)" => "2026-06-21T19:57:51Z" {
+        (day: sdk::Date, latitude: f64, longitude: f64, zone: InZone) -> Option<Timestamp> {
+            Crossing::Set.time(day.into(), (latitude, longitude), &zone)?
+        }
+        (day: Timestamp, latitude: f64, longitude: f64, zone: InZone) -> Option<Timestamp> {
+            Crossing::Set.time(local(day, &zone).date(), (latitude, longitude), &zone)?
         }
     }
 

@@ -51,7 +51,7 @@ type Reading = (i64, i64, Option<i64>);
 /// The aggregate of that name, worked out from the definition. `rows` are in order of arrival.
 fn recompute(name: &str, is_distinct: bool, rows: &[Reading]) -> Value {
     let mut all: Vec<_> = rows.iter().map(|&(.., x)| x).collect();
-    if is_distinct && !["first", "last"].contains(&name) {
+    if is_distinct && !["first", "last", "arg_min", "arg_max"].contains(&name) {
         all = BTreeSet::from_iter(all).into_iter().collect();
         all.sort_by_key(Option::is_none);
     }
@@ -87,13 +87,34 @@ fn recompute(name: &str, is_distinct: bool, rows: &[Reading]) -> Value {
         "bool_or" => values.iter().any(|&x| x > 4).into(),
         "string_agg" => values.iter().map(i64::to_string).collect::<Vec<_>>().join("; ").into(),
         "time_weighted_avg" => time_weighted(rows).into(),
+        "integral" => (area(rows) as f64).into(),
+        "mode" => {
+            let copies = |x: &&i64| values.iter().filter(|other| other == x).count();
+            sorted.iter().rev().max_by_key(copies).copied().into()
+        }
+        "arg_min" => points(rows).into_iter().min().map(|(_, x)| x).into(),
+        "arg_max" => points(rows).into_iter().min_by_key(|&(at, x)| (-at, x)).map(|it| it.1).into(),
+        "regr_slope" => {
+            let total =
+                |term: fn((i64, i64)) -> i64| points(rows).into_iter().map(term).sum::<i64>();
+            let times = total(|(at, _)| at);
+            let rise = n * total(|(at, x)| at * x) - times * sum;
+            (rise as f64 / (n * total(|(at, _)| at * at) - times * times) as f64).into()
+        }
         _ => panic!("no definition of {name}"),
     }
 }
 
+fn points(rows: &[Reading]) -> Vec<(i64, i64)> {
+    rows.iter().filter_map(|&(at, _, x)| Some((at, x?))).collect()
+}
+
+fn area(rows: &[Reading]) -> i64 {
+    points(rows).windows(2).map(|pair| pair[0].1 * (pair[1].0 - pair[0].0)).sum()
+}
+
 fn time_weighted(rows: &[Reading]) -> f64 {
-    let points: Vec<_> = rows.iter().filter_map(|&(at, _, x)| Some((at, x?))).collect();
-    let area: i64 = points.windows(2).map(|pair| pair[0].1 * (pair[1].0 - pair[0].0)).sum();
+    let (points, area) = (points(rows), area(rows));
     let ((start, _), (end, last)) = (points[0], points[points.len() - 1]);
     if start == end { last as f64 } else { area as f64 / (end - start) as f64 }
 }
@@ -105,6 +126,7 @@ fn call(name: &str, is_distinct: bool) -> String {
         "merged_sum" | "merged_avg" => {
             "CASE WHEN x IS NOT NULL THEN json_build_array(1, CAST(x AS TEXT)) END"
         }
+        "arg_min" | "arg_max" | "regr_slope" => "x, at",
         "bool_and" => "x > -4",
         "bool_or" => "x > 4",
         _ => "x",
@@ -132,6 +154,7 @@ fn random_change(rows: &mut Vec<Reading>, random: &mut fastrand::Rng) -> (Readin
 #[test]
 fn every_aggregate_agrees_with_its_definition_and_ends_empty() {
     let cases = AGGREGATES.iter().flat_map(|of| [(of.names[0], false), (of.names[0], true)]);
+    let cases = cases.filter(|case| !matches!(case, ("regr_slope" | "integral", true)));
     for (seed, (name, is_distinct)) in (0..).zip(cases) {
         let (mut random, mut rows) = (fastrand::Rng::with_seed(seed), Vec::new());
         let mut running = Running::new(&call(name, is_distinct), Type::Integer);

@@ -27,7 +27,7 @@ fn type_errors_show_the_way_out() {
         round(j ->> 't'): `round` cannot take (TEXT)
             `->>` gives TEXT: write `(x ->> 'key')::FLOAT`, or use `->`; there is round(x INTEGER, [places INTEGER]) → INTEGER; round(x FLOAT, [places INTEGER]) → FLOAT
         (j ->> 'a') - (j ->> 'b'): `-` cannot take (TEXT, TEXT)
-            `->>` gives TEXT: write `(x ->> 'key')::FLOAT`, or use `->`; there is INTEGER - INTEGER → INTEGER; FLOAT - FLOAT → FLOAT; DATE - DATE → INTERVAL; TIMESTAMP - TIMESTAMP → INTERVAL; DATE - INTERVAL → TIMESTAMP; TIMESTAMP - INTERVAL → TIMESTAMP; INTERVAL - INTERVAL → INTERVAL; DATE - INTEGER → DATE; -INTEGER → INTEGER; -FLOAT → FLOAT; -INTERVAL → INTERVAL
+            `->>` gives TEXT: write `(x ->> 'key')::FLOAT`, or use `->`; there is INTEGER - INTEGER → INTEGER; FLOAT - FLOAT → FLOAT; DATE - DATE → INTERVAL; TIMESTAMP - TIMESTAMP → INTERVAL; DATE - INTERVAL → TIMESTAMP; TIMESTAMP - INTERVAL → TIMESTAMP; INTERVAL - INTERVAL → INTERVAL; DATE - INTEGER → DATE; TIME - TIME → INTERVAL; TIME - INTERVAL → TIME; -INTEGER → INTEGER; -FLOAT → FLOAT; -INTERVAL → INTERVAL
         lpad(s): `lpad` cannot take (TEXT)
             there is lpad(text TEXT, length INTEGER, [fill TEXT]) → TEXT
         n: expected BOOLEAN, found INTEGER

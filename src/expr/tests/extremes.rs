@@ -23,6 +23,7 @@ fn extreme_values() -> Vec<Value> {
     let times = [i64::MIN, -1, 0, 1_325_239_200_000_000_000, i64::MAX].map(Timestamp::from_nanos);
     let dates = ["1678-01-01", "2011-12-30", "2261-12-31"];
     let dates = dates.map(|text| Value::parse(text, Type::Date, &Zone::UTC).unwrap());
+    let clocks = ["00:00", "24:00"].map(|it| Value::parse(it, Type::Time, &Zone::UTC).unwrap());
     let intervals = [
         Interval { months: i32::MIN, days: i32::MIN, nanos: i64::MIN },
         Interval { months: i32::MAX, days: i32::MAX, nanos: i64::MAX },
@@ -42,6 +43,7 @@ fn extreme_values() -> Vec<Value> {
         .chain(TEXTS.iter().copied().map(Value::from))
         .chain(times.map(Value::from))
         .chain(dates)
+        .chain(clocks)
         .chain(intervals.map(Value::from))
         .chain(blobs.map(Value::from))
         .chain(documents.as_array().unwrap().iter().cloned().map(Value::from))

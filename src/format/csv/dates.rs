@@ -206,6 +206,35 @@ pub fn read(text: &str, dates: &mut Option<Dates>, zone: &Zone) -> Result<Time, 
     }
 }
 
+/// Reads a time of day: a clock's, a spreadsheet's fraction of a day, or the end of a whole time.
+pub fn time_of_day(
+    text: &str,
+    dates: &mut Option<Dates>,
+    zone: &Zone,
+) -> Result<transom_sdk::Time, String> {
+    let parse = |text: &str| transom_sdk::Time::parse(text, zone).map_err(|why| why.to_string());
+    let number = text.replace(',', ".");
+    let Ok(days) = number.parse::<f64>() else {
+        let mut whole = || read(text, dates, zone).ok().filter(|_| text.contains(':'));
+        return parse(text)
+            .or_else(|why| whole().map(|time| transom_sdk::Time::of(time.first, zone)).ok_or(why));
+    };
+    let has_minutes = number.split_once('.').is_some_and(|(_, minutes)| minutes.len() == 2);
+    let is_fraction = (0.0..1.0).contains(&days);
+    match parse(&number.replace('.', ":")).ok().filter(|_| has_minutes) {
+        Some(time) if !is_fraction || days == 0.0 => Ok(time),
+        Some(time) if *dates != Some(Dates::Days) => Err(format!(
+            "`{}` may be {time} or a spreadsheet's fraction of a day; write it with a colon, or for \
+             the fraction say `--dates days` (over HTTP, `?dates=days`)",
+            excerpt(text)
+        )),
+        _ => match from_days(days).filter(|_| is_fraction || *dates == Some(Dates::Days)) {
+            Some(time) => Ok(time.time().into()),
+            None => parse(text),
+        },
+    }
+}
+
 fn is_iso(text: &str) -> bool {
     matches!(text.as_bytes(), [b'1' | b'2', _, _, _, b'-', _, _, b'-', ..])
 }

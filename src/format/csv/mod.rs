@@ -302,6 +302,10 @@ impl<'a> Sheet<'a> {
                 return Some(self.time(record, &cells).map(Value::from));
             }
             Type::Date => return Some(self.date(text)),
+            Type::Time => {
+                let time = dates::time_of_day(text, &mut self.hints.dates, &self.zone);
+                return Some(time.map(Value::from));
+            }
             Type::Integer | Type::Float => numbers::plain(text, self.hints.decimal),
             Type::Boolean => Ok(in_english(text).into()),
             _ => Ok(text.into()),

@@ -233,3 +233,17 @@ fn meters_are_told_apart_in_the_repeated_hour_by_number_as_by_name() {
         );
     }
 }
+
+#[test]
+fn a_time_of_day_is_read_as_spreadsheets_save_it() {
+    let cell = |text: &str, hints| {
+        read(format!("room;opens\nlab;{text}").as_bytes(), &[("opens", Type::Time)], hints)
+    };
+    let spellings = ["18:00", "6:00:00 PM", "18.00", "18h", "0,750000", "12/30/1899 6:00 PM"];
+    for text in spellings {
+        assert_eq!(cell(text, json!({})).unwrap(), ["18:00:00"], "{text}");
+    }
+    assert!(cell("0.25", json!({})).unwrap_err().contains("--dates days"));
+    assert_eq!(cell("0.25", json!({"dates": "days"})).unwrap(), ["06:00:00"]);
+    assert!(cell("18", json!({})).unwrap_err().contains("is not a TIME"));
+}

@@ -19,6 +19,10 @@ const RULES: &str = "
     CREATE STREAM s (k INTEGER, n INTEGER);
     CREATE TABLE doors (k INTEGER PRIMARY KEY, n INTEGER);
     CREATE QUERY held AS SELECT k FROM doors WHERE n % 3 > 0 HELD FOR 7500 MILLISECONDS;
+    CREATE QUERY waited AS SELECT k FROM doors HELD FOR (n % 9 + 0.5) * 1 SECOND BY k;
+    CREATE QUERY paused AS SELECT n FROM s THROTTLE (n % 9 + 0.5) * 1 SECOND BY k;
+    CREATE QUERY smooth AS SELECT round(ema(n, 5 SECONDS) OVER (PARTITION BY k), 3) FROM s;
+    CREATE QUERY is_late AS SELECT 1 WHERE now() >= to_timestamp(1800000039.5);
     CREATE QUERY recent AS SELECT count(*) FROM s [RANGE 5500 MILLISECONDS];
     CREATE QUERY thinned AS SELECT n FROM s THROTTLE 4500 MILLISECONDS BY k;
     CREATE QUERY bursts AS SELECT ISTREAM k, count(*) FROM s [SESSION 2500 MILLISECONDS BY k] GROUP BY k;
@@ -30,7 +34,10 @@ const RULES: &str = "
     CREATE QUERY rung AS SELECT s.n, b.ok FROM s, boxes b WHERE b.n = s.n AND s.k = 0;
     CREATE QUERY stamped AS SELECT now() FROM s;
     CREATE QUERY slides AS SELECT RSTREAM count(*) FROM s [RANGE 10 SECONDS SLIDE 10 SECONDS];";
-const QUERIES: [&str; 7] = ["held", "recent", "thinned", "bursts", "rung", "stamped", "slides"];
+const QUERIES: [&str; 11] = [
+    "held", "waited", "paused", "smooth", "is_late", "recent", "thinned", "bursts", "rung",
+    "stamped", "slides",
+];
 const START: i64 = 1_800_000_000;
 /// Events end at this second, and all that they began is over by twice that.
 const LAST_EVENT: i64 = 80;
@@ -45,6 +52,7 @@ struct Gateway {
     story: Vec<(i64, String)>,
     /// The events that no slide has counted.
     uncounted: i64,
+    is_late: bool,
 }
 
 impl Gateway {
@@ -54,8 +62,8 @@ impl Gateway {
             instance.run(&statement, Origin::Request).unwrap();
         }
         let clock = Clock::new(readings(START, 0), at(START), [None, None]);
-        let (error, unanswered, story, uncounted) = Default::default();
-        let mut gateway = Self { instance, clock, error, unanswered, story, uncounted };
+        let (error, unanswered, story, uncounted, is_late) = Default::default();
+        let mut gateway = Self { instance, clock, error, unanswered, story, uncounted, is_late };
         gateway.watch();
         gateway.commit(0);
         gateway
@@ -96,6 +104,7 @@ impl Gateway {
         self.instance.engine.begin(now);
         input.into_iter().for_each(|input| self.instance.engine.handle(input).unwrap());
         self.commit(second);
+        assert_eq!(self.is_late, second + self.error >= 40, "the present is the wall clock's");
     }
 
     fn commit(&mut self, second: i64) {
@@ -113,6 +122,7 @@ impl Gateway {
                                 let wall = at(START + second + self.error);
                                 assert!(super::distance(*time, wall) < Duration::from_millis(1));
                             }
+                            ("is_late", _) => self.is_late = weight > 0,
                             ("slides", Value::Integer(count)) => self.uncounted -= count,
                             (name, _) => {
                                 self.story.push((second, format!("{name} {weight} {row:?}")))

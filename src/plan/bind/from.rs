@@ -43,12 +43,17 @@ impl Binder<'_, '_> {
                     self.planner.query(query, self.inputs_may_defer && factor.window.is_none())?;
                 self.derived(planned, table, factor.span)
             }
-            TableSource::Every(_) if self.planner.draft.is_once() => {
+            TableSource::Every(..) if self.planner.draft.is_once() => {
                 return Err(Diagnostic::error(factor.span, "`every` ticks for a continuous query")
                     .with_help("use it in CREATE QUERY"));
             }
-            TableSource::Every(period) => {
-                let ticks = Op::Ticks(grid(*period, factor.span)?, *period).leaf();
+            TableSource::Every(period, at) => {
+                let grid = grid(*period, factor.span)?;
+                let grid = at.map_or(Some(grid), |at| grid.at(at)).ok_or_else(|| {
+                    Diagnostic::error(factor.span, "AT goes with whole days, weeks or months")
+                        .with_help("for example every(1 DAY AT '02:30')")
+                })?;
+                let ticks = Op::Ticks(grid, *period).leaf();
                 let input = self.stream(ticks, table, factor.span);
                 if factor.window.is_none() {
                     self.streams.ticks = self.names.instants().pop();
@@ -446,8 +451,9 @@ impl Binder<'_, '_> {
             WindowKind::Range { range, slide: None } => {
                 let back =
                     Interval { months: -range.months, days: -range.days, nanos: -range.nanos };
-                let start =
-                    calendar::add(now, back, self.zone()).map(|start| Expr::Literal(start.into()));
+                let start = calendar::add(now, back, self.zone());
+                self.streams.recent = start.map(|start| (start, *range));
+                let start = start.map(|start| Expr::Literal(start.into()));
                 let is_within = |start: Expr| {
                     Expr::Compare(
                         Comparison::Greater,

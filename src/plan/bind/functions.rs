@@ -1,6 +1,5 @@
 //! What an expression gets from beyond its row: the clock, earlier rows with `OVER`, and subqueries.
 
-use jiff::civil::Time;
 use transom_sdk::{Interval, Type, Value};
 
 use super::Binder;
@@ -11,12 +10,12 @@ use crate::plan::draft::Bound;
 use crate::plan::lower::{Planned, Provider, Subquery};
 use crate::plan::predicate::{all_of, substitute};
 use crate::plan::{AnalyticFunction, ClockFunction, Expr, Node, Op, Output};
-use crate::sql::ast::{self, BinaryOp, ExprKind};
+use crate::sql::ast::{self, BinaryOp};
 use crate::sql::{Diagnostic, Span};
 
 pub const CLOCKS: [&str; 5] = ["now", "current_date", "during", "window_start", "window_end"];
 
-pub const ANALYTIC_FUNCTIONS: [(&str, AnalyticFunction); 7] = [
+pub const ANALYTIC_FUNCTIONS: [(&str, AnalyticFunction); 8] = [
     ("lag", AnalyticFunction::Lag),
     ("changed", AnalyticFunction::Changed),
     ("increase", AnalyticFunction::Increase),
@@ -24,6 +23,7 @@ pub const ANALYTIC_FUNCTIONS: [(&str, AnalyticFunction); 7] = [
     ("row_number", AnalyticFunction::RowNumber),
     ("newest", AnalyticFunction::Newest),
     ("all_seen", AnalyticFunction::AllSeen),
+    ("ema", AnalyticFunction::Ema),
 ];
 
 /// Whether the function of this name, in lower case, needs `OVER`.
@@ -41,7 +41,13 @@ impl Binder<'_, '_> {
                 return Ok(Typed::new(Expr::Now, Type::Timestamp));
             }
             "now" => (Provider::Now(span), Type::Timestamp),
-            "during" => (Provider::Clock(ClockFunction::During(hours(call, span)?)), Type::Boolean),
+            "during" => match self.hours(call, span)? {
+                [Expr::Literal(Value::Time(start)), Expr::Literal(Value::Time(stop))] => {
+                    let hours = Hours::new(start.into(), stop.into(), None);
+                    (Provider::Clock(ClockFunction::During(hours)), Type::Boolean)
+                }
+                hours => return self.during_own_hours(hours, span),
+            },
             "current_date" => {
                 let days = Grid::new(Interval { days: 1, ..Interval::default() });
                 (
@@ -71,6 +77,36 @@ impl Binder<'_, '_> {
             }
             _ => Typed::new(Expr::Column(column), ty),
         })
+    }
+
+    /// The arguments of `during`. Text is read as a time, wherever it comes from.
+    fn hours(&mut self, call: &ast::Call, span: Span) -> Bound<[Expr; 2]> {
+        let [start, stop] = &call.args[..] else {
+            return Err(Diagnostic::error(span, "expected during('22:00', '06:00')"));
+        };
+        let mut time = |written: &ast::Expr| {
+            let typed = expr::bind(written, self)?;
+            let is_read = typed.ty == Some(Type::Text) && typed.text_literal().is_none();
+            let time = match is_read {
+                true => Expr::Cast(typed.expr.into(), Type::Time),
+                false => expr::coerce(typed, Type::Time, written.span, self.zone())?,
+            };
+            Ok(time.fold(self.zone()))
+        };
+        Ok([time(start)?, time(stop)?])
+    }
+
+    /// `during`, with hours that each row has for itself.
+    fn during_own_hours(&mut self, hours: [Expr; 2], span: Span) -> Bound<Typed> {
+        let draft = &mut self.planner.draft;
+        let [start, stop] = hours.map(|time| Expr::Column(self.providers.computed(draft, time)));
+        let arguments = [(Expr::Now, Type::Timestamp), (start, Type::Time), (stop, Type::Time)];
+        let arguments = arguments.map(|(argument, ty)| Typed::new(argument, ty));
+        let mut within = expr::built_in("within_hours", arguments, span, self.planner.zone)?;
+        if !draft.is_once() {
+            within.expr = Expr::Column(self.providers.timed(draft, within.expr));
+        }
+        Ok(within)
     }
 
     fn only_slide(&self, name: &str, span: Span) -> Bound<(Grid, Interval)> {
@@ -104,12 +140,16 @@ impl Binder<'_, '_> {
             AnalyticFunction::RowNumber => (0..=0, "row_number()"),
             AnalyticFunction::Newest => (2..=2, "newest(x, condition)"),
             AnalyticFunction::AllSeen => (2..=2, "all_seen(n, count)"),
+            AnalyticFunction::Ema => (2..=2, "ema(x, half-life)"),
         };
         if !counts.contains(&call.args.len()) || !call.is_bare() {
             return Err(Diagnostic::error(span, format!("expected {form}")));
         }
         if function == AnalyticFunction::AllSeen {
             check_count(&call.args[1])?;
+        }
+        if function == AnalyticFunction::Ema {
+            self.in_clause("OVER", |binder| binder.length(&call.args[1]))?;
         }
         let arguments = call
             .args
@@ -272,27 +312,6 @@ impl Binder<'_, '_> {
     }
 }
 
-fn hours(call: &ast::Call, span: Span) -> Bound<Hours> {
-    let time = |argument: &ast::Expr| {
-        let text =
-            if let ExprKind::Literal(value) = &argument.kind { value.as_text() } else { None };
-        text.and_then(|text| time_of_day(text.trim())).ok_or_else(|| {
-            Diagnostic::error(argument.span, "expected a time of day in quotes, such as '22:00'")
-        })
-    };
-    match &call.args[..] {
-        [start, stop] => Ok(Hours::new(time(start)?, time(stop)?, None)),
-        _ => Err(Diagnostic::error(span, "expected during('22:00', '06:00')")),
-    }
-}
-
-fn time_of_day(text: &str) -> Option<Time> {
-    match text {
-        "24:00" | "24:00:00" => Some(Time::midnight()),
-        _ => ["%H:%M", "%H:%M:%S"].iter().find_map(|format| Time::strptime(format, text).ok()),
-    }
-}
-
 /// The types of the arguments and of the result, given that of the first argument.
 fn signature(function: AnalyticFunction, first: Type) -> ([Type; 3], Type) {
     match (function, first) {
@@ -305,6 +324,7 @@ fn signature(function: AnalyticFunction, first: Type) -> ([Type; 3], Type) {
         (AnalyticFunction::RowNumber, _) => ([Type::Integer; 3], Type::Integer),
         (AnalyticFunction::Newest, ty) => ([ty, Type::Boolean, Type::Boolean], ty),
         (AnalyticFunction::AllSeen, _) => ([Type::Integer; 3], Type::Boolean),
+        (AnalyticFunction::Ema, _) => ([Type::Float, Type::Interval, Type::Interval], Type::Float),
     }
 }
 

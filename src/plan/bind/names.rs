@@ -122,7 +122,7 @@ pub fn unknown_column<'a>(
         error = error.with_help("a column that an INSERT does not list gets its default");
     } else if name.is("current_time") {
         error =
-            error.with_help("for hours of the day use during('22:00', '06:00'), or hour(now())");
+            error.with_help("for hours of the day use during('22:00', '06:00'), or now()::TIME");
     }
     error.suggesting(&name.text, columns.map(|named| &named.name))
 }

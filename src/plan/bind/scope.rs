@@ -17,9 +17,17 @@ use crate::plan::predicate::{conjuncts, only_if_true, substitute};
 use crate::sql::ast::{self, BinaryOp, ExprKind, Name, ObjectKind};
 use crate::sql::{Diagnostic, Span};
 
-/// Whether a user's function cannot have this name. It may hide `time_bucket` and those that fill gaps.
+/// The functions that a user's function may hide, as it may those that fill gaps. Rules may have
+/// taken these names before the library did.
+const MAY_BE_HIDDEN: &str = "arg_max arg_min ema get_float get_int get_uint integral max_by min_by \
+    mode regr_slope sunrise sunset time_bucket within_hours";
+
+/// Whether a user's function cannot have this name.
 pub fn is_built_in(name: &str) -> bool {
-    (expr::is_function(name) && name != "time_bucket")
+    if MAY_BE_HIDDEN.split(' ').any(|hidden| hidden == name) {
+        return false;
+    }
+    expr::is_function(name)
         || aggregate::is_aggregate(name)
         || CLOCKS.contains(&name)
         || takes_over(name)
@@ -200,6 +208,9 @@ impl<'p, 'a> Binder<'p, 'a> {
 
     fn call(&mut self, e: &ast::Expr, call: &ast::Call) -> Bound<Option<Typed>> {
         let name = call.name.key();
+        if let Some(function) = self.planner.catalog.function(&name) {
+            return self.named_expr(function, call, e.span).map(Some);
+        }
         let analytic = ANALYTIC_FUNCTIONS.iter().find(|(analytic, _)| *analytic == name.as_str());
         let is_aggregate = aggregate::is_aggregate(&name);
         if let Some(clause) = self.plain_clause.filter(|_| is_aggregate || analytic.is_some()) {
@@ -220,7 +231,7 @@ impl<'p, 'a> Binder<'p, 'a> {
             (None, Some(_)) => {
                 let message = format!("`{name}` cannot be used with OVER");
                 return Err(Diagnostic::error(e.span, message).with_help(
-                    "OVER goes with lag, changed, increase, latch, row_number, newest and all_seen; \
+                    "OVER goes with lag, changed, increase, ema, latch, row_number, newest and all_seen; \
                      for the rest use a window and GROUP BY",
                 ));
             }
@@ -230,11 +241,10 @@ impl<'p, 'a> Binder<'p, 'a> {
         if CLOCKS.contains(&name.as_str()) {
             return self.once(e, |binder| binder.clock(&name, call, e.span));
         }
-        let function = self.planner.catalog.function(&name);
-        if function.is_none() && GAP_FUNCTIONS.contains(&name.as_str()) {
+        if GAP_FUNCTIONS.contains(&name.as_str()) {
             return self.once(e, |binder| binder.gap_function(call, e.span));
         }
-        function.map(|function| self.named_expr(function, call, e.span)).transpose()
+        Ok(None)
     }
 
     pub fn aggregate(&mut self, e: &ast::Expr) -> Bound<Typed> {
@@ -258,6 +268,9 @@ impl<'p, 'a> Binder<'p, 'a> {
         let label =
             aggregate.map_columns(&mut |column| self.planner.draft.label(*column)).to_string();
         let column = self.planner.draft.column(label);
+        if aggregate.is_integral() {
+            self.planner.draft.mentions.insert(column, e.span);
+        }
         self.aggregates.push((column, aggregate));
         Ok(Typed { expr: Expr::Column(column), ty })
     }

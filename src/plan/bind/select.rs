@@ -4,10 +4,10 @@ use transom_sdk::{Interval, Text, Type, Value};
 
 use super::names::{self, Visibility};
 use super::{Binder, may_reject};
-use crate::expr::{self, ColumnId, SortKey, Typed};
+use crate::expr::{self, ColumnId, Scope, SortKey, Typed};
 use crate::plan::draft::Bound;
 use crate::plan::lower::{
-    Builder, Clauses, Collapse, Grouping, Input, Item, Planned, Provider, Select,
+    Builder, Clauses, Collapse, Grouping, Input, Item, Period, Planned, Provider, Select,
 };
 use crate::plan::predicate::rewrite;
 use crate::plan::{Columns, Expr};
@@ -361,9 +361,23 @@ impl Binder<'_, '_> {
         })
     }
 
-    fn period(&mut self, written: &ast::Period, items: &[Item]) -> Bound<(ast::Period, Vec<Expr>)> {
+    fn period(&mut self, written: &ast::Period, items: &[Item]) -> Bound<(Period, Vec<Expr>)> {
+        let length = self.length(&written.length)?;
         let key = written.by.iter().map(|part| Ok(self.key(part, items, Prefer::Item)?.expr));
-        Ok((written.clone(), key.collect::<Bound<_>>()?))
+        Ok((Period { length, span: written.span }, key.collect::<Bound<_>>()?))
+    }
+
+    /// An INTERVAL, which must be positive if it is the same for all rows.
+    pub fn length(&mut self, written: &ast::Expr) -> Bound<Expr> {
+        let typed = expr::bind(written, self)?;
+        let is_positive =
+            |it: &Value| matches!(*it, Value::Interval(it) if it > Interval::default());
+        match expr::coerce(typed, Type::Interval, written.span, self.zone())?.fold(self.zone()) {
+            Expr::Literal(length) if !is_positive(&length) => {
+                Err(Diagnostic::error(written.span, "this must be longer than zero"))
+            }
+            length => Ok(length),
+        }
     }
 
     /// An expression, or an item of the select list by its position or its name.

@@ -3,23 +3,27 @@
 
 mod calls;
 mod derived;
+mod integral;
 mod joins;
+mod lengths;
 mod patterns;
 mod periods;
 mod providers;
 mod select;
 mod subquery;
+mod timed;
 
 use calls::Calls;
 pub use calls::{Pattern, VirtualUse};
 use derived::Actions;
 pub use derived::{Derived, Planned};
 pub use joins::{Input, Joined};
+pub use lengths::Period;
 pub use patterns::VirtualTables;
 pub use providers::{Provider, Providers};
 pub use select::{Clauses, Collapse, Grouping, Item, Select};
 pub use subquery::Subquery;
-use transom_sdk::Interval;
+use transom_sdk::{Interval, Timestamp};
 
 use super::Expr;
 use super::draft::Draft;
@@ -89,6 +93,8 @@ pub struct Streams {
     pub order: Vec<ColumnId>,
     /// The timestamp of an `every(…)` with no window.
     pub ticks: Option<ColumnId>,
+    /// The start and the length of a `[RANGE …]` over history.
+    pub recent: Option<(Timestamp, Interval)>,
     implied: ImpliedWindow,
     /// Whether the result is a stream without saying so, because of the implied window.
     implies_istream: bool,

@@ -47,7 +47,7 @@ impl Builder<'_> {
     }
 
     /// Where the text says `now()`, if that is what `column` is.
-    fn place_of_now(&self, column: &ColumnId) -> Option<Span> {
+    pub(super) fn place_of_now(&self, column: &ColumnId) -> Option<Span> {
         if let Provider::Now(span) = self.providers.get(column)? { Some(*span) } else { None }
     }
 
@@ -69,12 +69,15 @@ impl Builder<'_> {
     }
 
     /// Replaces each `now()` of which `expr` reads only the period by the start of that period.
-    fn put_in_clocks(&mut self, expr: &mut Expr) {
+    pub(super) fn put_in_clocks(&mut self, expr: &mut Expr) {
         let grid = period_read_by(expr).and_then(Grid::new);
         for part in expr.children_mut() {
             match (&*part, grid) {
                 (Expr::Column(now), Some(grid)) if self.place_of_now(now).is_some() => {
-                    let start = self.draft.column_like(*now);
+                    let is_it =
+                        |it: &ColumnId| self.step_of_clock(it).and_then(Grid::new) == Some(grid);
+                    let known = self.providers.iter().map(|(column, _)| column).find(is_it);
+                    let start = known.unwrap_or_else(|| self.draft.column_like(*now));
                     self.providers.insert(start, Provider::Clock(ClockFunction::Today(grid)));
                     *part = Expr::Column(start);
                 }

@@ -25,6 +25,8 @@ pub enum Provider {
     Call(usize, Vec<ColumnId>),
     Subquery(Box<Subquery>),
     Clock(ClockFunction),
+    /// A condition that compares [`Expr::Now`] with the times in its columns.
+    Timed(Expr),
     Now(Span),
     Over(Op, Span),
 }
@@ -98,10 +100,20 @@ impl Providers {
         }
     }
 
+    /// A column that has the present value of a [`Provider::Timed`] condition.
+    pub fn timed(&mut self, draft: &mut Draft, condition: Expr) -> ColumnId {
+        let is_same = |it: &Provider| matches!(it, Provider::Timed(other) if *other == condition);
+        let known = self.iter().find(|(_, provider)| is_same(provider)).map(|(column, _)| column);
+        let column = known.unwrap_or_else(|| draft.column_for(&condition));
+        self.insert(column, Provider::Timed(condition));
+        column
+    }
+
     /// The columns that a provider reads.
     pub fn requirements(&self, provider: &Provider) -> Vec<ColumnId> {
         match provider {
             Provider::Computed(expr) | Provider::Collapsed(expr) => expr.columns(),
+            Provider::Timed(condition) => condition.columns(),
             Provider::Binding(expr, service) => [expr.columns(), vec![*service]].concat(),
             Provider::Call(_, reads) => reads.clone(),
             Provider::Subquery(subquery) => subquery.correlation.clone(),
@@ -191,6 +203,10 @@ impl Providers {
                         Vec::new(),
                     )
                 }
+                Provider::Timed(condition) => {
+                    draft.grow(self.span)?;
+                    node.push(Op::Timed { condition, output: column });
+                }
                 Provider::Over(op, span) => Self::analytic(draft, node, op, span)?,
                 Provider::Call(..) => return Err(self.out_of_reach(draft, column)),
             }
@@ -214,10 +230,9 @@ impl Providers {
         };
         match instants[..] {
             [] => {
-                let message =
-                    "`now()` is the instant of a stream's row, and here there is no such row";
+                let message = "here `now()` is the present, which can only be compared with a time";
                 Err(Diagnostic::error(span, message).with_help(
-                    "for time that passes use a window, HELD FOR, during() or every(); \
+                    "write it as in `until > now()`; for the time of a change, use ISTREAM in a subquery; \
                      after GROUP BY use max(at) or window_end()",
                 ))
             }
@@ -260,7 +275,10 @@ impl Providers {
         let is_calendar = |it| {
             matches!(
                 self.get(it),
-                Some(Provider::Clock(ClockFunction::Today(_) | ClockFunction::During(_)))
+                Some(
+                    Provider::Clock(ClockFunction::Today(_) | ClockFunction::During(_))
+                        | Provider::Timed(_)
+                )
             )
         };
         self.needs(columns, &Columns::new()).columns.iter().any(is_calendar)

@@ -7,14 +7,15 @@ use transom_sdk::{Interval, Text};
 
 use super::derived::Planned;
 use super::joins::{HOW_LONG, Input, Next};
+use super::lengths::{Period, Throttling};
 use super::providers::Provider;
 use super::{Builder, ImpliedWindow};
 use crate::expr::aggregate::Aggregate;
 use crate::expr::{ColumnId, SortKey, Typed};
 use crate::plan::draft::Bound;
 use crate::plan::predicate::{copies, pairwise_same};
-use crate::plan::{Columns, Expr, GapFill, JoinKind, Node, Op, Output, RelationKind, Top};
-use crate::sql::ast::{self, StreamKind};
+use crate::plan::{Columns, Expr, GapFill, JoinKind, Length, Node, Op, Output, RelationKind, Top};
+use crate::sql::ast::StreamKind;
 use crate::sql::{Diagnostic, Span};
 
 /// A `SELECT` whose names have all been resolved.
@@ -50,12 +51,12 @@ pub struct Clauses {
     pub items: Vec<Item>,
     pub having: Vec<Expr>,
     pub is_distinct: bool,
-    pub held: Option<(ast::Period, Vec<Expr>)>,
+    pub held: Option<(Period, Vec<Expr>)>,
     pub order: Vec<SortKey<ColumnId>>,
     pub offset: u64,
     pub limit: Option<u64>,
     pub stream: Option<(StreamKind, Span)>,
-    pub throttle: Option<(ast::Period, Vec<Expr>)>,
+    pub throttle: Option<(Period, Vec<Expr>)>,
 }
 
 /// An entry of the select list.
@@ -66,7 +67,7 @@ pub struct Item {
 
 impl Grouping {
     /// The columns that it reads of each row.
-    fn reads(&self) -> Vec<ColumnId> {
+    pub(super) fn reads(&self) -> Vec<ColumnId> {
         let aggregated = self.aggregates.iter().flat_map(|(_, aggregate)| aggregate.exprs());
         aggregated.flat_map(Expr::columns).chain(self.key.iter().copied()).collect()
     }
@@ -80,7 +81,8 @@ impl Grouping {
 
 impl Clauses {
     pub fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
-        let keys = self.held.iter_mut().chain(&mut self.throttle).flat_map(|(_, key)| key);
+        let periods = self.held.iter_mut().chain(&mut self.throttle);
+        let keys = periods.flat_map(|(period, key)| key.iter_mut().chain([&mut period.length]));
         let items = self.items.iter_mut().map(|item| &mut item.value.expr);
         items
             .chain(&mut self.having)
@@ -111,7 +113,8 @@ fn ascending(
 
 impl Builder<'_> {
     /// `may_defer`: the reader can take over calls, and may reject rows.
-    pub fn select(mut self, select: Select, may_defer: bool) -> Bound<Planned> {
+    pub fn select(mut self, mut select: Select, may_defer: bool) -> Bound<Planned> {
+        self.follow_clock(&mut select);
         let Select { mut inputs, mut conditions, mut grouping, mut clauses } = select;
         // Whether one row of a stream may become several.
         let is_joined = inputs.len() > 1 || matches!(inputs[..], [Input::Join(_)]);
@@ -162,6 +165,9 @@ impl Builder<'_> {
         }
         if let Some(grouping) = grouping {
             self.group(&mut node, grouping)?;
+            if self.providers.instants.is_empty() && node.relation_kind() == RelationKind::Table {
+                self.follow_clock_in_groups(&mut clauses);
+            }
         }
         self.apply_clauses(node, clauses, is_joined, is_grouped)
     }
@@ -222,7 +228,9 @@ impl Builder<'_> {
             (self.calls.choice.has_collapse, self.calls.choice.within) = (true, collapse.within);
         }
         // A throttled row can be dropped early only if it has no bearing on the rows of other keys.
-        let Some((_, key)) = &clauses.throttle else { return };
+        let Some((Period { length: Expr::Literal(_), .. }, key)) = &clauses.throttle else {
+            return;
+        };
         let reads = self.providers.needs(key.iter().flat_map(Expr::columns), &nothing);
 
         let reads_padding =
@@ -276,6 +284,9 @@ impl Builder<'_> {
     }
 
     fn group(&mut self, node: &mut Node, grouping: Grouping) -> Bound<()> {
+        if grouping.aggregates.iter().any(|(_, aggregate)| aggregate.is_integral()) {
+            return self.group_with_integrals(node, grouping);
+        }
         self.provide(node, &grouping.reads())?;
         let Grouping { key, mut aggregates, gap_fill, collapse } = grouping;
         if collapse.is_none() || !aggregates.is_empty() {
@@ -378,30 +389,33 @@ impl Builder<'_> {
         let mut order = if is_cut || self.draft.is_once() { clauses.order } else { Vec::new() };
         let order_key = self.all_computed(order.iter().map(|key| key.expr.clone()));
         order.iter_mut().zip(&order_key).for_each(|(key, column)| key.expr = Expr::Column(*column));
-        let held = clauses.held.map(|(period, key)| (period, self.all_computed(key)));
+        let held =
+            clauses.held.map(|(it, key)| (self.length(&it), self.all_computed(key), it.span));
         let throttle = clauses.throttle.map(|(period, key)| (period, self.all_computed(key)));
-        let throttle_key = throttle.iter().flat_map(|(_, key)| key.clone()).collect::<Vec<_>>();
+        let throttle = throttle.map(|it| self.throttling(&mut node, it, &outputs, clauses.stream));
+        let throttle = throttle.transpose()?;
+        let throttle_key = throttle.iter().flat_map(|it| it.carried.clone()).collect::<Vec<_>>();
         let carried = [outputs.as_slice(), &order_key, &throttle_key].concat();
+        let held_reads =
+            held.iter().flat_map(|(it, key, _)| key.iter().copied().chain(it.column()));
+        let held_reads: Vec<_> = held_reads.collect();
 
-        let periods = held.iter().chain(&throttle).map(|(period, key)| (key, period.span));
+        let periods = held.iter().map(|(.., span)| (&held_reads, *span));
+        let periods = periods.chain(throttle.iter().map(|it| (&throttle_key, it.span)));
         for (key, span) in periods.chain(is_cut.then_some((&order_key, self.providers.span))) {
             self.refuse_late_clause(key, span)?;
         }
-        if let Some((period, key)) = &held {
-            self.check_hold(&node, period, key.is_empty() && !clauses.is_distinct && !is_grouped)?;
+        if let Some((length, key, span)) = &held {
+            let is_by_row = key.is_empty() && !clauses.is_distinct && !is_grouped;
+            self.check_hold(&node, (*length, *span), is_by_row)?;
         }
         if clauses.is_distinct {
-            let keys =
-                held.iter().flat_map(|(_, key)| key).chain(&carried).copied().collect::<Vec<_>>();
-            self.distinct(&mut node, &outputs, &keys)?;
+            self.distinct(&mut node, &outputs, &[held_reads.as_slice(), &carried].concat())?;
         }
-        if let Some((period, key)) = held {
-            self.provide(&mut node, &key)?;
-            self.narrow(&mut node, &[carried.as_slice(), &key].concat())?;
-            node.push(Op::Held {
-                period: period.length,
-                key: Some(key).filter(|key| !key.is_empty()),
-            });
+        if let Some((period, key, _)) = held {
+            self.provide(&mut node, &held_reads)?;
+            self.narrow(&mut node, &[carried.as_slice(), &held_reads].concat())?;
+            node.push(Op::Held { period, key: Some(key).filter(|key| !key.is_empty()) });
         }
         if is_cut {
             self.provide(&mut node, &order_key)?;
@@ -480,20 +494,26 @@ impl Builder<'_> {
     }
 
     /// Refuses a `HELD FOR` that no row could satisfy. `is_by_row`: nothing lets one row stand in for another.
-    fn check_hold(&self, node: &Node, held: &ast::Period, is_by_row: bool) -> Bound<()> {
+    fn check_hold(
+        &self,
+        node: &Node,
+        (length, span): (Length<ColumnId>, Span),
+        is_by_row: bool,
+    ) -> Bound<()> {
         const FORM: &str = "hold a state: `FROM s [PARTITION BY id ROWS 1] WHERE … HELD FOR …`, or read a TABLE with a primary key";
-        let is_outlasted = |range: &Interval| is_by_row && *range <= held.length;
+        let is_outlasted =
+            |range: &Interval| is_by_row && matches!(length, Length::Fixed(it) if *range <= it);
         let problem = match self.streams.lifetimes.iter().copied().find(is_outlasted) {
             _ if node.relation_kind() != RelationKind::Table => {
                 "a stream's rows do not stay, so none can be held".to_owned()
             }
             Some(range) => format!(
                 "rows leave their window after {range}, so none can be held for {}",
-                held.length
+                length.horizon()
             ),
             None => return Ok(()),
         };
-        Err(Diagnostic::error(held.span, problem).with_help(FORM))
+        Err(Diagnostic::error(span, problem).with_help(FORM))
     }
 
     /// The stream keyword and `THROTTLE`, and then the calls that only the rows let through need.
@@ -501,10 +521,10 @@ impl Builder<'_> {
         &mut self,
         node: &mut Node,
         stream: Option<(StreamKind, Span)>,
-        throttle: Option<(ast::Period, Vec<ColumnId>)>,
+        throttle: Option<Throttling>,
         outputs: &[ColumnId],
     ) -> Bound<()> {
-        let key = throttle.iter().flat_map(|(_, key)| key).copied().collect::<Vec<_>>();
+        let key = throttle.iter().flat_map(|it| &it.carried).copied().collect::<Vec<_>>();
         // The other keywords show a row again, or as it leaves, when its calls must have been made.
         if !self.defers && (throttle.is_none() || !matches!(stream, Some((StreamKind::Istream, _))))
         {
@@ -520,15 +540,18 @@ impl Builder<'_> {
             self.narrow(node, &[outputs, &key].concat())?;
             *node = self.draft.make_stream(node.take(), kind, span)?;
         }
-        let Some((period, key)) = throttle else { return Ok(()) };
+        let Some(mut throttle) = throttle else { return Ok(()) };
         if node.relation_kind() != RelationKind::Stream {
             let message = "THROTTLE thins a stream, and this result is a table";
-            return Err(Diagnostic::error(period.span, message).with_help("write SELECT ISTREAM …"));
+            return Err(
+                Diagnostic::error(throttle.span, message).with_help("write SELECT ISTREAM …")
+            );
         }
+        self.provide_length(node, &mut throttle)?;
         for service in &self.calls.awaited_services() & &node.column_set() {
             node.push(Op::PresentFirst(service));
         }
-        node.push(Op::Throttle { period: period.length, key });
+        node.push(Op::Throttle { period: throttle.length, key: throttle.key });
         if self.defers {
             return Ok(());
         }

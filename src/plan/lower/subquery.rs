@@ -109,6 +109,7 @@ fn follows_time(span: Span) -> Diagnostic {
 fn is_relational(op: &Op) -> bool {
     use Op::{Aggregate, Filter, Project, Sort, Top, Unnest};
     matches!(op, Filter(_) | Project(_) | Unnest { .. } | Sort(_) | Aggregate { .. } | Top(_))
+        || matches!(op, Op::Timed { .. })
 }
 
 impl Draft {

@@ -1,4 +1,4 @@
-use transom_sdk::{Interval, Value};
+use transom_sdk::{Interval, Time, Value};
 
 use super::{Expr, Name};
 use crate::sql::Span;
@@ -153,8 +153,7 @@ pub struct OrderKey {
 /// The `length [BY keys]` of `HELD FOR` and `THROTTLE`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Period {
-    /// Positive.
-    pub length: Interval,
+    pub length: Expr,
     pub by: Vec<Expr>,
     pub span: Span,
 }
@@ -207,8 +206,8 @@ pub enum TableSource {
     /// A table, a stream, a query or an entry of `WITH`.
     Named(Name),
     Subquery(Box<Query>),
-    /// `every(d)`, where `d` is positive.
-    Every(Interval),
+    /// `every(d [AT time])`, where `d` is positive.
+    Every(Interval, Option<Time>),
     /// `UNNEST(array) [WITH ORDINALITY]`, which may read the inputs before it.
     Unnest {
         array: Expr,

@@ -26,7 +26,7 @@ impl Query {
             QueryBody::Nested(inner) => pieces.push(Piece::Nested(inner)),
         }
         let order = self.order_by.iter_mut().map(|key| &mut key.expr);
-        let throttled = self.throttle.iter_mut().flat_map(|throttle| &mut throttle.by);
+        let throttled = self.throttle.iter_mut().flat_map(Period::exprs_mut);
         pieces.extend(order.chain(throttled).map(Piece::Expr));
         pieces
     }
@@ -71,9 +71,15 @@ impl Select {
             let keys = using.iter_mut().map(|key| &mut key.expr);
             columns.iter_mut().map(|(expr, _)| expr).chain(keys)
         });
-        let held = self.held_for.iter_mut().flat_map(|held| &mut held.by);
+        let held = self.held_for.iter_mut().flat_map(Period::exprs_mut);
         let clauses = self.filter.iter_mut().chain(&mut self.group_by).chain(&mut self.having);
         pieces.extend(items.chain(clauses).chain(collapsed).chain(held).map(Piece::Expr));
+    }
+}
+
+impl Period {
+    fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
+        [&mut self.length].into_iter().chain(&mut self.by)
     }
 }
 

@@ -73,7 +73,8 @@ impl Parser<'_> {
             self.unnest()
         } else if self.eat("EVERY (") {
             let step = self.recurrence()?;
-            self.expect(")").map(|()| TableSource::Every(step))
+            let at = self.clause("AT", Self::tick_time)?;
+            self.expect(")").map(|()| TableSource::Every(step, at))
         } else if self.at("LATERAL (") {
             Err(Diagnostic::error(self.here(), "LATERAL is supported only before UNNEST")
                 .with_help("use a join, or a subquery in the SELECT list"))

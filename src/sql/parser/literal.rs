@@ -1,6 +1,6 @@
 //! Numbers, text, blobs and lengths of time.
 
-use transom_sdk::{Blob, Interval, Text, Value};
+use transom_sdk::{Blob, Interval, Text, Time, Value, Zone};
 
 use super::{Parsed, Parser};
 use crate::sql::ast::{Expr, ExprKind};
@@ -110,6 +110,26 @@ impl Parser<'_> {
                 Err(Diagnostic::error(self.since(start), message))
             }
         }
+    }
+
+    /// `[TIME] '02:30'`
+    pub(super) fn tick_time(&mut self) -> Parsed<Time> {
+        self.eat("TIME");
+        Time::parse(&self.string()?, &Zone::UTC)
+            .map_err(|why| Diagnostic::error(self.previous(), why.to_string()))
+    }
+
+    /// A [`Self::duration`], or any expression that may give one.
+    pub(super) fn length(&mut self) -> Parsed<Expr> {
+        let (position, start) = (self.position, self.here());
+        if matches!(self.ahead(self.at("INTERVAL").into()).kind, Kind::Number | Kind::String) {
+            let length = self.duration();
+            if !self.has_any(self.position, "+ - * / ::") {
+                return Ok(literal(length?, self.since(start)));
+            }
+            self.position = position;
+        }
+        self.expr()
     }
 
     /// A length of time that is more than zero.

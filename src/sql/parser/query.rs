@@ -207,7 +207,7 @@ impl Parser<'_> {
     pub(super) fn period(&mut self, keywords: &'static str) -> Parsed<Option<Period>> {
         let start = self.here();
         self.clause(keywords, |parser| {
-            let (length, by) = (parser.duration()?, parser.list_clause("BY", Self::expr)?);
+            let (length, by) = (parser.length()?, parser.list_clause("BY", Self::expr)?);
             Ok(Period { length, by, span: parser.since(start) })
         })
     }

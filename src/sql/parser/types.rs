@@ -39,6 +39,7 @@ const TYPES: &[(&str, Type)] = &[
     ("TIMESTAMPTZ", Type::Timestamp),
     ("DATETIME", Type::Timestamp),
     ("DATE", Type::Date),
+    ("TIME", Type::Time),
     ("INTERVAL", Type::Interval),
     ("BLOB", Type::Blob),
     ("BYTEA", Type::Blob),
@@ -61,13 +62,13 @@ impl Parser<'_> {
         let Some(ty) = self.eat_one_of(TYPES) else {
             let mut error = self.expected("a type");
             error.help.get_or_insert_with(|| {
-                "the types are BOOLEAN, INTEGER, FLOAT, TEXT, TIMESTAMP, DATE, INTERVAL, BLOB and JSON"
+                "the types are BOOLEAN, INTEGER, FLOAT, TEXT, TIMESTAMP, DATE, TIME, INTERVAL, BLOB and JSON"
                     .into()
             });
             return Err(error);
         };
         let sizes = if self.at("(") { self.tuple(Self::count)? } else { Vec::new() };
-        if ty == Type::Timestamp && !self.eat("WITH TIME ZONE") {
+        if ty == Type::Time || ty == Type::Timestamp && !self.eat("WITH TIME ZONE") {
             self.eat("WITHOUT TIME ZONE");
         }
         Ok((ty, sizes))
@@ -82,7 +83,7 @@ impl Parser<'_> {
             Expr { span: self.since(operand.span), kind: ExprKind::Cast(operand.into(), ty) };
         let (function, places) = match (ty, &sizes[..]) {
             (_, [_, scale @ ..]) if is_decimal => ("round", scale.first().copied().unwrap_or(0)),
-            (Type::Timestamp | Type::Interval, &[places]) => ("round_seconds", places),
+            (Type::Timestamp | Type::Time | Type::Interval, &[places]) => ("round_seconds", places),
             _ => return Ok(cast.kind),
         };
         Ok(call(function, start, vec![cast, literal(Value::Integer(places.cast_signed()), start)]))

@@ -82,6 +82,7 @@ fn literal(value: &Value) -> impl Display {
         }
         Value::Timestamp(_) => write!(f, "TIMESTAMP {}", string(&value.to_string())),
         Value::Date(_) => write!(f, "DATE {}", string(&value.to_string())),
+        Value::Time(_) => write!(f, "TIME {}", string(&value.to_string())),
         Value::Json(_) => write!(f, "JSON {}", string(&value.to_string())),
     })
 }

@@ -84,7 +84,7 @@ impl Display for OrderKey {
 
 impl Display for Period {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        duration(self.length).fmt(f)?;
+        self.length.fmt(f)?;
         list_clause(f, "BY", &self.by)
     }
 }
@@ -115,7 +115,8 @@ impl Display for TableFactor {
         match &self.source {
             TableSource::Named(name) => table(name).fmt(f),
             TableSource::Subquery(query) => write!(f, "({query})"),
-            TableSource::Every(step) => write!(f, "every({})", duration(*step)),
+            TableSource::Every(step, None) => write!(f, "every({})", duration(*step)),
+            TableSource::Every(step, Some(at)) => write!(f, "every({} AT '{at}')", duration(*step)),
             TableSource::Unnest { array, ordinality } => {
                 write!(f, "UNNEST({array}){}", when(*ordinality, " WITH ORDINALITY"))
             }

@@ -10,7 +10,7 @@ use crate::expr::aggregate::Aggregate;
 use crate::expr::calendar::{self, Grid};
 use crate::expr::saved::{AggregateTerm, Term};
 use crate::expr::{Expr, SortKey};
-use crate::plan::{CallSite, ClockFunction};
+use crate::plan::{CallSite, ClockFunction, Length};
 
 fn items(kind: ItemKind, rows: impl IntoIterator<Item = (Row, i64)>) -> impl Iterator<Item = Item> {
     rows.into_iter().map(move |(row, copies)| Item::new(kind, &row, copies))
@@ -160,12 +160,12 @@ pub fn convert(operator: Operator, site: Option<CallSite>) -> Result<(Op, Vec<It
                     [(None, it.shown)].into_iter().chain(waiting).filter(|(_, copies)| *copies > 0);
                 all.map(move |(due, copies)| Item::row(&row, copies).at(due))
             });
-            (Op::Held { period, key: None }, held.collect())
+            (Op::Held { period: Length::Fixed(period), key: None }, held.collect())
         }
         Operator::Held { period, holds: old::Holds::OfKeys(key, held) } => {
             let held =
                 held.into_values().flat_map(|it| rows(it.rows).map(move |item| item.at(it.timer)));
-            (Op::Held { period, key: Some(key) }, held.collect())
+            (Op::Held { period: Length::Fixed(period), key: Some(key) }, held.collect())
         }
         Operator::Throttle { period, key, passes } => {
             let held = passes.into_iter().flat_map(|(key, passes)| {
@@ -176,7 +176,7 @@ pub fn convert(operator: Operator, site: Option<CallSite>) -> Result<(Op, Vec<It
                     Item::new(ItemKind::Key, &key, row.is_some().into()).at(until).noting(notes)
                 })
             });
-            (Op::Throttle { period, key }, held.collect())
+            (Op::Throttle { period: Length::Fixed(period), key }, held.collect())
         }
         Operator::Snapshots(held) => (Op::Snapshots, rows(held).collect()),
         Operator::Invoke { call, standing } => {

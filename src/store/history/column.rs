@@ -10,7 +10,7 @@ use parquet::data_type::{ByteArray, DataType};
 use parquet::file::statistics::Statistics;
 use parquet::schema::types::Type as Field;
 use serde::{Deserialize, Serialize};
-use transom_sdk::{Blob, Date, Timestamp, Type, Value, Zone};
+use transom_sdk::{Blob, Date, Time, Timestamp, Type, Value, Zone};
 
 const NANOS_A_DAY: i64 = 86_400_000_000_000;
 
@@ -32,6 +32,7 @@ pub fn field(name: &str, ty: Type) -> Result<Field> {
         Type::Text => (Physical::BYTE_ARRAY, Some(LogicalType::String)),
         Type::Timestamp => (Physical::INT64, Some(LogicalType::timestamp(true, TimeUnit::NANOS))),
         Type::Date => (Physical::INT32, Some(LogicalType::Date)),
+        Type::Time => (Physical::INT64, Some(LogicalType::time(false, TimeUnit::NANOS))),
         // Parquet's own interval has only milliseconds, and no sign.
         Type::Json | Type::Interval | Type::Blob => (Physical::BYTE_ARRAY, Some(LogicalType::Json)),
     };
@@ -58,7 +59,11 @@ pub fn bounds(statistics: &Statistics, ty: Type) -> Option<(Value, Value)> {
 }
 
 fn of_long(number: i64, ty: Type) -> Value {
-    if ty == Type::Timestamp { Timestamp::from_nanos(number).into() } else { number.into() }
+    match ty {
+        Type::Timestamp => Timestamp::from_nanos(number).into(),
+        Type::Time => Time::try_from(number).ok().into(),
+        _ => number.into(),
+    }
 }
 
 fn of_days(days: i32) -> Result<Value> {
@@ -126,6 +131,7 @@ impl ColumnBuffer {
             Value::Integer(number) => self.longs.push(*number),
             Value::Float(number) => self.doubles.push(*number),
             Value::Timestamp(time) => self.longs.push(time.nanos()),
+            Value::Time(time) => self.longs.push(time.nanos()),
             Value::Date(date) => {
                 self.days.push(date.start(&Zone::UTC).nanos().div_euclid(NANOS_A_DAY).try_into()?)
             }

@@ -4,7 +4,7 @@ use std::fs;
 
 use fastrand::Rng;
 use serde_json::json;
-use transom_sdk::{Blob, Date, Interval, Reading, Timestamp, Value, Zone};
+use transom_sdk::{Blob, Date, Interval, Reading, Time, Timestamp, Value, Zone};
 
 use super::site::{Site, at, show};
 use crate::ddl::{Origin, Reconnect};
@@ -207,7 +207,7 @@ fn slices_of_time_hold_each_row_once() {
 fn values_of_every_type_come_back_as_they_were() {
     let mut site = Site::new(
         r#"CREATE STREAM s (b BOOLEAN, n INTEGER, x FLOAT, "a.b/ü" TEXT, at TIMESTAMP, d DATE,
-           i INTERVAL, photo BLOB, _number JSON) WITH (retain = '1 day')"#,
+           i INTERVAL, photo BLOB, _number JSON, t TIME) WITH (retain = '1 day')"#,
     );
     let (small, large) = (Blob::new(vec![0, 255, 7]), Blob::new(vec![1; 5000]));
     let handle = Blob::handle(large.digest(), large.size(), "image/jpeg");
@@ -224,6 +224,7 @@ fn values_of_every_type_come_back_as_they_were() {
             interval.into(),
             small.into(),
             json!(null).into(),
+            Time::default().into(),
         ],
         vec![
             false.into(),
@@ -235,8 +236,9 @@ fn values_of_every_type_come_back_as_they_were() {
             Interval::default().into(),
             handle.into(),
             json!({"a": [0.1, "b"]}).into(),
+            Time::parse("24:00", &Zone::UTC).unwrap().into(),
         ],
-        vec![Value::Null; 9],
+        vec![Value::Null; 10],
     ];
     site.write(1, rows.clone());
     site.flush();

@@ -77,6 +77,7 @@ VALUES = {
     "date": typed(
         "DATE", words("2026-03-01 2026-03-29 2026-03-30 2024-02-29 2025-09-07 1969-12-31")
     ),
+    "clock": typed("TIME", words("00:00 02:45 8:05:30.25 12:00 23:59:59.6 24:00")),
     "interval": typed(
         "INTERVAL",
         lines("""
@@ -145,7 +146,7 @@ VALUES = {
     "precision": ["0", "1", "3"],
 }
 
-TYPES = ["bool", "int", "float", "text", "time", "date", "interval", "bytes", "json"]
+TYPES = ["bool", "int", "float", "text", "time", "date", "clock", "interval", "bytes", "json"]
 NUMBERS = "(VALUES ({decimal}::FLOAT8), ({decimal}::FLOAT8), (0.25), (NULL)) AS t (x)"
 
 
@@ -181,6 +182,8 @@ FORMS: dict[str, list[str]] = {
     + ["CAST({as_bool} AS BOOLEAN)", "CAST({as_interval} AS INTERVAL)", "CAST({as_json} AS JSONB)"]
     + ["CAST({as_bytes} AS BYTEA)", "CAST({float} AS BIGINT)", "CAST({int} AS FLOAT8)"]
     + ["CAST({decimal} AS BIGINT)", "CAST({bool} AS INT)", "CAST({n} AS BOOLEAN)"]
+    + ["CAST({time} AS TIME)", "CAST({clock} AS INTERVAL)", "CAST({interval} AS TIME)"]
+    + ["CAST({clock} AS TIME({precision}))"]
     + ["CAST({time} AS DATE)", "CAST({date} AS TIMESTAMPTZ)", "CAST({text} AS VARCHAR(2))"]
     + ["CAST({time} AS TIMESTAMPTZ({precision}))", "CAST({interval} AS INTERVAL({precision}))"]
     + ["CAST({decimal} AS NUMERIC(9, {precision}))", "CAST({decimal} AS NUMERIC(3, 1))"]
@@ -188,10 +191,12 @@ FORMS: dict[str, list[str]] = {
     "+": [
         *["{int} + {int}", "{float} + {float}", "{time} + {interval}", "{interval} + {time}"],
         *["{interval} + {interval}", "{date} + {n}", "{n} + {date}", "{date} + {interval}"],
+        *["{clock} + {interval}", "{interval} + {clock}", "{date} + {clock}"],
     ],
     "-": [
         *["{int} - {int}", "{float} - {float}", "{time} - {time}", "{time} - {interval}"],
         *["{interval} - {interval}", "{date} - {n}", "{date} - {date}", "{date} - {interval}"],
+        *["{clock} - {clock}", "{clock} - {interval}"],
         *["-{int}", "-{float}", "-{interval}"],
     ],
     "*": ["{int} * {int}", "{float} * {float}", "{interval} * {n}", "{decimal} * {interval}"],
@@ -404,6 +409,8 @@ FORMS: dict[str, list[str]] = {
     },
     "percentile": over(NUMBERS, "percentile_cont({fraction}) WITHIN GROUP (ORDER BY x)"),
     "percentile_disc": over(column("n"), "percentile_disc({fraction}) WITHIN GROUP (ORDER BY x)"),
+    "mode": over(column("n"), "mode() WITHIN GROUP (ORDER BY x)"),
+    "regr_slope": over(column("n"), "regr_slope(x * x, x)", "regr_slope(x, {n})"),
     "bool_and": over(column("bool"), "bool_and(x)"),
     "bool_or": over(column("bool"), "bool_or(x)"),
     "array_agg": over(column("item"), "array_agg(x ORDER BY x DESC)", "array_agg(DISTINCT x)"),

@@ -32,6 +32,13 @@ fn text_is_read_leniently_and_never_guessed_at() {
         ("2025-07-01 23:59", Type::Date, "2025-07-01"),
         ("2025-06-30T22:00:00Z", Type::Date, "2025-07-01"),
         ("1741079700", Type::Date, "2025-03-04"),
+        ("8:05", Type::Time, "08:05:00"),
+        ("24:00", Type::Time, "24:00:00"),
+        ("22h30", Type::Time, "22:30:00"),
+        ("12:00:01.25 AM", Type::Time, "00:00:01.25"),
+        ("10\u{202f}p.m.", Type::Time, "22:00:00"),
+        ("1899-12-30 06:30:00", Type::Time, "06:30:00"),
+        ("2025-06-30T22:00:00Z", Type::Time, "00:00:00"),
         ("5 MINUTES", Type::Interval, "00:05:00"),
         ("1 day 2 hours", Type::Interval, "1 day 02:00:00"),
         ("1.5 days", Type::Interval, "1 day 12:00:00"),
@@ -106,4 +113,12 @@ fn json_and_values_fit_a_column_without_loss() {
     let blob = Value::from_json(&json!({"base64": "/9j/"}), Type::Blob, &Zone::UTC).unwrap();
     let sha256 = blob.to_string();
     assert_eq!(blob.to_json(), json!({"sha256": sha256, "bytes": 3, "type": "image/jpeg"}));
+}
+
+#[test]
+fn what_may_not_be_a_time_of_day_is_refused() {
+    for text in ["", "8", "0830", "24:01", "8:60", "13 pm", "-1:00", "8:", "2025-07-01", "8:00+02"]
+    {
+        assert!(Value::parse(text, Type::Time, &Zone::UTC).is_err(), "{text}");
+    }
 }

@@ -62,10 +62,10 @@ fn call(aggregate: &Aggregate<ColumnId>, rows: &Rows) -> Translated<Sql> {
         ("sum", Type::Float) => ("float_sum", FLOAT),
         ("avg", Type::Integer) => ("int_avg", FLOAT),
         ("avg", Type::Float) => ("float_avg", FLOAT),
-        ("min", Type::Integer | Type::Float | Type::Timestamp | Type::Date) => {
+        ("min", Type::Integer | Type::Float | Type::Timestamp | Type::Date | Type::Time) => {
             ("MIN", Kind::Value(ty))
         }
-        ("max", Type::Integer | Type::Float | Type::Timestamp | Type::Date) => {
+        ("max", Type::Integer | Type::Float | Type::Timestamp | Type::Date | Type::Time) => {
             ("MAX", Kind::Value(ty))
         }
         ("min" | "bool_and", Type::Boolean) => ("MIN", BOOLEAN),

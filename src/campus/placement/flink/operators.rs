@@ -218,7 +218,7 @@ fn changes(mut rows: Rows, kind: StreamKind) -> Translated<Rows> {
 fn lack(op: &Op) -> &'static str {
     match op {
         Op::Scan { .. } | Op::Values { .. } => "it reads only streams",
-        Op::Clock(..) | Op::Ticks(..) => "it has no clock",
+        Op::Clock(..) | Op::Ticks(..) | Op::Timed { .. } => "it has no clock",
         Op::Aggregate { .. } => "it gives no row for an empty window: add HAVING count(*) > 0",
         Op::Unnest { .. } => "it has no UNNEST",
         Op::Top(_) => "it has no LIMIT or COLLAPSE",

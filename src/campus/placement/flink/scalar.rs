@@ -123,8 +123,11 @@ fn literal(value: &Value) -> Translated<Sql> {
         Value::Text(text) => {
             Sql::new(format!("text('{}')", utf8_percent_encode(text, ENCODED)), TEXT)
         }
-        // ISO 8601 sorts as the days do.
+        // ISO 8601 sorts as days and times of day do.
         Value::Date(date) => Sql::new(format!("text('{date}')"), Kind::Value(Type::Date)),
+        Value::Time(time) => {
+            Sql::new(literal(&time.to_string().into())?.text, Kind::Value(Type::Time))
+        }
         Value::Timestamp(time) => Sql::new(time.nanos().to_string(), TIMESTAMP),
         Value::Interval(Interval { months, days, nanos }) => {
             Sql::new(format!("CAST(ARRAY[{months}, {days}, {nanos}] AS ARRAY<BIGINT>)"), INTERVAL)

@@ -34,7 +34,7 @@ pub fn flink_type(ty: Type) -> &'static str {
         Type::Boolean => "BOOLEAN",
         Type::Integer | Type::Timestamp => "BIGINT",
         Type::Float => "DOUBLE",
-        Type::Text | Type::Date | Type::Json | Type::Blob => "STRING",
+        Type::Text | Type::Date | Type::Time | Type::Json | Type::Blob => "STRING",
         Type::Interval => "ARRAY<BIGINT>",
     }
 }

@@ -297,7 +297,17 @@ impl Builder<'_> {
                 Op::Over { function: *function, arguments, key: input.positions(key) }
             }
             plan::Op::Held { period, key } => {
-                Op::Held { period: *period, key: key.as_ref().map(|key| input.positions(key)) }
+                let period = period.map_column(|column| input.position(column));
+                Op::Held { period, key: key.as_ref().map(|key| input.positions(key)) }
+            }
+            plan::Op::Timed { condition, output } => {
+                let (kept, condition) = (0..columns.len(), input.compile(condition));
+                columns.push(*output);
+                match relation_kind {
+                    RelationKind::Table => Op::Timed(condition),
+                    // A row that does not stay is judged once, at its instant.
+                    _ => Op::Project(kept.map(Expr::Column).chain([condition]).collect()),
+                }
             }
             plan::Op::Gate(key) => {
                 self.gates.push(self.nodes.len());
@@ -305,7 +315,8 @@ impl Builder<'_> {
             }
             plan::Op::Throttle { period, key } => {
                 self.connect_gates(input.node);
-                Op::Throttle { period: *period, key: input.positions(key) }
+                let period = period.map_column(|column| input.position(column));
+                Op::Throttle { period, key: input.positions(key) }
             }
             plan::Op::PresentFirst(service) => Op::PresentFirst(input.position(*service)),
             plan::Op::Sort(order) => {

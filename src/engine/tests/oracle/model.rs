@@ -47,11 +47,14 @@ impl Moment {
 }
 
 /// An `input` is the number of an earlier part. Periods are in seconds, and keys are column `a`.
+/// With no period, each row has [its own](OWN_PERIOD).
 #[derive(Debug, Clone)]
 pub enum Part {
     Table,
     Arrivals,
     Ticks(i64),
+    /// The one tick of the day, at that second.
+    DailyTick(i64),
     /// One row, whose `a` is the present second.
     Clock,
     Select(String),
@@ -71,12 +74,12 @@ pub enum Part {
     },
     Held {
         input: usize,
-        period: i64,
+        period: Option<i64>,
         is_keyed: bool,
     },
     Throttle {
         input: usize,
-        period: i64,
+        period: Option<i64>,
         is_keyed: bool,
     },
     /// Puts the function's value in `c`.
@@ -87,6 +90,13 @@ pub enum Part {
     },
 }
 
+/// The length of a hold or a throttle that a row gives itself.
+pub const OWN_PERIOD: &str = "abs(b) % 4 * 1 SECOND";
+
+fn own_period(row: &Row) -> Option<i64> {
+    row[1].map(|b| b.abs() % 4)
+}
+
 /// A function of column `b`. The latch is set by `b > 2` and reset by `c < 2`.
 #[derive(Debug, Clone, Copy)]
 pub enum AnalyticFunction {
@@ -94,14 +104,26 @@ pub enum AnalyticFunction {
     Changed(Option<i64>),
     Increase,
     Latch(bool),
+    /// In twelfths, with a half-life of two seconds.
+    Ema,
 }
 
 impl AnalyticFunction {
-    /// Its value for `row`, which comes after `earlier`.
-    fn value(self, earlier: &[Row], row: Row) -> Option<i64> {
+    /// Its value for the last of `items`.
+    fn value(self, items: &[Item]) -> Option<i64> {
+        let all = rows(items);
+        let (&row, earlier) = all.split_last()?;
         let last = earlier.iter().rev().find_map(|row| row[1]);
         match self {
             Self::Lag => last,
+            Self::Ema => {
+                let readings = items.iter().filter_map(|it| Some((it.row[1]? as f64, it.at)));
+                let (average, _) = readings.reduce(|(average, then), (reading, at)| {
+                    let kept = 0.5_f64.powf((at - then) as f64 / (2 * SECOND) as f64);
+                    (reading + (average - reading) * kept, at)
+                })?;
+                Some((average * 12.0 + 0.0001).round() as i64)
+            }
             Self::Changed(first) => Some((row[1].is_some() && row[1] != last.or(first)).into()),
             Self::Increase => {
                 // What a fall means is tested beside `increase`. Here it is which rows it is given.
@@ -145,7 +167,11 @@ pub fn expected(case: &Case) -> Option<Outcome> {
             && model.advance(Moment { time, is_leaving: !is_main }, &arrivals)?
         {
             agenda.insert((time + 1, false));
-            agenda.extend((1..=LONGEST).map(|seconds| (time + seconds * SECOND, true)));
+            agenda.extend(
+                (0..=LONGEST)
+                    .filter(|seconds| *seconds > 0 || !is_main)
+                    .map(|seconds| (time + seconds * SECOND, true)),
+            );
             outcome.steps.extend(model.result(time));
         }
     }
@@ -248,8 +274,15 @@ impl<'a> Model<'a> {
                 Part::Select(_) if !has_changed => self.present[index].clone(),
                 Part::Select(sql) => ordered(self.select(sql)),
                 Part::Clock => ordered(vec![[Some(now.time / SECOND), None, None]]),
-                Part::Held { input, period, is_keyed } => {
+                Part::Held { input, period: Some(period), is_keyed } => {
                     ordered(self.held(*input, *period, *is_keyed, now))
+                }
+                Part::Held { input, period: None, is_keyed } => {
+                    let held_for = |period| {
+                        let held = self.held(*input, period, *is_keyed, now).into_iter();
+                        held.filter(move |row| own_period(row) == Some(period))
+                    };
+                    ordered((0..4).flat_map(held_for).collect())
                 }
                 _ if !is_open => Vec::new(),
                 Part::Window { input, window } => {
@@ -286,6 +319,7 @@ impl<'a> Model<'a> {
             (|part: usize| rows(&self.present[part]), |part| rows(self.before(part)));
         match self.case.parts[index] {
             Part::Ticks(period) if now.time % (period * SECOND) == 0 => vec![[Some(1); 3]],
+            Part::DailyTick(second) if now.time == second * SECOND => vec![[Some(1); 3]],
             // The rows that stand at START enter then.
             Part::Entered { input } if self.past.len() == self.opened + 1 => sorted(present(input)),
             Part::Entered { input } => without(present(input), before(input)),
@@ -297,6 +331,7 @@ impl<'a> Model<'a> {
                 let mut passed: Vec<Item> = Vec::new();
                 let log = self.log(input, 0);
                 for item in &log {
+                    let period = period.or(own_period(&item.row)).unwrap_or(0);
                     let blocks = |pass: &Item| {
                         (!is_keyed || pass.row[0] == item.row[0])
                             && item.at < pass.at + period * SECOND
@@ -307,11 +342,11 @@ impl<'a> Model<'a> {
                 rows(&passed)
             }
             Part::Over { input, function, is_keyed } => {
-                let log = rows(&self.log(input, 0));
+                let log = self.log(input, 0);
                 let analytic = |place: usize| {
-                    let (row, mut earlier) = (log[place], log[..place].to_vec());
-                    earlier.retain(|other| !is_keyed || other[0] == row[0]);
-                    [row[0], row[1], function.value(&earlier, row)]
+                    let (row, mut seen) = (log[place].row, log[..=place].to_vec());
+                    seen.retain(|other| !is_keyed || other.row[0] == row[0]);
+                    [row[0], row[1], function.value(&seen)]
                 };
                 (log.len() - present(input).len()..log.len()).map(analytic).collect()
             }

@@ -50,7 +50,8 @@ impl Generator {
             1 => {
                 let (passed, period) =
                     (self.judged(format!("SELECT a, b, c FROM ({query})")), self.rng.i64(1..3));
-                let part = self.add(Part::Held { input: passed.part, period, is_keyed: false });
+                let (input, is_keyed) = (passed.part, false);
+                let part = self.add(Part::Held { input, period: Some(period), is_keyed });
                 Relation {
                     sql: format!("{} HELD FOR {period} SECONDS", passed.sql),
                     part,

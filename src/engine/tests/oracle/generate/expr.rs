@@ -70,6 +70,7 @@ impl Generator {
                 self.subquery(scope, 2, depth)
             ),
             15 => self.quantified(scope, depth),
+            16 if !self.reads_only_tables && self.rng.bool() => self.during_own_hours(scope),
             16 if !self.reads_only_tables => self.during(),
             _ => format!(
                 "{} {} {}",
@@ -121,6 +122,15 @@ impl Generator {
         )
     }
 
+    fn during_own_hours(&mut self, scope: &[String]) -> String {
+        let (start, stop) = (format!("abs({}) % 5 * 2", self.pick(scope)), self.rng.i64(10..20));
+        let now = format!("(SELECT a FROM p{})", self.add(Part::Clock));
+        either(
+            &format!("during(TIME '00:00' + {start} * 1 SECOND, '00:00:{stop}')"),
+            &format!("(({now} >= {start}) * ({now} < {stop}))"),
+        )
+    }
+
     /// An aggregate of the `own` columns, as an integer. `arrival` orders the rows of a lone stream.
     pub fn aggregate(&mut self, own: &[String], outer: &[String], arrival: Option<&str>) -> String {
         let x = match self.one_in(5) {
@@ -144,7 +154,7 @@ impl Generator {
         };
         let rounded = |float: String| format!("CAST(round({float} * 12 + 0.0001) AS INTEGER)");
         let (count, sum) = (of("count", &x), of("sum", &x));
-        match (self.rng.u8(..16), arrival) {
+        match (self.rng.u8(..18), arrival) {
             (0..=2, _) => of("count", "*"),
             (3, _) => rounded(of("avg", &format!("{distinct}{x}"))),
             (4, _) => {
@@ -187,6 +197,25 @@ impl Generator {
             (11, _) => {
                 let encoding = self.encoding();
                 encoding.decode(&of(self.pick(&["min", "max"]), &encoding.encode(&x)))
+            }
+            (16, _) => {
+                let by = self.pick(own);
+                let (function, direction) = self.pick(&[("arg_min", ""), ("arg_max", " DESC")]);
+                let known = known.replacen("WHERE", &format!("WHERE {by} IS NOT NULL AND"), 1);
+                either(
+                    &of(function, &format!("{x}, {by}")),
+                    &format!("(json_group_array({x} ORDER BY {by}{direction}, {x}) {known} ->> 0)"),
+                )
+            }
+            (17, _) => {
+                let along = self.pick(own);
+                let total = |term: &str| of("sum", &format!("{term} + 0 * {x} * {along}"));
+                let spread = |other: &str| {
+                    let products = total(&format!("{along} * {other}"));
+                    format!("({} * {products} - {} * {})", total("1"), total(&along), total(other))
+                };
+                let slope = format!("{} * 1.0 / {}", spread(&x), spread(&along));
+                rounded(either(&of("regr_slope", &format!("{x}, {along}")), &slope))
             }
             (12, _) => of("count", &format!("DISTINCT {}", self.encoding().encode(&x))),
             (13, _) => FLOAT.decode(&of("sum", &FLOAT.encode(&x))),

@@ -2,7 +2,7 @@
 
 use super::super::case::{LATE, RELATIONS};
 use super::super::dialect::{either, for_sqlite};
-use super::super::model::{AnalyticFunction, LONGEST, Part};
+use super::super::model::{AnalyticFunction, LONGEST, OWN_PERIOD, Part};
 use super::super::window::Window;
 use super::{Generator, Relation};
 
@@ -60,10 +60,13 @@ impl Generator {
             5 => {
                 let period = self.seconds();
                 self.drains = false;
-                (
-                    format!("(SELECT 1 AS a, 1 AS b, 1 AS c FROM every({period} SECONDS))"),
-                    self.add(Part::Ticks(period)),
-                )
+                let (step, part) = match self.one_in(5) {
+                    true => {
+                        (format!("1 DAY AT '00:00:{:02}'", 3 * period), Part::DailyTick(3 * period))
+                    }
+                    false => (format!("{period} SECONDS"), Part::Ticks(period)),
+                };
+                (format!("(SELECT 1 AS a, 1 AS b, 1 AS c FROM every({step}))"), self.add(part))
             }
             _ => {
                 let part = if self.has_late_stream {
@@ -79,8 +82,10 @@ impl Generator {
     }
 
     pub fn table_query(&mut self, depth: u8) -> Relation {
-        self.noting_raggedness(|this| match this.rng.u8(..12) {
+        self.noting_raggedness(|this| match this.rng.u8(..14) {
             0..=2 => this.held(depth),
+            12 => this.timed(depth),
+            13 => this.integral(depth),
             3 => this.named_slides(depth),
             _ => {
                 let sql = this.select(&[], 3, depth);
@@ -93,8 +98,57 @@ impl Generator {
         let sql = self.one_select(&[], 3, depth);
         let table = self.judged(sql);
         let (period, (is_keyed, by)) = (self.rng.i64(1..=3), self.by_key(" BY 1"));
+        let period = (!self.one_in(3)).then_some(period);
         let part = self.add(Part::Held { input: table.part, period, is_keyed });
-        Relation { sql: format!("{} HELD FOR {period} SECONDS{by}", table.sql), part, ..table }
+        Relation { sql: with_period(&table.sql, "HELD FOR", period) + &by, part, ..table }
+    }
+
+    /// Groups have no time of their own, so among them `now()` is the present.
+    fn timed(&mut self, depth: u8) -> Relation {
+        let (table, clock) = (self.table(&[], depth), self.add(Part::Clock));
+        let [a, b, c] = [0, 1, 2].map(|place| table.columns[place].clone());
+        let second = format!("(abs(max({b})) % 8 * 2)");
+        let (ours, theirs) = self.pick(&[
+            ("to_timestamp(#) > now()", "# > @"),
+            ("now() - to_timestamp(#) >= 3 SECONDS", "@ - # >= 3"),
+            ("to_timestamp(#) - now() <= 2 SECONDS", "# - @ <= 2"),
+            ("now() + 1 SECOND < to_timestamp(#)", "@ + 1 < #"),
+            ("now()::TIME >= TIME '00:00' + # * 1 SECOND", "@ >= #"),
+        ]);
+        let theirs = theirs.replace('@', &format!("(SELECT a FROM p{clock})"));
+        let condition = either(ours, &theirs).replace('#', &second);
+        self.judged(format!(
+            "SELECT {a} AS a, max({b}) AS b, min({c}) AS c FROM {} GROUP BY {a} HAVING {condition}",
+            table.sql
+        ))
+    }
+
+    fn integral(&mut self, depth: u8) -> Relation {
+        let stream = self.stream(depth);
+        let stream = if stream.is_ordered && !stream.is_ragged { stream } else { self.stream(0) };
+        let slide = self.rng.i64(1..=3);
+        let range = self.rng.i64(slide..=LONGEST);
+        let all = self.add(Part::Window { input: stream.part, window: Window::Unbounded });
+        let end = format!("(SELECT a - a % {slide} FROM p{})", self.add(Part::Clock));
+        let (key, partition, groups) =
+            self.pick(&[("0", "", ""), ("a", "PARTITION BY a", "GROUP BY a")]);
+        self.drains = false;
+        let ours = format!(
+            "SELECT {key} AS a, CAST(integral(b) AS INTEGER) AS b, count(*) AS c \
+             FROM {} AS i [RANGE {range} SECONDS SLIDE {slide} SECONDS] {groups}",
+            stream.sql
+        );
+        let next = format!(
+            "min(at) FILTER (WHERE b IS NOT NULL) \
+             OVER ({partition} ORDER BY serial ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING)"
+        );
+        let theirs = format!(
+            "SELECT {key} AS a, sum(b * max(0, coalesce(next, {end}) - max(at, {end} - {range}))) AS b, \
+             count(*) FILTER (WHERE at >= {end} - {range}) AS c \
+             FROM (SELECT a, b, at, {next} AS next FROM p{all} WHERE at < {end}) {groups}"
+        );
+        let sql = format!("SELECT a, b, c FROM ({}) AS j", either(&ours, &theirs));
+        self.judged(sql)
     }
 
     fn named_slides(&mut self, depth: u8) -> Relation {
@@ -123,7 +177,11 @@ impl Generator {
                 6 if depth > 0 => this.union_all(depth - 1),
                 _ => this.row_by_row(depth),
             };
-            if stream.is_ordered && this.one_in(5) { this.throttled(stream) } else { stream }
+            match this.rng.u8(..15) {
+                0 if stream.is_ordered => this.throttled_for(None, stream),
+                1..=3 if stream.is_ordered => this.throttled(stream),
+                _ => stream,
+            }
         })
     }
 
@@ -232,6 +290,10 @@ impl Generator {
         let (function, call) = self.pick(&[
             (AnalyticFunction::Lag, encoding.decode(&format!("lag({b}) OVER ({partition})"))),
             (AnalyticFunction::Increase, format!("increase(b) OVER ({partition})")),
+            (
+                AnalyticFunction::Ema,
+                format!("CAST(ema(b, 2 SECONDS) OVER ({partition}) * 12 + 0.0001 AS INTEGER)"),
+            ),
             (AnalyticFunction::Changed(None), as_number(&format!("changed({b})"))),
             (AnalyticFunction::Changed(Some(1)), as_number("changed(b, 1)")),
             (AnalyticFunction::Latch(false), as_number("latch(b > 2, c < 2)")),
@@ -243,8 +305,21 @@ impl Generator {
     }
 
     pub fn throttled(&mut self, stream: Relation) -> Relation {
-        let (period, (is_keyed, by)) = (self.seconds(), self.by_key(" BY 1"));
+        let period = self.seconds();
+        self.throttled_for(Some(period), stream)
+    }
+
+    fn throttled_for(&mut self, period: Option<i64>, stream: Relation) -> Relation {
+        let (is_keyed, by) = self.by_key(" BY 1");
+        self.drains &= period.is_some();
         let part = self.add(Part::Throttle { input: stream.part, period, is_keyed });
-        Relation { sql: format!("{} THROTTLE {period} SECONDS{by}", stream.sql), part, ..stream }
+        Relation { sql: with_period(&stream.sql, "THROTTLE", period) + &by, part, ..stream }
+    }
+}
+
+fn with_period(query: &str, clause: &str, period: Option<i64>) -> String {
+    match period {
+        Some(period) => format!("{query} {clause} {period} SECONDS"),
+        None => format!("SELECT a, b, c FROM ({query}) AS own {clause} {OWN_PERIOD}"),
     }
 }

@@ -21,6 +21,10 @@ pub const TIME: Encoding = Encoding(
     "(TIMESTAMP '2026-02-28 23:59:59' + # * 500 MILLISECONDS)",
     "CAST(round(extract(epoch FROM # - TIMESTAMP '2026-02-28 23:59:59') * 2) AS INTEGER)",
 );
+const TIME_OF_DAY: Encoding = Encoding(
+    "(TIME '12:00' + # * 250 MILLISECONDS)",
+    "CAST(extract(epoch FROM # - TIME '12:00') * 4 AS INTEGER)",
+);
 /// As text, 9 would come after 10.
 const JSON: Encoding = Encoding("CAST(CAST(# + 8 AS TEXT) AS JSON)", "(CAST(# AS INTEGER) - 8)");
 
@@ -68,7 +72,7 @@ impl Encoding {
 impl Generator {
     pub fn encoding(&mut self) -> Encoding {
         match self.one_in(3) {
-            true => self.pick(&[FLOAT, TEXT, TIME, JSON]),
+            true => self.pick(&[FLOAT, TEXT, TIME, TIME_OF_DAY, JSON]),
             false => INTEGER,
         }
     }
