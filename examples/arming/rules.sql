@@ -5,17 +5,19 @@ CREATE STREAM motion (room TEXT) USING mqtt WITH (topic = 'motion/{room}');
 -- The office keeps these in a spreadsheet. The path is relative to where the gateway runs.
 CREATE TABLE holidays (day DATE PRIMARY KEY) USING file WITH (path = 'holidays.csv');
 
--- The INSERT only seeds it, so a restart keeps the guard's choice:
---   transom sql "UPDATE keypad SET mode = 'off'"
-CREATE TABLE keypad (id INTEGER PRIMARY KEY, mode TEXT NOT NULL CHECK (mode IN ('auto', 'on', 'off')));
-INSERT INTO keypad VALUES (1, 'auto') ON CONFLICT DO NOTHING;
+-- The mode returns to 'auto' at `until`, if that is set. The INSERT
+-- only seeds the row, so a restart keeps the guard's choices:
+--   transom sql "UPDATE keypad SET mode = 'off', until = now() + 2 HOURS"
+CREATE TABLE keypad (id INTEGER PRIMARY KEY, mode TEXT NOT NULL CHECK (mode IN ('auto', 'on', 'off')),
+                     until TIMESTAMP,
+                     dusk TIME NOT NULL DEFAULT '20:00', dawn TIME NOT NULL DEFAULT '07:00');
+INSERT INTO keypad (id, mode) VALUES (1, 'auto') ON CONFLICT DO NOTHING;
 
--- The clock keeps during() and current_date up to date.
+-- The clock keeps now(), during() and current_date up to date.
 CREATE QUERY state AS
-SELECT CASE mode
-         WHEN 'on' THEN true
-         WHEN 'off' THEN false
-         ELSE during('20:00', '07:00')
+SELECT CASE
+         WHEN mode IN ('on', 'off') AND (until IS NULL OR until > now()) THEN mode = 'on'
+         ELSE during(dusk, dawn)
            OR EXTRACT(ISODOW FROM current_date) > 5
            OR current_date IN (SELECT day FROM holidays)
        END AS armed

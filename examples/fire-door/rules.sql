@@ -4,7 +4,13 @@
 CREATE TABLE doors (door TEXT PRIMARY KEY, open BOOLEAN) USING mqtt WITH (topic = 'doors/{door}');
 CREATE STREAM acks (door TEXT) USING mqtt WITH (topic = 'acks/{door}');
 
-CREATE QUERY ajar AS SELECT door FROM doors WHERE open HELD FOR 2 MINUTES;
+-- Doors that may stand open for longer, or less long:
+--   transom sql "INSERT INTO allowances VALUES ('dock', 20 MINUTES)"
+CREATE TABLE allowances (door TEXT PRIMARY KEY, wait INTERVAL);
+
+CREATE QUERY ajar AS
+SELECT door FROM doors LEFT JOIN allowances USING (door) WHERE open HELD FOR coalesce(wait, 2 MINUTES);
+
 CREATE QUERY reported AS SELECT ISTREAM door FROM ajar;
 
 -- An acknowledgement counts only if it came after the door's latest report.

@@ -234,6 +234,7 @@ impl Column {
             Type::Blob => "bytea",
             Type::Json => "jsonb",
             Type::Date => "date",
+            Type::Time => "time",
         };
         format!("{} {ty}", self.name)
     }
