@@ -1,8 +1,9 @@
 //! What the targets in `fuzz/` do with their input. A panic is a finding.
 
-use transom_sdk::{Type, Zone};
+use transom_sdk::{Column, Options, Schema, Setting, Type, Zone};
 
 use crate::discovery::{home_assistant, zigbee2mqtt};
+use crate::sparkplug::Sparkplug;
 use crate::topic::Filter;
 
 /// Two filters and a topic, a line each. Filters that are merged miss nothing that either matched.
@@ -34,6 +35,17 @@ pub fn mqtt_discovery(data: &[u8]) {
     }
 }
 
+/// A payload, which is taken as each kind of message in turn.
+pub fn mqtt_sparkplug(data: &[u8]) {
+    let columns = vec![Column::new("metric", Type::Text), Column::new("value", Type::Float)];
+    let topic = ("topic".into(), Setting::Plain("spBv1.0/#".into()));
+    let mut options = Options::new(vec![topic], Zone::UTC);
+    let Ok(source) = Sparkplug::new(&Schema::new("t", columns, true), &mut options) else { return };
+    for end in ["DDATA/n/d", "NBIRTH/n", "DBIRTH/n/d", "NDATA/n", "DDEATH/n/d", "NDEATH/n"] {
+        source.decode(&format!("spBv1.0/g/{end}"), data.to_vec().into());
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use transom_sdk::testing::mutate;
@@ -41,6 +53,11 @@ mod tests {
     #[test]
     fn mqtt_topics() {
         mutate("../../fuzz/seeds/mqtt_topics", 2000, super::mqtt_topics);
+    }
+
+    #[test]
+    fn mqtt_sparkplug() {
+        mutate("../../fuzz/seeds/mqtt_sparkplug", 2000, super::mqtt_sparkplug);
     }
 
     #[test]

@@ -6,6 +6,7 @@ mod availability;
 mod broker;
 mod client;
 mod discovery;
+mod file;
 #[cfg(any(test, feature = "workbench"))]
 #[doc(hidden)]
 pub mod fuzz;
@@ -14,6 +15,7 @@ mod jinja;
 mod service;
 mod sink;
 mod source;
+mod sparkplug;
 mod tls;
 mod topic;
 

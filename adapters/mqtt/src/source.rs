@@ -7,16 +7,53 @@ use transom_sdk::{Decoder, Error, Host, Inlet, Message, OptionError, Options, Sc
 use transom_sdk::{Outage, Receipt, Retention, Source, Topic, excerpt};
 
 use crate::client::{Arrival, Connection, Kind, Listener, Purpose, Recipient, State, Target};
-use crate::topic::Pattern;
+use crate::sparkplug::Sparkplug;
+use crate::topic::{Filter, Pattern};
 
 /// Dropped messages are reported together, at most this often.
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct MqttSource {
     target: Target,
-    pattern: Pattern,
     qos: QoS,
-    decoder: Decoder,
+    format: Format,
+}
+
+/// Which messages a source takes, and how it reads them.
+enum Format {
+    Plain(Pattern, Decoder),
+    Sparkplug(Box<Sparkplug>),
+}
+
+impl Format {
+    fn new(schema: &Schema, options: &mut Options) -> Result<Self, OptionError> {
+        if options.choice("format", &[("json", false), ("sparkplug", true)])? == Some(true) {
+            return Ok(Self::Sparkplug(Sparkplug::new(schema, options)?.into()));
+        }
+        let pattern =
+            options.required_with("topic", "sensors/+", |topic| Pattern::parse(topic, schema))?;
+        let decoder = Decoder::new(schema, &pattern.columns, options)?;
+        Ok(Self::Plain(pattern, decoder))
+    }
+
+    fn filter(&self) -> &Filter {
+        match self {
+            Self::Plain(pattern, _) => &pattern.filter,
+            Self::Sparkplug(sparkplug) => &sparkplug.filter,
+        }
+    }
+
+    /// A retained message is old news, which only a table of the latest messages has a use for.
+    fn takes_retained(&self) -> bool {
+        matches!(self, Self::Plain(_, decoder) if decoder.is_keyed_table())
+    }
+
+    fn decode(&self, topic: &str, payload: &[u8]) -> Message {
+        match self {
+            Self::Plain(pattern, decoder) => decoder.decode(topic, &pattern.parts(topic), payload),
+            Self::Sparkplug(sparkplug) => sparkplug.decode(topic, payload.to_vec().into()),
+        }
+    }
 }
 
 impl MqttSource {
@@ -25,26 +62,34 @@ impl MqttSource {
         schema: &Schema,
         options: &mut Options,
     ) -> Result<Self, OptionError> {
-        let pattern =
-            options.required_with("topic", "sensors/+", |topic| Pattern::parse(topic, schema))?;
-        let decoder = Decoder::new(schema, &pattern.columns, options)?;
-        Ok(Self { target, pattern, qos: crate::qos_option(options)?, decoder })
+        let format = Format::new(schema, options)?;
+        Ok(Self { target, qos: crate::qos_option(options)?, format })
     }
 }
 
 #[transom_sdk::async_trait]
 impl Source for MqttSource {
     async fn run(self: Box<Self>, host: Arc<dyn Host>, inlet: Arc<dyn Inlet>) -> Result<(), Error> {
-        let Self { target, pattern, qos, decoder } = *self;
+        let Self { target, qos, format } = *self;
         let connection = target.connection(&*host, Purpose::Sources).await?;
-        // A retained message is old news, which only a table of the latest rows has a use for.
-        let (filter, takes_retained) = (pattern.filter.clone(), decoder.is_keyed_table());
+        let (filter, takes_retained) = (format.filter().clone(), format.takes_retained());
         let (problems, changes) = watch::channel(Problems::default());
-        let reader = Arc::new(Reader { pattern, decoder, inlet, problems });
+        let reader = Arc::new(Reader { format, inlet, problems });
         let listener = Listener::new(filter, qos, reader.clone()).with_retained(takes_retained);
         let is_queued = takes_retained || qos != QoS::AtMostOnce;
+        let sparkplug = reader.sparkplug();
+        let file = sparkplug.and_then(|sparkplug| sparkplug.restore(&*host));
         let _listening = connection.listen(listener);
+        let maintain = async {
+            let Some(sparkplug) = sparkplug else { return std::future::pending().await };
+            let commands = match sparkplug.asks_for_births {
+                true => Some(target.connection(&*host, Purpose::Others).await?),
+                false => None,
+            };
+            Ok(sparkplug.maintain(commands.as_deref(), file.as_deref(), &*reader.inlet).await)
+        };
         tokio::select! {
+            Err(why) = maintain => return Err(why),
             () = report_outages(&connection, &*reader.inlet, is_queued) => {}
             () = report_problems(changes, &reader) => {}
         }
@@ -56,17 +101,21 @@ impl Source for MqttSource {
     }
 
     fn dry_run(&self, topic: &str, payload: &[u8]) -> Option<Message> {
-        let Self { pattern, decoder, .. } = self;
-        pattern.filter.matches(topic).then(|| decoder.decode(topic, &pattern.parts(topic), payload))
+        self.format.filter().matches(topic).then(|| self.format.decode(topic, payload))
     }
 }
 
 /// A running source.
 struct Reader {
-    pattern: Pattern,
-    decoder: Decoder,
+    format: Format,
     inlet: Arc<dyn Inlet>,
     problems: watch::Sender<Problems>,
+}
+
+impl Reader {
+    fn sparkplug(&self) -> Option<&Sparkplug> {
+        if let Format::Sparkplug(sparkplug) = &self.format { Some(sparkplug) } else { None }
+    }
 }
 
 /// What a source has yet to report.
@@ -81,7 +130,10 @@ struct Problems {
 impl Recipient for Reader {
     fn subscribed(&self, outcome: Result<(), Error>) {
         match outcome {
-            Ok(()) => self.inlet.ready(),
+            Ok(()) => {
+                self.sparkplug().into_iter().for_each(Sparkplug::subscribed);
+                self.inlet.ready();
+            }
             Err(why) => self.problems.send_modify(|problems| problems.refusal = Some(why)),
         }
     }
@@ -99,13 +151,13 @@ impl Recipient for Reader {
         let is_only_noted = matches!(kind, Kind::Copy | Kind::Superseded);
         let mut message = match is_only_noted {
             true => Message::default(),
-            false => self.decoder.decode(topic, &self.pattern.parts(topic), &packet.payload),
+            false => self.format.decode(topic, &packet.payload),
         };
         message.is_queued = is_queued;
         message.receipt =
             serial.map(|serial| Receipt::new(packet.pkid.into(), checksum, serial, packet.dup));
         let retention = match kind {
-            _ if !self.decoder.is_keyed_table() => None,
+            _ if !self.format.takes_retained() => None,
             Kind::Copy => None,
             Kind::Replay => Some(Retention::Replayed { may_be_missed }),
             Kind::Superseded => Some(Retention::Replayed { may_be_missed: false }),

@@ -46,13 +46,9 @@ impl Names {
         if !self.is_changed {
             return Ok(());
         }
-        let (file, draft) = (folder.join(FILE), folder.join(FILE).with_extension("new"));
-        let written = async {
-            tokio::fs::create_dir_all(folder).await?;
-            tokio::fs::write(&draft, serde_json::to_vec(&self.owners)?).await?;
-            tokio::fs::OpenOptions::new().write(true).open(&draft).await?.sync_all().await?;
-            tokio::fs::rename(&draft, &file).await
-        };
+        let file = folder.join(FILE);
+        let written =
+            async { crate::file::replace(&file, &serde_json::to_vec(&self.owners)?).await };
         written
             .await
             .map_err(|why| Error::new(format!("cannot write {}: {why}", file.display())))?;
