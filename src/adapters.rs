@@ -50,6 +50,8 @@ fn built_in() -> Vec<Box<dyn Adapter>> {
         Box::new(transom_http::Http::default()),
         #[cfg(feature = "http")]
         Box::new(transom_http::InfluxDb::default()),
+        #[cfg(feature = "knx")]
+        Box::new(transom_knx::Knx::default()),
         #[cfg(feature = "mqtt")]
         Box::new(transom_mqtt::Mqtt::default()),
         #[cfg(feature = "mms")]
@@ -88,7 +90,7 @@ fn feature_of(adapter: &str) -> Option<&str> {
     match adapter {
         "coap" | "exec" | "file" | "http" | "modbus" | "mqtt" | "onvif" | "wot" => Some(adapter),
         "influxdb" => Some("http"),
-        "bacnet" | "postgres" => Some(adapter),
+        "bacnet" | "knx" | "postgres" => Some(adapter),
         "program" => Some("exec"),
         "mmsc" | "smtp" | "twilio" => Some("mms"),
         "ld2410" | "pelco_d" | "serial" | "vc0706" | "visca" => Some("serial"),

@@ -6,6 +6,7 @@
 //! - A [`Sensor`] publishes motion over MQTT.
 //! - A [`Gadget`] is an off-the-shelf MQTT device, and a [`Meter`] speaks Modbus.
 //! - [`BacnetControllers`] ventilate rooms, on BACnet/IP or behind a router.
+//! - A [`KnxRouter`] gives tunnels to a bus with a lamp, a dimmer, a button and sensors.
 //! - A [`Carrier`] takes picture messages by Twilio's Messages API, as an MMSC, and by SMTP.
 //! - A [`SerialLine`] carries VISCA and Pelco-D heads, a VC0706, an LD2410 and sensors that print.
 //! - An [`OnvifCamera`] has PTZ, snapshots, motion events and WS-Discovery.
@@ -18,6 +19,7 @@ mod carrier;
 mod coap_sensor;
 mod fault;
 mod gadget;
+mod knx;
 mod lamp;
 mod meter;
 mod onvif;
@@ -34,6 +36,7 @@ pub use carrier::{Carrier, CarrierConfig, CarrierQuirk, Media, Message};
 pub use coap_sensor::{CoapSensor, CoapSensorConfig, CoapSensorQuirk, Encoding};
 pub use fault::{Fault, Faults};
 pub use gadget::{Gadget, GadgetQuirk, Make};
+pub use knx::{KnxQuirk, KnxRouter};
 pub use lamp::{Lamp, LampConfig, LampQuirk};
 pub use meter::{Framing, Meter, MeterQuirk};
 pub use onvif::{OnvifCamera, OnvifConfig, OnvifQuirk};

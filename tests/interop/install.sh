@@ -96,6 +96,7 @@ install_peers() {
         once unpack_postgresql </dev/null
         once unpack_daemons lighttpd </dev/null
         once unpack_daemons influxdb </dev/null
+        once unpack_daemons knxd </dev/null
         once install_conda_peer ntfy 2.21.0 </dev/null
         once install_python_peers <"$interop/requirements.txt"
         command -v npm >/dev/null || install_packages npm

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "bacnet")]
 mod bacnet;
+#[cfg(feature = "knx")]
+mod knx;
 mod offers;
 mod statements;
 
@@ -10,8 +12,9 @@ use std::io::{self, Write};
 use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::Result;
-use futures_util::StreamExt;
+use anyhow::{Result, ensure};
+use futures_util::future::join_all;
+use futures_util::{FutureExt, StreamExt};
 use serde_json::json;
 use transom_mdns::{Interfaces, Mdns};
 use transom_sdk::{Announcement, Sighting, Text};
@@ -23,7 +26,7 @@ use offers::Offers;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only this service type, such as _coap._udp, or only `bacnet`
+    /// Only this service type, such as _coap._udp, or only bacnet or knx
     #[arg(value_name = "TYPE")]
     service_type: Option<String>,
     /// Where to look
@@ -38,43 +41,66 @@ pub struct Args {
     #[cfg(feature = "bacnet")]
     #[command(flatten)]
     bacnet: bacnet::Args,
+    #[cfg(feature = "knx")]
+    #[command(flatten)]
+    knx: knx::Args,
 }
 
 /// By service type and instance.
 type Findings = BTreeMap<(Text, Text), Announcement>;
 
 pub async fn run(args: Args) -> Result<()> {
-    #[cfg(feature = "bacnet")]
-    match args.service_type.as_deref() {
-        Some(only) if only.eq_ignore_ascii_case("bacnet") => {
-            let networks = bacnet::Networks::survey(&args.bacnet, &args.mdns, args.period).await;
-            if networks.is_empty() {
-                _ = writeln!(io::stderr(), "No BACnet device answered.");
-            }
-            return Ok(networks.write(&mut io::stdout().lock(), args.format)?);
-        }
-        None => {
-            let survey = bacnet::Networks::survey(&args.bacnet, &args.mdns, args.period);
-            let (findings, networks) = tokio::join!(listen(&args), survey);
-            write(&args, findings?).await?;
-            return Ok(networks.write(&mut io::stdout().lock(), args.format)?);
-        }
-        Some(_) => {}
+    #[cfg(feature = "knx")]
+    if let Some(printed) = args.knx.print_rules() {
+        return printed;
     }
-    write(&args, listen(&args).await?).await
+    let only = args.service_type.as_deref().map(str::to_ascii_lowercase);
+    let searches = [
+        (!matches!(only.as_deref(), Some("bacnet" | "knx"))).then(|| browse(&args).boxed_local()),
+        #[cfg(feature = "bacnet")]
+        matches!(only.as_deref(), None | Some("bacnet")).then(|| ask_bacnet(&args).boxed_local()),
+        #[cfg(feature = "knx")]
+        matches!(only.as_deref(), None | Some("knx")).then(|| ask_knx(&args).boxed_local()),
+    ];
+    ensure!(searches.iter().any(Option::is_some), "this build lacks that adapter");
+    for report in join_all(searches.into_iter().flatten()).await {
+        io::stdout().write_all(&report?)?;
+    }
+    Ok(())
 }
 
-async fn write(args: &Args, findings: Findings) -> Result<()> {
+async fn browse(args: &Args) -> Result<Vec<u8>> {
+    let (findings, mut report) = (listen(args).await?, Vec::new());
     if findings.is_empty() {
         _ = writeln!(io::stderr(), "Nothing announced itself by mDNS.");
     }
     let offers = offers::ask(&findings).await;
-    let mut out = io::stdout().lock();
     match args.format {
-        Format::Text => statements::write(&mut out, &findings, &offers)?,
-        Format::Json => write_objects(&mut out, &findings, &offers)?,
+        Format::Text => statements::write(&mut report, &findings, &offers)?,
+        Format::Json => write_objects(&mut report, &findings, &offers)?,
     }
-    Ok(())
+    Ok(report)
+}
+
+#[cfg(feature = "bacnet")]
+async fn ask_bacnet(args: &Args) -> Result<Vec<u8>> {
+    let networks = bacnet::Networks::survey(&args.bacnet, &args.mdns, args.period).await;
+    if networks.is_empty() && args.service_type.is_some() {
+        _ = writeln!(io::stderr(), "No BACnet device answered.");
+    }
+    let mut report = Vec::new();
+    networks.write(&mut report, args.format)?;
+    Ok(report)
+}
+
+#[cfg(feature = "knx")]
+async fn ask_knx(args: &Args) -> Result<Vec<u8>> {
+    let (servers, mut report) = (knx::search(&args.mdns, args.period).await, Vec::new());
+    if servers.is_empty() && args.service_type.is_some() {
+        _ = writeln!(io::stderr(), "No KNX interface answered.");
+    }
+    knx::write(&mut report, &servers, &args.format)?;
+    Ok(report)
 }
 
 async fn listen(args: &Args) -> Result<Findings> {

@@ -6,6 +6,7 @@ mod coap_motion;
 mod fault;
 mod gadget;
 mod gimbal;
+mod knx;
 mod lamp;
 mod meter;
 mod network;
@@ -52,6 +53,8 @@ pub enum Device {
     Bacnet(bacnet::Args),
     /// An electricity meter with relays, which speaks Modbus
     Modbus(meter::Args),
+    /// A KNX IP router with a lamp, a dimmer, a push button and sensors
+    Knx(knx::Args),
     /// An MMS carrier with Twilio's API, an MMSC and SMTP, which prints what it delivers
     Carrier(CarrierArgs),
 }
@@ -115,6 +118,7 @@ pub async fn run(device: Device) -> Result<()> {
             Device::Mqtt(args) => gadget::run(args).await,
             Device::Bacnet(args) => bacnet::run(args).await,
             Device::Modbus(args) => meter::run(args).await,
+            Device::Knx(args) => knx::run(args).await,
             Device::Carrier(args) => carrier(args).await,
         }
     })
