@@ -37,7 +37,7 @@ MOMENT = {"year": 2030, "month": 5, "day": 1, "hour": 7, "minutes": 30, "seconds
 # A type, a value as xknx has it, and as we show it.
 SAMPLES: list[tuple[str, object, str]] = [
     ("1.001", "on", "true"),
-    ("2.001", {"control": True, "switch": "off"}, "2"),
+    ("2.001", {"control": True, "value": "off"}, "2"),
     ("3.007", {"control": "decrease", "step_code": 3}, "-3"),
     ("5.001", 50, "50"),
     ("5.003", 360, "360"),
@@ -167,7 +167,7 @@ def test_an_interface_reboots(lan: Lan) -> None:
     bus.power_on()
     # The gateway can be back before the devices are, and its first reads then go unanswered.
     ended = "SELECT reason FROM sys.outages WHERE source = 'button' AND ended IS NOT NULL"
-    until("the outage", lambda: any("knx://" in row["reason"] for row in gateway.sql(ended)))
+    until("the outage", lambda: any("knx://" in str(row["reason"]) for row in gateway.sql(ended)))
     expect_all_to_work(gateway, bus)
 
 

@@ -139,7 +139,8 @@ impl Layout {
             let mut row = vec![None; schema.columns.len()];
             if let Some(position) = label_column {
                 let column = &schema.columns[position];
-                let label = label.as_deref().unwrap_or(&schema.name);
+                let unnamed = if column.ty == Type::Text { &schema.name } else { "1" };
+                let label = label.as_deref().unwrap_or(unnamed);
                 let label = Value::parse(label, column.ty, &self.zone);
                 row[position] = Some(
                     label.map_err(|why| about(column, format!("it names the row, and {why}")))?,

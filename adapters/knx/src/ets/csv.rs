@@ -64,6 +64,14 @@ fn cell(record: &StringRecord, column: usize) -> &str {
     strip_formula_guard(unquoted.filter(|it| !it.contains('"')).unwrap_or(text))
 }
 
+fn is_type(text: &str) -> bool {
+    text.starts_with("DPT") || text.starts_with("DPST")
+}
+
+fn has_year(text: &str) -> bool {
+    text.split(['/', '.', '-']).any(|part| matches!(part.parse(), Ok(1900..2100)))
+}
+
 impl Columns {
     /// The columns that `record` names, if it is the heading.
     fn named(record: &StringRecord) -> Option<Self> {
@@ -111,9 +119,11 @@ impl Columns {
         };
         let (first, after) = (*levels.first()?, levels.last()? + 1);
         // `Central`, `Unfiltered`, `Description` and maybe `Comment` come between.
-        let types = (after..after + 6).find(|&it| mostly(it, |text| text.starts_with("DP")));
+        let types = (after..after + 6).find(|&it| mostly(it, is_type));
         let security = Some(types.unwrap_or(after + 3) + 1);
-        Some(Self { names: (0..first).collect(), levels, types, security })
+        // ETS never puts the type first, so such a file needs its heading.
+        let is_in_order = !(0..first).any(|it| mostly(it, is_type));
+        is_in_order.then(|| Self { names: (0..first).collect(), levels, types, security })
     }
 
     /// As it would be in one column, with `-` for a level that is left out.
@@ -139,7 +149,7 @@ impl Columns {
         let parsed = match address.parse() {
             Ok(parsed) => parsed,
             Err(_) if Self::named(record).is_some() => return Ok(None),
-            Err(why) if address.len() > 7 && address.starts_with(|c: char| c.is_ascii_digit()) => {
+            Err(why) if self.levels.len() == 1 && has_year(&address) => {
                 return Err(Error::new(format!("{why}; a spreadsheet may have made a date of it")));
             }
             Err(why) => return Err(why),

@@ -114,6 +114,7 @@ fn what_cannot_be_read_is_named() {
         ("<a>\n<GroupAddress Address='x'/></a>".into(), "line 2: `x` is not a group address"),
         ("<a><b></a>".into(), "the XML is malformed"),
         ("<a>".repeat(100_000), "nested more than"),
+        ("DPST-1-1,1/1/1,Lamp".into(), "found no group address"),
         ("Dear installer,".into(), "found no group address"),
     ] {
         let refusal = rules(&text).unwrap_err();
