@@ -38,8 +38,8 @@ use std::time::Duration;
 pub use batch::Row;
 use batch::{Map, canonical, copies};
 use circuit::Run;
-pub use circuit::{Carryover, DEFAULT_MAX_STATE, PhysicalPlan, Settings, StepFigures, Task, build};
 pub use circuit::row_limit;
+pub use circuit::{Carryover, DEFAULT_MAX_STATE, PhysicalPlan, Settings, StepFigures, Task, build};
 pub use define::QuerySpec;
 use dispatch::Dispatcher;
 #[cfg(test)]

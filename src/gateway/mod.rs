@@ -37,8 +37,8 @@ mod sources;
 mod statements;
 mod tasks;
 mod watchers;
-mod worker;
 mod webhooks;
+mod worker;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};

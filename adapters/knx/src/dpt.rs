@@ -160,6 +160,7 @@ impl Dpt {
         let is_numeric = matches!(self.sql_type(), Type::Boolean | Type::Integer | Type::Float);
         [self.sql_type(), Type::Text].contains(&ty)
             || is_numeric && matches!(ty, Type::Integer | Type::Float)
+            || matches!((self.format, ty), (Format::Time, Type::Time))
     }
 
     /// Whether a device that reports `state` has done `command`. Actuators keep a percentage in

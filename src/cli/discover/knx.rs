@@ -101,7 +101,7 @@ fn write_object(out: &mut dyn Write, server: &Server) -> io::Result<()> {
         Access::None => None,
     };
     let object = json!({
-        "type": TYPE,
+        "type": "knx",
         "name": server.name,
         "addresses": [server.address],
         "individual_address": server.individual_address,
