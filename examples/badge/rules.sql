@@ -3,15 +3,19 @@
 CREATE STREAM badges (door TEXT, holder TEXT) USING mqtt WITH (topic = 'badges/{door}');
 CREATE STREAM contacts (door TEXT, open BOOLEAN) USING mqtt WITH (topic = 'doors/{door}');
 
--- DSTREAM gives each badge again ten seconds later. With `at`, two equal badges stay two.
-CREATE QUERY due AS SELECT DSTREAM door, holder, at AS shown FROM badges [RANGE 10 SECONDS];
+CREATE QUERY events AS
+SELECT door, 'badge' AS what, holder FROM badges
+UNION ALL SELECT door, 'open', NULL FROM contacts WHERE open;
 
--- At that instant, the window on the contacts holds just what followed the badge, unless the
--- gateway could not hear them.
+-- Other badges may come before the door opens. A badge does not time out across an outage, in which
+-- the door may have opened unheard.
 CREATE QUERY unused AS
-SELECT door, holder, shown FROM due d
-WHERE NOT EXISTS (SELECT 1 FROM contacts [RANGE 10 SECONDS] c WHERE c.door = d.door AND c.open)
-  AND NOT EXISTS (SELECT 1 FROM sys.outages o
-                  WHERE o.source = 'contacts' AND (o.ended IS NULL OR o.ended > d.shown));
+SELECT door, holder, shown FROM events MATCH_RECOGNIZE (
+  PARTITION BY door
+  MEASURES badge.holder AS holder, badge.at AS shown
+  SHOW TIMEOUTS
+  PATTERN (badge other*? opened) WITHIN 10 SECONDS
+  DEFINE badge AS what = 'badge', opened AS what = 'open')
+WHERE timed_out;
 
 CREATE SINK reports FROM unused USING mqtt WITH (topic = 'unused/{door}');

@@ -16,6 +16,6 @@ SELECT p.place FROM places p JOIN camera c ON c.location = p.place AND c.covers;
 
 -- HELD FOR gives a camera a minute to boot.
 CREATE QUERY blind AS
-SELECT place FROM places WHERE place NOT IN (SELECT place FROM covered) HELD FOR 1 MINUTE;
+SELECT place FROM places ANTI JOIN covered USING (place) HELD FOR 1 MINUTE;
 
 CREATE SINK faults FROM blind USING mqtt WITH (topic = 'blind/{place}', retain = true);

@@ -9,8 +9,9 @@ SELECT meter, lag(at) OVER (PARTITION BY meter) AS since, at AS until,
        increase(total_wh) OVER (PARTITION BY meter) AS wh
 FROM meters WHERE total_wh IS NOT NULL;
 
--- What each meter had used by the end of its last step. Unlike its own total, this never falls.
-CREATE QUERY used AS SELECT meter, sum(wh) AS wh FROM steps [UNBOUNDED] GROUP BY meter;
+-- What each meter had used by the end of each step. Unlike its own total, this never falls.
+CREATE QUERY used AS
+SELECT *, sum(wh) OVER (PARTITION BY meter ROWS UNBOUNDED PRECEDING) AS so_far FROM steps;
 
 CREATE FUNCTION quarter_of(t TIMESTAMP) AS floor(extract(epoch FROM t) / 900)::INTEGER;
 
@@ -18,9 +19,8 @@ CREATE FUNCTION quarter_of(t TIMESTAMP) AS floor(extract(epoch FROM t) / 900)::I
 -- so a gap in the readings is shared among its quarters and is no peak.
 CREATE QUERY marks AS
 SELECT s.meter, to_timestamp(n::INTEGER * 900) AS until,
-       used.wh - (s.wh * ((s.until - to_timestamp(n::INTEGER * 900)) / (s.until - s.since)))::INTEGER AS wh
-FROM steps s JOIN used USING (meter),
-     UNNEST(generate_series(quarter_of(s.since) + 1, quarter_of(s.until))) AS n;
+       so_far - (s.wh * ((s.until - to_timestamp(n::INTEGER * 900)) / (s.until - s.since)))::INTEGER AS wh
+FROM used s, UNNEST(generate_series(quarter_of(s.since) + 1, quarter_of(s.until))) AS n;
 
 -- A quarter comes out with the first reading at or after its end.
 CREATE QUERY quarters WITH (retain = '400 days') AS

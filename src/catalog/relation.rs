@@ -59,6 +59,8 @@ pub enum Kind {
         is_observer: bool,
         /// How it is split over nodes, if it is.
         layout: Vec<String>,
+        /// The places of the columns that have the time of their row.
+        times: Vec<usize>,
     },
     System,
 }
@@ -174,6 +176,15 @@ impl Relation {
 
     pub fn time_by(&self) -> Option<(usize, Duration)> {
         if let Kind::Stored { time_by, .. } = self.kind { time_by } else { None }
+    }
+
+    /// The places of a stream's columns that have the time of their row.
+    pub fn times(&self) -> Vec<usize> {
+        match &self.kind {
+            _ if !self.schema.is_stream => Vec::new(),
+            Kind::Query { times, .. } => times.clone(),
+            _ => Vec::from_iter(self.time_by().map(|(column, _)| column)),
+        }
     }
 
     /// Whether `new` has rows of the same shape, so that they and their readers can stay.

@@ -297,7 +297,8 @@ impl<'a> Compiler<'a> {
         });
         compiled.work =
             Work::Query(QuerySpec { physical, is_observer, bridges, donors: Vec::new() }, parts);
-        let kind = Kind::Query { plan: plan.explain(), is_observer, layout };
+        let kind =
+            Kind::Query { plan: plan.explain(), is_observer, layout, times: plan.times.clone() };
         let relation = Relation::new(plan.schema(name.text.clone()), kind, retention);
         (compiled.uses, compiled.warnings) = (plan.uses, plan.warnings);
         Ok(relation)

@@ -47,6 +47,9 @@ pub struct Draft {
     pub triggers: Option<BTreeSet<usize>>,
     /// The columns that the text names, and where it first does.
     pub mentions: BTreeMap<ColumnId, Span>,
+    /// The columns of scans that have the time of their row.
+    pub scanned_times: Columns,
+    pub copied_time: Option<Span>,
     labels: Vec<Text>,
     shared: Vec<SharedPart>,
     /// The columns that say whether the schedule is open.
@@ -62,6 +65,7 @@ struct SharedPart {
     /// The columns of enclosing queries that it reads.
     free: Columns,
     is_empty_after_stop: bool,
+    times: Columns,
 }
 
 impl Draft {
@@ -74,6 +78,8 @@ impl Draft {
             warnings,
             triggers,
             mentions,
+            scanned_times: Columns::new(),
+            copied_time: None,
             labels,
             shared,
             schedule_clocks,
@@ -86,6 +92,8 @@ impl Draft {
     pub fn finish(mut self, mut node: Node, outputs: Vec<Output>, uses: Vec<Key>) -> Bound<Plan> {
         self.follow_schedule(&mut node);
         let is_scheduled = self.schedule().is_some();
+        let times = self.times(&node);
+        let times = (0..outputs.len()).filter(|it| times.contains(&outputs[*it].column)).collect();
         let shared = self.shared.into_iter().map(|part| part.node).collect();
         let mut plan = Plan {
             root: node,
@@ -95,6 +103,8 @@ impl Draft {
             uses,
             warnings: self.warnings,
             has_deferred_calls: self.has_deferred_calls,
+            times,
+            copied_time: self.copied_time,
             is_scheduled,
         };
         if plan.calls().next().is_some() {
@@ -166,7 +176,8 @@ impl Draft {
         let (index, columns) = (self.shared.len(), node.columns());
         let free = self.free_columns(node);
         let is_empty_after_stop = self.is_empty_after_stop(node);
-        self.shared.push(SharedPart { node: node.take(), free, is_empty_after_stop });
+        let times = self.times(node);
+        self.shared.push(SharedPart { node: node.take(), free, is_empty_after_stop, times });
         *node =
             self.read_shared(index, columns.into_iter().map(|column| (column, column)).collect());
         index
@@ -200,6 +211,45 @@ impl Draft {
             free.extend(node.op.reads().difference(&given));
         }
         free
+    }
+
+    /// The columns of `node` whose value is the very instant at which their row comes out of it.
+    pub fn times(&self, node: &Node) -> Columns {
+        let input = |index: usize| self.times(&node.inputs[index]);
+        match &node.op {
+            Op::Scan { .. } => &node.column_set() & &self.scanned_times,
+            Op::Shared { index, columns, .. } => {
+                let times =
+                    columns.iter().filter(|(_, there)| self.shared[*index].times.contains(there));
+                times.map(|(here, _)| *here).collect()
+            }
+            Op::Project(columns) => {
+                let below = input(0);
+                let is_time = |expr: &Expr| match expr {
+                    Expr::Column(column) => below.contains(column),
+                    other => *other == Expr::Now,
+                };
+                columns.iter().filter(|(_, expr)| is_time(expr)).map(|(it, _)| *it).collect()
+            }
+            Op::Join(Join { kind: JoinKind::Inner, .. }) => &input(0) | &input(1),
+            Op::Combine(None, _) => &input(0) & &input(1),
+            Op::Join(Join { kind: JoinKind::Left, .. })
+            | Op::Window(Window::Now)
+            | Op::Emit(StreamKind::Istream)
+            | Op::Filter(_)
+            | Op::Unnest { .. }
+            | Op::Sort(_)
+            | Op::Over { .. }
+            | Op::Frame { .. }
+            | Op::Throttle { .. }
+            | Op::Gate(_)
+            | Op::PresentFirst(_)
+            | Op::Invoke(_)
+            | Op::Bind { .. }
+            | Op::Strike(_)
+            | Op::Top(_) => input(0),
+            _ => Columns::new(),
+        }
     }
 
     /// Has standing rows leave at `STOP` and enter again at `START`.

@@ -122,6 +122,13 @@ impl<'a> Explainer<'a> {
             Op::Over { key, output, .. } => {
                 format!("Over{}: {}", self.by(key), self.plan.label(*output))
             }
+            Op::Frame { frame, key, output, .. } => {
+                format!("Over{}: {}, {}", self.by(key), self.plan.label(*output), frame.extent)
+            }
+            Op::Match { recognizer, text, key, .. } => {
+                let within = recognizer.within.map(|within| format!(" within {within}"));
+                format!("Match{}: {text}{}", self.by(key), within.unwrap_or_default())
+            }
             Op::Held { period, key } => {
                 let period = period.map_column(|it| self.plan.label(it));
                 format!("Held for {period}{}", self.by(key.as_deref().unwrap_or_default()))

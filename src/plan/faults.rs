@@ -149,6 +149,21 @@ impl<'a> FaultFlags<'a> {
                 }
                 value
             }
+            // These keep no flags with their rows, so any NULL may be a fault.
+            (Op::Frame { frame, columns, output, .. }, [input]) if *output == column => {
+                let argument = frame.aggregate.argument().0.map_columns(&mut |it| columns[*it]);
+                self.of_expr(input, &argument)?;
+                when(is_null(column))
+            }
+            (Op::Match { recognizer, key, columns, outputs, .. }, [input]) => {
+                let terms = recognizer
+                    .measures
+                    .iter()
+                    .map(|term| term.exprs()[0].map_columns(&mut |it| columns[*it]));
+                let mut sources = key.iter().copied().map(Expr::Column).chain(terms);
+                self.of_expr(input, &sources.nth(outputs.iter().position(|it| *it == column)?)?)?;
+                when(is_null(column))
+            }
             (Op::Emit(_), [input, ..]) => return self.flag(input, column),
             // Both sides of a `Pad` have the left side's columns.
             (_, inputs) => {

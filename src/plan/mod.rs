@@ -10,6 +10,7 @@ mod node;
 mod op;
 mod optimise;
 pub mod predicate;
+pub mod sequence;
 mod state;
 
 use std::collections::BTreeSet;
@@ -21,11 +22,12 @@ pub use op::{
     AnalyticFunction, Call, CallSite, Candidates, ClockFunction, Combination, Fill, GapFill, Join,
     JoinKind, Length, OnFailure, Op, Reading, RelationKind, StreamKind, Top, WhenAway, Window,
 };
+pub use sequence::{Extent, Frame};
 use transom_sdk::{Column, Schema, Text, Type};
 
 use crate::catalog::{Key, fold_case};
 use crate::expr::ColumnId;
-use crate::sql::Diagnostic;
+use crate::sql::{Diagnostic, Span};
 
 pub type Expr = crate::expr::Expr<ColumnId>;
 pub type Columns = BTreeSet<ColumnId>;
@@ -43,6 +45,10 @@ pub struct Plan {
     pub warnings: Vec<Diagnostic>,
     /// Whether a subquery's calls wait for the clauses of the query around it.
     pub has_deferred_calls: bool,
+    /// The places of the result's columns that have the time of their row.
+    pub times: Vec<usize>,
+    /// Where it first takes a column other than the hidden `at` for a row's time.
+    pub copied_time: Option<Span>,
     /// Whether its windows are emptied at each `STOP`.
     is_scheduled: bool,
 }

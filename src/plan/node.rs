@@ -53,7 +53,10 @@ impl Node {
                 key.iter().copied().chain(aggregates.iter().map(|(column, _)| *column)).collect()
             }
             Op::Unnest { element, place, .. } => of_inputs(&[*element, *place]),
-            Op::Over { output, .. } | Op::Timed { output, .. } => of_inputs(&[*output]),
+            Op::Match { outputs, .. } => outputs.clone(),
+            Op::Over { output, .. } | Op::Frame { output, .. } | Op::Timed { output, .. } => {
+                of_inputs(&[*output])
+            }
             Op::Window(Window::Batch { number, .. }) => of_inputs(&[*number]),
             Op::Bind { outputs, .. } => of_inputs(outputs),
             Op::Emit(_) => self.inputs[0].columns(),

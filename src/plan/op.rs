@@ -1,11 +1,13 @@
 //! What each operator of a plan does, and which columns it reads.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use transom_sdk::{Interval, Text, Timestamp, Value};
 
+use super::sequence::{Frame, Recognizer};
 use super::{Columns, Expr};
 use crate::catalog::Method;
 use crate::expr::aggregate::Aggregate;
@@ -87,6 +89,22 @@ pub enum Op {
     Throttle {
         period: Length<ColumnId>,
         key: Vec<ColumnId>,
+    },
+    /// An aggregate with `OVER`, which reads these `columns` by position.
+    Frame {
+        frame: Arc<Frame>,
+        key: Vec<ColumnId>,
+        columns: Vec<ColumnId>,
+        output: ColumnId,
+    },
+    /// `MATCH_RECOGNIZE`, which reads these `columns` by position. Its `outputs` are the key, the
+    /// measures, and whether the match timed out. `text` is its pattern.
+    Match {
+        recognizer: Arc<Recognizer>,
+        text: Text,
+        key: Vec<ColumnId>,
+        columns: Vec<ColumnId>,
+        outputs: Vec<ColumnId>,
     },
     /// Drops rows that the next throttle above is sure to drop, before calls are made for them.
     Gate(Vec<ColumnId>),
@@ -263,6 +281,23 @@ pub struct Top {
     pub only_grows: bool,
 }
 
+impl Top {
+    /// The first row of each key.
+    pub fn first(key: Vec<ColumnId>, order: Vec<SortKey<ColumnId>>, written_keys: usize) -> Self {
+        let (offset, limit, balances) = (0, Some(1), None);
+        Self {
+            key,
+            order,
+            written_keys,
+            offset,
+            limit,
+            is_collapse: false,
+            balances,
+            only_grows: false,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Combination {
     Except,
@@ -376,6 +411,9 @@ impl Op {
             }
             Self::GapFill(gaps) => gaps.fills.iter().map(|it| it.0).chain([gaps.bucket]).collect(),
             Self::Sort(order) => of_keys(order),
+            Self::Frame { key, columns, .. } | Self::Match { key, columns, .. } => {
+                [&key[..], columns].concat()
+            }
             Self::PresentFirst(service) => vec![*service],
             Self::Over { arguments, key, .. } => {
                 [key.clone(), of(arguments.iter().collect())].concat()

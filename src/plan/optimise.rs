@@ -257,7 +257,7 @@ impl Pruner {
     /// `node` with at least the `needed` columns.
     fn prune(&mut self, mut node: Node, mut needed: Columns) -> Node {
         self.drop_unneeded_outputs(&mut node.op, &needed);
-        if matches!(node.op, Op::Project(_) | Op::Aggregate { .. }) {
+        if matches!(node.op, Op::Project(_) | Op::Aggregate { .. } | Op::Match { .. }) {
             needed.clear();
         }
         needed.extend(node.op.reads());

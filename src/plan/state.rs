@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Node, Op, Plan, RelationKind, Top, Window};
+use super::sequence::Recognizer;
+use super::{Extent, Frame, Node, Op, Plan, RelationKind, Top, Window};
+use crate::expr::ColumnId;
 use crate::sql::ast::StreamKind;
 use crate::sql::{Diagnostic, Span};
 
@@ -51,6 +53,8 @@ impl Plan {
                 let or_more = period.column().map_or("", |_| ", or its length if that is more");
                 Some(format!("{rows} for {}{or_more}", period.horizon()))
             }
+            Op::Frame { frame, key, .. } => Some(per_key(frame_extent(frame), key)),
+            Op::Match { recognizer, key, .. } => Some(per_key(match_extent(recognizer), key)),
             _ => None,
         }
     }
@@ -96,6 +100,37 @@ impl Plan {
             Op::Window(window) => window_extent(window),
             _ => return None,
         })
+    }
+}
+
+fn per_key(extent: String, key: &[ColumnId]) -> String {
+    if key.is_empty() { extent } else { format!("{extent}, per key") }
+}
+
+fn frame_extent(Frame { aggregate, extent, .. }: &Frame) -> String {
+    match *extent {
+        Extent::Rows { start: Some(rows), .. } => {
+            format!("the last {} rows", rows.saturating_add(1))
+        }
+        Extent::Range { start: Some(range), .. } => format!("the rows of {range}"),
+        _ if aggregate.keeps_rows() => "values from all rows so far (unbounded)".to_owned(),
+        Extent::Rows { end: end @ 1.., .. } => format!("one value and the last {end} rows"),
+        Extent::Range { end, .. } if end != Default::default() => {
+            format!("one value and the rows of {end}")
+        }
+        _ => "one value".to_owned(),
+    }
+}
+
+fn match_extent(recognizer: &Recognizer) -> String {
+    let rows = match (recognizer.pattern.longest(), recognizer.within) {
+        (Some(rows), _) => format!("at most {rows} rows"),
+        (None, Some(within)) => format!("at most the rows of {within}"),
+        (None, None) => "the rows of the matches under way (unbounded)".to_owned(),
+    };
+    match recognizer.lookback() {
+        0 => rows,
+        before => format!("{rows} and {before} before them"),
     }
 }
 

@@ -12,6 +12,7 @@ use transom_sdk::{Reading, Schema, Text, Timestamp, Value};
 use crate::catalog::{Catalog, Entry, Key, fold_case};
 use crate::engine::saved::{Op, Window};
 use crate::engine::{Engine, Input, Period, Retained, Row, time_of};
+use crate::plan::Extent;
 
 /// How many rows of each stream are in memory at a time.
 const SLICE_ROWS: u64 = 1 << 18;
@@ -110,6 +111,15 @@ pub fn reach(engine: &Engine, queries: impl IntoIterator<Item = Key>) -> Duratio
                     | Window::Sliding { range: period, .. }
                     | Window::Session { gap: period, .. },
                 ) => period.to_duration().saturating_mul(9) / 8,
+                Op::Frame { frame, .. } => match frame.extent {
+                    Extent::Range { start: Some(range), .. } => {
+                        range.to_duration().saturating_mul(9) / 8
+                    }
+                    _ => Duration::ZERO,
+                },
+                Op::Match { recognizer, .. } => {
+                    recognizer.within.unwrap_or_default().to_duration().saturating_mul(9) / 8
+                }
                 _ => Duration::ZERO,
             };
             let below = node.inputs.iter().map(|input| by_node[*input]).max();

@@ -317,7 +317,10 @@ fn selects(query: &Query) -> Vec<(&Query, &Select)> {
 fn sources(table: &TableRef) -> Vec<&TableSource> {
     match table {
         TableRef::Join(join) => [sources(&join.left), sources(&join.right)].concat(),
-        TableRef::Factor(factor) => vec![&factor.source],
+        TableRef::Factor(factor) => match &factor.source {
+            TableSource::Match(recognize) => vec![&recognize.input.source],
+            source => vec![source],
+        },
     }
 }
 

@@ -184,6 +184,7 @@ impl Room {
         self.keys(select.held_for.iter().flat_map(|period| &period.by))?;
         self.exprs(select.held_for.iter().map(|period| &period.length))?;
         self.keys(&select.group_by)?;
+        self.keys(&select.distinct_on)?;
         self.exprs(select.filter.iter().chain(&select.having))
     }
 
@@ -191,7 +192,9 @@ impl Room {
         match table {
             TableRef::Factor(factor) => self.factor(factor),
             TableRef::Join(join) => {
-                let room = self.less(1, join.span)?;
+                // These are planned as subqueries.
+                let is_subquery = matches!(join.kind, JoinKind::Semi | JoinKind::Anti);
+                let room = self.less(if is_subquery { QUERY_DEPTH } else { 1 }, join.span)?;
                 if let JoinConstraint::On(condition) = &join.constraint {
                     room.expr(condition)?;
                 }
@@ -203,7 +206,11 @@ impl Room {
 
     fn factor(self, factor: &TableFactor) -> Checked {
         match factor.window.as_ref().map(|window| &window.kind) {
-            Some(WindowKind::Rows { partition_by: by, .. } | WindowKind::Session { by, .. }) => {
+            Some(
+                WindowKind::Rows { partition_by: by, .. }
+                | WindowKind::Range { partition_by: by, .. }
+                | WindowKind::Session { by, .. },
+            ) => {
                 self.keys(by)?;
             }
             Some(WindowKind::RangeOn { column, by, .. }) => {
@@ -212,11 +219,18 @@ impl Room {
             Some(WindowKind::Batch { on, by, .. }) => {
                 self.exprs(on).and_then(|()| self.keys(by))?
             }
-            Some(WindowKind::Now | WindowKind::Unbounded | WindowKind::Range { .. }) | None => {}
+            Some(WindowKind::Now | WindowKind::Unbounded) | None => {}
         }
         match &factor.source {
             TableSource::Subquery(query) => self.subquery(query),
             TableSource::Unnest { array, .. } => self.expr(array),
+            TableSource::Match(it) => {
+                let room = self.less(QUERY_DEPTH, factor.span)?;
+                room.keys(it.partition_by.iter().chain(it.order_by.iter().map(|key| &key.expr)))?;
+                room.keys(it.measures.iter().map(|(expr, _)| expr))?;
+                room.keys(it.definitions.iter().map(|(_, expr)| expr))?;
+                room.factor(&it.input)
+            }
             TableSource::Named(_) | TableSource::Every(..) => Ok(()),
         }
     }

@@ -341,10 +341,11 @@ async fn stored_queries_are_corrected(ending: &str) {
     assert_eq!(devices.heard.lock().unwrap()["/gate/open"], calls);
     let days = json!([{ "day": "2020-05-01" }, { "day": "2020-05-02" }]);
     assert_eq!(gateway.rows("holidays").await, days);
-    // `ANTI JOIN` ran as an inner join. Now that it is refused, those queries stop and say so.
-    let states =
-        "SELECT state FROM sys.queries WHERE name LIKE '%strangers' AND reason IS NOT NULL";
-    assert_eq!(gateway.sql(states).await, json!([{ "state": "failed" }, { "state": "failed" }]));
+    // `ANTI JOIN` ran as an inner join. It now leaves out the member, and gives the stranger.
+    gateway.sql("INSERT INTO a VALUES (8)").await;
+    let strangers = "SELECT x FROM saved_strangers UNION ALL SELECT x FROM logged_strangers";
+    let are_right = async || gateway.sql(strangers).await == json!([{ "x": 8 }, { "x": 8 }]);
+    until("the strangers to be found", are_right).await;
 }
 
 #[tokio::test]

@@ -308,7 +308,7 @@ CAMPUS = Scenario(
 
 
 def wrong_queries(name: str) -> str:
-    """Those of the rules under another name, and one that a rules file may no longer hold."""
+    """Those of the rules under another name, and one that the release took for an inner join."""
     _, queries = (FIXTURES / "corrected/corrected.sql").read_text().split("over HTTP.")
     strangers = (
         f"CREATE QUERY filed_strangers {FOREVER} AS SELECT x FROM a ANTI JOIN members USING (x)"

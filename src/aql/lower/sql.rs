@@ -22,7 +22,16 @@ pub fn binary(left: Expr, op: BinaryOp, right: Expr) -> Expr {
 
 fn bare_call(name: &str, args: Vec<Expr>, span: Span) -> Call {
     let (name, order_by) = (Name::new(name, span), Vec::new());
-    Call { name, args, star: false, distinct: false, order_by, filter: None, over: None }
+    Call {
+        name,
+        args,
+        star: false,
+        distinct: false,
+        order_by,
+        filter: None,
+        over: None,
+        frame: None,
+    }
 }
 
 /// `name(args)`, with `OVER (PARTITION BY keys)` if there is a list of keys.
@@ -121,6 +130,7 @@ pub fn select(items: Vec<(Expr, Name)>, from: Vec<TableRef>, span: Span) -> Sele
     };
     Select {
         distinct: false,
+        distinct_on: Vec::new(),
         items: items.into_iter().map(item).collect(),
         from,
         filter: None,

@@ -82,8 +82,14 @@ impl Graph<'_> {
             Extent::Time { size, slide } => {
                 let slide = slide.unwrap_or(*size);
                 check_recurrence(slide, window.span)?;
-                let from = input
-                    .from(in_sql(WindowKind::Range { range: *size, slide: Some(slide) }, &window));
+                let from = input.from(in_sql(
+                    WindowKind::Range {
+                        partition_by: Vec::new(),
+                        range: *size,
+                        slide: Some(slide),
+                    },
+                    &window,
+                ));
                 let having = group_by.is_empty().then(|| sql::has_rows(span));
                 let select = Select { group_by, having, ..sql::select(items, vec![from], span) };
                 let query = sql::stream(StreamKind::Rstream, select);
@@ -203,9 +209,10 @@ impl Side {
         let by = input.references(&self.window.partition)?;
         let number = || input.column(self.flow.columns.len() - 1);
         Ok(match &self.window.extent {
-            &Extent::Time { size, slide } => {
-                (WindowKind::Range { range: size, slide }, input.hidden(AT))
-            }
+            &Extent::Time { size, slide } => (
+                WindowKind::Range { partition_by: Vec::new(), range: size, slide },
+                input.hidden(AT),
+            ),
             &Extent::Count { size, slide } => {
                 (WindowKind::Rows { partition_by: by, rows: size, slide, range: None }, number())
             }

@@ -143,6 +143,7 @@ fn unary(node: &Node, share: Share) -> Option<Share> {
             | Window::Batch { key, .. },
         )
         | Op::Over { key, .. }
+        | Op::Frame { key, .. }
         | Op::Throttle { key, .. }
         | Op::Held { key: Some(key), .. } => share.within(key),
         Op::Top(top) => share.within(&top.key),

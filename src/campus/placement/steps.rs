@@ -58,6 +58,12 @@ impl Step {
 
 impl<'a> Steps<'a> {
     pub fn of(global: &Global<'a>) -> Result<Self, Diagnostic> {
+        // A bridge carries each row's time, and not which other columns have it too.
+        if let Some(span) = global.plan.copied_time {
+            let message = "a query that spans nodes must go by the hidden column `at` here";
+            return Err(Diagnostic::error(span, message)
+                .with_help("write `at`, and leave it out of the select lists that this reads"));
+        }
         let mut query = global.written.query.clone();
         functions::inline(&mut query, global.catalog);
         // Hours and `KEEP` bear on every operator, so they leave the query in one piece.
@@ -227,6 +233,7 @@ impl Splitter<'_> {
                     .get_or_insert_with(|| name(read.text.rsplit('.').next().unwrap_or_default()));
                 self.named(factor, &read, context);
             }
+            TableSource::Match(recognize) => self.factor(&mut recognize.input, context),
             TableSource::Every(..) | TableSource::Unnest { .. } => {}
         }
     }

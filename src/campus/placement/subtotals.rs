@@ -42,6 +42,7 @@ pub fn split(steps: &mut Steps, step: usize) -> Option<TwoPhase> {
     let window = is_rstream.then_some(WindowKind::Now);
     let subtotals = Select {
         distinct: false,
+        distinct_on: Vec::new(),
         items: Vec::new(),
         from: std::mem::replace(&mut select.from, from(&steps.next_name(), window)),
         filter: select.filter.take(),

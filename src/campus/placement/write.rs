@@ -29,7 +29,8 @@ pub fn call(function: &str, args: Vec<Expr>) -> Expr {
     let (order_by, filter, over) = (Vec::new(), None, None);
     let name = name(function);
     expr(ExprKind::Call(
-        Call { name, args, star: false, distinct: false, order_by, filter, over }.into(),
+        Call { name, args, star: false, distinct: false, order_by, filter, over, frame: None }
+            .into(),
     ))
 }
 
@@ -51,6 +52,7 @@ pub fn select(items: Vec<SelectItem>, relation: &Text, filter: Option<Expr>) -> 
     let span = Span::default();
     let select = Select {
         distinct: false,
+        distinct_on: Vec::new(),
         items,
         from: from(relation, None),
         filter,

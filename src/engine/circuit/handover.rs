@@ -17,7 +17,7 @@ use super::carried::{end_of, start_of};
 use super::lineage::positions;
 use super::pairing::{Conversion, Plan, fit, pair, places, rearrange, same_key};
 use super::unknown::{UNKNOWN_FOR, UnknownColumns};
-use super::{Circuit, ExecutionContext, Schedule};
+use super::{Circuit, ExecutionContext, Schedule, sequences};
 use crate::engine::batch::{Batch, Row, consolidate, extend, negate, nulls};
 use crate::engine::operator::{AnyOperator, CallLog, Context, Inputs, Moment, Operator};
 use crate::engine::saved::{
@@ -270,6 +270,7 @@ impl<'a> Handover<'a, '_> {
             Op::Ticks(_) | Op::Lookup { .. } | Op::Over { .. } | Op::Throttle { .. } => {
                 Batch::new()
             }
+            Op::Frame { .. } | Op::Match { .. } => Batch::new(),
             Op::Insertions | Op::Deletions | Op::Snapshots => Batch::new(),
             _ if node.is_per_instant => Batch::new(),
             Op::Bind(on_failure) => {
@@ -429,6 +430,17 @@ impl<'a> Handover<'a, '_> {
                 let added: Vec<_> = added.map(|(number, _)| number).collect();
                 items.extend(self.fill_aggregates(index, (key, &added), &items));
                 self.restore(index, items);
+            }
+            // A pattern that was out of the rules has missed rows, which its matches cannot leave out.
+            (Op::Match { .. }, _) if removed_at.is_some() => {}
+            (Op::Frame { .. } | Op::Match { .. }, old) => {
+                let items = sequences::convert(items, (old, &was), (op, &input), &zone);
+                let mut operator = self.circuit.nodes[index].operator.clone();
+                operator.restore(items.unwrap_or_default(), self.exec.evaluator.muted());
+                // What a shorter time makes overdue happens at the edit, and not before it.
+                let overdue = self.step(&mut operator, Inputs::default(), self.stamp);
+                self.circuit.nodes[index].operator = operator;
+                self.outputs.push((index, overdue));
             }
             (Op::Held { .. }, _) => {
                 let waits = self.old_carried(other).map(|it| it.waits.clone());

@@ -41,7 +41,7 @@ pub struct Lineage {
     pub is_transient: bool,
 }
 
-fn computed(meaning: impl Hash) -> Column {
+pub fn computed(meaning: impl Hash) -> Column {
     Column { id: id(meaning), ty: None, is_constant: false }
 }
 
@@ -55,7 +55,7 @@ impl Lineage {
         positions.iter().map(|position| self.column(*position)).collect()
     }
 
-    fn ids(&self, positions: &[usize]) -> Vec<u64> {
+    pub fn ids(&self, positions: &[usize]) -> Vec<u64> {
         positions.iter().map(|position| self.column(*position).id).collect()
     }
 
@@ -187,6 +187,16 @@ pub fn marked_lineage(
                 columns.push(output);
                 output.id
             }
+            (op @ Op::Frame { frame, .. }, _) => {
+                let output = computed((input.framed(op), frame.extent.to_string()));
+                columns.push(output);
+                output.id
+            }
+            (Op::Match { recognizer, key, columns: held }, _) => {
+                let own;
+                (columns, own) = input.of_match(recognizer, key, held);
+                own
+            }
             (Op::Invoke(call), _) => {
                 let service = input.column(call.service).id;
                 let own = id((&call.method.function.name, service, input.ids(&call.inputs)));
@@ -232,6 +242,7 @@ pub fn marked_lineage(
             Op::Window(window) => matches!(window, Window::Session { .. } | Window::Batches { .. }),
             Op::Ticks(_) | Op::Insertions | Op::Deletions | Op::Snapshots => true,
             Op::Lookup { .. } | Op::Over { .. } | Op::Throttle { .. } => true,
+            Op::Frame { .. } | Op::Match { .. } => true,
             Op::Union | Op::Filter(_) | Op::Project(_) | Op::Unnest { .. } => {
                 inputs().any(|input| input.is_transient)
             }

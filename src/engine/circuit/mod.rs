@@ -14,6 +14,7 @@ mod pause;
 mod refill;
 mod reservation;
 mod run;
+mod sequences;
 mod task;
 mod unknown;
 

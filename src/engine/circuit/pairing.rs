@@ -67,6 +67,7 @@ impl<'a> Plan<'a> {
     fn has_memory(&self, node: usize) -> bool {
         let op = &self.nodes[node].op;
         matches!(op, Op::Window(_) | Op::Over { .. } | Op::Throttle { .. } | Op::Held { .. })
+            || matches!(op, Op::Frame { .. } | Op::Match { .. })
             || self.transient_ports(node).next().is_some()
     }
 
@@ -102,6 +103,9 @@ pub fn pair(old: &Plan<'_>, new: &Plan<'_>) -> BTreeMap<usize, usize> {
                 (Op::Invoke(a), Op::Invoke(b)) => a.method.function.name == b.method.function.name,
                 (Op::Insertions, Op::Insertions) => true,
                 (Op::Over { function: a, .. }, Op::Over { function: b, .. }) if a != b => false,
+                (Op::Frame { .. }, Op::Frame { .. }) => {
+                    new.input(n, 0).framed(&node.op) == old.input(o, 0).framed(&other.op)
+                }
                 (a, b) => {
                     discriminant(a) == discriminant(b)
                         && (shared > 0 || meaning.origin == was.origin)

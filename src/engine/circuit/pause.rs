@@ -61,6 +61,9 @@ impl Circuit {
                     scans.contains(&index) || node.inputs.iter().any(|it| self.nodes[*it].is_behind)
                 }
             };
+            if let AnyOperator::Recognize(pattern) = &mut self.nodes[index].operator {
+                pattern.set_behind(is_behind);
+            }
             has_resumed |= self.nodes[index].is_paused() && !is_behind;
             has_changed |=
                 std::mem::replace(&mut self.nodes[index].is_behind, is_behind) != is_behind;

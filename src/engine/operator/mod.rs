@@ -9,6 +9,7 @@ pub mod clock;
 pub mod combine;
 mod context;
 pub mod emit;
+pub mod frame;
 pub mod gap_fill;
 pub mod held;
 pub mod invoke;
@@ -16,6 +17,7 @@ pub mod join;
 mod join_index;
 pub mod lookup;
 pub mod over;
+pub mod recognize;
 pub mod rowwise;
 pub mod strike;
 pub mod summary;
@@ -175,6 +177,8 @@ any_operator! {
     Strike(strike::Strike),
     Pad(combine::Pad),
     BatchWindow(window::Batches),
+    Framed(frame::Framed),
+    Recognize(recognize::Recognize),
 }
 
 impl AnyOperator {
@@ -235,6 +239,10 @@ impl AnyOperator {
                 variable_held::VariableHeld::new(length, key).into()
             }
             Op::Throttle { period, key } => throttle::Throttle::new(period, key).into(),
+            Op::Frame { frame, key, columns } => frame::Framed::new(frame, key, columns).into(),
+            Op::Match { recognizer, key, columns } => {
+                recognize::Recognize::new(recognizer, key, columns).into()
+            }
             Op::Sort { order, nets } => emit::Sort { order, nets }.into(),
             Op::PresentFirst(service) => emit::PresentFirst { service }.into(),
             Op::Insertions => emit::Changes::Insertions.into(),

@@ -15,6 +15,7 @@ use crate::engine::batch::Row;
 use crate::expr::aggregate::Aggregate;
 use crate::expr::calendar::{Grid, Hours};
 use crate::expr::{Expr, SortKey};
+use crate::plan::sequence::{Frame, Recognizer};
 use crate::plan::{AnalyticFunction, CallSite, ClockFunction, Combination, GapFill, Length};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -118,6 +119,18 @@ pub enum Op {
     Pad {
         left_width: usize,
         width: usize,
+    },
+    /// It keeps these `columns` of each row, and its aggregate reads them by position.
+    Frame {
+        frame: Arc<Frame>,
+        key: Vec<usize>,
+        columns: Vec<usize>,
+    },
+    /// Likewise.
+    Match {
+        recognizer: Arc<Recognizer>,
+        key: Vec<usize>,
+        columns: Vec<usize>,
     },
 }
 

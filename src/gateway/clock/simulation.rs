@@ -26,6 +26,10 @@ const RULES: &str = "
     CREATE QUERY recent AS SELECT count(*) FROM s [RANGE 5500 MILLISECONDS];
     CREATE QUERY thinned AS SELECT n FROM s THROTTLE 4500 MILLISECONDS BY k;
     CREATE QUERY bursts AS SELECT ISTREAM k, count(*) FROM s [SESSION 2500 MILLISECONDS BY k] GROUP BY k;
+    CREATE QUERY moving AS SELECT sum(n) OVER (PARTITION BY k RANGE 6500 MILLISECONDS PRECEDING) FROM s;
+    CREATE QUERY matched AS SELECT * FROM s MATCH_RECOGNIZE (PARTITION BY k MEASURES sum(n) AS total
+        SHOW TIMEOUTS PATTERN (a b+) WITHIN 4500 MILLISECONDS);
+    CREATE QUERY latest AS SELECT a.n, b.n FROM s a ASOF JOIN s b ON a.k = 1 - b.k AND a.at >= b.at;
     CREATE SERVICE INTERFACE box {
         ACTION ring(n INTEGER) : (ok BOOLEAN) TIMEOUT 3300 MILLISECONDS EXPIRE 9500 MILLISECONDS };
     CREATE VIRTUAL TABLE boxes (n INTEGER VIRTUAL, ok BOOLEAN VIRTUAL)
@@ -34,9 +38,9 @@ const RULES: &str = "
     CREATE QUERY rung AS SELECT s.n, b.ok FROM s, boxes b WHERE b.n = s.n AND s.k = 0;
     CREATE QUERY stamped AS SELECT now() FROM s;
     CREATE QUERY slides AS SELECT RSTREAM count(*) FROM s [RANGE 10 SECONDS SLIDE 10 SECONDS];";
-const QUERIES: [&str; 11] = [
-    "held", "waited", "paused", "smooth", "is_late", "recent", "thinned", "bursts", "rung",
-    "stamped", "slides",
+const QUERIES: [&str; 14] = [
+    "held", "waited", "paused", "smooth", "is_late", "recent", "thinned", "bursts", "moving",
+    "matched", "latest", "rung", "stamped", "slides",
 ];
 const START: i64 = 1_800_000_000;
 /// Events end at this second, and all that they began is over by twice that.

@@ -17,11 +17,14 @@ impl Binder<'_, '_> {
     pub fn input(&mut self, written: &TableRef) -> Bound<Input> {
         match written {
             TableRef::Factor(factor) => self.factor(factor),
-            TableRef::Join(join) => self.join(join),
+            TableRef::Join(join) => match join.kind {
+                ast::JoinKind::Semi | ast::JoinKind::Anti => self.semi_join(join),
+                _ => self.join(join),
+            },
         }
     }
 
-    fn factor(&mut self, factor: &TableFactor) -> Bound<Input> {
+    pub fn factor(&mut self, factor: &TableFactor) -> Bound<Input> {
         self.planner.draft.grow(factor.span)?;
         let own_name =
             if let TableSource::Named(name) = &factor.source { Some(name) } else { None };
@@ -41,6 +44,11 @@ impl Binder<'_, '_> {
             TableSource::Subquery(query) => {
                 let planned =
                     self.planner.query(query, self.inputs_may_defer && factor.window.is_none())?;
+                self.derived(planned, table, factor.span)
+            }
+            TableSource::Match(written) => {
+                let planned =
+                    Binder::new(self.planner, factor.span).matches(written, factor.span)?;
                 self.derived(planned, table, factor.span)
             }
             TableSource::Every(..) if self.planner.draft.is_once() => {
@@ -63,6 +71,10 @@ impl Binder<'_, '_> {
             TableSource::Unnest { array, ordinality } => self.unnest(array, *ordinality, table)?,
         };
         self.rename(first, &factor.columns)?;
+        if let Input::Stream(stream, _) = &input {
+            let times = self.planner.draft.times(stream);
+            self.times.extend(times.into_iter().map(|time| (time, Default::default())));
+        }
         match &factor.window {
             Some(window) => self.window(input, window, first),
             None => Ok(input),
@@ -95,6 +107,7 @@ impl Binder<'_, '_> {
         if !key.is_empty() && !schema.is_stream {
             self.keyed_tables.push((key, columns.iter().copied().collect()));
         }
+        self.planner.draft.scanned_times.extend(relation.times().into_iter().map(|it| columns[it]));
         let scan =
             |columns, reading| Op::Scan { relation: schema.name.clone(), columns, reading }.leaf();
         Ok(match (schema.is_stream, self.planner.draft.is_once()) {
@@ -240,9 +253,13 @@ impl Binder<'_, '_> {
 
     fn join(&mut self, join: &ast::Join) -> Bound<Input> {
         let first = self.names.columns.len();
+        let is_asof = matches!(join.kind, ast::JoinKind::Asof | ast::JoinKind::AsofLeft);
+        self.inputs_may_defer &= !is_asof;
         let left = self.input(&join.left)?;
         let middle = self.names.columns.len();
         let right = self.input(&join.right)?;
+        let of_right =
+            self.names.columns[middle..].iter().flat_map(|it| it.value.expr.columns()).collect();
         let conditions = match &join.constraint {
             JoinConstraint::Cross => Vec::new(),
             JoinConstraint::On(condition) => {
@@ -271,18 +288,26 @@ impl Binder<'_, '_> {
             }
         };
         let (kind, left, right) = match join.kind {
-            ast::JoinKind::Inner => (JoinKind::Inner, left, right),
-            ast::JoinKind::Left => (JoinKind::Left, left, right),
+            ast::JoinKind::Left | ast::JoinKind::AsofLeft => (JoinKind::Left, left, right),
             ast::JoinKind::Right => (JoinKind::Left, right, left),
             ast::JoinKind::Full => (JoinKind::Full, left, right),
+            _ => (JoinKind::Inner, left, right),
         };
-        if let (JoinKind::Left, Input::Services(table)) = (kind, &right) {
+        let joined = Joined { kind, left, right, conditions, nearest: Vec::new(), span: join.span };
+        if is_asof {
+            return self.asof_join(
+                joined,
+                &of_right,
+                matches!(join.constraint, JoinConstraint::Using(_)),
+            );
+        }
+        if let (JoinKind::Left, Input::Services(table)) = (kind, &joined.right) {
             self.virtuals.all[*table].is_optional = true;
         }
-        if kind == JoinKind::Inner || matches!(right, Input::Services(_)) {
-            self.virtuals.candidates.extend_from_slice(&conditions);
+        if kind == JoinKind::Inner || matches!(joined.right, Input::Services(_)) {
+            self.virtuals.candidates.extend_from_slice(&joined.conditions);
         }
-        Ok(Input::Join(Box::new(Joined { kind, left, right, conditions, span: join.span })))
+        Ok(Input::Join(joined.into()))
     }
 
     /// `USING`: makes one column of each pair, at the front, and gives their equalities.
@@ -304,9 +329,9 @@ impl Binder<'_, '_> {
             let of_left = expr::coerce(left.value, common, span, zone)?;
             let of_right = expr::coerce(right.value, common, span, zone)?;
             let expr = match join.kind {
-                ast::JoinKind::Inner | ast::JoinKind::Left => of_left,
                 ast::JoinKind::Right => of_right,
                 ast::JoinKind::Full => Expr::Coalesce(vec![of_left, of_right]),
+                _ => of_left,
             };
             merged.push(Named {
                 table: None,
@@ -341,6 +366,9 @@ impl Binder<'_, '_> {
     /// `input` under a window. Its columns are the names from `first` on.
     fn window(&mut self, input: Input, written: &ast::Window, first: usize) -> Bound<Input> {
         self.names.nearest = first;
+        if let WindowKind::Range { partition_by, .. } = &written.kind {
+            partition_by.iter().try_for_each(|key| self.plain("a window", key).map(drop))?;
+        }
         let windowed = match (input, &self.planner.draft.mode) {
             (Input::Stream(stream, _), _) => self.window_on_stream(stream, written),
             (
@@ -364,11 +392,11 @@ impl Binder<'_, '_> {
         let window = match &written.kind {
             WindowKind::Now => return Ok(self.planner.draft.now_window(stream)),
             WindowKind::Unbounded => Window::Unbounded(None),
-            WindowKind::Range { range, slide: None } => {
+            WindowKind::Range { range, slide: None, .. } => {
                 self.streams.lifetimes.push(*range);
                 Window::Range(*range)
             }
-            WindowKind::Range { range, slide: Some(slide) } => {
+            WindowKind::Range { range, slide: Some(slide), .. } => {
                 let grid = grid(*slide, written.span)?;
                 self.streams.lifetimes.push(*range.max(slide));
                 self.slides.push((grid, *range));
@@ -448,7 +476,7 @@ impl Binder<'_, '_> {
             self.names.arrivals.last().copied().ok_or_else(|| not_for_history(written.span))?;
         match &written.kind {
             WindowKind::Unbounded => Ok(rows),
-            WindowKind::Range { range, slide: None } => {
+            WindowKind::Range { range, slide: None, .. } => {
                 let back =
                     Interval { months: -range.months, days: -range.days, nanos: -range.nanos };
                 let start = calendar::add(now, back, self.zone());

@@ -171,7 +171,7 @@ impl Binder<'_, '_> {
         Ok(Typed::new(Expr::Column(column), output))
     }
 
-    fn inner_query(&mut self, query: &ast::Query, width: Option<usize>) -> Bound<Planned> {
+    pub fn inner_query(&mut self, query: &ast::Query, width: Option<usize>) -> Bound<Planned> {
         self.planner.enclosing.push(self.names.clone());
         let planned = self.planner.query(query, false);
         self.planner.enclosing.pop();
@@ -191,7 +191,7 @@ impl Binder<'_, '_> {
         }
     }
 
-    fn subquery(&mut self, node: Node, value: Option<Output>, span: Span) -> Bound<Expr> {
+    pub fn subquery(&mut self, node: Node, value: Option<Output>, span: Span) -> Bound<Expr> {
         self.planner.draft.grow(span)?;
         let correlation = self
             .planner

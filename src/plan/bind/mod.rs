@@ -1,14 +1,18 @@
 //! Gives a query its meaning. [`Planner`] goes through `WITH`, `VALUES` and set operations. For each
 //! `SELECT`, a [`Binder`] resolves the names and types, and hands it on to be [lowered](super::lower).
 
+mod frame;
 mod from;
 mod functions;
 mod gap_fill;
+mod joins;
 mod names;
+mod pattern;
 mod scope;
 mod select;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 pub use functions::takes_over;
 use names::Names;
@@ -58,6 +62,8 @@ struct Binder<'p, 'a> {
     slides: Vec<(Grid, Interval)>,
     /// The places that `UNNEST` gives its elements, which order a stream's rows.
     places: Vec<ColumnId>,
+    /// The streams' columns that have the time of a row, each with how old that may be when the row comes.
+    times: BTreeMap<ColumnId, Duration>,
     providers: Providers,
     streams: Streams,
     virtuals: VirtualTables,
@@ -393,6 +399,7 @@ fn may_reject(query: &ast::Query) -> bool {
     let reads_one_name = matches!(only.source, ast::TableSource::Named(_));
     let has_clause = select.filter.is_some()
         || select.having.is_some()
+        || !select.distinct_on.is_empty()
         || select.collapse.is_some()
         || select.held_for.is_some();
     !reads_one_name || has_clause || is_thinned(query)

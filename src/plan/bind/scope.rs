@@ -93,6 +93,7 @@ impl<'p, 'a> Binder<'p, 'a> {
             keyed_tables: Vec::new(),
             slides: Vec::new(),
             places: Vec::new(),
+            times: Default::default(),
             streams: Streams::default(),
             virtuals: VirtualTables::default(),
         }
@@ -219,7 +220,23 @@ impl<'p, 'a> Binder<'p, 'a> {
                     "compute it in a subquery or in another query, and use its column here",
                 ));
         }
+        if let Some(frame) = &call.frame {
+            self.check_order(&frame.order_by)?;
+            if frame.extent.is_some() && analytic.is_some() {
+                return Err(Diagnostic::error(e.span, format!("`{name}` takes no frame"))
+                    .with_help("leave out ROWS or RANGE, which are for aggregates"));
+            }
+        }
         match (analytic, &call.over) {
+            (None, Some(key)) if is_aggregate => {
+                return self.once(e, |binder| binder.framed_aggregate(call, key, e.span));
+            }
+            (Some(_), Some(key))
+                if call.name.is("lag")
+                    && (call.args.len() != 1 || self.planner.draft.is_once()) =>
+            {
+                return self.once(e, |binder| binder.far_lag(call, key, e.span));
+            }
             (Some((_, function)), Some(key)) => {
                 return self.once(e, |binder| binder.over(*function, call, key, e.span));
             }
@@ -231,7 +248,7 @@ impl<'p, 'a> Binder<'p, 'a> {
             (None, Some(_)) => {
                 let message = format!("`{name}` cannot be used with OVER");
                 return Err(Diagnostic::error(e.span, message).with_help(
-                    "OVER goes with lag, changed, increase, ema, latch, row_number, newest and all_seen; \
+                    "OVER goes with aggregates, lag, changed, increase, ema, latch, row_number, newest and all_seen; \
                      for the rest use a window and GROUP BY",
                 ));
             }

@@ -47,12 +47,14 @@ impl Binder<'_, '_> {
             SelectItem::Expr { alias, .. } => alias.clone(),
             SelectItem::Wildcard { .. } => None,
         }));
-        let inputs = select.from.iter().map(|input| self.input(input)).collect::<Bound<_>>()?;
-        let conditions = match &select.filter {
+        let mut inputs =
+            select.from.iter().map(|input| self.input(input)).collect::<Bound<Vec<_>>>()?;
+        let mut conditions = match &select.filter {
             Some(filter) => self.in_clause("WHERE", |binder| binder.conditions(filter))?,
             None => Vec::new(),
         };
         self.virtuals.candidates.extend_from_slice(&conditions);
+        self.join_on_intervals(&mut inputs, &mut conditions);
         let collapse = select.collapse.as_ref().map(|it| self.declare_collapsed(it)).transpose()?;
         let items = self.items(&select.items)?;
         let groups = self.groups(select, collapse, &items)?;
@@ -225,7 +227,7 @@ impl Binder<'_, '_> {
     }
 
     /// What PostgreSQL would call a column that has no alias, but in the case that was declared.
-    fn name_for(&self, expr: &ast::Expr) -> Text {
+    pub fn name_for(&self, expr: &ast::Expr) -> Text {
         match &expr.kind {
             ExprKind::Column { table, name } => self
                 .names
@@ -338,6 +340,9 @@ impl Binder<'_, '_> {
                 nulls_first: nulls_first.unwrap_or(*descending),
             });
         }
+        let distinct_on = select.iter().flat_map(|select| &select.distinct_on);
+        let distinct_on = distinct_on.map(|part| Ok(self.key(part, &items, Prefer::Item)?.expr));
+        let distinct_on = distinct_on.collect::<Bound<_>>()?;
         let in_time = held
             .iter()
             .chain(&throttle)
@@ -352,6 +357,7 @@ impl Binder<'_, '_> {
             items,
             having: having.unwrap_or_default(),
             is_distinct: select.is_some_and(|select| select.distinct),
+            distinct_on,
             held,
             order,
             offset: query.offset.unwrap_or(0),

@@ -7,9 +7,9 @@ use super::{Builder, ImpliedWindow};
 use transom_sdk::Interval;
 
 use super::providers::Provider;
-use crate::expr::{ColumnId, Comparison};
+use crate::expr::{ColumnId, Comparison, SortKey};
 use crate::plan::draft::Bound;
-use crate::plan::predicate::{compare, copies, equated, pairwise_same};
+use crate::plan::predicate::{compare, copies, equated, is_not_null, pairwise_same};
 use crate::plan::{Candidates, Columns, Expr, Join, JoinKind, Node, Op, RelationKind, Window};
 use crate::sql::{Diagnostic, Span};
 
@@ -28,6 +28,8 @@ pub enum Input {
         place: ColumnId,
     },
     Join(Box<Joined>),
+    /// One whose work a condition or another input does.
+    Nothing,
 }
 
 pub struct Joined {
@@ -35,6 +37,8 @@ pub struct Joined {
     pub left: Input,
     pub right: Input,
     pub conditions: Vec<Expr>,
+    /// For `ASOF`, the order in which the first partner is the nearest.
+    pub nearest: Vec<SortKey<ColumnId>>,
     pub span: Span,
 }
 
@@ -51,7 +55,8 @@ pub enum Next {
 #[derive(Clone)]
 enum Link {
     Inner(Node),
-    Left(Node, Vec<Expr>),
+    /// With an order, it takes only each row's first partner.
+    Left(Node, Vec<Expr>, Vec<SortKey<ColumnId>>),
     Unnest(Op),
     Services(usize),
     LeftServices(usize, Vec<Expr>),
@@ -133,6 +138,7 @@ impl Builder<'_> {
                 Link::Unnest(Op::Unnest { array, element, place, keeps_empty: false })
             }
             Input::Join(join) => return self.link_join(*join, chain),
+            Input::Nothing => return Ok(()),
         };
         chain.links.push(link);
         Ok(())
@@ -172,7 +178,7 @@ impl Builder<'_> {
 
     fn link_join(
         &mut self,
-        Joined { kind, left, right, conditions, span }: Joined,
+        Joined { kind, left, right, conditions, nearest, span }: Joined,
         chain: &mut Chain,
     ) -> Bound<()> {
         if kind == JoinKind::Full {
@@ -183,6 +189,11 @@ impl Builder<'_> {
         }
         self.link(left, chain)?;
         let link = match right {
+            right if !nearest.is_empty() => {
+                let has_partner = is_not_null(nearest[0].expr.clone());
+                chain.conditions.extend((kind == JoinKind::Inner).then_some(has_partner));
+                Link::Left(self.by_itself(right, span)?, conditions, nearest)
+            }
             right if kind == JoinKind::Inner => {
                 self.link(right, chain)?;
                 chain.conditions.extend(conditions);
@@ -196,7 +207,7 @@ impl Builder<'_> {
             {
                 Link::Unnest(Op::Unnest { array, element, place, keeps_empty: true })
             }
-            right => Link::Left(self.by_itself(right, span)?, conditions),
+            right => Link::Left(self.by_itself(right, span)?, conditions, nearest),
         };
         chain.links.push(link);
         Ok(())
@@ -325,7 +336,7 @@ impl Builder<'_> {
         let mut others = Vec::new();
         for link in links {
             match link {
-                Link::Inner(rows) | Link::Left(rows, _) => _ = self.draft.share(rows),
+                Link::Inner(rows) | Link::Left(rows, ..) => _ = self.draft.share(rows),
                 Link::Unnest(_) => {}
                 Link::Services(_) | Link::LeftServices(..) => continue,
             }
@@ -369,7 +380,7 @@ impl Builder<'_> {
                 node.relation_kind() != RelationKind::Table
                     || !self.waits_for_an_answer(&node.column_set(), available, conditions)
             }
-            Link::Left(node, _) => self.providers.needs(link.reads(), &with(node)).are_met(),
+            Link::Left(node, ..) => self.providers.needs(link.reads(), &with(node)).are_met(),
             Link::Unnest(_) => self.providers.needs(link.reads(), available).are_met(),
             Link::Services(_) => true,
             Link::LeftServices(table, _) => self
@@ -403,8 +414,17 @@ impl Builder<'_> {
     fn attach(&mut self, node: &mut Node, link: Link, is_last: bool) -> Bound<()> {
         match link {
             Link::Inner(right) => *node = node.take().join(JoinKind::Inner, right, Vec::new()),
-            Link::Left(mut right, conditions) => {
+            Link::Left(mut right, mut conditions, nearest) => {
                 self.provide_on_either_side(node, &mut right, &conditions)?;
+                if !nearest.is_empty() {
+                    (right, conditions) = self.draft.first_partners(
+                        node,
+                        right,
+                        conditions,
+                        nearest,
+                        self.providers.span,
+                    );
+                }
                 *node = node.take().join(JoinKind::Left, right, conditions);
             }
             Link::Unnest(unnest) => {
@@ -510,17 +530,19 @@ impl Builder<'_> {
 
 impl Link {
     fn rows(&self) -> Option<&Node> {
-        if let Self::Inner(rows) | Self::Left(rows, _) = self { Some(rows) } else { None }
+        if let Self::Inner(rows) | Self::Left(rows, ..) = self { Some(rows) } else { None }
     }
 
     fn conditions(&self) -> &[Expr] {
-        if let Self::Left(_, all) | Self::LeftServices(_, all) = self { all } else { &[] }
+        if let Self::Left(_, all, _) | Self::LeftServices(_, all) = self { all } else { &[] }
     }
 
     fn reads(&self) -> Vec<ColumnId> {
         match self {
             Self::Inner(_) | Self::Services(_) => Vec::new(),
-            Self::Left(_, conditions) | Self::LeftServices(_, conditions) => columns_of(conditions),
+            Self::Left(_, conditions, _) | Self::LeftServices(_, conditions) => {
+                columns_of(conditions)
+            }
             Self::Unnest(unnest) => unnest.reads().into_iter().collect(),
         }
     }

@@ -247,7 +247,11 @@ impl Providers {
     }
 
     fn analytic(draft: &Draft, node: &mut Node, over: Op, span: Span) -> Bound<()> {
-        if node.relation_kind() == RelationKind::Table {
+        if let Op::Frame { frame, columns, .. } = &over
+            && frame.is_of_history
+        {
+            node.push(Op::sort_by(columns[..2].iter().copied()));
+        } else if node.relation_kind() == RelationKind::Table {
             let help = match draft.is_once() {
                 true => "use it in CREATE QUERY",
                 false => {

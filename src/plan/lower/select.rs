@@ -51,6 +51,7 @@ pub struct Clauses {
     pub items: Vec<Item>,
     pub having: Vec<Expr>,
     pub is_distinct: bool,
+    pub distinct_on: Vec<Expr>,
     pub held: Option<(Period, Vec<Expr>)>,
     pub order: Vec<SortKey<ColumnId>>,
     pub offset: u64,
@@ -87,17 +88,23 @@ impl Clauses {
         items
             .chain(&mut self.having)
             .chain(self.order.iter_mut().map(|key| &mut key.expr))
+            .chain(&mut self.distinct_on)
             .chain(keys)
     }
 
     /// Whether every row goes to the result, whatever the others are.
     fn are_only_outputs(&self) -> bool {
-        self.held.is_none() && self.limit.is_none() && self.offset == 0 && self.throttle.is_none()
+        self.held.is_none() && !self.choose_rows() && self.throttle.is_none()
+    }
+
+    /// Whether a row's place among the others decides whether it is in the result.
+    fn choose_rows(&self) -> bool {
+        self.limit.is_some() || self.offset > 0 || !self.distinct_on.is_empty()
     }
 
     /// Whether they take a stream as the table of its rows.
     fn need_a_table(&self) -> bool {
-        self.is_distinct || self.limit.is_some() || self.offset > 0
+        self.is_distinct || self.choose_rows()
     }
 
     fn shows_insertions(&self) -> bool {
@@ -215,8 +222,8 @@ impl Builder<'_> {
     ) {
         let nothing = Columns::new();
         self.calls.group_key = grouping.map(|it| it.key.clone()).unwrap_or_default();
-        self.calls.choice.has_quota = clauses.limit.is_some() || clauses.throttle.is_some();
-        self.calls.choice.has_limit = clauses.limit.is_some();
+        self.calls.choice.has_limit = clauses.limit.is_some() || !clauses.distinct_on.is_empty();
+        self.calls.choice.has_quota = self.calls.choice.has_limit || clauses.throttle.is_some();
         self.calls.counts_candidates =
             grouping.is_some_and(|it| it.collapse.is_some() && !it.aggregates.is_empty());
         if let Some(collapse) = grouping.and_then(|grouping| grouping.collapse.as_ref()) {
@@ -240,8 +247,7 @@ impl Builder<'_> {
         if grouping.is_none_or(|grouping| grouping.is_by(key))
             && !has_analytics
             && !reads_padding
-            && clauses.limit.is_none()
-            && clauses.offset == 0
+            && !clauses.choose_rows()
             && clauses.shows_insertions()
         {
             self.calls.gate = Some(
@@ -386,7 +392,9 @@ impl Builder<'_> {
         self.filter_lazily(&mut node, &mut clauses.having)?;
         let outputs = self.all_computed(clauses.items.iter().map(|item| item.value.expr.clone()));
         let is_cut = clauses.limit.is_some() || clauses.offset > 0;
-        let mut order = if is_cut || self.draft.is_once() { clauses.order } else { Vec::new() };
+        let chooses = clauses.choose_rows();
+        let distinct_key = self.all_computed(clauses.distinct_on);
+        let mut order = if chooses || self.draft.is_once() { clauses.order } else { Vec::new() };
         let order_key = self.all_computed(order.iter().map(|key| key.expr.clone()));
         order.iter_mut().zip(&order_key).for_each(|(key, column)| key.expr = Expr::Column(*column));
         let held =
@@ -400,17 +408,26 @@ impl Builder<'_> {
             held.iter().flat_map(|(it, key, _)| key.iter().copied().chain(it.column()));
         let held_reads: Vec<_> = held_reads.collect();
 
+        let choosing = [distinct_key.as_slice(), &order_key].concat();
         let periods = held.iter().map(|(.., span)| (&held_reads, *span));
         let periods = periods.chain(throttle.iter().map(|it| (&throttle_key, it.span)));
-        for (key, span) in periods.chain(is_cut.then_some((&order_key, self.providers.span))) {
+        for (key, span) in periods.chain(chooses.then_some((&choosing, self.providers.span))) {
             self.refuse_late_clause(key, span)?;
         }
         if let Some((length, key, span)) = &held {
-            let is_by_row = key.is_empty() && !clauses.is_distinct && !is_grouped;
+            let is_distinct = clauses.is_distinct || !distinct_key.is_empty();
+            let is_by_row = key.is_empty() && !is_distinct && !is_grouped;
             self.check_hold(&node, (*length, *span), is_by_row)?;
         }
         if clauses.is_distinct {
             self.distinct(&mut node, &outputs, &[held_reads.as_slice(), &carried].concat())?;
+        }
+        if !distinct_key.is_empty() {
+            let kept = [carried.as_slice(), &held_reads, &distinct_key].concat();
+            let ranking = self.rank(&mut node, &choosing, &order, &kept)?;
+            let top = Top::first(distinct_key, ranking, order.len());
+            let top = Top { only_grows: self.only_grows(&node), ..top };
+            node = Op::Top(top).over(node.into_table(self.stream_span()));
         }
         if let Some((period, key, _)) = held {
             self.provide(&mut node, &held_reads)?;
@@ -418,14 +435,8 @@ impl Builder<'_> {
             node.push(Op::Held { period, key: Some(key).filter(|key| !key.is_empty()) });
         }
         if is_cut {
-            self.provide(&mut node, &order_key)?;
-            // So that one which is away makes room for one that is present.
-            for service in self.calls.awaited_services() {
-                self.allow_strikes(&mut node, Some(service))?;
-            }
-            let row = self.narrow(&mut node, &carried)?;
             let written_keys = order.len();
-            let order = order.iter().cloned().chain(ascending(row)).collect();
+            let order = self.rank(&mut node, &order_key, &order, &carried)?;
             let top = Top {
                 key: Vec::new(),
                 order,
@@ -457,6 +468,23 @@ impl Builder<'_> {
         };
         let results = clauses.items.into_iter().zip(&outputs).map(result).collect();
         self.hand_over(node, outputs, results)
+    }
+
+    /// Readies rows to be chosen among by `keys`, with only the `kept` columns. Gives `order`, followed
+    /// by what breaks its ties.
+    fn rank(
+        &mut self,
+        node: &mut Node,
+        keys: &[ColumnId],
+        order: &[SortKey<ColumnId>],
+        kept: &[ColumnId],
+    ) -> Bound<Vec<SortKey<ColumnId>>> {
+        self.provide(node, keys)?;
+        // So that one which is away makes room for one that is present.
+        for service in self.calls.awaited_services() {
+            self.allow_strikes(node, Some(service))?;
+        }
+        Ok(order.iter().cloned().chain(ascending(self.narrow(node, kept)?)).collect())
     }
 
     /// Where to point when a stream is taken as the table of all its rows.

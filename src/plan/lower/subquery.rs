@@ -4,8 +4,8 @@
 //! that occur are the *domain*. Joining it in at the subquery's leaves and carrying it up as extra key
 //! columns gives a plain plan (Neumann and Kemper, "Unnesting Arbitrary Queries").
 
-use crate::expr::ColumnId;
 use crate::expr::aggregate::Aggregate;
+use crate::expr::{ColumnId, SortKey};
 use crate::plan::draft::{Bound, Draft};
 use crate::plan::predicate::{
     conjuncts, copies, identified, is_not_null, pairwise_same, reads_only, substitute,
@@ -113,6 +113,26 @@ fn is_relational(op: &Op) -> bool {
 }
 
 impl Draft {
+    /// For each of the values that `conditions` read of `left`, the row of `right` that comes first in
+    /// `order` among those that fit. Gives those rows, and the conditions that join `left` to them.
+    pub(super) fn first_partners(
+        &mut self,
+        left: &mut Node,
+        right: Node,
+        conditions: Vec<Expr>,
+        mut order: Vec<SortKey<ColumnId>>,
+        span: Span,
+    ) -> (Node, Vec<Expr>) {
+        let join = Op::Join(Join { kind: JoinKind::Inner, conditions, offer: None });
+        let columns = Vec::from_iter(&join.reads() & &left.column_set());
+        let domain = Domain { outer: self.share(left), columns, span };
+        let (values, key) = self.outer_values(&domain);
+        order.extend(right.columns().into_iter().map(Expr::Column).map(SortKey::ascending));
+        let pairs = domain.localise(join, &key).between(values, right);
+        let on = pairwise_same(&domain.columns, &key);
+        (Op::Top(Top::first(key, order, 1)).over(pairs), on)
+    }
+
     fn is_correlated(&self, node: &Node, domain: &Domain) -> bool {
         self.free_columns(node).iter().any(|column| domain.columns.contains(column))
     }

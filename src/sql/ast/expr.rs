@@ -1,4 +1,5 @@
-use transom_sdk::{Type, Value};
+use serde::{Deserialize, Serialize};
+use transom_sdk::{Interval, Type, Value};
 
 use super::{Name, OrderKey, Query};
 use crate::sql::Span;
@@ -70,6 +71,7 @@ pub enum ExprKind {
 /// | `TRIM(BOTH c FROM x)`, `LEADING`, `TRAILING` | `trim(x, c)`, `ltrim`, `rtrim` |
 /// | `x AT TIME ZONE z` | `timezone(z, x)` |
 /// | `ARRAY[a, b]` | `json_build_array(a, b)` |
+/// | `count(v.*)`, in `MATCH_RECOGNIZE` | `count(v.at IS NULL)` |
 /// | `x[i]` | `subscript(x, i)` |
 /// | `current_date`, `current_timestamp` | `current_date()`, `now()` |
 /// | `percentile_cont(p) WITHIN GROUP (ORDER BY x)` | `percentile_cont(x, p)` |
@@ -84,6 +86,22 @@ pub struct Call {
     pub filter: Option<Expr>,
     /// The keys of `OVER (PARTITION BY …)`; none for `OVER ()`.
     pub over: Option<Vec<Expr>>,
+    /// What follows those keys, if anything does.
+    pub frame: Option<Box<Frame>>,
+}
+
+/// `[ORDER BY …] [ROWS … | RANGE …]` in `OVER`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Frame {
+    pub order_by: Vec<OrderKey>,
+    pub extent: Option<Extent>,
+}
+
+/// How far before the row at hand a frame starts and ends. With no `start` it is unbounded.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Extent {
+    Rows { start: Option<u64>, end: u64 },
+    Range { start: Option<Interval>, end: Interval },
 }
 
 impl Call {
@@ -220,6 +238,7 @@ impl Expr {
                 .chain(call.order_by.iter().map(|key| &key.expr))
                 .chain(&call.filter)
                 .chain(call.over.iter().flatten())
+                .chain(call.frame.iter().flat_map(|it| &it.order_by).map(|key| &key.expr))
                 .collect(),
         }
     }
@@ -245,6 +264,9 @@ impl Expr {
                 .chain(call.order_by.iter_mut().map(|key| &mut key.expr))
                 .chain(&mut call.filter)
                 .chain(call.over.iter_mut().flatten())
+                .chain(
+                    call.frame.iter_mut().flat_map(|it| &mut it.order_by).map(|key| &mut key.expr),
+                )
                 .collect(),
         }
     }

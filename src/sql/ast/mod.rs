@@ -4,6 +4,7 @@
 mod campus;
 mod expr;
 mod name;
+mod pattern;
 mod query;
 mod statement;
 mod walk;
@@ -11,6 +12,7 @@ mod walk;
 pub use campus::*;
 pub use expr::*;
 pub use name::Name;
+pub use pattern::*;
 pub use query::*;
 pub use statement::*;
 pub use walk::{Piece, Visitor};

@@ -1,6 +1,6 @@
 use transom_sdk::{Interval, Time, Value};
 
-use super::{Expr, Name};
+use super::{Expr, Match, Name};
 use crate::sql::Span;
 
 /// A whole query. Its clauses apply in the order of these fields.
@@ -31,9 +31,19 @@ impl Query {
         filter: Option<Expr>,
         span: Span,
     ) -> Self {
-        let (distinct, group_by, collapse, having, held_for) = Default::default();
-        let select =
-            Select { distinct, items, from, filter, group_by, collapse, having, held_for, span };
+        let (distinct, distinct_on, group_by, collapse, having, held_for) = Default::default();
+        let select = Select {
+            distinct,
+            distinct_on,
+            items,
+            from,
+            filter,
+            group_by,
+            collapse,
+            having,
+            held_for,
+            span,
+        };
         Self::of(QueryBody::Select(select.into()), span)
     }
 
@@ -120,6 +130,8 @@ impl StreamKind {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Select {
     pub distinct: bool,
+    /// The keys of `DISTINCT ON`, which is not also `distinct`.
+    pub distinct_on: Vec<Expr>,
     pub items: Vec<SelectItem>,
     /// What the commas of `FROM` separate.
     pub from: Vec<TableRef>,
@@ -213,6 +225,7 @@ pub enum TableSource {
         array: Expr,
         ordinality: bool,
     },
+    Match(Box<Match>),
 }
 
 /// `left JOIN right`.
@@ -232,6 +245,13 @@ pub enum JoinKind {
     Left,
     Right,
     Full,
+    /// The left rows that have a partner.
+    Semi,
+    /// The left rows that have none.
+    Anti,
+    /// Each left row with its nearest partner.
+    Asof,
+    AsofLeft,
 }
 
 /// Which rows of a [`Join`] are partners.
@@ -258,8 +278,8 @@ pub enum WindowKind {
     Now,
     /// `[UNBOUNDED]`, `[RANGE UNBOUNDED]` and `[ROWS UNBOUNDED]`
     Unbounded,
-    /// `[RANGE range [SLIDE slide]]`
-    Range { range: Interval, slide: Option<Interval> },
+    /// `[[PARTITION BY keys] RANGE range [SLIDE slide]]`, whose keys make no difference.
+    Range { partition_by: Vec<Expr>, range: Interval, slide: Option<Interval> },
     /// `[[PARTITION BY keys] ROWS rows [SLIDE slide] [RANGE range]]`
     Rows { partition_by: Vec<Expr>, rows: u64, slide: Option<u64>, range: Option<Interval> },
     /// `[RANGE width ON column [BY keys]]`, where `width` is a literal number or interval.

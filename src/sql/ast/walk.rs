@@ -39,13 +39,7 @@ impl Query {
         self.with.iter_mut().for_each(|entry| entry.query.walk(visitor));
         for piece in self.pieces() {
             match piece {
-                Piece::Factor(factor) => {
-                    if let TableSource::Subquery(query) = &mut factor.source {
-                        query.walk(visitor);
-                    }
-                    factor.exprs_mut().into_iter().for_each(|expr| expr.walk(visitor));
-                    visitor.factor(factor);
-                }
+                Piece::Factor(factor) => factor.walk(visitor),
                 Piece::Operand(query) | Piece::Nested(query) => query.walk(visitor),
                 Piece::Expr(expr) => expr.walk(visitor),
             }
@@ -73,6 +67,7 @@ impl Select {
         });
         let held = self.held_for.iter_mut().flat_map(Period::exprs_mut);
         let clauses = self.filter.iter_mut().chain(&mut self.group_by).chain(&mut self.having);
+        let clauses = clauses.chain(&mut self.distinct_on);
         pieces.extend(items.chain(clauses).chain(collapsed).chain(held).map(Piece::Expr));
     }
 }
@@ -99,20 +94,32 @@ impl TableRef {
 }
 
 impl TableFactor {
-    /// The expressions of its `UNNEST` and its window.
+    fn walk(&mut self, visitor: &mut impl Visitor) {
+        match &mut self.source {
+            TableSource::Subquery(query) => query.walk(visitor),
+            TableSource::Match(recognize) => recognize.input.walk(visitor),
+            _ => {}
+        }
+        self.exprs_mut().into_iter().for_each(|expr| expr.walk(visitor));
+        visitor.factor(self);
+    }
+
+    /// The expressions of its `UNNEST`, its `MATCH_RECOGNIZE` and its window.
     pub fn exprs_mut(&mut self) -> Vec<&mut Expr> {
         let mut exprs = match self.window.as_mut().map(|window| &mut window.kind) {
-            Some(WindowKind::Rows { partition_by: by, .. } | WindowKind::Session { by, .. }) => {
-                by.iter_mut().collect()
-            }
+            Some(
+                WindowKind::Rows { partition_by: by, .. }
+                | WindowKind::Range { partition_by: by, .. }
+                | WindowKind::Session { by, .. },
+            ) => by.iter_mut().collect(),
             Some(WindowKind::RangeOn { column, by, .. }) => by.iter_mut().chain([column]).collect(),
             Some(WindowKind::Batch { on, by, .. }) => by.iter_mut().chain(on).collect(),
-            Some(WindowKind::Now | WindowKind::Unbounded | WindowKind::Range { .. }) | None => {
-                Vec::new()
-            }
+            Some(WindowKind::Now | WindowKind::Unbounded) | None => Vec::new(),
         };
-        if let TableSource::Unnest { array, .. } = &mut self.source {
-            exprs.push(array);
+        match &mut self.source {
+            TableSource::Unnest { array, .. } => exprs.push(array),
+            TableSource::Match(recognize) => exprs.extend(recognize.exprs_mut()),
+            _ => {}
         }
         exprs
     }

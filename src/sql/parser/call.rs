@@ -81,7 +81,13 @@ impl Parser<'_> {
     fn ordinary_call(&mut self, name: Name) -> Parsed<ExprKind> {
         let mut call = plain_call(name, Vec::new());
         call.star = self.eat("*");
-        if !call.star && !self.at(")") {
+        if self.is_in_match && call.name.is("count") && self.has(self.position + 1, ". * )") {
+            // Every row of a pattern's variable has `at`, and this of it is never NULL.
+            let (table, span) = (Some(self.name()?), self.previous());
+            let at = Expr { kind: ExprKind::Column { table, name: Name::new("at", span) }, span };
+            call.args.push(Expr { kind: ExprKind::IsNull(at.into()), span });
+            self.expect(". *")?;
+        } else if !call.star && !self.at(")") {
             call.distinct = !self.eat("ALL") && self.eat("DISTINCT");
             call.args = self.list(Self::expr)?;
             call.order_by = self.list_clause("ORDER BY", Self::order_key)?;
@@ -100,7 +106,9 @@ impl Parser<'_> {
             self.expect(")")?;
         }
         if self.eat("OVER (") {
-            call.over = Some(self.over()?);
+            call.over = Some(self.list_clause("PARTITION BY", Self::expr)?);
+            call.frame = self.frame()?;
+            self.expect(")")?;
         }
         Ok(())
     }
@@ -114,25 +122,20 @@ impl Parser<'_> {
         }
         self.expect(")").map(|()| key.expr)
     }
-
-    fn over(&mut self) -> Parsed<Vec<Expr>> {
-        let keys = self.list_clause("PARTITION BY", Self::expr)?;
-        if self.at("ORDER") {
-            return Err(Diagnostic::error(self.here(), "OVER takes no ORDER BY")
-                .with_help("leave it out: a stream's rows are taken in the order of their time"));
-        }
-        if self.has_any(self.position, "ROWS RANGE GROUPS") {
-            return Err(Diagnostic::error(self.here(), "OVER takes no frame").with_help(
-                "put a window on the stream, such as `[PARTITION BY k ROWS 10]`, and use GROUP BY",
-            ));
-        }
-        self.expect(")").map(|()| keys)
-    }
 }
 
 fn plain_call(name: Name, args: Vec<Expr>) -> Box<Call> {
     let order_by = Vec::new();
-    Box::new(Call { name, args, star: false, distinct: false, order_by, filter: None, over: None })
+    Box::new(Call {
+        name,
+        args,
+        star: false,
+        distinct: false,
+        order_by,
+        filter: None,
+        over: None,
+        frame: None,
+    })
 }
 
 /// A call of `function`, for special syntax at `span` that means one.

@@ -5,6 +5,18 @@ use crate::sql::ast::{Join, JoinConstraint, JoinKind, TableFactor, TableRef, Tab
 use crate::sql::lexer::Kind;
 use crate::sql::{Diagnostic, Span, keywords};
 
+/// The joins whose first word can also be an alias.
+const NAMED_JOINS: [(&str, JoinKind); 8] = [
+    ("SEMI JOIN", JoinKind::Semi),
+    ("LEFT SEMI JOIN", JoinKind::Semi),
+    ("ANTI JOIN", JoinKind::Anti),
+    ("LEFT ANTI JOIN", JoinKind::Anti),
+    ("ASOF JOIN", JoinKind::Asof),
+    ("ASOF INNER JOIN", JoinKind::Asof),
+    ("ASOF LEFT JOIN", JoinKind::AsofLeft),
+    ("ASOF LEFT OUTER JOIN", JoinKind::AsofLeft),
+];
+
 impl Parser<'_> {
     /// An input and all that is joined to it.
     pub(super) fn table_ref(&mut self) -> Parsed<TableRef> {
@@ -23,6 +35,9 @@ impl Parser<'_> {
     fn join_keywords(&mut self) -> Parsed<Option<(JoinKind, Option<JoinConstraint>)>> {
         if self.begins("CROSS JOIN")? {
             return Ok(Some((JoinKind::Inner, Some(JoinConstraint::Cross))));
+        }
+        if let Some(kind) = self.eat_one_of(&NAMED_JOINS) {
+            return Ok(Some((kind, None)));
         }
         let implied = self.eat("NATURAL").then_some(JoinConstraint::Natural);
         let sides =
@@ -61,7 +76,12 @@ impl Parser<'_> {
             return self.parenthesized(Self::table_ref);
         }
         let start = self.here();
-        self.table_source().and_then(|source| self.table_factor(source, start))
+        let mut factor = self.table_source().and_then(|source| self.table_factor(source, start))?;
+        if self.at_match() {
+            let source = self.nested(1, |parser| parser.match_recognize(factor))?;
+            factor = self.table_factor(TableSource::Match(source), start)?;
+        }
+        Ok(TableRef::Factor(factor.into()))
     }
 
     fn table_source(&mut self) -> Parsed<TableSource> {
@@ -119,31 +139,38 @@ impl Parser<'_> {
                 "write `EXCEPT`".to_owned()
             }
             _ if !joins => return Ok(()),
-            ("ANTI", _) => "write `WHERE NOT EXISTS (SELECT …)`".to_owned(),
-            ("SEMI", _) => "write `WHERE EXISTS (SELECT …)`".to_owned(),
-            ("ASOF" | "TEMPORAL", _) => {
-                "join the stream with the other's `[PARTITION BY key ROWS 1]`".to_owned()
-            }
+            ("ANTI" | "SEMI", _) => format!("write `{} JOIN`", word.to_uppercase()),
+            ("ASOF" | "TEMPORAL", _) => "write `ASOF JOIN` or `ASOF LEFT JOIN`".to_owned(),
             _ if keywords::is_foreign_join(word) => {
-                "there are inner, left, right, full and cross joins".to_owned()
+                "there are inner, left, right, full, cross, semi, anti and ASOF joins".to_owned()
             }
             (_, Some(meant)) if is_keyword_case => format!("did you mean `{meant}`?"),
             _ => return Ok(()),
         };
-        let qualifies =
-            |at| self.has(at + 1, ".") && self.text(self.token(at)).eq_ignore_ascii_case(word);
-        if (0..self.tokens.len()).any(qualifies) {
+        if self.is_qualifier(word) {
             return Ok(());
         }
         let message = format!("`{word}` is not supported here, and as an alias it needs AS");
         Err(Diagnostic::error(token.span, message).with_help(help))
     }
 
+    /// Whether `word` stands before a dot somewhere in this statement, and so is an alias.
+    fn is_qualifier(&self, word: &str) -> bool {
+        let is_inside = |at: &usize| !self.has(*at, ";");
+        let before = (0..self.position).rev().take_while(is_inside);
+        let after = (self.position..self.tokens.len()).take_while(is_inside);
+        before.chain(after).any(|at| self.has(at, word) && self.has(at + 1, "."))
+    }
+
     /// The window and the alias after `source`, in either order.
-    fn table_factor(&mut self, source: TableSource, start: Span) -> Parsed<TableRef> {
+    fn table_factor(&mut self, source: TableSource, start: Span) -> Parsed<TableFactor> {
         let mut window = self.clause("[", Self::window)?;
-        self.refuse_as_alias()?;
-        let alias = self.alias()?;
+        let is_join = NAMED_JOINS.iter().any(|(words, _)| self.at(words))
+            && !self.is_qualifier(self.text(self.peek()));
+        let alias = match is_join || self.at_match() {
+            true => None,
+            false => self.refuse_as_alias().and_then(|()| self.alias())?,
+        };
         let columns = if alias.is_some() { self.optional_names()? } else { Vec::new() };
         if window.is_none() {
             window = self.clause("[", Self::window)?;
@@ -152,6 +179,6 @@ impl Parser<'_> {
             return Err(Diagnostic::error(self.here(), "an input can have only one window"));
         }
         let span = self.since(start);
-        Ok(TableRef::Factor(Box::new(TableFactor { source, window, alias, columns, span })))
+        Ok(TableFactor { source, window, alias, columns, span })
     }
 }

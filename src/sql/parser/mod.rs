@@ -4,10 +4,12 @@ mod call;
 mod campus;
 mod create;
 mod expr;
+mod frame;
 mod from;
 mod literal;
 mod name;
 mod operand;
+mod pattern;
 mod query;
 mod relation;
 mod select;
@@ -73,6 +75,8 @@ struct Parser<'a> {
     deepest: usize,
     /// The tokens that spelling out row values has added to this statement.
     copied: usize,
+    /// Whether this is inside `MATCH_RECOGNIZE`.
+    is_in_match: bool,
 }
 
 impl<'a> Parser<'a> {
@@ -89,7 +93,18 @@ impl<'a> Parser<'a> {
         }
         let (tried, bare_alias) = (Vec::new(), None);
         let (position, depth, deepest, copied) = (0, 0, 0, 0);
-        Ok(Self { source, tokens, position, closers, tried, bare_alias, depth, deepest, copied })
+        Ok(Self {
+            source,
+            tokens,
+            position,
+            closers,
+            tried,
+            bare_alias,
+            depth,
+            deepest,
+            copied,
+            is_in_match: false,
+        })
     }
 
     fn token(&self, position: usize) -> Token {

@@ -1,7 +1,6 @@
 //! One `SELECT`.
 
 use super::{Parsed, Parser};
-use crate::sql::Diagnostic;
 use crate::sql::ast::{Collapse, Query, QueryBody, Select, SelectItem};
 
 impl Parser<'_> {
@@ -9,10 +8,16 @@ impl Parser<'_> {
     pub(super) fn select(&mut self) -> Parsed<Box<Query>> {
         let start = self.previous();
         let stream = self.stream_keyword();
-        let distinct = self.distinct()?;
+        let distinct_on = if self.at("DISTINCT ON (") && self.eat("DISTINCT ON") {
+            self.tuple(Self::expr)?
+        } else {
+            Vec::new()
+        };
+        let distinct = distinct_on.is_empty() && !self.eat("ALL") && self.eat("DISTINCT");
         let stream = stream.or_else(|| self.stream_keyword());
         let mut select = Box::new(Select {
             distinct,
+            distinct_on,
             items: self.select_items(stream.is_some())?,
             from: self.list_clause("FROM", Self::table_ref)?,
             filter: None,
@@ -34,14 +39,6 @@ impl Parser<'_> {
         select.having = self.clause("HAVING", Self::expr)?;
         select.held_for = self.period("HELD FOR")?;
         Ok(())
-    }
-
-    fn distinct(&mut self) -> Parsed<bool> {
-        if self.at("DISTINCT ON (") {
-            return Err(Diagnostic::error(self.ahead(1).span, "DISTINCT ON is not supported")
-                .with_help("use `GROUP BY key COLLAPSE (columns) INTO name USING order`"));
-        }
-        Ok(!self.eat("ALL") && self.eat("DISTINCT"))
     }
 
     fn select_items(&mut self, is_streamed: bool) -> Parsed<Vec<SelectItem>> {

@@ -1,6 +1,6 @@
 //! What stands in square brackets after a stream.
 
-use transom_sdk::Value;
+use transom_sdk::{Interval, Value};
 
 use super::literal::literal;
 use super::{Parsed, Parser};
@@ -22,17 +22,17 @@ impl Parser<'_> {
         } else if self.eat("UNBOUNDED") || self.eat_either("RANGE UNBOUNDED", "ROWS UNBOUNDED") {
             Ok(WindowKind::Unbounded)
         } else if self.eat("RANGE") {
-            let is_number = self.peek().kind == Kind::Number && self.has(self.position + 1, "ON");
-            if is_number { self.range_on_number() } else { self.range() }
+            self.range(Vec::new())
         } else if self.eat("SESSION") {
             let gap = self.duration()?;
             Ok(WindowKind::Session { gap, by: self.list_clause("BY", Self::expr)? })
         } else if self.eat("BATCH") {
             self.batch()
         } else if self.begins("PARTITION BY")? {
-            self.list(Self::expr).and_then(|keys| self.rows(keys))
+            let keys = self.list(Self::expr)?;
+            if self.eat("RANGE") { self.range(keys) } else { self.rows(keys, None) }
         } else if self.at("ROWS") {
-            self.rows(Vec::new())
+            self.rows(Vec::new(), None)
         } else {
             Err(self.expected(
                 "`NOW`, `RANGE`, `ROWS`, `PARTITION BY`, `SESSION`, `BATCH` or `UNBOUNDED`",
@@ -40,18 +40,25 @@ impl Parser<'_> {
         }
     }
 
-    fn range(&mut self) -> Parsed<WindowKind> {
+    /// What follows `RANGE`.
+    fn range(&mut self, partition_by: Vec<Expr>) -> Parsed<WindowKind> {
         let start = self.here();
+        if self.peek().kind == Kind::Number && self.has(self.position + 1, "ON") {
+            let width = self.positive_number()?;
+            return self.range_on(literal(width, start), partition_by);
+        }
         let range = self.duration()?;
         if self.at("ON") {
-            return self.range_on(literal(range, self.since(start)));
+            return self.range_on(literal(range, self.since(start)), partition_by);
         }
-        Ok(WindowKind::Range { range, slide: self.clause("SLIDE", Self::recurrence)? })
-    }
-
-    fn range_on_number(&mut self) -> Parsed<WindowKind> {
-        let span = self.here();
-        self.positive_number().and_then(|width| self.range_on(literal(width, span)))
+        if !partition_by.is_empty() && self.at("ROWS") {
+            return self.rows(partition_by, Some(range));
+        }
+        Ok(WindowKind::Range {
+            partition_by,
+            range,
+            slide: self.clause("SLIDE", Self::recurrence)?,
+        })
     }
 
     fn positive_number(&mut self) -> Parsed<Value> {
@@ -77,14 +84,14 @@ impl Parser<'_> {
         Ok(WindowKind::Batch { size, on, slide, by: self.list_clause("BY", Self::expr)? })
     }
 
-    fn range_on(&mut self, width: Expr) -> Parsed<WindowKind> {
+    fn range_on(&mut self, width: Expr, mut by: Vec<Expr>) -> Parsed<WindowKind> {
         self.expect("ON")?;
         let column = self.expr()?;
-        Ok(WindowKind::RangeOn { width, column, by: self.list_clause("BY", Self::expr)? })
+        by.extend(self.list_clause("BY", Self::expr)?);
+        Ok(WindowKind::RangeOn { width, column, by })
     }
 
-    fn rows(&mut self, partition_by: Vec<Expr>) -> Parsed<WindowKind> {
-        let mut range = self.clause("RANGE", Self::duration)?;
+    fn rows(&mut self, partition_by: Vec<Expr>, mut range: Option<Interval>) -> Parsed<WindowKind> {
         self.expect("ROWS")?;
         let rows = self.positive_count()?;
         let slide = self.clause("SLIDE", Self::positive_count)?;

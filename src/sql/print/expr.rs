@@ -1,7 +1,7 @@
 use std::fmt::{self, Display, Formatter, from_fn};
 
 use super::{clause, commas, joined, list_clause, literal, table, when};
-use crate::sql::ast::{BinaryOp, Call, Expr, ExprKind, Precedence};
+use crate::sql::ast::{BinaryOp, Call, Expr, ExprKind, Extent, Precedence};
 
 impl Display for Expr {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -124,7 +124,32 @@ impl Display for Call {
         f.write_str(")")?;
         self.filter.iter().try_for_each(|filter| write!(f, " FILTER (WHERE {filter})"))?;
         self.over.iter().try_for_each(|keys| {
-            write!(f, " OVER ({}{})", when(!keys.is_empty(), "PARTITION BY "), commas(keys))
+            let order = self.frame.as_ref().map_or(&[][..], |frame| &frame.order_by);
+            let parts = [
+                (!keys.is_empty()).then(|| format!("PARTITION BY {}", commas(keys))),
+                (!order.is_empty()).then(|| format!("ORDER BY {}", commas(order))),
+                self.frame.as_ref().and_then(|frame| Some(frame.extent?.to_string())),
+            ];
+            write!(f, " OVER ({})", joined(parts.iter().flatten(), " "))
         })
+    }
+}
+
+impl Display for Extent {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (unit, start, end) = match *self {
+            Self::Rows { start, end } => {
+                ("ROWS", start.map(|it| it.to_string()), (end > 0).then(|| end.to_string()))
+            }
+            Self::Range { start, end } => {
+                let length = |it| super::duration(it).to_string();
+                ("RANGE", start.map(length), (end != Default::default()).then(|| length(end)))
+            }
+        };
+        let start = start.as_deref().unwrap_or("UNBOUNDED");
+        match end {
+            Some(end) => write!(f, "{unit} BETWEEN {start} PRECEDING AND {end} PRECEDING"),
+            None => write!(f, "{unit} {start} PRECEDING"),
+        }
     }
 }

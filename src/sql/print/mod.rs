@@ -2,6 +2,7 @@
 
 mod campus;
 mod expr;
+mod pattern;
 mod query;
 mod statement;
 

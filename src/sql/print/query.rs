@@ -44,6 +44,9 @@ fn operand(query: &Query) -> impl Display {
 fn write_select(f: &mut Formatter<'_>, select: &Select, stream: Option<StreamKind>) -> fmt::Result {
     f.write_str("SELECT ")?;
     stream.iter().try_for_each(|kind| write!(f, "{} ", kind.keyword()))?;
+    if !select.distinct_on.is_empty() {
+        write!(f, "DISTINCT ON ({}) ", commas(&select.distinct_on))?;
+    }
     write!(f, "{}{}", when(select.distinct, "DISTINCT "), commas(&select.items))?;
     list_clause(f, "FROM", &select.from)?;
     clause(f, "WHERE", select.filter.as_ref())?;
@@ -115,6 +118,7 @@ impl Display for TableFactor {
         match &self.source {
             TableSource::Named(name) => table(name).fmt(f),
             TableSource::Subquery(query) => write!(f, "({query})"),
+            TableSource::Match(recognize) => recognize.fmt(f),
             TableSource::Every(step, None) => write!(f, "every({})", duration(*step)),
             TableSource::Every(step, Some(at)) => write!(f, "every({} AT '{at}')", duration(*step)),
             TableSource::Unnest { array, ordinality } => {
@@ -134,6 +138,10 @@ impl Display for Join {
             JoinKind::Left => "LEFT ",
             JoinKind::Right => "RIGHT ",
             JoinKind::Full => "FULL ",
+            JoinKind::Semi => "SEMI ",
+            JoinKind::Anti => "ANTI ",
+            JoinKind::Asof => "ASOF ",
+            JoinKind::AsofLeft => "ASOF LEFT ",
         };
         let natural = when(self.constraint == JoinConstraint::Natural, "NATURAL ");
         write!(f, "{} {natural}{kind}JOIN ", self.left)?;
@@ -155,7 +163,10 @@ impl Display for Window {
         match &self.kind {
             WindowKind::Now => f.write_str("NOW"),
             WindowKind::Unbounded => f.write_str("UNBOUNDED"),
-            WindowKind::Range { range, slide } => {
+            WindowKind::Range { partition_by, range, slide } => {
+                if !partition_by.is_empty() {
+                    write!(f, "PARTITION BY {} ", commas(partition_by))?;
+                }
                 write!(f, "RANGE {}", duration(*range))?;
                 clause(f, "SLIDE", slide.map(duration))
             }

@@ -28,7 +28,7 @@ use crate::engine::{Input, Row};
 use crate::sql::ast::ObjectKind;
 
 /// Format 1 took the word in `ANTI JOIN` and the like for an alias, and stored it as one. This puts
-/// it back as it was written, so that the query is refused and no longer runs as an inner join.
+/// it back as it was written, so that the query no longer runs as an inner join.
 pub fn corrected(mut saved: Checkpoint) -> Checkpoint {
     for sql in saved.definitions.iter_mut().map(|definition| &mut definition.sql) {
         for word in ["ANTI", "SEMI", "ASOF"] {

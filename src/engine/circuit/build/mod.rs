@@ -309,6 +309,19 @@ impl Builder<'_> {
                     _ => Op::Project(kept.map(Expr::Column).chain([condition]).collect()),
                 }
             }
+            plan::Op::Frame { frame, key, columns: read, output } => {
+                columns.push(*output);
+                Op::Frame {
+                    frame: frame.clone(),
+                    key: input.positions(key),
+                    columns: input.positions(read),
+                }
+            }
+            plan::Op::Match { recognizer, key, columns: read, outputs, .. } => {
+                columns.clone_from(outputs);
+                let recognizer = recognizer.clone();
+                Op::Match { recognizer, key: input.positions(key), columns: input.positions(read) }
+            }
             plan::Op::Gate(key) => {
                 self.gates.push(self.nodes.len());
                 Op::Gate { throttle: 0, key: input.positions(key) }

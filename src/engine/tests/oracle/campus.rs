@@ -1,6 +1,7 @@
 //! The same random queries, split over gateways that crash, on a network that loses messages.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -9,7 +10,7 @@ use super::case::{Action, Case, END, Event, LATE, LATENESS, Outcome, RELATIONS, 
 use super::drive::{Variant, play, record, send};
 use super::generate::CHOSEN;
 use super::model::{SECOND, sorted};
-use super::{assert_same, check_seeds};
+use super::{assert_same, check_seeds, check_these_seeds, patterns, seeds, whole_history};
 use crate::campus::simulation::Campus;
 use crate::catalog::MANAGER;
 use crate::engine::batch::Bag;
@@ -33,6 +34,17 @@ fn so_does_any_clause_in_any_place() {
 #[test]
 fn so_does_a_graph_in_aql() {
     check_seeds(Case::graph, compare);
+}
+
+#[test]
+fn so_do_patterns_frames_and_the_joins_that_choose() {
+    const KINDS: [fn(u64) -> Case; 3] = [patterns::case, whole_history::case, Case::choosing];
+    let Range { start, end } = seeds();
+    check_these_seeds(
+        start..start + (end - start).div_ceil(5),
+        |seed| KINDS[seed as usize % 3](seed),
+        compare,
+    );
 }
 
 /// Where a relation lives, and whether its column `a` says which node has a row.

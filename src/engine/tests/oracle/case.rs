@@ -105,6 +105,11 @@ impl Case {
         Self { acts: true, ..Self::modelled(seed, Generator::acting_query) }
     }
 
+    /// A query that chooses among rows or their partners.
+    pub fn choosing(seed: u64) -> Self {
+        Self::modelled(seed, Generator::choosing_query)
+    }
+
     fn modelled(seed: u64, write: fn(&mut Generator, bool) -> Relation) -> Self {
         let mut generator = Generator::new(seed);
         let setting = generator.rng.u8(..10);

@@ -9,6 +9,8 @@ mod drive;
 mod forms;
 mod generate;
 mod model;
+mod patterns;
+mod whole_history;
 mod window;
 
 use std::fmt::Debug;
@@ -27,23 +29,30 @@ const REFUSALS: [&str; 3] = ["can be held", "cannot join a stream", "inputs, sub
 
 #[test]
 fn every_instant_is_what_recomputation_gives() {
-    check_seeds(Case::new, |case, seed| {
-        let mut expected = model::expected(case)?;
-        let played = play_unless_refused(case)?;
-        let mut found = played.outcome.clone();
-        if !case.is_ordered {
-            for step in expected.steps.iter_mut().chain(&mut found.steps) {
-                step.entered = model::sorted(std::mem::take(&mut step.entered));
-            }
+    check_seeds(Case::new, is_as_modelled);
+}
+
+#[test]
+fn so_is_that_of_distinct_on_and_of_semi_anti_and_asof_joins() {
+    check_seeds(Case::choosing, is_as_modelled);
+}
+
+fn is_as_modelled(case: &Case, seed: u64) -> Option<usize> {
+    let mut expected = model::expected(case)?;
+    let played = play_unless_refused(case)?;
+    let mut found = played.outcome.clone();
+    if !case.is_ordered {
+        for step in expected.steps.iter_mut().chain(&mut found.steps) {
+            step.entered = model::sorted(std::mem::take(&mut step.entered));
         }
-        assert_same(&found, &expected, "the model");
-        if case.drains {
-            let idle = play(case, Variant::Idle).unwrap();
-            assert_eq!(played.state_bytes, idle.state_bytes, "state is left over");
-        }
-        assert_variants_agree(case, &played.outcome, seed);
-        Some(expected.steps.len())
-    });
+    }
+    assert_same(&found, &expected, "the model");
+    if case.drains {
+        let idle = play(case, Variant::Idle).unwrap();
+        assert_eq!(played.state_bytes, idle.state_bytes, "state is left over");
+    }
+    assert_variants_agree(case, &played.outcome, seed);
+    Some(expected.steps.len())
 }
 
 #[test]
@@ -108,8 +117,16 @@ fn seeds() -> Range<u64> {
 
 /// `check` says how many instants had output, unless the case is too large or is refused.
 fn check_seeds(make: fn(u64) -> Case, check: fn(&Case, u64) -> Option<usize>) {
+    check_these_seeds(seeds(), make, check);
+}
+
+fn check_these_seeds(
+    seeds: Range<u64>,
+    make: fn(u64) -> Case,
+    check: fn(&Case, u64) -> Option<usize>,
+) {
     let (mut failed, mut judged) = (Vec::new(), Vec::new());
-    for seed in seeds() {
+    for seed in seeds.clone() {
         let case = make(seed);
         let verdict = catch_unwind(|| {
             case.all_statements().for_each(assert_reads_back);
@@ -127,7 +144,7 @@ fn check_seeds(make: fn(u64) -> Case, check: fn(&Case, u64) -> Option<usize>) {
     let lively = judged.iter().filter(|instants| **instants > 0).count();
     println!("{} cases were judged; {lively} had output, at {instants} instants", judged.len());
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
-    assert!(lively >= seeds().count() / 4, "only {lively} cases had output to judge");
+    assert!(lively >= seeds.count() / 4, "only {lively} cases had output to judge");
 }
 
 fn assert_variants_agree(case: &Case, outcome: &Outcome, seed: u64) {

@@ -1,6 +1,7 @@
 //! Writes a random query, and beside it the parts of its model.
 
 mod acting;
+mod choosing;
 mod expr;
 mod from;
 mod graph;
