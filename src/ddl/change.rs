@@ -362,15 +362,31 @@ impl Change {
         let defined = self.defined().flat_map(|(key, old)| [key.name()].into_iter().chain(old));
         defined.chain(self.removals.iter().map(|it| &it.name)).map(|name| fold_case(name))
     }
+
+    /// The names of all whose state it carries on from or reads, in lower case.
+    pub fn relies_on(&self) -> impl Iterator<Item = Text> {
+        let defined = self.defined().flat_map(|(key, old)| {
+            let uses = self.catalog.get(key).into_iter().flat_map(|entry| &entry.uses);
+            uses.chain([key]).map(Key::name).chain(old)
+        });
+        let set_aside = self.removals.iter().filter(|it| it.disposal.keeps_state());
+        defined.chain(set_aside.map(|it| &it.name)).map(|name| fold_case(name))
+    }
+}
+
+impl RemovalKind {
+    fn keeps_state(&self) -> bool {
+        matches!(self, Self::Remove | Self::Disable(_))
+    }
 }
 
 impl Instance {
     /// Carries out a change in the open instant.
-    pub(super) fn apply(
-        &mut self,
-        Change { catalog, removals, mut definitions }: Change,
-    ) -> Vec<Outcome> {
-        self.engine.settle();
+    pub(super) fn apply(&mut self, change: Change) -> Vec<Outcome> {
+        if change.relies_on().any(|name| self.engine.lags_behind(&name, self.engine.now())) {
+            self.engine.settle();
+        }
+        let Change { catalog, removals, mut definitions } = change;
         let plans = definitions.iter().filter_map(|it| match &it.compiled.work {
             Work::Query(query, None) => Some((it.key.name(), &*query.physical.program)),
             _ => None,
@@ -385,7 +401,7 @@ impl Instance {
         self.engine.note_effect(Effect::Lasting);
         // Queries go first, while their tables are as they know them.
         for Removal { name, entry, disposal, .. } in &removals {
-            let is_kept = matches!(disposal, RemovalKind::Remove | RemovalKind::Disable(_));
+            let is_kept = disposal.keeps_state();
             if entry
                 .as_ref()
                 .is_some_and(|it| it.kind == ObjectKind::Query && (is_kept || it.is_part()))
@@ -418,8 +434,7 @@ impl Instance {
     }
 
     fn apply_removal(&mut self, Removal { kind, name, entry, disposal }: Removal) -> Outcome {
-        let (key, is_dropped) =
-            (fold_case(&name), matches!(disposal, RemovalKind::Drop | RemovalKind::End(_)));
+        let (key, is_dropped) = (fold_case(&name), !disposal.keeps_state());
         if let Some(role) = entry.map_or(Role::of(kind), |entry| entry.role()) {
             self.engine.emit(Output::Disconnect { role, name: name.clone(), is_dropped });
         }

@@ -6,7 +6,7 @@ use super::change::Draft;
 use super::{Checked, Command, Instance, Prepared};
 use crate::catalog::{Entry, fold_case};
 use crate::engine::saved::TableDef;
-use crate::engine::{Answer, Engine, PartialResult, PhysicalPlan, Snapshot};
+use crate::engine::{Answer, PartialResult, PhysicalPlan, Snapshot};
 use crate::sql::{Diagnostic, Span};
 
 /// A statement that waits for its [`Snapshot`] to be run.
@@ -18,14 +18,14 @@ pub struct Suspended {
 }
 
 impl Prepared {
-    /// Whether it could be carried out only once lagging queries have caught up.
-    pub fn waits_for(&self, engine: &Engine) -> bool {
+    /// The relations that should be up to date before it is carried out, in lower case.
+    pub fn relies_on(&self) -> Vec<Text> {
         match &self.command {
-            Command::Select(plan) => engine.reads_lagging(plan),
-            Command::Modify(it) => engine.reads_lagging(&it.rows),
-            Command::Transaction(all, _) => all.iter().any(|it| engine.reads_lagging(&it.rows)),
-            Command::Change(_) => engine.is_lagging(),
-            _ => false,
+            Command::Select(plan) => plan.program.relations().into_iter().collect(),
+            Command::Modify(it) => it.relations().collect(),
+            Command::Transaction(all, _) => all.iter().flat_map(|it| it.relations()).collect(),
+            Command::Change(change) => change.relies_on().collect(),
+            _ => Vec::new(),
         }
     }
 

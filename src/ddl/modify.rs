@@ -244,10 +244,6 @@ impl Instance {
 
     /// Carries out all of a transaction or none, and says how many rows stay written.
     pub(super) fn modify_all(&mut self, all: Vec<Modification>, commits: bool) -> Checked<usize> {
-        // Queries that caught up in between would see a part of the writes.
-        if all.iter().any(|it| self.engine.reads_lagging(&it.rows)) {
-            self.engine.settle();
-        }
         // A row that is too late for its stream is reported there.
         let tables = all.iter().map(|it| fold_case(&it.table)).chain([ERRORS.into()]);
         let savepoint = self.engine.savepoint(tables);

@@ -290,7 +290,7 @@ impl Engine {
     pub fn evaluate(&mut self, mut physical: PhysicalPlan) -> Result<Vec<Row>, String> {
         self.read_files(&mut physical)?;
         let Ticket(id) = self.select(physical);
-        self.advance_query(id, None);
+        self.advance_query(id);
         let query = self.queries.remove(id, &mut self.tables);
         let faults = std::mem::take(&mut self.evaluator.env.faults);
         match (faults.into_iter().next(), query.and_then(|mut query| query.take_finished())) {

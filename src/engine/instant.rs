@@ -85,7 +85,8 @@ impl Engine {
             dispatcher: &mut self.dispatcher,
             decisions: &mut self.decisions,
             services: &self.services,
-            max_work: None,
+            offload: &mut self.offload,
+            may_offload: false,
             spare_run: &mut self.spare_run,
         };
         let done = work(query, &mut self.tables, &mut exec);
@@ -93,15 +94,14 @@ impl Engine {
         Some(done)
     }
 
-    /// Runs the instants of a query that are due, as far as a step with more than `max_work`. Says
-    /// whether it has such a task.
-    pub(super) fn advance_query(&mut self, id: QueryId, max_work: Option<usize>) -> bool {
+    /// Runs the instants of a query that are due, as far as a step that is made a task. Says
+    /// whether it has one.
+    pub(super) fn advance_query(&mut self, id: QueryId) -> bool {
         let (until, may_lag) = ((self.now, self.driver.end.unwrap_or(self.now)), self.is_lagging());
         let advance = |query: &mut Query, tables: &mut Tables, exec: &mut ExecutionContext<'_>| {
             if may_lag {
                 query.note_lagging_inputs(tables);
             }
-            exec.max_work = max_work;
             query.advance(until, tables, exec);
             query.circuit.task().is_some()
         };
@@ -109,7 +109,7 @@ impl Engine {
     }
 
     fn run_query(&mut self, id: QueryId) {
-        let has_task = self.advance_query(id, self.max_inline_work);
+        let has_task = self.advance_query(id);
         if !self.evaluator.env.faults.is_empty() {
             self.report_faults(id);
         }

@@ -3,15 +3,16 @@
 //! Their input waits meanwhile, and so do the queries that read them, each at the first instant
 //! for which something may yet come. So every result is what it would have been, and only later.
 
+use transom_sdk::Timestamp;
+
 use super::saved::QueryId;
-use super::{Effect, Engine, Output, PhysicalPlan};
+use super::{Effect, Engine, Offload, Output, Task};
 use crate::catalog::fold_case;
 
 impl Engine {
-    /// From now on a step with more [work](super::operator::Operator::work) than this is handed to
-    /// the driver as a task. With none, every step is taken in its instant.
-    pub fn offload_above(&mut self, work: Option<usize>) {
-        self.max_inline_work = work;
+    /// Says which steps are handed to the driver as tasks from now on.
+    pub fn set_offload(&mut self, offload: Offload) {
+        self.offload = offload;
     }
 
     /// Whether any query lags. The engine cannot be saved or copied until none does.
@@ -19,14 +20,21 @@ impl Engine {
         !self.queries.lagging.is_empty()
     }
 
-    /// Whether the query of this name has yet to give results that are due.
-    pub fn lags(&self, name: &str) -> bool {
-        self.is_lagging() && self.tables.get(&fold_case(name)).is_some_and(|it| it.lag.is_some())
+    /// Whether the query of this name has yet to give results that were due by `time`.
+    pub fn lags_behind(&self, name: &str, time: Timestamp) -> bool {
+        let lag = self.is_lagging().then(|| self.tables.get(&fold_case(name))?.lag).flatten();
+        lag.is_some_and(|since| since.time <= time)
     }
 
-    /// Whether a plan reads such a query.
-    pub fn reads_lagging(&self, plan: &PhysicalPlan) -> bool {
-        plan.program.scans().any(|(_, scan)| self.lags(&scan.schema.name))
+    /// Whether any query has.
+    pub fn any_lags_behind(&self, time: Timestamp) -> bool {
+        let lags = self.queries.lagging.iter().filter_map(|id| self.queries.get(*id)?.lag.since);
+        lags.min().is_some_and(|since| since.time <= time)
+    }
+
+    /// Whether the query `key` still waits for this task. An edit may have ended it meanwhile.
+    pub fn awaits(&self, key: &str, task: &Task) -> bool {
+        self.queries.find(key).is_some_and(|query| query.circuit.task() == Some(task))
     }
 
     /// Has every query catch up, here and now.
@@ -34,10 +42,10 @@ impl Engine {
         if !self.is_lagging() {
             return;
         }
-        let limit = self.max_inline_work.take();
+        let offload = std::mem::take(&mut self.offload);
         self.queries.lagging.clone().into_iter().for_each(|id| self.resume(id));
         self.run_queries();
-        self.max_inline_work = limit;
+        self.offload = offload;
     }
 
     /// Settles if a query that writes to a table lags, since later input could overtake its writes.

@@ -39,7 +39,8 @@ pub use batch::Row;
 use batch::{Map, canonical, copies};
 use circuit::Run;
 pub use circuit::row_limit;
-pub use circuit::{Carryover, DEFAULT_MAX_STATE, PhysicalPlan, Settings, StepFigures, Task, build};
+pub use circuit::{Carryover, DEFAULT_MAX_STATE, PhysicalPlan, Settings, StepFigures, build};
+pub use circuit::{Offload, StepId, Task};
 pub use define::QuerySpec;
 use dispatch::Dispatcher;
 #[cfg(test)]
@@ -94,8 +95,7 @@ pub struct Engine {
     last_serial: u64,
     /// When `sys.queries` is next brought up to date for those who follow it.
     statistics_due: Option<Timestamp>,
-    /// A step with more work than this is made a task.
-    max_inline_work: Option<usize>,
+    offload: Offload,
     spare_run: Option<Box<Run>>,
     driver: DriverState,
 }
@@ -144,7 +144,7 @@ impl Engine {
             manual_calls: Map::default(),
             last_serial: 0,
             statistics_due: None,
-            max_inline_work: None,
+            offload: Offload::Never,
             spare_run: None,
             driver: DriverState::default(),
         }
@@ -172,7 +172,6 @@ impl Engine {
                 .collect(),
             manual_calls: self.manual_calls.clone().into_iter().collect(),
             statistics_due: self.statistics_due,
-            max_inline_work: self.max_inline_work,
             services: self.services.save(),
             calls: self.dispatcher.save(),
             holds: self.holds.save(),
@@ -199,7 +198,6 @@ impl Engine {
             manual_calls: saved.manual_calls.into_iter().collect(),
             last_serial: saved.last_serial,
             statistics_due: saved.statistics_due,
-            max_inline_work: saved.max_inline_work,
             outages: Outages::restore(saved.outages),
             ..Self::new(zone, saved.now.time, "")
         };

@@ -83,9 +83,6 @@ impl Engine {
         written: Option<&str>,
         max_inline_rows: usize,
     ) -> Option<Snapshot> {
-        if self.reads_lagging(plan) {
-            return None;
-        }
         let program = plan.program.clone();
         let rows_of = |engine: &Self, node: usize, name: &str| {
             let table = engine.tables.get(&fold_case(name));
@@ -132,9 +129,6 @@ impl Engine {
 
     /// Runs the parts of a one-time plan that read files here and now, for a driver that has not.
     pub(super) fn read_files(&mut self, plan: &mut PhysicalPlan) -> Result<(), String> {
-        if self.reads_lagging(plan) {
-            self.settle();
-        }
         let Some(snapshot) = self.take_snapshot(plan, None, usize::MAX) else { return Ok(()) };
         let mut result = snapshot.run(&|| false)?;
         self.evaluator.env.faults.append(&mut result.faults);

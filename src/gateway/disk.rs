@@ -79,7 +79,7 @@ async fn collect_blobs(handle: &Handle) -> Result<(), Failure> {
     loop {
         blobs.collection_due().await;
         let began = Instant::now();
-        handle.await_catch_up(|driver| driver.instance.engine.is_lagging()).await?;
+        _ = handle.await_catch_up(None).await;
         let copy = |driver: &mut Driver| {
             driver.instant(|_| ());
             while driver.instance.engine.is_lagging() {

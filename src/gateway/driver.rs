@@ -236,7 +236,7 @@ impl Driver {
             // A source that is gone is answered too, since others may acknowledge behind it.
             Event::Stored(reply) => _ = reply.send(self.journal.store().barrier()),
             Event::NextCommit(reply) => _ = reply.send(self.journal.store().next_commit()),
-            Event::TaskDone(task) => self.end_task(from, &task),
+            Event::TaskDone(task, took) => self.end_task(from, &task, took),
             _ if lease.strong_count() == 0 => {}
             Event::Inputs(inputs) => self.feed(&from, inputs),
             Event::Source(layout, event) => self.handle_source(&from, &layout, event),

@@ -23,7 +23,7 @@ use super::reload::Rules;
 use super::tasks::MAX_INLINE_WORK;
 use crate::catalog::system::CALLS;
 use crate::ddl::{Outcome, Reconnect, ReloadError};
-use crate::engine::Input;
+use crate::engine::{Input, Offload};
 
 /// Timers run on the monotonic clock, so a far one is cut into waits this long, in case the wall
 /// clock is stepped meanwhile.
@@ -83,7 +83,7 @@ impl Driver {
         let outcomes = self.apply_rules(rules, Reconnect::All)?;
         // For the metrics. The rules come first, since they may renew the system tables.
         self.instance.engine.watch(CALLS);
-        self.instance.engine.offload_above(Some(MAX_INLINE_WORK));
+        self.instance.engine.set_offload(Offload::Above(MAX_INLINE_WORK));
         self.end_instant(began);
         Ok(outcomes)
     }

@@ -50,6 +50,7 @@ impl Handle {
             definition,
         };
         let create = Statement { kind: StatementKind::Create(Box::new(create)), span: select.span };
+        self.await_inputs_of(&create).await?;
         let started = self.ask(move |driver| {
             let acts = driver.instance.prepare(&create, Origin::Request)?.acts();
             driver.request(&create)?;

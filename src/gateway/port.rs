@@ -2,6 +2,7 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -38,7 +39,8 @@ pub enum Event {
     },
     Lost(Text),
     /// A step of the query has been taken.
-    TaskDone(engine::Task),
+    /// With the time that it took.
+    TaskDone(engine::Task, Duration),
     /// A held output has been released, or its device has lost it.
     Released(Text),
     Lapsed(Text),

@@ -84,14 +84,15 @@ impl Handle {
     /// Changes what differs from the `checked` rules, or nothing.
     pub async fn reload(&self, checked: &Checked<'_>, mode: ReloadMode) -> Result<Reloaded> {
         let rules = Rules::new(checked)?;
-        self.await_catch_up(|driver| driver.instance.engine.is_lagging()).await?;
+        // The reload may be what ends a query that never catches up.
+        _ = self.await_catch_up(None).await;
         let job = move |driver: &mut Driver| {
             let began = Instant::now();
-            let outcomes = driver.instant(|driver| {
-                driver.settle();
-                match mode {
-                    ReloadMode::Apply => driver.apply_rules(&rules, Reconnect::Changed),
-                    ReloadMode::Plan => driver.plan_rules(&rules),
+            let outcomes = driver.instant(|driver| match mode {
+                ReloadMode::Apply => driver.apply_rules(&rules, Reconnect::Changed),
+                ReloadMode::Plan => {
+                    driver.settle();
+                    driver.plan_rules(&rules)
                 }
             });
             // Freeing all the rules takes longer than an edit of one, so they are handed back.

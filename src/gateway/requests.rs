@@ -107,8 +107,7 @@ impl Handle {
 
     /// Waits until this relation has all the rows that are due.
     async fn await_rows(&self, table: &str) -> Result<(), Failure> {
-        let table = Text::from(table);
-        self.await_catch_up(move |driver| driver.instance.engine.lags(&table)).await
+        self.await_catch_up(Some(vec![table.into()])).await
     }
 
     /// The rows of a stream that has some in files, with its schema.

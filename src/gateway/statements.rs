@@ -20,14 +20,7 @@ impl Handle {
     /// Has the engine accept a statement. One that reads much does so first, on another thread,
     /// and is cancelled if this future is dropped.
     pub(super) async fn submit(&self, statement: Statement) -> Result<Accepted, Failure> {
-        if self.is_lagging() {
-            let statement = statement.clone();
-            self.await_catch_up(move |Driver { instance, .. }| {
-                let prepared = instance.prepare(&statement, Origin::Request);
-                prepared.is_ok_and(|it| it.waits_for(&instance.engine))
-            })
-            .await?;
-        }
+        self.await_inputs_of(&statement).await?;
         let begin = move |driver: &mut Driver| match driver.suspend(&statement) {
             Some((snapshot, rest)) => Ok(Begun::Suspended((statement, snapshot, rest).into())),
             None => driver.request(&statement).map(|accepted| Begun::Accepted(accepted.into())),

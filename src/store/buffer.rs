@@ -67,6 +67,8 @@ pub struct Part {
     pub number: i64,
     pub is_last: bool,
     pub packed: Vec<u8>,
+    /// The size of all the parts.
+    pub whole_bytes: u64,
 }
 
 #[derive(Default)]
@@ -208,7 +210,12 @@ impl CommitBuffer {
             |(sink, backlog): (&SinkId, &Backlog)| Some((*sink, backlog.update(sequence)?));
         let (id, checkpoint) = self.checkpoint.take().unzip();
         let mark = self.pending.as_mut().and_then(|pending| pending.mark.take());
-        let part = self.pending.as_mut().and_then(|pending| pending.parts.pop_front());
+        // A part waits for the whole checkpoint that came before it.
+        let part = self
+            .pending
+            .as_mut()
+            .filter(|_| id.is_none())
+            .and_then(|pending| pending.parts.pop_front());
         let completed = self.pending.take_if(|_| part.as_ref().is_some_and(|part| part.is_last));
         Batch {
             sequence,

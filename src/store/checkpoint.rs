@@ -45,13 +45,12 @@ impl Encoding {
         let (Self { id, instance, receipts, key, store }, started) = (self, Instant::now());
         let bytes = encode(&instance, receipts, &key);
         drop(instance);
-        let count = bytes.len().div_ceil(PART_BYTES) as i64;
-        let part = |(number, bytes)| Part {
-            number,
-            is_last: number + 1 == count,
-            packed: codec::pack(bytes),
-        };
-        let parts = (0..).zip(bytes.chunks(PART_BYTES)).map(part).collect();
+        let packed: Vec<_> = bytes.chunks(PART_BYTES).map(codec::pack).collect();
+        let (count, whole_bytes) =
+            (packed.len() as i64, packed.iter().map(|it| it.len() as u64).sum());
+        let part =
+            |(number, packed)| Part { number, is_last: number + 1 == count, packed, whole_bytes };
+        let parts = (0..).zip(packed).map(part).collect();
         let mut state = store.state();
         state.checkpoint_cost = (bytes.len(), started.elapsed());
         if let Some(pending) = state.buffer.pending.as_mut().filter(|it| it.id == id) {

@@ -263,6 +263,11 @@ impl Database {
         self.reserve.is_drawn().then_some(Shortage::Disk).or_else(over_budget)
     }
 
+    /// Whether what a checkpoint in parts has replaced is still being deleted, a little with each write.
+    pub fn is_sweeping(&self) -> bool {
+        self.sweep_until.is_some()
+    }
+
     /// Writes all of `batch` and syncs it, or fails. It may be tried again, with more in it.
     pub fn write(&mut self, batch: &Batch) -> Result<Heads, NotStored> {
         self.lacked = None;
@@ -284,6 +289,8 @@ impl Database {
         let state = batch.checkpoint.as_deref().map(codec::pack);
         if let Some(state) = &state {
             self.reserve.resize(self.budget.reserve(state.len() as u64));
+        } else if let Some(part) = batch.part.as_ref().filter(|part| part.is_last) {
+            self.reserve.resize(self.budget.reserve(part.whole_bytes));
         }
         let (mut written, mut parts) = (self.transact(batch, state.as_deref()), 0);
         while written.is_err()

@@ -10,7 +10,7 @@ use super::codec;
 use crate::ddl::CampusInput;
 use crate::ddl::saved::Receipts;
 use crate::engine::saved::{ArchiveChange, HoldChange};
-use crate::engine::{AttemptId, Input};
+use crate::engine::{AttemptId, Input, StepId};
 
 #[derive(Serialize, Deserialize)]
 pub enum JournalEntry<'a> {
@@ -28,6 +28,8 @@ pub enum JournalEntry<'a> {
     Receipts(Receipts),
     /// The engine asked for this action. It changes nothing, and shows which actions are in doubt.
     Acted(Fingerprint),
+    /// The engine made this step a task, earlier in the instant.
+    Offloaded(StepId),
 }
 
 pub type Fingerprint = u32;

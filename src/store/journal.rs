@@ -25,6 +25,8 @@ use crate::sql::ast::Statement;
 const MAX_BYTES: usize = 4 << 20;
 /// …or would take this long to read back, and longer than a few checkpoints would to make.
 const MAX_WORK: Duration = Duration::from_millis(300);
+/// A checkpoint waits for a moment at which no query lags, but not past this much work.
+const MAX_LAGGING_WORK: Duration = Duration::from_secs(120);
 /// The least time between commits that only sinks wait for.
 const MIN_COMMIT_INTERVAL: Duration = Duration::from_millis(5);
 
@@ -185,12 +187,19 @@ impl Journal {
     /// The engine's next output. An action must wait at a barrier made after [`Self::commit`].
     pub fn poll(&mut self, engine: &mut Engine) -> Option<Output> {
         let output = engine.poll()?;
-        if let Output::Call { service, call, .. } = &output
-            && call.function.is_action
-        {
-            self.note(&JournalEntry::Acted(fingerprint(service, call)));
+        match &output {
+            Output::Call { service, call, .. } if call.function.is_action => {
+                self.note(&JournalEntry::Acted(fingerprint(service, call)))
+            }
+            Output::Task { task, .. } => self.note(&JournalEntry::Offloaded(task.id.clone())),
+            _ => {}
         }
         Some(output)
+    }
+
+    /// Counts work that was done on another thread, which a replay would have to do again.
+    pub fn count_work(&mut self, work: Duration) {
+        self.since_checkpoint.work += work;
     }
 
     /// Whether an action that the engine asks for may have been sent before the restart.
@@ -275,9 +284,17 @@ impl Journal {
             || since.work > MAX_WORK.max(work * 4);
         // One in parts needs room beside the one that it replaces.
         let lacks_room = since.bytes + 2 * bytes > limit || state.buffer.is_failing;
+        let is_overdue =
+            lacks_room || since.bytes > 4 * MAX_BYTES.max(bytes) || since.work > MAX_LAGGING_WORK;
         match self.wanted {
             Some(CheckpointKind::Whole) => self.wanted,
-            _ if !is_due || is_lagging => None,
+            _ if !is_due => None,
+            // The next instant has the queries catch up.
+            _ if is_lagging && is_overdue => {
+                self.checkpoint();
+                None
+            }
+            _ if is_lagging => None,
             _ if lacks_room => Some(CheckpointKind::Whole),
             _ => state.buffer.pending.is_none().then_some(CheckpointKind::InParts),
         }

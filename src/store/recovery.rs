@@ -18,7 +18,7 @@ use super::{DiskBudget, Folder, Journal, Store, codec, format1};
 use crate::catalog::title;
 use crate::ddl::saved::Checkpoint;
 use crate::ddl::{Instance, Origin, Rules};
-use crate::engine::{HistoryMode, Output};
+use crate::engine::{HistoryMode, Offload, Output};
 use crate::sql;
 
 /// What such a build cannot carry out is kept for one that can, and never left out.
@@ -156,8 +156,13 @@ impl Replay {
         &mut self,
         entries: impl Iterator<Item = Result<JournalEntry<'static>>>,
     ) -> Result<()> {
-        for (position, entry) in entries.enumerate() {
-            let entry = entry?;
+        let entries = entries.collect::<Result<Vec<_>>>()?;
+        let offloaded = entries.iter().filter_map(|entry| match entry {
+            JournalEntry::Offloaded(step) => Some(step.clone()),
+            _ => None,
+        });
+        self.instance.engine.set_offload(Offload::Recorded(offloaded.collect()));
+        for (position, entry) in entries.into_iter().enumerate() {
             if position > 0 && matches!(entry, JournalEntry::Begin(_)) {
                 self.commit();
             }
@@ -190,6 +195,7 @@ impl Replay {
             JournalEntry::HoldCalls => instance.engine.hold_calls(),
             JournalEntry::Receipts(receipts) => self.receipts.restore(receipts),
             JournalEntry::Acted(action) => self.in_doubt.count(action, 1),
+            JournalEntry::Offloaded(_) => {}
         }
         Ok(())
     }

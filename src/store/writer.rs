@@ -100,9 +100,12 @@ impl Store {
     /// Makes the instants up to `until` durable, and tells those who wait.
     pub(super) fn commit(&self, database: &mut Database, until: Sequence) -> Result<(), NotStored> {
         let batch = self.take_batch(until);
-        let written = if batch.is_empty() { Ok(Heads::new()) } else { database.write(&batch) };
-        if let Some(id) = batch.completes.filter(|_| written.is_ok()) {
-            self.0.checkpointed.send_replace(id);
+        let was_sweeping = database.is_sweeping();
+        let is_needed = was_sweeping || !batch.is_empty();
+        let written = if is_needed { database.write(&batch) } else { Ok(Heads::new()) };
+        let completed = batch.completes.filter(|_| written.is_ok());
+        completed.into_iter().for_each(|id| _ = self.0.checkpointed.send_replace(id));
+        if (completed.is_some() || was_sweeping) && !database.is_sweeping() {
             let least = self.budget().state_limit() / 16;
             let room = database.room_for_state().max(0).cast_unsigned().max(least);
             self.0.journal_limit.store((room / 2).try_into().unwrap_or(usize::MAX), Relaxed);
@@ -129,7 +132,7 @@ impl Store {
         let mut state = self.state();
         let buffer = &state.buffer;
         let durable = buffer.durable;
-        if buffer.has_parts() {
+        if buffer.has_parts() || database.is_sweeping() {
             self.commit_by(&mut state, Instant::now());
         } else if buffer.backlogs.values().any(|backlog| backlog.has_moved_on()) {
             self.commit_by(&mut state, Instant::now() + CONFIRM_INTERVAL);

@@ -31,7 +31,7 @@ use reservation::Reservations;
 use run::{Advance, Pass};
 pub use run::{Run, Schedule};
 use task::Suspension;
-pub use task::Task;
+pub use task::{Offload, StepId, Task};
 use transom_sdk::{Text, Timestamp};
 
 use super::batch::{Bag, Map, state_size};
@@ -137,8 +137,9 @@ pub struct ExecutionContext<'a> {
     pub dispatcher: &'a mut Dispatcher,
     pub decisions: &'a mut Decisions,
     pub services: &'a Services,
-    /// A step with more work than this is made a task.
-    pub max_work: Option<usize>,
+    pub offload: &'a mut Offload,
+    /// Whether the steps at hand can be tasks at all.
+    pub may_offload: bool,
     /// A run that is done, whose memory the next can use.
     pub spare_run: &'a mut Option<Box<Run>>,
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::task::{Suspension, Task};
+use super::task::{StepId, Suspension, Task};
 use super::{ExecutionContext, Meter, Node, Pace};
 use crate::engine::batch::{Batch, Map, append, consolidate, pick, state_size};
 use crate::engine::operator::{
@@ -471,9 +471,11 @@ impl Pass<'_, '_> {
         }
         (own.must_step, own.has_stepped) = (false, true);
         let operator = operator_of(spec, &mut self.nodes[index], own);
-        if self.exec.max_work.is_some_and(|most| operator.work(&inputs, cx.now()) > most) {
+        if self.exec.may_offload
+            && let Some(id) = self.exec.offload.choose((cx.owner, index), operator, &inputs)
+        {
             let operator = std::mem::replace(operator, AnyOperator::new(self.program, index));
-            *self.suspension = Some(suspend(index, operator, inputs, cx));
+            *self.suspension = Some(suspend((id, index), operator, inputs, cx));
             return None;
         }
         let output = operator.step(inputs, &mut cx);
@@ -505,9 +507,14 @@ impl Pass<'_, '_> {
 }
 
 #[cold]
-fn suspend(node: usize, operator: AnyOperator, inputs: Inputs, cx: Context<'_>) -> Suspension {
+fn suspend(
+    (id, node): (StepId, usize),
+    operator: AnyOperator,
+    inputs: Inputs,
+    cx: Context<'_>,
+) -> Suspension {
     let Context { moment, evaluator: Evaluator { env, .. }, row_limit, carried, .. } = cx;
     let evaluator = Evaluator::new(env.zone.clone(), env.arrivals);
     let context = Detached { moment, evaluator, row_limit, has_overflowed: false, carried };
-    Suspension { run: moment.run, node, task: Task::new(operator, inputs, context) }
+    Suspension { run: moment.run, node, task: Task::new(id, operator, inputs, context) }
 }

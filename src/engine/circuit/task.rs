@@ -3,18 +3,68 @@
 //! The operator leaves its circuit for a [`Task`], which the driver may run on any thread. The run
 //! goes on when the driver says so. Its outcome is the same whoever runs the task, and when.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use transom_sdk::Text;
 
 use super::{Circuit, ExecutionContext};
 use crate::engine::batch::Batch;
-use crate::engine::operator::{AnyOperator, Detached, Inputs};
+use crate::engine::operator::{AnyOperator, Detached, Inputs, Operator};
+use crate::engine::saved::Owner;
 use crate::engine::time::{RunKey, Stamp};
 
-/// One step of one operator. It is empty once its circuit has taken the outcome.
+/// Which steps are made tasks.
+#[derive(Debug, Clone, Default)]
+pub enum Offload {
+    #[default]
+    Never,
+    /// Those with more [work](Operator::work) than this.
+    Above(usize),
+    /// Those that were when the journal was written. Their work may be estimated otherwise now.
+    Recorded(BTreeSet<StepId>),
+}
+
+/// Names a step in a way that lasts through a restart. It is stored in the journal.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct StepId {
+    query: Option<Text>,
+    stamp: Stamp,
+    node: usize,
+    rows: usize,
+}
+
+impl Offload {
+    /// The id of the step that `operator` is about to take at `node`, if it is to be a task.
+    #[inline]
+    pub(super) fn choose(
+        &mut self,
+        (owner, node): (&Owner, usize),
+        operator: &AnyOperator,
+        inputs: &Inputs,
+    ) -> Option<StepId> {
+        let stamp = owner.run.stamp;
+        let id = || {
+            let rows = inputs.iter().map(Vec::len).sum();
+            StepId { query: owner.caller.name.clone(), stamp, node, rows }
+        };
+        match self {
+            Self::Above(most) if operator.work(inputs, stamp.time) > *most => Some(id()),
+            Self::Recorded(steps) if !steps.is_empty() => steps.take(&id()),
+            _ => None,
+        }
+    }
+}
+
+/// One step of one operator.
 #[derive(Debug, Clone)]
-pub struct Task(Arc<Mutex<Option<Step>>>);
+pub struct Task {
+    pub id: StepId,
+    /// Until its circuit has taken the outcome.
+    step: Arc<Mutex<Option<Step>>>,
+}
 
 #[derive(Debug)]
 struct Step {
@@ -42,19 +92,20 @@ impl Step {
 }
 
 impl Task {
-    pub fn new(operator: AnyOperator, inputs: Inputs, context: Detached) -> Self {
+    pub fn new(id: StepId, operator: AnyOperator, inputs: Inputs, context: Detached) -> Self {
         let step = Step { operator, inputs: Some(inputs), output: Batch::new(), context };
-        Self(Arc::new(Some(step).into()))
+        Self { id, step: Arc::new(Some(step).into()) }
     }
 
     /// Does the work, unless that has been done.
     pub fn run(&self) {
-        self.0.lock().iter_mut().for_each(Step::take);
+        self.step.lock().iter_mut().for_each(Step::take);
     }
+}
 
-    /// Whether its circuit still waits for it.
-    pub fn is_awaited(&self) -> bool {
-        self.0.lock().is_some()
+impl PartialEq for Task {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.step, &other.step)
     }
 }
 
@@ -73,7 +124,8 @@ impl Circuit {
     /// Goes on from its task, and first does or awaits whatever is left of that.
     pub fn resume(&mut self, exec: &mut ExecutionContext<'_>) {
         let Some(Suspension { run, node, task }) = self.suspension.take() else { return };
-        let (Some(mut step), Some(mut run)) = (task.0.lock().take(), self.runs.remove(&run)) else {
+        let (Some(mut step), Some(mut run)) = (task.step.lock().take(), self.runs.remove(&run))
+        else {
             return;
         };
         step.take();

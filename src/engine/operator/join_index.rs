@@ -153,6 +153,8 @@ fn number(value: &Value) -> Option<f64> {
 pub struct Buckets<T> {
     by_key: Map<Key, Bucket<T>>,
     rows: usize,
+    /// The most rows that a bucket has held.
+    largest: usize,
     /// What `max_state` counts of the rows.
     size: usize,
 }
@@ -232,7 +234,7 @@ impl Index {
 
 impl<T> Default for Buckets<T> {
     fn default() -> Self {
-        Self { by_key: Map::default(), rows: 0, size: 0 }
+        Self { by_key: Map::default(), rows: 0, largest: 0, size: 0 }
     }
 }
 
@@ -253,12 +255,12 @@ impl<T> Buckets<T> {
         self.size
     }
 
-    /// Roughly the work of matching `probes` rows with these, and with `more` that are to come.
+    /// Roughly the most work of matching `probes` rows with these, and with `more` that are to come.
     pub fn work(&self, probes: usize, more: usize, on: &Matcher, by: &Alternatives) -> usize {
         let pairs = match (by.0.is_empty(), on.keys.is_empty()) {
             _ if probes == 0 => return 0,
             (true, true) => self.rows + more,
-            (true, false) => self.rows / self.by_key.len().max(1),
+            (true, false) => self.largest.min(self.rows + 1 - self.by_key.len()) + more,
             // An index finds the matches, of which there may be few or many.
             (false, _) => (self.rows + more).min(probes),
         };
@@ -286,6 +288,7 @@ impl<T> Buckets<T> {
             }
             Ordering::Equal => {}
         }
+        self.largest = self.largest.max(bucket.len());
         if bucket.len() == 0 {
             self.by_key.swap_remove_index(place);
         }

@@ -285,9 +285,9 @@ impl Query {
             && self.feed.frontiers.is_empty()
     }
 
-    /// Notes how far the queries that it reads have got.
+    /// Notes how far the queries that it reads have got. A one-time query takes them as they are.
     pub fn note_lagging_inputs(&mut self, tables: &Tables) {
-        let sources = self.feed.sources.iter();
+        let sources = self.feed.sources.iter().filter(|_| self.table.is_some());
         self.lag.inputs_since = sources.filter_map(|it| tables.get(&it.relation)?.lag).min();
     }
 
@@ -324,12 +324,11 @@ impl Query {
         tables: &mut Tables,
         exec: &mut ExecutionContext<'_>,
     ) {
-        let max_work = exec.max_work.take().filter(|_| self.can_offload());
         if self.start.is_some() && !self.try_start(now, tables, exec) {
             return;
         }
         if std::mem::take(&mut self.lag.is_task_done) {
-            (exec.max_work, self.lag.is_task_given) = (max_work, false);
+            (exec.may_offload, self.lag.is_task_given) = (self.can_offload(), false);
             self.circuit.resume(exec);
         }
         let (horizon, timers_until) = (self.feed.behind(now), self.feed.behind(timers_until));
@@ -340,10 +339,14 @@ impl Query {
             let is_ready =
                 |next: &Stamp| self.feed.ready_at(*next).is_some_and(|it| it <= horizon.time);
             let Some(stamp) = next.filter(|it| is_ready(it) && self.may_open(*it)) else { return };
+            // The engine would check only between tasks, when the state cannot be measured.
+            if self.lag.since.is_some() && self.check_state(tables).is_some() {
+                return;
+            }
             let mut opening = self.feed.waiting.remove(&stamp).unwrap_or_default();
             let history = std::mem::take(&mut opening.history);
             let keeps_up = self.lag.since.is_none() || horizon.time.since(stamp.time) < MAX_LAG;
-            exec.max_work = max_work.filter(|_| keeps_up && history.is_empty());
+            exec.may_offload = keeps_up && history.is_empty() && self.can_offload();
             if Some(stamp) < self.circuit.latest() && self.feed.may_be_late(&opening) {
                 let (opening, schedule) = self.feed.open_late(stamp, opening, exec);
                 self.circuit.open_late(stamp, opening, schedule, exec);

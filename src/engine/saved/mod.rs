@@ -53,9 +53,6 @@ pub struct Engine {
     pub manual_calls: Vec<(QueryId, Vec<Text>)>,
     /// When `sys.queries` is next brought up to date for those who follow it.
     pub statistics_due: Option<Timestamp>,
-    /// A step with more work than this is made a task, which the journal says when to go on from.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub max_inline_work: Option<usize>,
     pub services: Services,
     pub calls: Calls,
     /// Oldest first.

@@ -25,7 +25,7 @@ fn conditions_among_tables(inputs: &mut [Input]) -> Option<Vec<&mut Expr>> {
             Input::Rows(rows) if rows.relation_kind() != RelationKind::Table => return None,
             Input::Stream(..) => return None,
             Input::Unnest { array, .. } => conditions.push(array),
-            Input::Rows(_) | Input::Services(_) => {}
+            Input::Rows(_) | Input::Services(_) | Input::Nothing => {}
         }
     }
     Some(conditions)

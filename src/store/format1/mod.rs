@@ -91,7 +91,6 @@ pub fn checkpoint(bytes: &[u8], zone: &Zone) -> Result<(Replanned, Checkpoint)> 
             failures: failures.collect(),
             manual_calls: old.manual_calls.into_iter().collect(),
             statistics_due: old.census,
-            max_inline_work: None,
             services: saved::Services {
                 known: old.services.known.into_values().collect(),
                 admissions: old.services.verdicts,

@@ -4,7 +4,7 @@ use rusqlite::Connection;
 use transom_sdk::{Reading, Value};
 
 use super::site::{DATABASE, Site, at, show};
-use crate::engine::Input;
+use crate::engine::{Input, Offload};
 
 const TABLE: &str = "CREATE TABLE t (n INTEGER PRIMARY KEY, s TEXT)";
 
@@ -53,27 +53,34 @@ fn a_query_that_lags_at_a_crash_gives_each_row_once_and_holds_up_no_other() {
         site.commit();
         rows
     };
-    let play = |max_work| {
+    let play = |offload: Offload| {
         let mut site = Site::new(rules);
         site.run(
             at(1),
             "INSERT INTO t VALUES (100), (101), (102), (103), (104), (105), (106), (107)",
         );
         site.instant(at(2), |site| {
-            site.instance.engine.offload_above(max_work);
+            site.instance.engine.set_offload(offload);
             site.journal.checkpoint();
         });
         (1..=3).for_each(|n| site.insert(at(2 + n), "s", &[(n * 100).into()]));
         site
     };
-    let (mut prompt, mut lagging) = (play(None), play(Some(2)));
+    let (mut prompt, mut lagging) = (play(Offload::Never), play(Offload::Above(2)));
     assert_eq!(sent(&mut lagging, "alarms"), sent(&mut prompt, "alarms"));
     let (expected, mut found) = (sent(&mut prompt, "sums"), sent(&mut lagging, "sums"));
     assert_eq!((expected.len(), found.len()), (6, 0));
 
+    // No statement that leaves it alone has it catch up.
+    lagging.run(at(9), "CREATE QUERY other AS SELECT * FROM t");
+    lagging.run(at(9), "DROP QUERY other");
+    assert!(sent(&mut lagging, "sums").is_empty());
+
     while found.is_empty() {
-        let query =
-            Some(if lagging.instance.engine.lags("heavy") { "heavy" } else { "reader" }.into());
+        let query = Some(
+            if lagging.instance.engine.lags_behind("heavy", at(10)) { "heavy" } else { "reader" }
+                .into(),
+        );
         lagging.input(at(10), Input::TaskDone { query });
         found = sent(&mut lagging, "sums");
     }

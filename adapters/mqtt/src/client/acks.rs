@@ -5,12 +5,16 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use rumqttc_v5::Publish;
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 /// The most acknowledgements that wait for a commit. Mosquitto and VerneMQ send no more ahead.
 const MAX_HELD: usize = 20;
+/// How long a broker is taken to have a smaller window, since chance can look like one.
+const LIMIT_LIFETIME: Duration = Duration::from_secs(3600);
 
 /// Numbers messages in their order of arrival. A source can move to another connection, so all
 /// share the one count.
@@ -42,26 +46,27 @@ pub struct Acks {
 /// only while it has room for more, or the next message would wait too.
 #[derive(Default)]
 struct Window {
-    /// The most that have been in flight.
-    most: usize,
-    /// Whether the broker has been seen to stop at that.
-    is_reached: bool,
+    /// The fewest at which the broker has seemed to stop, and when it first did.
+    limit: Option<(usize, Instant)>,
     /// How many were in flight when those that had waited went out, until a ping behind them is answered.
     probe: Option<usize>,
 }
 
 impl Window {
-    fn note_message(&mut self, in_flight: usize) {
-        // A message that comes ahead of that answer had waited for room.
-        self.is_reached |= self.probe.take() == Some(self.most);
-        if in_flight > self.most {
-            (self.most, self.is_reached) = (in_flight, false);
-        }
+    fn note_message(&mut self) {
+        // A message that comes ahead of that answer had waited for room, or came just then by chance.
+        let Some(count) = self.probe.take() else { return };
+        let (limit, since) = self.limit.filter(is_fresh).unwrap_or((MAX_HELD, Instant::now()));
+        self.limit = Some((limit.min(count), since));
     }
 
     fn has_room(&self, in_flight: usize) -> bool {
-        in_flight < if self.is_reached { self.most.min(MAX_HELD) } else { MAX_HELD }
+        in_flight < self.limit.filter(is_fresh).map_or(MAX_HELD, |(limit, _)| limit)
     }
+}
+
+fn is_fresh((_, since): &(usize, Instant)) -> bool {
+    since.elapsed() < LIMIT_LIFETIME
 }
 
 #[derive(Clone, Copy)]
@@ -95,7 +100,7 @@ impl Acks {
         let earlier = self.serials.insert(message.pkid, serial);
         let is_retry = message.dup && earlier.is_some_and(|earlier| earlier >= self.sent.acked);
         self.received += u64::from(!is_retry);
-        self.window.note_message(self.unfinished());
+        self.window.note_message();
         if !message.dup {
             // A broker sends its repeats first, and uses an id again only when it is done with it.
             self.awaits_resends = false;
@@ -190,8 +195,8 @@ mod tests {
         acks.ping();
     }
 
-    #[test]
-    fn acknowledgements_wait_only_while_the_broker_has_room() {
+    #[tokio::test(start_paused = true)]
+    async fn acknowledgements_wait_only_while_the_broker_has_room() {
         let mut acks = Acks::new(false);
         receive(&mut acks, 3);
         acknowledge_after_a_wait(&mut acks);
@@ -205,9 +210,9 @@ mod tests {
         assert!(acks.can_wait());
         receive(&mut acks, 1);
         assert!(!acks.can_wait(), "it stopped at three");
-        receive(&mut acks, 1);
-        assert!(acks.can_wait(), "that was chance");
-        receive(&mut acks, MAX_HELD - 4);
+        tokio::time::advance(LIMIT_LIFETIME).await;
+        assert!(acks.can_wait(), "that may have been chance");
+        receive(&mut acks, MAX_HELD - 3);
         assert!(!acks.can_wait());
     }
 }

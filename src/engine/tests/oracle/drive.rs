@@ -13,7 +13,7 @@ use crate::catalog::Key;
 use crate::ddl::{Instance, Origin};
 use crate::engine::batch::{Bag, copies, negate};
 use crate::engine::tests::rig::{Rig, millis};
-use crate::engine::{Input, Output, Task};
+use crate::engine::{Input, Offload, Output, Task};
 use crate::sql::{self, Diagnostic};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -65,7 +65,8 @@ pub fn play(case: &Case, variant: Variant) -> Result<Played, Diagnostic> {
         if let Variant::Restored(seed) = variant { Some(Rng::with_seed(seed)) } else { None };
     let mut delays =
         if let Variant::Lagging(seed) = variant { Some(Rng::with_seed(seed)) } else { None };
-    rig.instance.engine.offload_above(delays.as_mut().map(|rng| rng.usize(..3)));
+    let offload = delays.as_mut().map(|rng| Offload::Above(rng.usize(..3)));
+    rig.instance.engine.set_offload(offload.unwrap_or_default());
     let mut tasks = Vec::new();
     let (mut outcome, mut result) = (Outcome::default(), Bag::default());
     let history = if variant == Variant::Idle { &[] } else { &case.history[..] };
@@ -126,7 +127,7 @@ fn end_some_tasks(
                 other => others.push(other),
             }
         }
-        tasks.retain(|(_, task)| task.is_awaited());
+        tasks.retain(|(query, task)| rig.instance.engine.awaits(query, task));
         if tasks.is_empty() || rng.u8(..16) == 0 {
             return others;
         }
