@@ -1,13 +1,13 @@
 //! Fills a stream with what is written on the bus, or a table with the latest values.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use transom_sdk::{Error, Host, Inlet, Message, OptionError, Options, Schema, Source, Text};
 
 use crate::address::GroupAddress;
@@ -180,28 +180,42 @@ impl Running<'_> {
     }
 
     async fn become_ready(&self, since: Instant) {
-        let (mut heard, count) = (self.heard.subscribe(), self.listener.layout.addresses().len());
-        let has_all =
-            heard.wait_for(|heard| heard.len() == count && heard.values().all(|at| *at >= since));
+        let mut heard = self.heard.subscribe();
+        let has_all = heard.wait_for(|heard| self.has_all(heard, since));
         _ = timeout(FIRST_VALUES_TIMEOUT, has_all).await.map(drop);
         self.inlet.ready();
     }
 
     async fn keep_fresh(&self, since: Instant, period: Duration) -> Infallible {
+        let mut reported = HashSet::new();
+        self.read_and_report(since, &mut reported).await;
+        sleep(BOOT_TIME.min(period)).await;
+        self.read_silent(since).await;
+        loop {
+            let last_pass = Instant::now();
+            sleep(period).await;
+            self.read_and_report(last_pass + period / 2, &mut reported).await;
+        }
+    }
+
+    /// `reported` has the addresses that were silent the last time, since a silence is told once.
+    async fn read_and_report(&self, since: Instant, reported: &mut HashSet<GroupAddress>) {
         // A read or its answer can be lost, so the silent get a second one.
         for _ in 0..2 {
             self.read_silent(since).await;
-            sleep(ANSWER_TIMEOUT).await;
+            let mut heard = self.heard.subscribe();
+            _ = timeout(ANSWER_TIMEOUT, heard.wait_for(|it| self.has_all(it, since)))
+                .await
+                .map(drop);
         }
-        self.report_silent(since).await;
-        sleep(BOOT_TIME.min(period)).await;
-        self.read_silent(since).await;
-        let mut last_pass = Instant::now();
-        loop {
-            sleep_until(last_pass + period).await;
-            self.read_silent(last_pass + period / 2).await;
-            last_pass = Instant::now();
-        }
+        let silent: Vec<_> = self.silent(since).collect();
+        self.report_silent(silent.iter().filter(|it| !reported.contains(it)).collect()).await;
+        *reported = silent.into_iter().collect();
+    }
+
+    fn has_all(&self, heard: &HashMap<GroupAddress, Instant>, since: Instant) -> bool {
+        heard.len() == self.listener.layout.addresses().len()
+            && heard.values().all(|at| *at >= since)
     }
 
     async fn read_silent(&self, since: Instant) {
@@ -211,8 +225,8 @@ impl Running<'_> {
         }
     }
 
-    async fn report_silent(&self, since: Instant) {
-        let mut silent = self.silent(since);
+    async fn report_silent(&self, silent: Vec<&GroupAddress>) {
+        let mut silent = silent.into_iter();
         let listed: Vec<_> = silent.by_ref().take(MOST_LISTED).map(|it| it.to_string()).collect();
         let others = match silent.count() {
             0 => String::new(),

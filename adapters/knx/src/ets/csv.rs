@@ -12,8 +12,6 @@ use super::entry::Entry;
 use crate::address::GroupAddress;
 
 const SEPARATORS: [u8; 4] = *b"|,;\t";
-/// How many rows are looked at to tell the layout.
-const SAMPLE: usize = 200;
 /// Names and addresses take up to three columns each.
 const LEADING_COLUMNS: usize = 6;
 
@@ -28,12 +26,14 @@ struct Columns {
 
 pub fn read(text: &str) -> Result<Vec<Entry>, Error> {
     let layouts = SEPARATORS.into_iter().filter_map(|separator| {
-        let sample: Vec<_> = records(text, separator).take(SAMPLE).collect();
+        let all: Vec<_> = records(text, separator).collect();
         let heading =
-            sample.iter().enumerate().find_map(|(at, it)| Some((at + 1, Columns::named(it)?)));
+            all.iter().enumerate().find_map(|(at, it)| Some((at + 1, Columns::named(it)?)));
         let has_heading = heading.is_some();
-        let (start, columns) = heading.or_else(|| Some((0, Columns::guessed(&sample)?)))?;
-        let good = sample.iter().filter(|it| columns.address(it).parse::<GroupAddress>().is_ok());
+        let (start, mut columns) = heading.or_else(|| Some((0, Columns::guessed(&all)?)))?;
+        // A project of two levels leaves one of three columns empty.
+        columns.levels.retain(|&it| count_filled(&all[start..], it) > 0);
+        let good = all.iter().filter(|it| columns.address(it).parse::<GroupAddress>().is_ok());
         Some(((has_heading, good.count()), separator, start, columns))
     });
     let Some((_, separator, start, columns)) = layouts.max_by_key(|(score, ..)| *score) else {
@@ -62,6 +62,10 @@ fn cell(record: &StringRecord, column: usize) -> &str {
     let text = record.get(column).unwrap_or_default();
     let unquoted = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
     strip_formula_guard(unquoted.filter(|it| !it.contains('"')).unwrap_or(text))
+}
+
+fn count_filled(records: &[StringRecord], column: usize) -> usize {
+    records.iter().filter(|it| !cell(it, column).is_empty()).count()
 }
 
 fn is_type(text: &str) -> bool {
@@ -100,9 +104,9 @@ impl Columns {
     }
 
     /// With no heading, names come before the address, and the type after it.
-    fn guessed(sample: &[StringRecord]) -> Option<Self> {
+    fn guessed(all: &[StringRecord]) -> Option<Self> {
         let mostly = |column: usize, holds: fn(&str) -> bool| {
-            let cells = sample.iter().map(|it| cell(it, column)).filter(|it| !it.is_empty());
+            let cells = all.iter().map(|it| cell(it, column)).filter(|it| !it.is_empty());
             let (yes, no): (Vec<_>, Vec<_>) = cells.partition(|it| holds(it));
             yes.len() > no.len()
         };
@@ -113,8 +117,12 @@ impl Columns {
         let levels = match (1..LEADING_COLUMNS).find(|&it| mostly(it, is_joined)) {
             Some(column) => vec![column],
             None => {
-                let first = (1..LEADING_COLUMNS).find(|&it| mostly(it, is_number))?;
-                (first..first + 3).take_while(|&it| mostly(it, is_number)).collect()
+                // Names may be numbers too, but folders have none in their last column.
+                let is_first = |&it: &usize| {
+                    mostly(it, is_number) && count_filled(all, it) >= count_filled(all, it + 1)
+                };
+                let first = (1..LEADING_COLUMNS).find(is_first)?;
+                (first..first + 3).filter(|&it| mostly(it, is_number)).collect()
             }
         };
         let (first, after) = (*levels.first()?, levels.last()? + 1);

@@ -25,10 +25,10 @@ impl Entry {
         types: &str,
         security: &str,
     ) -> Self {
-        // An address may list several types, all of one size.
-        let dpt = match types.split([' ', ',', ';']).find(|it| !it.is_empty()) {
+        // An address may list several types, all of one size. Its own follows those of its objects.
+        let dpt = match types.split([' ', ',', ';']).rfind(|it| !it.is_empty()) {
             _ if security.eq_ignore_ascii_case("on") => Err(Error::new(DATA_SECURE)),
-            Some(first) => first.parse(),
+            Some(own) => own.parse(),
             None => Err(Error::new("it has no type")),
         };
         let folders = folders.iter().map(|it| one_line(it)).filter(|it| !it.is_empty()).collect();

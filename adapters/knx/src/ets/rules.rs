@@ -1,4 +1,4 @@
-//! An export as SQL: a table of values, a stream of commands, and services.
+//! An export as SQL: tables of values, a stream of commands, and services.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::{self, Display, Formatter};
@@ -30,6 +30,15 @@ const BLIND: Kind = Kind { interface: "knx_blind", action: "move", input: "down"
 const LEVEL: Kind = Kind { interface: "knx_level", action: "set", input: "percent", ty: "FLOAT" };
 const SCENE: Kind =
     Kind { interface: "knx_scene", action: "recall", input: "scene", ty: "INTEGER" };
+
+/// How an address is followed. The answer to a read of a command's address could move a device.
+#[derive(PartialEq)]
+enum Role {
+    Value,
+    /// It may be a sensor's value, or a command that has no state.
+    Unknown,
+    Command,
+}
 
 /// An address that has a type.
 struct Point<'a> {
@@ -64,15 +73,16 @@ impl<'a> Rules<'a> {
         Self { entries, points, url }
     }
 
-    fn write_list(&self, f: &mut Formatter, head: &str, is_command: bool) -> fmt::Result {
-        let points = self.points.iter().filter(|point| point.is_command() == is_command);
+    fn write_list(&self, f: &mut Formatter, head: &str, role: Role) -> fmt::Result {
+        let points = self.points.iter().filter(|point| point.role() == role);
         let lines = points.map(|it| format!("\n    {} {} {}", it.entry.address, it.dpt, it.name));
         let lines: String = lines.collect();
         if lines.is_empty() {
             return Ok(());
         }
         let points = quoted(&(lines + "\n  "), '\'');
-        writeln!(f, "{head}\n  USING knx WITH (url = {}, points = {points});\n", self.url)
+        let read = if role == Role::Unknown { ", read = false" } else { "" };
+        writeln!(f, "{head}\n  USING knx WITH (url = {}{read}, points = {points});\n", self.url)
     }
 
     fn write_services(&self, f: &mut Formatter, kind: Kind) -> fmt::Result {
@@ -100,8 +110,11 @@ impl Display for Rules<'_> {
             CREATE TABLE knx_values (address TEXT PRIMARY KEY, name TEXT, value FLOAT, text TEXT)";
         let stream = "-- Commands from buttons and other devices. These are never read.\n\
             CREATE STREAM knx_commands (address TEXT, name TEXT, value FLOAT, sender TEXT)";
-        self.write_list(f, table, false)?;
-        self.write_list(f, stream, true)?;
+        let heard = "-- These may be commands, so they are only heard. Move sensors to knx_values.\n\
+            CREATE TABLE knx_heard (address TEXT PRIMARY KEY, name TEXT, value FLOAT, text TEXT)";
+        self.write_list(f, table, Role::Value)?;
+        self.write_list(f, heard, Role::Unknown)?;
+        self.write_list(f, stream, Role::Command)?;
         for kind in [SWITCH, BLIND, LEVEL, SCENE] {
             self.write_services(f, kind)?;
         }
@@ -125,26 +138,44 @@ impl Point<'_> {
         }
     }
 
-    /// Whether it carries orders and not a value. The answer to a read of it could move a device.
-    fn is_command(&self) -> bool {
-        let is_order = matches!(
-            (self.dpt.main, self.dpt.sub),
-            (1, Some(7 | 8 | 10 | 15..=17)) | (2 | 3 | 17 | 18, _)
-        );
-        self.state.is_some() || is_order && !self.is_state()
+    fn role(&self) -> Role {
+        match (self.dpt.main, self.dpt.sub) {
+            _ if self.is_state() => Role::Value,
+            _ if self.state.is_some() => Role::Command,
+            (1, Some(7 | 8 | 10 | 15..=17)) | (2 | 3 | 17 | 18, _) => Role::Command,
+            _ if self.kind().is_some() => Role::Unknown,
+            _ => Role::Value,
+        }
     }
 
     fn is_state(&self) -> bool {
+        // A folder such as "Switching and status" holds both kinds.
+        let folders = self.entry.folders.iter();
+        let folders =
+            folders.filter(|it| !words(it).iter().any(|it| ["and", "und"].contains(&it.as_str())));
         (self.dpt.main, self.dpt.sub) == (1, Some(11))
-            || self.words().any(|word| is_among(&word, STATE_WORDS))
+            || folders
+                .chain([&self.entry.name])
+                .flat_map(|it| words(it))
+                .any(|it| is_state_word(&it))
     }
+}
 
-    /// Those of its folders and its name, in lower case.
-    fn words(&self) -> impl Iterator<Item = String> {
-        let names = self.entry.folders.iter().chain([&self.entry.name]);
-        let words = names.flat_map(|name| name.split(|c: char| !c.is_alphanumeric()));
-        words.filter(|word| !word.is_empty()).map(str::to_lowercase)
+/// In lower case. "Rm" before a number is a room, and no feedback.
+fn words(name: &str) -> Vec<String> {
+    let words = name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    let mut words: Vec<_> = words.map(str::to_lowercase).collect();
+    for next in 1..words.len() {
+        if words[next - 1] == "rm" && words[next].starts_with(|c: char| c.is_ascii_digit()) {
+            words[next - 1] = "room".to_owned();
+        }
     }
+    words
+}
+
+/// German joins words, as in "Schaltstatus".
+fn is_state_word(word: &str) -> bool {
+    is_among(word, STATE_WORDS) || ["status", "rückmeldung"].iter().any(|it| word.ends_with(it))
 }
 
 /// A name that is taken twice gets its folder's before it, and failing that its address after it.
@@ -170,9 +201,9 @@ fn pair(points: &mut [Point]) {
     let mut namesakes = HashMap::<_, Vec<usize>>::new();
     for (position, point) in points.iter().enumerate() {
         if let Some(kind @ (SWITCH | LEVEL)) = point.kind() {
-            let is_telling =
-                |it: &String| !is_among(it, STATE_WORDS) && !is_among(it, COMMAND_WORDS);
-            let words: Vec<_> = point.words().filter(is_telling).collect();
+            let is_telling = |it: &String| !is_state_word(it) && !is_among(it, COMMAND_WORDS);
+            let names = point.entry.folders.iter().chain([&point.entry.name]);
+            let words: Vec<_> = names.flat_map(|it| words(it)).filter(is_telling).collect();
             namesakes.entry((kind, words)).or_default().push(position);
         }
     }

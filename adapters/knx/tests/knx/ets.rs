@@ -90,9 +90,28 @@ fn addresses_may_have_two_levels_or_one() {
     for text in [
         "Climate,17/-,,,,\nHall,17/515,,,,DPST-9-1",
         "Main,Sub,Main,Sub,DatapointType\nClimate,,17,,\n,Hall,17,515,DPST-9-1",
+        "Group name,Main,Middle,Sub,DatapointType\nClimate,17,,,\nHall,17,,515,DPST-9-1",
+        "Climate,17,,,,,,\nHall,17,,515,,,,DPST-9-1",
+        "Climate,17,,,,,,\nHall,17,515,,,,,DPST-9-1",
         "Group name,Address,DatapointType\nHall,35331,DPST-9-1",
     ] {
         assert!(rules(text).unwrap().contains("\n    17/2/3 9.001 Hall\n"), "{text}");
+    }
+}
+
+#[test]
+fn names_and_types_are_read_as_installers_mean_them() {
+    let untyped: String = (0..250).map(|n| format!("Spare,9/0/{n},,,,\n")).collect();
+    for (text, wanted) in [
+        ("Rm 101,1/0/1,,,,DPST-1-1\nRm 101 RM,1/0/2,,,,DPST-1-1", "1/0/1 1.001 state 1/0/2"),
+        ("Hall ein,1/0/1,,,,DPST-1-1\nHall Schaltstatus,1/0/2,,,,DPST-1-1", "1.001 state 1/0/2"),
+        ("Schalten und Status,1/0/-,,,,\nFlur,1/0/1,,,,DPST-1-1", "state.at = '1/0/1 1.001'"),
+        ("Blind,1/0/1,,,,\"DPT-1,DPST-1-8\"", "down.at = '1/0/1 1.008'"),
+        ("Heat,,,1,,,,,,\n,,101,1,0,1,,,,DPST-9-1", "1/0/1 9.001 101"),
+        (&format!("{untyped}Hall,1/0/1,,,,DPST-9-1"), "1/0/1 9.001 Hall"),
+    ] {
+        let rules = rules(text).unwrap();
+        assert!(rules.contains(wanted), "{rules}");
     }
 }
 

@@ -3,9 +3,14 @@ CREATE TABLE knx_values (address TEXT PRIMARY KEY, name TEXT, value FLOAT, text 
   USING knx WITH (url = 'knx://127.0.0.1', points = '
     1/1/2 1.011 Lamp status
     1/2/2 5.001 Wert RM
-    2/0/1 1.001 Porter''s "bell"; front
     17/1/3 9 Lab Temperature
     17/2/3 9.001 Hall Temperature
+  ');
+
+-- These may be commands, so they are only heard. Move sensors to knx_values.
+CREATE TABLE knx_heard (address TEXT PRIMARY KEY, name TEXT, value FLOAT, text TEXT)
+  USING knx WITH (url = 'knx://127.0.0.1', read = false, points = '
+    2/0/1 1.001 Porter''s "bell"; front
   ');
 
 -- Commands from buttons and other devices. These are never read.
