@@ -60,6 +60,12 @@ impl Engine {
             && self.dispatcher.calls_for(action).next().is_none()
     }
 
+    /// Whether a kept action has failed more than once in a row, at a service that is present.
+    pub fn is_failing(&self, action: &KeptAction) -> bool {
+        self.dispatcher.is_present(&action.service)
+            && self.dispatcher.calls_for(action).any(|call| call.failures > 1)
+    }
+
     /// It follows the queries, whose rows say what is kept.
     pub(super) fn restore_holds(&mut self, held: Vec<Hold>) {
         let standing = self.queries.iter().flat_map(Query::kept_actions).map(|it| (it, None));

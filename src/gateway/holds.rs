@@ -10,7 +10,7 @@ use crate::engine::{AttemptId, Input};
 
 impl Driver {
     /// Takes the outputs that an attempt would set, if it is kept, so that they are stored with its
-    /// instant. It may set none that another query holds.
+    /// instant. It may set none that is held for another action.
     pub(super) fn claim(&mut self, attempt: AttemptId, service: &str, call: &Call) {
         let wanted = self.services.holds(service, &call.function.name);
         if wanted.is_empty() {
@@ -18,8 +18,7 @@ impl Driver {
         }
         let (engine, kept) = (&self.instance.engine, self.instance.engine.kept_action(attempt));
         let is_other = |hold: &&Hold| {
-            kept.as_ref().is_none_or(|(action, _)| action.query != hold.action.query)
-                && self.is_wanted(hold)
+            kept.as_ref().is_none_or(|(action, _)| *action != hold.action) && self.is_wanted(hold)
         };
         let rival = wanted.iter().filter_map(|it| engine.holds().get(&it.output)).find(is_other);
         let clearance = match (rival.cloned(), kept) {
@@ -42,7 +41,10 @@ impl Driver {
 
     /// A kept action is tried for ever, so `sys.errors` tells of its conflict once.
     fn refuse(&mut self, rival: &Hold, keeper: Option<Text>) -> Error {
-        let why = Error::new(format!("{} is held by the query `{}`", rival.output, rival.query));
+        let Hold { output, query, action: KeptAction { service, function, .. }, .. } = rival;
+        let why = Error::new(format!(
+            "{output} is held by the query `{query}`, through `{service}.{function}`"
+        ));
         if let Some(query) = keeper
             && self.holds.note_conflict(&rival.output, &query)
         {
@@ -125,15 +127,19 @@ impl Driver {
         });
     }
 
-    /// A device does not hold an output. That is news only if the action has been done.
+    /// A device does not hold an output. That is no news while the action is on its way.
     pub(super) fn lapsed(&mut self, output: &str) {
         let engine = &self.instance.engine;
-        let Some(hold) = engine.holds().get(output).filter(|it| engine.is_done(&it.action)) else {
+        let Some(Hold { output, action, query, .. }) = engine.holds().get(output).cloned() else {
             return;
         };
-        let (action, message) =
-            (hold.action.clone(), format!("{output} was lost, and is set again"));
-        let problem = Input::Problem { source: action.service.clone(), message };
-        self.feed("gateway", [problem, Input::Hold(HoldChange::Lapsed(action))]);
+        if engine.is_done(&action) {
+            let message = format!("{output} was lost, and is set again");
+            let problem = Input::Problem { source: action.service.clone(), message };
+            self.feed("gateway", [problem, Input::Hold(HoldChange::Lapsed(action))]);
+        } else if engine.is_failing(&action) && self.holds.note_conflict(&output, &query) {
+            let message = format!("{output} does not take its value; see sys.calls");
+            self.feed("gateway", [Input::Problem { source: query, message }]);
+        }
     }
 }

@@ -24,7 +24,7 @@ pub struct HoldTasks {
     is_dirty: bool,
     /// What the attempts of the open instant may do, if their actions hold outputs.
     clearances: HashMap<AttemptId, Clearance>,
-    /// The outputs and queries whose conflict has been reported.
+    /// The outputs and queries whose refusal has been reported.
     conflicts: HashSet<(Text, Text)>,
 }
 
@@ -105,13 +105,14 @@ impl HoldTasks {
     pub fn watch(&mut self, hold: &Hold, output: Result<Arc<dyn HeldOutput>, Error>) {
         // NULL sets nothing that could be lost.
         let (name, is_set) = (hold.output.clone(), !hold.inputs.iter().any(Value::is_null));
+        let inputs = hold.inputs.clone();
         let task = self.ports.spawn(hold.action.service.clone(), |port| async move {
             let (output, host) = (output?, port.host());
             if !is_set {
                 return Ok(());
             }
             loop {
-                output.lapsed(&host).await;
+                output.lapsed(&host, &inputs).await;
                 port.tell(Event::Lapsed(name.clone())).await;
                 tokio::time::sleep(LAPSE_PAUSE).await;
             }

@@ -27,7 +27,7 @@ const NAMED_PRIORITIES: [(&str, u8); 7] = [
 /// Some devices acknowledge a write before they carry it out, so it is read back after each of these.
 const READ_BACK_PAUSES: [Duration; 3] =
     [Duration::ZERO, Duration::from_millis(200), Duration::from_millis(800)];
-/// How often a slot that is held is looked at, and how soon again if it is found empty.
+/// How often a slot that is held is looked at, and how soon again if it lacks its value.
 const WATCH_PERIOD: Duration = Duration::from_secs(15);
 const SECOND_LOOK: Duration = Duration::from_secs(1);
 
@@ -99,6 +99,8 @@ pub struct Slot {
     pub device: Device,
     pub object: ObjectIdentifier,
     pub priority: u8,
+    /// Which of its action's inputs sets it.
+    pub input: usize,
 }
 
 /// What a slot is found to hold.
@@ -116,6 +118,7 @@ impl Slot {
             ("device".into(), self.device.instance().to_string().into()),
             ("object".into(), object_name(self.object).into()),
             ("priority".into(), self.priority.to_string().into()),
+            ("input".into(), self.input.to_string().into()),
         ]);
         // Separate networks may have devices of the same number.
         let (object, network) = (object_name(self.object), self.device.site.network.binding());
@@ -131,6 +134,7 @@ impl Slot {
             device,
             object,
             priority: priority.ok_or_else(|| options.missing("priority", "8"))?,
+            input: options.integer("input", 0..=usize::from(u16::MAX))?.unwrap_or_default(),
         })
     }
 
@@ -199,9 +203,9 @@ impl Slot {
         Ok(Content { value, winner: winner.map(|(priority, _)| priority), has_priorities: true })
     }
 
-    async fn is_seen_empty(&self) -> bool {
-        let is_empty = |it: Content| it.has_priorities && it.value == PropertyValue::Null;
-        self.device.check().await == Ok(None) && self.read().await.is_ok_and(is_empty)
+    async fn is_seen_without(&self, value: Option<&PropertyValue>) -> bool {
+        let lacks = |it: Content| value.is_none_or(|value| !is_same(value, &it.value));
+        self.device.check().await == Ok(None) && self.read().await.is_ok_and(lacks)
     }
 }
 
@@ -221,14 +225,15 @@ impl HeldOutput for Slot {
         }
     }
 
-    async fn lapsed(&self, _: &Arc<dyn Host>) {
+    async fn lapsed(&self, _: &Arc<dyn Host>, inputs: &[Value]) {
+        let value = inputs.get(self.input).and_then(|it| encode(self.object, it).ok());
         let mut pause = SECOND_LOOK;
         loop {
             self.device.pause(std::mem::replace(&mut pause, WATCH_PERIOD)).await;
-            if self.is_seen_empty().await {
+            if self.is_seen_without(value.as_ref()).await {
                 // A write may have been on its way.
                 sleep(SECOND_LOOK).await;
-                if self.is_seen_empty().await {
+                if self.is_seen_without(value.as_ref()).await {
                     return;
                 }
             }

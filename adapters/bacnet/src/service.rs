@@ -129,8 +129,13 @@ impl Controller {
     }
 
     fn slots(&self, routine: &Routine) -> Vec<Slot> {
-        let slot = |&(object, priority)| Slot { device: self.device.clone(), object, priority };
-        routine.inputs.iter().map(slot).collect()
+        let slot = |(input, &(object, priority))| Slot {
+            device: self.device.clone(),
+            object,
+            priority,
+            input,
+        };
+        routine.inputs.iter().enumerate().map(slot).collect()
     }
 
     fn unread(&self, place: Property, failure: &Failure) -> CallError {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::{Error, Host, Text};
+use crate::{Error, Host, Text, Value};
 
 /// An output that an action takes from its device's own control, such as a slot of a BACnet
 /// priority array. See [`Service::holds`](crate::Service::holds).
@@ -36,9 +36,9 @@ pub trait HeldOutput: Send + Sync {
     /// also succeed if nothing is held.
     async fn release(&self, host: &Arc<dyn Host>) -> Result<(), Error>;
 
-    /// Waits until the device is seen not to hold the output, as after a power cut. The gateway
-    /// then has `KEEP` send its action again.
-    async fn lapsed(&self, _: &Arc<dyn Host>) {
+    /// Waits until the device is seen not to hold what the action's `inputs` set, as after a power
+    /// cut. The gateway then has `KEEP` send its action again.
+    async fn lapsed(&self, _: &Arc<dyn Host>, _inputs: &[Value]) {
         std::future::pending().await
     }
 }
