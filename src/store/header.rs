@@ -67,7 +67,12 @@ impl BacklogHeader {
     /// A row that was kept, as one of the schema. What is missing is NULL. A value that does not fit
     /// stays as it is, so that a row leaves the target as it came.
     pub(super) fn fit(&self, row: &Row, zone: &Zone) -> Row {
-        let Some(kept) = &self.kept_as else { return row.clone() };
+        let width = self.schema.columns.len();
+        let kept = match &self.kept_as {
+            Some(kept) => kept,
+            None if row.len() >= width => return row.clone(),
+            None => return (0..width).map(|it| row.get(it).cloned().unwrap_or_default()).collect(),
+        };
         let value = |column: &Column| -> Option<Value> {
             let (wanted, mut values) = (fold_case(&column.name), kept.iter().zip(row.iter()));
             let (_, value) =

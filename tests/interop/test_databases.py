@@ -119,6 +119,45 @@ def test_the_page_of_postgresql_through_edits(lan: Lan, database: Database) -> N
     assert [error for error in gateway.errors() if "discarded" not in error] == []
 
 
+def test_copies_stay_true_through_edits_and_outages(lan: Lan, database: Database) -> None:
+    rules = f"""
+        CREATE TABLE point (id TEXT PRIMARY KEY, v INTEGER);
+        CREATE QUERY q AS SELECT id, v FROM point;
+        CREATE STREAM s (card INTEGER);
+        CREATE SINK a FROM point {SINK});
+        CREATE SINK b FROM q {SINK});
+        CREATE SINK c FROM s {SINK});"""
+    gateway = start(lan, rules)
+    post("point", [{"id": "a", "v": 1}, {"id": "b", "v": 2}])
+    database.expect("SELECT * FROM q", "(a,1)", "(b,2)")
+    reload(lan, rules.replace("id, v FROM", "id FROM"))
+    reload(lan, rules)
+    gateway.sql("DELETE FROM point WHERE id = 'b'")
+    database.expect("SELECT * FROM q", "(a,1)")
+
+    database.crash()
+    post("s", {"card": 1})
+    post("point", {"id": "a", "v": 10})
+    rules = rules.replace("card INTEGER", "card INTEGER, door TEXT")
+    rules = rules.replace("id, v FROM", "id, v AS w FROM")
+    reload(lan, rules)
+    database.start()
+    database.expect("SELECT card, door, at IS NULL FROM s", "(1,,f)")
+    database.expect("SELECT id, w FROM q", "(a,10)")
+
+    rules = rules.replace("v INTEGER", "v FLOAT")
+    reload(lan, rules)
+    post("point", {"id": "c", "v": 1.5})
+    database.expect("SELECT * FROM point", "(a,10)", "(c,1.5)")
+    rules = rules.replace("FROM point", "FROM spot")
+    rules = rules.replace("TABLE point", "TABLE spot RENAMED FROM point")
+    reload(lan, rules)
+    database.expect("SELECT * FROM spot", "(a,10)", "(c,1.5)")
+    database.expect("SELECT id, w FROM q", "(a,10)", "(c,1.5)")
+    reload(lan, rules.replace("PRIMARY KEY, v FLOAT", ", v FLOAT, PRIMARY KEY (id, v)"))
+    gateway.error("no longer that of the rules")
+
+
 def test_every_type_and_any_name_arrive_as_they_are(lan: Lan, database: Database) -> None:
     columns = """"a""; --" TEXT, b BOOLEAN, i INTEGER, f FLOAT, t TIMESTAMP, d DATE,
                  v INTERVAL, x BLOB, j JSON"""

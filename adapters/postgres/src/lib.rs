@@ -3,6 +3,7 @@
 //! Each batch is one transaction, which also notes its changes in a table of receipts. So a change
 //! that is offered again, after a crash of either side, is recognised and passed over.
 
+mod existing;
 mod names;
 mod receipts;
 mod server;

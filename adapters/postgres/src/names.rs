@@ -23,11 +23,11 @@ impl Name {
         &self.0
     }
 
-    /// Takes the spelling of the one among `existing` that it means, and says whether there is one.
-    pub fn adopt(&mut self, existing: &[String]) -> bool {
-        let alike = || existing.iter().find(|it| it.to_lowercase() == self.0.to_lowercase());
-        let found = existing.iter().find(|it| **it == self.0).or_else(alike);
-        found.map(|found| self.0.clone_from(found)).is_some()
+    /// Takes the spelling of the one among `existing` that it means, and says which that is.
+    pub fn adopt(&mut self, existing: &[String]) -> Option<usize> {
+        let alike = || existing.iter().position(|it| it.to_lowercase() == self.0.to_lowercase());
+        let found = existing.iter().position(|it| *it == self.0).or_else(alike);
+        found.inspect(|found| self.0.clone_from(&existing[*found]))
     }
 }
 
@@ -62,6 +62,10 @@ impl TableName {
             schema,
             table: table.map_err(|why| OptionError::new(format!("{why}; add `table`")))?,
         })
+    }
+
+    pub fn within(&self, schema: Name) -> Self {
+        Self { schema: Some(schema), table: self.table.clone() }
     }
 
     /// Another table in the same schema.

@@ -9,8 +9,8 @@ use transom_sdk::{Change, Delivery, Error, Host, OptionError, Options, Outgoing,
 use transom_sdk::{Schema, Sink, SinkError, async_trait};
 
 use crate::receipts::Receipts;
-use crate::server::{Connection, Server, describe, verdict};
-use crate::table::Table;
+use crate::server::{Connection, Server, verdict};
+use crate::table::{Table, Unfit};
 
 const BATCH: usize = 2000;
 const BATCH_TIMEOUT: Duration = Duration::from_secs(45);
@@ -64,10 +64,11 @@ impl PostgresSink {
             transaction.batch_execute("SELECT pg_advisory_xact_lock(hashtext('transom'))").await?;
             let table = self.table.prepare(&transaction).await?;
             receipts.create(&transaction).await?;
-            transaction.commit().await.map(|()| table)
+            transaction.commit().await?;
+            Ok(table)
         };
-        let table = prepare.await.map_err(|why| {
-            Error::new(format!("PostgreSQL cannot prepare the sink's tables: {}", describe(&why)))
+        let table = prepare.await.map_err(|Unfit(why)| {
+            Error::new(format!("PostgreSQL cannot prepare the sink's tables: {why}"))
         })?;
         Ok(Session { connection, table, receipts })
     }

@@ -2,16 +2,29 @@
 //!
 //! Rows travel as one JSON array, which the server reads into the types of the table's own columns.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use indexmap::IndexMap;
 use serde_json::{Map, Value as Json};
 use tokio_postgres::types::Type as SqlType;
 use tokio_postgres::{Error, Transaction};
 use transom_sdk::{Change, OptionError, Options, Schema, Type, Value};
 
+use crate::existing::Existing;
 use crate::names::{Name, TableName};
+use crate::server::describe;
 
 /// The comment on a mirror that a sink has made. No other table is ever emptied.
 const OWN_MIRROR: &str = "A mirror that Transom keeps";
+
+/// Why a table cannot be made ready.
+pub struct Unfit(pub String);
+
+impl From<Error> for Unfit {
+    fn from(error: Error) -> Self {
+        Self(describe(&error))
+    }
+}
 
 #[derive(Clone)]
 pub struct Table {
@@ -66,33 +79,46 @@ impl Table {
     }
 
     /// Makes the table, or adds the columns that it lacks, and gives it as the server now has it.
-    pub async fn prepare(&self, transaction: &Transaction<'_>) -> Result<Self, Error> {
-        let inspect =
-            "SELECT attname::text, obj_description(attrelid, 'pg_class') FROM pg_attribute
-                       WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped";
-        let name = self.name.to_string();
-        let rows = transaction.query_typed(inspect, &[(&name, SqlType::TEXT)]).await?;
-        let Some(first) = rows.first() else {
+    pub async fn prepare(&self, transaction: &Transaction<'_>) -> Result<Self, Unfit> {
+        let mut found = Existing::find(&self.name, transaction).await?;
+        if found.is_none() {
             transaction.batch_execute(&self.creation()).await?;
-            return Ok(Self { is_own_mirror: self.is_mirror, ..self.clone() });
-        };
-        let is_own_mirror =
-            self.is_mirror && first.try_get::<_, Option<&str>>(1)? == Some(OWN_MIRROR);
-        let existing = rows.iter().map(|row| row.try_get(0)).collect::<Result<Vec<_>, _>>()?;
-        let mut columns = Vec::new();
+            found = Existing::find(&self.name, transaction).await?;
+        }
+        let found = found.ok_or_else(|| Unfit(format!("{} has gone", self.name)))?;
+        // A bare name could also be that of one of the server's types, such as `point`.
+        let name = self.name.within(Name::new(&found.schema).map_err(Unfit)?);
+        let is_own_mirror = self.is_mirror && found.comment.as_deref() == Some(OWN_MIRROR);
+        let (mut columns, mut changes) = (Vec::new(), Vec::new());
         for mut column in self.columns.iter().cloned() {
-            let is_there = column.name.adopt(&existing);
-            if !is_there && column.is_optional {
-                continue;
-            }
-            // Without its key no row can be found. The rows then wait for someone to see to that.
-            if !is_there && !column.is_key {
-                let add = format!("ALTER TABLE {name} ADD COLUMN {}", column.definition());
-                transaction.batch_execute(&add).await?;
+            let (place, ty) = (column.name.adopt(&found.names), sql_type(column.ty));
+            match place.map(|it| found.types[it].as_str()) {
+                None if column.is_optional => continue,
+                None if column.is_key && !is_own_mirror => {
+                    return Err(Unfit(format!("{name} lacks the key's column {}", column.name)));
+                }
+                None => changes.push(format!("ADD COLUMN {}", column.definition())),
+                Some(old) if is_own_mirror && old != ty => {
+                    changes.push(format!("ALTER {0} TYPE {ty} USING {0}::text::{ty}", column.name));
+                }
+                Some(_) => {}
             }
             columns.push(column);
         }
-        Ok(Self { columns, is_own_mirror, ..self.clone() })
+        let table = Self { name, columns, is_own_mirror, is_mirror: self.is_mirror };
+        let key = BTreeSet::from_iter(table.key().map(|it| it.name.as_str()));
+        if is_own_mirror && key != found.key.iter().map(String::as_str).collect() {
+            return Err(Unfit(format!(
+                "the primary key of {} is no longer that of the rules; drop that table in \
+                 PostgreSQL, and then DROP the sink and create it again",
+                table.name
+            )));
+        }
+        if !changes.is_empty() {
+            let alter = format!("ALTER TABLE {} {}", table.name, changes.join(", "));
+            transaction.batch_execute(&alter).await?;
+        }
+        Ok(table)
     }
 
     fn creation(&self) -> String {
@@ -128,15 +154,55 @@ impl Table {
             (true, false) => net(changes),
         };
         let (left, entered): (Vec<_>, Vec<_>) = changes.into_iter().partition(|it| it.is_deletion);
-        let statements = match is_keyed {
-            true => [self.deletion_by_key(), self.upsert()],
-            false => [self.deletion_of_copies(), self.insertion()],
-        };
-        for (statement, changes) in statements.iter().zip([left, entered]) {
-            if !changes.is_empty() {
-                let rows = Json::from_iter(changes.into_iter().map(|it| self.json(it))).to_string();
-                transaction.execute_typed(statement, &[(&rows, SqlType::TEXT)]).await?;
-            }
+        if is_keyed {
+            self.execute(transaction, &self.deletion_by_key(), &left).await?;
+        } else {
+            self.delete_copies(transaction, left).await?;
+        }
+        let insertion = if is_keyed { self.upsert() } else { self.insertion() };
+        self.execute(transaction, &insertion, &entered).await.map(drop)
+    }
+
+    /// Says how many rows the statement has changed.
+    async fn execute(
+        &self,
+        transaction: &Transaction<'_>,
+        statement: &str,
+        changes: &[&Change],
+    ) -> Result<u64, Error> {
+        if changes.is_empty() {
+            return Ok(0);
+        }
+        let rows = Json::from_iter(changes.iter().map(|it| self.json(it))).to_string();
+        transaction.execute_typed(statement, &[(&rows, SqlType::TEXT)]).await
+    }
+
+    /// A column that has left the rules and come back still has values here, where the gateway takes
+    /// it to have NULL. So if some row has no equal, NULL stands for any value.
+    async fn delete_copies(
+        &self,
+        transaction: &Transaction<'_>,
+        left: Vec<&Change>,
+    ) -> Result<(), Error> {
+        let exact = self.deletion_of_copies(&vec![false; self.columns.len()]);
+        if left.iter().all(|it| !it.row.iter().any(Value::is_null)) {
+            return self.execute(transaction, &exact, &left).await.map(drop);
+        }
+        transaction.batch_execute("SAVEPOINT exact").await?;
+        if self.execute(transaction, &exact, &left).await? == left.len() as u64 {
+            return Ok(());
+        }
+        transaction.batch_execute("ROLLBACK TO exact").await?;
+        // In this order, a row comes before any that has NULL in the same columns and more.
+        let mut by_nulls = BTreeMap::<Vec<bool>, Vec<_>>::new();
+        for change in left {
+            by_nulls
+                .entry(change.row.iter().map(Value::is_null).collect())
+                .or_default()
+                .push(change);
+        }
+        for (nulls, changes) in by_nulls {
+            self.execute(transaction, &self.deletion_of_copies(&nulls), &changes).await?;
         }
         Ok(())
     }
@@ -202,18 +268,22 @@ impl Table {
     }
 
     /// Deletes one copy for each row that is given. Rows are compared as text, in which NULL equals
-    /// NULL and which the server can hash, so the table is read once for the whole batch.
-    fn deletion_of_copies(&self) -> String {
-        let text = |of| {
-            format!("ROW({})::text", list(&self.columns, ", ", |it| format!("{of}.{}", it.name)))
+    /// NULL and which the server can hash, so the table is read once for the whole batch. The
+    /// columns that are `ignored` only make a copy with NULL there go first.
+    fn deletion_of_copies(&self, ignored: &[bool]) -> String {
+        let fields = |of: &str, is_ignored: bool| {
+            let columns = self.columns.iter().zip(ignored).filter(|(_, it)| **it == is_ignored);
+            list(columns.map(|(column, _)| column), ", ", |it| format!("{of}.{}", it.name))
         };
-        let (name, given, given_text, kept_text) =
-            (&self.name, self.given(), text("given"), text("kept"));
+        let [given_text, kept_text] =
+            ["given", "kept"].map(|of| format!("ROW({})::text", fields(of, false)));
+        let (name, given, others) = (&self.name, self.given(), fields("kept", true));
         format!(
             "DELETE FROM {name} WHERE (tableoid, ctid) IN (
                SELECT part, place FROM (
                  SELECT kept.tableoid AS part, kept.ctid AS place, gone.copies,
-                   row_number() OVER (PARTITION BY gone.content) AS nth
+                   row_number() OVER (
+                     PARTITION BY gone.content ORDER BY length(ROW({others})::text)) AS nth
                  FROM {name} AS kept
                  JOIN (SELECT {given_text} AS content, count(*) AS copies FROM {given} GROUP BY 1) AS gone
                    ON gone.content = {kept_text}) AS alike
@@ -224,19 +294,23 @@ impl Table {
 
 impl Column {
     fn definition(&self) -> String {
-        let ty = match self.ty {
-            Type::Boolean => "boolean",
-            Type::Integer => "bigint",
-            Type::Float => "double precision",
-            Type::Text => "text",
-            Type::Timestamp => "timestamptz",
-            Type::Interval => "interval",
-            Type::Blob => "bytea",
-            Type::Json => "jsonb",
-            Type::Date => "date",
-            Type::Time => "time",
-        };
-        format!("{} {ty}", self.name)
+        format!("{} {}", self.name, sql_type(self.ty))
+    }
+}
+
+/// As the server spells it.
+fn sql_type(ty: Type) -> &'static str {
+    match ty {
+        Type::Boolean => "boolean",
+        Type::Integer => "bigint",
+        Type::Float => "double precision",
+        Type::Text => "text",
+        Type::Timestamp => "timestamp with time zone",
+        Type::Interval => "interval",
+        Type::Blob => "bytea",
+        Type::Json => "jsonb",
+        Type::Date => "date",
+        Type::Time => "time without time zone",
     }
 }
 

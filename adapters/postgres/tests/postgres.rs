@@ -31,6 +31,21 @@ fn message(kind: u8, body: &[u8]) -> Vec<u8> {
     [&[kind][..], &(body.len() as u32 + 4).to_be_bytes(), body].concat()
 }
 
+/// The answer to a look at a table: it is in the schema `s`, and has no columns.
+fn bare_table() -> Vec<u8> {
+    const TEXT: u32 = 25;
+    const TEXTS: u32 = 1009;
+    let (mut fields, mut row) = (vec![0, 5], vec![0, 5]);
+    let none = [0, 0, TEXT].map(u32::to_be_bytes).concat();
+    for (ty, value) in
+        [(TEXT, &b"s"[..]), (TEXT, b""), (TEXTS, &none), (TEXTS, &none), (TEXTS, &none)]
+    {
+        fields.extend([&[0; 7][..], &ty.to_be_bytes(), &[0; 8]].concat());
+        row.extend([&(value.len() as u32).to_be_bytes(), value].concat());
+    }
+    [message(b'T', &fields), message(b'D', &row)].concat()
+}
+
 async fn read_body(socket: &mut TcpStream) -> io::Result<Vec<u8>> {
     let mut body = vec![0; socket.read_u32().await? as usize - 4];
     socket.read_exact(&mut body).await.map(|_| body)
@@ -66,8 +81,9 @@ impl Server {
                 (b'Q', _) => done.clone(),
                 (b'S', Some(code)) => message(b'E', format!("SERROR\0C{code}\0Mno\0\0").as_bytes()),
                 (b'S', None) => {
-                    [message(b'1', b""), message(b'2', b""), message(b'n', b""), done.clone()]
-                        .concat()
+                    let is_look = statement.contains("pg_attribute");
+                    let rows = if is_look { bare_table() } else { message(b'n', b"") };
+                    [message(b'1', b""), message(b'2', b""), rows, done.clone()].concat()
                 }
                 _ => continue,
             };
@@ -99,9 +115,7 @@ async fn it_conforms() {
     let sink = sink(&[("url", &url), ("table", "s.x; --")]).unwrap();
     let arrived = async || server.inserts.lock().unwrap().len();
     Kit::new(&*server).sink(sink, &change(&["x".into()], false), arrived).await.unwrap();
-    assert!(
-        server.inserts.lock().unwrap()[0].starts_with(r#"INSERT INTO "s"."x; --" ("a""b", "at")"#)
-    );
+    assert!(server.inserts.lock().unwrap()[0].starts_with(r#"INSERT INTO "s"."x; --" ("a""b")"#));
 }
 
 #[tokio::test]

@@ -72,7 +72,8 @@ pub struct Delivery {
     /// gateway's disk before it is offered, so that a crash alters neither.
     pub deduplicates: bool,
     /// Whether it keeps a copy of a table. After an edit that adds or renames a column, each row
-    /// with a value there then leaves as it was, and enters as it is.
+    /// with a value there then leaves as it was, and enters as it is. A row that is replaced by one
+    /// with the same primary key does not leave first.
     pub mirrors: bool,
 }
 

@@ -31,6 +31,8 @@ pub struct Router {
     unfilled: Vec<(Outlet, Known)>,
     /// The sinks that tell repeats by their numbers, which a crash must not give to other changes.
     deduplicating: HashSet<SinkId>,
+    /// The sinks that keep a copy of a table that has a key, with the places of that.
+    keyed_mirrors: HashMap<SinkId, Vec<usize>>,
     last_id: SinkId,
     backlogs: BacklogChanges,
 }
@@ -48,6 +50,8 @@ struct Known {
     rows: Vec<Row>,
     /// The columns that it has been given.
     columns: Vec<usize>,
+    /// Whether its target may have changed, so that it must be sent every row.
+    is_in_doubt: bool,
 }
 
 impl Router {
@@ -114,6 +118,10 @@ impl Router {
             true => self.deduplicating.insert(id),
             false => self.deduplicating.remove(&id),
         };
+        match Some(key_of(schema)).filter(|key| delivery.mirrors && !key.is_empty()) {
+            Some(key) => self.keyed_mirrors.insert(id, key),
+            None => self.keyed_mirrors.remove(&id),
+        };
         id
     }
 
@@ -139,6 +147,10 @@ impl Router {
                         true => Known::by_mirror(rows, &old, schema, engine),
                         false => Known::new(rows, &old, schema, &renamed, engine),
                     });
+                }
+                // A copy finds such rows by their values, and has none under a column's new name.
+                if is_mirror && key_of(schema).is_empty() {
+                    renamed.columns.clear();
                 }
                 id
             }
@@ -253,11 +265,39 @@ impl Router {
         let expired =
             self.set_aside.extract_if(|_, (_, set_aside)| set_aside.until <= engine.steady_time());
         self.backlogs.closed.extend(expired.map(|(_, (outlet, _))| outlet.id));
-        self.backlogs.closed.iter().for_each(|id| _ = self.deduplicating.remove(id));
+        for id in &self.backlogs.closed {
+            self.deduplicating.remove(id);
+            self.keyed_mirrors.remove(id);
+        }
+        self.drop_replaced_deletions();
         self.backlogs.needs_record = !self.deduplicating.is_empty()
             && self.backlogs.changes.iter().any(|(id, _)| self.deduplicating.contains(id));
         &mut self.backlogs
     }
+
+    /// A row that enters a keyed copy replaces the one with its key. Deleting that first could lose
+    /// what the target has attached to it.
+    fn drop_replaced_deletions(&mut self) {
+        if self.keyed_mirrors.is_empty() {
+            return;
+        }
+        let (changes, mut entering) = (&mut self.backlogs.changes, HashSet::new());
+        changes.reverse();
+        changes.retain(|(id, change)| {
+            let Some(key) = self.keyed_mirrors.get(id) else { return true };
+            let key = (*id, Vec::from_iter(key.iter().map(|it| change.row.get(*it).cloned())));
+            if change.is_deletion {
+                return !entering.contains(&key);
+            }
+            entering.insert(key);
+            true
+        });
+        changes.reverse();
+    }
+}
+
+fn key_of(schema: &Schema) -> Vec<usize> {
+    (0..schema.columns.len()).filter(|it| schema.columns[*it].is_key).collect()
 }
 
 impl Known {
@@ -269,19 +309,22 @@ impl Known {
         Self {
             rows: rows.into_iter().map(|(row, _)| row).collect(),
             columns: places.filter_map(|(column, place)| place.map(|_| column)).collect(),
+            is_in_doubt: false,
         }
     }
 
     /// A copy of the table has NULL in each column whose name is new, and must be told otherwise.
     fn by_mirror(rows: Vec<Row>, old: &Schema, new: &Schema, engine: &Engine) -> Self {
         let known = Self::new(rows, old, new, &Renames::default(), engine);
-        Self { columns: (0..new.columns.len()).collect(), ..known }
+        // Unless the rules name the copy, it goes by the table's name.
+        let is_in_doubt = old.name != new.name;
+        Self { columns: (0..new.columns.len()).collect(), is_in_doubt, ..known }
     }
 
     /// The rows that have left, and then those that have come, each with whether it has left. A
     /// row that only has more columns is no news.
     fn changes_to(self, present: Vec<Row>) -> Vec<(Row, bool)> {
-        let Self { rows, columns } = self;
+        let Self { rows, columns, is_in_doubt } = self;
         let seen = |row: &Row| -> Row { columns.iter().map(|&at| row[at].clone()).collect() };
         let mut unmatched = HashMap::<Row, usize>::new();
         rows.iter().for_each(|row| *unmatched.entry(seen(row)).or_default() += 1);
@@ -289,7 +332,7 @@ impl Known {
             let count = unmatched.get_mut(&seen(row)).filter(|count| **count > 0);
             count.map(|count| *count -= 1).is_some()
         };
-        let come: Vec<_> = present.into_iter().filter(|row| !take(row)).collect();
+        let come: Vec<_> = present.into_iter().filter(|row| is_in_doubt || !take(row)).collect();
         let left = rows.into_iter().filter(|row| take(row)).map(|row| (row, true));
         left.chain(come.into_iter().map(|row| (row, false))).collect()
     }
