@@ -49,7 +49,15 @@ impl Reader {
         let query = form::fields(request.query.as_bytes()).filter(is_data);
         let mut decoder = Cow::Borrowed(&self.decoder);
         let payload: Cow<[u8]> = if request.body.trim_ascii().is_empty() {
-            form::as_json(query).into_bytes().into()
+            let fields: Vec<_> = query.collect();
+            // As JSON, a column's name would not reach it past its `PATH`.
+            let has_path = |(name, _): &(String, String)| {
+                let columns = &self.schema.columns;
+                columns::position(columns, name).is_some_and(|it| columns[it].path.is_some())
+            };
+            let named = fields.iter().filter(|it| has_path(it)).cloned();
+            decoder = self.with_query(named, &mut parts).map_or(decoder, Cow::Owned);
+            form::as_json(fields.into_iter()).into_bytes().into()
         } else {
             decoder = self.with_query(query, &mut parts).map_or(decoder, Cow::Owned);
             match self.reads_fields && request.is_form && looks_like_a_form(request.body) {
@@ -103,7 +111,9 @@ impl Reader {
 
 /// A form starts with a name and `=`, which neither JSON, XML nor a picture does.
 fn looks_like_a_form(body: &[u8]) -> bool {
-    let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-.%+[]&".contains(byte);
+    let is_in_name = |byte: &u8| {
+        byte.is_ascii_alphanumeric() || !byte.is_ascii() || b"_-.%+[]&:*~$@/".contains(byte)
+    };
     let body = body.trim_ascii_start();
     !body.starts_with(b"[") && body.iter().find(|byte| !is_in_name(byte)) == Some(&b'=')
 }
