@@ -4,6 +4,7 @@
 //! guessed: the error names the [`Hints`] that would.
 
 mod dates;
+mod durations;
 mod header;
 mod numbers;
 mod records;
@@ -307,6 +308,9 @@ impl<'a> Sheet<'a> {
                 return Some(time.map(Value::from));
             }
             Type::Integer | Type::Float => numbers::plain(text, self.hints.decimal),
+            Type::Interval => {
+                durations::with_unit(text, &self.header.text_above(cells), &self.hints)
+            }
             Type::Boolean => Ok(in_english(text).into()),
             _ => Ok(text.into()),
         };

@@ -146,6 +146,15 @@ fn what_transom_writes_reads_back_unchanged() {
 }
 
 #[test]
+fn a_length_of_time_takes_its_unit_from_its_heading() {
+    let wait = |csv: &str| read(csv.as_bytes(), &[("wait", Type::Interval)], json!({}));
+    for csv in ["Wait (minutes)\n90", "wait [h]\n1.5", "wait\n90 min", "Wait (h)\n1:30"] {
+        assert_eq!(wait(csv), Ok(vec!["01:30:00".to_owned()]), "{csv}");
+    }
+    assert!(wait("wait\n90").unwrap_err().contains("`90` has no unit"));
+}
+
+#[test]
 fn json_that_transom_writes_reads_back_unchanged() {
     let documents = json!(["ok", "123", "NA", "", " a", "=1", -5, true, null, {"a": [1, "b"]}]);
     let rows = documents.as_array().unwrap().iter().map(|it| vec![Value::from(it.clone())]);
