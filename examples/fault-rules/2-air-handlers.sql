@@ -56,9 +56,13 @@ SELECT equipment,
        last(value, at) FILTER (WHERE role = 'pressure_setpoint') AS pressure_setpoint,
        last(value, at) FILTER (WHERE role = 'min_outdoor_flow') AS min_outdoor_flow,
        last(value, at) FILTER (WHERE role = 'fan_speed') AS fan_speed,
-       last(value, at) FILTER (WHERE role = 'outdoor_damper') AS outdoor_damper,
-       coalesce(last(value, at) FILTER (WHERE role = 'heating_valve'), 0) AS heating_valve,
-       coalesce(last(value, at) FILTER (WHERE role = 'cooling_valve'), 0) AS cooling_valve
+       -- One that is not listed counts as shut. One that is listed and has no value stays NULL.
+       CASE WHEN bool_or(role = 'outdoor_damper')
+            THEN last(value, at) FILTER (WHERE role = 'outdoor_damper') ELSE 0 END AS outdoor_damper,
+       CASE WHEN bool_or(role = 'heating_valve')
+            THEN last(value, at) FILTER (WHERE role = 'heating_valve') ELSE 0 END AS heating_valve,
+       CASE WHEN bool_or(role = 'cooling_valve')
+            THEN last(value, at) FILTER (WHERE role = 'cooling_valve') ELSE 0 END AS cooling_valve
 FROM samples [RANGE 5 MINUTES]
 GROUP BY equipment;
 
@@ -75,7 +79,7 @@ SELECT *,
 FROM (SELECT *,
              heating_valve > position_error AS heats,
              cooling_valve > position_error AS cools,
-             coalesce(outdoor_damper, 0) <= min_damper + position_error AS is_shut,
+             outdoor_damper <= min_damper + position_error AS is_shut,
              outdoor_damper >= 100 - position_error AS is_open
       FROM looks, ahu_values JOIN ahu_settings USING (equipment)) AS positions;
 
