@@ -149,6 +149,8 @@ async fn a_watcher_that_does_not_read_is_cut_off_and_harms_no_other() {
         gateway.insert("s", json!({ "n": n })).await;
         assert_eq!(other.row("+").await["n"], n);
     }
+    // The flood is heavy work, which a read of it waits for.
+    gateway.get("/v1/tables/flood/rows").send().await.unwrap();
     let mut last = String::new();
     while let Some(line) = slow.line().await {
         last = line;

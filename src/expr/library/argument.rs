@@ -275,7 +275,8 @@ impl InZone<'_> {
     /// Rows come in order of time, so the calendar is asked only once for each bucket.
     pub fn floor(&self, step: Interval, at: Timestamp) -> Option<Timestamp> {
         let Self(zone, cache) = self;
-        let mut last = cache.bucket.get_or_init(Arc::default).lock().ok()?;
+        let mut recent = cache.recent.get_or_init(Arc::default).lock().ok()?;
+        let last = &mut recent.bucket;
         // As intervals, a month and 30 days are equal.
         let parts = (step.months, step.days, step.nanos);
         let has_it = |it: &Bucket| it.times.contains(&at) && it.step == parts && it.zone == **zone;
@@ -370,13 +371,16 @@ pub(super) use text_argument;
 #[derive(Debug, Clone, Default)]
 pub struct Cache {
     regex: OnceLock<Box<Cached<Arc<Regex>>>>,
-    /// Those after the first, as from a table of patterns.
-    other_regexes: OnceLock<Arc<Mutex<Regexes>>>,
     zone: OnceLock<Box<Cached<Zone>>>,
-    bucket: OnceLock<Arc<Mutex<Option<Bucket>>>>,
+    recent: OnceLock<Arc<Mutex<Recent>>>,
 }
 
-type Regexes = std::collections::BTreeMap<[String; 2], Arc<Regex>>;
+#[derive(Debug, Default)]
+struct Recent {
+    /// Those after the first, as from a table of patterns.
+    regexes: std::collections::BTreeMap<[String; 2], Arc<Regex>>,
+    bucket: Option<Bucket>,
+}
 
 /// How many patterns one call keeps compiled.
 const MAX_REGEXES: usize = 256;
@@ -403,10 +407,9 @@ impl Cache {
         compile: impl FnOnce() -> Outcome<Regex>,
     ) -> Outcome<Cow<'_, Arc<Regex>>> {
         get_or_compile(&self.regex, [pattern, options], || {
-            let others =
-                self.regex.get().map(|_| self.other_regexes.get_or_init(Arc::default).lock());
-            let Some(Ok(mut others)) = others else { return compile().map(Arc::new) };
-            let source = [pattern, options].map(str::to_owned);
+            let recent = self.regex.get().map(|_| self.recent.get_or_init(Arc::default).lock());
+            let Some(Ok(mut recent)) = recent else { return compile().map(Arc::new) };
+            let (others, source) = (&mut recent.regexes, [pattern, options].map(str::to_owned));
             if let Some(known) = others.get(&source) {
                 return Ok(known.clone());
             }

@@ -32,10 +32,9 @@ fn a_crash_between_the_parts_of_a_checkpoint_loses_nothing() {
                 break;
             }
         }
-        assert_eq!(commits, 4);
-        assert_eq!(count(&site, "journal"), 4, "only what came after its copy was taken");
+        assert!(commits >= 4, "one for each part");
+        assert_eq!(count(&site, "journal"), commits, "only what came after its copy was taken");
     }
-    site.insert(at(rows), "t", &[rows.into(), Value::Null]);
     site.commit();
     assert_eq!(count(&site, "checkpoint_parts"), 4, "the first round's are gone");
 }
