@@ -195,6 +195,7 @@ impl Relation {
         is_plain(self)
             && (&self.home.nodes, self.home.by) == (&new.home.nodes, new.home.by)
             && (self.schema.is_stream, self.time_by()) == (new.schema.is_stream, new.time_by())
+            && self.times() == new.times()
             && self.schema.columns.iter().map(shape).eq(new.schema.columns.iter().map(shape))
     }
 

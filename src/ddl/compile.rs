@@ -156,7 +156,8 @@ impl<'a> Compiler<'a> {
                 let mut options = OwnOptions::new(&written.options);
                 let planned = self.plan_write(name, written, &mut options)?;
                 let mut query = self.define_query(name, planned.events, options, compiled)?;
-                if let Kind::Query { plan, .. } = &mut query.kind {
+                if let Kind::Query { plan, times, .. } = &mut query.kind {
+                    times.clear();
                     plan.insert(0, planned.heading);
                     plan[1..].iter_mut().for_each(|line| line.depth += 1);
                 }

@@ -247,9 +247,12 @@ impl Instance {
         for key in &rules.definitions {
             let Some(wanted) = rules.catalog.get(key) else { continue };
             let is_fixed = |entry: &Entry| entry.relation().is_some_and(|it| it.is_fixed);
+            // One that has stopped would write again for every row if it were started anew.
+            let writes = |entry: &Entry| entry.relation().is_some_and(|it| it.write.is_some());
             let is_current = draft.catalog.get(key).is_some_and(|entry| {
                 entry.is_from_file
-                    && self.is_running_as(entry, &wanted.definition)
+                    && (self.is_running_as(entry, &wanted.definition)
+                        || (writes(entry) && entry.definition == wanted.definition))
                     && is_fixed(entry) == is_fixed(wanted)
             });
             if !is_current || draft.is_stale(key) {

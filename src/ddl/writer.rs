@@ -15,7 +15,7 @@ use super::row_scope::RowScope;
 use crate::catalog::{Assignment, Selection, Write, WriteAction};
 use crate::catalog::{Key, OwnOptions, PlanLine, Relation, fold_case};
 use crate::engine::row_limit;
-use crate::expr::{Comparison, Expr, can_cast};
+use crate::expr::{Comparison, Expr, can_cast, is_function};
 use crate::plan::{Mode, Planner};
 use crate::sql::ast::{
     self, ExprKind, Name, QueryDef, Rewrite, SelectItem, Statement, StatementKind,
@@ -129,8 +129,10 @@ impl Compiler<'_> {
         let conditions = written.filter.iter().cloned().flat_map(conjuncts);
         let (mut of_row, of_event): (Vec<_>, _) = conditions.partition(|it| split.reads_row(it));
         let mut set = written.assignments.clone();
-        let parts = of_row.iter_mut().chain(set.iter_mut().map(|(_, value)| value));
-        parts.for_each(|part| split.hoist(part));
+        of_row
+            .iter_mut()
+            .chain(set.iter_mut().map(|(_, value)| value))
+            .for_each(|it| split.hoist(it));
 
         let query = split.query(written.from.clone(), all_of(of_event, span), span);
         let mut events = plan(query).map_err(|error| {
@@ -198,12 +200,22 @@ impl Split<'_> {
         }
     }
 
-    /// Leaves to the query the largest parts of `expr` that do not read the row. A literal stays,
-    /// since it takes its type from what is around it.
+    /// Leaves to the query the parts of `expr` that only it can work out. The rest stays with the
+    /// write, which a fault then refuses, where the query would make it NULL.
     fn hoist(&mut self, expr: &mut ast::Expr) {
-        if self.reads_row(expr) {
+        let needs_query = match &expr.kind {
+            ExprKind::Call(call) => !is_function(&call.name.key()),
+            kind => matches!(
+                kind,
+                ExprKind::Column { .. }
+                    | ExprKind::Any { .. }
+                    | ExprKind::Exists(_)
+                    | ExprKind::Subquery(_)
+            ),
+        };
+        if !needs_query || self.reads_row(expr) {
             expr.children_mut().into_iter().for_each(|child| self.hoist(child));
-        } else if !matches!(expr.kind, ExprKind::Literal(_)) {
+        } else {
             let place = self.values.iter().position(|it| it == expr).unwrap_or_else(|| {
                 self.values.push(expr.clone());
                 self.values.len() - 1

@@ -108,6 +108,8 @@ impl Draft {
             is_scheduled,
         };
         if plan.calls().next().is_some() {
+            // Readers get a row when its calls have ended, which is after any time that it has copied.
+            plan.times.clear();
             refuse_conditional_actions(&plan, &self.mentions)?;
             faults::flag_inputs(&mut plan);
             prune_columns(&mut plan);

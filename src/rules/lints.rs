@@ -3,11 +3,12 @@
 use transom_sdk::{Time, Type, Value, Zone};
 
 use crate::catalog::Catalog;
+use crate::expr::is_function;
 use crate::sql::Diagnostic;
 use crate::sql::ast::BinaryOp::{Divide, Eq, Greater, GreaterOrEq, Less, LessOrEq};
 use crate::sql::ast::{
-    BinaryOp, Definition, Expr, ExprKind, Query, QueryBody, Select, SelectItem, Statement,
-    StatementKind, StreamKind, TableRef, TableSource,
+    BinaryOp, Definition, Expr, ExprKind, JoinConstraint, JoinKind, Query, QueryBody, Select,
+    SelectItem, Statement, StatementKind, StreamKind, TableFactor, TableRef, TableSource,
 };
 
 const LINTS: [fn(&Select) -> Option<Diagnostic>; 6] =
@@ -25,6 +26,7 @@ pub fn warnings(statement: &Statement, is_stream: &dyn Fn(&str) -> bool) -> Vec<
     for (query, select) in queries.into_iter().flat_map(selects) {
         found.extend(LINTS.iter().filter_map(|lint| lint(select)));
         found.extend(age_of_a_row(select, is_stream));
+        found.extend(partner_to_come(select, is_stream));
         found.extend(repeated_alert(query, select));
     }
     found
@@ -111,15 +113,65 @@ fn repeated_alert(query: &Query, select: &Select) -> Option<Diagnostic> {
 fn selected_readings(select: &Select) -> impl Iterator<Item = &Expr> {
     let is_selected = |reading: &Expr| {
         select.items.iter().any(|item| match item {
-            SelectItem::Expr { expr, .. } => expr == reading,
+            SelectItem::Expr { expr, .. } => follows(expr, reading),
             SelectItem::Wildcard { table, .. } => {
                 table.is_none() && matches!(reading.kind, ExprKind::Column { .. })
             }
         })
     };
     let conditions = select.filter.iter().chain(&select.having).flat_map(terms);
-    let ranges = conditions.filter_map(threshold).filter(|(_, op, _)| *op != Eq);
-    ranges.map(|(reading, ..)| reading).filter(move |reading| is_selected(reading))
+    let readings = conditions.filter_map(|condition| match &condition.kind {
+        ExprKind::Binary { op: Less | LessOrEq | Greater | GreaterOrEq, left, .. } => {
+            let is_reading =
+                !matches!(left.kind, ExprKind::Literal(_)) && !has_exact_now(condition);
+            is_reading.then_some(&**left)
+        }
+        _ => None,
+    });
+    readings.filter(move |reading| is_selected(reading))
+}
+
+/// Whether `expr` takes a new value with most values of `reading`.
+fn follows(expr: &Expr, reading: &Expr) -> bool {
+    let passes_on = match &expr.kind {
+        ExprKind::Binary { op, .. } => !matches!(op, Eq | Less | LessOrEq | Greater | GreaterOrEq),
+        ExprKind::Call(call) => is_function(&call.name.key()),
+        kind => matches!(kind, ExprKind::Cast(..) | ExprKind::Negate(_)),
+    };
+    expr == reading || (passes_on && expr.children().into_iter().any(|it| follows(it, reading)))
+}
+
+/// `FROM door d ANTI JOIN air a ON a.at BETWEEN d.at AND d.at + 5 MINUTES`
+fn partner_to_come(select: &Select, is_stream: &dyn Fn(&str) -> bool) -> Option<Diagnostic> {
+    let span = select.from.iter().find_map(|table| {
+        let TableRef::Join(join) = table else { return None };
+        let (TableRef::Factor(left), TableRef::Factor(right), JoinConstraint::On(on)) =
+            (&join.left, &join.right, &join.constraint)
+        else {
+            return None;
+        };
+        let is_time_of = |expr: &Expr, factor: &TableFactor| match (&expr.kind, &factor.source) {
+            (ExprKind::Column { table: Some(table), name }, TableSource::Named(source)) => {
+                name.is("at")
+                    && table == factor.alias.as_ref().unwrap_or(source)
+                    && is_stream(&source.text)
+            }
+            _ => false,
+        };
+        let looks_ahead = |condition: &Expr| match &condition.kind {
+            ExprKind::Between { operand: later, low: earlier, .. }
+            | ExprKind::Binary { op: Greater | GreaterOrEq, left: later, right: earlier }
+            | ExprKind::Binary { op: Less | LessOrEq, left: earlier, right: later } => {
+                is_time_of(later, right) && is_time_of(earlier, left)
+            }
+            _ => false,
+        };
+        let is_at_once =
+            matches!(join.kind, JoinKind::Semi | JoinKind::Anti) && left.window.is_none();
+        (is_at_once && conjuncts(on).into_iter().any(looks_ahead)).then_some(on.span)
+    })?;
+    let message = "each row is judged as it arrives, so it has no partner that comes later";
+    Some(Diagnostic::warning(span, message).with_help("use MATCH_RECOGNIZE, with SHOW TIMEOUTS"))
 }
 
 /// `hour(at) >= 22 AND hour(at) < 6`, or `at::TIME BETWEEN '22:00' AND '06:00'`
@@ -150,10 +202,21 @@ fn empty_range(select: &Select) -> Option<Diagnostic> {
     Some(Diagnostic::warning(found.span, message).with_help(help))
 }
 
-/// The day and the place, if `expr` is a call of that function of the sun.
+/// The day and the place, if `expr` is a call of that function of the sun, or a while from that.
 fn day_of<'a>(function: &str, expr: &'a Expr) -> Option<&'a [Expr]> {
-    let ExprKind::Call(call) = &expr.kind else { return None };
-    call.name.is(function).then_some(&call.args[..])
+    const A_WHILE: i64 = 3 * 3_600_000_000_000;
+    match &expr.kind {
+        ExprKind::Call(call) => call.name.is(function).then_some(&call.args[..]),
+        ExprKind::Binary { left, right, .. } => match right.kind {
+            ExprKind::Literal(Value::Interval(it))
+                if (it.months, it.days) == (0, 0) && it.nanos < A_WHILE =>
+            {
+                day_of(function, left)
+            }
+            _ => None,
+        },
+        _ => None,
+    }
 }
 
 /// The value of a number or a time of day that is written out.
@@ -348,6 +411,13 @@ mod tests {
             ("SELECT @ k, v FROM t WHERE v > 5 HELD FOR wait BY k", "ISTREAM", ""),
             ("SELECT DSTREAM k, v FROM t WHERE v > 5 HELD FOR wait BY k @", "", "THROTTLE 1 HOUR"),
             ("SELECT ISTREAM k, v FROM t WHERE v > 5 HELD FOR wait BY @", "1", "1, 2"),
+            ("SELECT ISTREAM k, @ FROM t WHERE v > most HELD FOR wait BY k", "'is ' || v", "v > 9"),
+            ("SELECT k FROM s a @ JOIN s b ON b.at BETWEEN a.at AND a.at + 1 HOUR", "ANTI", ""),
+            (
+                "SELECT now() > sunset(d) - 1 HOUR AND now() < sunrise(d) + @ FROM t",
+                "1 HOUR",
+                "1 DAY",
+            ),
             ("SELECT k FROM s WHERE hour(at) >= 22 @ hour(at) < 6", "AND", "OR"),
             ("SELECT k FROM s WHERE at::TIME BETWEEN @ AND '06:00'", "TIME '22:00'", "'5:00'"),
             ("SELECT now() > sunset(d, 1, 2) AND now() < sunrise(@, 1, 2) FROM t", "d", "d + 1"),

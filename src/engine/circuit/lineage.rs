@@ -24,7 +24,7 @@ pub struct Column {
     pub id: u64,
     /// Its type, if it is such a column itself. An edit may change that and not its meaning.
     pub ty: Option<Type>,
-    is_constant: bool,
+    pub is_constant: bool,
 }
 
 /// What is known of one node's output.

@@ -7,6 +7,7 @@ use transom_sdk::{Text, Type, Value, Zone};
 
 use super::Circuit;
 use super::lineage::{Column, Lineage, lineage, positions, reads_clock};
+use super::sequences::distance;
 use crate::catalog::fold_case;
 use crate::engine::batch::{Batch, Row, pick};
 use crate::engine::operator::Operator;
@@ -113,18 +114,21 @@ pub fn pair(old: &Plan<'_>, new: &Plan<'_>) -> BTreeMap<usize, usize> {
             };
             let score =
                 (meaning.rows == was.rows, meaning.origin == was.origin, meaning.own == was.own);
-            candidates.extend(is_alike.then_some((std::cmp::Reverse((score, shared)), n, o)));
+            let rank = || (std::cmp::Reverse((score, shared)), distance(&node.op, &other.op));
+            candidates.extend(is_alike.then(|| (rank(), n, o)));
         }
     }
     candidates.sort_unstable();
     let (mut pairs, mut is_taken) = (BTreeMap::new(), vec![false; old.nodes.len()]);
-    for &(_, n, o) in &candidates {
+    let is_frame = |node: usize| matches!(new.nodes[node].op, Op::Frame { .. });
+    for &(_, n, o) in candidates.iter().filter(|it| !is_frame(it.1)) {
         if !pairs.contains_key(&n) && !std::mem::replace(&mut is_taken[o], true) {
             pairs.insert(n, o);
         }
     }
-    // A window that is added can be filled from another over the same stream.
-    for &(_, n, o) in candidates.iter().filter(|it| matches!(new.nodes[it.1].op, Op::Window(_))) {
+    // Several windows or frames can be filled from one over the same stream.
+    let holds_rows = |node: usize| is_frame(node) || matches!(new.nodes[node].op, Op::Window(_));
+    for &(_, n, o) in candidates.iter().filter(|it| holds_rows(it.1)) {
         pairs.entry(n).or_insert(o);
     }
     pairs.retain(|n, o| {

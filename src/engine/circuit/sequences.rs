@@ -1,6 +1,8 @@
 //! What frames and patterns mean, and how their rows pass from an old plan to a new one.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::mem::discriminant;
 
 use transom_sdk::Zone;
 
@@ -8,7 +10,7 @@ use super::lineage::{Column, Lineage, computed, id, positions};
 use super::pairing::{places, rearrange, same_key};
 use crate::engine::saved::{Item, ItemKind, Op};
 use crate::expr::Expr;
-use crate::plan::sequence::{Recognizer, Term, TermSource};
+use crate::plan::sequence::{Extent, Recognizer, Term, TermSource};
 
 impl Lineage {
     /// The rows as an operator holds them that keeps only these columns.
@@ -51,6 +53,26 @@ impl Lineage {
     }
 }
 
+/// How badly a frame or a pattern would carry on from an old one, to choose among several.
+pub fn distance(new: &Op, old: &Op) -> impl Ord + Copy + use<> {
+    let (mut differences, mut length) = ([false; 2], (None, None));
+    match (new, old) {
+        (Op::Frame { frame: a, .. }, Op::Frame { frame: b, .. }) => {
+            let [a, b] = [a.extent, b.extent];
+            differences = [a.is_running() != b.is_running(), discriminant(&a) != discriminant(&b)];
+            match b {
+                Extent::Rows { start, .. } => length.0 = start,
+                Extent::Range { start, .. } => length.1 = start,
+            }
+        }
+        (Op::Match { recognizer: a, .. }, Op::Match { recognizer: b, .. }) => {
+            differences = [a.variables != b.variables, a.pattern != b.pattern];
+        }
+        _ => {}
+    }
+    (differences, Reverse(length))
+}
+
 /// The `items` of an old frame or pattern, for the new one. Each comes with its input. There are none
 /// if the key has changed, or if the rows lack a column that is now read.
 pub fn convert(
@@ -67,7 +89,14 @@ pub fn convert(
         _ => return None,
     };
     let of_key = same_key(&input.pick(key), &was.pick(old_key))?;
-    let of_row = places(&positions(&held.columns, &was_held.columns), &held.columns);
+    let mut found = positions(&held.columns, &was_held.columns);
+    // The constants that tell the branches of a union apart are the same column when one is added.
+    let is_free = |it: &usize| was_held.columns[*it].is_constant && !found.contains(&Some(*it));
+    let free = Vec::from_iter((0..was_held.columns.len()).filter(is_free));
+    let lost =
+        found.iter_mut().zip(&held.columns).filter(|(at, it)| at.is_none() && it.is_constant);
+    lost.zip(free).for_each(|((at, _), old)| *at = Some(old));
+    let of_row = places(&found, &held.columns);
     reads.into_iter().flat_map(Expr::columns).all(|read| of_row[read].is_some()).then_some(())?;
     for item in items.iter_mut().filter(|item| item.kind != ItemKind::Accumulator) {
         item.row =

@@ -130,6 +130,10 @@ impl Framed {
 
 impl Operator for Framed {
     fn step(&mut self, [arrivals, _]: Inputs, cx: &mut Context<'_>) -> Batch {
+        // A schedule empties a frame as it does a window. A total and a `lag` go on.
+        if !cx.moment.is_open && !self.frame.extent.is_running() && !self.frame.skips_nulls {
+            (self.partitions, self.forgetting) = Default::default();
+        }
         while let Some(key) = self.forgetting.pop_due(cx.now()) {
             self.partitions.swap_remove(&key);
         }

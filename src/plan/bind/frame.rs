@@ -70,6 +70,15 @@ impl Binder<'_, '_> {
         let (aggregate, ty) = self.lone_aggregate(plain, span)?;
         let running = Extent::Range { start: None, end: Interval::default() };
         let extent = call.frame.as_ref().and_then(|frame| frame.extent).unwrap_or(running);
+        if aggregate.is_integral() && !extent.is_running() {
+            return Err(Diagnostic::error(span, "`integral` takes no frame that has a start")
+                .with_help("use a window, such as [RANGE 1 HOUR SLIDE 1 MINUTE]"));
+        } else if call.frame.is_none() && self.history().is_some() {
+            return Err(Diagnostic::error(span, "a frame cannot have the rows that follow")
+                .with_help(
+                    "write ORDER BY at for a running aggregate, or a subquery for that of all rows",
+                ));
+        }
         let column = self.add_frame((aggregate, extent, false), key, span)?;
         Ok(Typed { expr: Expr::Column(column), ty })
     }

@@ -33,6 +33,8 @@ pub struct Recognize {
     partitions: Map<Row, (Partition, Option<Timestamp>)>,
     deadlines: Timers<Row>,
     is_behind: bool,
+    /// What the shorter `WITHIN` of an edit has ended among the rows that it was handed.
+    overdue: Batch,
 }
 
 impl Recognize {
@@ -45,6 +47,7 @@ impl Recognize {
             partitions,
             deadlines,
             is_behind: false,
+            overdue: Batch::new(),
         }
     }
 
@@ -77,11 +80,12 @@ impl Recognize {
 
 impl Operator for Recognize {
     fn step(&mut self, [arrivals, _]: Inputs, cx: &mut Context<'_>) -> Batch {
+        let mut output = std::mem::take(&mut self.overdue);
         if !cx.moment.is_open {
             (self.partitions, self.deadlines) = Default::default();
             return Batch::new();
         }
-        let (time, elapsed, mut output) = (cx.now(), cx.elapsed(), Batch::new());
+        let (time, elapsed) = (cx.now(), cx.elapsed());
         while let Some(key) = self.deadlines.pop_due(elapsed) {
             output.extend(self.update(
                 &key,
@@ -92,8 +96,12 @@ impl Operator for Recognize {
             ));
         }
         for row in copies(arrivals) {
-            let event =
-                Event { row: pick(&row, &self.columns), time, precedes_outage: self.is_behind };
+            let event = Event {
+                row: pick(&row, &self.columns),
+                time,
+                precedes_outage: self.is_behind,
+                is_reported: false,
+            };
             output.extend(self.update(
                 &pick(&row, &self.key),
                 cx.evaluator,
@@ -109,18 +117,16 @@ impl Operator for Recognize {
         self.deadlines.next().map(Stamp::from)
     }
 
-    /// Each key, then its rows with their times. Those that only `PREV` reads are muted, and those
-    /// that an outage followed note that.
+    /// Each key, then its rows with their times. Those that only `PREV` reads are muted, and each
+    /// notes the flags of its [`Event`] if either is set.
     fn save(&self, save: Save<'_>) {
         for (key, (partition, _)) in &self.partitions {
             save(Item::new(ItemKind::Key, key, 1));
-            for (Event { row, time, precedes_outage }, is_past) in partition.events() {
+            for (Event { row, time, precedes_outage, is_reported }, is_past) in partition.events() {
                 let kind = if is_past { ItemKind::Muted } else { ItemKind::Row };
-                save(
-                    Item::new(kind, row, 1)
-                        .at(*time)
-                        .noting(precedes_outage.then_some(Value::from(true))),
-                );
+                let flags = [*precedes_outage, *is_reported];
+                let notes = flags.contains(&true).then(|| flags.map(Value::from));
+                save(Item::new(kind, row, 1).at(*time).noting(notes.into_iter().flatten()));
             }
         }
     }
@@ -132,20 +138,25 @@ impl Operator for Recognize {
                 key = row;
                 continue;
             };
-            let event = Event { row, time, precedes_outage: self.is_behind || !notes.is_empty() };
-            // What these rows complete has come out already, or is from before an edit.
-            self.update(&key, &mut evaluator, |partition, matcher, evaluator, found| match kind {
-                ItemKind::Muted => partition.remember(matcher, event),
-                _ => {
-                    partition.expire(
-                        matcher,
-                        time.saturating_sub(Duration::from_nanos(1)),
-                        evaluator,
-                        found,
-                    );
-                    partition.push(matcher, event, evaluator, found);
-                }
-            });
+            let [precedes_outage, is_reported] =
+                [0, 1].map(|it| notes.get(it) == Some(&true.into()));
+            let event = Event {
+                row,
+                time,
+                precedes_outage: precedes_outage || self.is_behind,
+                is_reported,
+            };
+            let overdue =
+                self.update(&key, &mut evaluator, |partition, matcher, evaluator, found| {
+                    if kind == ItemKind::Muted {
+                        return partition.remember(matcher, event);
+                    }
+                    let before = time.saturating_sub(Duration::from_nanos(1));
+                    partition.expire(matcher, before, evaluator, found);
+                    // What a row completes has come out already, or is from before an edit.
+                    partition.push(matcher, event, evaluator, &mut Found::new());
+                });
+            self.overdue.extend(overdue);
         }
     }
 }

@@ -17,6 +17,8 @@ pub struct Event {
     pub time: Timestamp,
     /// Whether rows after it may have gone unheard.
     pub precedes_outage: bool,
+    /// Whether a match that starts with it has come out, though an older attempt keeps the row.
+    pub is_reported: bool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -126,8 +128,10 @@ impl Partition {
             let (open, closed) =
                 std::mem::take(&mut self.attempts).into_iter().partition(Attempt::is_open);
             self.attempts = open;
-            VecDeque::iter(&closed)
-                .for_each(|attempt| _ = self.report(matcher, attempt, evaluator, found));
+            for attempt in VecDeque::iter(&closed) {
+                self.report(matcher, attempt, evaluator, found);
+                self.events[attempt.start - self.first].is_reported = true;
+            }
         }
         self.settle(matcher, evaluator, found);
     }
@@ -183,7 +187,9 @@ impl Partition {
             }
             register.value(term, env)
         });
-        found.push(measures.chain([end.is_none().into()]).collect());
+        if !self.events[start - self.first].is_reported {
+            found.push(measures.chain([end.is_none().into()]).collect());
+        }
         let Some(end) = end else { return start };
         match spec.skip {
             Skip::PastLastRow => None,
