@@ -74,6 +74,17 @@ def test_a_device_that_reboots_is_commanded_and_subscribed_to_again(lan: Lan) ->
     shows(gateway, "analog-input 1", 30)
 
 
+def test_a_held_output_is_not_lost_to_another_writer(lan: Lan) -> None:
+    device = start(lan.host("plant", "192.0.2.2/24"))
+    gateway = Gateway(lan.gateway, rules()).ready()
+    gateway.sql("INSERT INTO wanted VALUES (55)")
+    until("the write", lambda: gateway.sql("SELECT done FROM held"))
+    device.wait_for("held at 55")
+    device.tell("overwrite")
+    device.wait_for("held at 55", times=2)
+    gateway.error("was lost, and is set again")
+
+
 def test_a_cut_link_freezes_no_value_and_loses_no_release(lan: Lan) -> None:
     host = lan.host("plant", "192.0.2.2/24")
     hasty = rules(", reply_timeout = '500 milliseconds'").replace("1 hour", "1 second")

@@ -25,6 +25,8 @@ fn json_a_form_and_a_query_fill_the_columns() {
         ("b", "card=&door=a+b%26c&user=%7B%22name%22%3A%22Al%22%7D\n", "+ NULL, a b&c, Al"),
         ("b?door=caf%E9&card=7&secret=x&other", "", "+ 7, café, _"),
         ("b?door=east&who=Al", r#"[{"card": 1, "door": "x"}, {}]"#, "+ 1, east, Al; + _, east, Al"),
+        ("b?card=7&who=Al", "", "+ 7, _, Al"),
+        ("b", "ns:é=3&card=5", "+ 5, _, _"),
         ("b", "", "+ _, _, _"),
         ("b/c", "", "unheard"),
     ] {

@@ -85,6 +85,13 @@ fn a_backlog_follows_the_renaming_of_its_sink_its_stream_and_a_column_and_the_un
 }
 
 #[test]
+fn a_row_that_waits_has_null_in_a_column_that_is_added_at_the_end() {
+    let mut site = waiting();
+    edit(&mut site, 2, &format!("CREATE STREAM s (n INTEGER, note TEXT, door TEXT); {SINK}"));
+    assert_eq!(sent(&mut site, "out"), ["+1 one NULL"]);
+}
+
+#[test]
 fn values_that_an_edit_has_no_place_for_are_back_when_it_is_undone() {
     for columns in ["n INTEGER", "n INTEGER, note BOOLEAN"] {
         let (mut site, edited) = (waiting(), format!("CREATE STREAM s ({columns}); {SINK}"));

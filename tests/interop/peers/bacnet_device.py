@@ -1,6 +1,7 @@
 """bacpypes3 as device 1001: `bacnet_device.py ADDRESS [--bbmd | --routed] [--many]`.
 
-It prints the damper's priority 10 when that changes, and takes temperatures on standard input.
+It prints the damper's priority 10 when that changes, and takes temperatures on standard input. On
+`overwrite` it puts another value in that priority.
 """
 
 import asyncio
@@ -8,6 +9,7 @@ import sys
 
 from bacpypes3.app import Application
 from bacpypes3.argparse import SimpleArgumentParser
+from bacpypes3.basetypes import PriorityValue
 from bacpypes3.local.analog import AnalogInputObject, AnalogOutputObject, AnalogValueObject
 from bacpypes3.local.binary import BinaryOutputObject
 from bacpypes3.local.device import DeviceObject
@@ -84,10 +86,14 @@ async def main(address: str, *flags: str) -> None:
     for point in [sensor, damper, fan, *spare]:
         app.add_object(point)
 
-    def set_temperature() -> None:
-        sensor.presentValue = float(sys.stdin.readline())
+    def obey() -> None:
+        line = sys.stdin.readline().strip()
+        if line == "overwrite":
+            damper.priorityArray[9] = PriorityValue(real=7.0)
+        else:
+            sensor.presentValue = float(line)
 
-    asyncio.get_running_loop().add_reader(sys.stdin, set_temperature)
+    asyncio.get_running_loop().add_reader(sys.stdin, obey)
     await asyncio.sleep(0.2)
     app.i_am()
     print("serving")

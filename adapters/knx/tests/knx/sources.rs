@@ -60,6 +60,16 @@ async fn a_table_reads_its_state_addresses_and_follows_them() {
 }
 
 #[tokio::test]
+async fn an_address_that_falls_silent_later_is_reported() {
+    let rig = Rig::tunnelling(&[]);
+    let schema = table(&[("room", Text), ("celsius", Integer)]);
+    let source = rig.start(&schema, &[("celsius.Hall.at", "17/2/3 9.001"), ("every", "1 second")]);
+    source.expect(&["+ Hall, 22", "ready"]).await;
+    rig.router.set_quirks(&[KnxQuirk::NoBus]);
+    source.expect_problem("nothing answers for 17/2/3").await;
+}
+
+#[tokio::test]
 async fn a_list_of_points_has_a_row_for_each() {
     let rig = Rig::tunnelling(&[]);
     let schema = table(&[("address", Text), ("name", Text), ("value", Float), ("text", Text)]);
