@@ -20,6 +20,9 @@ pub fn detach(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
             _ = rustix::process::nice(NICENESS);
         }
         work();
+        // The allocator would keep what the work has freed until it next needs as much.
+        #[cfg(feature = "mimalloc")]
+        mimalloc::collect(true);
     };
     thread::Builder::new().name("worker".into()).stack_size(STACK_BYTES).spawn(run).map(drop)
 }
