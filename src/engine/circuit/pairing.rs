@@ -1,5 +1,6 @@
 //! Compares two plans: which old operator each new one continues, and how rows pass between them.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::mem::discriminant;
 
@@ -7,13 +8,13 @@ use transom_sdk::{Text, Type, Value, Zone};
 
 use super::Circuit;
 use super::lineage::{Column, Lineage, lineage, positions, reads_clock};
-use super::sequences::distance;
 use crate::catalog::fold_case;
 use crate::engine::batch::{Batch, Row, pick};
 use crate::engine::operator::Operator;
 use crate::engine::operator::summary::Grouping;
 use crate::engine::saved::{Item, ItemKind, Node, Op, Place, Program, Start};
 use crate::expr::{Env, Expr};
+use crate::plan::Extent;
 
 /// What an edit does to a query's state.
 #[derive(Debug, Clone, Default)]
@@ -114,7 +115,7 @@ pub fn pair(old: &Plan<'_>, new: &Plan<'_>) -> BTreeMap<usize, usize> {
             };
             let score =
                 (meaning.rows == was.rows, meaning.origin == was.origin, meaning.own == was.own);
-            let rank = || (std::cmp::Reverse((score, shared)), distance(&node.op, &other.op));
+            let rank = || (Reverse((score, shared)), distance(&node.op, &other.op));
             candidates.extend(is_alike.then(|| (rank(), n, o)));
         }
     }
@@ -136,6 +137,26 @@ pub fn pair(old: &Plan<'_>, new: &Plan<'_>) -> BTreeMap<usize, usize> {
         !is_window || new.lineage[*n].origin == old.lineage[*o].origin
     });
     pairs
+}
+
+/// How badly a frame or a pattern would carry on from an old one, to choose among several.
+fn distance(new: &Op, old: &Op) -> impl Ord + Copy + use<> {
+    let (mut differences, mut length) = ([false; 2], (None, None));
+    match (new, old) {
+        (Op::Frame { frame: a, .. }, Op::Frame { frame: b, .. }) => {
+            let [a, b] = [a.extent, b.extent];
+            differences = [a.is_running() != b.is_running(), discriminant(&a) != discriminant(&b)];
+            match b {
+                Extent::Rows { start, .. } => length.0 = start,
+                Extent::Range { start, .. } => length.1 = start,
+            }
+        }
+        (Op::Match { recognizer: a, .. }, Op::Match { recognizer: b, .. }) => {
+            differences = [a.variables != b.variables, a.pattern != b.pattern];
+        }
+        _ => {}
+    }
+    (differences, Reverse(length))
 }
 
 impl Carryover {

@@ -1,8 +1,6 @@
 //! What frames and patterns mean, and how their rows pass from an old plan to a new one.
 
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::mem::discriminant;
 
 use transom_sdk::Zone;
 
@@ -10,7 +8,7 @@ use super::lineage::{Column, Lineage, computed, id, positions};
 use super::pairing::{places, rearrange, same_key};
 use crate::engine::saved::{Item, ItemKind, Op};
 use crate::expr::Expr;
-use crate::plan::sequence::{Extent, Recognizer, Term, TermSource};
+use crate::plan::sequence::{Recognizer, Term, TermSource};
 
 impl Lineage {
     /// The rows as an operator holds them that keeps only these columns.
@@ -51,26 +49,6 @@ impl Lineage {
         let own = id((&spec.pattern, conditions, spec.skip, spec.within, self.ids(key)));
         (given.chain([computed("timed out")]).collect(), own)
     }
-}
-
-/// How badly a frame or a pattern would carry on from an old one, to choose among several.
-pub fn distance(new: &Op, old: &Op) -> impl Ord + Copy + use<> {
-    let (mut differences, mut length) = ([false; 2], (None, None));
-    match (new, old) {
-        (Op::Frame { frame: a, .. }, Op::Frame { frame: b, .. }) => {
-            let [a, b] = [a.extent, b.extent];
-            differences = [a.is_running() != b.is_running(), discriminant(&a) != discriminant(&b)];
-            match b {
-                Extent::Rows { start, .. } => length.0 = start,
-                Extent::Range { start, .. } => length.1 = start,
-            }
-        }
-        (Op::Match { recognizer: a, .. }, Op::Match { recognizer: b, .. }) => {
-            differences = [a.variables != b.variables, a.pattern != b.pattern];
-        }
-        _ => {}
-    }
-    (differences, Reverse(length))
 }
 
 /// The `items` of an old frame or pattern, for the new one. Each comes with its input. There are none
