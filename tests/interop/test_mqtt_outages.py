@@ -60,7 +60,7 @@ class Link:
 
 @pytest.fixture
 def broker(lan: Lan) -> Mosquitto:
-    return Mosquitto(lan.host("broker", "192.0.2.2/24")).start()
+    return Mosquitto(lan.host("broker", "192.0.2.2/24")).queue_without_limit().start()
 
 
 @pytest.fixture
