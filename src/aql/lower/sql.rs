@@ -20,28 +20,17 @@ pub fn binary(left: Expr, op: BinaryOp, right: Expr) -> Expr {
     Expr { span: right.span, kind: ExprKind::Binary { op, left: left.into(), right: right.into() } }
 }
 
-fn bare_call(name: &str, args: Vec<Expr>, span: Span) -> Call {
-    let (name, order_by) = (Name::new(name, span), Vec::new());
-    Call {
-        name,
-        args,
-        star: false,
-        distinct: false,
-        order_by,
-        filter: None,
-        over: None,
-        frame: None,
-    }
-}
-
 /// `name(args)`, with `OVER (PARTITION BY keys)` if there is a list of keys.
 pub fn call(name: &str, args: Vec<Expr>, over: Option<Vec<Expr>>, span: Span) -> Expr {
-    Expr { kind: ExprKind::Call(Call { over, ..bare_call(name, args, span) }.into()), span }
+    Expr {
+        kind: ExprKind::Call(Call { over, ..Call::bare(Name::new(name, span), args) }.into()),
+        span,
+    }
 }
 
 /// `count(*) > 0`
 pub fn has_rows(span: Span) -> Expr {
-    let count = Call { star: true, ..bare_call("count", Vec::new(), span) };
+    let count = Call { star: true, ..Call::bare(Name::new("count", span), Vec::new()) };
     binary(Expr { kind: ExprKind::Call(count.into()), span }, BinaryOp::Greater, literal(0, span))
 }
 

@@ -39,21 +39,8 @@ impl Binder<'_, '_> {
             JoinConstraint::Using(names) => (None, &names[..]),
             JoinConstraint::Natural | JoinConstraint::Cross => (None, &[][..]),
         };
-        let select = ast::Select {
-            distinct: false,
-            distinct_on: Vec::new(),
-            items: Vec::from_iter(
-                filter.is_none().then_some(ast::SelectItem::Wildcard { table: None, span }),
-            ),
-            from: vec![join.right.clone()],
-            filter,
-            group_by: Vec::new(),
-            collapse: None,
-            having: None,
-            held_for: None,
-            span,
-        };
-        let query = ast::Query::of(ast::QueryBody::Select(select.into()), span);
+        let all = filter.is_none().then_some(ast::SelectItem::Wildcard { table: None, span });
+        let query = ast::Query::select(Vec::from_iter(all), vec![join.right.clone()], filter, span);
         let Planned { node, outputs, .. } = self.inner_query(&query, None)?;
         let mut conditions = Vec::new();
         for name in using {

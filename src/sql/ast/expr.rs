@@ -105,6 +105,12 @@ pub enum Extent {
 }
 
 impl Call {
+    /// `name(args)`, and nothing more.
+    pub fn bare(name: Name, args: Vec<Expr>) -> Self {
+        let (star, distinct, order_by, filter, over, frame) = Default::default();
+        Self { name, args, star, distinct, order_by, filter, over, frame }
+    }
+
     /// Whether it has none of the trimmings of an aggregate.
     pub fn is_bare(&self) -> bool {
         !self.star && !self.distinct && self.order_by.is_empty() && self.filter.is_none()

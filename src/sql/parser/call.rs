@@ -125,17 +125,7 @@ impl Parser<'_> {
 }
 
 fn plain_call(name: Name, args: Vec<Expr>) -> Box<Call> {
-    let order_by = Vec::new();
-    Box::new(Call {
-        name,
-        args,
-        star: false,
-        distinct: false,
-        order_by,
-        filter: None,
-        over: None,
-        frame: None,
-    })
+    Call::bare(name, args).into()
 }
 
 /// A call of `function`, for special syntax at `span` that means one.
